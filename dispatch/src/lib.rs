@@ -1,0 +1,1 @@
+//! Kernel table, tuner, planner and executor of Pleach.

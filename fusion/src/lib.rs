@@ -1,0 +1,1 @@
+//! Graph simplification, pattern matching and region search for Pleach.

@@ -1,0 +1,1 @@
+//! Tensors, op graphs and the reference interpreter of Pleach.

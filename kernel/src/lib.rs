@@ -1,0 +1,1 @@
+//! The kernel IR and runtime interface of Pleach.

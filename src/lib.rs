@@ -1,0 +1,1 @@
+//! A dataflow graph optimizer and JIT-fusion engine.

@@ -1,0 +1,1 @@
+//! Writes and reads the dispatch and miss telemetry of Pleach.

@@ -1,0 +1,131 @@
+//! The telemetry thread. It alone touches the sink, and holds no lock while it does.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+
+use super::backlog::Backlog;
+use super::counter::Runs;
+use super::site::Registered;
+use crate::{Kind, ShapeCount, Sink};
+
+pub(super) enum Request {
+    Register(Plan),
+    Flush(Sender<io::Result<()>>),
+}
+
+type ShapesOfSite = dyn Fn(usize, &[u64]) -> Vec<Vec<u64>> + Send;
+
+pub(super) struct Plan {
+    pub sites: Vec<Registered>,
+    pub shapes: Box<ShapesOfSite>,
+    pub runs: Arc<Mutex<Runs>>,
+}
+
+impl Plan {
+    /// Moves the plan's runs to the backlog, and returns whether there can be more.
+    fn collect(&mut self, backlog: &mut Backlog) -> bool {
+        // Asked first: once the handle is gone, no counter can appear behind our back.
+        let has_handle = Arc::get_mut(&mut self.runs).is_none();
+        let (taken, has_counters) = {
+            let mut runs = self.runs.lock();
+            (runs.take(), runs.has_counters())
+        };
+        for (index, site) in self.sites.iter().enumerate() {
+            let count = taken.total.saturating_mul(site.multiplicity);
+            let shapes = taken.by_sizes.iter().map(|(sizes, runs)| ShapeCount {
+                operands: (self.shapes)(index, sizes),
+                count: runs.saturating_mul(site.multiplicity),
+            });
+            if count > 0 {
+                backlog.add(&site.template, count, shapes);
+            }
+        }
+        has_handle || has_counters
+    }
+}
+
+pub(super) struct Flusher {
+    sink: Box<dyn Sink>,
+    engine: String,
+    plans: Vec<Plan>,
+    backlog: Backlog,
+    next_sequence: [u64; Kind::ALL.len()],
+    /// The sink has taken records since it last flushed without an error.
+    unflushed: bool,
+    failing: bool,
+}
+
+impl Flusher {
+    pub fn new(sink: Box<dyn Sink>, engine: String) -> Self {
+        Self {
+            sink,
+            engine,
+            plans: Vec::new(),
+            backlog: Backlog::default(),
+            next_sequence: Default::default(),
+            unflushed: false,
+            failing: false,
+        }
+    }
+
+    /// Runs until the recorder is dropped.
+    pub fn serve(mut self, inbox: &Receiver<Request>, interval: Duration) {
+        let mut last_tick = Instant::now();
+        loop {
+            match inbox.recv_timeout(interval.saturating_sub(last_tick.elapsed())) {
+                Ok(Request::Register(plan)) => self.plans.push(plan),
+                Ok(Request::Flush(reply)) => drop(reply.send(self.flush())),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+            if last_tick.elapsed() >= interval {
+                self.flush().ok();
+                last_tick = Instant::now();
+            }
+        }
+        if let Err(error) = self.flush() {
+            let executions = self.backlog.executions();
+            tracing::warn!(%error, executions, "telemetry ends with counts that its sink refused");
+        }
+    }
+
+    /// Logs a failure once per outage.
+    fn flush(&mut self) -> io::Result<()> {
+        self.plans.retain_mut(|plan| plan.collect(&mut self.backlog));
+        let outcome = self.write_backlog().and(self.flush_sink());
+        if let (Err(error), false) = (&outcome, self.failing) {
+            tracing::warn!(%error, "the telemetry sink failed; counts are kept for the next flush");
+        }
+        self.failing = outcome.is_err();
+        outcome
+    }
+
+    fn write_backlog(&mut self) -> io::Result<()> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        while let Some(mut record) = self.backlog.oldest() {
+            let sequence = &mut self.next_sequence[record.kind as usize];
+            if let Some(details) = &mut record.details {
+                details.engine.clone_from(&self.engine);
+                details.sequence = *sequence;
+                details.time_ms = now.as_millis() as u64;
+            }
+            self.sink.write(&record)?;
+            *sequence += 1;
+            self.unflushed = true;
+            self.backlog.remove_oldest();
+        }
+        Ok(())
+    }
+
+    fn flush_sink(&mut self) -> io::Result<()> {
+        if self.unflushed {
+            self.sink.flush()?;
+            self.unflushed = false;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Candidate, Details, Hardware, Implementation, Kind, Mode, Reason, Record};
+
+/// A dispatch or a miss that happens on every run of a plan.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Site {
+    record: Record,
+    details: Details,
+}
+
+impl Site {
+    /// `chosen` runs for the region with this structure key.
+    pub fn dispatch(key: impl Into<String>, chosen: Implementation, hardware: Hardware) -> Self {
+        let record = Record {
+            kind: Kind::Dispatch,
+            structure_key: Some(key.into()),
+            implementation: chosen,
+            candidates: Vec::new(),
+            count: 1,
+            hardware: Some(hardware),
+            details: None,
+        };
+        Self { record, details: Details::blank() }
+    }
+
+    /// `fallback` runs for the region with this structure key, for want of something better.
+    pub fn miss(
+        key: impl Into<String>,
+        fallback: Implementation,
+        hardware: Hardware,
+        reason: Reason,
+    ) -> Self {
+        let mut site = Self::dispatch(key, fallback, hardware);
+        site.record.kind = Kind::Miss;
+        site.details.reason = Some(reason);
+        site
+    }
+
+    /// Adds a competitor, which may be the winner, with its median time if it was measured.
+    /// Only a detailed feed's dispatches carry them.
+    pub fn candidate(mut self, implementation: Implementation, time: Option<Duration>) -> Self {
+        self.record.candidates.push(Candidate { implementation, latency_ns: time.map(nanos) });
+        self
+    }
+
+    /// The program's label.
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.details.label = Some(label.into());
+        self
+    }
+
+    /// A miss's reason in words: which kernel, which condition. Each wording is ranked apart, so it
+    /// should hold no times or sizes.
+    pub fn explanation(mut self, explanation: impl Into<String>) -> Self {
+        self.details.explanation = Some(explanation.into());
+        self
+    }
+
+    /// The region as a pattern in the text form, with holes for tensor constants.
+    pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
+        self.details.pattern = Some(pattern.into());
+        self
+    }
+
+    /// The positions of the inputs that are constants.
+    pub fn constant_operands(mut self, positions: impl IntoIterator<Item = usize>) -> Self {
+        self.details.constant_operands = positions.into_iter().collect();
+        self
+    }
+
+    /// The median time of one execution, if it was measured. Never an estimate.
+    pub fn measured(mut self, time: impl Into<Option<Duration>>) -> Self {
+        self.details.measured_ns = time.into().map(nanos);
+        self
+    }
+
+    /// The least time that the device allows for one execution, if that is known.
+    pub fn floor(mut self, time: impl Into<Option<Duration>>) -> Self {
+        self.details.floor_ns = time.into().map(nanos);
+        self
+    }
+
+    /// Executions per run of the plan; 1 by default.
+    pub fn multiplicity(mut self, executions: u64) -> Self {
+        self.record.count = executions;
+        self
+    }
+
+    pub(super) fn finish(self, mode: Mode) -> Registered {
+        let Self { mut record, details } = self;
+        if mode != Mode::Detailed || record.kind != Kind::Dispatch {
+            record.candidates = Vec::new();
+        }
+        let multiplicity = std::mem::take(&mut record.count);
+        record.details = Some(details);
+        Registered { template: Arc::new(record), multiplicity }
+    }
+}
+
+pub(super) struct Registered {
+    /// The site's record without its count, shapes and stamps.
+    pub template: Arc<Record>,
+    pub multiplicity: u64,
+}
+
+/// The schema forbids a time of 0.
+fn nanos(time: Duration) -> u64 {
+    u64::try_from(time.as_nanos()).unwrap_or(u64::MAX).max(1)
+}

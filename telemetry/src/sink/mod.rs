@@ -6,7 +6,7 @@ mod lines;
 use std::io;
 use std::sync::mpsc::{SyncSender, TrySendError};
 
-pub(crate) use folder::Folder;
+pub(crate) use folder::{Folder, TRIMMED_MARKER};
 pub(crate) use lines::Lines;
 
 use crate::Record;

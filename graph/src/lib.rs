@@ -1,1 +1,38 @@
 //! Tensors, op graphs and the reference interpreter of Pleach.
+//!
+//! A [`Graph`] is what users build. It finishes into a [`Dag`]: plain data, with every node typed
+//! and listed after its operands, which is what the other crates read and rewrite.
+//!
+//! This crate is not a stable interface; use `pleach`.
+
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod named_enum;
+
+mod branch;
+mod builder;
+mod dag;
+mod dim;
+mod dtype;
+mod error;
+mod gate;
+mod infer;
+mod op;
+mod opaque;
+mod shape;
+mod tensor;
+mod verify;
+
+pub use branch::{Arm, Backing, Branch, Fused, KernelId};
+pub use builder::{Graph, Operand, Value};
+pub use dag::{Dag, Node, NodeId, Origin, Table, Update};
+pub use dim::{Dim, Sizes};
+pub use dtype::{DType, Element, Scalar};
+pub use error::{GraphError, TensorError};
+pub use gate::{Condition, DeviceKind, Gate, GateOperand};
+pub use half::{bf16, f16};
+pub use op::{BinaryOp, Op, OpClass, ReduceOp, UnaryOp};
+pub use opaque::Opaque;
+pub use shape::{MAX_ELEMENTS, MAX_RANK, Shape, Type};
+pub use tensor::{Storage, Tensor};

@@ -1,0 +1,209 @@
+//! Elementwise primitives, as methods and operators.
+
+use std::ops;
+
+use super::Value;
+use crate::{BinaryOp, DType, Op, Scalar, UnaryOp};
+
+/// The other operand of an elementwise operation: a [`Value`] or a number.
+pub trait Operand<'g>: Copy {
+    /// The operand as a value, to be combined with `other`.
+    #[doc(hidden)]
+    #[track_caller]
+    fn beside(self, other: Value<'g>) -> Value<'g>;
+}
+
+impl<'g> Operand<'g> for Value<'g> {
+    fn beside(self, _: Value<'g>) -> Value<'g> {
+        self
+    }
+}
+
+impl<'g> Operand<'g> for Scalar {
+    fn beside(self, other: Value<'g>) -> Value<'g> {
+        let dtype = other.dtype();
+        if !dtype.is_float() && self.cast(dtype).to_f64() != self.to_f64() {
+            return other.graph.fail("constant", format!("{self} is not a value of {dtype}"));
+        }
+        other.graph.scalar(dtype, self)
+    }
+}
+
+macro_rules! numbers {
+    ($($number:ty => $kind:ident),*) => {$(
+        impl<'g> Operand<'g> for $number {
+            fn beside(self, other: Value<'g>) -> Value<'g> {
+                Scalar::$kind(self.into()).beside(other)
+            }
+        }
+    )*};
+}
+
+numbers!(f32 => Float, f64 => Float, i32 => Int, i64 => Int);
+
+macro_rules! unary_methods {
+    ($($(#[$doc:meta])* $method:ident => $op:ident;)*) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        pub fn $method(self) -> Self {
+            self.apply(Op::Unary(UnaryOp::$op))
+        }
+    )*};
+}
+
+macro_rules! binary_methods {
+    ($($(#[$doc:meta])* $method:ident => $op:ident;)*) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        pub fn $method(self, other: impl Operand<'g>) -> Self {
+            self.binary(BinaryOp::$op, other)
+        }
+    )*};
+}
+
+impl<'g> Value<'g> {
+    unary_methods! {
+        /// The absolute value.
+        abs => Abs;
+        /// Whether each element is NaN.
+        is_nan => IsNan;
+        /// Rounded down.
+        floor => Floor;
+        /// Rounded up.
+        ceil => Ceil;
+        /// Rounded to nearest, ties to even.
+        round => Round;
+        /// The square root.
+        sqrt => Sqrt;
+        /// `e^x`.
+        exp => Exp;
+        /// `e^x - 1`, accurate near 0.
+        expm1 => Expm1;
+        /// The natural logarithm.
+        log => Log;
+        /// `log(1 + x)`, accurate near 0.
+        log1p => Log1p;
+        /// The sine.
+        sin => Sin;
+        /// The cosine.
+        cos => Cos;
+        /// The arctangent.
+        atan => Atan;
+        /// The hyperbolic tangent.
+        tanh => Tanh;
+        /// The error function.
+        erf => Erf;
+    }
+
+    binary_methods! {
+        /// Raised to the power `other`.
+        pow => Pow;
+        /// The greater of the two, or NaN if either is.
+        maximum => Max;
+        /// The lesser of the two, or NaN if either is.
+        minimum => Min;
+        /// `self == other`.
+        equal => Eq;
+        /// `self != other`.
+        not_equal => Ne;
+        /// `self < other`.
+        less => Lt;
+        /// `self <= other`.
+        less_equal => Le;
+    }
+
+    /// `self > other`.
+    #[track_caller]
+    pub fn greater(self, other: impl Operand<'g>) -> Self {
+        other.beside(self).less(self)
+    }
+
+    /// `self >= other`.
+    #[track_caller]
+    pub fn greater_equal(self, other: impl Operand<'g>) -> Self {
+        other.beside(self).less_equal(self)
+    }
+
+    /// Limited to `least..=greatest`.
+    #[track_caller]
+    pub fn clamp(self, least: impl Operand<'g>, greatest: impl Operand<'g>) -> Self {
+        self.maximum(least).minimum(greatest)
+    }
+
+    /// `if_true` where `self` holds, and `if_false` elsewhere.
+    #[track_caller]
+    pub fn select(self, if_true: Self, if_false: impl Operand<'g>) -> Self {
+        self.graph.apply(Op::Select, &[self, if_true, if_false.beside(if_true)])
+    }
+
+    /// Converted to `dtype`, as by [`Scalar::cast`].
+    #[track_caller]
+    pub fn cast(self, dtype: DType) -> Self {
+        if self.dtype() == dtype { self } else { self.apply(Op::Cast(dtype)) }
+    }
+
+    /// A number as a scalar of the same graph and dtype.
+    #[track_caller]
+    pub fn scalar_like(self, number: impl Operand<'g>) -> Self {
+        number.beside(self)
+    }
+
+    #[track_caller]
+    fn binary(self, op: BinaryOp, other: impl Operand<'g>) -> Self {
+        self.graph.apply(Op::Binary(op), &[self, other.beside(self)])
+    }
+}
+
+macro_rules! operators {
+    ($($op:ident: $trait:ident $method:ident $(and $left:ty)?;)*) => {$(
+        impl<'g, T: Operand<'g>> ops::$trait<T> for Value<'g> {
+            type Output = Self;
+
+            #[track_caller]
+            fn $method(self, other: T) -> Self {
+                self.binary(BinaryOp::$op, other)
+            }
+        }
+
+        // One type only on the left, or `(1.0 - x).exp()` could not be inferred.
+        $(impl<'g> ops::$trait<Value<'g>> for $left {
+            type Output = Value<'g>;
+
+            #[track_caller]
+            fn $method(self, other: Value<'g>) -> Value<'g> {
+                self.beside(other).binary(BinaryOp::$op, other)
+            }
+        })?
+    )*};
+}
+
+operators! {
+    Add: Add add and f64;
+    Sub: Sub sub and f64;
+    Mul: Mul mul and f64;
+    Div: Div div and f64;
+    Rem: Rem rem;
+    And: BitAnd bitand;
+    Or: BitOr bitor;
+    Xor: BitXor bitxor;
+    Shl: Shl shl;
+    Shr: Shr shr;
+}
+
+impl ops::Neg for Value<'_> {
+    type Output = Self;
+
+    #[track_caller]
+    fn neg(self) -> Self {
+        self.apply(Op::Unary(UnaryOp::Neg))
+    }
+}
+
+impl ops::Not for Value<'_> {
+    type Output = Self;
+
+    #[track_caller]
+    fn not(self) -> Self {
+        self.apply(Op::Unary(UnaryOp::Not))
+    }
+}

@@ -1,0 +1,257 @@
+//! The builder: graphs written as ordinary Rust expressions.
+//!
+//! No call fails. The first error is kept with the caller's file and line, and surfaces when the
+//! graph is finished; meanwhile the failed call gives a stand-in value.
+
+mod elementwise;
+mod layers;
+mod reduce;
+mod views;
+
+use std::cell::RefCell;
+use std::fmt;
+use std::panic::Location;
+
+pub use elementwise::Operand;
+
+use crate::{
+    DType, Dag, Dim, GraphError, NodeId, Op, Opaque, Origin, Scalar, Shape, Tensor, Type, Update,
+};
+
+/// A dataflow graph under construction.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    dag: RefCell<Dag>,
+    first_error: RefCell<Option<GraphError>>,
+    described: RefCell<Option<Origin>>,
+}
+
+/// A tensor in a [`Graph`]. Its methods and operators add nodes to that graph.
+///
+/// Axes count from 0, or from the end if negative. Elementwise operations broadcast as in NumPy,
+/// and a number takes the dtype of the other operand.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Value<'g> {
+    graph: &'g Graph,
+    id: NodeId,
+}
+
+impl Graph {
+    /// An empty graph.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A value that is given at each run.
+    #[track_caller]
+    pub fn input(&self, name: &str, dtype: DType, shape: impl Into<Shape>) -> Value<'_> {
+        self.apply(Op::Input { name: name.into(), ty: Type::new(dtype, shape) }, &[])
+    }
+
+    /// A value that a session keeps from step to step. It stays the same until it is given an
+    /// [`update`](Self::update).
+    #[track_caller]
+    pub fn state(&self, name: &str, dtype: DType, shape: impl Into<Shape>) -> Value<'_> {
+        self.input(name, dtype, shape)
+    }
+
+    /// A value that is known now, such as a weight.
+    #[track_caller]
+    pub fn constant(&self, tensor: impl Into<Tensor>) -> Value<'_> {
+        self.apply(Op::Constant(tensor.into()), &[])
+    }
+
+    /// A constant with no axes: `value` cast to `dtype`.
+    #[track_caller]
+    pub fn scalar(&self, dtype: DType, value: Scalar) -> Value<'_> {
+        self.constant(Tensor::from_scalars(dtype, &[], |_| value))
+    }
+
+    /// The value of a dimension, as an `i64` scalar.
+    #[track_caller]
+    pub fn size(&self, dim: impl Into<Dim>) -> Value<'_> {
+        self.apply(Op::Size(dim.into()), &[])
+    }
+
+    /// The `i64` vector `0, 1, ..., length - 1`.
+    #[track_caller]
+    pub fn iota(&self, length: impl Into<Dim>) -> Value<'_> {
+        self.apply(Op::Iota(length.into()), &[])
+    }
+
+    /// The user's own op, applied to `operands`.
+    #[track_caller]
+    pub fn opaque<'g>(&'g self, op: &Opaque, operands: &[Value<'g>]) -> Value<'g> {
+        let types: Vec<_> = operands.iter().map(|operand| operand.ty()).collect();
+        match op.result_type(&types) {
+            Ok(ty) => self.apply(Op::Opaque { op: op.clone(), ty }, operands),
+            Err(problem) => self.fail(op.name(), problem),
+        }
+    }
+
+    /// Makes `value` an output.
+    #[track_caller]
+    pub fn output(&self, name: &str, value: Value<'_>) {
+        if self.owns("output", &[value]) {
+            let added = self.dag.borrow_mut().add_output(name, value.id, &self.origin());
+            self.keep_error(added);
+        }
+    }
+
+    /// Makes `next` the value of `state` at the next step. Every update reads the old state.
+    #[track_caller]
+    pub fn update(&self, state: Value<'_>, next: Value<'_>) {
+        if self.owns("update", &[state, next]) {
+            let update = Update { state: state.id, next: next.id };
+            let added = self.dag.borrow_mut().add_update(update, &self.origin());
+            self.keep_error(added);
+        }
+    }
+
+    /// The input called `name`.
+    pub fn find_input(&self, name: &str) -> Option<Value<'_>> {
+        self.dag.borrow().inputs().get(name).map(|&id| Value { graph: self, id })
+    }
+
+    /// The output called `name`.
+    pub fn find_output(&self, name: &str) -> Option<Value<'_>> {
+        self.dag.borrow().outputs().get(name).map(|&id| Value { graph: self, id })
+    }
+
+    /// Stops giving the output called `name`, and gives its value to build on.
+    pub fn remove_output(&self, name: &str) -> Option<Value<'_>> {
+        self.dag.borrow_mut().remove_output(name).map(|id| Value { graph: self, id })
+    }
+
+    /// The first error made in building so far, if any.
+    pub fn check(&self) -> Result<(), GraphError> {
+        self.first_error.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    /// The graph as plain data, verified.
+    #[doc(hidden)]
+    pub fn finish(&self) -> Result<Dag, GraphError> {
+        self.check()?;
+        let dag = self.dag.borrow().clone();
+        dag.verify()?;
+        Ok(dag)
+    }
+
+    /// Has errors name `place` instead of the Rust caller, until it is called with `None`.
+    #[doc(hidden)]
+    pub fn describe_origin(&self, place: Option<&str>) {
+        self.described.replace(place.map(|place| Origin::Described(place.into())));
+    }
+
+    /// Adds a primitive.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn apply<'g>(&'g self, op: Op, operands: &[Value<'g>]) -> Value<'g> {
+        if !self.owns(op.name(), operands) {
+            return self.stand_in();
+        }
+        let args: Vec<_> = operands.iter().map(|operand| operand.id).collect();
+        let pushed = self.dag.borrow_mut().push(op, &args, self.origin());
+        self.keep_error(pushed).map_or_else(|| self.stand_in(), |id| Value { graph: self, id })
+    }
+
+    /// Records that the function called `op` was misused.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn fail(&self, op: &str, problem: impl Into<String>) -> Value<'_> {
+        self.keep_error::<()>(Err(GraphError::op(op, &self.origin(), problem)));
+        self.stand_in()
+    }
+
+    #[track_caller]
+    fn owns(&self, op: &str, values: &[Value<'_>]) -> bool {
+        let owned = values.iter().all(|value| std::ptr::eq(value.graph, self));
+        if !owned {
+            let _ = self.fail(op, "an operand belongs to another graph");
+        }
+        owned
+    }
+
+    #[track_caller]
+    fn origin(&self) -> Origin {
+        self.described.borrow().clone().unwrap_or(Origin::Source(Location::caller()))
+    }
+
+    fn keep_error<T>(&self, result: Result<T, GraphError>) -> Option<T> {
+        result.map_err(|error| _ = self.first_error.borrow_mut().get_or_insert(error)).ok()
+    }
+
+    fn stand_in(&self) -> Value<'_> {
+        self.constant(Tensor::scalar(0.0_f32))
+    }
+}
+
+#[doc(hidden)]
+impl From<Dag> for Graph {
+    fn from(dag: Dag) -> Self {
+        Self { dag: dag.into(), ..Self::default() }
+    }
+}
+
+impl<'g> Value<'g> {
+    /// The graph that it belongs to.
+    pub fn graph(self) -> &'g Graph {
+        self.graph
+    }
+
+    /// Its dtype and shape.
+    pub fn ty(self) -> Type {
+        self.graph.dag.borrow()[self.id].ty.clone()
+    }
+
+    /// The type of its elements.
+    pub fn dtype(self) -> DType {
+        self.graph.dag.borrow()[self.id].ty.dtype
+    }
+
+    /// The sizes of its axes.
+    pub fn shape(self) -> Shape {
+        self.ty().shape
+    }
+
+    /// The number of its axes.
+    pub fn rank(self) -> usize {
+        self.graph.dag.borrow()[self.id].ty.shape.len()
+    }
+
+    /// The size of one axis.
+    #[track_caller]
+    pub fn dim(self, axis: isize) -> Dim {
+        let axis = self.axis("dim", axis);
+        self.shape().get(axis).cloned().unwrap_or(Dim::ONE)
+    }
+
+    /// Its node.
+    #[doc(hidden)]
+    pub fn id(self) -> NodeId {
+        self.id
+    }
+
+    /// `axis` counted from the start. One that does not exist is an error of `op`, and gives 0.
+    #[track_caller]
+    fn axis(self, op: &str, axis: isize) -> usize {
+        let rank = self.rank() as isize;
+        if (-rank..rank).contains(&axis) {
+            return axis.rem_euclid(rank) as usize;
+        }
+        let _ = self.graph.fail(op, format!("{} has no axis {axis}", self.shape()));
+        0
+    }
+
+    #[track_caller]
+    fn apply(self, op: Op) -> Self {
+        self.graph.apply(op, &[self])
+    }
+}
+
+impl fmt::Debug for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "%{}: {}", self.id.index(), self.ty())
+    }
+}

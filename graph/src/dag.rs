@@ -1,0 +1,322 @@
+//! The graph as plain data: an arena of typed nodes, each after its operands.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::{Index, IndexMut};
+use std::panic::Location;
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use smallvec::SmallVec;
+
+use crate::{Dim, GraphError, Op, Scalar, Type, infer};
+
+/// A node's place in its [`Dag`]. Operands have smaller ids than their users.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NodeId(u32);
+
+impl NodeId {
+    /// Its position among the nodes.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Where a node was written.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Origin {
+    /// Nowhere that the user would know.
+    #[default]
+    Unknown,
+    /// At a call in Rust source.
+    Source(&'static Location<'static>),
+    /// At a place in a file, such as `line 3` or `node "layer.0/MatMul"`.
+    Described(Arc<str>),
+}
+
+impl Origin {
+    pub(crate) fn as_suffix(&self) -> String {
+        if *self == Self::Unknown { String::new() } else { format!(" at {self}") }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unknown => f.write_str("an unknown place"),
+            Self::Source(location) => write!(f, "{}:{}", location.file(), location.line()),
+            Self::Described(place) => f.write_str(place),
+        }
+    }
+}
+
+/// An op applied to operands. Nodes are equal wherever they were written.
+#[derive(Clone, Debug, Eq)]
+pub struct Node {
+    /// What it computes.
+    pub op: Op,
+    /// Its operands.
+    pub args: SmallVec<[NodeId; 4]>,
+    /// The type of its result.
+    pub ty: Type,
+    /// Where it was written.
+    pub origin: Origin,
+}
+
+impl Node {
+    /// Its value, if it is a constant with one element.
+    pub fn as_scalar(&self) -> Option<Scalar> {
+        match &self.op {
+            Op::Constant(tensor) if tensor.len() == 1 => Some(tensor.get(0)),
+            _ => None,
+        }
+    }
+}
+
+impl PartialEq for Node {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.args, &self.op) == (&other.args, &other.op)
+    }
+}
+
+impl Hash for Node {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.args, &self.op).hash(state);
+    }
+}
+
+/// State: an input, and the value that it takes at the next step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Update {
+    /// The input.
+    pub state: NodeId,
+    /// Its next value.
+    pub next: NodeId,
+}
+
+/// A pure dataflow graph. It only grows, and every node is checked as it is added.
+#[derive(Clone, Debug, Default, Eq)]
+pub struct Dag {
+    nodes: Vec<Node>,
+    inputs: IndexMap<Arc<str>, NodeId>,
+    outputs: IndexMap<Arc<str>, NodeId>,
+    updates: Vec<Update>,
+}
+
+impl Dag {
+    /// Adds a node, if `op` accepts these operands.
+    pub fn push(&mut self, op: Op, args: &[NodeId], origin: Origin) -> Result<NodeId, GraphError> {
+        let ty = infer::result_type(self, &op, args)
+            .map_err(|problem| GraphError::op(op.name(), &origin, problem))?;
+        let id = NodeId(self.nodes.len() as u32);
+        if let Op::Input { name, .. } = &op {
+            if self.inputs.contains_key(name) {
+                return Err(GraphError::op("input", &origin, format!("{name:?} is taken")));
+            }
+            self.inputs.insert(name.clone(), id);
+        }
+        self.nodes.push(Node { op, args: args.into(), ty, origin });
+        Ok(id)
+    }
+
+    /// Makes `value` an output.
+    pub fn add_output(&mut self, name: &str, value: NodeId, at: &Origin) -> Result<(), GraphError> {
+        if self.outputs.contains_key(name) {
+            return Err(GraphError::op("output", at, format!("{name:?} is taken")));
+        }
+        self.outputs.insert(name.into(), value);
+        Ok(())
+    }
+
+    /// Makes the output called `name` an ordinary value again, and gives it.
+    pub fn remove_output(&mut self, name: &str) -> Option<NodeId> {
+        self.outputs.shift_remove(name)
+    }
+
+    /// Makes an input into state.
+    pub fn add_update(&mut self, update: Update, at: &Origin) -> Result<(), GraphError> {
+        let (state, next) = (&self[update.state], &self[update.next]);
+        let problem = match &state.op {
+            Op::Input { name, .. } if self.updates.iter().any(|u| u.state == update.state) => {
+                format!("{name:?} already has an update")
+            }
+            Op::Input { name, .. } if state.ty != next.ty => {
+                format!("{name:?} is {}, but its next value is {}", state.ty, next.ty)
+            }
+            Op::Input { .. } => {
+                self.updates.push(update);
+                return Ok(());
+            }
+            other => format!("only state can be updated, not the result of {}", other.name()),
+        };
+        Err(GraphError::op("update", at, problem))
+    }
+
+    /// The number of nodes.
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// Whether it has no nodes.
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
+    /// The nodes, operands first.
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> + ExactSizeIterator {
+        self.nodes.iter().enumerate().map(|(index, node)| (NodeId(index as u32), node))
+    }
+
+    /// The inputs by name, state among them, in the order that they were added.
+    pub fn inputs(&self) -> &IndexMap<Arc<str>, NodeId> {
+        &self.inputs
+    }
+
+    /// The outputs by name, in the order that they were added.
+    pub fn outputs(&self) -> &IndexMap<Arc<str>, NodeId> {
+        &self.outputs
+    }
+
+    /// The state.
+    pub fn updates(&self) -> &[Update] {
+        &self.updates
+    }
+
+    /// Everything that a run must compute: the outputs, then the next values of the state.
+    pub fn results(&self) -> impl Iterator<Item = NodeId> {
+        self.outputs.values().copied().chain(self.updates.iter().map(|update| update.next))
+    }
+
+    /// Which nodes the results depend on.
+    pub fn live(&self) -> Table<bool> {
+        let mut live = self.table(false);
+        self.results().for_each(|id| live[id] = true);
+        for (id, node) in self.nodes().rev() {
+            if live[id] {
+                node.args.iter().for_each(|&arg| live[arg] = true);
+            }
+        }
+        live
+    }
+
+    /// The nodes that read each node, each once, in ascending order.
+    pub fn users(&self) -> Table<SmallVec<[NodeId; 4]>> {
+        let mut users = self.table(SmallVec::new());
+        for (id, node) in self.nodes() {
+            for &arg in &node.args {
+                if users[arg].last() != Some(&id) {
+                    users[arg].push(id);
+                }
+            }
+        }
+        users
+    }
+
+    /// The named dimensions, in order of appearance.
+    pub fn dimension_names(&self) -> IndexSet<Arc<str>> {
+        let mut names = IndexSet::new();
+        for node in self.nodes.iter().filter(|node| !matches!(node.op, Op::Constant(_))) {
+            node.op.map_dims(&mut |dim| {
+                names.extend(dim.names());
+                Dim::ZERO
+            });
+        }
+        names
+    }
+
+    /// A side table with `value` for every node.
+    pub fn table<T: Clone>(&self, value: T) -> Table<T> {
+        Table(vec![value; self.len()])
+    }
+
+    /// A new graph with the same inputs, outputs and state, and without dead code.
+    ///
+    /// `translate` is given each node, and its operands as they are in the new graph. It gives the
+    /// value that stands for the node there.
+    pub fn rebuild(
+        &self,
+        mut translate: impl FnMut(&mut Self, NodeId, &[NodeId]) -> Result<NodeId, GraphError>,
+    ) -> Result<Self, GraphError> {
+        let (mut new, live) = (Self::default(), self.live());
+        let mut moved = self.table(NodeId(u32::MAX));
+        for (id, node) in self.nodes() {
+            if live[id] || matches!(node.op, Op::Input { .. }) {
+                let args: SmallVec<[_; 4]> = node.args.iter().map(|&arg| moved[arg]).collect();
+                moved[id] = translate(&mut new, id, &args)?;
+            }
+        }
+        new.copy_results(self, |id| moved[id])?;
+        Ok(new)
+    }
+
+    /// Takes over the outputs and state of `other`, whose nodes `moved` finds here.
+    pub fn copy_results(
+        &mut self,
+        other: &Self,
+        moved: impl Fn(NodeId) -> NodeId,
+    ) -> Result<(), GraphError> {
+        for (name, &id) in &other.outputs {
+            self.add_output(name, moved(id), &Origin::Unknown)?;
+        }
+        other.updates.iter().try_for_each(|update| {
+            let update = Update { state: moved(update.state), next: moved(update.next) };
+            self.add_update(update, &Origin::Unknown)
+        })
+    }
+
+    /// Adds a node like `node`, with other operands.
+    pub fn push_like(&mut self, node: &Node, args: &[NodeId]) -> Result<NodeId, GraphError> {
+        self.push(node.op.clone(), args, node.origin.clone())
+    }
+
+    /// The graph with named dimensions replaced where `replacement` gives one.
+    pub fn substitute(
+        &self,
+        replacement: &dyn Fn(&str) -> Option<Dim>,
+    ) -> Result<Self, GraphError> {
+        self.rebuild(|new, id, args| {
+            let op = self[id].op.map_dims(&mut |dim| dim.substitute(replacement));
+            new.push(op, args, self[id].origin.clone())
+        })
+    }
+}
+
+impl PartialEq for Dag {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.nodes, &self.updates) == (&other.nodes, &other.updates)
+            && self.outputs.as_slice() == other.outputs.as_slice()
+    }
+}
+
+impl Hash for Dag {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.nodes, &self.updates, self.outputs.as_slice()).hash(state);
+    }
+}
+
+impl Index<NodeId> for Dag {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
+    }
+}
+
+/// One value for each node of a [`Dag`]: where analyses keep their results.
+#[derive(Clone, Debug)]
+pub struct Table<T>(Vec<T>);
+
+impl<T> Index<NodeId> for Table<T> {
+    type Output = T;
+
+    fn index(&self, id: NodeId) -> &T {
+        &self.0[id.index()]
+    }
+}
+
+impl<T> IndexMut<NodeId> for Table<T> {
+    fn index_mut(&mut self, id: NodeId) -> &mut T {
+        &mut self.0[id.index()]
+    }
+}

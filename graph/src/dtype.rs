@@ -1,0 +1,183 @@
+//! Element types, and single values of them.
+
+use bytemuck::{CheckedBitPattern, NoUninit};
+use half::{bf16, f16};
+
+named_enum! {
+    /// The type of a tensor's elements.
+    pub enum DType {
+        F32 = "f32",
+        F16 = "f16",
+        BF16 = "bf16",
+        F64 = "f64",
+        I64 = "i64",
+        I32 = "i32",
+        U32 = "u32",
+        I8 = "i8",
+        U8 = "u8",
+        /// One byte, 0 or 1.
+        Bool = "bool",
+    }
+}
+
+impl DType {
+    /// Bytes per element.
+    pub fn size(self) -> usize {
+        match self {
+            Self::F64 | Self::I64 => 8,
+            Self::F32 | Self::I32 | Self::U32 => 4,
+            Self::F16 | Self::BF16 => 2,
+            Self::I8 | Self::U8 | Self::Bool => 1,
+        }
+    }
+
+    /// Whether it is a floating-point type.
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F16 | Self::BF16 | Self::F64)
+    }
+
+    /// Whether it is an integer type, which `bool` is not.
+    pub fn is_integer(self) -> bool {
+        !self.is_float() && self != Self::Bool
+    }
+
+    /// The least and greatest value of an integer type or `bool`.
+    pub fn integer_range(self) -> Option<(i64, i64)> {
+        match self {
+            Self::I64 => Some((i64::MIN, i64::MAX)),
+            Self::I32 => Some((i32::MIN.into(), i32::MAX.into())),
+            Self::U32 => Some((0, u32::MAX.into())),
+            Self::I8 => Some((i8::MIN.into(), i8::MAX.into())),
+            Self::U8 => Some((0, u8::MAX.into())),
+            Self::Bool => Some((0, 1)),
+            Self::F32 | Self::F16 | Self::BF16 | Self::F64 => None,
+        }
+    }
+}
+
+/// One element of any dtype, held exactly. A `bool` is the integer 0 or 1.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scalar {
+    /// A value of a floating-point type.
+    Float(f64),
+    /// A value of an integer type or `bool`.
+    Int(i64),
+}
+
+impl Scalar {
+    /// The value as an `f64`, which rounds integers beyond 2^53.
+    pub fn to_f64(self) -> f64 {
+        match self {
+            Self::Float(value) => value,
+            Self::Int(value) => value as f64,
+        }
+    }
+
+    /// The value as an `i64`, truncated and saturated if it is a float.
+    pub fn to_i64(self) -> i64 {
+        match self {
+            Self::Float(value) => value as i64,
+            Self::Int(value) => value,
+        }
+    }
+
+    /// The value that a cast to `dtype` gives: floats round to nearest, integers wrap, a float
+    /// becomes an integer by truncating and saturating (NaN gives 0), and anything but 0 is true.
+    pub fn cast(self, dtype: DType) -> Self {
+        match (self, dtype) {
+            (_, DType::Bool) => Self::Int((self.to_f64() != 0.0).into()),
+            (Self::Int(value), DType::F32) => Self::Float((value as f32).into()),
+            (_, DType::F32) => Self::Float((self.to_f64() as f32).into()),
+            (_, DType::F16) => Self::Float(f16::from_f64(self.to_f64()).to_f64()),
+            (_, DType::BF16) => Self::Float(bf16::from_f64(self.to_f64()).to_f64()),
+            (_, DType::F64) => Self::Float(self.to_f64()),
+            (_, DType::I64) => Self::Int(self.to_i64()),
+            (Self::Float(value), _) => {
+                let (least, greatest) = dtype.integer_range().expect("floats are handled above");
+                Self::Int((value as i64).clamp(least, greatest))
+            }
+            (Self::Int(value), DType::I32) => Self::Int((value as i32).into()),
+            (Self::Int(value), DType::U32) => Self::Int((value as u32).into()),
+            (Self::Int(value), DType::I8) => Self::Int((value as i8).into()),
+            (Self::Int(value), DType::U8) => Self::Int((value as u8).into()),
+        }
+    }
+}
+
+impl std::fmt::Display for Scalar {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Self::Float(value) if f64::from(value as f32) == value => {
+                write!(f, "{:?}", value as f32)
+            }
+            Self::Float(value) => write!(f, "{value:?}"),
+            Self::Int(value) => write!(f, "{value}"),
+        }
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// A Rust type that a tensor can hold.
+pub trait Element: CheckedBitPattern + NoUninit + Send + Sync + sealed::Sealed {
+    /// The dtype of tensors of this type.
+    const DTYPE: DType;
+
+    /// The value, exactly.
+    fn to_scalar(self) -> Scalar;
+
+    /// The value cast to this type.
+    fn from_scalar(value: Scalar) -> Self;
+}
+
+macro_rules! elements {
+    ($($rust:ty: $dtype:ident as $kind:ident, $narrow:expr;)*) => {$(
+        impl sealed::Sealed for $rust {}
+
+        impl Element for $rust {
+            const DTYPE: DType = DType::$dtype;
+
+            fn to_scalar(self) -> Scalar {
+                Scalar::$kind(self.into())
+            }
+
+            fn from_scalar(value: Scalar) -> Self {
+                let narrow: fn(Scalar) -> Self = $narrow;
+                narrow(value.cast(Self::DTYPE))
+            }
+        }
+    )*};
+}
+
+elements! {
+    f32: F32 as Float, |value| value.to_f64() as f32;
+    f16: F16 as Float, |value| f16::from_f64(value.to_f64());
+    bf16: BF16 as Float, |value| bf16::from_f64(value.to_f64());
+    f64: F64 as Float, |value| value.to_f64();
+    i64: I64 as Int, |value| value.to_i64();
+    i32: I32 as Int, |value| value.to_i64() as i32;
+    u32: U32 as Int, |value| value.to_i64() as u32;
+    i8: I8 as Int, |value| value.to_i64() as i8;
+    u8: U8 as Int, |value| value.to_i64() as u8;
+    bool: Bool as Int, |value| value.to_i64() != 0;
+}
+
+/// Evaluates `$body` with `$T` naming the Rust type of `$dtype`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_element {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::with_element!(@arms $dtype, $T, $body, F32 f32, F16 $crate::f16, BF16 $crate::bf16,
+            F64 f64, I64 i64, I32 i32, U32 u32, I8 i8, U8 u8, Bool bool)
+    };
+    (@arms $dtype:expr, $T:ident, $body:expr, $($variant:ident $rust:ty),*) => {
+        match $dtype {
+            $($crate::DType::$variant => {
+                type $T = $rust;
+                $body
+            })*
+        }
+    };
+}

@@ -1,0 +1,60 @@
+//! What can be wrong with a tensor or a graph.
+
+use crate::{DType, Origin};
+
+/// A tensor could not be made or read as asked.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum TensorError {
+    /// The number of elements is not that of the shape.
+    #[error("{found} elements do not fill the shape {shape:?}")]
+    Length {
+        /// The shape asked for.
+        shape: Vec<usize>,
+        /// The elements given.
+        found: usize,
+    },
+    /// The elements were asked for as another type.
+    #[error("the tensor holds {held}, not {asked}")]
+    DType {
+        /// The tensor's dtype.
+        held: DType,
+        /// The dtype asked for.
+        asked: DType,
+    },
+    /// Shared storage does not start on a multiple of the element size.
+    #[error("the storage is not aligned for {0}")]
+    Misaligned(DType),
+    /// A byte of a `bool` tensor is neither 0 nor 1.
+    #[error("a bool must be stored as 0 or 1")]
+    NotBool,
+}
+
+/// A graph is malformed, or does not fit the sizes that it was given.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum GraphError {
+    /// An op does not accept its operands.
+    #[error("{op}{}: {problem}", origin.as_suffix())]
+    Op {
+        /// The op's name.
+        op: String,
+        /// Where it was written.
+        origin: Origin,
+        /// The requirement, and the actual values.
+        problem: String,
+    },
+    /// The graph computes nothing.
+    #[error("the graph has no outputs")]
+    NoOutputs,
+    /// A named dimension cannot be read off any input.
+    #[error("no input has an axis of size {0:?}, so nothing gives that dimension a value")]
+    UnboundDimension(String),
+}
+
+impl GraphError {
+    /// An error in the op called `op`.
+    pub fn op(op: &str, origin: &Origin, problem: impl Into<String>) -> Self {
+        Self::Op { op: op.into(), origin: origin.clone(), problem: problem.into() }
+    }
+}

@@ -1,0 +1,338 @@
+//! The scalar program of a kernel, in SSA form with no control flow.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use pleach_graph::{BinaryOp, DType, Dim, ReduceOp, Scalar, UnaryOp};
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+
+use crate::{Bound, Guard, Index, Term};
+
+/// The type of a scalar in a register. Narrower dtypes exist only in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Ty {
+    F32,
+    F64,
+    I32,
+    U32,
+    I64,
+    Bool,
+}
+
+impl Ty {
+    /// The type in which `dtype` is computed.
+    pub fn of(dtype: DType) -> Self {
+        match dtype {
+            DType::F32 | DType::F16 | DType::BF16 => Self::F32,
+            DType::F64 => Self::F64,
+            DType::I32 | DType::I8 | DType::U8 => Self::I32,
+            DType::U32 => Self::U32,
+            DType::I64 => Self::I64,
+            DType::Bool => Self::Bool,
+        }
+    }
+
+    /// The dtype with the same values.
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::F32 => DType::F32,
+            Self::F64 => DType::F64,
+            Self::I32 => DType::I32,
+            Self::U32 => DType::U32,
+            Self::I64 => DType::I64,
+            Self::Bool => DType::Bool,
+        }
+    }
+
+    /// The bits of `value` cast to this type, in the low end of the word.
+    pub fn bits(self, value: Scalar) -> u64 {
+        let value = value.cast(self.dtype());
+        match self {
+            Self::F32 => (value.to_f64() as f32).to_bits().into(),
+            Self::F64 => value.to_f64().to_bits(),
+            Self::I32 | Self::U32 | Self::Bool => (value.to_i64() as u32).into(),
+            Self::I64 => value.to_i64() as u64,
+        }
+    }
+
+    /// The value with these bits.
+    pub fn scalar(self, bits: u64) -> Scalar {
+        match self {
+            Self::F32 => Scalar::Float(f32::from_bits(bits as u32).into()),
+            Self::F64 => Scalar::Float(f64::from_bits(bits)),
+            _ => Scalar::Int(bits as i64).cast(self.dtype()),
+        }
+    }
+}
+
+/// The result of an instruction: its position in the [`Body`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(u32);
+
+impl Value {
+    /// Its position, for side tables.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "v{}", self.0)
+    }
+}
+
+/// One scalar operation. The graph's ops mean here exactly what they mean in a graph.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "each variant's doc describes its fields")]
+pub enum Inst {
+    /// A constant, by its [bits](Ty::bits).
+    Const(Ty, u64),
+    /// The value of an index, as an `I32`.
+    Index(Index),
+    /// Whether a bound holds.
+    Holds(Bound),
+    /// An element of an input, widened to `ty`. Where `guard` fails, 0 and no access.
+    Load {
+        ty: Ty,
+        input: usize,
+        index: Index,
+        guard: Guard,
+    },
+    /// The integer `value` as an `I32` in `0..limit`. With `from_end`, a negative one counts from
+    /// `limit`. One out of range gives 0 and, if `guard` holds, writes `limit + 1` to the kernel's
+    /// [fault output](crate::Kernel::fault_output).
+    Position {
+        value: Value,
+        limit: Dim,
+        from_end: bool,
+        guard: Guard,
+    },
+    Unary(UnaryOp, Value),
+    Binary(BinaryOp, Value, Value),
+    /// `a * b + c` on floats, rounded once where the device can.
+    Fma(Value, Value, Value),
+    /// `condition, if_true, if_false`.
+    Select(Value, Value, Value),
+    /// A cast, as by [`Scalar::cast`].
+    Convert(Ty, Value),
+    /// The same bits as another type of the same width.
+    Bitcast(Ty, Value),
+    /// An `F32` rounded to `f16` or `bf16`, or an `I32` wrapped to `i8` or `u8`. The type stays.
+    Narrow(DType, Value),
+    /// The value combined over all [`Role::Reduced`](crate::Role::Reduced) axes, in any order.
+    Reduce(ReduceOp, Value),
+    /// The value combined over the [`Role::Serial`](crate::Role::Serial) positions so far, this one too.
+    Running(ReduceOp, Value),
+    /// The `F32` sum over the depth axes that the kernel's [`Form`](crate::Form) describes.
+    Product,
+    /// The `F32` result of [`Form::Attention`](crate::Form::Attention).
+    Attended,
+}
+
+impl Inst {
+    /// The values that it reads, those inside its indices too.
+    pub fn operands(&self) -> SmallVec<[Value; 4]> {
+        let mut operands: SmallVec<_> = match *self {
+            Self::Position { value: a, .. }
+            | Self::Unary(_, a)
+            | Self::Convert(_, a)
+            | Self::Bitcast(_, a)
+            | Self::Narrow(_, a)
+            | Self::Reduce(_, a)
+            | Self::Running(_, a) => [a][..].into(),
+            Self::Binary(_, a, b) => [a, b][..].into(),
+            Self::Fma(a, b, c) | Self::Select(a, b, c) => [a, b, c][..].into(),
+            _ => SmallVec::new(),
+        };
+        self.indices().for_each(|index| operands.extend(index.values()));
+        operands
+    }
+
+    /// Its indices, those of its guard too.
+    pub fn indices(&self) -> impl Iterator<Item = &Index> {
+        let own = match self {
+            Self::Index(index) | Self::Load { index, .. } => Some(index),
+            _ => None,
+        };
+        own.into_iter().chain(self.bounds().iter().map(|bound| &bound.index))
+    }
+
+    /// The bounds that it tests.
+    pub fn bounds(&self) -> &[Bound] {
+        match self {
+            Self::Holds(bound) => std::slice::from_ref(bound),
+            Self::Load { guard, .. } | Self::Position { guard, .. } => guard,
+            _ => &[],
+        }
+    }
+
+    /// The instruction with its direct operands and its indices replaced.
+    pub fn map(&self, value: &dyn Fn(Value) -> Value, index: &dyn Fn(&Index) -> Index) -> Self {
+        let mut inst = self.clone();
+        let bound = |bound: &mut Bound| bound.index = index(&bound.index);
+        match &mut inst {
+            Self::Const(..) | Self::Product | Self::Attended => {}
+            Self::Index(own) => *own = index(own),
+            Self::Holds(own) => bound(own),
+            Self::Load { index: own, guard, .. } => {
+                *own = index(own);
+                guard.iter_mut().for_each(bound);
+            }
+            Self::Position { value: a, guard, .. } => {
+                *a = value(*a);
+                guard.iter_mut().for_each(bound);
+            }
+            Self::Unary(_, a)
+            | Self::Convert(_, a)
+            | Self::Bitcast(_, a)
+            | Self::Narrow(_, a)
+            | Self::Reduce(_, a)
+            | Self::Running(_, a) => *a = value(*a),
+            Self::Binary(_, a, b) => [*a, *b] = [*a, *b].map(value),
+            Self::Fma(a, b, c) | Self::Select(a, b, c) => [*a, *b, *c] = [*a, *b, *c].map(value),
+        }
+        inst
+    }
+}
+
+impl Index {
+    /// The body's values that it reads.
+    pub fn values(&self) -> SmallVec<[Value; 4]> {
+        let mut values = SmallVec::new();
+        self.visit(&mut |part| {
+            values.extend(part.terms().iter().filter_map(|(term, _)| match term {
+                Term::Value(value, _) => Some(*value),
+                _ => None,
+            }));
+        });
+        values
+    }
+}
+
+/// Instructions, each after its operands. Equal instructions are stored once.
+#[derive(Clone, Debug, Default)]
+pub struct Body(IndexMap<Inst, Ty, FxBuildHasher>);
+
+impl Body {
+    /// The value of `inst`, added unless it is there already.
+    pub fn push(&mut self, inst: Inst) -> Value {
+        let ty = match inst {
+            Inst::Const(ty, _) | Inst::Load { ty, .. } => ty,
+            Inst::Convert(ty, a) | Inst::Bitcast(ty, a) if ty == self.ty(a) => return a,
+            Inst::Convert(ty, _) | Inst::Bitcast(ty, _) => ty,
+            Inst::Index(_) | Inst::Position { .. } => Ty::I32,
+            Inst::Holds(_) | Inst::Unary(UnaryOp::IsNan, _) => Ty::Bool,
+            Inst::Binary(op, ..) if op.is_comparison() => Ty::Bool,
+            Inst::Product | Inst::Attended => Ty::F32,
+            Inst::Unary(_, a)
+            | Inst::Binary(_, a, _)
+            | Inst::Fma(a, ..)
+            | Inst::Select(_, a, _)
+            | Inst::Narrow(_, a)
+            | Inst::Reduce(_, a)
+            | Inst::Running(_, a) => self.ty(a),
+        };
+        Value(self.0.insert_full(inst, ty).0 as u32)
+    }
+
+    /// `value` cast to `ty`, as a constant.
+    pub fn constant(&mut self, ty: Ty, value: Scalar) -> Value {
+        self.push(Inst::Const(ty, ty.bits(value)))
+    }
+
+    /// `op` of `a`.
+    pub fn unary(&mut self, op: UnaryOp, a: Value) -> Value {
+        self.push(Inst::Unary(op, a))
+    }
+
+    /// `op` of `a` and `b`.
+    pub fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
+        self.push(Inst::Binary(op, a, b))
+    }
+
+    /// The type of `value`.
+    pub fn ty(&self, value: Value) -> Ty {
+        self.0[value.index()]
+    }
+
+    /// What `value` is, if it is a constant.
+    pub fn as_constant(&self, value: Value) -> Option<Scalar> {
+        match self[value] {
+            Inst::Const(ty, bits) => Some(ty.scalar(bits)),
+            _ => None,
+        }
+    }
+
+    /// The number of instructions.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether it has no instructions.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The instructions, operands first.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Value, &Inst)> + ExactSizeIterator {
+        self.0.keys().enumerate().map(|(position, inst)| (Value(position as u32), inst))
+    }
+
+    /// The values that `roots` need, themselves too, operands first. Values for which `given`
+    /// holds are listed, but their operands are not followed.
+    pub fn needed_by(
+        &self,
+        roots: impl IntoIterator<Item = Value>,
+        given: impl Fn(Value) -> bool,
+    ) -> Vec<Value> {
+        let mut needed = vec![false; self.len()];
+        roots.into_iter().for_each(|root| needed[root.index()] = true);
+        for (value, inst) in self.iter().rev() {
+            if needed[value.index()] && !given(value) {
+                inst.operands().iter().for_each(|operand| needed[operand.index()] = true);
+            }
+        }
+        self.iter().map(|(value, _)| value).filter(|value| needed[value.index()]).collect()
+    }
+}
+
+impl std::ops::Index<Value> for Body {
+    type Output = Inst;
+
+    fn index(&self, value: Value) -> &Inst {
+        self.0.get_index(value.index()).expect("a value of this body").0
+    }
+}
+
+impl fmt::Display for Inst {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Const(ty, bits) => write!(f, "{}", ty.scalar(*bits)),
+            Self::Index(index) => write!(f, "index {index}"),
+            Self::Holds(_) => f.write_str("true"),
+            Self::Load { input, index, .. } => write!(f, "in{input}[{index}]"),
+            Self::Position { value, limit, from_end, .. } => {
+                write!(
+                    f,
+                    "position {value} below {limit}{}",
+                    if *from_end { " or from the end" } else { "" }
+                )
+            }
+            Self::Unary(op, a) => write!(f, "{op} {a}"),
+            Self::Binary(op, a, b) => write!(f, "{op} {a} {b}"),
+            Self::Fma(a, b, c) => write!(f, "fma {a} {b} {c}"),
+            Self::Select(condition, a, b) => write!(f, "select {condition} {a} {b}"),
+            Self::Convert(_, a) => write!(f, "convert {a}"),
+            Self::Bitcast(_, a) => write!(f, "bitcast {a}"),
+            Self::Narrow(dtype, a) => write!(f, "narrow {a} to {dtype}"),
+            Self::Reduce(op, a) => write!(f, "reduce {op} {a}"),
+            Self::Running(op, a) => write!(f, "running {op} {a}"),
+            Self::Product => f.write_str("product"),
+            Self::Attended => f.write_str("attended"),
+        }?;
+        self.bounds().iter().try_for_each(|b| write!(f, " if {} in 0..{}", b.index, b.limit))
+    }
+}

@@ -1,0 +1,106 @@
+//! The cost model: the work that a kernel must do, and the least time that a device needs for it.
+
+use pleach_graph::{BinaryOp, DType, Dim, Sizes, UnaryOp};
+use serde::{Deserialize, Serialize};
+
+use crate::{AxisSet, Form, Inst, Kernel, Role};
+
+/// The plain operations that a math function takes, roughly.
+const MATH_COST: u32 = 12;
+
+/// What `op` costs, in plain operations.
+pub fn unary_cost(op: UnaryOp) -> u32 {
+    match op {
+        UnaryOp::Sqrt => 4,
+        _ if op.is_math() => MATH_COST,
+        _ => 1,
+    }
+}
+
+/// What `op` costs, in plain operations.
+pub fn binary_cost(op: BinaryOp) -> u32 {
+    match op {
+        BinaryOp::Div => 4,
+        BinaryOp::Rem | BinaryOp::Pow => 2 * MATH_COST,
+        _ => 1,
+    }
+}
+
+/// What one launch must do, however it is scheduled.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Work {
+    /// Bytes read and written, each element once.
+    pub bytes: f64,
+    /// Operations; a multiply-add is two.
+    pub operations: f64,
+    /// Whether its products may run on units for 16-bit floats.
+    pub half_precision: bool,
+}
+
+/// The ceilings of a device.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rates {
+    /// Billions of f32 operations a second.
+    pub gflops: f64,
+    /// The same for products of 16-bit floats.
+    pub half_gflops: f64,
+    /// Memory bandwidth, reads and writes together, in GB/s.
+    pub memory_gbps: f64,
+    /// Host to device, in GB/s.
+    pub upload_gbps: f64,
+    /// Device to host, in GB/s.
+    pub download_gbps: f64,
+    /// What one more launch adds to a run, in nanoseconds.
+    pub launch_ns: f64,
+    /// Starting a run and waiting for it, in nanoseconds.
+    pub round_trip_ns: f64,
+}
+
+impl Rates {
+    /// The least time for `work`, in nanoseconds.
+    pub fn floor_ns(&self, work: Work) -> f64 {
+        let peak = if work.half_precision { self.half_gflops } else { self.gflops };
+        (work.bytes / self.memory_gbps).max(work.operations / peak).max(self.launch_ns)
+    }
+}
+
+impl Kernel {
+    /// Its work at these sizes.
+    pub fn work(&self, sizes: &Sizes) -> Work {
+        let number = |dim: &Dim| dim.evaluate(sizes).unwrap_or(0) as f64;
+        let count =
+            |axes: AxisSet| axes.iter().map(|a| number(&self.axes[a.0].size)).product::<f64>();
+        let dependence = self.dependence();
+        let mut loaded = vec![0.0; self.inputs.len()];
+        let mut operations = 0.0;
+        for (value, inst) in self.body.iter() {
+            let axes = dependence[value.index()];
+            operations += match *inst {
+                Inst::Load { input, .. } => {
+                    loaded[input] += count(axes);
+                    0.0
+                }
+                Inst::Const(..) | Inst::Index(_) | Inst::Holds(_) | Inst::Bitcast(..) => 0.0,
+                Inst::Unary(op, _) => f64::from(unary_cost(op)) * count(axes),
+                Inst::Binary(op, ..) => f64::from(binary_cost(op)) * count(axes),
+                Inst::Reduce(..) => count(axes | self.axes_of(Role::Reduced)),
+                Inst::Product => 2.0 * count(axes | self.axes_of(Role::Depth)),
+                Inst::Attended => 2.0 * count(axes | self.axes_of(Role::Key)),
+                _ => count(axes),
+            };
+        }
+        let read =
+            self.inputs.iter().zip(loaded).map(|(input, loaded)| {
+                number(&input.elements).min(loaded) * input.dtype.size() as f64
+            });
+        let written = self.stores.iter().map(|store| {
+            count(store.index.axes(&dependence)) * self.outputs[store.output].dtype.size() as f64
+        });
+        let half_precision = matches!(
+            self.form,
+            Form::Contraction { precision, .. } | Form::Attention { precision, .. }
+                if precision != DType::F32
+        );
+        Work { bytes: read.chain(written).sum(), operations, half_precision }
+    }
+}

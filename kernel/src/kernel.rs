@@ -1,0 +1,276 @@
+//! A kernel: axes, a body and stores, in one of four forms.
+
+use std::fmt;
+
+use indexmap::IndexSet;
+use pleach_graph::{DType, Dim, ReduceOp};
+
+use crate::{Axis, AxisSet, Body, Index, Inst, Term, Value};
+
+/// The greatest size of a graph's axis, and the most elements of a buffer, that kernels handle.
+/// Indices therefore fit 32 bits. The product of a kernel's axes may still be larger.
+pub const MAX_INDEX: i64 = i32::MAX as i64;
+
+/// What an axis is for. A role may have any number of axes, none too; they act as one, row-major.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// Positions of a sweep or serial kernel that are independent.
+    Parallel,
+    /// Positions that a sweep's [`Inst::Reduce`]s combine.
+    Reduced,
+    /// Positions that a serial kernel visits in order.
+    Serial,
+    /// Independent products, each with a right-hand side of its own.
+    Batch,
+    /// The rows of a product; the queries of attention.
+    Row,
+    /// The columns of a product; the features of attention's values.
+    Column,
+    /// What [`Inst::Product`] sums over.
+    Depth,
+    /// The keys of attention.
+    Key,
+}
+
+/// An axis's size and role. A named size may be 0 or 1 when the kernel runs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Extent {
+    /// The number of positions.
+    pub size: Dim,
+    /// What they are for.
+    pub role: Role,
+}
+
+/// A buffer that a kernel reads or writes, contiguous from its start.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Operand {
+    /// How its elements are stored.
+    pub dtype: DType,
+    /// How many there are.
+    pub elements: Dim,
+    /// Whether it is an input that never changes, and so may be [packed](crate::Compiled::pack).
+    pub constant: bool,
+}
+
+/// A write to an output, narrowed to its dtype.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Store {
+    /// Which output.
+    pub output: usize,
+    /// Which element.
+    pub index: Index,
+    /// What is written.
+    pub value: Value,
+    /// In a serial kernel only: how it is combined with what is there.
+    pub combine: Option<ReduceOp>,
+}
+
+/// How a kernel's axes and body fit together.
+///
+/// Except in a serial kernel, the stores write every element of every output exactly once, and each
+/// store's index is affine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "each variant's doc describes its fields")]
+pub enum Form {
+    /// Parallel and reduced axes; with no reduced axis, a map. A store whose index has no reduced
+    /// axis happens once per parallel position. Reductions may feed one another: see
+    /// [`Kernel::stages`].
+    Sweep,
+    /// [`Inst::Product`] is the sum over depth of `left * right`. `left` varies with batch, row and
+    /// depth; `right` with batch, depth and column; the stores with batch, row and column.
+    /// Both are `F32`, and may be rounded to `precision`, the dtype of the graph's matmul.
+    Contraction { left: Value, right: Value, precision: DType },
+    /// [`Inst::Product`] is the sum over depth of `query * key`. `score` is a function of it, varying
+    /// with batch, row and key. [`Inst::Attended`] is the sum over keys of `softmax(score) * value`,
+    /// so a row with a NaN or `+inf` score, or with all scores `-inf`, is NaN, and no keys give 0.
+    /// `query` varies with batch, row and depth; `key` with batch, key and depth; `value` with batch,
+    /// key and column; the stores with batch, row and column. Depth and column sizes are numbers.
+    /// The operands of both products may be rounded to `precision`.
+    Attention { query: Value, key: Value, score: Value, value: Value, precision: DType },
+    /// Parallel and serial axes: scans, scatters and slice updates. Different parallel positions
+    /// write different elements; a store's index may depend on data, and the elements that no store
+    /// reaches keep what they held.
+    Serial,
+}
+
+/// What a region computes, without a loop order.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    /// The buffers that it reads. None of them is also an output.
+    pub inputs: Vec<Operand>,
+    /// The buffers that it writes.
+    pub outputs: Vec<Operand>,
+    /// The output, a single `u32`, to which an [`Inst::Position`] reports an index out of range.
+    pub fault_output: Option<usize>,
+    /// Its axes. Within a role, the outermost come first.
+    pub axes: Vec<Extent>,
+    /// The scalar program.
+    pub body: Body,
+    /// The writes.
+    pub stores: Vec<Store>,
+    /// How those fit together.
+    pub form: Form,
+}
+
+impl Form {
+    /// The values of the body that it names.
+    pub fn values(self) -> Vec<Value> {
+        match self {
+            Self::Sweep | Self::Serial => Vec::new(),
+            Self::Contraction { left, right, .. } => vec![left, right],
+            Self::Attention { query, key, score, value, .. } => vec![query, key, score, value],
+        }
+    }
+
+    fn map(mut self, new: &dyn Fn(Value) -> Value) -> Self {
+        match &mut self {
+            Self::Sweep | Self::Serial => {}
+            Self::Contraction { left, right, .. } => [*left, *right] = [*left, *right].map(new),
+            Self::Attention { query, key, score, value, .. } => {
+                [*query, *key, *score, *value] = [*query, *key, *score, *value].map(new);
+            }
+        }
+        self
+    }
+}
+
+impl Kernel {
+    /// The axes that have `role`.
+    pub fn axes_of(&self, role: Role) -> AxisSet {
+        (0..self.axes.len()).filter(|&axis| self.axes[axis].role == role).map(Axis).collect()
+    }
+
+    /// The number of positions over all of `axes`.
+    pub fn positions(&self, axes: AxisSet) -> Dim {
+        axes.iter().map(|axis| &self.axes[axis.0].size).product()
+    }
+
+    /// The number of positions over the axes that have `role`.
+    pub fn extent(&self, role: Role) -> Dim {
+        self.positions(self.axes_of(role))
+    }
+
+    /// For each value of the body, the axes that it varies with.
+    pub fn dependence(&self) -> Vec<AxisSet> {
+        let products = self.axes_of(Role::Batch) | self.axes_of(Role::Row);
+        let mut dependence: Vec<AxisSet> = Vec::with_capacity(self.body.len());
+        for (_, inst) in self.body.iter() {
+            let operands = inst.operands().into_iter().map(|value| dependence[value.index()]);
+            let indices = inst.indices().map(|index| index.axes(&dependence));
+            let read = operands.chain(indices).fold(AxisSet::default(), |all, axes| all | axes);
+            dependence.push(match (inst, self.form) {
+                (Inst::Reduce(..), _) => read.without(self.axes_of(Role::Reduced)),
+                (Inst::Running(..), _) => read | self.axes_of(Role::Serial),
+                (Inst::Product, Form::Attention { .. }) => products | self.axes_of(Role::Key),
+                (Inst::Product | Inst::Attended, _) => products | self.axes_of(Role::Column),
+                _ => read,
+            });
+        }
+        dependence
+    }
+
+    /// For each value of the body, the passes over the reduced axes that must end before it is known.
+    /// The [`Inst::Reduce`]s of one stage can share a pass.
+    pub fn stages(&self) -> Vec<usize> {
+        let mut stages: Vec<usize> = Vec::with_capacity(self.body.len());
+        for (_, inst) in self.body.iter() {
+            let latest = inst.operands().iter().map(|value| stages[value.index()]).max();
+            stages.push(latest.unwrap_or(0) + usize::from(matches!(inst, Inst::Reduce(..))));
+        }
+        stages
+    }
+
+    /// Calls `visit` on every index, the nested ones too.
+    pub fn visit_indices(&self, visit: &mut dyn FnMut(&Index)) {
+        let stores = self.stores.iter().map(|store| &store.index);
+        let body = self.body.iter().flat_map(|(_, inst)| inst.indices());
+        body.chain(stores).for_each(|index| index.visit(visit));
+    }
+
+    /// Every dimension in the axes, body and stores that is not a number: the launch's arguments.
+    pub fn arguments(&self) -> IndexSet<Dim> {
+        let mut dims: IndexSet<Dim> = self.axes.iter().map(|axis| axis.size.clone()).collect();
+        for (_, inst) in self.body.iter() {
+            dims.extend(inst.bounds().iter().map(|bound| bound.limit.clone()));
+            if let Inst::Position { limit, .. } = inst {
+                dims.insert(limit.clone());
+            }
+        }
+        self.visit_indices(&mut |index| {
+            dims.insert(index.offset().clone());
+            for (term, coefficient) in index.terms() {
+                dims.insert(coefficient.clone());
+                if let Term::Div(_, divisor) | Term::Mod(_, divisor) = term {
+                    dims.insert(divisor.clone());
+                }
+            }
+        });
+        dims.retain(|dim| dim.known().is_none());
+        dims
+    }
+
+    /// The kernel with each live instruction replaced by what `replace` adds to the new body.
+    /// The instruction that it is given already reads values of the new body.
+    pub fn rewrite(&self, replace: impl FnMut(&mut Body, Inst) -> Value) -> Self {
+        self.rewrite_axes(self.axes.clone(), &Index::from, replace)
+    }
+
+    /// Like [`rewrite`](Self::rewrite), over new `axes`, in which `position` gives each old one.
+    pub fn rewrite_axes(
+        &self,
+        axes: Vec<Extent>,
+        position: &dyn Fn(Axis) -> Index,
+        mut replace: impl FnMut(&mut Body, Inst) -> Value,
+    ) -> Self {
+        let stored = self.stores.iter().flat_map(|s| s.index.values().into_iter().chain([s.value]));
+        let mut body = Body::default();
+        let mut moved: Vec<Option<Value>> = vec![None; self.body.len()];
+        let find =
+            |moved: &[Option<Value>], old: Value| moved[old.index()].expect("operands first");
+        for old in self.body.needed_by(stored.chain(self.form.values()), |_| false) {
+            let value = |old| find(&moved, old);
+            let inst =
+                self.body[old].map(&value, &|index| index.substitute(position, &value, &axes));
+            moved[old.index()] = Some(replace(&mut body, inst));
+        }
+        let value = |old| find(&moved, old);
+        let stores = self.stores.iter().map(|store| Store {
+            index: store.index.substitute(position, &value, &axes),
+            value: value(store.value),
+            ..store.clone()
+        });
+        Self {
+            inputs: self.inputs.clone(),
+            outputs: self.outputs.clone(),
+            fault_output: self.fault_output,
+            stores: stores.collect(),
+            form: self.form.map(&value),
+            axes,
+            body,
+        }
+    }
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.form {
+            Form::Sweep => writeln!(f, "sweep"),
+            Form::Serial => writeln!(f, "serial"),
+            Form::Contraction { left, right, precision } => {
+                writeln!(f, "{precision} contraction of {left} and {right}")
+            }
+            Form::Attention { query, key, score, value, precision } => {
+                writeln!(f, "{precision} attention of {query} and {key}, by {score}, to {value}")
+            }
+        }?;
+        for (position, Extent { size, role }) in self.axes.iter().enumerate() {
+            writeln!(f, "  a{position}: {role:?} {size}")?;
+        }
+        for (value, inst) in self.body.iter() {
+            writeln!(f, "  {value}: {} = {inst}", self.body.ty(value).dtype())?;
+        }
+        self.stores.iter().try_for_each(|Store { output, index, value, combine }| {
+            writeln!(f, "  out{output}[{index}] {}= {value}", combine.map_or("", ReduceOp::name))
+        })
+    }
+}

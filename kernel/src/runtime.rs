@@ -1,0 +1,223 @@
+//! What a device offers the dispatcher.
+//!
+//! A runtime lists [`Schedule`]s for a kernel and compiles any of them. [`Launch`]es of compiled
+//! kernels are strung into a [`Sequence`], which does everything ahead that can be done ahead.
+//! Work on one device happens in the order in which it was issued.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use pleach_graph::{DType, DeviceKind, Sizes, Tensor};
+use serde::{Deserialize, Serialize};
+
+use crate::{Kernel, Rates};
+
+/// A device, behind its kernel generator and memory pool.
+pub trait Runtime: Any + Send + Sync {
+    /// What the device is.
+    fn info(&self) -> &DeviceInfo;
+
+    /// The ways to run `kernel`, the most promising at `sizes` first; never none. Each is right
+    /// for every other value of the names too, 0 included. If the device cannot run the kernel,
+    /// [`RuntimeError::Unsupported`] says why.
+    fn schedules(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Schedule>, RuntimeError>;
+
+    /// Builds one of the schedules that this runtime gave for `kernel`.
+    fn compile(
+        &self,
+        kernel: &Kernel,
+        schedule: &Schedule,
+    ) -> Result<Arc<dyn Compiled>, RuntimeError>;
+
+    /// Strings together launches of kernels that this runtime compiled.
+    fn sequence(&self, launches: &[Launch]) -> Result<Box<dyn Sequence>, RuntimeError>;
+
+    /// A writable buffer of at least `bytes`, with any contents. Dropping it returns it to a pool.
+    fn allocate(&self, bytes: usize) -> Result<Buffer, RuntimeError>;
+
+    /// Sets every byte of an allocated buffer.
+    fn fill(&self, buffer: &Buffer, byte: u8) -> Result<(), RuntimeError>;
+
+    /// `tensor` where kernels can read it, though not write it. The CPU shares it without a copy.
+    fn upload(&self, tensor: &Tensor) -> Result<Buffer, RuntimeError>;
+
+    /// The start of `buffer`, once the work issued so far is done. The CPU shares it without a
+    /// copy, so the buffer must not be written while the tensor lives.
+    fn download(
+        &self,
+        buffer: &Buffer,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Tensor, RuntimeError>;
+
+    /// Waits for the work issued so far.
+    fn wait(&self) -> Result<(), RuntimeError>;
+
+    /// Pushes what kernels have touched out of the processor's caches.
+    fn flush_caches(&self);
+
+    /// What its pool holds.
+    fn memory(&self) -> MemoryUse;
+
+    /// Gives back the pooled memory that is not in use.
+    fn trim(&self);
+}
+
+/// A kernel that is ready to launch.
+pub trait Compiled: Any + Send + Sync {
+    /// The generated WGSL or assembly.
+    fn code(&self) -> String;
+
+    /// If it reads the constant `input` in a layout of its own, a name for that layout. Equal names
+    /// on one device mean that [`pack`](Self::pack) gives the same bytes for the same tensor.
+    fn packing(&self, _input: usize) -> Option<String> {
+        None
+    }
+
+    /// The buffer to pass for an `input` that has a [`packing`](Self::packing).
+    fn pack(&self, input: usize, _tensor: &Tensor) -> Result<Buffer, RuntimeError> {
+        Err(RuntimeError::Unsupported(format!("input {input} has no packed layout")))
+    }
+}
+
+/// One use of a compiled kernel. Its buffers are positions in the slice given to [`Sequence::run`].
+#[derive(Clone)]
+pub struct Launch {
+    /// The kernel.
+    pub compiled: Arc<dyn Compiled>,
+    /// Its inputs, in order. One buffer may be given more than once.
+    pub inputs: Vec<usize>,
+    /// Its outputs, in order, none of them among the inputs.
+    pub outputs: Vec<usize>,
+}
+
+/// Launches in order, with the scratch memory and bindings that they need. One run at a time.
+pub trait Sequence: Send {
+    /// Sets the named dimensions for the runs that follow. It is called before the first.
+    fn resize(&mut self, sizes: &Sizes) -> Result<(), RuntimeError>;
+
+    /// Issues the launches. Buffers may be larger than their operands, and most are the same from
+    /// run to run. A warm run allocates nothing.
+    fn run(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError>;
+
+    /// Runs `repeats` times back to back, waits, and gives the time of them all.
+    fn time(&mut self, buffers: &[Buffer], repeats: usize) -> Result<Timing, RuntimeError>;
+
+    /// How many times a run launches something on the device, at the current sizes.
+    fn launches(&self) -> usize;
+}
+
+/// One way to run a kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Schedule {
+    /// Its generator and parameters, such as `jit/row/x4`: all that `compile` needs beside the
+    /// kernel. Caches keep it and feeds show it.
+    pub name: String,
+    /// Schedules that differ only in parameters share a group, which the tuner may give up on.
+    pub group: String,
+    /// Whether it is the plain fallback, the use of which is a miss.
+    pub generic: bool,
+}
+
+/// Memory that a runtime's kernels can use.
+#[derive(Clone)]
+pub enum Buffer {
+    /// A host tensor, which the CPU reads in place.
+    Host(Tensor),
+    /// Memory of the runtime's own.
+    Device(Arc<dyn Any + Send + Sync>),
+}
+
+/// What a device is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeviceInfo {
+    /// Which runtime drives it.
+    pub kind: DeviceKind,
+    /// `Cpu`, or the graphics API: `Vulkan`, `Metal`, `Dx12`, `Gl`.
+    pub backend: String,
+    /// The processor's or adapter's name.
+    pub name: String,
+    /// The driver and its version; `n/a` on the CPU.
+    pub driver: String,
+    /// Whether it is a GPU imitated in software.
+    pub software: bool,
+    /// Everything else that decides which kernel wins: features, limits, threads.
+    pub configuration: String,
+    /// Raised whenever the generator's output changes, so that old timings are dropped.
+    pub revision: u32,
+    /// Guesses at its ceilings, on the high side, for use until they are measured.
+    pub rates: Rates,
+    /// The size of its last cache, in bytes.
+    pub cache_bytes: u64,
+    /// The largest buffer that a kernel can use, in bytes.
+    pub max_buffer_bytes: u64,
+}
+
+/// What a runtime's pool holds, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryUse {
+    /// In buffers that are alive.
+    pub in_use: u64,
+    /// Kept for reuse.
+    pub pooled: u64,
+}
+
+impl MemoryUse {
+    #[doc(hidden)]
+    pub fn new(in_use: u64, pooled: u64) -> Self {
+        Self { in_use, pooled }
+    }
+}
+
+/// A measured time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Timing {
+    /// Nanoseconds.
+    pub ns: f64,
+    /// What measured them.
+    pub clock: Clock,
+}
+
+/// What measured a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Clock {
+    /// The host's clock, around the work and the wait for it.
+    Wall,
+    /// Timestamps written by the GPU.
+    Timestamps,
+}
+
+/// A device could not do what was asked.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RuntimeError {
+    /// It lacks a feature, or the work is past one of its limits.
+    #[error("{0}")]
+    Unsupported(String),
+    /// A kernel did not build.
+    #[error("a kernel did not compile: {0}")]
+    Compile(String),
+    /// An allocation failed.
+    #[error("out of memory: {bytes} bytes could not be allocated")]
+    OutOfMemory {
+        /// The size asked for.
+        bytes: u64,
+    },
+    /// A launch failed or panicked.
+    #[error("a kernel failed: {message}")]
+    Launch {
+        /// Its position in the sequence.
+        launch: usize,
+        /// The cause.
+        message: String,
+    },
+    /// The driver refused a command, or a buffer is another device's.
+    #[error("the device refused a command: {0}")]
+    Validation(String),
+    /// The device is gone.
+    #[error("the device was lost: {0}")]
+    DeviceLost(String),
+}

@@ -46,9 +46,7 @@ fn peak_memory_kib() -> Option<u64> {
 fn rank(folder: &Path, records: u64) -> Result<Duration, Box<dyn Error>> {
     let start = Instant::now();
     let mut ranking = Ranking::default();
-    for record in Reader::open([folder])? {
-        ranking.add(record?);
-    }
+    ranking.read(&mut Reader::open([folder])?)?;
     let rows = ranking.rows();
     let time = start.elapsed();
     assert_eq!(rows.len() as u64, KEYS);

@@ -10,9 +10,7 @@
 //!
 //! let mut reader = Reader::open(["feed"])?;
 //! let mut ranking = Ranking::new(Filter::new().device("H100"));
-//! for record in &mut reader {
-//!     ranking.add(record?);
-//! }
+//! ranking.read(&mut reader)?;
 //! eprint!("{}", reader.report());
 //! for demand in ranking.rows().iter().take(5) {
 //!     println!("{demand}");

@@ -172,12 +172,6 @@ pub struct ShapeCount {
 #[non_exhaustive]
 pub struct Details {
     version: u64,
-    /// The random id of the engine that wrote the record.
-    pub engine: String,
-    /// Numbers that engine's records of this kind, from 0.
-    pub sequence: u64,
-    /// When the record was flushed, in milliseconds since the Unix epoch.
-    pub time_ms: u64,
     /// The program's label.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
@@ -190,9 +184,6 @@ pub struct Details {
     /// The region as a pattern in the text form.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pattern: Option<String>,
-    /// The most common shapes, the most common first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub shapes: Vec<ShapeCount>,
     /// The positions of the inputs that are constants.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub constant_operands: Vec<usize>,
@@ -202,6 +193,16 @@ pub struct Details {
     /// The least time that the device's bandwidth and peak rate allow for one execution.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub floor_ns: Option<u64>,
+    // What changes from flush to flush comes last, where the reader's parser looks for it.
+    /// The random id of the engine that wrote the record.
+    pub engine: String,
+    /// Numbers that engine's records of this kind, from 0.
+    pub sequence: u64,
+    /// When the record was flushed, in milliseconds since the Unix epoch.
+    pub time_ms: u64,
+    /// The most common shapes, the most common first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shapes: Vec<ShapeCount>,
     /// Executions that the engine had to drop since its previous record.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dropped: Option<u64>,
@@ -243,13 +244,13 @@ impl Serialize for Record {
         if !self.candidates.is_empty() {
             line.serialize_entry("candidates", &self.candidates)?;
         }
-        line.serialize_entry("count", &self.count)?;
         if let Some(hardware) = &self.hardware {
             line.serialize_entry("hw", hardware)?;
         }
         if let Some(details) = &self.details {
             line.serialize_entry("pleach", details)?;
         }
+        line.serialize_entry("count", &self.count)?;
         line.end()
     }
 }

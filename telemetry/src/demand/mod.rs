@@ -8,14 +8,18 @@ mod filter;
 mod row;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
+use std::hash::{Hash, Hasher};
+
+use indexmap::{Equivalent, IndexMap};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 pub use filter::Filter;
 pub use row::Demand;
 
 use crate::escape::escape_json;
 use crate::histogram::Histogram;
-use crate::{Details, Hardware, Implementation, Kind, Reason, Record};
+use crate::{Details, Error, Hardware, Kind, Reader, Reason, Record};
 
 /// Labels are the user's own text, and could be as many as the records.
 const LISTED_LABELS: usize = 8;
@@ -24,23 +28,54 @@ const LISTED_LABELS: usize = 8;
 #[derive(Debug, Default)]
 pub struct Ranking {
     filter: Filter,
-    pools: HashMap<Key, Pool>,
+    pools: IndexMap<First, Pool, FxBuildHasher>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Key {
-    structure_key: String,
-    backend: String,
-    hardware: Option<Hardware>,
+/// What the records of one row agree on.
+#[derive(PartialEq, Eq, Hash)]
+struct Key<'a> {
+    structure_key: &'a str,
+    backend: &'a str,
+    hardware: Option<&'a Hardware>,
     reason: Option<Reason>,
-    explanation: Option<String>,
+    explanation: Option<&'a str>,
     /// Two unknown devices may differ, so each engine's timings on one stay apart.
-    engine: Option<String>,
+    engine: Option<&'a str>,
 }
 
-#[derive(Debug)]
+impl<'a> Key<'a> {
+    fn of(record: &'a Record) -> Self {
+        let (hardware, details) = (record.hardware.as_ref(), record.details.as_ref());
+        let known = hardware.is_some_and(is_known);
+        Self {
+            structure_key: record.structure_key.as_deref().unwrap_or_default(),
+            backend: &record.implementation.backend,
+            hardware,
+            reason: details.and_then(|details| details.reason),
+            explanation: details.and_then(|details| details.explanation.as_deref()),
+            engine: details.filter(|_| !known).map(|details| details.engine.as_str()),
+        }
+    }
+}
+
+/// A row's first record. It stands for its key in the map, so that a look-up copies nothing.
+#[derive(Debug, PartialEq, Eq)]
+struct First(Record);
+
+impl Hash for First {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        Key::of(&self.0).hash(hasher);
+    }
+}
+
+impl Equivalent<First> for Key<'_> {
+    fn equivalent(&self, first: &First) -> bool {
+        *self == Key::of(&first.0)
+    }
+}
+
+#[derive(Debug, Default)]
 struct Pool {
-    fallback: Implementation,
     pattern: Option<String>,
     constant_operands: Vec<usize>,
     labels: BTreeSet<String>,
@@ -56,41 +91,65 @@ struct Pool {
 impl Ranking {
     /// An empty ranking of the misses that pass `filter`.
     pub fn new(filter: Filter) -> Self {
-        Self { filter, pools: HashMap::new() }
+        Self { filter, pools: IndexMap::default() }
+    }
+
+    /// Adds every record that `reader` has left. This is quicker than iterating over it.
+    pub fn read(&mut self, reader: &mut Reader) -> Result<(), Error> {
+        let mut pool_of_site = FxHashMap::default();
+        while let Some((record, site)) = reader.next_record()? {
+            if !self.wants(record) {
+                continue;
+            }
+            let remembered = site.and_then(|site| pool_of_site.get(&site).copied());
+            let pool = remembered.unwrap_or_else(|| {
+                let pool = self.pool_of(record);
+                // On unknown hardware the pool also depends on the engine.
+                if let (Some(site), None) = (site, Key::of(record).engine) {
+                    pool_of_site.insert(site, pool);
+                }
+                pool
+            });
+            self.pools[pool].count(record);
+        }
+        Ok(())
     }
 
     /// Counts a miss that passes the filter, and ignores any other record.
-    pub fn add(&mut self, record: Record) {
-        if record.kind != Kind::Miss || !self.filter.matches(&record) {
-            return;
+    pub fn add(&mut self, record: &Record) {
+        if self.wants(record) {
+            let pool = self.pool_of(record);
+            self.pools[pool].count(record);
         }
-        let Record { structure_key, implementation, count, hardware, mut details, .. } = record;
-        let known = hardware.as_ref().is_some_and(is_known);
-        let key = Key {
-            structure_key: structure_key.unwrap_or_default(),
-            backend: implementation.backend.clone(),
-            hardware,
-            reason: details.as_ref().and_then(|details| details.reason),
-            explanation: details.as_mut().and_then(|details| details.explanation.take()),
-            engine: details.as_ref().filter(|_| !known).map(|details| details.engine.clone()),
+    }
+
+    fn wants(&self, record: &Record) -> bool {
+        record.kind == Kind::Miss && self.filter.matches(record)
+    }
+
+    /// Finds or makes the record's pool, and gives it the record's pattern and label.
+    fn pool_of(&mut self, record: &Record) -> usize {
+        let pool = match self.pools.get_index_of(&Key::of(record)) {
+            Some(pool) => pool,
+            None => self.pools.insert_full(First(record.clone()), Pool::default()).0,
         };
-        let pool = self.pools.entry(key).or_insert_with(|| Pool::new(implementation));
-        pool.count = pool.count.saturating_add(count);
-        if let Some(details) = details {
-            pool.add(details, count);
+        if let Some(details) = &record.details {
+            self.pools[pool].describe(details);
         }
+        pool
     }
 
     /// The rows: most time lost first, then the unmeasured ones, most executions first.
     pub fn rows(&self) -> Vec<Demand> {
         let mut pools: Vec<_> = self.pools.iter().collect();
-        pools.sort_by_cached_key(|&(key, pool)| {
+        pools.sort_by_cached_key(|&(First(first), pool)| {
+            let key = Key::of(first);
             let wanted = Reverse(((pool.measured_count > 0).then_some(pool.lost_ns), pool.count));
             let reason = key.reason.map(|reason| reason.to_string());
-            let place = (&key.structure_key, &key.backend, &key.hardware);
-            (wanted, place, reason, &key.explanation, &key.engine)
+            let place = (key.structure_key, key.backend, key.hardware);
+            (wanted, place, reason, key.explanation, key.engine)
         });
-        pools.into_iter().map(|(key, pool)| pool.row(key)).collect()
+        pools.into_iter().map(|(First(first), pool)| pool.row(first)).collect()
     }
 
     /// The rows as a JSON array that is also safe to print on a terminal.
@@ -110,22 +169,10 @@ fn is_known(hardware: &Hardware) -> bool {
 }
 
 impl Pool {
-    fn new(fallback: Implementation) -> Self {
-        Self {
-            fallback,
-            pattern: None,
-            constant_operands: Vec::new(),
-            labels: BTreeSet::new(),
-            shapes: Histogram::default(),
-            count: 0,
-            measured_count: 0,
-            measured_ns: 0,
-            floor_ns: 0,
-            lost_ns: 0,
-        }
-    }
-
-    fn add(&mut self, details: Details, count: u64) {
+    fn count(&mut self, record: &Record) {
+        let count = record.count;
+        self.count = self.count.saturating_add(count);
+        let Some(details) = &record.details else { return };
         if let (Some(measured), Some(floor)) = (details.measured_ns, details.floor_ns) {
             let add = |sum: &mut u128, each: u64| {
                 *sum = sum.saturating_add(u128::from(each) * u128::from(count));
@@ -135,34 +182,41 @@ impl Pool {
             add(&mut self.lost_ns, measured.saturating_sub(floor));
             self.measured_count = self.measured_count.saturating_add(count);
         }
-        if self.pattern.is_none() {
-            self.pattern = details.pattern;
-            self.constant_operands = details.constant_operands;
-        }
-        if self.labels.len() < LISTED_LABELS {
-            self.labels.extend(details.label);
-        }
-        details.shapes.into_iter().for_each(|shapes| self.shapes.add(shapes));
+        details.shapes.iter().for_each(|shapes| self.shapes.add(shapes));
     }
 
-    fn row(&self, key: &Key) -> Demand {
+    fn describe(&mut self, details: &Details) {
+        if self.pattern.is_none() {
+            self.pattern.clone_from(&details.pattern);
+            self.constant_operands.clone_from(&details.constant_operands);
+        }
+        if let Some(label) = &details.label
+            && self.labels.len() < LISTED_LABELS
+            && !self.labels.contains(label)
+        {
+            self.labels.insert(label.clone());
+        }
+    }
+
+    fn row(&self, first: &Record) -> Demand {
+        let key = Key::of(first);
         let measured = self.measured_count > 0;
         let mean = |sum: u128| sum.checked_div(self.measured_count.into())?.try_into().ok();
         Demand {
-            structure_key: key.structure_key.clone(),
+            structure_key: key.structure_key.into(),
             count: self.count,
             lost_ms: measured.then_some(self.lost_ns as f64 / 1e6),
             measured_count: self.measured_count,
             measured_ns: mean(self.measured_ns),
             floor_ns: mean(self.floor_ns),
             reason: key.reason,
-            explanation: key.explanation.clone(),
+            explanation: key.explanation.map(String::from),
             pattern: self.pattern.clone(),
             shapes: self.shapes.most_common(),
             constant_operands: self.constant_operands.clone(),
-            fallback: self.fallback.clone(),
-            hardware: key.hardware.clone(),
-            engine: key.engine.clone(),
+            fallback: first.implementation.clone(),
+            hardware: key.hardware.cloned(),
+            engine: key.engine.map(String::from),
             labels: self.labels.iter().cloned().collect(),
         }
     }

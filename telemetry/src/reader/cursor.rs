@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use crate::{LineError, Record};
+use super::parser::Parser;
+use crate::LineError;
 
 /// Far above any record. It keeps a file that is not a feed from being loaded whole.
 const MAX_LINE_BYTES: u64 = 16 << 20;
@@ -18,9 +19,9 @@ pub(super) struct Position {
     pub torn: bool,
 }
 
-#[expect(clippy::large_enum_variant, reason = "nearly every step is a record, and none is stored")]
 pub(super) enum Step {
-    Record(Record),
+    /// The parser holds it.
+    Record,
     Blank,
     Bad(LineError),
     End,
@@ -49,7 +50,7 @@ impl Cursor {
         Ok(Some(Self { path: path.to_owned(), position, file, line: Vec::new() }))
     }
 
-    pub fn step(&mut self) -> io::Result<Step> {
+    pub fn step(&mut self, parser: &mut Parser) -> io::Result<Step> {
         self.line.clear();
         let length =
             (&mut self.file).take(MAX_LINE_BYTES).read_until(b'\n', &mut self.line)? as u64;
@@ -60,7 +61,7 @@ impl Cursor {
             let cause = format!("longer than {} MiB", MAX_LINE_BYTES >> 20);
             return Ok(Step::Bad(LineError::Malformed(cause)));
         }
-        let step = parse(&self.line);
+        let step = parse(&self.line, parser);
         // A last line without its line end still counts if it is whole.
         self.position.torn = !ended && matches!(step, Step::Bad(LineError::Malformed(_)));
         if self.position.torn || length == 0 {
@@ -72,13 +73,13 @@ impl Cursor {
     }
 }
 
-fn parse(line: &[u8]) -> Step {
+fn parse(line: &[u8], parser: &mut Parser) -> Step {
     let Ok(text) = str::from_utf8(line) else {
         return Step::Bad(LineError::Malformed("not UTF-8".into()));
     };
     // Files joined end to end have byte-order marks in the middle too.
     match text.trim_start_matches('\u{feff}').trim_ascii_end() {
         "" => Step::Blank,
-        text => text.parse().map_or_else(Step::Bad, Step::Record),
+        text => parser.parse(text).map_or_else(Step::Bad, |()| Step::Record),
     }
 }

@@ -4,6 +4,7 @@
 //! ever appended to, so following a live folder across rotations is just one pass after another.
 
 mod cursor;
+mod parser;
 mod report;
 mod sequences;
 
@@ -13,6 +14,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use cursor::{Cursor, Position, Step};
+use parser::Parser;
 pub use report::{Gap, Report, SkippedLine};
 use sequences::Sequences;
 
@@ -31,6 +33,7 @@ pub struct Reader {
     /// The files still to be read in this pass, the next one last.
     queue: Vec<PathBuf>,
     cursor: Option<Cursor>,
+    parser: Parser,
     sequences: Sequences,
     report: Report,
 }
@@ -46,6 +49,7 @@ impl Reader {
             positions: BTreeMap::new(),
             queue: Vec::new(),
             cursor: None,
+            parser: Parser::default(),
             sequences: Sequences::default(),
             report: Report { trimmed, ..Report::default() },
         };
@@ -105,7 +109,9 @@ impl Reader {
         }
     }
 
-    fn next_record(&mut self) -> Result<Option<Record>, Error> {
+    /// Lends the next record, which saves the iterator's copy of it. Records that come with the same
+    /// number differ only in their stamps, shapes and counts.
+    pub(crate) fn next_record(&mut self) -> Result<Option<(&Record, Option<usize>)>, Error> {
         loop {
             let Some(cursor) = &mut self.cursor else {
                 let Some(file) = self.queue.pop() else { return Ok(None) };
@@ -114,10 +120,11 @@ impl Reader {
                 continue;
             };
             let line = cursor.position.lines + 1;
-            match cursor.step() {
-                Ok(Step::Record(record)) => {
-                    if let Some(details) = &record.details {
-                        if !self.sequences.insert(details, record.kind) {
+            match cursor.step(&mut self.parser) {
+                Ok(Step::Record) => {
+                    if let Some(Record { kind, details: Some(details), .. }) = self.parser.record()
+                    {
+                        if !self.sequences.insert(details, *kind) {
                             self.report.duplicates += 1;
                             continue;
                         }
@@ -125,7 +132,7 @@ impl Reader {
                         self.report.dropped = self.report.dropped.saturating_add(dropped);
                     }
                     self.report.records += 1;
-                    return Ok(Some(record));
+                    return Ok(self.parser.record().map(|record| (record, self.parser.site())));
                 }
                 Ok(Step::Blank) => {}
                 Ok(Step::Bad(error)) => self.report.skip(&cursor.path, line, error),
@@ -144,7 +151,7 @@ impl Iterator for Reader {
     type Item = Result<Record, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_record().transpose()
+        self.next_record().map(|next| next.map(|(record, _)| record.clone())).transpose()
     }
 }
 

@@ -39,7 +39,7 @@ impl Backlog {
         }
         let tally = self.tallies.entry(Arc::clone(template)).or_default();
         tally.count = tally.count.saturating_add(count);
-        shapes.for_each(|shapes| tally.shapes.add(shapes));
+        shapes.for_each(|shapes| tally.shapes.add(&shapes));
     }
 
     /// The oldest site's record, which also reports what was dropped.

@@ -1,0 +1,148 @@
+//! Turns lines into records, without parsing again what an engine repeats.
+//!
+//! An engine writes each of its sites at every flush. Such a line is a long *head* that never
+//! changes (kernel, hardware, pattern) and a short *tail* that does (stamps, shapes, count). The
+//! parser keeps the record of each head that it has seen, and updates it from the tail alone. Any
+//! line that is not laid out exactly as an engine writes it is parsed in full.
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+use serde::Deserialize;
+
+use crate::{LineError, Record, ShapeCount};
+
+const TAIL_STARTS: &str = "\"engine\":";
+/// Some 25,000 sites. Lines with further heads are parsed in full.
+const MAX_HEAD_BYTES: usize = 16 << 20;
+
+#[derive(Debug, Default)]
+pub(super) struct Parser {
+    by_head: IndexMap<Box<str>, Record, FxBuildHasher>,
+    head_bytes: usize,
+    tail_json: String,
+    /// The last line's record is at this index of `by_head`, or else in `parsed`.
+    current: Option<usize>,
+    parsed: Option<Record>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tail<'a> {
+    #[serde(borrow)]
+    pleach: Stamps<'a>,
+    count: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Stamps<'a> {
+    engine: &'a str,
+    sequence: u64,
+    time_ms: u64,
+    #[serde(default)]
+    shapes: Vec<ShapeCount>,
+    dropped: Option<u64>,
+}
+
+impl Parser {
+    /// Makes `line` the [current](Self::record) record.
+    pub fn parse(&mut self, line: &str) -> Result<(), LineError> {
+        let previous = self.current.take();
+        // Freed now, while they are in the cache, and not at the site's next turn.
+        if let Some(details) = previous.and_then(|site| self.by_head[site].details.as_mut()) {
+            details.shapes = Vec::new();
+        }
+        // Sites come in the same order at each flush, so a guess usually saves a search and a hash.
+        let guess = previous.map_or(0, |site| site + 1);
+        let (site, head_length) = match self.by_head.get_index(guess) {
+            Some((head, _)) if line.starts_with(&**head) => (Some(guess), Some(head.len())),
+            _ => {
+                let length = line.rfind(TAIL_STARTS);
+                (length.and_then(|length| self.by_head.get_index_of(&line[..length])), length)
+            }
+        };
+        let Some((head, tail)) = head_length.and_then(|at| split(line, at, &mut self.tail_json))
+        else {
+            self.parsed = Some(line.parse()?);
+            return Ok(());
+        };
+        if let Some(site) = site {
+            tail.apply(&mut self.by_head[site]);
+            self.current = Some(site);
+            return Ok(());
+        }
+        let record: &Record = self.parsed.insert(line.parse()?);
+        // Only in our own spelling is the head sure to end inside the `pleach` object.
+        if self.head_bytes < MAX_HEAD_BYTES
+            && serde_json::to_string(record).is_ok_and(|ours| ours == line)
+        {
+            self.head_bytes += head.len();
+            self.by_head.insert(head.into(), record.clone());
+        }
+        Ok(())
+    }
+
+    /// A number that the current record shares only with records of the same head.
+    pub fn site(&self) -> Option<usize> {
+        self.current
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        self.current.map(|index| &self.by_head[index]).or(self.parsed.as_ref())
+    }
+}
+
+fn split<'line, 'tail>(
+    line: &'line str,
+    at: usize,
+    tail_json: &'tail mut String,
+) -> Option<(&'line str, Tail<'tail>)> {
+    let (head, tail) = line.split_at(at);
+    tail_json.clear();
+    tail_json.extend(["{\"pleach\":{", tail]);
+    Some((head, serde_json::from_str(tail_json).ok()?))
+}
+
+impl Tail<'_> {
+    fn apply(self, record: &mut Record) {
+        record.count = self.count;
+        if let Some(details) = &mut record.details {
+            let Stamps { engine, sequence, time_ms, shapes, dropped } = self.pleach;
+            engine.clone_into(&mut details.engine);
+            details.sequence = sequence;
+            details.time_ms = time_ms;
+            details.shapes = shapes;
+            details.dropped = dropped;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_known_head_gives_what_a_full_parse_gives() {
+        let head = r#"{"schema":1,"wanted":"k","fallback":{"backend":"Cpu","op":"Copy","dtypes":[],"kernel_source":"s","kernel_revision_hash":1},"pleach":{"version":1,"label":"l","#;
+        let stamps = r#""engine":"a","sequence":0,"time_ms":5"#;
+        let tails = [
+            format!(
+                r#"{stamps},"shapes":[{{"operands":[[2]],"count":1}}],"dropped":4}},"count":1}}"#
+            ),
+            r#""engine":"b","sequence":1,"time_ms":6},"count":2}"#.into(),
+            format!(r#"{stamps},"floor_ns":9}},"count":3}}"#),
+            format!(r#"{stamps},"label":"twice"}},"count":3}}"#),
+            format!(r#"{stamps}}},"count":-3}}"#),
+            format!(r#"{stamps}}},"other":{{"engine":"c","sequence":7,"time_ms":8}},"count":4}}"#),
+            format!(r#"{stamps}}},"other":{{"engine":"d","sequence":8,"time_ms":9}},"count":5}}"#),
+        ];
+        let mut parser = Parser::default();
+        let mut shortcuts = 0;
+        for line in tails.map(|tail| format!("{head}{tail}")) {
+            let parsed = parser.parse(&line).map(|()| parser.record().unwrap().clone());
+            assert_eq!(parsed, line.parse(), "{line}");
+            shortcuts += usize::from(parser.site().is_some());
+        }
+        assert_eq!(shortcuts, 1);
+    }
+}

@@ -1,0 +1,45 @@
+//! Feeds from end to end, through the public API.
+
+mod demand;
+mod folder;
+mod reader;
+mod recorder;
+
+use std::path::{Path, PathBuf};
+
+use pleach_telemetry::recording::{PlanCounter, Recorder, Site};
+use pleach_telemetry::{Hardware, Implementation, Kind, Reader, Reason, Record, Report};
+
+fn kernel(name: &str) -> Implementation {
+    Implementation::new("Cpu", "RuntimeFused", ["F32", "F32"], name, u64::MAX)
+}
+
+fn epyc() -> Hardware {
+    Hardware::new("AMD EPYC", "n/a")
+}
+
+fn dispatch(key: &str) -> Site {
+    Site::dispatch(key, kernel("jit/map"), epyc())
+}
+
+fn miss(key: &str) -> Site {
+    Site::miss(key, kernel("primitives"), epyc(), Reason::Unfused)
+}
+
+/// Registers sites that have one input, whose shape is the plan's sizes.
+fn register(recorder: &Recorder, sites: impl IntoIterator<Item = Site>) -> PlanCounter {
+    recorder.register(sites.into_iter().collect(), |_, sizes| vec![sizes.to_vec()])
+}
+
+fn read(feeds: impl IntoIterator<Item: AsRef<Path>>) -> (Vec<Record>, Report) {
+    let mut reader = Reader::open(feeds).unwrap();
+    (reader.by_ref().map(Result::unwrap).collect(), reader.report())
+}
+
+fn executions(records: &[Record], kind: Kind) -> u64 {
+    records.iter().filter(|record| record.kind == kind).map(|record| record.count).sum()
+}
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}

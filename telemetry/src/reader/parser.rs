@@ -3,7 +3,7 @@
 //! An engine writes each of its sites at every flush. Such a line is a long *head* that never
 //! changes (kernel, hardware, pattern) and a short *tail* that does (stamps, shapes, count). The
 //! parser keeps the record of each head that it has seen, and updates it from the tail alone. Any
-//! line that is not laid out exactly as an engine writes it is parsed in full.
+//! line whose keys are in another order is parsed in full.
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
@@ -72,10 +72,7 @@ impl Parser {
             return Ok(());
         }
         let record: &Record = self.parsed.insert(line.parse()?);
-        // Only in our own spelling is the head sure to end inside the `pleach` object.
-        if self.head_bytes < MAX_HEAD_BYTES
-            && serde_json::to_string(record).is_ok_and(|ours| ours == line)
-        {
+        if self.head_bytes < MAX_HEAD_BYTES && leaves_stamps_to_tail(head, record) {
             self.head_bytes += head.len();
             self.by_head.insert(head.into(), record.clone());
         }
@@ -90,6 +87,16 @@ impl Parser {
     pub fn record(&self) -> Option<&Record> {
         self.current.map(|index| &self.by_head[index]).or(self.parsed.as_ref())
     }
+}
+
+/// Whether `head` ends inside the `pleach` object and has none of a tail's fields. If so, it parses
+/// with a tail that has them all, and takes that tail's engine.
+fn leaves_stamps_to_tail(head: &str, record: &Record) -> bool {
+    let Some(details) = &record.details else { return false };
+    let other_engine = if details.engine == "a" { "b" } else { "a" };
+    let rest = r#""sequence":0,"time_ms":0,"shapes":[],"dropped":0},"count":0}"#;
+    let probe = format!(r#"{head}"engine":"{other_engine}",{rest}"#).parse::<Record>();
+    probe.ok().and_then(|probe| probe.details).is_some_and(|probe| probe.engine == other_engine)
 }
 
 fn split<'line, 'tail>(
@@ -126,6 +133,11 @@ mod tests {
         let head = r#"{"schema":1,"wanted":"k","fallback":{"backend":"Cpu","op":"Copy","dtypes":[],"kernel_source":"s","kernel_revision_hash":1},"pleach":{"version":1,"label":"l","#;
         let stamps = r#""engine":"a","sequence":0,"time_ms":5"#;
         let tails = [
+            // These four have heads that must not be kept.
+            format!(r#"{stamps}}},"other":{{"engine":"c","sequence":7,"time_ms":8}},"count":4}}"#),
+            format!(r#"{stamps}}},"other":{{"engine":"d","sequence":8,"time_ms":9}},"count":5}}"#),
+            format!(r#""dropped":1,{stamps}}},"count":6}}"#),
+            format!(r#""dropped":1,{stamps}}},"count":7}}"#),
             format!(
                 r#"{stamps},"shapes":[{{"operands":[[2]],"count":1}}],"dropped":4}},"count":1}}"#
             ),
@@ -133,8 +145,6 @@ mod tests {
             format!(r#"{stamps},"floor_ns":9}},"count":3}}"#),
             format!(r#"{stamps},"label":"twice"}},"count":3}}"#),
             format!(r#"{stamps}}},"count":-3}}"#),
-            format!(r#"{stamps}}},"other":{{"engine":"c","sequence":7,"time_ms":8}},"count":4}}"#),
-            format!(r#"{stamps}}},"other":{{"engine":"d","sequence":8,"time_ms":9}},"count":5}}"#),
         ];
         let mut parser = Parser::default();
         let mut shortcuts = 0;

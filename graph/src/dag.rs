@@ -107,17 +107,23 @@ pub struct Dag {
 impl Dag {
     /// Adds a node, if `op` accepts these operands.
     pub fn push(&mut self, op: Op, args: &[NodeId], origin: Origin) -> Result<NodeId, GraphError> {
-        let ty = infer::result_type(self, &op, args)
-            .map_err(|problem| GraphError::op(op.name(), &origin, problem))?;
+        let node = self.node(op, args, origin)?;
         let id = NodeId(self.nodes.len() as u32);
-        if let Op::Input { name, .. } = &op {
+        if let Op::Input { name, .. } = &node.op {
             if self.inputs.contains_key(name) {
-                return Err(GraphError::op("input", &origin, format!("{name:?} is taken")));
+                return Err(GraphError::op("input", &node.origin, format!("{name:?} is taken")));
             }
             self.inputs.insert(name.clone(), id);
         }
-        self.nodes.push(Node { op, args: args.into(), ty, origin });
+        self.nodes.push(node);
         Ok(id)
+    }
+
+    /// The node that [`push`](Self::push) would add.
+    pub fn node(&self, op: Op, args: &[NodeId], origin: Origin) -> Result<Node, GraphError> {
+        let ty = infer::result_type(self, &op, args)
+            .map_err(|problem| GraphError::op(op.name(), &origin, problem))?;
+        Ok(Node { op, args: args.into(), ty, origin })
     }
 
     /// Makes `value` an output.

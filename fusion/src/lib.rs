@@ -1,1 +1,15 @@
 //! Graph simplification, pattern matching and region search for Pleach.
+//!
+//! [`rewrite`] turns a graph of primitives into one whose Branch nodes offer fused alternatives,
+//! and [`lower`] turns the body of one Fused node into a kernel.
+//!
+//! This crate is not a stable interface; use `pleach`.
+
+#![forbid(unsafe_code)]
+
+mod attention;
+mod lower;
+#[allow(dead_code)]
+mod spread;
+
+pub use lower::{LowerError, Lowered, lower};

@@ -1,0 +1,302 @@
+//! Lowering: one region to one kernel.
+//!
+//! The region's *anchor* (its attention, matmul, serial op or reduction, if it has one) sets the
+//! kernel's axes. Each output is then evaluated at a symbolic position over those axes, and each
+//! node passes the position on to its operands, changed as its views require.
+
+mod element;
+mod scalar;
+
+use pleach_graph::{DType, Dag, Dim, NodeId, Op, OpClass, ReduceOp};
+use pleach_kernel::{
+    Axis, Body, Extent, Form, Index, Inst, Kernel, Operand, Role, Store, Ty, Value,
+};
+use rustc_hash::FxHashMap;
+
+use self::element::{Level, Place};
+use crate::attention::{Attention, Uses};
+use crate::spread::{Spread, is_short_reduction};
+
+/// A kernel, and how its operands relate to the region that it came from. Its outputs are the
+/// region's, in order, and then the fault output if it has one.
+#[derive(Clone, Debug)]
+pub struct Lowered {
+    /// The kernel.
+    pub kernel: Kernel,
+    /// For each input of the kernel, the region's input or constant.
+    pub sources: Vec<NodeId>,
+    /// The input or constant that the output must be a copy of before the kernel runs.
+    pub starts_as: Option<NodeId>,
+}
+
+/// A region is not one kernel.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{op} cannot be computed in this kernel: {problem}")]
+pub struct LowerError {
+    op: &'static str,
+    problem: &'static str,
+}
+
+/// The kernel that computes all the outputs of `region`.
+pub fn lower(region: &Dag) -> Result<Lowered, LowerError> {
+    let mut lowering = Lowering::new(region);
+    let last =
+        |is: &dyn Fn(NodeId) -> bool| region.nodes().rev().map(|(id, _)| id).find(|&id| is(id));
+    let has_class = |class| move |id: NodeId| region[id].op.class() == class;
+    if let Some(serial) = last(&has_class(OpClass::Serial)) {
+        return lowering.serial(serial);
+    }
+    let form = if let Some(product) = last(&has_class(OpClass::Contraction)) {
+        match Attention::ending_at(region, &Uses::of(region), product) {
+            Some(attention) => lowering.attention(product, &attention)?,
+            None => lowering.contraction(product)?,
+        }
+    } else {
+        lowering.sweep()
+    };
+    let stores = region.results().enumerate().map(|(output, id)| lowering.store(output, id));
+    let stores = stores.collect::<Result<_, _>>()?;
+    Ok(lowering.finish(form, stores, None))
+}
+
+struct Lowering<'a> {
+    dag: &'a Dag,
+    axes: Vec<Extent>,
+    body: Body,
+    sources: Vec<NodeId>,
+    /// The row-major position and the number of elements at each level that the kernel has.
+    levels: FxHashMap<Level, (Index, Dim)>,
+    /// How the full level relates to the row level.
+    spread: Option<Spread>,
+    values: FxHashMap<(NodeId, Place), Value>,
+}
+
+impl<'a> Lowering<'a> {
+    fn new(dag: &'a Dag) -> Self {
+        Self {
+            dag,
+            axes: Vec::new(),
+            body: Body::default(),
+            sources: Vec::new(),
+            levels: FxHashMap::default(),
+            spread: None,
+            values: FxHashMap::default(),
+        }
+    }
+
+    /// A new axis, as a coordinate.
+    fn axis(&mut self, size: &Dim, role: Role) -> Index {
+        if *size == Dim::ONE {
+            return Index::ZERO;
+        }
+        self.axes.push(Extent { size: size.clone(), role });
+        Axis(self.axes.len() - 1).into()
+    }
+
+    /// Gives `shape` new axes, as the kernel's full level.
+    fn span(&mut self, shape: &[Dim], role: impl Fn(usize) -> Role) -> Vec<Index> {
+        let at: Vec<_> =
+            shape.iter().enumerate().map(|(i, size)| self.axis(size, role(i))).collect();
+        self.define(Level::Full, &at, shape);
+        at
+    }
+
+    fn define(&mut self, level: Level, at: &[Index], shape: &[Dim]) {
+        self.levels.insert(level, (Index::flatten(at, shape), shape.iter().product()));
+    }
+
+    fn sweep(&mut self) -> Form {
+        let dag = self.dag;
+        match self.anchor_reduction().map(|id| (id, &dag[id].op)) {
+            Some((id, Op::Reduce { axes, .. })) => {
+                let role = |i| if axes.contains(&i) { Role::Reduced } else { Role::Parallel };
+                let mut at = self.span(&dag[dag[id].args[0]].ty.shape, role);
+                axes.iter().for_each(|&axis| at[axis] = Index::ZERO);
+                self.define(Level::Row, &at, &dag[id].ty.shape);
+                self.spread = Some(Spread::of_reduction(dag, id));
+            }
+            _ => {
+                let first = dag.results().next().expect("a region has an output");
+                self.span(&dag[first].ty.shape, |_| Role::Parallel);
+            }
+        }
+        Form::Sweep
+    }
+
+    /// A long reduction; or else a short one whose result is spread back over an output.
+    fn anchor_reduction(&self) -> Option<NodeId> {
+        let dag = self.dag;
+        let elements = |id: NodeId| dag[id].ty.shape.elements();
+        let reductions = || {
+            dag.nodes()
+                .rev()
+                .filter(|(_, node)| node.op.class() == OpClass::Reduce)
+                .map(|(id, _)| id)
+        };
+        reductions().find(|&id| !is_short_reduction(dag, id)).or_else(|| {
+            reductions().find(|&id| {
+                let (full, row) = (elements(dag[id].args[0]), elements(id));
+                full != row
+                    && dag.results().any(|output| elements(output) == full)
+                    && dag.results().all(|output| [&full, &row].contains(&&elements(output)))
+            })
+        })
+    }
+
+    fn product_axes(&mut self, id: NodeId, roles: [Role; 3]) -> Vec<Index> {
+        let shape = &self.dag[id].ty.shape;
+        self.span(shape, |axis| roles[(axis + 3).saturating_sub(shape.len())])
+    }
+
+    fn contraction(&mut self, id: NodeId) -> Result<Form, LowerError> {
+        let precision = self.dag[id].ty.dtype;
+        let is_f32 = Ty::of(precision) == Ty::F32;
+        let roles =
+            if is_f32 { [Role::Batch, Role::Row, Role::Column] } else { [Role::Parallel; 3] };
+        let at = self.product_axes(id, roles);
+        let depth = self.axis(self.depth(id), if is_f32 { Role::Depth } else { Role::Reduced });
+        let (left, right) = (self.left(id, &at, &depth)?, self.right(id, &at, &depth)?);
+        if is_f32 {
+            self.bind(id, Level::Full, Inst::Product);
+            return Ok(Form::Contraction { left, right, precision });
+        }
+        let term = self.body.binary(pleach_graph::BinaryOp::Mul, left, right);
+        let sum = self.body.push(Inst::Reduce(ReduceOp::Sum, term));
+        let sum = scalar::wrap(&mut self.body, precision, sum);
+        self.values.insert((id, Place::flat(Level::Full)), sum);
+        Ok(Form::Sweep)
+    }
+
+    fn attention(&mut self, last: NodeId, attention: &Attention) -> Result<Form, LowerError> {
+        let (dag, first) = (self.dag, attention.product);
+        let mut at = self.product_axes(last, [Role::Batch, Role::Row, Role::Column]);
+        let keys = self.axis(self.depth(last), Role::Key);
+        let value = self.right(last, &at, &keys)?;
+
+        *at.last_mut().expect("a matrix") = keys;
+        self.define(Level::Scores, &at, &dag[dag[last].args[0]].ty.shape);
+        let at = self.coordinates(&Place::flat(Level::Scores), first);
+        let depth = self.axis(self.depth(first), Role::Depth);
+        let (query, key) = (self.left(first, &at, &depth)?, self.right(first, &at, &depth)?);
+
+        self.bind(first, Level::Scores, Inst::Product);
+        self.bind(last, Level::Full, Inst::Attended);
+        let score = self.element(attention.scores, Place::flat(Level::Scores))?;
+        let dtypes = [first, last].map(|id| dag[id].ty.dtype);
+        let precision = if dtypes[0] == dtypes[1] { dtypes[0] } else { DType::F32 };
+        Ok(Form::Attention { query, key, score, value, precision })
+    }
+
+    fn depth(&self, product: NodeId) -> &'a Dim {
+        self.dag[self.dag[product].args[0]].ty.shape.last().expect("a matrix")
+    }
+
+    fn left(&mut self, product: NodeId, at: &[Index], depth: &Index) -> Result<Value, LowerError> {
+        self.factor(self.dag[product].args[0], at, at.len() - 1, depth)
+    }
+
+    fn right(&mut self, product: NodeId, at: &[Index], depth: &Index) -> Result<Value, LowerError> {
+        self.factor(self.dag[product].args[1], at, at.len() - 2, depth)
+    }
+
+    /// A matmul's operand at the product's coordinates, with `depth` in place of one of them.
+    fn factor(
+        &mut self,
+        operand: NodeId,
+        at: &[Index],
+        replaced: usize,
+        depth: &Index,
+    ) -> Result<Value, LowerError> {
+        let mut at = at.to_vec();
+        at[replaced] = depth.clone();
+        self.element(operand, Place::broadcast(&at, &self.dag[operand].ty.shape))
+    }
+
+    fn bind(&mut self, id: NodeId, level: Level, inst: Inst) {
+        let value = self.body.push(inst);
+        self.values.insert((id, Place::flat(level)), value);
+    }
+
+    fn serial(mut self, id: NodeId) -> Result<Lowered, LowerError> {
+        let (dag, node) = (self.dag, &self.dag[id]);
+        if !dag.results().map(|output| beneath_reshapes(dag, output)).eq([id]) {
+            return Err(self.error(id, "it must be the only output"));
+        }
+        let full = || Place::flat(Level::Full);
+        let in_order = |serial| move |i| if i == serial { Role::Serial } else { Role::Parallel };
+        let (at, value, combine) = match node.op {
+            Op::Scan { op, axis } => {
+                let at = self.span(&node.ty.shape, in_order(axis));
+                let element = self.element(node.args[0], full())?;
+                (at, self.body.push(Inst::Running(op, element)), None)
+            }
+            Op::Scatter { combine } => {
+                let mut at = self.span(&dag[node.args[2]].ty.shape, in_order(0));
+                let index = self.element(node.args[1], Place::at(at[..1].to_vec()))?;
+                at[0] = self.position(index, &node.ty.shape[0], true, &[]).1;
+                (at, self.element(node.args[2], full())?, combine)
+            }
+            Op::UpdateSlice { axis } => {
+                let update = &dag[node.args[1]].ty.shape;
+                let mut at = self.span(update, |_| Role::Parallel);
+                let start = self.element(node.args[2], Place::at(Vec::new()))?;
+                let starts = &node.ty.shape[axis] - &update[axis] + 1;
+                at[axis] = at[axis].clone() + self.position(start, &starts, false, &[]).1;
+                (at, self.element(node.args[1], full())?, None)
+            }
+            _ => return Err(self.error(id, "it is not a serial op")),
+        };
+        let base = beneath_reshapes(dag, node.args[0]);
+        let starts_as = (!matches!(node.op, Op::Scan { .. })).then_some(base);
+        if starts_as.is_some() && dag[base].op.class() != OpClass::Source {
+            return Err(self.error(id, "what it writes over must be in memory"));
+        }
+        let index = Index::flatten(&at, &node.ty.shape);
+        Ok(self.finish(Form::Serial, vec![Store { output: 0, index, value, combine }], starts_as))
+    }
+
+    fn store(&mut self, output: usize, id: NodeId) -> Result<Store, LowerError> {
+        let elements = self.dag[id].ty.shape.elements();
+        let level = [Level::Full, Level::Row]
+            .into_iter()
+            .find(|level| self.levels.get(level).is_some_and(|(_, count)| *count == elements))
+            .ok_or(self.error(id, "its size is not that of the other outputs"))?;
+        let value = self.element(id, Place::flat(level))?;
+        Ok(Store { output, index: self.levels[&level].0.clone(), value, combine: None })
+    }
+
+    fn finish(self, form: Form, stores: Vec<Store>, starts_as: Option<NodeId>) -> Lowered {
+        let operand = |id: NodeId, constant| {
+            let ty = &self.dag[id].ty;
+            Operand { dtype: ty.dtype, elements: ty.shape.elements(), constant }
+        };
+        let is_constant = |id: NodeId| matches!(self.dag[id].op, Op::Constant(_));
+        let mut kernel = Kernel {
+            inputs: self.sources.iter().map(|&id| operand(id, is_constant(id))).collect(),
+            outputs: self.dag.results().map(|id| operand(id, false)).collect(),
+            fault_output: None,
+            axes: self.axes,
+            body: self.body,
+            stores,
+            form,
+        }
+        .with_simplest_axes();
+        if kernel.body.iter().any(|(_, inst)| matches!(inst, Inst::Position { .. })) {
+            kernel.fault_output = Some(kernel.outputs.len());
+            kernel.outputs.push(Operand { dtype: DType::U32, elements: Dim::ONE, constant: false });
+        }
+        Lowered { kernel, sources: self.sources, starts_as }
+    }
+
+    fn error(&self, id: NodeId, problem: &'static str) -> LowerError {
+        LowerError { op: self.dag[id].op.name(), problem }
+    }
+}
+
+/// The value whose memory `id` is another shape of.
+pub(crate) fn beneath_reshapes(dag: &Dag, mut id: NodeId) -> NodeId {
+    while let Op::Reshape(_) = dag[id].op {
+        id = dag[id].args[0];
+    }
+    id
+}

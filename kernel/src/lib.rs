@@ -13,6 +13,7 @@ mod body;
 mod cost;
 mod index;
 mod kernel;
+mod math;
 mod runtime;
 
 pub use body::{Body, Inst, Ty, Value};

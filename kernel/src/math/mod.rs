@@ -1,0 +1,68 @@
+//! The math functions, written once as plain instructions for every runtime.
+//!
+//! An *expansion* replaces a math function, a `Pow` or a float `Rem` by arithmetic, comparisons,
+//! selects and operations on bits. Those of 32-bit types use only 32-bit operations. None needs
+//! `Fma` to be fused or a division to be exactly rounded. For the sake of shader compilers, none
+//! rounds by adding and subtracting a large number or finds a NaN by comparing floats.
+
+mod coefficients;
+mod exponential;
+mod expr;
+mod logarithm;
+mod power;
+mod remainder;
+mod trigonometric;
+
+use pleach_graph::{BinaryOp, UnaryOp};
+
+use crate::{Inst, Kernel, Ty};
+use expr::{Builder, Expr};
+
+impl Kernel {
+    /// The kernel with plain instructions in place of each math function, `Pow` and float `Rem`
+    /// for which `native` is false. `native` is given the instruction and its type. It is also asked
+    /// about `exp` on behalf of `tanh` and `erf`, and vouches for the special values too.
+    pub fn expand_math(&self, native: &dyn Fn(&Inst, Ty) -> bool) -> Self {
+        let expanded = self.rewrite(|body, inst| {
+            let builder = Builder { body: std::mem::take(body).into(), native };
+            let expansion = expand(&builder, &inst).map(|result| result.value);
+            *body = builder.body.into_inner();
+            expansion.unwrap_or_else(|| body.push(inst))
+        });
+        // A constant exponent may no longer be read.
+        expanded.rewrite(|body, inst| body.push(inst))
+    }
+}
+
+/// Adds the expansion of `inst`, if it needs one.
+fn expand<'a>(builder: &'a Builder<'a>, inst: &Inst) -> Option<Expr<'a>> {
+    let expr = |value| Expr { builder, value };
+    match *inst {
+        Inst::Unary(op, x) => {
+            let function = match op {
+                UnaryOp::Exp => exponential::exp,
+                UnaryOp::Expm1 => exponential::expm1,
+                UnaryOp::Tanh => exponential::tanh,
+                UnaryOp::Erf => exponential::erf,
+                UnaryOp::Log => logarithm::log,
+                UnaryOp::Log1p => logarithm::log1p,
+                UnaryOp::Sin => trigonometric::sin,
+                UnaryOp::Cos => trigonometric::cos,
+                UnaryOp::Atan => trigonometric::atan,
+                _ => return None,
+            };
+            (!expr(x).has_native(op)).then(|| function(expr(x)))
+        }
+        Inst::Binary(op, x, y) => {
+            let ty = expr(x).ty();
+            let function = match (op, ty.dtype().is_float()) {
+                (BinaryOp::Pow, true) => power::float_pow,
+                (BinaryOp::Pow, false) => power::integer_pow,
+                (BinaryOp::Rem, true) => remainder::float_rem,
+                _ => return None,
+            };
+            (!(builder.native)(inst, ty)).then(|| function(expr(x), expr(y)))
+        }
+        _ => None,
+    }
+}

@@ -10,6 +10,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+/// The most symbols in one dimension, multiplied out. Real ones have a handful, and the limit keeps
+/// a few products of sums from filling memory.
+pub(crate) const MAX_DIM_SYMBOLS: usize = 256;
+
 /// The size of an axis: a number, or an expression over names such as `past + 1`.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Dim(Repr);
@@ -190,6 +194,16 @@ impl Dim {
     /// Whether it is a multiple of `factor` whatever the names stand for.
     pub fn is_multiple_of(&self, factor: i64) -> bool {
         self.exact_div(&factor.into()).is_some()
+    }
+
+    /// The length of the expression: its terms and atoms, nested ones too.
+    pub(crate) fn symbols(&self) -> usize {
+        let Repr::Sum(terms) = &self.0 else { return 1 };
+        let atom = |atom: &Atom| match atom {
+            Atom::Name(_) => 1,
+            Atom::Quotient(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => a.symbols() + b.symbols(),
+        };
+        terms.iter().map(|term| 1 + term.atoms.iter().map(atom).sum::<usize>()).sum()
     }
 
     /// The two by size if that can be told, and otherwise in canonical order.

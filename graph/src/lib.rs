@@ -22,6 +22,7 @@ mod op;
 mod opaque;
 mod shape;
 mod tensor;
+mod text;
 mod verify;
 
 pub use branch::{Arm, Backing, Branch, Fused, KernelId};
@@ -36,3 +37,4 @@ pub use op::{BinaryOp, Op, OpClass, ReduceOp, UnaryOp};
 pub use opaque::Opaque;
 pub use shape::{MAX_ELEMENTS, MAX_RANK, Shape, Type};
 pub use tensor::{Storage, Tensor};
+pub use text::ParseError;

@@ -138,6 +138,11 @@ impl Graph {
         Ok(dag)
     }
 
+    /// The nodes added so far, unverified.
+    pub(crate) fn into_dag(self) -> Dag {
+        self.dag.into_inner()
+    }
+
     /// Has errors name `place` instead of the Rust caller, until it is called with `None`.
     #[doc(hidden)]
     pub fn describe_origin(&self, place: Option<&str>) {
@@ -184,6 +189,13 @@ impl Graph {
 
     fn stand_in(&self) -> Value<'_> {
         self.constant(Tensor::scalar(0.0_f32))
+    }
+}
+
+/// The text form, which [`str::parse`] reads back.
+impl fmt::Display for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.dag.borrow(), f)
     }
 }
 

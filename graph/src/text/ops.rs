@@ -1,0 +1,147 @@
+//! How each op is spelled: the attributes that it prints, and the same read back.
+
+use std::fmt;
+
+use super::attributes::Attributes;
+use crate::{Backing, BinaryOp, DType, Dim, KernelId, Op, Opaque, ReduceOp, UnaryOp, Value};
+
+const COMBINERS: &str = "sum, product, max or min";
+
+/// Writes the attributes of `op`. Each starts with a comma if the op has operands.
+pub(super) fn write_attributes(f: &mut fmt::Formatter<'_>, op: &Op, comma: &str) -> fmt::Result {
+    let attributes = match op {
+        Op::Size(dim) => format!("of={dim}"),
+        Op::Iota(length) => format!("length={length}"),
+        Op::Cast(dtype) => format!("to={dtype}"),
+        Op::Reduce { op, axes } => format!("op={op}, axes={axes:?}"),
+        Op::Scan { op, axis } => format!("op={op}, axis={axis}"),
+        Op::Reshape(shape) | Op::Broadcast(shape) => format!("shape={shape}"),
+        Op::Permute(order) => format!("order={order:?}"),
+        Op::Slice { axis, start, length, step } => {
+            format!("axis={axis}, start={start}, length={length}{}", unless_one("step", *step))
+        }
+        Op::Pad { axis, before, after } => format!("axis={axis}, before={before}, after={after}"),
+        Op::Concat { axis } | Op::Gather { axis } | Op::UpdateSlice { axis } => {
+            format!("axis={axis}")
+        }
+        Op::Window { axis, size, stride, dilation } => {
+            let [stride, dilation] =
+                [unless_one("stride", *stride), unless_one("dilation", *dilation)];
+            format!("axis={axis}, size={size}{stride}{dilation}")
+        }
+        Op::Scatter { combine: Some(op) } => format!("op={op}"),
+        Op::Opaque { op, ty } => format!("name={}, type={ty}", Dim::named(op.name())),
+        Op::Output(position) => format!("position={position}"),
+        Op::Fused(fused) => match &fused.backing {
+            Backing::Adopted { id, name } => format!("kernel={}, id={}", Dim::named(name), id.0),
+            Backing::Generated => return Ok(()),
+        },
+        Op::Input { .. }
+        | Op::Constant(_)
+        | Op::Unary(_)
+        | Op::Binary(_)
+        | Op::Select
+        | Op::Scatter { combine: None }
+        | Op::MatMul
+        | Op::Branch(_) => return Ok(()),
+    };
+    write!(f, "{comma}{attributes}")
+}
+
+fn unless_one<T: fmt::Display + PartialEq + From<u8>>(key: &str, value: T) -> String {
+    if value == 1.into() { String::new() } else { format!(", {key}={value}") }
+}
+
+/// The primitive called `name`, whose first operand has `rank` axes.
+pub(super) fn primitive(name: &str, rank: usize, given: &mut Attributes<'_>) -> Result<Op, String> {
+    Ok(match name {
+        "size" => Op::Size(given.dim("of")?),
+        "iota" => Op::Iota(given.dim("length")?),
+        "select" => Op::Select,
+        "cast" => Op::Cast(given.word("to", "a dtype", DType::from_name)?),
+        "reduce" => {
+            let mut axes = given.axes("axes", rank)?;
+            axes.sort_unstable();
+            Op::Reduce { op: combiner(given)?, axes }
+        }
+        "scan" => Op::Scan { op: combiner(given)?, axis: given.axis(rank)? },
+        "reshape" => Op::Reshape(given.shape("shape")?),
+        "permute" => Op::Permute(given.axes("order", rank)?),
+        "broadcast" => Op::Broadcast(given.shape("shape")?),
+        "slice" => Op::Slice {
+            axis: given.axis(rank)?,
+            start: given.dim("start")?,
+            length: given.dim("length")?,
+            step: given.integer_or_one("step")?,
+        },
+        "pad" => Op::Pad {
+            axis: given.axis(rank)?,
+            before: given.dim("before")?,
+            after: given.dim("after")?,
+        },
+        "concat" => Op::Concat { axis: given.axis(rank)? },
+        "window" => Op::Window {
+            axis: given.axis(rank)?,
+            size: given.integer("size")?,
+            stride: given.integer_or_one("stride")?,
+            dilation: given.integer_or_one("dilation")?,
+        },
+        "gather" => Op::Gather { axis: given.axis(rank)? },
+        "scatter" => Op::Scatter { combine: given.has("op").then(|| combiner(given)).transpose()? },
+        "update_slice" => Op::UpdateSlice { axis: given.axis(rank)? },
+        "matmul" => Op::MatMul,
+        "opaque" => opaque(given)?,
+        "result" => Op::Output(given.integer("position")?),
+        _ => (UnaryOp::from_name(name).map(Op::Unary))
+            .or(BinaryOp::from_name(name).map(Op::Binary))
+            .ok_or("there is no such op")?,
+    })
+}
+
+/// Expands `name` if it is a function of the builder. These are read, but never printed.
+pub(super) fn shorthand<'g>(
+    name: &str,
+    operands: &[Value<'g>],
+    given: &mut Attributes<'_>,
+) -> Result<Option<Value<'g>>, String> {
+    let operand = |count: usize| match operands {
+        [first, ..] if operands.len() == count => Ok(*first),
+        _ => Err(format!("it does not take {} operands", operands.len())),
+    };
+    Ok(Some(match name {
+        "gt" => operand(2)?.greater(operands[1]),
+        "ge" => operand(2)?.greater_equal(operands[1]),
+        "relu" => operand(1)?.relu(),
+        "sigmoid" => operand(1)?.sigmoid(),
+        "silu" => operand(1)?.silu(),
+        "gelu" => operand(1)?.gelu(),
+        "gelu_tanh" => operand(1)?.gelu_tanh(),
+        "sum" => operand(1)?.sum(given.integer("axis")?),
+        "mean" => operand(1)?.mean(given.integer("axis")?),
+        "softmax" => operand(1)?.softmax(given.integer("axis")?),
+        "log_softmax" => operand(1)?.log_softmax(given.integer("axis")?),
+        "layer_norm" => operand(1)?.layer_norm(given.integer("axis")?, given.epsilon()?),
+        "rms_norm" => operand(1)?.rms_norm(given.integer("axis")?, given.epsilon()?),
+        _ => return Ok(None),
+    }))
+}
+
+pub(super) fn backing(given: &mut Attributes<'_>) -> Result<Backing, String> {
+    if !given.has("kernel") {
+        return Ok(Backing::Generated);
+    }
+    Ok(Backing::Adopted { name: given.name("kernel")?.into(), id: KernelId(given.integer("id")?) })
+}
+
+fn combiner(given: &mut Attributes<'_>) -> Result<ReduceOp, String> {
+    given.word("op", COMBINERS, ReduceOp::from_name)
+}
+
+/// Text keeps an opaque op's name, which is all that a pattern needs, but not its functions.
+fn opaque(given: &mut Attributes<'_>) -> Result<Op, String> {
+    let (name, ty) = (given.name("name")?, given.ty()?);
+    let result = ty.clone();
+    let missing = "it was read from text, which does not keep its reference function";
+    let op = Opaque::new(&name, move |_| Ok(result.clone()), move |_| Err(missing.into()));
+    Ok(Op::Opaque { op, ty })
+}

@@ -1,0 +1,212 @@
+//! Reads statements and expressions.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::attributes::Attributes;
+use super::literal::{self, Literal};
+use super::tokens::{Name, Token, Tokens};
+use super::{ParseError, Parsed, VERSION, ops, terms, undefined};
+use crate::{Arm, Branch, DType, Dag, Fused, Graph, GraphError, Op, Value};
+
+/// Reads a whole graph. One without a version line is of the first version.
+pub(super) fn document(tokens: &mut Tokens<'_>) -> Parsed<Dag> {
+    if tokens.peek() == Token::Word("pleach") && tokens.peek_second()? != Token::Mark('=') {
+        let start = tokens.clone();
+        tokens.advance()?;
+        // Looked at before it is passed, since what follows may not lex in this version.
+        let version =
+            if let Token::Number(text) = tokens.peek() { text.parse().ok() } else { None };
+        match version {
+            Some(1..=VERSION) => tokens.advance()?,
+            Some(newer) if newer > VERSION => {
+                return Err(start.error(format!(
+                    "the graph is in version {newer} of the text form, and this release reads up \
+                     to version {VERSION}; upgrade Pleach"
+                )));
+            }
+            _ => return Err(tokens.expected("a version number")),
+        }
+    }
+    statements(tokens, Token::End)
+}
+
+fn statements(tokens: &mut Tokens<'_>, end: Token<'_>) -> Parsed<Dag> {
+    let graph = Graph::new();
+    let mut scope = Scope { graph: &graph, values: HashMap::new(), statement: tokens.clone() };
+    while !tokens.accept(end)? {
+        scope.statement(tokens)?;
+    }
+    Ok(graph.into_dag())
+}
+
+fn body(tokens: &mut Tokens<'_>) -> Parsed<Dag> {
+    tokens.expect('{')?;
+    statements(tokens, Token::Mark('}'))
+}
+
+fn branch(tokens: &mut Tokens<'_>) -> Parsed<Op> {
+    let mut arms = Vec::new();
+    tokens.expect('{')?;
+    while tokens.accept(Token::Word("arm"))? {
+        arms.push(Arm { gate: terms::gate(tokens)?, body: body(tokens)? });
+    }
+    tokens.expect('}')?;
+    Ok(Op::Branch(Arc::new(Branch { arms })))
+}
+
+/// One graph being read. A region's body sees none of the names around it.
+struct Scope<'g, 't> {
+    graph: &'g Graph,
+    values: HashMap<Name, Value<'g>>,
+    /// The start of the statement being read.
+    statement: Tokens<'t>,
+}
+
+enum Argument<'g, 't> {
+    Value(Value<'g>),
+    Literal(Literal<'t>),
+}
+
+impl<'g, 't> Scope<'g, 't> {
+    fn statement(&mut self, tokens: &mut Tokens<'t>) -> Parsed<()> {
+        self.statement = tokens.clone();
+        let (graph, line) = (self.graph, tokens.line());
+        if tokens.peek_second()? == Token::Mark('=') {
+            let name = tokens.name()?;
+            tokens.advance()?;
+            let value = self.expression(tokens)?;
+            self.define(name, value)
+        } else if tokens.accept(Token::Word("input"))? {
+            let name = tokens.string()?;
+            tokens.expect(':')?;
+            let ty = terms::ty(tokens)?;
+            let value = self.build(line, || graph.input(&name, ty.dtype, ty.shape))?;
+            self.define(Name::Plain(name), value)
+        } else if tokens.accept(Token::Word("output"))? {
+            let name = tokens.string()?;
+            let value = if tokens.accept(Token::Mark('='))? {
+                self.expression(tokens)?
+            } else {
+                self.look_up(&Name::Plain(name.clone()), line)?
+            };
+            self.build(line, || graph.output(&name, value))
+        } else if tokens.accept(Token::Word("update"))? {
+            let state = self.look_up(&tokens.name()?, line)?;
+            tokens.expect('=')?;
+            let next = self.expression(tokens)?;
+            self.build(line, || graph.update(state, next))
+        } else {
+            Err(tokens.expected("`input`, `output`, `update` or `NAME = ...`"))
+        }
+    }
+
+    fn define(&mut self, name: Name, value: Value<'g>) -> Parsed<()> {
+        match self.values.insert(name.clone(), value) {
+            Some(_) => Err(self.statement.error(format!("{name} is defined twice"))),
+            None => Ok(()),
+        }
+    }
+
+    fn look_up(&self, name: &Name, line: usize) -> Parsed<Value<'g>> {
+        let missing = || ParseError { line, problem: undefined::explain(name, &self.statement) };
+        self.values.get(name).copied().ok_or_else(missing)
+    }
+
+    fn expression(&self, tokens: &mut Tokens<'t>) -> Parsed<Value<'g>> {
+        let line = tokens.line();
+        match (tokens.peek(), tokens.peek_second()?) {
+            (Token::Word(_), Token::Mark('(')) => self.call(tokens),
+            (Token::Word(_), Token::Mark('[' | '{')) => {
+                let tensor = literal::constant(tokens)?;
+                self.build(line, || self.graph.constant(tensor))
+            }
+            (first, _) if Literal::starts_with(first) => Err(untyped_number(line)),
+            (Token::Mark(_) | Token::End, _) => Err(tokens.expected("a value")),
+            _ => self.look_up(&tokens.name()?, line),
+        }
+    }
+
+    fn call(&self, tokens: &mut Tokens<'t>) -> Parsed<Value<'g>> {
+        let line = tokens.line();
+        let name = tokens.word("an op", Some)?;
+        let (mut arguments, mut attributes) = (Vec::new(), Attributes::default());
+        tokens.expect('(')?;
+        tokens.list(')', |tokens| {
+            if tokens.peek_second()? == Token::Mark('=') {
+                return attributes.read_one(tokens);
+            }
+            arguments.push(if Literal::starts_with(tokens.peek()) {
+                Argument::Literal(Literal::read(tokens)?)
+            } else {
+                Argument::Value(self.expression(tokens)?)
+            });
+            Ok(())
+        })?;
+        let operands = self.operands(name, &arguments, line)?;
+        let fault = |problem| ParseError { line, problem: format!("{name:.80}: {problem}") };
+        let op = match name {
+            "branch" => branch(tokens)?,
+            "fused" => {
+                let backing = ops::backing(&mut attributes).map_err(fault)?;
+                Op::Fused(Arc::new(Fused { backing, body: body(tokens)? }))
+            }
+            _ => {
+                let expand = || ops::shorthand(name, &operands, &mut attributes);
+                if let Some(value) = self.build(line, expand)?.map_err(fault)? {
+                    return attributes.finish().map(|()| value).map_err(fault);
+                }
+                let rank = operands.first().map_or(0, |first| first.rank());
+                ops::primitive(name, rank, &mut attributes).map_err(fault)?
+            }
+        };
+        attributes.finish().map_err(fault)?;
+        self.build(line, || self.graph.apply(op, &operands))
+    }
+
+    /// Makes each bare number a constant, with the dtype of the first operand that has one.
+    fn operands(
+        &self,
+        op: &str,
+        arguments: &[Argument<'g, 't>],
+        line: usize,
+    ) -> Parsed<Vec<Value<'g>>> {
+        let conditions = usize::from(op == "select");
+        let dtype = arguments.iter().skip(conditions).find_map(|argument| match argument {
+            Argument::Value(value) => Some(value.dtype()),
+            Argument::Literal(_) => None,
+        });
+        let operand = |(position, argument): (usize, &Argument<'g, 't>)| match argument {
+            Argument::Value(value) => Ok(*value),
+            Argument::Literal(literal) => {
+                let dtype = match (op, position) {
+                    ("select", 0) => DType::Bool,
+                    ("gather", 1) | ("update_slice", 2) => DType::I64,
+                    _ => dtype.ok_or_else(|| untyped_number(line))?,
+                };
+                let tensor = literal.to_tensor(dtype)?;
+                self.build(line, || self.graph.constant(tensor))
+            }
+        };
+        arguments.iter().enumerate().map(operand).collect()
+    }
+
+    /// Calls the builder on behalf of `line`.
+    fn build<T>(&self, line: usize, call: impl FnOnce() -> T) -> Parsed<T> {
+        self.graph.describe_origin(Some(&format!("line {line}")));
+        let built = call();
+        let problem = match self.graph.check() {
+            Ok(()) => return Ok(built),
+            Err(GraphError::Op { op, problem, .. }) => format!("{op}: {problem}"),
+            Err(other) => other.to_string(),
+        };
+        Err(ParseError { line, problem })
+    }
+}
+
+fn untyped_number(line: usize) -> ParseError {
+    ParseError {
+        line,
+        problem: "nothing gives this number a dtype; write it like `f32 {1.0}`".into(),
+    }
+}

@@ -26,7 +26,7 @@ mod text;
 mod verify;
 
 pub use branch::{Arm, Backing, Branch, Fused, KernelId};
-pub use builder::{Graph, Operand, Value};
+pub use builder::{Graph, Operand, Sliding, Value};
 pub use dag::{Dag, Node, NodeId, Origin, Table, Update};
 pub use dim::{Dim, Sizes};
 pub use dtype::{DType, Element, Scalar};

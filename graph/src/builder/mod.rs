@@ -3,6 +3,7 @@
 //! No call fails. The first error is kept with the caller's file and line, and surfaces when the
 //! graph is finished; meanwhile the failed call gives a stand-in value.
 
+mod convolution;
 mod elementwise;
 mod layers;
 mod reduce;
@@ -12,6 +13,7 @@ use std::cell::RefCell;
 use std::fmt;
 use std::panic::Location;
 
+pub use convolution::Sliding;
 pub use elementwise::Operand;
 
 use crate::{
@@ -243,6 +245,13 @@ impl<'g> Value<'g> {
     #[doc(hidden)]
     pub fn id(self) -> NodeId {
         self.id
+    }
+
+    /// Its op and operands.
+    #[doc(hidden)]
+    pub fn definition(self) -> (Op, Vec<Self>) {
+        let node = &self.graph.dag.borrow()[self.id];
+        (node.op.clone(), node.args.iter().map(|&id| Self { id, ..self }).collect())
     }
 
     /// `axis` counted from the start. One that does not exist is an error of `op`, and gives 0.

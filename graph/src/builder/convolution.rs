@@ -1,0 +1,363 @@
+//! Convolution and pooling.
+//!
+//! Values are *channels-first*: `[batch, channels, spatial...]`. A *tap* is one place in a window.
+//! Each function permutes its operand to channels-last, where a window's taps are contiguous runs,
+//! and permutes its result back. Between two layers the permutes cancel.
+
+use super::Value;
+use crate::{Dim, ReduceOp, Scalar, Shape};
+
+/// How a window slides over the spatial axes. By default: one step at a time, with no padding.
+///
+/// Each setting takes one value for every spatial axis, or a single value for all of them.
+///
+/// ```
+/// # use pleach_graph::{DType, Graph, Sliding, shape};
+/// let g = Graph::new();
+/// let image = g.input("image", DType::F32, shape!["batch", 3, 224, 224]);
+/// let weights = g.input("weights", DType::F32, [64, 3, 7, 7]);
+/// let features = image.conv(weights, None, &Sliding::new().stride([2]).padding([3])).relu();
+/// let pooled = features.max_pool(&[3, 3], &Sliding::new().stride([2]).padding([1]));
+/// assert_eq!(pooled.shape(), shape!["batch", 64, 56, 56]);
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Sliding {
+    strides: Vec<usize>,
+    dilations: Vec<usize>,
+    padding: Vec<(Dim, Dim)>,
+}
+
+/// A window's size and movement along one axis.
+struct Slide {
+    size: usize,
+    stride: usize,
+    dilation: usize,
+    before: Dim,
+    after: Dim,
+}
+
+impl Sliding {
+    /// One step at a time, with no padding.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The distance from one window to the next.
+    pub fn stride(self, strides: impl IntoIterator<Item = usize>) -> Self {
+        Self { strides: strides.into_iter().collect(), ..self }
+    }
+
+    /// The distance from one tap of a window to the next.
+    pub fn dilation(self, dilations: impl IntoIterator<Item = usize>) -> Self {
+        Self { dilations: dilations.into_iter().collect(), ..self }
+    }
+
+    /// The same padding at both ends of an axis.
+    pub fn padding(self, amounts: impl IntoIterator<Item = usize>) -> Self {
+        self.uneven_padding(amounts.into_iter().map(|amount| (amount, amount)))
+    }
+
+    /// The padding before and after an axis. A negative amount crops.
+    pub fn uneven_padding<D: Into<Dim>>(self, amounts: impl IntoIterator<Item = (D, D)>) -> Self {
+        let padding = amounts.into_iter().map(|(before, after)| (before.into(), after.into()));
+        Self { padding: padding.collect(), ..self }
+    }
+
+    fn slides(&self, x: &Shape, window: &[Dim]) -> Result<Vec<Slide>, String> {
+        fn pick<T: Clone>(
+            name: &str,
+            values: &[T],
+            default: T,
+            n: usize,
+        ) -> Result<Vec<T>, String> {
+            match values {
+                [] => Ok(vec![default; n]),
+                [only] => Ok(vec![only.clone(); n]),
+                _ if values.len() == n => Ok(values.to_vec()),
+                _ => Err(format!("the {name} has {} values for {n} spatial axes", values.len())),
+            }
+        }
+        let axes = window.len();
+        if axes == 0 || x.len() != axes + 2 {
+            return Err(format!("{x} is not a batch of channels for the window {window:?}"));
+        }
+        let strides = pick("stride", &self.strides, 1, axes)?;
+        let dilations = pick("dilation", &self.dilations, 1, axes)?;
+        let padding = pick("padding", &self.padding, (Dim::ZERO, Dim::ZERO), axes)?;
+        let slide = |(axis, (before, after)): (usize, _)| {
+            let size = window[axis].known().and_then(|size| usize::try_from(size).ok());
+            let size = size.ok_or(format!("the window {window:?} must be given in numbers"))?;
+            let (stride, dilation) = (strides[axis], dilations[axis]);
+            if [size, stride, dilation].contains(&0) {
+                return Err("a size, stride or dilation is 0".to_owned());
+            }
+            Ok(Slide { size, stride, dilation, before, after })
+        };
+        padding.into_iter().enumerate().map(slide).collect()
+    }
+}
+
+impl Slide {
+    /// The distance from the first tap to the last.
+    fn reach(&self) -> Dim {
+        Dim::from(self.size - 1) * self.dilation
+    }
+
+    fn is_padded(&self) -> bool {
+        self.before != Dim::ZERO || self.after != Dim::ZERO
+    }
+}
+
+/// Gives the problem that `$result` holds to the graph, as an error of `$op`.
+macro_rules! or_fail {
+    ($value:expr, $op:expr, $result:expr) => {
+        match $result {
+            Ok(fine) => fine,
+            Err(problem) => return $value.graph.fail($op, problem),
+        }
+    };
+}
+
+impl Value<'_> {
+    /// The convolution of `[batch, channels, spatial...]` with `weights` of the shape
+    /// `[filters, channels / groups, window...]`, plus a `bias` of the shape `[filters]`.
+    ///
+    /// The number of groups follows from the shapes. As in other frameworks, the weights are not
+    /// flipped.
+    #[track_caller]
+    pub fn conv(self, weights: Self, bias: Option<Self>, sliding: &Sliding) -> Self {
+        let window = weights.shape();
+        let slides = sliding.slides(&self.shape(), window.get(2..).unwrap_or_default());
+        let slides = or_fail!(self, "conv", slides);
+        self.channels_last().correlate(weights, &slides).biased(bias).channels_first()
+    }
+
+    /// The transpose of [`conv`](Self::conv), with `weights` of the shape
+    /// `[channels, filters / groups, window...]`. Its padding is cut from the result, and a
+    /// negative amount extends the result.
+    #[track_caller]
+    pub fn conv_transpose(
+        self,
+        weights: Self,
+        bias: Option<Self>,
+        groups: usize,
+        sliding: &Sliding,
+    ) -> Self {
+        let (shape, filter) = (self.shape(), weights.shape());
+        let slides = sliding.slides(&shape, filter.get(2..).unwrap_or_default());
+        let slides = or_fail!(self, "conv_transpose", slides);
+        let channels = shape[1].exact_div(&groups.into()).filter(|_| shape[1] == filter[0]);
+        let problem = || format!("{filter} are not weights for {shape} in {groups} groups");
+        let channels = or_fail!(self, "conv_transpose", channels.ok_or_else(problem));
+
+        // Where the stride divides the window, each of its *phases* is a plain convolution with a
+        // share of the taps. Elsewhere the operand is spread out with zeros, and has one phase.
+        let mut x = self.channels_last();
+        let (mut plain, mut phases) = (Vec::new(), Vec::new());
+        for (axis, slide) in (1..).zip(&slides) {
+            let divides = slide.dilation == 1 && slide.size.is_multiple_of(slide.stride);
+            if !divides && slide.stride > 1 {
+                x = x.spread(axis, slide.stride);
+            }
+            let count = if divides { slide.stride } else { 1 };
+            let (size, dilation) = (slide.size / count, slide.dilation);
+            let before = Dim::from(size - 1) * dilation;
+            plain.push(Slide { size, stride: 1, dilation, after: before.clone(), before });
+            phases.push(Dim::from(count));
+        }
+
+        let n = slides.len();
+        let split = plain.iter().zip(&phases).flat_map(|(s, p)| [s.size.into(), p.clone()]);
+        let grouped = [groups.into(), channels.clone(), filter[1].clone()];
+        let mut weights = weights.reshape(grouped.into_iter().chain(split).collect::<Shape>());
+        for axis in 0..n {
+            weights = weights.flip(3 + 2 * axis as isize);
+        }
+        let (phase_axes, tap_axes) = ((0..n).map(|a| 4 + 2 * a), (0..n).map(|a| 3 + 2 * a));
+        let order: Vec<_> =
+            [0].into_iter().chain(phase_axes).chain([2, 1]).chain(tap_axes).collect();
+        let filters = &filter[1] * groups;
+        let outer = [phases.iter().product::<Dim>() * &filters, channels];
+        let window = plain.iter().map(|slide| slide.size.into());
+        let weights =
+            weights.permute(&order).reshape(outer.into_iter().chain(window).collect::<Shape>());
+
+        let y = x.correlate(weights, &plain);
+        let places: Vec<_> = y.shape().iter().take(n + 1).cloned().collect();
+        let by_phase = [&places[..], &[groups.into()], &phases, &filter[1..2]].concat();
+        let woven = (1..=n).flat_map(|axis| [axis, n + 1 + axis]);
+        let order: Vec<_> = [0].into_iter().chain(woven).chain([n + 1, 2 * n + 2]).collect();
+        let lengths = places.iter().skip(1).zip(&phases).map(|(places, phases)| places * phases);
+        let whole: Shape = [shape[0].clone()].into_iter().chain(lengths).chain([filters]).collect();
+        let mut y = y.reshape(by_phase).permute(&order).reshape(whole);
+        for (axis, (slide, size)) in (1..).zip(slides.iter().zip(&shape[2..])) {
+            let end = (size - 1) * slide.stride + slide.reach() + 1 - &slide.after;
+            y = y.pad_or_crop(axis, -slide.before.clone(), end - y.dim(axis), y.scalar_like(0));
+        }
+        y.biased(bias).channels_first()
+    }
+
+    /// The greatest element of each `window` over `[batch, channels, spatial...]`.
+    #[track_caller]
+    pub fn max_pool(self, window: &[usize], sliding: &Sliding) -> Self {
+        self.pool(ReduceOp::Max, window, sliding)
+    }
+
+    /// The mean of each `window` over `[batch, channels, spatial...]`. Padding is not counted.
+    #[track_caller]
+    pub fn average_pool(self, window: &[usize], sliding: &Sliding) -> Self {
+        let (shape, wide) = (self.shape(), self.widened());
+        let slides = or_fail!(self, "pool", sliding.slides(&shape, &Shape::from(window)));
+        let counts = if slides.iter().any(Slide::is_padded) {
+            let ones = wide.scalar_like(1).broadcast(shape.with_axis(0, [1]).with_axis(1, [1]));
+            ones.pool(ReduceOp::Sum, window, sliding)
+        } else {
+            self.graph.size(Shape::from(window).elements()).cast(wide.dtype())
+        };
+        (wide.pool(ReduceOp::Sum, window, sliding) / counts).cast(self.dtype())
+    }
+
+    /// The elements of each `window` over `[batch, channels, spatial...]`, combined by `op`.
+    #[track_caller]
+    pub fn pool(self, op: ReduceOp, window: &[usize], sliding: &Sliding) -> Self {
+        let fill = op.identity(self.dtype());
+        self.pool_with(window, sliding, fill, |taps, axes| taps.reduce(op, axes))
+    }
+
+    /// Pools with `combine`, which is given `[batch, windows..., taps..., channels]` and the axes
+    /// of the taps, and must leave those axes with size 1.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn pool_with(
+        self,
+        window: &[usize],
+        sliding: &Sliding,
+        fill: Scalar,
+        combine: impl FnOnce(Self, &[isize]) -> Self,
+    ) -> Self {
+        let slides = or_fail!(self, "pool", sliding.slides(&self.shape(), &Shape::from(window)));
+        let taps = self.channels_last().taps(&slides, fill);
+        combine(taps, &tap_axes(slides.len())).without_taps(slides.len()).channels_first()
+    }
+
+    /// [`pad`](Self::pad), where a negative number crops instead.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn pad_or_crop(self, axis: isize, before: Dim, after: Dim, fill: Self) -> Self {
+        let [(cut_before, before), (cut_after, after)] = [before, after].map(|amount| {
+            if amount.known().is_some_and(|n| n < 0) {
+                (-amount, Dim::ZERO)
+            } else {
+                (Dim::ZERO, amount)
+            }
+        });
+        let mut x = self;
+        if before != Dim::ZERO || after != Dim::ZERO {
+            x = x.pad(axis, before, after, fill);
+        }
+        if cut_before != Dim::ZERO || cut_after != Dim::ZERO {
+            x = x.slice(axis, &cut_before, x.dim(axis) - &cut_before - cut_after);
+        }
+        x
+    }
+
+    /// The convolution of a channels-last value, channels-last.
+    #[track_caller]
+    fn correlate(self, weights: Self, slides: &[Slide]) -> Self {
+        let (n, channels) = (slides.len(), self.dim(-1));
+        let (filters, shared) = (weights.dim(0), weights.dim(1));
+        let groups = channels.exact_div(&shared);
+        let split = groups.and_then(|groups| Some((filters.exact_div(&groups)?, groups)));
+        let problem = || format!("{} are not weights for {channels} channels", weights.shape());
+        let (per_group, groups) = or_fail!(self, "conv", split.ok_or_else(problem));
+
+        let taps = self.taps(slides, Scalar::Int(0));
+        let places: Vec<_> = taps.shape().iter().take(n + 1).cloned().collect();
+        let (batch, positions) = (self.dim(0), places.iter().skip(1).product::<Dim>());
+        let window: Shape = slides.iter().map(|slide| slide.size).collect();
+        let depth = window.elements() * &shared;
+        let by_tap: Vec<_> = (2..n + 2).chain([1, 0]).collect();
+        let y = if groups == Dim::ONE {
+            let weights = weights.permute(&by_tap).reshape([&depth, &filters]);
+            taps.reshape([batch, positions, depth]).matmul(weights)
+        } else if shared == Dim::ONE {
+            let (mut taps, mut weights) = (taps, weights.permute(&by_tap).squeeze(-2));
+            if per_group != Dim::ONE {
+                taps = taps.unsqueeze(-1);
+                weights = weights.reshape([&window[..], &[groups, per_group]].concat());
+            }
+            (taps.widened() * weights.widened())
+                .reduce(ReduceOp::Sum, &tap_axes(n))
+                .cast(self.dtype())
+        } else {
+            let taps = taps.reshape([&batch, &positions, &window.elements(), &groups, &shared]);
+            let rows =
+                taps.permute(&[0, 3, 1, 2, 4]).reshape([&batch, &groups, &positions, &depth]);
+            let weights = weights.reshape([&groups, &per_group, &shared, &window.elements()]);
+            let columns = weights.permute(&[0, 3, 2, 1]).reshape([groups, depth, per_group]);
+            rows.matmul(columns).permute(&[0, 2, 1, 3])
+        };
+        y.reshape([places, vec![filters]].concat())
+    }
+
+    /// `[batch, spatial..., channels]` as `[batch, windows..., taps..., channels]`.
+    #[track_caller]
+    fn taps(self, slides: &[Slide], fill: Scalar) -> Self {
+        let (n, mut x) = (slides.len(), self);
+        for (axis, slide) in (1..).zip(slides).filter(|(_, slide)| slide.is_padded()) {
+            x = x.pad_or_crop(axis, slide.before.clone(), slide.after.clone(), x.scalar_like(fill));
+        }
+        if slides.iter().all(|slide| slide.size == 1 && slide.stride == 1) {
+            for _ in slides {
+                x = x.unsqueeze(-2);
+            }
+            return x;
+        }
+        for (axis, slide) in (1..).step_by(2).zip(slides) {
+            x = x.windows(axis, slide.size, slide.stride, slide.dilation);
+        }
+        let (windows, taps) = ((0..n).map(|axis| 1 + 2 * axis), (0..n).map(|axis| 2 + 2 * axis));
+        x.permute(
+            &[0].into_iter().chain(windows).chain(taps).chain([2 * n + 1]).collect::<Vec<_>>(),
+        )
+    }
+
+    #[track_caller]
+    fn without_taps(self, spatial_axes: usize) -> Self {
+        let shape = self.shape();
+        self.reshape(shape.iter().take(spatial_axes + 1).chain(shape.last()).collect::<Shape>())
+    }
+
+    /// With `stride - 1` zeros after each element along `axis`.
+    #[track_caller]
+    fn spread(self, axis: isize, stride: usize) -> Self {
+        let longer = |(at, size)| if at == axis { size * stride } else { Dim::clone(size) };
+        let shape: Shape = (0..).zip(self.shape().iter()).map(longer).collect();
+        self.unsqueeze(axis + 1).pad(axis + 1, 0, stride - 1, 0).reshape(shape)
+    }
+
+    #[track_caller]
+    fn biased(self, bias: Option<Self>) -> Self {
+        match bias {
+            Some(bias) => self + bias.reshape([self.dim(-1)]),
+            None => self,
+        }
+    }
+
+    #[track_caller]
+    fn channels_last(self) -> Self {
+        self.permute(&[0].into_iter().chain(2..self.rank()).chain([1]).collect::<Vec<_>>())
+    }
+
+    #[track_caller]
+    fn channels_first(self) -> Self {
+        let last = self.rank().saturating_sub(1);
+        self.permute(&[0, last].into_iter().chain(1..last).collect::<Vec<_>>())
+    }
+}
+
+fn tap_axes(spatial_axes: usize) -> Vec<isize> {
+    let n = spatial_axes as isize;
+    (n + 1..=2 * n).collect()
+}

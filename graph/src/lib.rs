@@ -20,6 +20,7 @@ mod gate;
 mod infer;
 mod op;
 mod opaque;
+pub mod reference;
 mod shape;
 mod tensor;
 mod text;

@@ -1,0 +1,111 @@
+//! The reference interpreter: what a graph means.
+//!
+//! It is plain, and shares no code with the runtimes. Each node's result is rounded to that node's
+//! dtype; only the running value inside a reduction, scan or matmul is an `f64`.
+
+mod elements;
+mod layout;
+mod scalar;
+mod whole;
+
+use crate::{Dag, Dim, GraphError, Node, NodeId, Op, Origin, Sizes, Table, Tensor, Type};
+
+/// The result of `op` on `operands`, which has the type `ty`. All its dimensions must be numbers.
+///
+/// A `Branch` or `Fused` op gives its first output.
+///
+/// # Panics
+/// May panic if the type rules do not give `ty` for these operands.
+pub fn evaluate_op(op: &Op, operands: &[Tensor], ty: &Type) -> Result<Tensor, GraphError> {
+    let sizes = Sizes::default();
+    match body_of(op) {
+        Some(body) => Ok(evaluate(body, operands, &sizes)?.swap_remove(0)),
+        None => primitive(op, operands, ty, &sizes)
+            .map_err(|problem| GraphError::op(op.name(), &Origin::Unknown, problem)),
+    }
+}
+
+/// The results of `dag`, its outputs and then the next values of its state, for `inputs` in the
+/// order of [`Dag::inputs`]. A `Branch` is computed by its arm 0.
+pub fn evaluate(dag: &Dag, inputs: &[Tensor], sizes: &Sizes) -> Result<Vec<Tensor>, GraphError> {
+    check_inputs(dag, inputs, sizes)?;
+    let (live, last_use) = (dag.live(), last_uses(dag));
+    let mut values: Table<Vec<Tensor>> = dag.table(Vec::new());
+    for (&id, input) in dag.inputs().values().zip(inputs) {
+        values[id].push(input.clone());
+    }
+    for (id, node) in dag.nodes().filter(|&(id, _)| live[id]) {
+        let operands: Vec<Tensor> = node.args.iter().map(|&arg| values[arg][0].clone()).collect();
+        values[id] = match (&node.op, body_of(&node.op)) {
+            (Op::Input { .. }, _) => continue,
+            (Op::Output(position), _) => vec![values[node.args[0]][*position].clone()],
+            (_, Some(body)) => evaluate(body, &operands, sizes)?,
+            (op, None) => {
+                vec![primitive(op, &operands, &node.ty, sizes).map_err(|why| fault(node, why))?]
+            }
+        };
+        for &arg in node.args.iter().filter(|&&arg| last_use[arg] == Some(id)) {
+            values[arg].clear();
+        }
+    }
+    Ok(dag.results().map(|id| values[id][0].clone()).collect())
+}
+
+/// The last node to read each value. Results have none, as they are kept.
+fn last_uses(dag: &Dag) -> Table<Option<NodeId>> {
+    let mut last_use = dag.table(None);
+    for (id, node) in dag.nodes() {
+        node.args.iter().for_each(|&arg| last_use[arg] = Some(id));
+    }
+    dag.results().for_each(|id| last_use[id] = None);
+    last_use
+}
+
+/// The graph that defines a `Branch` or `Fused` op.
+fn body_of(op: &Op) -> Option<&Dag> {
+    match op {
+        Op::Branch(branch) => Some(&branch.arms[0].body),
+        Op::Fused(fused) => Some(&fused.body),
+        _ => None,
+    }
+}
+
+fn primitive(op: &Op, operands: &[Tensor], ty: &Type, sizes: &Sizes) -> Result<Tensor, String> {
+    whole::apply(&with_numbers(op, sizes)?, operands, ty.dtype, &shape_of(ty, sizes)?)
+}
+
+/// `op` with a number for each of its dimensions.
+fn with_numbers(op: &Op, sizes: &Sizes) -> Result<Op, String> {
+    let mut unknown = None;
+    let op = op.map_dims(&mut |dim| {
+        Dim::from(dim.evaluate(sizes).unwrap_or_else(|| {
+            unknown = Some(format!("the dimension {dim} has no value"));
+            0
+        }))
+    });
+    unknown.map_or(Ok(op), Err)
+}
+
+fn shape_of(ty: &Type, sizes: &Sizes) -> Result<layout::Extents, String> {
+    ty.shape.evaluate(sizes).ok_or_else(|| format!("a size in {} has no value", ty.shape))
+}
+
+fn check_inputs(dag: &Dag, inputs: &[Tensor], sizes: &Sizes) -> Result<(), GraphError> {
+    if inputs.len() != dag.inputs().len() {
+        let problem = format!("the graph takes {}, not {}", dag.inputs().len(), inputs.len());
+        return Err(GraphError::op("inputs", &Origin::Unknown, problem));
+    }
+    for ((name, &id), given) in dag.inputs().iter().zip(inputs) {
+        let node = &dag[id];
+        let shape = shape_of(&node.ty, sizes).map_err(|why| fault(node, why))?;
+        if (given.dtype(), given.shape()) != (node.ty.dtype, &shape[..]) {
+            let needed = Type::new(node.ty.dtype, &shape[..]);
+            return Err(fault(node, format!("{name:?} must be {needed}, not {}", given.ty())));
+        }
+    }
+    dag.verify_sizes(sizes)
+}
+
+fn fault(node: &Node, problem: String) -> GraphError {
+    GraphError::op(node.op.name(), &node.origin, problem)
+}

@@ -1,0 +1,136 @@
+//! The reference interpreter against values worked out from each op's definition.
+
+use pleach_graph::reference::{evaluate, evaluate_op};
+use pleach_graph::{DType, Dag, GraphError, Op, Sizes, Tensor, Type};
+
+/// The outputs of a graph without inputs, in which `m` and `i` are defined.
+fn outputs(lines: &str) -> Result<Vec<Tensor>, GraphError> {
+    let text =
+        format!("pleach 1\n%m = f32[2, 3] {{1, 2, 3, 4, 5, 6}}\n%i = i32[3] {{1, -2, 1}}\n{lines}");
+    let text = text.replace("%m", "%100").replace("%i", "%101");
+    evaluate(&text.parse().unwrap(), &[], &Sizes::default())
+}
+
+/// Checks that the last of `lines`, `%0 = ...`, gives the literal `expected`.
+#[track_caller]
+fn gives(lines: &str, expected: &str) {
+    let both =
+        outputs(&format!("{lines}\n%99 = {expected}\noutput a = %0\noutput b = %99")).unwrap();
+    let show =
+        |x: &Tensor| (x.ty(), x.scalars().map(|value| value.to_string()).collect::<Vec<_>>());
+    assert_eq!(show(&both[0]), show(&both[1]), "{lines}");
+}
+
+#[test]
+fn views_pick_elements() {
+    gives("%0 = permute(%m, order=[1, 0])", "f32[3, 2] {1, 4, 2, 5, 3, 6}");
+    gives("%0 = slice(%m, axis=1, start=2, length=2, step=-2)", "f32[2, 2] {3, 1, 6, 4}");
+    gives("%0 = broadcast(%i, shape=[2, 3])", "i32[2, 3] {1, -2, 1, 1, -2, 1}");
+    gives(
+        "%0 = pad(%m, 9.0, axis=1, before=1, after=1)",
+        "f32[2, 5] {9, 1, 2, 3, 9, 9, 4, 5, 6, 9}",
+    );
+    gives(
+        "%1 = f32[2, 1] {7, 8}\n%0 = concat(%1, %m, axis=1)",
+        "f32[2, 4] {7, 1, 2, 3, 8, 4, 5, 6}",
+    );
+    gives(
+        "%1 = iota(length=7)\n%0 = window(%1, axis=0, size=2, stride=2, dilation=3)",
+        "i64[2, 2] {0, 3, 2, 5}",
+    );
+}
+
+#[test]
+fn indices_pick_and_place_elements() {
+    gives("%0 = gather(%m, %i, axis=1)", "f32[2, 3] {2, 2, 2, 5, 5, 5}");
+    let operands = "%1 = f32[2] {10, 20}\n%2 = f32[3] {1, 2, 3}";
+    gives(&format!("{operands}\n%0 = scatter(%1, %i, %2)"), "f32[2] {2, 3}");
+    gives(&format!("{operands}\n%0 = scatter(%1, %i, %2, op=sum)"), "f32[2] {12, 24}");
+    gives(
+        "%1 = f32[2, 1] {7, 8}\n%2 = i64[] {2}\n%0 = update_slice(%m, %1, %2, axis=1)",
+        "f32[2, 3] {1, 2, 7, 4, 5, 8}",
+    );
+}
+
+#[test]
+fn an_index_out_of_range_is_an_error() {
+    for lines in [
+        "%1 = i64[1] {3}\n%0 = gather(%m, %1, axis=1)",
+        "%1 = i64[1] {-4}\n%0 = gather(%m, %1, axis=1)",
+        "%1 = i64[2] {0, 2}\n%0 = scatter(%m, %1, %m)",
+        "%1 = i64[] {1}\n%0 = update_slice(%m, %m, %1, axis=0)",
+        "%1 = i64[] {-1}\n%0 = update_slice(%m, %m, %1, axis=0)",
+    ] {
+        let error = outputs(&format!("{lines}\noutput y = %0")).unwrap_err().to_string();
+        assert!(error.contains("out of range") && error.contains("line 5"), "{error}");
+    }
+}
+
+#[test]
+fn elements_combine() {
+    gives("%0 = reduce(%m, op=sum, axes=[0])", "f32[1, 3] {5, 7, 9}");
+    gives("%0 = reduce(%m, op=product, axes=[0, 1])", "f32[1, 1] {720}");
+    gives("%0 = scan(%m, op=sum, axis=1)", "f32[2, 3] {1, 3, 6, 4, 9, 15}");
+    gives("%1 = f32[0, 2] {}\n%0 = reduce(%1, op=max, axes=[0])", "f32[1, 2] {-inf, -inf}");
+    gives("%1 = f32[3] {1, nan, 2}\n%0 = reduce(%1, op=min, axes=[0])", "f32[1] {nan}");
+    gives("%1 = f32[3] {1e8, 1, -1e8}\n%0 = reduce(%1, op=sum, axes=[0])", "f32[1] {1}");
+    gives(
+        "%1 = f32[2, 3, 1] {1, 0, 1, 0, 2, 0}\n%0 = matmul(%m, %1)",
+        "f32[2, 2, 1] {4, 10, 4, 10}",
+    );
+    gives("%1 = f32[2, 0] {}\n%2 = f32[0, 1] {}\n%0 = matmul(%1, %2)", "f32[2, 1] {0, 0}");
+}
+
+#[test]
+fn integers_wrap_and_never_trap() {
+    let operands = "%1 = i8[4] {-128, 7, -7, -1}\n%2 = i8[4] {-1, 0, 2, -3}";
+    for (op, expected) in [
+        ("add", "127, 7, -5, -4"),
+        ("div", "-128, 0, -3, 0"),
+        ("rem", "0, 0, -1, -1"),
+        ("pow", "0, 1, 49, -1"),
+        ("shl", "0, 7, -28, 0"),
+        ("shr", "-1, 7, -2, -1"),
+    ] {
+        gives(&format!("{operands}\n%0 = {op}(%1, %2)"), &format!("i8[4] {{{expected}}}"));
+    }
+    gives("%1 = u8[2] {0, 200}\n%0 = not(%1)", "u8[2] {255, 55}");
+    gives("%1 = f32[4] {nan, 300, -1, 2.9}\n%0 = cast(%1, to=u8)", "u8[4] {0, 255, 0, 2}");
+}
+
+#[test]
+fn each_node_rounds_to_its_dtype() {
+    gives("%1 = f16[1] {2048}\n%2 = add(%1, 1.0)\n%0 = sub(%2, %1)", "f16[1] {0}");
+    gives("%1 = f32[4] {0.5, 1.5, 2.5, -0.5}\n%0 = round(%1)", "f32[4] {0, 2, 2, -0.0}");
+}
+
+#[test]
+fn regions_state_and_names_evaluate() {
+    let dag: Dag = "pleach 1
+        input x: i64[n]
+        %0 = fused(x) {
+          input a: i64[n]
+          %0 = neg(a)
+          %1 = size(of=2 * n)
+          %2 = add(a, %1)
+          output first = %0
+          output second = %2
+        }
+        %1 = result(%0, position=1)
+        output y = %0
+        update x = %1"
+        .parse()
+        .unwrap();
+    let sizes = Sizes::from_iter([("n", 2)]);
+    let results = evaluate(&dag, &[vec![1_i64, 2].into()], &sizes).unwrap();
+    assert_eq!(results, [vec![-1_i64, -2].into(), Tensor::from(vec![5_i64, 6])]);
+    let error = evaluate(&dag, &[vec![1_i64].into()], &sizes).unwrap_err().to_string();
+    assert!(error.contains("\"x\" must be i64[2], not i64[1]"), "{error}");
+}
+
+#[test]
+fn a_result_larger_than_memory_is_an_error() {
+    let ty = Type::new(DType::F64, [1_i64 << 24, 1 << 24]);
+    let error = evaluate_op(&Op::Broadcast(ty.shape.clone()), &[Tensor::scalar(1.0_f64)], &ty);
+    assert!(error.unwrap_err().to_string().contains("too large for the memory"));
+}

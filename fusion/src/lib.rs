@@ -9,7 +9,13 @@
 
 mod attention;
 mod lower;
-#[allow(dead_code)]
+mod region;
+mod rewrite;
+mod search;
+mod simplify;
 mod spread;
 
 pub use lower::{LowerError, Lowered, lower};
+pub use region::Region;
+pub use rewrite::{Fusion, Rewritten, rewrite};
+pub use search::{Reason, Refusal};

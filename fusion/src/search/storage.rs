@@ -1,0 +1,217 @@
+//! Which nodes are stored, and which are computed wherever they are read.
+//!
+//! Going from the results back, each node learns how it would be read if it were inlined: by which
+//! stored nodes, through which views, and how many times. It is inlined if that costs little or no
+//! extra work. A last pass forward cuts what has grown too large for one kernel.
+
+use std::hash::BuildHasher;
+
+use pleach_graph::{Dag, NodeId, Op, OpClass, Table};
+use pleach_kernel::{binary_cost, unary_cost};
+use rustc_hash::FxBuildHasher;
+
+use super::{MAX_REGION_NODES, Policy, is_in_memory, nominal};
+use crate::attention::{Attention, Uses};
+use crate::lower::beneath_reshapes;
+use crate::spread::is_short_reduction;
+
+/// How many times over a light value may be computed. A five-point stencil of one stays within it.
+const MAX_RECOMPUTATION: f64 = 6.0;
+
+/// A value of this many plain operations on one buffer is cheaper to compute than to store.
+const TRIVIAL_COST: u32 = 2;
+
+/// How many ways one kernel may read one node. Each is lowered apart, so ladders of views would
+/// otherwise grow exponentially.
+const MAX_PATHS: usize = 16;
+
+/// One way in which a node would be read.
+#[derive(Clone, Copy)]
+struct Read {
+    /// The stored node that it would be computed for.
+    root: NodeId,
+    /// A hash of the views on the way; reads along one path are the same read.
+    path: u64,
+    /// How many elements would be computed.
+    times: f64,
+    /// Whether a matmul would read it, and so read each element many times more.
+    by_product: bool,
+}
+
+/// What is known of a node from its operands.
+#[derive(Clone, Copy, Default)]
+struct Ancestry {
+    /// It depends on no input.
+    fixed: bool,
+    /// Its cost in plain operations, back to views and sources, if there are no others on the way.
+    light: Option<u32>,
+    /// How many buffers those operations read, counting repeats.
+    buffers: u32,
+}
+
+pub(super) fn stored_nodes(dag: &Dag, policy: Policy) -> Table<bool> {
+    let ancestry = ancestry(dag);
+    let (streamed, scores) = streamed_attention(dag, policy);
+    let mut stored = needed_in_memory(dag);
+    let mut reads: Table<Vec<Read>> = dag.table(Vec::new());
+    for (id, node) in dag.nodes().rev() {
+        let mut own = std::mem::take(&mut reads[id]);
+        own.sort_unstable_by_key(|read| (read.root, read.path));
+        own.dedup_by_key(|read| (read.root, read.path));
+        if node.op.class() == OpClass::Source || (own.is_empty() && !stored[id]) {
+            continue;
+        }
+        let once = |root| Read { root, path: 0, times: elements(dag, id), by_product: false };
+        if scores[id] {
+            own = vec![once(own[0].root)];
+        }
+        stored[id] |= !streamed[id] && !may_inline(dag, id, &own, ancestry[id], policy);
+        if stored[id] {
+            own = vec![once(id)];
+        }
+        for &arg in &node.args {
+            reads[arg].extend(own.iter().map(|&read| through(dag, id, arg, read)));
+        }
+    }
+    cut_large_trees(dag, &mut stored, &streamed, policy);
+    stored
+}
+
+fn elements(dag: &Dag, id: NodeId) -> f64 {
+    nominal(&dag[id].ty.shape.elements())
+}
+
+/// The results, and the operands of ops that take nothing but buffers.
+fn needed_in_memory(dag: &Dag) -> Table<bool> {
+    let operands = dag.nodes().flat_map(|(_, node)| match node.op {
+        Op::Scatter { .. } | Op::UpdateSlice { .. } => &node.args[..1],
+        _ if matches!(node.op.class(), OpClass::Opaque | OpClass::Region) => &node.args[..],
+        _ => &[],
+    });
+    let mut stored = dag.table(false);
+    for id in dag.results().chain(operands.copied()).map(|id| beneath_reshapes(dag, id)) {
+        stored[id] = dag[id].op.class() != OpClass::Source;
+    }
+    stored
+}
+
+/// The nodes inside an attention, and among them its scores.
+fn streamed_attention(dag: &Dag, policy: Policy) -> (Table<bool>, Table<bool>) {
+    let (mut streamed, mut scores) = (dag.table(false), dag.table(false));
+    if policy.bold {
+        let uses = Uses::of(dag);
+        for (id, _) in dag.nodes().rev() {
+            if let Some(attention) = Attention::ending_at(dag, &uses, id).filter(|_| !streamed[id])
+            {
+                attention.interior.iter().for_each(|&inner| streamed[inner] = true);
+                scores[attention.scores] = true;
+            }
+        }
+    }
+    (streamed, scores)
+}
+
+fn ancestry(dag: &Dag) -> Table<Ancestry> {
+    let mut ancestry = dag.table(Ancestry::default());
+    for (id, node) in dag.nodes() {
+        let operands = || node.args.iter().map(|&arg| ancestry[arg]);
+        let fixed = !matches!(node.op, Op::Input { .. }) && operands().all(|operand| operand.fixed);
+        let cost = match node.op {
+            Op::Unary(op) => unary_cost(op),
+            Op::Binary(op) => binary_cost(op),
+            _ => 1,
+        };
+        let buffers = operands().fold(0_u32, |sum, operand| sum.saturating_add(operand.buffers));
+        let (light, buffers) = match node.op.class() {
+            OpClass::Source | OpClass::Generator => (Some(0), is_in_memory(dag, id).into()),
+            OpClass::View if matches!(node.op, Op::Reshape(_)) => {
+                (ancestry[node.args[0]].light, buffers)
+            }
+            OpClass::View => (Some(0), buffers.min(1)),
+            // Loads of eight-byte elements are too slow to repeat.
+            OpClass::Elementwise if cost == 1 => {
+                let is_wide =
+                    |&arg: &NodeId| dag[arg].ty.dtype.size() == 8 && ancestry[arg].buffers > 0;
+                let sum = operands()
+                    .try_fold(1_u32, |sum, operand| Some(sum.saturating_add(operand.light?)));
+                (sum.filter(|_| !node.args.iter().any(is_wide)), buffers)
+            }
+            _ => (None, 1),
+        };
+        ancestry[id] = Ancestry { fixed, light, buffers };
+    }
+    ancestry
+}
+
+fn may_inline(dag: &Dag, id: NodeId, reads: &[Read], ancestry: Ancestry, policy: Policy) -> bool {
+    let op = &dag[id].op;
+    if reads.chunk_by(|a, b| a.root == b.root).any(|paths| paths.len() > MAX_PATHS) {
+        return op.class() == OpClass::Generator;
+    }
+    let by_product = reads.iter().any(|read| read.by_product);
+    match op.class() {
+        OpClass::Generator => return true,
+        // A product reads fastest from one strided buffer.
+        OpClass::View => return !(by_product && matches!(op, Op::Concat { .. })),
+        OpClass::Elementwise | OpClass::Gather => {}
+        OpClass::Reduce if is_short_reduction(dag, id) => {}
+        _ => return false,
+    }
+    if by_product {
+        // Widening weights ahead of the product would undo the point of storing them narrow.
+        return ancestry.fixed && op.class() == OpClass::Elementwise;
+    }
+    let repeats = reads.iter().map(|read| read.times).sum::<f64>() / elements(dag, id).max(1.0);
+    let is_trivial =
+        ancestry.light.is_some_and(|cost| cost <= TRIVIAL_COST) && ancestry.buffers <= 1;
+    let is_worth_recomputing = policy.bold
+        && ancestry.light.is_some()
+        && repeats <= MAX_RECOMPUTATION
+        && reads.iter().all(|read| read.root == reads[0].root);
+    repeats <= 1.0 || is_trivial || is_worth_recomputing
+}
+
+/// How `arg` is read when its user `id` is read as `read`.
+fn through(dag: &Dag, id: NodeId, arg: NodeId, read: Read) -> Read {
+    let op = &dag[id].op;
+    let is_in_step = op.class() == OpClass::Elementwise || matches!(op, Op::Reshape(_));
+    if is_in_step && dag[arg].ty.shape.elements() == dag[id].ty.shape.elements() {
+        return read;
+    }
+    let path = match op.class() {
+        OpClass::Elementwise => FxBuildHasher.hash_one((read.path, &dag[id].ty.shape)),
+        _ => FxBuildHasher.hash_one((read.path, id)),
+    };
+    let times = match op.class() {
+        OpClass::Reduce => read.times * elements(dag, arg) / elements(dag, id).max(1.0),
+        _ => read.times,
+    };
+    Read { path, times, by_product: read.by_product || *op == Op::MatMul, ..read }
+}
+
+/// Stores the largest operands of each node whose inlined nodes or buffers are too many.
+fn cut_large_trees(dag: &Dag, stored: &mut Table<bool>, streamed: &Table<bool>, policy: Policy) {
+    // For each node: the inlined nodes beneath it, and the buffers that those read.
+    let mut trees: Table<Vec<NodeId>> = dag.table(Vec::new());
+    for (id, node) in dag.nodes() {
+        loop {
+            let is_leaf = |id: NodeId| stored[id] || dag[id].op.class() == OpClass::Source;
+            let mut tree = node.args.to_vec();
+            for &inlined in node.args.iter().filter(|&&arg| !is_leaf(arg)) {
+                tree.extend(&trees[inlined]);
+            }
+            tree.sort();
+            tree.dedup();
+            let buffers = tree.iter().filter(|&&id| stored[id] || is_in_memory(dag, id)).count();
+            let fits = tree.len() < MAX_REGION_NODES / 2 && buffers < policy.max_buffers;
+            let cuttable = node.args.iter().filter(|&&arg| !is_leaf(arg) && !streamed[arg]);
+            match cuttable.max_by_key(|&&arg| trees[arg].len()) {
+                Some(&largest) if !fits => stored[largest] = true,
+                _ => {
+                    trees[id] = tree;
+                    break;
+                }
+            }
+        }
+    }
+}

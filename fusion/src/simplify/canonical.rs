@@ -1,0 +1,62 @@
+//! Rules that give one spelling to what can be written in several.
+
+use pleach_graph::{BinaryOp, Dim, Node, NodeId, Op, OpClass, Scalar, Shape};
+
+use super::{Rewrite, Rewriter};
+
+/// Nothing is computed for, or from, a value that can be seen to have no elements.
+pub(super) fn drop_empty_values(graph: &mut Rewriter, node: &Node) -> Rewrite {
+    let is_empty = |id: &NodeId| graph.elements(*id) == Dim::ZERO;
+    let is_filled =
+        matches!(node.op, Op::Broadcast(_)) && graph.dag[node.args[0]].as_scalar().is_some();
+    if is_filled || matches!(node.op.class(), OpClass::Source | OpClass::Opaque) {
+        return Ok(None);
+    }
+    if node.ty.shape.elements() == Dim::ZERO {
+        return graph.filled(&node.ty, Scalar::Int(0));
+    }
+    if !node.args.iter().any(is_empty) {
+        return Ok(None);
+    }
+    match node.op {
+        Op::Reduce { op, .. } => graph.filled(&node.ty, op.identity(node.ty.dtype)),
+        Op::MatMul => graph.filled(&node.ty, Scalar::Int(0)),
+        Op::Pad { .. } => graph.replace(Op::Broadcast(node.ty.shape.clone()), &node.args[1..]),
+        Op::Scatter { .. } | Op::UpdateSlice { .. } => Ok(Some(node.args[0])),
+        Op::Concat { .. } => {
+            let parts: Vec<_> = node.args.iter().copied().filter(|part| !is_empty(part)).collect();
+            graph.replace(node.op.clone(), &parts)
+        }
+        _ => Ok(None),
+    }
+}
+
+/// An elementwise op broadcasts by itself, so it can work on the small values and repeat its result.
+pub(super) fn drop_explicit_broadcasts(graph: &mut Rewriter, node: &Node) -> Rewrite {
+    let unrepeated = |&arg: &NodeId| match graph.dag[arg].op {
+        Op::Broadcast(_) => graph.dag[arg].args[0],
+        _ => arg,
+    };
+    let args: Vec<_> = node.args.iter().map(unrepeated).collect();
+    if node.op.class() != OpClass::Elementwise || args[..] == node.args[..] {
+        return Ok(None);
+    }
+    let small = graph.add(node.op.clone(), &args)?;
+    graph.replace(Op::Broadcast(node.ty.shape.clone()), &[small])
+}
+
+/// `x^1`, `x^2` and `x^3` are products, with the same special values.
+pub(super) fn multiply_out_powers(graph: &mut Rewriter, node: &Node) -> Rewrite {
+    let (Op::Binary(BinaryOp::Pow), &[x, exponent]) = (&node.op, &node.args[..]) else {
+        return Ok(None);
+    };
+    let exponent = graph.dag[exponent].as_scalar().map(Scalar::to_f64);
+    let Some(multiplications) = [1.0, 2.0, 3.0].iter().position(|n| Some(*n) == exponent) else {
+        return Ok(None);
+    };
+    let mut power = x;
+    for _ in 0..multiplications {
+        power = graph.add(Op::Binary(BinaryOp::Mul), &[power, x])?;
+    }
+    graph.replace(Op::Reshape(Shape::clone(&node.ty.shape)), &[power])
+}

@@ -1,0 +1,58 @@
+//! Constant folding, by the reference interpreter.
+//!
+//! A fold never makes a large constant larger, so weights stay as narrow as they were stored. An op
+//! that the interpreter refuses stays in the graph, to fail the run that reaches it.
+
+use pleach_graph::reference::evaluate_op;
+use pleach_graph::{Node, Op, OpClass, Tensor};
+
+use super::{Rewrite, Rewriter};
+
+/// Up to this size a constant is small, and may be larger than what it was folded from.
+const SMALL_BYTES: usize = 16 << 10;
+
+/// The interpreter is slow at products; larger ones are left to a kernel.
+const MAX_FOLDED_MULTIPLICATIONS: usize = 1 << 24;
+
+pub(super) fn is_weight(node: &Node) -> bool {
+    matches!(&node.op, Op::Constant(tensor) if tensor.bytes().len() > SMALL_BYTES)
+}
+
+pub(super) fn fold_scalars(graph: &mut Rewriter, node: &Node) -> Rewrite {
+    let is_scalar = |node: &Node| node.ty.shape.elements().known() == Some(1);
+    if is_scalar(node) && node.args.iter().all(|&arg| is_scalar(&graph.dag[arg])) {
+        return fold_constants(graph, node);
+    }
+    Ok(None)
+}
+
+pub(super) fn fold_constants(graph: &mut Rewriter, node: &Node) -> Rewrite {
+    folded(graph, node).map_or(Ok(None), |tensor| graph.replace(Op::Constant(tensor), &[]))
+}
+
+fn folded(graph: &Rewriter, node: &Node) -> Option<Tensor> {
+    let constant = |&arg| match &graph.dag[arg].op {
+        Op::Constant(tensor) => Some(tensor.clone()),
+        _ => None,
+    };
+    let operands: Vec<Tensor> = node.args.iter().map(constant).collect::<Option<_>>()?;
+    let elements = node.ty.shape.elements().known()? as usize;
+    let bytes = elements * node.ty.dtype.size();
+    let held: usize = operands.iter().map(|tensor| tensor.bytes().len()).sum();
+    let keeps_original = node.args.iter().any(|arg| graph.shared_weights.contains(arg));
+    let pays = match &node.op {
+        Op::Reshape(_) => true,
+        Op::Size(dim) | Op::Slice { start: dim, .. } if dim.known().is_none() => false,
+        Op::Pad { before, .. } if before.known().is_none() => false,
+        // Kernels make these from nothing, which beats loading them.
+        Op::Broadcast(_) | Op::Iota(_) => elements == 1,
+        Op::MatMul => {
+            let depth = operands[0].shape().last()?;
+            elements.saturating_mul(*depth) <= MAX_FOLDED_MULTIPLICATIONS
+                && bytes <= held.max(SMALL_BYTES)
+        }
+        op if matches!(op.class(), OpClass::Source | OpClass::Opaque | OpClass::Region) => false,
+        _ => bytes <= SMALL_BYTES || (bytes <= held && !keeps_original),
+    };
+    pays.then(|| evaluate_op(&node.op, &operands, &node.ty).ok())?
+}

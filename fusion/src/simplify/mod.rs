@@ -1,0 +1,120 @@
+//! Simplification: local rules, applied as each node is copied into a new graph.
+//!
+//! The copy shares common subexpressions and leaves dead code behind. No rule changes a special
+//! value or regroups arithmetic.
+
+mod canonical;
+mod fold;
+mod layout;
+mod views;
+
+use pleach_graph::{Dag, Dim, GraphError, Node, NodeId, Op, Origin, Scalar, Tensor, Type};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+/// Gives a value that can stand for `node`, which is not in the graph yet, if it knows a simpler one.
+type Rule = fn(&mut Rewriter, &Node) -> Rewrite;
+type Rewrite = Result<Option<NodeId>, GraphError>;
+
+/// Rules call on rules for the nodes that they add. Past this depth those are added as they are,
+/// which keeps the work for each node bounded.
+const MAX_RULE_DEPTH: usize = 12;
+
+/// Brings different spellings of one computation together, and leaves weights and views alone.
+pub(crate) fn canonicalise(dag: &Dag) -> Result<Dag, GraphError> {
+    apply(
+        dag,
+        &[
+            canonical::drop_empty_values,
+            canonical::drop_explicit_broadcasts,
+            canonical::multiply_out_powers,
+            fold::fold_scalars,
+            views::drop_identities,
+        ],
+    )
+}
+
+/// Does at compile time what can be done, and moves views out of the way of fusion.
+pub(crate) fn simplify(dag: &Dag) -> Result<Dag, GraphError> {
+    apply(
+        dag,
+        &[
+            views::drop_identities,
+            views::merge_neighbours,
+            views::slice_for_constant_index,
+            fold::fold_constants,
+            layout::sink_reshapes,
+            layout::sink_permutes,
+        ],
+    )
+}
+
+fn apply(dag: &Dag, rules: &'static [Rule]) -> Result<Dag, GraphError> {
+    let mut rewriter = Rewriter {
+        dag: Dag::default(),
+        rules,
+        added: FxHashMap::default(),
+        shared_weights: Vec::new(),
+        origin: Origin::Unknown,
+        depth: 0,
+    };
+    let (live, users) = (dag.live(), dag.users());
+    let mut moved = dag.table(None);
+    for (id, node) in
+        dag.nodes().filter(|(id, node)| live[*id] || matches!(node.op, Op::Input { .. }))
+    {
+        let args: SmallVec<[_; 4]> = node.args.iter().filter_map(|&arg| moved[arg]).collect();
+        rewriter.origin.clone_from(&node.origin);
+        let new = rewriter.add(node.op.clone(), &args)?;
+        if users[id].len() > 1 && fold::is_weight(&rewriter.dag[new]) {
+            rewriter.shared_weights.push(new);
+        }
+        moved[id] = Some(new);
+    }
+    rewriter.dag.copy_results(dag, |id| moved[id].expect("results are live"))?;
+    let rewritten = rewriter.dag;
+    rewritten.rebuild(|new, id, args| new.push_like(&rewritten[id], args))
+}
+
+/// The graph being written.
+struct Rewriter {
+    dag: Dag,
+    rules: &'static [Rule],
+    added: FxHashMap<Node, NodeId>,
+    /// Large constants with several users: a folded copy would not replace them.
+    shared_weights: Vec<NodeId>,
+    origin: Origin,
+    depth: usize,
+}
+
+impl Rewriter {
+    /// The simplest value that the rules know for `op` of `args`.
+    fn add(&mut self, op: Op, args: &[NodeId]) -> Result<NodeId, GraphError> {
+        let node = self.dag.node(op, args, self.origin.clone())?;
+        if let Some(&id) = self.added.get(&node) {
+            return Ok(id);
+        }
+        let rules = if self.depth < MAX_RULE_DEPTH { self.rules } else { &[] };
+        self.depth += 1;
+        let simpler = rules.iter().find_map(|rule| rule(self, &node).transpose());
+        self.depth -= 1;
+        let id = simpler.unwrap_or_else(|| self.dag.push_like(&node, args))?;
+        self.added.insert(node, id);
+        Ok(id)
+    }
+
+    /// Like [`add`](Self::add), as the outcome of a rule.
+    fn replace(&mut self, op: Op, args: &[NodeId]) -> Rewrite {
+        self.add(op, args).map(Some)
+    }
+
+    /// A value of type `ty` whose elements are all `value`.
+    fn filled(&mut self, ty: &Type, value: Scalar) -> Rewrite {
+        let scalar = self.add(Op::Constant(Tensor::from_scalars(ty.dtype, &[], |_| value)), &[])?;
+        self.replace(Op::Broadcast(ty.shape.clone()), &[scalar])
+    }
+
+    fn elements(&self, id: NodeId) -> Dim {
+        self.dag[id].ty.shape.elements()
+    }
+}

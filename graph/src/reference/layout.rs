@@ -28,26 +28,30 @@ impl Strided {
 
     /// The elements of `from`, repeated to `to`.
     pub(super) fn broadcast(from: &[usize], to: &[usize]) -> Self {
-        let mut axes: SmallVec<[_; 6]> = to.iter().map(|&size| (size, 0)).collect();
-        for (axis, &(size, stride)) in
-            axes.iter_mut().rev().zip(Self::dense(from).axes.iter().rev())
-        {
-            axis.1 = if size == 1 { 0 } else { stride };
-        }
-        Self { offset: 0, axes }
+        Self::dense(from).repeated(to)
     }
 
-    /// The elements of `from` that make up the view `op`, of shape `to`, if it only picks elements.
-    pub(super) fn view(op: &Op, from: &[usize], to: &[usize]) -> Option<Self> {
-        let mut walk = Self::dense(from);
+    fn repeated(&self, to: &[usize]) -> Self {
+        let mut axes: SmallVec<[_; 6]> = to.iter().map(|&size| (size, 0)).collect();
+        for (axis, &(size, stride)) in axes.iter_mut().rev().zip(self.axes.iter().rev()) {
+            axis.1 = if size == 1 { 0 } else { stride };
+        }
+        Self { offset: self.offset, axes }
+    }
+
+    /// The view `op`, of shape `to`, of the walk's elements, if it is itself a walk. For a dense
+    /// walk, that is every view that only picks elements.
+    pub(super) fn view(self, op: &Op, to: &[usize]) -> Option<Self> {
+        let mut walk = self;
         match *op {
-            Op::Reshape(_) => {}
-            Op::Broadcast(_) => walk = Self::broadcast(from, to),
+            Op::Reshape(_) if walk.is_dense() => walk.axes = Self::dense(to).axes,
+            Op::Broadcast(_) => walk = walk.repeated(to),
             Op::Permute(ref order) => walk.axes = order.iter().map(|&i| walk.axes[i]).collect(),
             // A stride that overflows is never taken: the axis then has at most one element.
             Op::Slice { axis, ref start, step, .. } => {
                 let stride = walk.axes[axis].1;
-                walk.offset = (number(start) as isize).wrapping_mul(stride);
+                walk.offset =
+                    walk.offset.wrapping_add((number(start) as isize).wrapping_mul(stride));
                 walk.axes[axis] = (to[axis], stride.wrapping_mul(step as isize));
             }
             Op::Window { axis, size, stride: step, dilation } => {
@@ -68,6 +72,18 @@ impl Strided {
             if axes.contains(&axis) { &mut group } else { &mut firsts }.axes.push(step);
         }
         (firsts, group)
+    }
+
+    fn is_dense(&self) -> bool {
+        let shape: Extents = self.axes.iter().map(|&(size, _)| size).collect();
+        self.axes == Self::dense(&shape).axes
+    }
+
+    /// The positions along the axis `from_end` before the last, from the walk's `nth` element on.
+    pub(super) fn line(&self, nth: usize, from_end: usize) -> impl Iterator<Item = usize> + use<> {
+        let (size, stride) = self.axes[self.axes.len() - 1 - from_end];
+        let start = if size == 0 { 0 } else { self.at(nth) };
+        (0..size as isize).map(move |step| start.wrapping_add_signed(step * stride))
     }
 
     pub(super) fn len(&self) -> usize {
@@ -130,6 +146,12 @@ pub(super) struct Around {
 impl Around {
     pub(super) fn axis(shape: &[usize], axis: usize) -> Self {
         Self { size: shape[axis], inner: shape[axis + 1..].iter().product() }
+    }
+
+    /// The inverse of [`position`](Self::position).
+    pub(super) fn split(self, position: usize) -> (usize, usize, usize) {
+        let line = position / self.inner;
+        (line / self.size, line % self.size, position % self.inner)
     }
 
     pub(super) fn position(self, outer: usize, along: usize, inner: usize) -> usize {

@@ -2,11 +2,16 @@
 //!
 //! It is plain, and shares no code with the runtimes. Each node's result is rounded to that node's
 //! dtype; only the running value inside a reduction, scan or matmul is an `f64`.
+//!
+//! [`evaluate`] computes whole results. A [`Judge`] says whether someone else's are right.
 
 mod elements;
+mod judge;
 mod layout;
 mod scalar;
 mod whole;
+
+pub use judge::{Estimate, Judge, JudgeError, Mismatch, Report, Verdict};
 
 use crate::{Dag, Dim, GraphError, Node, NodeId, Op, Origin, Sizes, Table, Tensor, Type};
 

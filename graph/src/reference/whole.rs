@@ -53,7 +53,7 @@ pub(super) fn apply(
         }
         (Op::MatMul, [a, b]) => matmul(out, shape, a, b),
         _ => {
-            let view = |x: &Tensor| Strided::view(op, x.shape(), shape);
+            let view = |x: &Tensor| Strided::dense(x.shape()).view(op, shape);
             let walk = operands.first().and_then(view).ok_or("it has no value of its own")?;
             pick(out, &walk, &operands[0]);
         }

@@ -1,0 +1,383 @@
+//! Evaluates chosen elements, and only what they depend on.
+//!
+//! Wanted elements wait on a stack. An attempt at the top one either succeeds, or pushes the operand
+//! elements that it lacks and is made again after them. So nothing recurses on the graph's depth.
+
+use rustc_hash::FxHashMap;
+
+use super::elementwise::{binary, cast, cast_quotient, either, square, unary};
+use super::estimate::{Carrier, Estimate};
+use super::steps::{Access, Step, StepId};
+use super::totals::Total;
+use crate::reference::elements::Reader;
+use crate::reference::layout::{Around, Product, number, picked, placed};
+use crate::reference::whole;
+use crate::{BinaryOp, GraphError, Op, OpClass, ReduceOp, Scalar, Tensor};
+
+/// The work of a matmul's term that is read straight from memory.
+const STORED_TERM_WORK: u64 = 4;
+
+/// The work of reading any other operand element, and of one attempt at an element.
+const ELEMENT_WORK: u64 = 25;
+
+/// Between two wanted elements, elementwise results are forgotten once this many are remembered.
+const COMFORTABLE_ELEMENTS: usize = 1 << 20;
+
+/// An element that needs more than this many others at once, about a gigabyte, is out of budget.
+const MOST_ELEMENTS: usize = 1 << 24;
+
+/// An opaque op's reference function says nothing of its error. A kernel for it may differ by this
+/// many units in the last place of the element, and as many of the mean element.
+const OPAQUE_ULPS: f64 = 64.0;
+
+/// Why an attempt gave no result.
+enum Halt {
+    /// Operand elements were pushed.
+    Waiting,
+    OutOfBudget,
+    Fault(String),
+}
+
+impl From<String> for Halt {
+    fn from(problem: String) -> Self {
+        Self::Fault(problem)
+    }
+}
+
+/// For each row of a scatter's result, the updates that land on it. `None` if an index is uncertain.
+type Landings = Option<FxHashMap<usize, Vec<usize>>>;
+
+/// What has been computed so far, and how much more may be.
+pub(super) struct Memo {
+    known: Vec<FxHashMap<usize, Estimate>>,
+    landings: FxHashMap<StepId, Landings>,
+    wanted: Vec<(StepId, usize)>,
+    remembered: usize,
+    forget_at: usize,
+    pub(super) work: u64,
+    pub(super) budget: u64,
+}
+
+impl Memo {
+    pub(super) fn new(steps: &[Step]) -> Self {
+        Self {
+            known: vec![FxHashMap::default(); steps.len()],
+            landings: FxHashMap::default(),
+            wanted: Vec::new(),
+            remembered: 0,
+            forget_at: COMFORTABLE_ELEMENTS,
+            work: 0,
+            budget: u64::MAX,
+        }
+    }
+
+    /// One element of a step, unless the budget runs out.
+    pub(super) fn element(
+        &mut self,
+        steps: &[Step],
+        id: StepId,
+        position: usize,
+    ) -> Result<Option<Estimate>, GraphError> {
+        if self.remembered > self.forget_at {
+            self.forget_elementwise(steps);
+        }
+        self.wanted.clear();
+        let mut attempt = Attempt { steps, memo: self };
+        if let Some(estimate) = attempt.read(id, position) {
+            return Ok(Some(estimate));
+        }
+        while let Some(&(id, position)) = attempt.memo.wanted.last() {
+            if attempt.memo.known[id].contains_key(&position) {
+                attempt.memo.wanted.pop();
+                continue;
+            }
+            match attempt.compute(id, position) {
+                Ok(estimate) => {
+                    attempt.memo.wanted.pop();
+                    attempt.remember(id, position, estimate);
+                }
+                Err(Halt::Waiting) => {}
+                Err(Halt::OutOfBudget) => return Ok(None),
+                Err(Halt::Fault(problem)) => {
+                    return Err(GraphError::op(steps[id].op.name(), &steps[id].origin, problem));
+                }
+            }
+        }
+        Ok(attempt.read(id, position))
+    }
+
+    fn forget_elementwise(&mut self, steps: &[Step]) {
+        for (known, step) in self.known.iter_mut().zip(steps) {
+            if matches!(step.op.class(), OpClass::Elementwise | OpClass::View | OpClass::Gather) {
+                self.remembered -= std::mem::take(known).len();
+            }
+        }
+        self.forget_at = COMFORTABLE_ELEMENTS.max(2 * self.remembered);
+    }
+}
+
+struct Attempt<'a> {
+    steps: &'a [Step],
+    memo: &'a mut Memo,
+}
+
+impl Attempt<'_> {
+    /// The element if it is at hand. Otherwise it becomes wanted.
+    fn read(&mut self, mut id: StepId, mut position: usize) -> Option<Estimate> {
+        loop {
+            let step = &self.steps[id];
+            match &step.access {
+                Access::Stored(tensor, walk) => {
+                    let value = Reader::of(tensor).get(walk.at(position));
+                    return Some(Estimate::stored(tensor.dtype(), value));
+                }
+                Access::Picked(walk) => (id, position) = (step.args[0], walk.at(position)),
+                _ => break,
+            }
+        }
+        let known = self.memo.known[id].get(&position).copied();
+        self.memo.wanted.extend(known.is_none().then_some((id, position)));
+        known
+    }
+
+    fn need(&mut self, id: StepId, position: usize) -> Result<Estimate, Halt> {
+        self.read(id, position).ok_or(Halt::Waiting)
+    }
+
+    /// All the elements, or none while any is wanted.
+    fn need_all(
+        &mut self,
+        id: StepId,
+        count: usize,
+        positions: impl Iterator<Item = usize>,
+    ) -> Result<Vec<Estimate>, Halt> {
+        self.spend(count, ELEMENT_WORK)?;
+        self.make_room(count)?;
+        let found: Vec<_> = positions.filter_map(|position| self.read(id, position)).collect();
+        if found.len() == count { Ok(found) } else { Err(Halt::Waiting) }
+    }
+
+    fn remember(&mut self, id: StepId, position: usize, estimate: Estimate) {
+        let is_new = self.memo.known[id].insert(position, estimate).is_none();
+        self.memo.remembered += usize::from(is_new);
+    }
+
+    fn spend(&mut self, count: usize, each: u64) -> Result<(), Halt> {
+        let work = self.memo.work.saturating_add((count as u64).saturating_mul(each));
+        if work > self.memo.budget {
+            return Err(Halt::OutOfBudget);
+        }
+        self.memo.work = work;
+        Ok(())
+    }
+
+    fn make_room(&self, count: usize) -> Result<(), Halt> {
+        let held = self.memo.remembered + self.memo.wanted.len();
+        if held + count > MOST_ELEMENTS { Err(Halt::OutOfBudget) } else { Ok(()) }
+    }
+
+    fn compute(&mut self, id: StepId, position: usize) -> Result<Estimate, Halt> {
+        self.spend(2, ELEMENT_WORK)?;
+        self.make_room(1)?;
+        let step = &self.steps[id];
+        match (&step.op, &step.access) {
+            (Op::Size(dim), _) => Ok(Estimate::exact(Scalar::Int(number(dim)))),
+            (Op::Iota(_), _) => Ok(Estimate::exact(Scalar::Int(position as i64))),
+            (_, Access::Zipped(walks)) => {
+                let at =
+                    |arg: usize| walks[arg].as_ref().map_or(position, |walk| walk.at(position));
+                self.elementwise(step, at)
+            }
+            (&Op::Reduce { op, .. }, Access::Grouped(firsts, group)) => {
+                let (first, mut total) = (firsts.at(position), Total::new(op, step.dtype));
+                let positions = group.positions().map(|offset| first + offset);
+                self.need_all(step.args[0], group.len(), positions)?
+                    .into_iter()
+                    .for_each(|term| total.add(term));
+                Ok(total.result())
+            }
+            (_, Access::Product(product)) => self.matmul(step, product, position),
+            (&Op::Scan { op, axis }, _) => self.scan(id, op, axis, position),
+            (&Op::Gather { axis }, _) => self.gather(step, axis, position),
+            (&Op::Scatter { combine }, _) => self.scatter(id, combine, position),
+            (Op::Opaque { .. }, _) => self.opaque(id, position),
+            _ => self.pasted(step, position),
+        }
+    }
+
+    fn elementwise(&mut self, step: &Step, at: impl Fn(usize) -> usize) -> Result<Estimate, Halt> {
+        let first = &self.steps[step.args[0]];
+        let mut operand = |arg: usize| self.need(step.args[arg], at(arg));
+        let x = operand(0)?;
+        Ok(match step.op {
+            Op::Unary(op) => unary(op, first.dtype, x),
+            Op::Binary(BinaryOp::Mul) if step.args[0] == step.args[1] => square(step.dtype, x),
+            Op::Binary(op) => binary(op, first.dtype, x, operand(1)?),
+            Op::Cast(to) if first.op == Op::Binary(BinaryOp::Div) && first.dtype.is_float() => {
+                cast_quotient(first.dtype, to, x)
+            }
+            Op::Cast(to) => cast(first.dtype, to, x),
+            _ if x.is_exact() => operand(if x.value == Scalar::Int(1) { 1 } else { 2 })?,
+            _ => either(x, operand(1)?, operand(2)?),
+        })
+    }
+
+    fn matmul(
+        &mut self,
+        step: &Step,
+        product: &Product,
+        position: usize,
+    ) -> Result<Estimate, Halt> {
+        let (row, column) = (product.rows.at(position), product.columns.at(position));
+        let (depth, mut total) = (product.depth, Total::new(ReduceOp::Sum, step.dtype));
+        if let [Access::Stored(a, left), Access::Stored(b, right)] =
+            [0, 1].map(|arg| &self.steps[step.args[arg]].access)
+        {
+            self.spend(depth, STORED_TERM_WORK)?;
+            let (a, b) = (Reader::of(a), Reader::of(b));
+            for (i, j) in left.line(row, 0).zip(right.line(column, 1)) {
+                total.add_stored_product(step.dtype, a.get(i), b.get(j));
+            }
+        } else {
+            let a = self.need_all(step.args[0], depth, row..row + depth);
+            let down = (0..depth).map(|k| column + k * product.width);
+            let b = self.need_all(step.args[1], depth, down);
+            if matches!(b, Err(Halt::OutOfBudget)) {
+                return Err(Halt::OutOfBudget);
+            }
+            a?.into_iter().zip(b?).for_each(|(a, b)| total.add_product(step.dtype, a, b));
+        }
+        Ok(total.result())
+    }
+
+    /// Remembers a stretch of the line beyond the element, so that a whole line takes linear work.
+    fn scan(
+        &mut self,
+        id: StepId,
+        op: ReduceOp,
+        axis: usize,
+        position: usize,
+    ) -> Result<Estimate, Halt> {
+        let step = &self.steps[id];
+        let line = Around::axis(&step.shape, axis);
+        let (outer, along, inner) = line.split(position);
+        let count = (2 * along + 1).min(line.size);
+        let positions = (0..count).map(|along| line.position(outer, along, inner));
+        let mut total = Total::new(op, step.dtype);
+        let terms = self.need_all(step.args[0], count, positions.clone())?;
+        for (position, term) in positions.zip(terms) {
+            total.add(term);
+            self.remember(id, position, total.result());
+        }
+        self.need(id, position)
+    }
+
+    /// An element of a pad, a concatenation or an updated slice.
+    fn pasted(&mut self, step: &Step, position: usize) -> Result<Estimate, Halt> {
+        let (Op::Pad { axis, .. } | Op::Concat { axis } | Op::UpdateSlice { axis }) = step.op
+        else {
+            return Err(Halt::Fault("it has no value of its own".into()));
+        };
+        let (steps, whole) = (self.steps, Around::axis(&step.shape, axis));
+        let (outer, along, inner) = whole.split(position);
+        let length = |part: StepId| steps[part].shape[axis];
+        let within = |part: StepId, start: usize| {
+            let along = along.checked_sub(start).filter(|&along| along < length(part))?;
+            Some((part, Around { size: length(part), ..whole }.position(outer, along, inner)))
+        };
+        let mut is_certain = true;
+        let (part, position) = match (&step.op, &step.args[..]) {
+            (Op::Pad { before, .. }, &[x, fill]) => {
+                within(x, number(before) as usize).unwrap_or((fill, 0))
+            }
+            (Op::UpdateSlice { .. }, &[x, update, start]) => {
+                let start = self.need(start, 0)?;
+                is_certain = start.is_exact();
+                let start = placed(start.value.to_i64(), length(update), whole.size)?;
+                within(update, start).unwrap_or((x, position))
+            }
+            (_, parts) => {
+                let mut end = 0;
+                let found = parts.iter().find_map(|&part| {
+                    end += length(part);
+                    within(part, end - length(part))
+                });
+                found.expect("the parts fill the axis")
+            }
+        };
+        Ok(if_certain(step, self.need(part, position)?, is_certain))
+    }
+
+    fn gather(&mut self, step: &Step, axis: usize, position: usize) -> Result<Estimate, Halt> {
+        let [x, indices] = [step.args[0], step.args[1]];
+        let from = Around::axis(&self.steps[x].shape, axis);
+        let (outer, nth, inner) =
+            Around { size: self.steps[indices].len(), ..from }.split(position);
+        let index = self.need(indices, nth)?;
+        let along = picked(index.value.to_i64(), from.size)?;
+        let element = self.need(x, from.position(outer, along, inner))?;
+        Ok(if_certain(step, element, index.is_exact()))
+    }
+
+    fn scatter(
+        &mut self,
+        id: StepId,
+        combine: Option<ReduceOp>,
+        position: usize,
+    ) -> Result<Estimate, Halt> {
+        let step = &self.steps[id];
+        let (rows, count) = (Around::axis(&step.shape, 0), self.steps[step.args[1]].len());
+        if !self.memo.landings.contains_key(&id) {
+            let indices = self.need_all(step.args[1], count, 0..count)?;
+            let mut landings = FxHashMap::<_, Vec<_>>::default();
+            for (nth, index) in indices.iter().enumerate() {
+                landings.entry(picked(index.value.to_i64(), rows.size)?).or_default().push(nth);
+            }
+            self.memo
+                .landings
+                .insert(id, indices.iter().all(Estimate::is_exact).then_some(landings));
+        }
+        let (_, row, inner) = rows.split(position);
+        let landings = self.memo.landings[&id].as_ref();
+        let is_certain = landings.is_some();
+        let landed = landings.and_then(|landings| landings.get(&row)).cloned().unwrap_or_default();
+        let old = self.need(step.args[0], position)?;
+        let positions = landed.iter().map(|nth| nth * rows.inner + inner);
+        let updates = self.need_all(step.args[2], landed.len(), positions)?.into_iter();
+        let result = updates.fold(old, |total, update| {
+            combine.map_or(update, |op| binary(op.binary(), step.dtype, total, update))
+        });
+        Ok(if_certain(step, result, is_certain))
+    }
+
+    /// Runs the reference function, and remembers its whole result.
+    fn opaque(&mut self, id: StepId, position: usize) -> Result<Estimate, Halt> {
+        let (step, mut operands, mut is_certain) = (&self.steps[id], Vec::new(), true);
+        for &arg in &step.args {
+            let operand = &self.steps[arg];
+            let elements = self.need_all(arg, operand.len(), 0..operand.len())?;
+            is_certain &= elements.iter().all(Estimate::is_exact);
+            operands
+                .push(Tensor::from_scalars(operand.dtype, &operand.shape, |i| elements[i].value));
+        }
+        self.spend(step.len(), ELEMENT_WORK)?;
+        self.make_room(step.len())?;
+        let result = whole::apply(&step.op, &operands, step.dtype, &step.shape)?;
+        let sizes = result.scalars().map(|value| value.to_f64().abs()).filter(|x| x.is_finite());
+        let mean = sizes.sum::<f64>() / result.len() as f64;
+        let relative = OPAQUE_ULPS * Carrier::of(step.dtype).epsilon;
+        for (position, value) in result.scalars().enumerate() {
+            let mut estimate = Estimate::exact(value);
+            if step.dtype.is_float() {
+                estimate = estimate.widened(relative, relative * mean).rounded(step.dtype);
+            }
+            self.remember(id, position, if_certain(step, estimate, is_certain));
+        }
+        self.need(id, position)
+    }
+}
+
+/// `element`, unless the operands that chose it may differ, in which case nothing is known.
+fn if_certain(step: &Step, element: Estimate, is_certain: bool) -> Estimate {
+    if is_certain { element } else { Estimate::anything(step.dtype, element.value) }
+}

@@ -1,4 +1,6 @@
 //! Recognises attention among primitives: `softmax(f(query @ key)) @ value`, for any elementwise `f`.
+//!
+//! A *safe* softmax, which is how PyTorch exports its attention, has 0 in place of each NaN.
 
 use std::collections::BTreeSet;
 
@@ -17,6 +19,8 @@ pub(crate) struct Attention {
     pub(crate) product: NodeId,
     /// What the softmax is taken of.
     pub(crate) scores: NodeId,
+    /// Whether the softmax is a safe one.
+    pub(crate) safe: bool,
     /// The nodes from the first product to the weights, which nothing else reads.
     pub(crate) interior: Vec<NodeId>,
 }
@@ -62,11 +66,9 @@ impl Attention {
         }
 
         let mut inside = vec![last];
-        let mut softmax = weights;
-        while matches!(dag[softmax].op, Op::Reshape(_)) || is_float_cast(dag, softmax) {
-            inside.push(softmax);
-            softmax = dag[softmax].args[0];
-        }
+        let mut softmax = beneath_casts(dag, weights, &mut inside);
+        let unsafe_softmax = beneath_zero_for_nan(dag, softmax, &mut inside);
+        softmax = unsafe_softmax.unwrap_or(softmax);
         let scores = softmax_operand(dag, softmax, &mut inside)?;
         let is_private = inside[1..].iter().all(|&id| uses.all_among(id, &inside));
         let fits = dag[scores].ty.shape.last() == Some(keys) && dag[scores].ty.dtype == DType::F32;
@@ -79,12 +81,36 @@ impl Attention {
         (is_head(dag[product].args[0])
             && dag[product].ty.shape.ends_with(&rows[rows.len() - 2..])
             && !interior.contains(&values))
-        .then_some(Self { product, scores, interior })
+        .then_some(Self { product, scores, safe: unsafe_softmax.is_some(), interior })
     }
 }
 
-fn is_float_cast(dag: &Dag, id: NodeId) -> bool {
-    matches!(dag[id].op, Op::Cast(dtype) if dtype.is_float())
+/// The value of which `id` is another shape or another kind of float.
+fn beneath_casts(dag: &Dag, mut id: NodeId, inside: &mut Vec<NodeId>) -> NodeId {
+    while matches!(dag[id].op, Op::Reshape(_) | Op::Cast(_)) && dag[id].ty.dtype.is_float() {
+        inside.push(id);
+        id = dag[id].args[0];
+    }
+    id
+}
+
+/// The `x` for which `id` is `select(is_nan x, 0, x)`, apart from reshapes and casts.
+fn beneath_zero_for_nan(dag: &Dag, id: NodeId, inside: &mut Vec<NodeId>) -> Option<NodeId> {
+    let (Op::Select, &[mut test, zero, x]) = (&dag[id].op, &dag[id].args[..]) else { return None };
+    let shape = &dag[id].ty.shape;
+    if dag[zero].as_scalar()?.to_f64() != 0.0
+        || [test, x].iter().any(|&a| dag[a].ty.shape != *shape)
+    {
+        return None;
+    }
+    inside.extend([id, test]);
+    if let Op::Reshape(_) = dag[test].op {
+        test = dag[test].args[0];
+        inside.push(test);
+    }
+    let tested = (dag[test].op == Op::Unary(UnaryOp::IsNan)).then(|| dag[test].args[0])?;
+    let x = beneath_casts(dag, x, inside);
+    (beneath_casts(dag, tested, inside) == x).then_some(x)
 }
 
 /// The `x` for which `id` is `exp(x - max x) / sum exp(x - max x)` along the last axis.

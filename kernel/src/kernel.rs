@@ -85,8 +85,9 @@ pub enum Form {
     /// so a row with a NaN or `+inf` score, or with all scores `-inf`, is NaN, and no keys give 0.
     /// `query` varies with batch, row and depth; `key` with batch, key and depth; `value` with batch,
     /// key and column; the stores with batch, row and column. Depth and column sizes are numbers.
-    /// The operands of both products may be rounded to `precision`.
-    Attention { query: Value, key: Value, score: Value, value: Value, precision: DType },
+    /// The operands of both products may be rounded to `precision`. If `safe`, the weights of a row
+    /// that would be NaN are all 0 instead; they still multiply the values, so `0 * inf` is NaN.
+    Attention { query: Value, key: Value, score: Value, value: Value, precision: DType, safe: bool },
     /// Parallel and serial axes: scans, scatters and slice updates. Different parallel positions
     /// write different elements; a store's index may depend on data, and the elements that no store
     /// reaches keep what they held.
@@ -259,8 +260,12 @@ impl fmt::Display for Kernel {
             Form::Contraction { left, right, precision } => {
                 writeln!(f, "{precision} contraction of {left} and {right}")
             }
-            Form::Attention { query, key, score, value, precision } => {
-                writeln!(f, "{precision} attention of {query} and {key}, by {score}, to {value}")
+            Form::Attention { query, key, score, value, precision, safe } => {
+                let safe = if safe { "safe " } else { "" };
+                writeln!(
+                    f,
+                    "{safe}{precision} attention of {query} and {key}, by {score}, to {value}"
+                )
             }
         }?;
         for (position, Extent { size, role }) in self.axes.iter().enumerate() {

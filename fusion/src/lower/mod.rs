@@ -184,7 +184,7 @@ impl<'a> Lowering<'a> {
         let score = self.element(attention.scores, Place::flat(Level::Scores))?;
         let dtypes = [first, last].map(|id| dag[id].ty.dtype);
         let precision = if dtypes[0] == dtypes[1] { dtypes[0] } else { DType::F32 };
-        Ok(Form::Attention { query, key, score, value, precision })
+        Ok(Form::Attention { query, key, score, value, precision, safe: attention.safe })
     }
 
     fn depth(&self, product: NodeId) -> &'a Dim {

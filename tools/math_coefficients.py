@@ -107,10 +107,10 @@ def fits() -> list[Fit]:
         odd("TANH_SMALL", mp.tanh, mpf(0.75), (4, 12)),
         Fit(
             "ERF_SMALL",
-            "erf x = x + x P(x²) for |x| ≤ 1",
+            "erf x = x P(x²) for |x| ≤ 1",
             (0, 1),
             (5, 11),
-            lambda z: erf_over_x(z) - 1,
+            erf_over_x,
             lambda z: 1 / erf_over_x(z),
         ),
         Fit(

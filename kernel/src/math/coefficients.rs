@@ -197,10 +197,10 @@ pub const TANH_SMALL: Polynomial = PerFloat {
     ],
 };
 
-/// erf x = x + x P(x²) for |x| ≤ 1, to 4.0e-08 and 7.3e-18.
+/// erf x = x P(x²) for |x| ≤ 1, to 4.0e-08 and 7.3e-18.
 pub const ERF_SMALL: Polynomial = PerFloat {
     single: &[
-        0.12837912142276764,
+        1.1283791065216064,
         -0.37612324953079224,
         0.11280180513858795,
         -0.02671131305396557,
@@ -208,7 +208,7 @@ pub const ERF_SMALL: Polynomial = PerFloat {
         -0.0005631432868540287,
     ],
     double: &[
-        0.12837916709551256,
+        1.1283791670955126,
         -0.3761263890318352,
         0.11283791670944184,
         -0.026866170643111312,

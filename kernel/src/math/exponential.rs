@@ -30,10 +30,10 @@ pub fn scaled_exp<'a>(n: Expr<'a>, r: Expr<'a>) -> Expr<'a> {
     r.polynomial(r.pick(EXP)).mul_add(r, 1.0) * power_of_two(n, 0)
 }
 
-/// `x - n step ln 2`, with no more error than one rounding of the result.
-fn reduce_closely<'a>(x: Expr<'a>, n: Expr<'a>, step: f64) -> Expr<'a> {
-    let [high, low] = LN_2_PARTS.map(|part| -step * part);
-    n.mul_add(low, n.mul_add(high, x).fenced())
+/// `x - n ln 2`, with no more error than one rounding of the result.
+fn reduce_closely<'a>(x: Expr<'a>, n: Expr<'a>) -> Expr<'a> {
+    let [high, low] = LN_2_PARTS;
+    n.mul_add(-low, n.mul_add(-high, x).fenced())
 }
 
 /// Rounding `n` down puts `exp r` between 1 and 2, so `2^n` overflows just when the result does.
@@ -41,8 +41,12 @@ pub fn exp(x: Expr<'_>) -> Expr<'_> {
     let bias = x.format().bias as f64;
     let x = x.clamp((0.5 - bias) * LN_2, (bias + 1.5) * LN_2);
     let n = (x * LOG2_E).floor();
-    let r = if x.ty() == Ty::F32 { n.mul_add(-LN_2, x) } else { reduce_closely(x, n, 1.0) };
-    scaled_exp(n, r)
+    if x.ty() == Ty::F32 {
+        return scaled_exp(n, n.mul_add(-LN_2, x));
+    }
+    // In `F64` the product rounds up to the overflowing `n` just before the result overflows.
+    let n = n.min(bias);
+    scaled_exp(n, reduce_closely(x, n))
 }
 
 /// The runtime's own `exp` if it has one.
@@ -54,7 +58,7 @@ fn any_exp(x: Expr<'_>) -> Expr<'_> {
 pub fn expm1(x: Expr<'_>) -> Expr<'_> {
     let x = x.clamp(-40.0, (x.format().bias as f64 + 1.25) * LN_2);
     let n = (x * LOG2_E).round();
-    let r = reduce_closely(x, n, 1.0);
+    let r = reduce_closely(x, n);
     let small = r.polynomial(r.pick(EXPM1)).mul_add(r * r, r);
     let half_scale = power_of_two(n, -1);
     let half = half_scale.mul_add(small, half_scale - 0.5);
@@ -92,7 +96,7 @@ pub fn erf(x: Expr<'_>) -> Expr<'_> {
 
 /// A series near 0; elsewhere the logarithm of `1 - erf` is close to a parabola.
 fn erf_from_exp(x: Expr<'_>) -> Expr<'_> {
-    let small = (x * x).polynomial(x.pick(ERF_SMALL)).mul_add(x, x);
+    let small = x * (x * x).polynomial(x.pick(ERF_SMALL));
     let beyond_one = (x.abs() - 1.0).min(5.0);
     let large = 1.0 - any_exp(beyond_one.polynomial(x.pick(ERF_LARGE)));
     large.flipped_by(x.bits()).unless(x.magnitude_bits().lt(x.format().bits(1.0)), small)

@@ -4,6 +4,8 @@
 //! selects and operations on bits. Those of 32-bit types use only 32-bit operations. None needs
 //! `Fma` to be fused or a division to be exactly rounded. For the sake of shader compilers, none
 //! rounds by adding and subtracting a large number or finds a NaN by comparing floats.
+//!
+//! The tests hold each function to the bound that `docs/graphs.md` gives for it.
 
 mod coefficients;
 mod exponential;
@@ -11,6 +13,8 @@ mod expr;
 mod logarithm;
 mod power;
 mod remainder;
+#[cfg(test)]
+mod tests;
 mod trigonometric;
 
 use pleach_graph::{BinaryOp, UnaryOp};

@@ -196,6 +196,12 @@ impl Dim {
         self.exact_div(&factor.into()).is_some()
     }
 
+    /// Whether the expression is short enough to go on building with.
+    #[doc(hidden)]
+    pub fn is_short(&self) -> bool {
+        self.symbols() <= MAX_DIM_SYMBOLS
+    }
+
     /// The length of the expression: its terms and atoms, nested ones too.
     pub(crate) fn symbols(&self) -> usize {
         let Repr::Sum(terms) = &self.0 else { return 1 };

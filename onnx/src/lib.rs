@@ -1,1 +1,48 @@
-//! The ONNX importer of Pleach.
+//! The ONNX importer of Pleach: a model becomes an ordinary [`Graph`] of primitives.
+//!
+//! This crate is not a stable interface; use `pleach::onnx`.
+
+#[macro_use]
+mod error;
+
+mod file;
+mod importer;
+mod inputs;
+mod known;
+mod library;
+mod node;
+mod operators;
+mod order;
+mod proto;
+mod tensor;
+mod translate;
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+pub use error::ImportError;
+pub use importer::Importer;
+pub use node::Node;
+use pleach_graph::{Graph, Tensor};
+
+/// The versions of the standard operator set whose meaning the importer knows.
+const OPSETS: RangeInclusive<i64> = 7..=29;
+
+/// Imports the model at `path`. [`Importer`] has the options.
+pub fn import(path: impl AsRef<Path>) -> Result<Graph, ImportError> {
+    Importer::new().import(path)
+}
+
+/// Reads a tensor from a `.pb` file, as in ONNX's test data. Gives its name, which may be empty.
+pub fn read_tensor(path: impl AsRef<Path>) -> Result<(String, Tensor), ImportError> {
+    let source = file::Source::open(path.as_ref())?;
+    let message: proto::Tensor = source.decode("tensor")?;
+    let tensor = tensor::Tensors::new(source, Some(path.as_ref())).read(&message)?;
+    Ok((message.name, tensor))
+}
+
+/// The names of the inputs that the model at `path` needs, in order: those with no initializer.
+pub fn input_names(path: impl AsRef<Path>) -> Result<Vec<String>, ImportError> {
+    let (_, graph) = importer::decode(&file::Source::open(path.as_ref())?)?;
+    Ok(inputs::required(&graph))
+}

@@ -1,0 +1,152 @@
+//! The importer's options, and the search for the least specialised graph that a model allows.
+//!
+//! A model is first translated with every input left to run time and every named dimension left
+//! named. Each time that fails, it starts again with the first remedy that applies: an input's value
+//! fixed, an equation between names, more assumed of slices, and last of all the sizes fixed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::path::Path;
+
+use pleach_graph::{Dim, Graph, Tensor, Value};
+
+use crate::file::Source;
+use crate::inputs::Inputs;
+use crate::known::Assuming;
+use crate::library::{Custom, Library};
+use crate::tensor::Tensors;
+use crate::translate::Translation;
+use crate::{ImportError, Node, proto};
+
+/// Imports ONNX models, with what the caller knows of their inputs and operators.
+///
+/// ```no_run
+/// # use pleach_onnx::Importer;
+/// let graph = Importer::new()
+///     .dim("batch", 8)
+///     .operator("com.example", "Cube", |node| Ok(vec![node.input(0)?.pow(3)]))
+///     .import("model.onnx")?;
+/// # Ok::<(), pleach_onnx::ImportError>(())
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct Importer {
+    given: Vec<(String, Tensor)>,
+    dims: BTreeMap<String, Dim>,
+    operators: HashMap<(String, String), Box<Custom>>,
+}
+
+impl Importer {
+    /// An importer of the standard operators, which knows nothing about the inputs.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Tells it the value of an input, to be used only where the model cannot do without.
+    ///
+    /// If a shape, an axis or a condition depends on the value, it becomes a constant and the graph
+    /// has no such input: see [`Graph::find_input`]. Its shape is used if the model declares none,
+    /// and as by [`dim`](Self::dim). An input that has an initializer is a constant unless it is
+    /// given. A name that the model does not have is an error.
+    pub fn given(mut self, name: &str, value: &Tensor) -> Self {
+        self.given.retain(|(other, _)| other != name);
+        self.given.push((name.into(), value.clone()));
+        self
+    }
+
+    /// Tells it the size of a named dimension: an expression over other names, which always
+    /// takes its place, or a number, which does only if the model cannot be imported without.
+    pub fn dim(mut self, name: &str, size: impl Into<Dim>) -> Self {
+        self.dims.insert(name.into(), size.into());
+        self
+    }
+
+    /// Imports the operator `name` of `domain` with `expand`, which gives the node's outputs or says
+    /// what is wrong. It takes the place of a standard operator or local function of that name.
+    pub fn operator(
+        mut self,
+        domain: &str,
+        name: &str,
+        expand: impl for<'g> Fn(&Node<'_, 'g>) -> Result<Vec<Value<'g>>, String> + Send + Sync + 'static,
+    ) -> Self {
+        self.operators.insert((proto::domain(domain).into(), name.into()), Box::new(expand));
+        self
+    }
+
+    /// Imports the model at `path`.
+    ///
+    /// The file and its external data are mapped into memory. They must not be written over while
+    /// the graph, or a program compiled from it, is in use.
+    pub fn import(&self, path: impl AsRef<Path>) -> Result<Graph, ImportError> {
+        self.import_source(Source::open(path.as_ref())?, Some(path.as_ref()))
+    }
+
+    /// Imports a model held in memory, such as a `Vec<u8>` or the result of `include_bytes!`. It
+    /// cannot have external data.
+    pub fn import_bytes(
+        &self,
+        bytes: impl AsRef<[u8]> + Send + 'static,
+    ) -> Result<Graph, ImportError> {
+        self.import_source(Source::from_bytes(bytes::Bytes::from_owner(bytes))?, None)
+    }
+
+    fn import_source(&self, source: Source, path: Option<&Path>) -> Result<Graph, ImportError> {
+        let (model, main) = decode(&source)?;
+        let library = Library::new(&model, &self.operators);
+        library.check(&model, &main)?;
+        let mut inputs = Inputs::new(&main, &self.given, &self.dims)?;
+        let tensors = Tensors::new(source, path);
+        let initializers = main
+            .initializers
+            .iter()
+            .map(|tensor| Ok((tensor.name.as_str(), tensors.read(tensor)?)))
+            .collect::<Result<Vec<_>, ImportError>>()?;
+        let mut assuming = Assuming::Little;
+        loop {
+            let graph = Graph::new();
+            let translation = Translation::new(&graph, &library, &tensors, assuming);
+            let translated = translation.model(&model, &main, &initializers, &inputs);
+            let Err(error) = translated.and_then(|()| inputs.check(&graph)) else {
+                return Ok(graph);
+            };
+            let known = translation.known;
+            if inputs.fix_values(&known.wanted_inputs())
+                || known
+                    .sizes
+                    .wanted_equation()
+                    .is_some_and(|(name, size)| inputs.equate(name, size))
+            {
+                continue;
+            }
+            if let Some(more) = known.sizes.wanted_assuming() {
+                assuming = more;
+                inputs.forget_equations();
+            } else if inputs.fix_sizes() {
+                assuming = Assuming::Little;
+            } else {
+                return Err(error);
+            }
+        }
+    }
+}
+
+/// The model, and its main graph taken out of it.
+pub fn decode(source: &Source) -> Result<(proto::Model, proto::Graph), ImportError> {
+    let mut model: proto::Model = source.decode("model")?;
+    match model.graph.take() {
+        Some(main) if !model.opsets.is_empty() => Ok((model, main)),
+        _ => {
+            Err(source.error("is cut off, or is not an ONNX model (it lacks a graph or an opset)"))
+        }
+    }
+}
+
+impl fmt::Debug for Importer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Importer")
+            .field("given", &self.given)
+            .field("dims", &self.dims)
+            .field("operators", &self.operators.keys())
+            .finish()
+    }
+}

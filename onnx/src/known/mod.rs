@@ -1,0 +1,223 @@
+//! What is *known* of a value while its model is imported: elements that follow from constants and
+//! from the sizes of other values. Shapes, axes and conditions must be known.
+
+mod sizes;
+mod symbolic;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use pleach_graph::{Dim, Graph, NodeId, Op, Scalar, Sizes, Tensor, Value, reference};
+pub use sizes::{Assuming, Reasoner};
+
+/// The most elements of a value that is worked out unasked. Shape arithmetic stays far below it.
+const MAX_SMALL_ELEMENTS: i64 = 64;
+
+/// The most elements that one import works out, which bounds its time and memory.
+const MAX_WORK: i64 = 1 << 25;
+
+pub struct Known<'g> {
+    pub sizes: Reasoner<'g>,
+    graph: &'g Graph,
+    sources: RefCell<HashMap<NodeId, Sources>>,
+    elements: RefCell<HashMap<NodeId, Result<Elements, String>>>,
+    wanted: RefCell<Vec<Arc<str>>>,
+    work: Cell<i64>,
+}
+
+/// What a value is computed from.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Sources {
+    SmallValues,
+    LargeValues,
+    Inputs,
+}
+
+#[derive(Clone)]
+enum Elements {
+    Numbers(Tensor),
+    /// In row-major order. At least one is not a number.
+    Dims(Vec<Dim>),
+}
+
+impl Elements {
+    fn dims(&self) -> Result<Vec<Dim>, String> {
+        let whole = |element: Scalar| {
+            let number = element.to_i64();
+            require!(number as f64 == element.to_f64(), "{element} is not a whole number");
+            Ok(number.into())
+        };
+        match self {
+            Self::Numbers(tensor) => tensor.scalars().map(whole).collect(),
+            Self::Dims(dims) => Ok(dims.clone()),
+        }
+    }
+}
+
+impl<'g> Known<'g> {
+    pub fn new(graph: &'g Graph, assuming: Assuming) -> Self {
+        Self {
+            sizes: Reasoner::new(graph, assuming),
+            graph,
+            sources: RefCell::default(),
+            elements: RefCell::default(),
+            wanted: RefCell::default(),
+            work: Cell::new(0),
+        }
+    }
+
+    pub fn graph(&self) -> &'g Graph {
+        self.graph
+    }
+
+    /// The inputs whose values were asked for.
+    pub fn wanted_inputs(&self) -> Vec<Arc<str>> {
+        self.wanted.take()
+    }
+
+    pub fn tensor(&self, value: Value<'g>) -> Result<Tensor, String> {
+        match self.demand(value)? {
+            Elements::Numbers(tensor) => Ok(tensor),
+            Elements::Dims(dims) => Err(needs_sizes(&dims)),
+        }
+    }
+
+    pub fn dims(&self, value: Value<'g>) -> Result<Vec<Dim>, String> {
+        self.demand(value)?.dims()
+    }
+
+    /// The element of `value`, if it has just one and that is known at little cost.
+    pub fn single(&self, value: Value<'g>) -> Option<Dim> {
+        let [only] = self.if_small(value)?.dims().ok()?.try_into().ok()?;
+        Some(only)
+    }
+
+    /// `value`, or its elements in place of the shape arithmetic that led to them.
+    pub fn folded(&self, value: Value<'g>) -> Value<'g> {
+        if value.dtype().is_float() || matches!(value.definition().0, Op::Constant(_) | Op::Size(_))
+        {
+            return value;
+        }
+        match self.if_small(value) {
+            Some(Elements::Numbers(tensor)) => self.graph.constant(tensor),
+            Some(Elements::Dims(dims)) if dims.len() == 1 => {
+                self.graph.size(&dims[0]).cast(value.dtype()).reshape(value.shape())
+            }
+            _ => value,
+        }
+    }
+
+    /// `value` as a constant if it can be worked out, so that no device has to.
+    pub fn precomputed(&self, value: Value<'g>) -> Value<'g> {
+        match (self.sources(value) != Sources::Inputs).then(|| self.evaluate(value)) {
+            Some(Ok(Elements::Numbers(tensor))) => self.graph.constant(tensor),
+            _ => value,
+        }
+    }
+
+    fn if_small(&self, value: Value<'g>) -> Option<Elements> {
+        (self.sources(value) == Sources::SmallValues).then(|| self.evaluate(value).ok())?
+    }
+
+    fn demand(&self, value: Value<'g>) -> Result<Elements, String> {
+        if self.sources(value) != Sources::Inputs {
+            return self.evaluate(value);
+        }
+        let (mut seen, mut pending, mut inputs) = (HashSet::new(), vec![value], Vec::new());
+        while let Some(value) = pending.pop() {
+            match value.definition() {
+                (Op::Input { name, .. }, _) => inputs.push(name),
+                (_, operands) => pending.extend(operands.iter().filter(|x| seen.insert(x.id()))),
+            }
+        }
+        let problem = format!("it needs the values of the inputs {inputs:?}, which were not given");
+        self.wanted.borrow_mut().extend(inputs);
+        Err(problem)
+    }
+
+    fn sources(&self, value: Value<'g>) -> Sources {
+        fill(&mut self.sources.borrow_mut(), value, |value, op, operands| {
+            let own = match (op, value.shape().elements().known()) {
+                (Op::Input { .. }, _) => Sources::Inputs,
+                (Op::Opaque { .. }, _) => Sources::LargeValues,
+                (_, Some(..=MAX_SMALL_ELEMENTS)) => Sources::SmallValues,
+                _ => Sources::LargeValues,
+            };
+            operands.into_iter().fold(own, Sources::max)
+        })
+    }
+
+    fn evaluate(&self, value: Value<'g>) -> Result<Elements, String> {
+        fill(&mut self.elements.borrow_mut(), value, |value, op, operands| {
+            self.apply(value, op, &operands.into_iter().collect::<Result<Vec<_>, _>>()?)
+        })
+    }
+
+    fn apply(&self, value: Value<'g>, op: &Op, operands: &[Elements]) -> Result<Elements, String> {
+        let ty = value.ty();
+        let shape = ty.shape.evaluate(&Sizes::default()).ok_or_else(|| needs_sizes(&ty.shape))?;
+        if let Op::Constant(tensor) = op {
+            return Ok(Elements::Numbers(tensor.clone()));
+        }
+        self.work.set(self.work.get().saturating_add(shape.iter().product::<usize>() as i64));
+        require!(
+            self.work.get() <= MAX_WORK,
+            "its shapes depend on more than {MAX_WORK} computed elements, which is too large"
+        );
+        let mut named = Vec::new();
+        op.map_dims(&mut |dim| {
+            named.extend(dim.known().is_none().then(|| dim.clone()));
+            dim.clone()
+        });
+        let mut tensors = Vec::new();
+        for operand in operands {
+            match operand {
+                Elements::Numbers(tensor) => tensors.push(tensor.clone()),
+                Elements::Dims(dims) => named.extend_from_slice(dims),
+            }
+        }
+        if named.is_empty() {
+            let tensor = reference::evaluate_op(op, &tensors, &ty);
+            return tensor.map(Elements::Numbers).map_err(|error| error.to_string());
+        }
+        let dims = symbolic::apply(&self.sizes, value, operands).ok_or(needs_sizes(&named))?;
+        Ok(match dims.iter().map(Dim::known).collect::<Option<Vec<_>>>() {
+            Some(numbers) => {
+                Elements::Numbers(Tensor::from_scalars(ty.dtype, &shape, |position| {
+                    Scalar::Int(numbers[position])
+                }))
+            }
+            None => Elements::Dims(dims),
+        })
+    }
+}
+
+/// The problem with `dims`, where only numbers will do.
+pub fn needs_sizes(dims: &[Dim]) -> String {
+    let mut names: Vec<_> = dims.iter().flat_map(Dim::names).collect();
+    names.sort();
+    names.dedup();
+    format!("it needs the sizes of the dimensions {names:?}, which were not given")
+}
+
+/// The entry of `root` in `table`, where `rule` gives a value's entry from those of its operands.
+fn fill<'g, T: Clone>(
+    table: &mut HashMap<NodeId, T>,
+    root: Value<'g>,
+    rule: impl Fn(Value<'g>, &Op, Vec<T>) -> T,
+) -> T {
+    let mut pending = vec![root];
+    while let Some(&value) = pending.last() {
+        if table.contains_key(&value.id()) {
+            pending.pop();
+            continue;
+        }
+        let (op, operands) = value.definition();
+        match operands.iter().map(|operand| table.get(&operand.id()).cloned()).collect() {
+            Some(entries) => _ = table.insert(value.id(), rule(value, &op, entries)),
+            None => pending.extend(operands),
+        }
+    }
+    table[&root.id()].clone()
+}

@@ -1,0 +1,229 @@
+//! Operators that compute each element from the inputs' elements at the same position.
+
+use std::f64::consts::LN_2;
+
+use pleach_graph::{DType, Value};
+
+use super::Expansion::{Binary, Many, One, Unary, Wide};
+use super::{Output, Outputs, Table, floating, scalar};
+use crate::{Node, tensor};
+
+pub const OPERATORS: Table = &[
+    ("Identity", Unary(|x| x)),
+    ("Dropout", Many(dropout)),
+    ("Cast", One(|node| Ok(node.input(0)?.cast(tensor::dtype(node.required_int("to")?)?)))),
+    ("CastLike", One(|node| Ok(node.input(0)?.cast(node.input(1)?.dtype())))),
+    // Arithmetic
+    ("Abs", Unary(|x| x.abs())),
+    ("Neg", Unary(|x| -x)),
+    ("Ceil", Unary(|x| x.ceil())),
+    ("Floor", Unary(|x| x.floor())),
+    ("Round", Unary(|x| x.round())),
+    ("Reciprocal", Unary(|x| 1.0 / x)),
+    ("Sign", Unary(sign)),
+    ("Add", Binary(|a, b| a + b)),
+    ("Sub", Binary(|a, b| a - b)),
+    ("Mul", Binary(|a, b| a * b)),
+    ("Div", Binary(|a, b| a / b)),
+    ("Pow", Binary(pow)),
+    ("Mod", One(modulo)),
+    ("Clip", One(clip)),
+    ("Max", One(|node| combined(node, Value::maximum))),
+    ("Min", One(|node| combined(node, Value::minimum))),
+    ("Sum", One(|node| combined(node, |a, b| a + b))),
+    ("Mean", One(mean)),
+    // Logic
+    ("Not", Unary(|x| !x)),
+    ("And", Binary(|a, b| a & b)),
+    ("Or", Binary(|a, b| a | b)),
+    ("Xor", Binary(|a, b| a ^ b)),
+    ("BitwiseNot", Unary(|x| !x)),
+    ("BitwiseAnd", Binary(|a, b| a & b)),
+    ("BitwiseOr", Binary(|a, b| a | b)),
+    ("BitwiseXor", Binary(|a, b| a ^ b)),
+    ("BitShift", One(shift)),
+    ("Equal", Binary(|a, b| a.equal(b))),
+    ("Less", Binary(|a, b| a.less(b))),
+    ("LessOrEqual", Binary(|a, b| a.less_equal(b))),
+    ("Greater", Binary(|a, b| a.greater(b))),
+    ("GreaterOrEqual", Binary(|a, b| a.greater_equal(b))),
+    ("IsNaN", Unary(|x| x.is_nan())),
+    ("IsInf", One(is_infinite)),
+    ("Where", One(|node| node.broadcast_inputs().map(|[holds, a, b]| holds.select(a, b)))),
+    // Math
+    ("Sqrt", Unary(|x| x.sqrt())),
+    ("Exp", Unary(|x| x.exp())),
+    ("Expm1", Unary(|x| x.expm1())),
+    ("Log", Unary(|x| x.log())),
+    ("Log1p", Unary(|x| x.log1p())),
+    ("Erf", Wide(|x, _| x.erf())),
+    ("Sin", Unary(|x| x.sin())),
+    ("Cos", Unary(|x| x.cos())),
+    ("Tan", Wide(|x, _| x.sin() / x.cos())),
+    ("Asin", Wide(|x, _| (x / ((1.0 - x) * (1.0 + x)).sqrt()).atan())),
+    ("Acos", Wide(|x, _| 2.0 * ((1.0 - x) / (1.0 + x)).sqrt().atan())),
+    ("Atan", Unary(|x| x.atan())),
+    ("Sinh", Wide(|x, _| odd(x, sinh))),
+    ("Cosh", Wide(|x, _| half_exp(x.abs()) + 0.5 * (-x.abs()).exp())),
+    ("Tanh", Unary(|x| x.tanh())),
+    ("Asinh", Wide(|x, _| odd(x, asinh))),
+    ("Acosh", Wide(|x, _| acosh(x))),
+    ("Atanh", Wide(|x, _| 0.5 * (x.log1p() - (-x).log1p()))),
+    // Activations
+    ("Relu", Unary(|x| x.relu())),
+    ("LeakyRelu", Wide(|x, node| x.less(0).select(x * node.float("alpha").unwrap_or(0.01), x))),
+    ("PRelu", Binary(|x, slope| x.less(0).select(x * slope, x))),
+    ("ThresholdedRelu", Wide(|x, node| x.greater(alpha(node)).select(x, 0))),
+    ("Elu", Wide(|x, node| x.less(0).select(alpha(node) * x.expm1(), x))),
+    ("Celu", Wide(|x, node| x.less(0).select(alpha(node) * (x / alpha(node)).expm1(), x))),
+    ("Selu", Wide(selu)),
+    ("Gelu", One(gelu)),
+    ("Sigmoid", Unary(|x| x.sigmoid())),
+    ("HardSigmoid", Wide(hard_sigmoid)),
+    ("Swish", Wide(|x, node| x * (alpha(node) * x).sigmoid())),
+    ("HardSwish", Wide(|x, _| x * (x / 6.0 + 0.5).clamp(0, 1))),
+    ("Softplus", Wide(|x, _| softplus(x))),
+    ("Softsign", Wide(|x, _| x / (1.0 + x.abs()))),
+    ("Mish", Wide(|x, _| x * softplus(x).tanh())),
+    ("Shrink", Wide(shrink)),
+];
+
+/// Beyond this, adding 1 to the square of a number is lost even in f64.
+const HUGE: f64 = 1e9;
+
+fn dropout<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
+    let x = node.input(0)?;
+    let trains = node.optional_input(2).map_or(Ok(0), |mode| node.known_int(mode))? != 0;
+    require!(!trains, "training mode is not supported");
+    let kept = x.scalar_like(1).cast(if node.opset < 10 { x.dtype() } else { DType::Bool });
+    Ok(vec![x, kept.broadcast(x.shape())])
+}
+
+fn sign(x: Value) -> Value {
+    let sign = x.greater(0).cast(x.dtype()) - x.less(0).cast(x.dtype());
+    if x.dtype().is_float() { x.is_nan().select(x, sign) } else { sign }
+}
+
+fn pow<'g>(base: Value<'g>, exponent: Value<'g>) -> Value<'g> {
+    let dtype = base.dtype();
+    if dtype == exponent.dtype() || !(dtype.is_float() || exponent.dtype().is_float()) {
+        return base.pow(exponent.cast(dtype));
+    }
+    if dtype.is_float() {
+        let base = base.widened();
+        return base.pow(exponent.cast(base.dtype())).cast(dtype);
+    }
+    // A whole power of an integer is exact, where one rounded just below it would be truncated.
+    let exponent = floating(exponent);
+    let inexact = base.cast(exponent.dtype()).pow(exponent).cast(dtype);
+    exponent.floor().equal(exponent).select(base.pow(exponent.cast(dtype)), inexact)
+}
+
+fn modulo<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let [a, b] = node.broadcast_inputs()?;
+    let rest = a % b;
+    let is_size = |x| node.known.single(x).is_some_and(|x| node.sizes().is_never_negative(&x));
+    if node.flag("fmod") || (is_size(a) && is_size(b)) {
+        return Ok(rest);
+    }
+    Ok((rest.not_equal(0) & (rest.less(0) ^ b.less(0))).select(rest + b, rest))
+}
+
+fn clip<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let x = node.input(0)?;
+    let limit = |name, position| match node.float(name) {
+        Some(limit) => Some(x.scalar_like(limit)),
+        None => node.optional_input(position).map(scalar),
+    };
+    let raised = limit("min", 1).map_or(x, |least| x.maximum(least));
+    Ok(limit("max", 2).map_or(raised, |greatest| raised.minimum(greatest)))
+}
+
+fn combined<'g>(node: &Node<'_, 'g>, combine: fn(Value<'g>, Value<'g>) -> Value<'g>) -> Output<'g> {
+    let inputs = node.inputs();
+    node.sizes().align(&inputs.iter().map(|input| input.shape()).collect::<Vec<_>>());
+    inputs.into_iter().reduce(combine).ok_or_else(|| "it has no inputs".into())
+}
+
+fn mean<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let sum = combined(node, |a, b| a.widened() + b.widened())?;
+    Ok((sum / node.inputs().len() as f64).cast(node.input(0)?.dtype()))
+}
+
+fn shift<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let [x, count] = node.broadcast_inputs()?;
+    match node.string("direction").unwrap_or_default() {
+        "LEFT" => Ok(x << count),
+        "RIGHT" => Ok(x >> count),
+        other => Err(format!("the direction {other:?} is neither LEFT nor RIGHT")),
+    }
+}
+
+fn is_infinite<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let x = node.input(0)?;
+    Ok(match ["detect_negative", "detect_positive"].map(|name| node.int(name) != Some(0)) {
+        [true, true] => x.abs().equal(f64::INFINITY),
+        [true, false] => x.equal(f64::NEG_INFINITY),
+        [false, true] => x.equal(f64::INFINITY),
+        [false, false] => x.scalar_like(0).cast(DType::Bool).broadcast(x.shape()),
+    })
+}
+
+/// The odd function that is `positive` from 0 on.
+fn odd<'g>(x: Value<'g>, positive: fn(Value<'g>) -> Value<'g>) -> Value<'g> {
+    let magnitude = positive(x.abs());
+    x.less(0).select(-magnitude, magnitude)
+}
+
+/// `e^x / 2`, which is finite a little further than `e^x`.
+fn half_exp(x: Value) -> Value {
+    let root = (0.5 * x).exp();
+    0.5 * root * root
+}
+
+fn sinh(x: Value) -> Value {
+    let rise = x.expm1();
+    rise.greater(HUGE).select(half_exp(x), 0.5 * (rise + rise / (rise + 1.0)))
+}
+
+fn asinh(x: Value) -> Value {
+    let near = (x + x * x / (1.0 + (1.0 + x * x).sqrt())).log1p();
+    x.greater(HUGE).select(x.log() + LN_2, near)
+}
+
+fn acosh(x: Value) -> Value {
+    let near = (x - 1.0 + (x - 1.0).sqrt() * (x + 1.0).sqrt()).log1p();
+    x.greater(HUGE).select(x.log() + LN_2, near)
+}
+
+fn alpha(node: &Node) -> f64 {
+    node.float("alpha").unwrap_or(1.0)
+}
+
+fn selu<'g>(x: Value<'g>, node: &Node<'_, 'g>) -> Value<'g> {
+    let alpha = node.float("alpha").unwrap_or(1.673_263_192_176_819);
+    let gamma = node.float("gamma").unwrap_or(1.050_701_022_148_132_3);
+    gamma * x.less(0).select(alpha * x.expm1(), x)
+}
+
+fn gelu<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let x = node.input(0)?;
+    match node.string("approximate").unwrap_or("none") {
+        "none" => Ok(x.widened().gelu().cast(x.dtype())),
+        "tanh" => Ok(x.widened().gelu_tanh().cast(x.dtype())),
+        other => Err(format!("the approximation {other:?} is not supported")),
+    }
+}
+
+fn hard_sigmoid<'g>(x: Value<'g>, node: &Node<'_, 'g>) -> Value<'g> {
+    (node.float("alpha").unwrap_or(0.2) * x + node.float("beta").unwrap_or(0.5)).clamp(0, 1)
+}
+
+fn softplus(x: Value) -> Value {
+    x.relu() + (-x.abs()).exp().log1p()
+}
+
+fn shrink<'g>(x: Value<'g>, node: &Node<'_, 'g>) -> Value<'g> {
+    let (bias, limit) = (node.float("bias").unwrap_or(0.0), node.float("lambd").unwrap_or(0.5));
+    x.less(-limit).select(x + bias, x.greater(limit).select(x - bias, 0))
+}

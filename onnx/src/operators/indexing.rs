@@ -1,0 +1,147 @@
+//! Operators that read or write at positions given by data.
+
+use pleach_graph::{DType, Dim, ReduceOp, Shape, Value};
+
+use super::Expansion::One;
+use super::{Output, Table, along, positions, scalar};
+use crate::Node;
+use crate::known::Assuming;
+
+pub const OPERATORS: Table = &[
+    ("Gather", One(gather)),
+    ("GatherElements", One(gather_elements)),
+    ("GatherND", One(gather_tuples)),
+    ("Scatter", One(scatter_elements)),
+    ("ScatterElements", One(scatter_elements)),
+    ("ScatterND", One(scatter_tuples)),
+    ("OneHot", One(one_hot)),
+    ("Trilu", One(triangle)),
+];
+
+fn gather<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let (x, indices) = (node.input(0)?, node.input(1)?);
+    let axis = node.axis(x, 0)?;
+    let single = node.known.single(indices).filter(|_| indices.dtype().is_integer());
+    let Some(index) = single.and_then(|index| index.known()) else {
+        return Ok(x.gather(axis as isize, indices));
+    };
+    let size = x.dim(axis as isize);
+    require!(
+        size.known().is_none_or(|size| (-size..size).contains(&index)),
+        "the index {index} is out of range for an axis of size {size}"
+    );
+    let picked = x.slice(axis as isize, if index < 0 { size + index } else { index.into() }, 1);
+    Ok(picked.reshape(x.shape().with_axis(axis, indices.shape().iter())))
+}
+
+/// `indices` into an axis of `size`, counted from its start. One out of range fails the run, where
+/// it might otherwise land in a neighbouring row.
+fn checked<'g>(indices: Value<'g>, size: &Dim) -> Value<'g> {
+    indices.graph().iota(size).gather(0, indices)
+}
+
+/// The row-major position in `sizes` of the element at `coordinates`.
+fn flat_position<'g>(sizes: &[Dim], coordinates: &[Value<'g>]) -> Option<Value<'g>> {
+    let (&first, rest) = coordinates.split_first()?;
+    let inward = |outer: Value<'g>, (&inner, size)| outer * outer.graph().size(size) + inner;
+    Some(rest.iter().zip(&sizes[1..]).fold(first, inward))
+}
+
+/// The position in `x` of each element that `indices` pick along the node's axis.
+fn element_positions<'g>(node: &Node<'_, 'g>, x: Value<'g>, indices: Value<'g>) -> Output<'g> {
+    let (axis, shape, picked) = (node.axis(x, 0)?, x.shape(), indices.shape());
+    let misfit = || format!("{picked} are not indices into {shape}");
+    require!(picked.len() == shape.len(), "{}", misfit());
+    let mut coordinates = Vec::new();
+    for (at, size) in shape.iter().enumerate() {
+        let room = size - &picked[at];
+        require!(at == axis || node.sizes().holds(&room, Assuming::Little), "{}", misfit());
+        coordinates.push(if at == axis { checked(indices, size) } else { positions(indices, at) });
+    }
+    flat_position(&shape, &coordinates).ok_or_else(misfit)
+}
+
+fn flattened(x: Value) -> Value {
+    x.reshape([x.shape().elements()])
+}
+
+fn gather_elements<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let x = node.input(0)?;
+    Ok(flattened(x).gather(0, element_positions(node, x, node.input(1)?)?))
+}
+
+fn scatter_elements<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let (x, indices, updates) = (node.input(0)?, node.input(1)?, node.input(2)?);
+    require!(updates.shape() == indices.shape(), "its indices and updates differ in shape");
+    let places = flattened(element_positions(node, x, indices)?);
+    Ok(flattened(x).scatter(places, flattened(updates), combination(node)?).reshape(x.shape()))
+}
+
+/// `x` as a list of the slices that the tuples in `indices` address, and the place of each tuple's.
+fn addressed<'g>(x: Value<'g>, indices: Value<'g>, batch: usize) -> Result<[Value<'g>; 2], String> {
+    let (shape, picked) = (x.shape(), indices.shape());
+    let misfit = || format!("{picked} are not tuples of indices into {shape}");
+    let (length, tuples) = picked.split_last().ok_or_else(misfit)?;
+    let length = super::number(length)? as usize;
+    require!(batch <= tuples.len() && batch + length <= shape.len(), "{}", misfit());
+    require!(tuples[..batch] == shape[..batch], "{}", misfit());
+    let (outer, inner) = shape.split_at(batch + length);
+    let component = |at: usize| indices.slice(-1, at, 1).squeeze(-1);
+    if (batch, length) == (0, 1) {
+        return Ok([x, component(0)]);
+    }
+    let own = (0..batch).map(|axis| along(x.graph().iota(&shape[axis]), axis, tuples.len()));
+    let given = (0..length).map(|at| checked(component(at), &shape[batch + at]));
+    let places = flat_position(outer, &Vec::from_iter(own.chain(given)));
+    let places = places.unwrap_or_else(|| x.graph().size(0)).broadcast(tuples);
+    Ok([x.reshape([&[outer.iter().product()], inner].concat()), places])
+}
+
+fn gather_tuples<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let batch = node.int("batch_dims").unwrap_or(0).try_into();
+    let batch = batch.map_err(|_| "its batch_dims is negative")?;
+    let [slices, places] = addressed(node.input(0)?, node.input(1)?, batch)?;
+    Ok(slices.gather(0, places))
+}
+
+fn scatter_tuples<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let x = node.input(0)?;
+    let [slices, places] = addressed(x, node.input(1)?, 0)?;
+    let count = places.shape().elements();
+    let rows: Shape = [&count].into_iter().chain(slices.shape().iter().skip(1)).collect();
+    let updates = node.input(2)?.reshape(rows);
+    Ok(slices.scatter(flattened(places), updates, combination(node)?).reshape(x.shape()))
+}
+
+fn combination(node: &Node) -> Result<Option<ReduceOp>, String> {
+    Ok(Some(match node.string("reduction").unwrap_or("none") {
+        "none" => return Ok(None),
+        "add" => ReduceOp::Sum,
+        "mul" => ReduceOp::Product,
+        "max" => ReduceOp::Max,
+        "min" => ReduceOp::Min,
+        other => return Err(format!("the reduction {other:?} is not supported")),
+    }))
+}
+
+fn one_hot<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let (graph, values) = (node.graph(), node.input(2)?.reshape([2]));
+    let depth = node.known_dims(scalar(node.input(1)?).cast(DType::I64))?.swap_remove(0);
+    let mut indices = node.input(0)?.cast(DType::I64);
+    let rank = indices.rank() + 1;
+    let axis = super::axis(node.int("axis").unwrap_or(-1), rank)?;
+    if node.opset >= 11 {
+        indices = indices.less(0).select(indices + graph.size(&depth), indices);
+    }
+    let is_hot = indices.unsqueeze(axis as isize).equal(along(graph.iota(depth), axis, rank));
+    Ok(is_hot.select(scalar(values.slice(0, 1, 1)), scalar(values.slice(0, 0, 1))))
+}
+
+fn triangle<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let x = node.input(0)?;
+    require!(x.rank() >= 2, "{} holds no matrices", x.ty());
+    let diagonal = positions(x, x.rank() - 1) - positions(x, x.rank() - 2);
+    let k = node.optional_input(1).map_or_else(|| diagonal.scalar_like(0), scalar);
+    let is_upper = node.int("upper") != Some(0);
+    Ok(if is_upper { diagonal.greater_equal(k) } else { diagonal.less_equal(k) }.select(x, 0))
+}

@@ -1,0 +1,133 @@
+//! The standard operators, each expanded to primitives. Every module lists its own in a table.
+//!
+//! A builder call that fails gives a stand-in with no axes, so code here indexes only the shapes of
+//! a node's inputs, and asks for other sizes with [`Value::dim`].
+
+mod attention;
+mod convolution;
+mod einsum;
+mod elementwise;
+mod indexing;
+mod normalization;
+mod products;
+mod quantization;
+mod reduction;
+mod resize;
+mod shapes;
+mod slicing;
+
+use pleach_graph::{DType, Dim, Shape, Value};
+
+use crate::Node;
+use crate::known::needs_sizes;
+
+type Output<'g> = Result<Value<'g>, String>;
+type Outputs<'g> = Result<Vec<Value<'g>>, String>;
+type Table = &'static [(&'static str, Expansion)];
+
+/// How an operator's outputs follow from its node.
+#[derive(Clone, Copy)]
+pub enum Expansion {
+    /// A function of its one input.
+    Unary(for<'g> fn(Value<'g>) -> Value<'g>),
+    /// A function of its first input that takes several steps, so is computed in f32 at least.
+    Wide(for<'g> fn(Value<'g>, &Node<'_, 'g>) -> Value<'g>),
+    /// A function of its two inputs, which broadcast.
+    Binary(for<'g> fn(Value<'g>, Value<'g>) -> Value<'g>),
+    /// Any other operator with one output.
+    One(for<'g> fn(&Node<'_, 'g>) -> Output<'g>),
+    /// An operator with several outputs.
+    Many(for<'g> fn(&Node<'_, 'g>) -> Outputs<'g>),
+}
+
+impl Expansion {
+    pub fn apply<'g>(self, node: &Node<'_, 'g>) -> Outputs<'g> {
+        Ok(vec![match self {
+            Self::Unary(expand) => expand(node.input(0)?),
+            Self::Wide(expand) => {
+                let x = node.input(0)?;
+                expand(floating(x), node).cast(x.dtype())
+            }
+            Self::Binary(expand) => {
+                let [a, b] = node.broadcast_inputs()?;
+                expand(a, b)
+            }
+            Self::One(expand) => expand(node)?,
+            Self::Many(expand) => return expand(node),
+        }])
+    }
+}
+
+pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
+    let tables = [
+        attention::OPERATORS,
+        convolution::OPERATORS,
+        einsum::OPERATORS,
+        elementwise::OPERATORS,
+        indexing::OPERATORS,
+        normalization::OPERATORS,
+        products::OPERATORS,
+        quantization::OPERATORS,
+        reduction::OPERATORS,
+        resize::OPERATORS,
+        shapes::OPERATORS,
+        slicing::OPERATORS,
+    ];
+    tables.into_iter().flatten().copied()
+}
+
+/// `dim`, where only a number will do.
+pub fn number(dim: &Dim) -> Result<i64, String> {
+    dim.known().ok_or_else(|| needs_sizes(std::slice::from_ref(dim)))
+}
+
+/// `axis` counted from the start of `rank` axes.
+pub fn axis(axis: i64, rank: usize) -> Result<usize, String> {
+    let rank = rank as i64;
+    require!((-rank..rank).contains(&axis), "the axis {axis} is out of range for {rank} axes");
+    Ok(axis.rem_euclid(rank) as usize)
+}
+
+/// `x` as f32, unless it is f64.
+fn floating(x: Value) -> Value {
+    if x.dtype() == DType::F64 { x } else { x.cast(DType::F32) }
+}
+
+/// The one element of `x`, with no axes. Exporters often give a scalar as a list of one.
+fn scalar(x: Value) -> Value {
+    x.reshape(Shape::default())
+}
+
+/// The vector `x`, shaped to lie along `axis` of `rank` axes when it is broadcast.
+fn along(x: Value, axis: usize, rank: usize) -> Value {
+    let ones = (axis + 1..rank).map(|_| Dim::ONE);
+    x.reshape([x.shape().elements()].into_iter().chain(ones).collect::<Shape>())
+}
+
+/// The position of each element of `x` along `axis`, shaped to broadcast against `x`.
+fn positions(x: Value, axis: usize) -> Value {
+    along(x.graph().iota(x.dim(axis as isize)), axis, x.rank())
+}
+
+/// `x` with `axis` replaced by `dims`, which may be any number of axes.
+fn regrouped<'g>(x: Value<'g>, axis: usize, dims: &[Dim]) -> Value<'g> {
+    let shape = x.shape();
+    let (before, after) = (shape.iter().take(axis), shape.iter().skip(axis + 1));
+    x.reshape(before.chain(dims).chain(after).collect::<Shape>())
+}
+
+/// `x` with each element along `axis` repeated `times` times in a row.
+fn repeated<'g>(x: Value<'g>, axis: usize, times: &Dim) -> Value<'g> {
+    if *times == Dim::ONE || axis >= x.rank() {
+        return x;
+    }
+    let (shape, size) = (x.shape(), x.dim(axis as isize));
+    let spread = x.unsqueeze(axis as isize + 1).broadcast(shape.with_axis(axis, [&size, times]));
+    spread.reshape(shape.with_axis(axis, [size * times]))
+}
+
+/// `size` divided into `parts` that are all alike.
+fn share(size: &Dim, parts: &Dim) -> Result<Dim, String> {
+    require!(parts.known().is_none_or(|parts| parts > 0), "{size} cannot be cut in {parts} parts");
+    size.exact_div(parts).ok_or_else(|| format!("{size} is not a multiple of {parts}"))
+}

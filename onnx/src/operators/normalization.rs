@@ -1,0 +1,120 @@
+//! Normalizations. Each takes the mean off before it squares, so a large mean costs no accuracy.
+
+use pleach_graph::{DType, Dim, ReduceOp, Shape, Value};
+
+use super::Expansion::{Many, One};
+use super::reduction::{mean, reduce, sum_of_squares};
+use super::{Output, Outputs, Table, along, share};
+use crate::Node;
+
+pub const OPERATORS: Table = &[
+    ("BatchNormalization", One(batch)),
+    ("GroupNormalization", One(group)),
+    ("InstanceNormalization", One(instance)),
+    ("LayerNormalization", Many(layer)),
+    ("LpNormalization", One(unit_length)),
+    ("LRN", One(local_response)),
+    ("MeanVarianceNormalization", One(mean_variance)),
+    ("RMSNormalization", One(root_mean_square)),
+];
+
+/// The root of the mean square along `axes`, kept from 0 by the node's epsilon.
+fn spread<'g>(node: &Node, x: Value<'g>, axes: &[usize]) -> Value<'g> {
+    (mean(x * x, axes) + node.float("epsilon").unwrap_or(1e-5)).sqrt()
+}
+
+fn standardized<'g>(node: &Node, x: Value<'g>, axes: &[usize]) -> Value<'g> {
+    let centred = x - mean(x, axes);
+    centred / spread(node, centred, axes)
+}
+
+/// The input at `position`, which has one element for each index along axis 1 of `x`.
+fn per_channel<'g>(node: &Node<'_, 'g>, position: usize, x: Value<'g>) -> Output<'g> {
+    Ok(along(node.input(position)?.cast(x.dtype()), 1, x.rank()))
+}
+
+fn scaled_per_channel<'g>(node: &Node<'_, 'g>, x: Value<'g>) -> Output<'g> {
+    Ok(x * per_channel(node, 1, x)? + per_channel(node, 2, x)?)
+}
+
+fn batch<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    require!(!node.flag("training_mode"), "training mode is not supported");
+    let x = node.input(0)?.widened();
+    let statistic = |position| match node.int("spatial") {
+        Some(0) => Ok(node.input(position)?.cast(x.dtype())),
+        _ => per_channel(node, position, x),
+    };
+    let gain = statistic(1)? / (statistic(4)? + node.float("epsilon").unwrap_or(1e-5)).sqrt();
+    Ok(((x - statistic(3)?) * gain + statistic(2)?).cast(node.input(0)?.dtype()))
+}
+
+fn group<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let (x, groups) = (node.input(0)?, Dim::from(node.required_int("num_groups")?));
+    let shape = x.shape();
+    require!(shape.len() >= 2, "{shape} has no axis of channels");
+    let row = share(&shape[1], &groups)? * shape[2..].iter().product::<Dim>();
+    let rows = standardized(node, x.widened().reshape([&shape[0], &groups, &row]), &[2]);
+    // Before opset 21 the scale and the bias have one element for each group.
+    let y = if node.opset < 21 && node.input(1)?.shape() == Shape::from([groups]) {
+        scaled_per_channel(node, rows)?.reshape(shape)
+    } else {
+        scaled_per_channel(node, rows.reshape(shape))?
+    };
+    Ok(y.cast(x.dtype()))
+}
+
+fn instance<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let x = node.input(0)?;
+    let y = standardized(node, x.widened(), &Vec::from_iter(2..x.rank()));
+    Ok(scaled_per_channel(node, y)?.cast(x.dtype()))
+}
+
+fn layer<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
+    let (x, dtype) = (node.input(0)?.widened(), node.input(0)?.dtype());
+    let axes = Vec::from_iter(node.axis(x, -1)?..x.rank());
+    let mean = mean(x, &axes);
+    let centred = x - mean;
+    let spread = spread(node, centred, &axes);
+    let scaled = (centred / spread).cast(dtype) * node.input(1)?;
+    let y = node.optional_input(2).map_or(scaled, |bias| scaled + bias);
+    if node.output_count() == 1 {
+        return Ok(vec![y]);
+    }
+    let stash = node.dtype("stash_type")?.unwrap_or(DType::F32);
+    Ok(vec![y, mean.cast(stash), (1.0 / spread).cast(stash)])
+}
+
+fn root_mean_square<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let (x, scale) = (node.input(0)?.widened(), node.input(1)?);
+    let axes = Vec::from_iter(node.axis(x, -1)?..x.rank());
+    Ok((x / spread(node, x, &axes)).cast(scale.dtype()) * scale)
+}
+
+fn mean_variance<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let x = node.input(0)?.widened();
+    let axes = node.axes(1, x.rank())?.unwrap_or(vec![0, 2, 3]);
+    let centred = x - mean(x, &axes);
+    let deviation = mean(centred * centred, &axes).sqrt();
+    Ok((centred / (deviation + node.float("epsilon").unwrap_or(1e-9))).cast(node.input(0)?.dtype()))
+}
+
+fn unit_length<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let x = node.input(0)?.widened();
+    let axes = [node.axis(x, -1)?];
+    let length = match node.int("p").unwrap_or(2) {
+        1 => reduce(x.abs(), ReduceOp::Sum, &axes),
+        2 => sum_of_squares(x, &axes).sqrt(),
+        other => return Err(format!("p is {other}, not 1 or 2")),
+    };
+    Ok(length.equal(0).select(x.scalar_like(0), x / length).cast(node.input(0)?.dtype()))
+}
+
+fn local_response<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let (x, size) = (node.input(0)?.widened(), node.required_int("size")?);
+    require!(size > 0, "the size {size} is not positive");
+    let neighbours = (x * x).pad(1, (size - 1) / 2, size / 2, 0).windows(1, size as usize, 1, 1);
+    let energy = neighbours.sum(2).squeeze(2) * (node.float("alpha").unwrap_or(1e-4) / size as f64);
+    let damping =
+        (node.float("bias").unwrap_or(1.0) + energy).pow(node.float("beta").unwrap_or(0.75));
+    Ok((x / damping).cast(node.input(0)?.dtype()))
+}

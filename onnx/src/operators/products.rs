@@ -1,0 +1,37 @@
+//! Matrix products.
+
+use pleach_graph::Value;
+
+use super::Expansion::One;
+use super::{Output, Table};
+use crate::Node;
+
+pub const OPERATORS: Table = &[
+    ("MatMul", One(|node| Ok(matmul(node, node.input(0)?, node.input(1)?)))),
+    ("Gemm", One(gemm)),
+];
+
+pub fn matmul<'g>(node: &Node<'_, 'g>, a: Value<'g>, b: Value<'g>) -> Value<'g> {
+    if let ([a_batch @ .., _, a_inner], [b_batch @ .., b_inner, _]) = (&*a.shape(), &*b.shape()) {
+        node.sizes().align(&[a_batch.into(), b_batch.into()]);
+        node.sizes().equate(a_inner, b_inner);
+    }
+    a.matmul(b)
+}
+
+fn gemm<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let matrix = |position, transposed| {
+        let x = node.input(position)?;
+        require!(x.rank() == 2, "{} is not a matrix", x.ty());
+        Ok(if node.flag(transposed) { x.transpose(0, 1) } else { x })
+    };
+    let scaled = |x: Value<'g>, name| match node.float(name) {
+        None | Some(1.0) => x,
+        Some(scale) => x * scale,
+    };
+    let product = scaled(matmul(node, matrix(0, "transA")?, matrix(1, "transB")?), "alpha");
+    Ok(match node.optional_input(2).filter(|_| node.float("beta") != Some(0.0)) {
+        Some(addend) => product + scaled(addend, "beta"),
+        None => product,
+    })
+}

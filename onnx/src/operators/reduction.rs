@@ -1,0 +1,118 @@
+//! Operators that combine the elements along some axes.
+
+use pleach_graph::ReduceOp::{self, Max, Min, Product, Sum};
+use pleach_graph::{Dim, Shape, Value};
+
+use super::Expansion::One;
+use super::{Output, Table, floating, positions};
+use crate::Node;
+
+pub const OPERATORS: Table = &[
+    ("ReduceSum", One(|node| reduction(node, |x, axes| reduce(x, Sum, axes)))),
+    ("ReduceProd", One(|node| reduction(node, |x, axes| reduce(x, Product, axes)))),
+    ("ReduceMax", One(|node| reduction(node, |x, axes| reduce(x, Max, axes)))),
+    ("ReduceMin", One(|node| reduction(node, |x, axes| reduce(x, Min, axes)))),
+    ("ReduceMean", One(|node| reduction(node, mean))),
+    ("ReduceL1", One(|node| reduction(node, |x, axes| reduce(x.abs(), Sum, axes)))),
+    ("ReduceL2", One(|node| reduction(node, |x, axes| sum_of_squares(floating(x), axes).sqrt()))),
+    ("ReduceSumSquare", One(|node| reduction(node, sum_of_squares))),
+    ("ReduceLogSum", One(|node| reduction(node, |x, axes| reduce(floating(x), Sum, axes).log()))),
+    ("ReduceLogSumExp", One(|node| reduction(node, log_sum_exp))),
+    ("GlobalAveragePool", One(|node| global(node, mean))),
+    ("GlobalMaxPool", One(|node| global(node, |x, axes| reduce(x, Max, axes)))),
+    ("ArgMax", One(|node| position_of(node, Value::argmax))),
+    ("ArgMin", One(|node| position_of(node, Value::argmin))),
+    ("CumSum", One(|node| cumulative(node, Sum))),
+    ("CumProd", One(|node| cumulative(node, Product))),
+    ("Softmax", One(|node| over_rows(node, Value::softmax))),
+    ("LogSoftmax", One(|node| over_rows(node, Value::log_softmax))),
+    ("Hardmax", One(|node| over_rows(node, hardmax))),
+];
+
+type Reduction<'g> = fn(Value<'g>, &[usize]) -> Value<'g>;
+type AlongAxis<'g> = fn(Value<'g>, isize) -> Value<'g>;
+
+/// The elements along `axes`, of which there may be none, combined by `op`.
+pub fn reduce<'g>(x: Value<'g>, op: ReduceOp, axes: &[usize]) -> Value<'g> {
+    let axes: Vec<_> = axes.iter().map(|&axis| axis as isize).collect();
+    if axes.is_empty() { x } else { x.reduce(op, &axes) }
+}
+
+/// The mean along `axes`, in f32 for 16-bit floats.
+pub fn mean<'g>(x: Value<'g>, axes: &[usize]) -> Value<'g> {
+    let (x, count) = (x.widened(), axes.iter().map(|&axis| x.dim(axis as isize)).product::<Dim>());
+    reduce(x, Sum, axes) / x.graph().size(count).cast(x.dtype())
+}
+
+pub fn sum_of_squares<'g>(x: Value<'g>, axes: &[usize]) -> Value<'g> {
+    let x = x.widened();
+    reduce(x * x, Sum, axes)
+}
+
+fn log_sum_exp<'g>(x: Value<'g>, axes: &[usize]) -> Value<'g> {
+    let x = floating(x);
+    let greatest = reduce(x, Max, axes);
+    let shift = greatest.abs().less(f64::INFINITY).select(greatest, 0);
+    reduce((x - shift).exp(), Sum, axes).log() + shift
+}
+
+fn reduction<'g>(node: &Node<'_, 'g>, combine: Reduction<'g>) -> Output<'g> {
+    let x = node.input(0)?;
+    let mut axes = node.axes(1, x.rank())?.unwrap_or_default();
+    if axes.is_empty() && !node.flag("noop_with_empty_axes") {
+        axes.extend(0..x.rank());
+    }
+    Ok(keep_dims(node, combine(x, &axes).cast(x.dtype()), &axes))
+}
+
+fn keep_dims<'g>(node: &Node, reduced: Value<'g>, axes: &[usize]) -> Value<'g> {
+    if node.int("keepdims") != Some(0) {
+        return reduced;
+    }
+    let kept = |(axis, dim)| (!axes.contains(&axis)).then_some(dim);
+    reduced.reshape(reduced.shape().iter().enumerate().filter_map(kept).collect::<Shape>())
+}
+
+fn global<'g>(node: &Node<'_, 'g>, combine: Reduction<'g>) -> Output<'g> {
+    let x = node.input(0)?;
+    Ok(combine(x, &Vec::from_iter(2..x.rank())).cast(x.dtype()))
+}
+
+fn position_of<'g>(node: &Node<'_, 'g>, first: AlongAxis<'g>) -> Output<'g> {
+    let x = node.input(0)?;
+    let axis = node.axis(x, 0)? as isize;
+    require!(x.dim(axis) != Dim::ZERO, "axis {axis} of {} is empty", x.shape());
+    let found = if node.flag("select_last_index") {
+        node.graph().size(x.dim(axis) - 1) - first(x.flip(axis), axis)
+    } else {
+        first(x, axis)
+    };
+    Ok(keep_dims(node, found, &[axis as usize]))
+}
+
+fn cumulative<'g>(node: &Node<'_, 'g>, op: ReduceOp) -> Output<'g> {
+    let x = node.input(0)?;
+    let axis = super::axis(node.known_int(node.input(1)?)?, x.rank())? as isize;
+    let directed = |x: Value<'g>| if node.flag("reverse") { x.flip(axis) } else { x };
+    let mut running = directed(x).scan(op, axis);
+    if node.flag("exclusive") {
+        running = running.pad(axis, 1, 0, op.identity(x.dtype())).slice(axis, 0, x.dim(axis));
+    }
+    Ok(directed(running))
+}
+
+/// Before opset 13, a row is everything from the axis on.
+fn over_rows<'g>(node: &Node<'_, 'g>, function: AlongAxis<'g>) -> Output<'g> {
+    let x = node.input(0)?;
+    if node.opset >= 13 {
+        return Ok(function(x, node.axis(x, -1)? as isize));
+    }
+    let shape = x.shape();
+    let (outer, row) = shape.split_at(node.axis(x, 1)?);
+    Ok(function(x.reshape([outer, &[row.iter().product()]].concat()), -1).reshape(shape))
+}
+
+fn hardmax(x: Value, axis: isize) -> Value {
+    let from_start = axis.rem_euclid(x.rank().max(1) as isize) as usize;
+    positions(x, from_start).equal(x.argmax(axis)).cast(x.dtype())
+}

@@ -1,0 +1,229 @@
+//! Resizing, one axis at a time. Each place in the result has a *coordinate* in the input, and is
+//! a weighted sum of the elements near it.
+
+use pleach_graph::{DType, Dim, Scalar, Value};
+
+use super::Expansion::One;
+use super::{Output, Table, along, floating, number, repeated};
+use crate::Node;
+
+pub const OPERATORS: Table = &[("Resize", One(resize)), ("Upsample", One(resize))];
+
+/// How one axis is resized.
+struct Stretch {
+    axis: usize,
+    from: Dim,
+    to: Dim,
+    /// `None` for the ratio of the two sizes.
+    scale: Option<f64>,
+    /// The part of the axis to take, as fractions of it.
+    region: [f64; 2],
+}
+
+fn resize<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    require!(!node.flag("antialias"), "antialiasing is not supported");
+    let input = node.input(0)?;
+    let mode = node.string("mode").unwrap_or("nearest");
+    let mut x = if mode == "nearest" { input } else { floating(input) };
+    let mut inside = None;
+    for stretch in stretches(node, input)? {
+        if stretch.from == stretch.to && stretch.is_plain(node) {
+            continue;
+        }
+        if let Some(times) = stretch.repeats(node).filter(|_| mode == "nearest") {
+            x = repeated(x, stretch.axis, &times);
+            continue;
+        }
+        let at = stretch.coordinates(node)?;
+        x = match mode {
+            "nearest" => stretch.pick(node, x, nearest(node, &stretch, at)?),
+            "linear" | "bilinear" => stretch.blend(node, x, at, 0..=1, |distance| 1.0 - distance),
+            "cubic" => stretch.blend(node, x, at, -1..=2, |distance| cubic(node, distance)),
+            _ => return Err(format!("the mode {mode:?} is not supported")),
+        };
+        if transformation(node) == "tf_crop_and_resize" {
+            let here = along(node.known.precomputed(stretch.holds(at)), stretch.axis, x.rank());
+            inside = Some(inside.map_or(here, |inside: Value| inside & here));
+        }
+    }
+    if let Some(inside) = inside {
+        let outside = Scalar::Float(node.float("extrapolation_value").unwrap_or(0.0));
+        x = inside.select(x, outside.cast(x.dtype()));
+    }
+    Ok(if x.dtype().is_float() && !input.dtype().is_float() { x.round() } else { x }
+        .cast(input.dtype()))
+}
+
+fn transformation<'a>(node: &Node<'a, '_>) -> &'a str {
+    let default = if node.opset < 11 { "asymmetric" } else { "half_pixel" };
+    node.string("coordinate_transformation_mode").unwrap_or(default)
+}
+
+fn stretches<'g>(node: &Node<'_, 'g>, x: Value<'g>) -> Result<Vec<Stretch>, String> {
+    let given =
+        |position| node.optional_input(position).filter(|x| x.shape().elements() != Dim::ZERO);
+    let floats = |list: Option<Value<'g>>| {
+        let tensor = list.map(|list| node.known_tensor(list)).transpose();
+        tensor.map(|tensor| Some(Vec::from_iter(tensor?.scalars().map(Scalar::to_f64))))
+    };
+    let crops = transformation(node) == "tf_crop_and_resize";
+    let (region, sizes) =
+        (floats(given(1).filter(|_| crops)), given(3).map(|x| node.known_dims(x)));
+    let scales = match node.floats("scales") {
+        Some(scales) => Some(scales.iter().map(|&scale| scale.into()).collect()),
+        None => floats(given(if node.opset < 11 { 1 } else { 2 }))?,
+    };
+    let axes = node.axes(usize::MAX, x.rank())?.unwrap_or((0..x.rank()).collect());
+    let count = axes.len();
+    let region = region?.unwrap_or([vec![0.0; count], vec![1.0; count]].concat());
+    require!(region.len() == 2 * count, "{region:?} is not a region of {count} axes");
+    let from: Vec<_> = axes.iter().map(|&axis| x.dim(axis as isize)).collect();
+    let targets = match (sizes.transpose()?, scales) {
+        (Some(sizes), _) if sizes.len() == count => fitted(node, &from, sizes)?,
+        (None, Some(scales)) if scales.len() == count => {
+            let target = |(from, scale)| Ok::<_, String>((scaled(from, scale)?, Some(scale)));
+            from.iter().zip(scales).map(target).collect::<Result<_, _>>()?
+        }
+        _ => return Err(format!("it needs {count} scales or {count} sizes")),
+    };
+    let stretch = |(i, (from, (to, scale)))| Stretch {
+        axis: axes[i],
+        from,
+        to,
+        scale,
+        region: [region[i], region[count + i]],
+    };
+    Ok(from.into_iter().zip(targets).enumerate().map(stretch).collect())
+}
+
+fn scaled(size: &Dim, scale: f64) -> Result<Dim, String> {
+    require!(scale > 0.0 && scale.is_finite(), "the scale {scale} is not a positive number");
+    Ok(match size.known() {
+        None if scale.fract() == 0.0 => size * scale as i64,
+        None if scale.recip().fract() == 0.0 => size.floor_div(scale.recip() as i64),
+        _ => Dim::from((number(size)? as f32 * scale as f32) as i64),
+    })
+}
+
+/// The size and the scale of each axis, under the node's policy for the aspect ratio.
+fn fitted(node: &Node, from: &[Dim], sizes: Vec<Dim>) -> Result<Vec<(Dim, Option<f64>)>, String> {
+    let choose = match node.string("keep_aspect_ratio_policy").unwrap_or("stretch") {
+        "stretch" => return Ok(sizes.into_iter().map(|size| (size, None)).collect()),
+        "not_larger" => f64::min,
+        "not_smaller" => f64::max,
+        other => return Err(format!("the policy {other:?} is not supported")),
+    };
+    let mut scale = f64::NAN;
+    for (from, to) in from.iter().zip(&sizes) {
+        scale = choose(scale, number(to)? as f64 / number(from)? as f64);
+    }
+    let target = |from| Ok((Dim::from((number(from)? as f64 * scale).round() as i64), Some(scale)));
+    from.iter().map(target).collect()
+}
+
+impl Stretch {
+    /// Whether it neither shifts nor scales beyond what its two sizes say.
+    fn is_plain(&self, node: &Node) -> bool {
+        let ratio = self.to.exact_div(&self.from).and_then(|ratio| ratio.known());
+        self.scale.is_none_or(|scale| Some(scale) == ratio.map(|ratio| ratio as f64))
+            && self.region == [0.0, 1.0]
+            && transformation(node) != "tf_half_pixel_for_nn"
+    }
+
+    /// How often each element is taken, if taking the nearest ones only repeats them.
+    fn repeats(&self, node: &Node) -> Option<Dim> {
+        let rounding = node.string("nearest_mode").unwrap_or("round_prefer_floor");
+        let is_even = match transformation(node) {
+            "asymmetric" => node.opset < 11 || rounding == "floor",
+            "half_pixel" | "pytorch_half_pixel" => rounding.starts_with("round_prefer_"),
+            _ => false,
+        };
+        self.to.exact_div(&self.from).filter(|_| is_even && self.is_plain(node))
+    }
+
+    fn coordinates<'g>(&self, node: &Node<'_, 'g>) -> Output<'g> {
+        // Coordinates that are worked out now can afford f64, which settles ties as ONNX does.
+        let is_fixed = self.from.known().and(self.to.known()).is_some();
+        let (graph, dtype) = (node.graph(), if is_fixed { DType::F64 } else { DType::F32 });
+        let [from, to] = [&self.from, &self.to].map(|size| graph.size(size).cast(dtype));
+        let place = graph.iota(&self.to).cast(dtype);
+        let unscaled = |x: Value<'g>| self.scale.map_or_else(|| x * from / to, |scale| x / scale);
+        let (centre, is_long) = (unscaled(place + 0.5) - 0.5, to.greater(1));
+        Ok(match transformation(node) {
+            "asymmetric" => unscaled(place),
+            "half_pixel" => centre,
+            "pytorch_half_pixel" => is_long.select(centre, 0),
+            "half_pixel_symmetric" => centre + (from - unscaled(to)) / 2,
+            "tf_half_pixel_for_nn" => unscaled(place + 0.5),
+            "align_corners" => is_long.select(place * (from - 1) / (to - 1), 0),
+            "tf_crop_and_resize" => {
+                let ([start, end], last) = (self.region, from - 1);
+                let length = (end - start) * last;
+                start * last + is_long.select(place * length / (to - 1), length / 2)
+            }
+            other => return Err(format!("the transformation {other:?} is not supported")),
+        })
+    }
+
+    fn last<'g>(&self, like: Value<'g>) -> Value<'g> {
+        like.graph().size(&self.from - 1).cast(like.dtype())
+    }
+
+    fn holds<'g>(&self, places: Value<'g>) -> Value<'g> {
+        places.greater_equal(0) & places.less_equal(self.last(places))
+    }
+
+    /// The elements at `places`, or at the nearer end for those outside.
+    fn pick<'g>(&self, node: &Node<'_, 'g>, x: Value<'g>, places: Value<'g>) -> Value<'g> {
+        let indices = places.clamp(0, self.last(places)).cast(DType::I32);
+        x.gather(self.axis as isize, node.known.precomputed(indices))
+    }
+
+    /// The elements at `offsets` from the one before each coordinate, weighted by their distance.
+    fn blend<'g>(
+        &self,
+        node: &Node<'_, 'g>,
+        x: Value<'g>,
+        at: Value<'g>,
+        offsets: impl Iterator<Item = i32>,
+        weight: impl Fn(Value<'g>) -> Value<'g>,
+    ) -> Value<'g> {
+        let sum = |terms: &[Value<'g>]| terms[1..].iter().fold(terms[0], |sum, &term| sum + term);
+        let places: Vec<_> = offsets.map(|offset| at.floor() + offset).collect();
+        let mut weights: Vec<_> = places.iter().map(|&place| weight((place - at).abs())).collect();
+        if node.flag("exclude_outside") {
+            for (weight, &place) in weights.iter_mut().zip(&places) {
+                *weight = self.holds(place).select(*weight, 0);
+            }
+            let total = sum(&weights);
+            weights.iter_mut().for_each(|weight| *weight = *weight / total);
+        }
+        let term = |(place, weight): (_, Value<'g>)| {
+            let weight = node.known.precomputed(weight.cast(x.dtype()));
+            self.pick(node, x, place) * along(weight, self.axis, x.rank())
+        };
+        sum(&Vec::from_iter(places.into_iter().zip(weights).map(term)))
+    }
+}
+
+fn nearest<'g>(node: &Node, stretch: &Stretch, at: Value<'g>) -> Output<'g> {
+    let default = match stretch.scale {
+        _ if node.opset >= 11 => "round_prefer_floor",
+        Some(..1.0) => "ceil",
+        _ => "floor",
+    };
+    match node.string("nearest_mode").unwrap_or(default) {
+        "round_prefer_floor" => Ok((at - 0.5).ceil()),
+        "round_prefer_ceil" => Ok((at + 0.5).floor()),
+        "floor" => Ok(at.floor()),
+        "ceil" => Ok(at.ceil()),
+        other => Err(format!("the nearest_mode {other:?} is not supported")),
+    }
+}
+
+/// Keys' cubic kernel, for distances up to 2.
+fn cubic<'g>(node: &Node, distance: Value<'g>) -> Value<'g> {
+    let (a, d) = (node.float("cubic_coeff_a").unwrap_or(-0.75), distance);
+    let near = ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0;
+    d.less_equal(1).select(near, a * (((d - 5.0) * d + 8.0) * d - 4.0))
+}

@@ -1,0 +1,164 @@
+//! Operators that cut, join or extend values along an axis.
+
+use pleach_graph::{Dim, Scalar, Value};
+
+use super::Expansion::{Many, One};
+use super::{Output, Outputs, Table, number, scalar, share};
+use crate::Node;
+use crate::known::{Assuming, Reasoner};
+
+pub const OPERATORS: Table =
+    &[("Concat", One(concat)), ("Pad", One(pad)), ("Slice", One(slice)), ("Split", Many(split))];
+
+/// A bound this far out is an exporter's way to say "to the end".
+const ENDLESS: i64 = i32::MAX as i64;
+
+fn concat<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let first = node.input(0)?;
+    let axis = super::axis(node.required_int("axis")?, first.rank())?;
+    for part in node.inputs() {
+        for (at, (a, b)) in first.shape().iter().zip(part.shape().iter()).enumerate() {
+            if at != axis {
+                node.sizes().equate(a, b);
+            }
+        }
+    }
+    Ok(node.graph().concat(&node.inputs(), axis as isize))
+}
+
+fn split<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
+    let x = node.input(0)?;
+    let (axis, parts) = (node.axis(x, 0)? as isize, node.output_count());
+    let size = x.dim(axis);
+    let lengths = match node.list("split", 1)?.filter(|lengths| !lengths.is_empty()) {
+        Some(lengths) => lengths,
+        None if node.opset < 18 || parts == 0 => vec![share(&size, &parts.into())?; parts],
+        None => {
+            let exact = size.exact_div(&parts.into());
+            let each = exact.unwrap_or_else(|| (&size + parts - 1).floor_div(parts));
+            [vec![each.clone(); parts - 1], vec![&size - each * (parts - 1)]].concat()
+        }
+    };
+    node.sizes().equate(&lengths.iter().sum(), &size);
+    require!(
+        lengths.len() == parts && size == lengths.iter().sum(),
+        "{lengths:?} are not {parts} parts of {size}"
+    );
+    let mut end = Dim::ZERO;
+    let part = |length| {
+        end = &end + length;
+        x.slice(axis, &end - length, length)
+    };
+    Ok(lengths.iter().map(part).collect())
+}
+
+fn slice<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let mut x = node.input(0)?;
+    // Every list is asked for before any problem is passed on, so one retry fixes them all.
+    let (starts, ends) = (node.list("starts", 1), node.list("ends", 2));
+    let (axes, steps) = (node.axes(3, x.rank()), node.list("steps", 4));
+    let (starts, ends) = (starts?.ok_or("it has no starts")?, ends?.ok_or("it has no ends")?);
+    let axes = axes?.unwrap_or_else(|| (0..starts.len()).collect());
+    let steps = steps?.unwrap_or_else(|| vec![Dim::ONE; starts.len()]);
+    require!(
+        [ends.len(), axes.len(), steps.len()] == [starts.len(); 3],
+        "its starts, ends, axes and steps differ in number"
+    );
+    for (i, &axis) in axes.iter().enumerate() {
+        let (size, step) = (x.dim(axis as isize), number(&steps[i])?);
+        require!(step != 0, "a step is 0");
+        let (start, length) = extent(node.sizes(), &size, [&starts[i], &ends[i]], step);
+        if (&length, step) != (&size, 1) || start != Dim::ZERO {
+            x = x.strided_slice(axis as isize, start, length, step);
+        }
+    }
+    Ok(x)
+}
+
+/// The first position and the length of a slice between `bounds` on an axis of `size`.
+fn extent(sizes: &Reasoner, size: &Dim, bounds: [&Dim; 2], step: i64) -> (Dim, Dim) {
+    if *size == Dim::ZERO {
+        return (Dim::ZERO, Dim::ZERO);
+    }
+    sizes.note_sizes(std::slice::from_ref(size));
+    let level = |bound: &Dim| match bound.known() {
+        Some(-1..=1 | ENDLESS..) => Assuming::Little,
+        Some(number) if number <= -ENDLESS => Assuming::Little,
+        Some(_) => Assuming::AllBounds,
+        None => Assuming::NamedBounds,
+    };
+    let last = if step > 0 { size.clone() } else { size - 1 };
+    let place = |bound: &Dim, first: i64| match bound.known().filter(|_| size.known().is_none()) {
+        Some(ENDLESS..) => last.clone(),
+        Some(number) if number <= -ENDLESS => first.into(),
+        _ if is_from_end(sizes, bound) => {
+            sizes.greater(&(size + bound), &first.into(), level(bound))
+        }
+        _ if sizes.holds(bound, level(bound)) => sizes.lesser(bound, &last, level(bound)),
+        _ => {
+            let is_negative = (-bound.clone()).at_least(0).at_most(1);
+            (bound + size * is_negative).at_least(first).at_most(&last)
+        }
+    };
+    let (start, end) = (place(bounds[0], 0), place(bounds[1], if step > 0 { 0 } else { -1 }));
+    let level = level(bounds[0]).max(level(bounds[1]));
+    let distance = sizes.greater(&((end - &start) * step.signum()), &Dim::ZERO, level);
+    let stride = step.unsigned_abs().min(pleach_graph::MAX_ELEMENTS as u64);
+    (start, (distance + stride - 1).floor_div(stride))
+}
+
+fn is_from_end(sizes: &Reasoner, bound: &Dim) -> bool {
+    let distance = -bound.clone();
+    sizes.is_never_negative(&distance) && sizes.holds(&(distance - 1), Assuming::NamedBounds)
+}
+
+fn pad<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let mut x = node.input(0)?;
+    let (amounts, axes) = (node.list("pads", 1), node.axes(3, x.rank()));
+    let (amounts, axes) = (amounts?.unwrap_or_default(), axes?.unwrap_or((0..x.rank()).collect()));
+    require!(amounts.len() == 2 * axes.len(), "{amounts:?} are not pads for {} axes", axes.len());
+    let fill = match node.optional_input(2).filter(|fill| fill.shape().elements() != Dim::ZERO) {
+        Some(fill) => scalar(fill),
+        None => node.graph().scalar(x.dtype(), Scalar::Float(node.float("value").unwrap_or(0.0))),
+    };
+    let mode = node.string("mode").unwrap_or("constant");
+    for (i, &axis) in axes.iter().enumerate() {
+        let (axis, ends) = (axis as isize, [amounts[i].clone(), amounts[axes.len() + i].clone()]);
+        x = if mode == "constant" {
+            let [before, after] = ends;
+            x.pad_or_crop(axis, before, after, fill)
+        } else {
+            let [before, after] = ends.clone().map(|amount| amount.at_most(0));
+            let cropped = x.slice(axis, -before.clone(), x.dim(axis) + before + after);
+            extended(node, cropped, axis, ends.map(|amount| amount.at_least(0)), mode)?
+        };
+    }
+    Ok(x)
+}
+
+/// `x` extended along `axis` with its own elements.
+fn extended<'g>(
+    node: &Node<'_, 'g>,
+    x: Value<'g>,
+    axis: isize,
+    [before, after]: [Dim; 2],
+    mode: &str,
+) -> Output<'g> {
+    if before == Dim::ZERO && after == Dim::ZERO {
+        return Ok(x);
+    }
+    let graph = node.graph();
+    let size = graph.size(x.dim(axis));
+    let places = graph.iota(x.dim(axis) + &before + after) - graph.size(before);
+    let sources = match mode {
+        "edge" => places.clamp(0, size - 1),
+        "wrap" => places % size,
+        "reflect" => {
+            let period = (size - 1) * 2;
+            let phase = places.abs() % period;
+            phase.minimum(period - phase)
+        }
+        _ => return Err(format!("the mode {mode:?} is not supported")),
+    };
+    Ok(x.gather(axis, node.known.precomputed(sources)))
+}

@@ -1,0 +1,229 @@
+//! One attempt at turning a model's nodes into primitives. Functions and branches are inlined.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+
+use pleach_graph::{Graph, Tensor, Value};
+
+use crate::inputs::Inputs;
+use crate::known::{Assuming, Known};
+use crate::library::{self, Library, Meaning};
+use crate::tensor::Tensors;
+use crate::{ImportError, Node, order, proto};
+
+/// The deepest that functions and branches may nest. It keeps the stack small, and stops recursion.
+const MAX_NESTING: usize = 64;
+
+/// The most nodes that a model may have once inlined, which a small file can make exponential.
+const MAX_NODES: usize = 1_000_000;
+
+pub struct Translation<'m, 'g> {
+    pub known: Known<'g>,
+    graph: &'g Graph,
+    library: &'m Library<'m>,
+    tensors: &'m Tensors,
+    nodes: Cell<usize>,
+}
+
+/// What the nodes of one graph or function body can refer to.
+struct Scope<'s, 'm, 'g> {
+    values: HashMap<&'m str, Value<'g>>,
+    /// The scope around a branch. A function has none.
+    outer: Option<&'s Self>,
+    /// The attributes of the call whose body this is.
+    arguments: &'s [(&'m str, &'m proto::Attribute)],
+    opsets: &'m [proto::Opset],
+    depth: usize,
+}
+
+impl<'g> Scope<'_, '_, 'g> {
+    fn find(&self, name: &str) -> Option<Value<'g>> {
+        self.values.get(name).copied().or_else(|| self.outer?.find(name))
+    }
+
+    fn output(&self, name: &str) -> Result<Value<'g>, ImportError> {
+        let undefined = || ImportError::invalid(format!("output {name:?}"), "it is undefined");
+        self.find(name).ok_or_else(undefined)
+    }
+}
+
+impl<'m, 'g> Translation<'m, 'g> {
+    pub fn new(
+        graph: &'g Graph,
+        library: &'m Library<'m>,
+        tensors: &'m Tensors,
+        assuming: Assuming,
+    ) -> Self {
+        Self { known: Known::new(graph, assuming), graph, library, tensors, nodes: Cell::new(0) }
+    }
+
+    pub fn model(
+        &self,
+        model: &'m proto::Model,
+        main: &'m proto::Graph,
+        initializers: &[(&'m str, Tensor)],
+        inputs: &Inputs<'m>,
+    ) -> Result<(), ImportError> {
+        let mut values: HashMap<_, _> = inputs.declare(self.graph).collect();
+        self.graph.describe_origin(Some("an initializer"));
+        for (name, tensor) in initializers {
+            values.entry(name).or_insert_with(|| self.graph.constant(tensor));
+        }
+        self.graph.check()?;
+        let mut scope =
+            Scope { values, outer: None, arguments: &[], opsets: &model.opsets, depth: 0 };
+        self.body(&main.nodes, &mut scope, &[])?;
+        self.graph.describe_origin(Some("the model's outputs"));
+        for proto::ValueInfo { name, .. } in &main.outputs {
+            self.graph.output(name, scope.output(name)?);
+        }
+        self.graph.describe_origin(None);
+        Ok(())
+    }
+
+    /// Adds `nodes` to the graph, and their outputs to `scope`. `omitted` names the optional inputs
+    /// that the call of a function left out.
+    fn body(
+        &self,
+        nodes: &'m [proto::Node],
+        scope: &mut Scope<'_, 'm, 'g>,
+        omitted: &[&str],
+    ) -> Result<(), ImportError> {
+        for proto in order::sorted(nodes)? {
+            let place = proto.describe();
+            let node =
+                self.node(proto, scope, omitted).map_err(|e| ImportError::invalid(&place, e))?;
+            self.graph.describe_origin(Some(&place));
+            let outputs = self.expand(proto, &node, scope, omitted);
+            // The builder's error is the cause, if there is one: what follows it works on stand-ins.
+            self.graph.check()?;
+            let mut outputs = outputs?.into_iter();
+            for name in &proto.outputs {
+                let problem = match outputs.next() {
+                    _ if name.is_empty() => continue,
+                    None => format!("its output {name:?} is not supported"),
+                    Some(value) => match scope.values.insert(name, self.known.folded(value)) {
+                        None => continue,
+                        Some(_) => format!("{name:?} is defined twice"),
+                    },
+                };
+                return Err(ImportError::invalid(place, problem));
+            }
+        }
+        Ok(())
+    }
+
+    /// `proto`, with its inputs and attributes looked up.
+    fn node(
+        &self,
+        proto: &'m proto::Node,
+        scope: &Scope<'_, 'm, 'g>,
+        omitted: &[&str],
+    ) -> Result<Node<'_, 'g>, String> {
+        self.nodes.set(self.nodes.get() + 1);
+        require!(self.nodes.get() <= MAX_NODES, "the model has more than {MAX_NODES} nodes");
+        require!(
+            scope.depth <= MAX_NESTING,
+            "a function calls itself, or functions and branches nest more than {MAX_NESTING} deep"
+        );
+        let input = |name: &String| match scope.find(name) {
+            _ if name.is_empty() => Ok(None),
+            None if !omitted.contains(&name.as_str()) => {
+                Err(format!("its input {name:?} is undefined"))
+            }
+            found => Ok(found),
+        };
+        let opset = library::opset(scope.opsets, &proto.domain);
+        Ok(Node {
+            known: &self.known,
+            tensors: self.tensors,
+            proto,
+            inputs: proto.inputs.iter().map(input).collect::<Result<_, _>>()?,
+            attributes: attributes(proto, scope).collect(),
+            opset: opset.ok_or_else(|| format!("the domain {:?} has no opset", proto.domain))?,
+        })
+    }
+
+    fn expand(
+        &self,
+        proto: &'m proto::Node,
+        node: &Node<'_, 'g>,
+        scope: &Scope<'_, 'm, 'g>,
+        omitted: &[&str],
+    ) -> Result<Vec<Value<'g>>, ImportError> {
+        let invalid = |problem| ImportError::invalid(proto.describe(), problem);
+        match self.library.find(proto).expect("the library has checked every operator") {
+            Meaning::Standard(expansion) => expansion.apply(node).map_err(invalid),
+            Meaning::Custom(expand) => {
+                let outputs = expand(node).map_err(invalid)?;
+                if outputs.iter().any(|output| !std::ptr::eq(output.graph(), self.graph)) {
+                    return Err(invalid("its importer gave a value of another graph".into()));
+                }
+                Ok(outputs)
+            }
+            Meaning::Function(function) => self.call(function, proto, node, scope),
+            Meaning::If => {
+                let holds = node.input(0).and_then(|condition| node.known_int(condition));
+                let name = if holds.map_err(invalid)? == 0 { "else_branch" } else { "then_branch" };
+                let branch = attributes(proto, scope).find(|attribute| attribute.0 == name);
+                let branch = branch.and_then(|(_, attribute)| attribute.graph.as_deref());
+                self.branch(
+                    branch.ok_or_else(|| invalid(format!("it has no {name}")))?,
+                    scope,
+                    omitted,
+                )
+            }
+        }
+    }
+
+    fn call(
+        &self,
+        function: &'m proto::Function,
+        proto: &'m proto::Node,
+        node: &Node<'_, 'g>,
+        caller: &Scope<'_, 'm, 'g>,
+    ) -> Result<Vec<Value<'g>>, ImportError> {
+        let (mut values, mut omitted) = (HashMap::new(), Vec::new());
+        for (position, name) in function.inputs.iter().enumerate() {
+            match node.optional_input(position) {
+                Some(value) => _ = values.insert(name.as_str(), value),
+                None => omitted.push(name.as_str()),
+            }
+        }
+        let defaults = function.defaults.iter().map(|default| (default.name.as_str(), default));
+        let arguments: Vec<_> = attributes(proto, caller).chain(defaults).collect();
+        let (opsets, depth) = (&function.opsets, caller.depth + 1);
+        let mut scope = Scope { values, outer: None, arguments: &arguments, opsets, depth };
+        self.body(&function.nodes, &mut scope, &omitted)?;
+        function.outputs.iter().map(|name| scope.output(name)).collect()
+    }
+
+    fn branch(
+        &self,
+        branch: &'m proto::Graph,
+        outer: &Scope<'_, 'm, 'g>,
+        omitted: &[&str],
+    ) -> Result<Vec<Value<'g>>, ImportError> {
+        let mut values = HashMap::new();
+        for tensor in &branch.initializers {
+            values.insert(tensor.name.as_str(), self.graph.constant(self.tensors.read(tensor)?));
+        }
+        let mut scope = Scope { values, outer: Some(outer), depth: outer.depth + 1, ..*outer };
+        self.body(&branch.nodes, &mut scope, omitted)?;
+        branch.outputs.iter().map(|output| scope.output(&output.name)).collect()
+    }
+}
+
+/// The attributes of `node` by name, with references to those of a call followed.
+fn attributes<'m>(
+    node: &'m proto::Node,
+    scope: &Scope<'_, 'm, '_>,
+) -> impl Iterator<Item = (&'m str, &'m proto::Attribute)> {
+    node.attributes.iter().filter_map(|attribute| {
+        let value = match attribute.reference.as_str() {
+            "" => attribute,
+            name => scope.arguments.iter().find(|argument| argument.0 == name)?.1,
+        };
+        Some((attribute.name.as_str(), value))
+    })
+}

@@ -169,6 +169,7 @@ def literals(values: Sequence[mpf], precision: int) -> str:
 def main() -> None:
     print("//! Written by `tools/math_coefficients.py`. Polynomials start at their constant term.")
     print("//! Errors are relative, before any rounding.\n")
+    print('#![allow(clippy::approx_constant, reason = "a fit can land on a known constant")]\n')
     print("use super::expr::PerFloat;\n")
     print("type Polynomial = PerFloat<&'static [f64]>;")
     for fit in fits():

@@ -1,6 +1,8 @@
 //! Written by `tools/math_coefficients.py`. Polynomials start at their constant term.
 //! Errors are relative, before any rounding.
 
+#![allow(clippy::approx_constant, reason = "a fit can land on a known constant")]
+
 use super::expr::PerFloat;
 
 type Polynomial = PerFloat<&'static [f64]>;

@@ -9,6 +9,8 @@
 
 mod attention;
 mod lower;
+mod offer;
+mod pattern;
 mod region;
 mod rewrite;
 mod search;
@@ -16,6 +18,8 @@ mod simplify;
 mod spread;
 
 pub use lower::{LowerError, Lowered, lower};
+pub use offer::Offer;
+pub use pattern::{Binding, NearMiss, Pattern, PatternError, Placement, Template};
 pub use region::Region;
-pub use rewrite::{Fusion, Rewritten, rewrite};
+pub use rewrite::{Fusion, Rewritten, rewrite, rewrite_with};
 pub use search::{Reason, Refusal};

@@ -63,6 +63,17 @@ impl Region {
     }
 }
 
+/// All that `outputs` need, back to and with the values that are `outside`, operands first.
+pub(crate) fn cone(dag: &Dag, outputs: &[NodeId], outside: impl Fn(NodeId) -> bool) -> Vec<NodeId> {
+    let (mut needed, mut stack) = (BTreeSet::new(), outputs.to_vec());
+    while let Some(id) = stack.pop() {
+        if needed.insert(id) && !outside(id) {
+            stack.extend(&dag[id].args);
+        }
+    }
+    needed.into_iter().collect()
+}
+
 /// What stands for a region in a contracted graph.
 pub(crate) enum Replacement {
     /// Its own primitives.

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use pleach_graph::{Arm, Backing, Branch, Dag, Fused, Gate, GraphError, Op, OpClass};
+use pleach_graph::{Arm, Backing, Branch, Condition, Dag, Fused, Gate, GraphError, Op, OpClass};
 
+use crate::offer::arms::{self, MAX_ADOPTED_ARMS};
+use crate::offer::merge::{Merged, around_matches};
+use crate::offer::{Offer, simplify_and_match};
+use crate::pattern::Index;
 use crate::region::{Region, Replacement, contract};
-use crate::search::{Policy, Refusal, partition};
-use crate::simplify::{canonicalise, simplify};
+use crate::search::{Partition, Policy, Reason, Refusal, partition};
 
 /// Which kernels are offered beside a region's primitives.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,37 +35,83 @@ pub struct Rewritten {
 
 /// Simplifies `dag`, and wraps each region that can be computed in several ways in a Branch.
 pub fn rewrite(dag: &Dag, fusion: Fusion) -> Result<Rewritten, GraphError> {
-    let dag = simplify(&canonicalise(dag)?)?;
-    if fusion == Fusion::Adopted {
+    rewrite_with(dag, fusion, &[])
+}
+
+/// Like [`rewrite`], with arms for the adopted kernels in `offers` wherever their patterns match.
+pub fn rewrite_with(dag: &Dag, fusion: Fusion, offers: &[Offer]) -> Result<Rewritten, GraphError> {
+    let offers = if fusion == Fusion::Off { &[] } else { offers };
+    let index = Index::new(offers.iter().map(|offer| &*offer.template).collect());
+    let (dag, matches) = simplify_and_match(dag, &index)?;
+    let generates = fusion != Fusion::Adopted;
+    if !generates && matches.is_empty() {
         return Ok(Rewritten { dag, refusals: Vec::new() });
     }
-    let partition = partition(&dag, Policy::BOLD)?;
-    let dag = contract(&dag, partition.regions, branch)?;
+    let Partition { regions, mut refusals } = partition(&dag, Policy::BOLD)?;
+    refusals.retain(|_| generates);
+    let (regions, merged): (Vec<_>, Vec<_>) =
+        around_matches(&dag, regions, &matches)?.into_iter().unzip();
+    let mut merged = merged.into_iter();
+    let dag = contract(&dag, regions, |Region { body, .. }| {
+        let merged = merged.next().expect("one for each region");
+        let mut arms = vec![Arm { gate: Gate::default(), body: body.clone() }];
+        if generates {
+            add_generated_arms(&mut arms, body, merged)?;
+        }
+        if merged != Merged::Untouched {
+            let mut bodies = arms::bodies(body, offers, &index);
+            if bodies.len() > MAX_ADOPTED_ARMS {
+                bodies.truncate(MAX_ADOPTED_ARMS);
+                refusals.push(arm_cap(body));
+            }
+            for (device, mut body) in bodies {
+                if generates {
+                    body = fuse_around_adopted(&body)?;
+                }
+                arms.push(Arm { gate: Gate::default().and(Condition::Device(device)), body });
+            }
+        }
+        Ok(match arms.len() {
+            1 => Replacement::Primitives,
+            _ => Replacement::Node(Op::Branch(Arc::new(Branch { arms }))),
+        })
+    })?;
     if cfg!(debug_assertions) {
         dag.verify()?;
     }
-    Ok(Rewritten { dag, refusals: partition.refusals })
+    Ok(Rewritten { dag, refusals })
 }
 
-fn branch(region: &Region) -> Result<Replacement, GraphError> {
-    if is_one_primitive(&region.body) {
-        return Ok(Replacement::Primitives);
+fn add_generated_arms(arms: &mut Vec<Arm>, body: &Dag, merged: Merged) -> Result<(), GraphError> {
+    if is_one_primitive(body) {
+        return Ok(());
     }
-    let mut bodies = vec![region.body.clone()];
-    let whole =
-        Region::extract(&region.body, &region.body.results().collect::<Vec<_>>(), |_| false)?;
-    bodies.push(contract(&region.body, vec![whole], fuse)?);
+    let boldest = match merged {
+        Merged::Several => partition(body, Policy::BOLD)?.regions,
+        _ => vec![Region::extract(body, &body.results().collect::<Vec<_>>(), |_| false)?],
+    };
+    let mut covers = vec![boldest];
     for policy in [Policy::PLAIN, Policy::NARROW] {
-        let regions = partition(&region.body, policy)?.regions;
-        if regions.len() > 1 {
-            let body = contract(&region.body, regions, fuse)?;
-            if !body.has_only_primitives() && !bodies.contains(&body) {
-                bodies.push(body);
-            }
+        covers.extend(Some(partition(body, policy)?.regions).filter(|regions| regions.len() > 1));
+    }
+    for regions in covers {
+        let body = contract(body, regions, fuse)?;
+        if !body.has_only_primitives() && arms.iter().all(|arm| arm.body != body) {
+            arms.push(Arm { gate: Gate::default(), body });
         }
     }
-    let arms = bodies.into_iter().map(|body| Arm { gate: Gate::default(), body }).collect();
-    Ok(Replacement::Node(Op::Branch(Arc::new(Branch { arms }))))
+    Ok(())
+}
+
+/// `body` with generated kernels for the primitives that its adopted ones leave over.
+fn fuse_around_adopted(body: &Dag) -> Result<Dag, GraphError> {
+    contract(body, partition(body, Policy::BOLD)?.regions, fuse)
+}
+
+fn arm_cap(body: &Dag) -> Refusal {
+    let last = &body[body.results().next().expect("a region has an output")];
+    let (consumer, origin) = (last.op.name(), last.origin.clone());
+    Refusal { producer: "every adopted kernel", consumer, origin, reason: Reason::ArmCap }
 }
 
 fn fuse(region: &Region) -> Result<Replacement, GraphError> {

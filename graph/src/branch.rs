@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::{Dag, Gate};
+use crate::{Dag, Gate, Shape};
 
 /// One decision: several ways to compute the same outputs from the same inputs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,12 +37,14 @@ pub struct Fused {
 pub enum Backing {
     /// It is generated from the node's body.
     Generated,
-    /// The user brought it. The node's first operands fill the pattern's holes, in order.
+    /// The user brought it. The node's body is the part of the graph that its pattern matched.
     Adopted {
         /// The kernel's entry in the binding table.
         id: KernelId,
         /// The name that the user gave it.
         name: Arc<str>,
+        /// The sizes, and the places of the holes, which only the kernel's pattern can read.
+        arguments: Shape,
     },
 }
 

@@ -268,6 +268,8 @@ impl Grouping<'_> {
             .into_iter()
             .filter_map(|set| Some((set.index(), self.groups[set.index()].as_ref()?)));
         groups
+            // A later result of a Fused node needs no kernel of its own.
+            .filter(|(_, group)| !matches!(dag[group.members[0]].op, Op::Output(_)))
             .map(|(set, group)| {
                 let mut outputs = group.members.clone();
                 outputs.retain(|&id| is_read_outside[id]);

@@ -70,6 +70,8 @@ pub enum Reason {
     NodeCap,
     /// The kernel would use too many buffers.
     BufferCap,
+    /// Adopted kernels fit here in more ways than one Branch may offer.
+    ArmCap,
 }
 
 impl fmt::Display for Reason {
@@ -82,6 +84,7 @@ impl fmt::Display for Reason {
             Self::CycleSearchCap => "the search for a cycle reached its cap",
             Self::NodeCap => "the kernel reached its cap on nodes",
             Self::BufferCap => "the kernel reached its cap on buffers",
+            Self::ArmCap => "the Branch reached its cap on arms with adopted kernels",
         })
     }
 }

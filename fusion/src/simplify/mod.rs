@@ -31,11 +31,13 @@ pub(crate) fn canonicalise(dag: &Dag) -> Result<Dag, GraphError> {
             fold::fold_scalars,
             views::drop_identities,
         ],
+        |_| false,
     )
 }
 
-/// Does at compile time what can be done, and moves views out of the way of fusion.
-pub(crate) fn simplify(dag: &Dag) -> Result<Dag, GraphError> {
+/// Does at compile time what can be done, and moves views out of the way of fusion. The
+/// nodes that are `frozen` stay as they are.
+pub(crate) fn simplify(dag: &Dag, frozen: impl Fn(NodeId) -> bool) -> Result<Dag, GraphError> {
     apply(
         dag,
         &[
@@ -46,10 +48,15 @@ pub(crate) fn simplify(dag: &Dag) -> Result<Dag, GraphError> {
             layout::sink_reshapes,
             layout::sink_permutes,
         ],
+        frozen,
     )
 }
 
-fn apply(dag: &Dag, rules: &'static [Rule]) -> Result<Dag, GraphError> {
+fn apply(
+    dag: &Dag,
+    rules: &'static [Rule],
+    frozen: impl Fn(NodeId) -> bool,
+) -> Result<Dag, GraphError> {
     let mut rewriter = Rewriter {
         dag: Dag::default(),
         rules,
@@ -65,6 +72,7 @@ fn apply(dag: &Dag, rules: &'static [Rule]) -> Result<Dag, GraphError> {
     {
         let args: SmallVec<[_; 4]> = node.args.iter().filter_map(|&arg| moved[arg]).collect();
         rewriter.origin.clone_from(&node.origin);
+        rewriter.rules = if frozen(id) { &[] } else { rules };
         let new = rewriter.add(node.op.clone(), &args)?;
         if users[id].len() > 1 && fold::is_weight(&rewriter.dag[new]) {
             rewriter.shared_weights.push(new);

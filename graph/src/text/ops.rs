@@ -33,7 +33,10 @@ pub(super) fn write_attributes(f: &mut fmt::Formatter<'_>, op: &Op, comma: &str)
         Op::Opaque { op, ty } => format!("name={}, type={ty}", Dim::named(op.name())),
         Op::Output(position) => format!("position={position}"),
         Op::Fused(fused) => match &fused.backing {
-            Backing::Adopted { id, name } => format!("kernel={}, id={}", Dim::named(name), id.0),
+            Backing::Adopted { id, name, arguments } => {
+                let arguments = (!arguments.is_empty()).then(|| format!(", arguments={arguments}"));
+                format!("kernel={}, id={}{}", Dim::named(name), id.0, arguments.unwrap_or_default())
+            }
             Backing::Generated => return Ok(()),
         },
         Op::Input { .. }
@@ -130,7 +133,15 @@ pub(super) fn backing(given: &mut Attributes<'_>) -> Result<Backing, String> {
     if !given.has("kernel") {
         return Ok(Backing::Generated);
     }
-    Ok(Backing::Adopted { name: given.name("kernel")?.into(), id: KernelId(given.integer("id")?) })
+    Ok(Backing::Adopted {
+        name: given.name("kernel")?.into(),
+        id: KernelId(given.integer("id")?),
+        arguments: given
+            .has("arguments")
+            .then(|| given.shape("arguments"))
+            .transpose()?
+            .unwrap_or_default(),
+    })
 }
 
 fn combiner(given: &mut Attributes<'_>) -> Result<ReduceOp, String> {

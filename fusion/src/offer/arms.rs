@@ -1,0 +1,112 @@
+//! The arms of a Branch that use adopted kernels, each for a set of matches that do not overlap.
+
+use std::cmp::Reverse;
+
+use indexmap::IndexSet;
+use pleach_graph::{Dag, DeviceKind, NodeId, Op};
+use rustc_hash::FxHashMap;
+
+use super::Offer;
+use crate::pattern::{Call, Index, Match};
+
+/// The most such arms in one Branch. Each is measured, and there are exponentially many sets.
+pub(crate) const MAX_ADOPTED_ARMS: usize = 32;
+
+struct Site<'o> {
+    offer: &'o Offer,
+    found: Match,
+    call: Call,
+}
+
+/// Ways to compute `body` with adopted kernels and primitives, the most promising first.
+pub(crate) fn bodies(body: &Dag, offers: &[Offer], index: &Index<'_>) -> Vec<(DeviceKind, Dag)> {
+    let site = |(position, found): (usize, Match)| {
+        let offer = &offers[position];
+        Some(Site { offer, call: found.call(body, offer)?, found })
+    };
+    let mut sites: Vec<_> = index.matches(body).into_iter().filter_map(site).collect();
+    sites.sort_by_key(|site| Reverse(site.found.covered.len()));
+    let arm = |set: Vec<usize>| {
+        let set: Vec<_> = set.into_iter().map(|position| &sites[position]).collect();
+        Some((set[0].offer.device, substitute(body, &set)?))
+    };
+    sets(&sites).into_iter().filter_map(arm).take(MAX_ADOPTED_ARMS + 1).collect()
+}
+
+/// Each kernel wherever it fits; that and then the others; and each site alone.
+fn sets(sites: &[Site<'_>]) -> IndexSet<Vec<usize>> {
+    let grow = |mut set: Vec<usize>, admits: &dyn Fn(&Offer) -> bool| {
+        for (position, site) in sites.iter().enumerate().filter(|(_, site)| admits(site.offer)) {
+            let is_apart = |&other: &usize| {
+                site.found.covered.iter().all(|id| !sites[other].found.covered.contains(id))
+            };
+            if set.iter().all(is_apart) {
+                set.push(position);
+            }
+        }
+        set.sort_unstable();
+        set
+    };
+    let kernels: IndexSet<_> =
+        sites.iter().map(|site| (site.offer.id, site.offer.device)).collect();
+    let mut sets: IndexSet<_> =
+        kernels.iter().map(|&(id, _)| grow(Vec::new(), &|offer| offer.id == id)).collect();
+    for set in sets.clone() {
+        let device = sites[set[0]].offer.device;
+        sets.insert(grow(set, &|offer| offer.device == device));
+    }
+    sets.extend((0..sites.len()).map(|position| vec![position]));
+    sets
+}
+
+/// `body` with a Fused node for each of `sites`; `None` if they would wait for each other.
+fn substitute(body: &Dag, sites: &[&Site<'_>]) -> Option<Dag> {
+    let site_of: FxHashMap<NodeId, &Site<'_>> = (sites.iter())
+        .flat_map(|&site| site.found.outputs.iter().map(move |&id| (id, site)))
+        .collect();
+    let (mut new, mut moved) = (Dag::default(), FxHashMap::<NodeId, NodeId>::default());
+    let roots: Vec<_> = body.inputs().values().copied().chain(body.results()).collect();
+    for root in roots {
+        let mut path = vec![root];
+        while let Some(&id) = path.last().filter(|_| !moved.contains_key(&root)) {
+            let needs: Vec<_> = match site_of.get(&id) {
+                Some(site) => site.call.operands.keys().copied().collect(),
+                None => body[id].args.to_vec(),
+            };
+            if let Some(&missing) = needs.iter().find(|need| !moved.contains_key(need)) {
+                (path.len() <= body.len()).then(|| path.push(missing))?;
+                continue;
+            }
+            path.pop();
+            let args: Vec<_> = needs.iter().map(|need| moved[need]).collect();
+            match site_of.get(&id) {
+                Some(site) => {
+                    let results = push_call(&mut new, site, args, body)?;
+                    moved.extend(site.found.outputs.iter().copied().zip(results));
+                }
+                None => _ = moved.insert(id, new.push_like(&body[id], &args).ok()?),
+            }
+        }
+    }
+    new.copy_results(body, |id| moved[&id]).ok()?;
+    new.rebuild(|live, id, args| live.push_like(&new[id], args)).ok()
+}
+
+/// Adds the Fused node of `site`, after the copies that make its operands whole.
+fn push_call(
+    dag: &mut Dag,
+    site: &Site<'_>,
+    mut args: Vec<NodeId>,
+    body: &Dag,
+) -> Option<Vec<NodeId>> {
+    let origin = &body[site.found.outputs[0]].origin;
+    for (arg, shape) in args.iter_mut().zip(site.call.operands.values()) {
+        if dag[*arg].ty.shape != *shape {
+            *arg = dag.push(Op::Broadcast(shape.clone()), &[*arg], origin.clone()).ok()?;
+        }
+    }
+    let first = dag.push(site.call.op.clone(), &args, origin.clone()).ok()?;
+    let later = (1..site.found.outputs.len())
+        .map(|position| dag.push(Op::Output(position), &[first], origin.clone()).ok());
+    [Some(first)].into_iter().chain(later).collect()
+}

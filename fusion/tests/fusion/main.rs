@@ -1,0 +1,3 @@
+//! Tests of the rewrite that need no device.
+
+mod patterns;

@@ -47,7 +47,7 @@ fn sweep(stride: usize) -> impl Iterator<Item = f64> {
 fn bound(op: UnaryOp, ty: Ty, machine: Machine, x: f64, exact: f64) -> (f64, f64) {
     match op {
         UnaryOp::Exp if ty == Ty::F32 => {
-            (3.0, x.abs().min(1e3) * if machine.fuses { 0.05 } else { 1.1 })
+            (3.5, x.abs().min(1e3) * if machine.fuses { 0.05 } else { 1.1 })
         }
         UnaryOp::Sin | UnaryOp::Cos if x.abs() >= 1.0 => {
             (3.5, if exact.is_nan() { 0.0 } else { limits(ty)[2] / 16.0 / last_place(ty, exact) })

@@ -1,0 +1,7 @@
+//! Random graphs against the reference, at each level: rewrites, single kernels, whole programs.
+//!
+//! `docs/testing.md` says how to run them for longer, and how to read a failure.
+
+mod hunt;
+mod random;
+mod rewrites;

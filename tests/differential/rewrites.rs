@@ -1,0 +1,47 @@
+//! Rewriting keeps a graph's meaning in every arm, and the text form keeps the graph.
+
+use std::sync::Arc;
+
+use pleach_fusion::{Fusion, rewrite};
+use pleach_graph::reference::{Report, evaluate};
+use pleach_graph::{Branch, Dag, Op};
+
+use crate::hunt::{Panel, hunt};
+
+/// More than any Branch has.
+pub const ARMS: usize = 4;
+
+/// The graph with each Branch's `arm`th arm, counted round and round, as its only one.
+fn taking_arm(dag: &Dag, arm: usize) -> Dag {
+    let taken = dag.rebuild(|new, id, args| match &dag[id].op {
+        Op::Branch(branch) => {
+            let arms = vec![branch.arms[arm % branch.arms.len()].clone()];
+            new.push(Op::Branch(Arc::new(Branch { arms })), args, dag[id].origin.clone())
+        }
+        _ => new.push_like(&dag[id], args),
+    });
+    taken.unwrap()
+}
+
+#[test]
+fn every_arm_means_what_the_graph_means() {
+    hunt(500, |case| {
+        let rewritten = rewrite(&case.dag, Fusion::On)?.dag;
+        rewritten.verify()?;
+        if rewritten.to_string().parse::<Dag>()? != rewritten {
+            return Err(format!("this does not parse back:\n{rewritten}").into());
+        }
+        let mut arms = Vec::from_iter((0..ARMS).map(|arm| taking_arm(&rewritten, arm)));
+        arms.dedup();
+        let mut report = Report::default();
+        for run in &case.runs {
+            let mut panel = Panel::new(&case.dag, run);
+            for dag in &arms {
+                let results = evaluate(dag, &run.inputs, &run.sizes)?;
+                report +=
+                    panel.check(results).map_err(|why| format!("{why}, in\n{}", dag.abridged()))?;
+            }
+        }
+        Ok(report)
+    });
+}

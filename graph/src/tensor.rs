@@ -12,6 +12,9 @@ use crate::{DType, Element, Scalar, TensorError, Type, with_element};
 pub trait Storage: Send + Sync + 'static {
     /// The bytes, which stay the same and at the same address for as long as `self` is shared.
     fn bytes(&self) -> &[u8];
+
+    /// A hint that the bytes will not be read soon. A mapped file gives its pages back.
+    fn release(&self) {}
 }
 
 impl<T: Element> Storage for Vec<T> {
@@ -110,6 +113,11 @@ impl Tensor {
     /// The elements as bytes, in this machine's byte order.
     pub fn bytes(&self) -> &[u8] {
         &self.storage.bytes()[..self.len() * self.dtype.size()]
+    }
+
+    /// Says that the elements will not be read soon, as by [`Storage::release`]. They stay readable.
+    pub fn release(&self) {
+        self.storage.release();
     }
 
     /// The elements, if they are `T`s.

@@ -4,13 +4,25 @@ use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, Builder};
 
 use bytes::Bytes;
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapMut};
 use prost::Message;
 
 use crate::ImportError;
+
+/// Keeping less than this costs less than the system call that releases it.
+const WORTH_RELEASING: usize = 1 << 16;
+
+/// How much is copied before its source is released, so that a file is never resident twice.
+const PIECE: usize = 1 << 22;
+
+/// More threads than this would only wait for memory.
+const MAX_THREADS: usize = 4;
+
+const CACHE_LINE: usize = 64;
 
 /// The contents of a model, a tensor file or an external data file.
 #[derive(Clone)]
@@ -60,11 +72,49 @@ impl Source {
     /// Stops counting `part` of it as resident memory. It is read back in if it is used again.
     pub fn release(&self, part: &[u8]) {
         if let Some(mapping) = &self.mapping
+            && part.len() >= WORTH_RELEASING
             && mapping.as_ptr_range().contains(&part.as_ptr())
         {
             let start = part.as_ptr().addr() - mapping.as_ptr().addr();
             release(mapping, start..start + part.len());
         }
+    }
+
+    /// Replaces `parts` of it with aligned copies. They share one mapping, because the time goes to
+    /// page faults, and a large mapping can have huge pages.
+    pub fn copy_aligned(&self, parts: &mut [&mut Bytes]) -> io::Result<()> {
+        let room = |part: &Bytes| part.len().next_multiple_of(CACHE_LINE);
+        let mut block = MmapMut::map_anon(parts.iter().map(|part| room(part)).sum())?;
+        #[cfg(target_os = "linux")]
+        let _ = block.advise(memmap2::Advice::HugePage);
+
+        let (mut pieces, mut rest) = (Vec::new(), &mut block[..]);
+        for part in parts.iter() {
+            let copy;
+            (copy, rest) = rest.split_at_mut(room(part));
+            pieces.extend(part.chunks(PIECE).zip(copy.chunks_mut(PIECE)));
+        }
+        let bytes: usize = pieces.iter().map(|(from, _)| from.len()).sum();
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(bytes / PIECE);
+        let pieces = Mutex::new(pieces);
+        let copy = || {
+            while let Some((from, to)) = pieces.lock().ok().and_then(|mut pieces| pieces.pop()) {
+                to[..from.len()].copy_from_slice(from);
+                self.release(from);
+            }
+        };
+        thread::scope(|scope| {
+            // A thread that cannot start leaves its share to the others.
+            (1..threads.min(MAX_THREADS))
+                .for_each(|_| _ = Builder::new().spawn_scoped(scope, copy));
+            copy();
+        });
+
+        let mut block = Bytes::from_owner(block);
+        for part in parts {
+            **part = block.split_to(room(part)).slice(..part.len());
+        }
+        Ok(())
     }
 
     fn unless_pointer(self) -> Result<Self, ImportError> {

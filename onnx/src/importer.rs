@@ -14,7 +14,7 @@ use crate::file::Source;
 use crate::inputs::Inputs;
 use crate::known::Assuming;
 use crate::library::{Custom, Library};
-use crate::tensor::Tensors;
+use crate::tensor::{self, Tensors};
 use crate::translate::Translation;
 use crate::{ImportError, Node, proto};
 
@@ -91,7 +91,8 @@ impl Importer {
     }
 
     fn import_source(&self, source: Source, path: Option<&Path>) -> Result<Graph, ImportError> {
-        let (model, main) = decode(&source)?;
+        let (model, mut main) = decode(&source)?;
+        tensor::align(&source, &mut main.initializers)?;
         let library = Library::new(&model, &self.operators);
         library.check(&model, &main)?;
         let mut inputs = Inputs::new(&main, &self.given, &self.dims)?;

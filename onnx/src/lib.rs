@@ -26,7 +26,7 @@ pub use node::Node;
 use pleach_graph::{Graph, Tensor};
 
 /// The versions of the standard operator set whose meaning the importer knows.
-const OPSETS: RangeInclusive<i64> = 7..=29;
+const OPSETS: RangeInclusive<i64> = 1..=29;
 
 /// Imports the model at `path`. [`Importer`] has the options.
 pub fn import(path: impl AsRef<Path>) -> Result<Graph, ImportError> {

@@ -65,6 +65,13 @@ impl<'m> Library<'m> {
                     (Some(Meaning::Function(f)), _) if called.insert(std::ptr::from_ref(f)) => {
                         bodies.push((&f.nodes, &f.opsets));
                     }
+                    (Some(Meaning::Standard(_)), _) => {
+                        let (name, since) =
+                            (&node.operator, operators::earliest_opset(&node.operator));
+                        if opset(opsets, "").is_some_and(|opset| opset < since) {
+                            missing.insert(format!("{name} before opset {since}"));
+                        }
+                    }
                     (Some(_), _) => {}
                     (None, "") => _ = missing.insert(node.operator.clone()),
                     (None, domain) => _ = missing.insert(format!("{domain}.{}", node.operator)),

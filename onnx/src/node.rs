@@ -77,6 +77,12 @@ impl<'a, 'g> Node<'a, 'g> {
         self.or_fail(name, str::from_utf8(bytes))
     }
 
+    /// An attribute that lists texts.
+    pub fn strings(&self, name: &str) -> Option<Vec<&'a str>> {
+        let texts = self.attribute(name, AttributeKind::Strings)?.strings.iter();
+        self.or_fail(name, texts.map(|bytes| str::from_utf8(bytes)).collect())
+    }
+
     /// A tensor attribute.
     pub fn tensor(&self, name: &str) -> Option<Tensor> {
         let tensor = self.attribute(name, AttributeKind::Tensor)?.tensor.as_deref()?;

@@ -48,11 +48,19 @@ pub struct Tensors {
     external: RefCell<HashMap<String, Source>>,
 }
 
-struct View(Bytes);
+/// A part of a file.
+struct View {
+    file: Source,
+    part: Bytes,
+}
 
 impl Storage for View {
     fn bytes(&self) -> &[u8] {
-        &self.0
+        &self.part
+    }
+
+    fn release(&self) {
+        self.file.release(&self.part);
     }
 }
 
@@ -137,18 +145,23 @@ fn from_raw(
     file: &Source,
     raw: Bytes,
 ) -> Result<Tensor, TensorError> {
-    // Copying less than this costs less than the system call that releases it.
-    const WORTH_RELEASING: usize = 1 << 16;
-    match Tensor::from_storage(dtype, shape, Arc::new(View(raw.clone()))) {
-        Ok(shared) if shared.bytes().len() == raw.len() => Ok(shared),
-        _ => {
-            let copy = Tensor::from_bytes(dtype, shape, &raw);
-            if raw.len() >= WORTH_RELEASING {
-                file.release(&raw);
-            }
-            copy
-        }
+    let view = Arc::new(View { file: file.clone(), part: raw });
+    match Tensor::from_storage(dtype, shape, view.clone()) {
+        Ok(shared) if shared.bytes().len() == view.part.len() => Ok(shared),
+        _ => Tensor::from_bytes(dtype, shape, &view.part).inspect(|_| view.release()),
     }
+}
+
+/// Moves the data of those of `tensors` that are not aligned in `file` to where they are.
+pub fn align(file: &Source, tensors: &mut [proto::Tensor]) -> Result<(), ImportError> {
+    let is_misaligned = |tensor: &&mut proto::Tensor| {
+        let size = dtype(tensor.data_type.into()).map_or(1, DType::size);
+        !tensor.raw_data.is_empty() && !tensor.raw_data.as_ptr().addr().is_multiple_of(size)
+    };
+    let mut parts: Vec<_> =
+        tensors.iter_mut().filter(is_misaligned).map(|t| &mut t.raw_data).collect();
+    file.copy_aligned(&mut parts)
+        .map_err(|cause| file.error(format!("does not fit in memory: {cause}")))
 }
 
 fn from_fields(

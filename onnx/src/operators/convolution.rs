@@ -10,6 +10,7 @@ pub const OPERATORS: Table = &[
     ("Conv", One(|node| conv(node, node.input(0)?, node.input(1)?, node.optional_input(2)))),
     ("ConvTranspose", One(conv_transpose)),
     ("AveragePool", One(average_pool)),
+    ("LpPool", One(norm_pool)),
     ("MaxPool", Many(max_pool)),
 ];
 
@@ -184,8 +185,10 @@ fn average_pool<'g>(node: &Node<'_, 'g>) -> Output<'g> {
         return Ok(x.average_pool(&pool.window, &pool.sliding()));
     }
     let sums = x.widened().pool(ReduceOp::Sum, &pool.window, &pool.sliding());
-    // The padding counts, but an overhang beyond it does not.
-    let counts = if pool.axes.iter().all(|axis| pool.overhang(axis) == Dim::ZERO) {
+    // ONNX's text leaves open whether an overhang counts. PyTorch, whose models have one, leaves it
+    // out. It has no dilated windows, so those follow ONNX's reference code, which counts it.
+    let is_dilated = pool.axes.iter().any(|axis| axis.dilation > 1);
+    let counts = if is_dilated || pool.axes.iter().all(|axis| pool.overhang(axis) == Dim::ZERO) {
         node.graph().size(Shape::from(&pool.window[..]).elements()).cast(sums.dtype())
     } else {
         let padded = pool.axes.iter().map(|axis| &axis.size + &axis.before + &axis.after);
@@ -196,6 +199,12 @@ fn average_pool<'g>(node: &Node<'_, 'g>) -> Output<'g> {
         ones.pool(ReduceOp::Sum, &pool.window, &overhanging)
     };
     Ok((sums / counts).cast(x.dtype()))
+}
+
+fn norm_pool<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let (x, pool, p) = (node.input(0)?, Pool::of(node)?, node.int("p").unwrap_or(2) as f64);
+    let sums = x.widened().abs().pow(p).pool(ReduceOp::Sum, &pool.window, &pool.sliding());
+    Ok(sums.pow(p.recip()).cast(x.dtype()))
 }
 
 fn max_pool<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {

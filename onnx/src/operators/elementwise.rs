@@ -77,10 +77,12 @@ pub const OPERATORS: Table = &[
     ("Elu", Wide(|x, node| x.less(0).select(alpha(node) * x.expm1(), x))),
     ("Celu", Wide(|x, node| x.less(0).select(alpha(node) * (x / alpha(node)).expm1(), x))),
     ("Selu", Wide(selu)),
-    ("Gelu", One(gelu)),
+    ("Gelu", One(|node| Ok(gelu(node)?.cast(node.input(0)?.dtype())))),
+    ("GeGLU", One(|node| gated(node, gelu(node)?))),
     ("Sigmoid", Unary(|x| x.sigmoid())),
     ("HardSigmoid", Wide(hard_sigmoid)),
-    ("Swish", Wide(|x, node| x * (alpha(node) * x).sigmoid())),
+    ("Swish", Wide(swish)),
+    ("SwiGLU", One(|node| gated(node, swish(node.input(0)?.widened(), node)))),
     ("HardSwish", Wide(|x, _| x * (x / 6.0 + 0.5).clamp(0, 1))),
     ("Softplus", Wide(|x, _| softplus(x))),
     ("Softsign", Wide(|x, _| x / (1.0 + x.abs()))),
@@ -209,10 +211,19 @@ fn selu<'g>(x: Value<'g>, node: &Node<'_, 'g>) -> Value<'g> {
 fn gelu<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let x = node.input(0)?;
     match node.string("approximate").unwrap_or("none") {
-        "none" => Ok(x.widened().gelu().cast(x.dtype())),
-        "tanh" => Ok(x.widened().gelu_tanh().cast(x.dtype())),
+        "none" => Ok(x.widened().gelu()),
+        "tanh" => Ok(x.widened().gelu_tanh()),
         other => Err(format!("the approximation {other:?} is not supported")),
     }
+}
+
+fn swish<'g>(x: Value<'g>, node: &Node<'_, 'g>) -> Value<'g> {
+    if alpha(node) == 1.0 { x.silu() } else { x * (alpha(node) * x).sigmoid() }
+}
+
+fn gated<'g>(node: &Node<'_, 'g>, gate: Value<'g>) -> Output<'g> {
+    let x = node.input(1)?;
+    Ok((gate * x.widened()).cast(x.dtype()))
 }
 
 fn hard_sigmoid<'g>(x: Value<'g>, node: &Node<'_, 'g>) -> Value<'g> {

@@ -14,6 +14,7 @@ pub const OPERATORS: Table = &[
     ("Scatter", One(scatter_elements)),
     ("ScatterElements", One(scatter_elements)),
     ("ScatterND", One(scatter_tuples)),
+    ("TensorScatter", One(write_sequences)),
     ("OneHot", One(one_hot)),
     ("Trilu", One(triangle)),
 ];
@@ -47,9 +48,9 @@ fn flat_position<'g>(sizes: &[Dim], coordinates: &[Value<'g>]) -> Option<Value<'
     Some(rest.iter().zip(&sizes[1..]).fold(first, inward))
 }
 
-/// The position in `x` of each element that `indices` pick along the node's axis.
-fn element_positions<'g>(node: &Node<'_, 'g>, x: Value<'g>, indices: Value<'g>) -> Output<'g> {
-    let (axis, shape, picked) = (node.axis(x, 0)?, x.shape(), indices.shape());
+/// The position in `x` of each element that `indices` pick along `axis`.
+fn element_positions<'g>(node: &Node, x: Value<'g>, axis: usize, indices: Value<'g>) -> Output<'g> {
+    let (shape, picked) = (x.shape(), indices.shape());
     let misfit = || format!("{picked} are not indices into {shape}");
     require!(picked.len() == shape.len(), "{}", misfit());
     let mut coordinates = Vec::new();
@@ -67,14 +68,19 @@ fn flattened(x: Value) -> Value {
 
 fn gather_elements<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let x = node.input(0)?;
-    Ok(flattened(x).gather(0, element_positions(node, x, node.input(1)?)?))
+    gather_along(node, x, node.axis(x, 0)?, node.input(1)?)
+}
+
+/// One element of `x` for each of `indices`, which replace its position along `axis`.
+pub fn gather_along<'g>(node: &Node, x: Value<'g>, axis: usize, indices: Value<'g>) -> Output<'g> {
+    Ok(flattened(x).gather(0, element_positions(node, x, axis, indices)?))
 }
 
 fn scatter_elements<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let (x, indices, updates) = (node.input(0)?, node.input(1)?, node.input(2)?);
     require!(updates.shape() == indices.shape(), "its indices and updates differ in shape");
-    let places = flattened(element_positions(node, x, indices)?);
-    Ok(flattened(x).scatter(places, flattened(updates), combination(node)?).reshape(x.shape()))
+    let places = flattened(element_positions(node, x, node.axis(x, 0)?, indices)?);
+    Ok(scattered(node, flattened(x), places, flattened(updates))?.reshape(x.shape()))
 }
 
 /// `x` as a list of the slices that the tuples in `indices` address, and the place of each tuple's.
@@ -110,18 +116,58 @@ fn scatter_tuples<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let count = places.shape().elements();
     let rows: Shape = [&count].into_iter().chain(slices.shape().iter().skip(1)).collect();
     let updates = node.input(2)?.reshape(rows);
-    Ok(slices.scatter(flattened(places), updates, combination(node)?).reshape(x.shape()))
+    Ok(scattered(node, slices, flattened(places), updates)?.reshape(x.shape()))
 }
 
-fn combination(node: &Node) -> Result<Option<ReduceOp>, String> {
-    Ok(Some(match node.string("reduction").unwrap_or("none") {
-        "none" => return Ok(None),
-        "add" => ReduceOp::Sum,
-        "mul" => ReduceOp::Product,
-        "max" => ReduceOp::Max,
-        "min" => ReduceOp::Min,
+/// `x` with `updates` combined into its rows at `places`, as the node says.
+fn scattered<'g>(node: &Node, x: Value<'g>, places: Value<'g>, updates: Value<'g>) -> Output<'g> {
+    let combine = match node.string("reduction").unwrap_or("none") {
+        "none" => None,
+        "add" => Some(ReduceOp::Sum),
+        "mul" => Some(ReduceOp::Product),
+        "max" => Some(ReduceOp::Max),
+        "min" => Some(ReduceOp::Min),
+        "mean" => return Ok(scattered_mean(x, places, updates).cast(x.dtype())),
         other => return Err(format!("the reduction {other:?} is not supported")),
-    }))
+    };
+    Ok(x.scatter(places, updates, combine))
+}
+
+/// Each term is divided before the sum, which could overflow where the mean does not.
+fn scattered_mean<'g>(x: Value<'g>, places: Value<'g>, updates: Value<'g>) -> Value<'g> {
+    let wide = if x.dtype().is_float() { x.widened().dtype() } else { DType::I64 };
+    let (x, updates, sum) = (x.cast(wide), updates.cast(wide), Some(ReduceOp::Sum));
+    let ones = |like: Value| x.scalar_like(1).broadcast([like.dim(0)]);
+    let counts = along(ones(x).scatter(places, ones(places), sum), 0, x.rank());
+    let shares = counts.gather(0, places);
+    let quotients = (x / counts).scatter(places, updates / shares, sum);
+    if wide.is_float() {
+        return quotients;
+    }
+    let rest = (x % counts).scatter(places, updates % shares, sum);
+    quotients + rest / counts - (rest % counts).less(0).cast(wide)
+}
+
+fn write_sequences<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let (graph, cache, update) = (node.graph(), node.input(0)?, node.input(1)?);
+    let axis = node.axis(cache, -2)?;
+    require!(
+        axis > 0 && update.rank() == cache.rank(),
+        "it has no axis of positions to write along"
+    );
+    let (room, is_circular) = (cache.dim(axis as isize), node.string("mode") == Some("circular"));
+    let starts = node.optional_input(2).unwrap_or_else(|| graph.size(0));
+    if starts.shape().elements() == Dim::ONE && !is_circular {
+        return Ok(cache.update_slice(axis as isize, update, scalar(starts)));
+    }
+    let mut places = along(starts, 0, update.rank()) + positions(update, axis);
+    if is_circular {
+        places = places % graph.size(&room);
+    }
+    let coordinate = |at| if at == axis { checked(places, &room) } else { positions(update, at) };
+    let places = flat_position(&cache.shape(), &Vec::from_iter((0..cache.rank()).map(coordinate)));
+    let places = flattened(places.unwrap_or(starts));
+    Ok(flattened(cache).scatter(places, flattened(update), None).reshape(cache.shape()))
 }
 
 fn one_hot<'g>(node: &Node<'_, 'g>) -> Output<'g> {

@@ -11,6 +11,8 @@ mod indexing;
 mod normalization;
 mod products;
 mod quantization;
+mod ranking;
+mod recurrent;
 mod reduction;
 mod resize;
 mod shapes;
@@ -68,12 +70,29 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
         normalization::OPERATORS,
         products::OPERATORS,
         quantization::OPERATORS,
+        ranking::OPERATORS,
+        recurrent::OPERATORS,
         reduction::OPERATORS,
         resize::OPERATORS,
         shapes::OPERATORS,
         slicing::OPERATORS,
     ];
     tables.into_iter().flatten().copied()
+}
+
+/// The first opset at which the operator `name` has a meaning that its expansion knows.
+pub fn earliest_opset(name: &str) -> i64 {
+    match name {
+        "Add" | "Sub" | "Mul" | "Div" | "Pow" | "And" | "Or" | "Xor" | "Equal" | "Greater"
+        | "Less" => 7,
+        "Gemm" | "PRelu" | "BatchNormalization" | "Dropout" | "Upsample" | "GRU" | "LSTM"
+        | "RNN" => 7,
+        "Cast" | "Selu" | "Tile" => 6,
+        "Reshape" => 5,
+        "Concat" => 4,
+        "LpPool" | "Pad" | "Split" => 2,
+        _ => 1,
+    }
 }
 
 /// `dim`, where only a number will do.

@@ -92,7 +92,10 @@ fn root_mean_square<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 
 fn mean_variance<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let x = node.input(0)?.widened();
-    let axes = node.axes(1, x.rank())?.unwrap_or(vec![0, 2, 3]);
+    let mut axes = node.axes(1, x.rank())?.unwrap_or(vec![0, 2, 3]);
+    if axes.is_empty() {
+        axes.extend(0..x.rank());
+    }
     let centred = x - mean(x, &axes);
     let deviation = mean(centred * centred, &axes).sqrt();
     Ok((centred / (deviation + node.float("epsilon").unwrap_or(1e-9))).cast(node.input(0)?.dtype()))

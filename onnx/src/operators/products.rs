@@ -20,16 +20,15 @@ pub fn matmul<'g>(node: &Node<'_, 'g>, a: Value<'g>, b: Value<'g>) -> Value<'g> 
 }
 
 fn gemm<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let matrix = |position, transposed| {
-        let x = node.input(position)?;
-        require!(x.rank() == 2, "{} is not a matrix", x.ty());
-        Ok(if node.flag(transposed) { x.transpose(0, 1) } else { x })
-    };
+    let (a, b) = (node.input(0)?, node.input(1)?);
+    require!(b.rank() == 2, "{} is not a matrix", b.ty());
+    let a = if node.flag("transA") && a.rank() > 1 { a.transpose(-2, -1) } else { a };
+    let b = if node.flag("transB") { b.transpose(0, 1) } else { b };
     let scaled = |x: Value<'g>, name| match node.float(name) {
         None | Some(1.0) => x,
         Some(scale) => x * scale,
     };
-    let product = scaled(matmul(node, matrix(0, "transA")?, matrix(1, "transB")?), "alpha");
+    let product = scaled(matmul(node, a, b), "alpha");
     Ok(match node.optional_input(2).filter(|_| node.float("beta") != Some(0.0)) {
         Some(addend) => product + scaled(addend, "beta"),
         None => product,

@@ -57,7 +57,7 @@ fn quantize_by_range<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     let x = node.input(0)?;
     let extreme = |op| scalar(reduce(x, op, &Vec::from_iter(0..x.rank())));
     let (least, greatest) = (extreme(ReduceOp::Min).minimum(0), extreme(ReduceOp::Max).maximum(0));
-    let scale = greatest.not_equal(least).select(greatest - least, 1) / 255;
+    let scale = greatest.not_equal(least).select((greatest - least) / 255, 1);
     let zero = (-least / scale).clamp(0, 255).round();
     Ok(vec![((x / scale).round() + zero).cast(DType::U8), scale, zero.cast(DType::U8)])
 }

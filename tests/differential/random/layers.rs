@@ -63,7 +63,7 @@ fn attention<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
         }
         _ => scores,
     };
-    let weights = scores.softmax(-1);
+    let weights = (scores.dim(-1) == count).then(|| scores.softmax(-1))?;
     let safe = weights.is_nan().select(weights.scalar_like(0.0), weights);
     Some(draft.pick(&[weights, weights, safe]).matmul(values))
 }

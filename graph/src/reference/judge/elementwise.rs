@@ -105,12 +105,17 @@ pub(super) fn is_lossless(from: DType, to: DType) -> bool {
 /// A quotient cast to a 16-bit float. Online softmax rounds its weights before it divides them,
 /// which errs by as much but in either direction.
 pub(super) fn cast_quotient(from: DType, to: DType, x: Estimate) -> Estimate {
-    let half_gap = match to {
-        DType::F16 => crate::f16::EPSILON.to_f64() / 2.0,
-        DType::BF16 => crate::bf16::EPSILON.to_f64() / 2.0,
-        _ => return cast(from, to, x),
-    };
-    cast(from, to, x).or(x.widened(half_gap, 0.0))
+    let rounded = cast(from, to, x);
+    narrow_rounding(to).map_or(rounded, |error| rounded.or(x.widened(error, 0.0)))
+}
+
+/// The greatest relative error of one rounding, if `dtype` is a 16-bit float.
+fn narrow_rounding(dtype: DType) -> Option<f64> {
+    match dtype {
+        DType::F16 => Some(crate::f16::EPSILON.to_f64() / 2.0),
+        DType::BF16 => Some(crate::bf16::EPSILON.to_f64() / 2.0),
+        _ => None,
+    }
 }
 
 /// Every result of `op` on the two ranges, unrounded, for an op that is monotonic between `turns`.
@@ -142,7 +147,9 @@ fn float_binary(op: BinaryOp, dtype: DType, value: Scalar, a: Estimate, b: Estim
         BinaryOp::Pow if a.low < 0.0 && b.low < b.high => Estimate::anything(dtype, value),
         BinaryOp::Pow => {
             let ulps = MATH_ULPS + 2.0 * b.magnitude().min(GREATEST_EXPONENT);
-            fusable(range(&[0.0, 1.0]).widened(ulps * epsilon, 0.0))
+            // A cube is two products, and the first may be rounded too.
+            let first = narrow_rounding(dtype).filter(|_| b.spans(3.0)).unwrap_or(0.0);
+            fusable(range(&[0.0, 1.0]).widened(ulps * epsilon + first, 0.0))
         }
         BinaryOp::Rem if wraps_around(a, b) => {
             let size = a.magnitude().min(b.magnitude());

@@ -1,1 +1,40 @@
-//! Kernel table, tuner, planner and executor of Pleach.
+//! The binding table, tuner, planner and executor of Pleach.
+//!
+//! A [`Dispatcher`] compiles a graph to a [`Program`]. For each size bucket the program selects an
+//! arm, kernels and a device at every site, tuning where it may, and lays the winners out as a plan.
+//! It knows devices only as [`Runtime`](pleach_kernel::Runtime)s.
+//!
+//! This crate is not a stable interface; use `pleach`.
+
+#![forbid(unsafe_code)]
+
+mod device;
+mod dispatcher;
+mod error;
+mod explain;
+mod feed;
+mod flow;
+mod key;
+mod plan;
+mod program;
+mod select;
+mod settings;
+mod site;
+mod structure;
+mod table;
+mod tensor;
+mod tune;
+mod weights;
+
+pub use device::{Device, DeviceSource};
+pub use dispatcher::{Dispatcher, Statistics};
+pub use error::Error;
+pub use explain::{
+    ArmReport, ChoiceReport, Explanation, KernelReport, PlanReport, RegionReport, StandingReport,
+};
+pub use program::{Outputs, Program};
+pub use settings::{
+    Observation, Observer, Placement, ProgramOptions, Progress, Settings, Tuning, TuningMode,
+};
+pub use tensor::{DeviceTensor, Input};
+pub use tune::{Cache, CandidateRecord, Outcome, Stop, TuningRecord};

@@ -1,0 +1,139 @@
+//! An engine's devices, each opened when it is first needed.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::RwLock;
+use pleach_graph::{DeviceKind, Tensor};
+use pleach_kernel::{DeviceInfo, MemoryUse, Rates, Runtime, RuntimeError};
+
+use crate::{DeviceTensor, Error};
+
+/// The CPU or a GPU, as one engine has opened it. Clones are the same device.
+#[derive(Clone)]
+pub struct Device(Arc<Opened>);
+
+struct Opened {
+    runtime: Arc<dyn Runtime>,
+    position: usize,
+    rates: RwLock<Rates>,
+    lost: AtomicBool,
+}
+
+impl Device {
+    /// Which runtime drives it.
+    pub fn kind(&self) -> DeviceKind {
+        self.info().kind
+    }
+
+    /// The processor's or adapter's name.
+    pub fn name(&self) -> &str {
+        &self.info().name
+    }
+
+    /// A copy of `tensor` on this device. The CPU shares the elements instead.
+    pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor, Error> {
+        let buffer = self.runtime().upload(tensor)?;
+        Ok(DeviceTensor::new(self.clone(), buffer, tensor.dtype(), tensor.shape()))
+    }
+
+    /// Waits for all the work issued so far.
+    pub fn wait(&self) -> Result<(), Error> {
+        Ok(self.runtime().wait()?)
+    }
+
+    /// What its pool holds.
+    pub fn memory(&self) -> MemoryUse {
+        self.runtime().memory()
+    }
+
+    /// Gives back the pooled memory that is not in use.
+    pub fn trim(&self) {
+        self.runtime().trim();
+    }
+
+    #[doc(hidden)]
+    pub fn runtime(&self) -> &Arc<dyn Runtime> {
+        &self.0.runtime
+    }
+
+    pub(crate) fn info(&self) -> &DeviceInfo {
+        self.0.runtime.info()
+    }
+
+    /// Its place among the engine's devices.
+    pub(crate) fn position(&self) -> usize {
+        self.0.position
+    }
+
+    pub(crate) fn rates(&self) -> Rates {
+        *self.0.rates.read()
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        self.0.lost.load(Relaxed)
+    }
+
+    /// Passes `error` on, and remembers it if it means that the device is gone.
+    pub(crate) fn noting(&self, error: RuntimeError) -> Error {
+        if matches!(error, RuntimeError::DeviceLost(_)) {
+            self.0.lost.store(true, Relaxed);
+        }
+        error.into()
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.kind()).field(&self.name()).finish()
+    }
+}
+
+type Opener = dyn Fn() -> Result<Arc<dyn Runtime>, String> + Send + Sync;
+
+/// A device that an engine may open.
+pub struct DeviceSource {
+    pub(crate) kind: DeviceKind,
+    /// Whether the user asked for this very device, so that it counts even if it is software.
+    pub(crate) chosen: bool,
+    open: Box<Opener>,
+    opened: OnceLock<Result<Device, String>>,
+}
+
+impl DeviceSource {
+    /// A device that the user chose, and that is open.
+    pub fn opened(runtime: Arc<dyn Runtime>) -> Self {
+        let kind = runtime.info().kind;
+        Self { chosen: true, ..Self::lazy(kind, move || Ok(Arc::clone(&runtime))) }
+    }
+
+    /// A device that `open` opens when it is first needed.
+    pub fn lazy(
+        kind: DeviceKind,
+        open: impl Fn() -> Result<Arc<dyn Runtime>, String> + Send + Sync + 'static,
+    ) -> Self {
+        Self { kind, chosen: false, open: Box::new(open), opened: OnceLock::new() }
+    }
+
+    pub(crate) fn open(&self, position: usize) -> Result<&Device, Error> {
+        let opened = self.opened.get_or_init(|| {
+            let runtime = (self.open)()?;
+            let rates = RwLock::new(runtime.info().rates);
+            Ok(Device(Arc::new(Opened { runtime, position, rates, lost: AtomicBool::new(false) })))
+        });
+        opened.as_ref().map_err(|why| Error::NoDevice(why.clone()))
+    }
+
+    pub(crate) fn if_open(&self) -> Option<&Device> {
+        self.opened.get()?.as_ref().ok()
+    }
+}

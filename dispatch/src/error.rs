@@ -1,0 +1,95 @@
+//! What can go wrong in compiling and running a program.
+
+use pleach_graph::{GraphError, TensorError, Type};
+use pleach_kernel::{MAX_INDEX, RuntimeError};
+
+/// A graph could not be compiled or run.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The graph is malformed, or does not fit the sizes of its inputs.
+    #[error(transparent)]
+    Graph(#[from] GraphError),
+    /// A tensor could not be made.
+    #[error(transparent)]
+    Tensor(#[from] TensorError),
+    /// A device could not do what was asked.
+    #[error(transparent)]
+    Device(#[from] RuntimeError),
+    /// An input was not given.
+    #[error("the input {name:?} ({ty}) is missing")]
+    #[non_exhaustive]
+    MissingInput {
+        /// Its name.
+        name: String,
+        /// The type that it must have.
+        ty: Box<Type>,
+    },
+    /// The graph has no input of this name.
+    #[error("there is no input {name:?}; the inputs are {inputs:?}")]
+    #[non_exhaustive]
+    UnknownInput {
+        /// The name given.
+        name: String,
+        /// The names that there are.
+        inputs: Vec<String>,
+    },
+    /// An input was given twice.
+    #[error("the input {0:?} is given twice")]
+    RepeatedInput(String),
+    /// An input has the wrong dtype or shape.
+    #[error("the input {name:?} must be {expected}, not {found}")]
+    #[non_exhaustive]
+    InputType {
+        /// Its name.
+        name: String,
+        /// The type that it must have, with the values that other inputs gave to its names.
+        expected: String,
+        /// The type that it has.
+        found: String,
+    },
+    /// A named dimension has no value, an impossible one, or is not the graph's.
+    #[error("the dimension {name:?} {problem}")]
+    #[non_exhaustive]
+    Dimension {
+        /// Its name.
+        name: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// A gather, scatter or slice update was given a bad index.
+    #[error("an index is out of range: there are {positions} positions to choose from")]
+    #[non_exhaustive]
+    IndexOutOfRange {
+        /// How many valid indices there were, not counting negative ones.
+        positions: u32,
+    },
+    /// A value is past what kernels can index.
+    #[error("{0} is too large: a value in memory, or an axis, has at most {MAX_INDEX} elements")]
+    TooLarge(String),
+    /// No device that the program may use is there.
+    #[error("no device is available: {0}")]
+    NoDevice(String),
+    /// A device tensor is on a device that the program does not use, or is another engine's.
+    #[error("the input {name:?} is on {device}, which is not one of this program's devices")]
+    #[non_exhaustive]
+    WrongDevice {
+        /// The input's name.
+        name: String,
+        /// The name of the device that it is on.
+        device: String,
+    },
+    /// A generated kernel did not compile or was wrong, and the engine is strict.
+    #[doc(hidden)]
+    #[error("a generated kernel is faulty: {0}")]
+    FaultyKernel(String),
+}
+
+/// Runs `work`, and gives the message of its panic if it panics.
+pub(crate) fn contain<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|panic| {
+        let literal = panic.downcast_ref::<&str>().copied();
+        let message = literal.or(panic.downcast_ref::<String>().map(String::as_str));
+        format!("it panicked: {}", message.unwrap_or("no message"))
+    })
+}

@@ -1,0 +1,298 @@
+//! The layout of a plan: its launches in order, and the buffer that each operand is in.
+//!
+//! A *stage* is a stretch of launches on one device, or one opaque op on the host. A value that
+//! leaves its stage, as every result does, gets a new buffer in each run and travels by a *port*;
+//! the inputs are the first ports. Every other value is in a *slot*, which is reused once it is dead.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use pleach_graph::{Dim, Sizes, Tensor, Type};
+use pleach_kernel::{Buffer, Compiled, Launch, RuntimeError};
+use rustc_hash::FxHashMap;
+
+use super::slots::{Slot, Slots};
+use super::tasks::{Source, Task, Tasks};
+use crate::Device;
+use crate::select::{Means, Pick};
+use crate::weights::{Weight, WeightKey, Weights};
+
+pub(crate) struct Layout {
+    pub(crate) stages: Vec<Stage>,
+    pub(crate) slots: Vec<Slot>,
+    pub(crate) ports: usize,
+    pub(crate) results: Vec<Supply>,
+    pub(crate) weights: Vec<Arc<Weight>>,
+}
+
+/// Where a result, or an operand of a stage on the host, is to be found.
+pub(crate) enum Supply {
+    Port(usize),
+    Constant(Tensor),
+}
+
+pub(crate) struct Stage {
+    pub(crate) work: Work,
+    /// The ports that nothing later reads.
+    pub(crate) releases: Vec<usize>,
+}
+
+pub(crate) enum Work {
+    Launches(Launches),
+    Host { launcher: Launcher, inputs: Vec<Supply>, outputs: Vec<Option<usize>> },
+}
+
+pub(crate) struct Launches {
+    pub(crate) device: Device,
+    /// What each position that the launches name stands for.
+    pub(crate) bindings: Vec<Binding>,
+    /// The positions whose buffers change from run to run.
+    pub(crate) changing: Vec<usize>,
+    pub(crate) launches: Vec<Launch>,
+    pub(crate) launchers: Vec<Launcher>,
+}
+
+/// What a launch is for.
+pub(crate) struct Launcher {
+    pub(crate) site: usize,
+    pub(crate) pick: Arc<Pick>,
+}
+
+pub(crate) enum Binding {
+    Constant(Buffer),
+    Slot(usize),
+    Import {
+        port: usize,
+    },
+    Export {
+        port: usize,
+        ty: Type,
+        bytes: Dim,
+    },
+    /// Where the stage's kernels report a bad index.
+    Flag,
+}
+
+impl Layout {
+    /// Lays out `tasks`, whose picks are built.
+    pub(super) fn new(
+        tasks: &Tasks,
+        weights: &Weights,
+        sizes: &Sizes,
+    ) -> Result<Self, RuntimeError> {
+        let stages = tasks.stages();
+        let mut builder = Builder::new(tasks, &stages, weights, sizes);
+        let stages =
+            stages.into_iter().map(|range| builder.stage(range)).collect::<Result<_, _>>()?;
+        Ok(Self {
+            stages,
+            results: tasks.results.iter().map(|&value| builder.supply(value)).collect(),
+            slots: builder.slots.finish(),
+            ports: builder.ports.iter().flatten().count(),
+            weights: builder.held,
+        })
+    }
+
+    pub(crate) fn launches(&self) -> impl Iterator<Item = &Launches> {
+        self.stages.iter().filter_map(|stage| match &stage.work {
+            Work::Launches(launches) => Some(launches),
+            Work::Host { .. } => None,
+        })
+    }
+
+    /// The memory that one run works in, without inputs and weights.
+    pub(crate) fn peak_bytes(&self, sizes: &Sizes) -> u64 {
+        let bindings = self.launches().flat_map(|stage| &stage.bindings);
+        let exports = bindings.filter_map(|binding| match binding {
+            Binding::Export { bytes, .. } => bytes.evaluate(sizes),
+            _ => None,
+        });
+        let slots = self.slots.iter().map(|slot| slot.bytes(sizes) as u64);
+        slots.chain(exports.map(|bytes| bytes as u64)).sum()
+    }
+}
+
+struct Builder<'a> {
+    tasks: &'a Tasks,
+    weights: &'a Weights,
+    sizes: &'a Sizes,
+    /// By value.
+    ports: Vec<Option<usize>>,
+    /// By value: the last task that reads it, or the end if it is a result.
+    last_use: Vec<Option<usize>>,
+    slots: Slots,
+    held: Vec<Arc<Weight>>,
+}
+
+/// A stage's bindings while they are gathered.
+#[derive(Default)]
+struct Bindings {
+    list: Vec<Binding>,
+    of_values: FxHashMap<usize, usize>,
+    of_slots: FxHashMap<usize, usize>,
+    of_weights: FxHashMap<WeightKey, usize>,
+    flag: Option<usize>,
+}
+
+fn push(list: &mut Vec<Binding>, binding: Binding) -> usize {
+    list.push(binding);
+    list.len() - 1
+}
+
+impl<'a> Builder<'a> {
+    fn new(
+        tasks: &'a Tasks,
+        stages: &[Range<usize>],
+        weights: &'a Weights,
+        sizes: &'a Sizes,
+    ) -> Self {
+        let mut travels: Vec<bool> =
+            tasks.values.iter().map(|value| matches!(value, Source::Input)).collect();
+        let mut last_use = vec![None; tasks.values.len()];
+        let made_before = |value: usize, start| matches!(tasks.values[value], Source::Made { task, .. } if task < start);
+        for (stage, task) in
+            stages.iter().flat_map(|stage| stage.clone().map(move |task| (stage, task)))
+        {
+            for &value in &tasks.list[task].inputs {
+                travels[value] |= made_before(value, stage.start);
+                last_use[value] = Some(task);
+            }
+        }
+        for &value in &tasks.results {
+            travels[value] |= made_before(value, tasks.list.len());
+            last_use[value] = Some(tasks.list.len());
+        }
+        let mut numbers = 0..;
+        let ports = travels.into_iter().map(|travels| travels.then(|| numbers.next())?).collect();
+        Self { tasks, weights, sizes, ports, last_use, slots: Slots::default(), held: Vec::new() }
+    }
+
+    fn stage(&mut self, range: Range<usize>) -> Result<Stage, RuntimeError> {
+        let tasks = &self.tasks.list[range.clone()];
+        let dying = tasks
+            .iter()
+            .flat_map(|task| &task.inputs)
+            .filter(|&&value| self.last_use[value] < Some(range.end));
+        let releases = dying.filter_map(|&value| self.ports[value]).collect();
+        let work = match &tasks[0] {
+            Task { pick, site, inputs, outputs } if matches!(pick.means, Means::Host) => {
+                Work::Host {
+                    launcher: Launcher { site: *site, pick: Arc::clone(pick) },
+                    inputs: inputs.iter().map(|&value| self.supply(value)).collect(),
+                    outputs: outputs.clone().map(|value| self.ports[value]).collect(),
+                }
+            }
+            _ => Work::Launches(self.launches(range)?),
+        };
+        Ok(Stage { work, releases })
+    }
+
+    fn supply(&self, value: usize) -> Supply {
+        match (&self.tasks.values[value], self.ports[value]) {
+            (Source::Constant(tensor), _) => Supply::Constant(tensor.clone()),
+            (_, port) => Supply::Port(port.expect("it leaves its stage")),
+        }
+    }
+
+    fn launches(&mut self, range: Range<usize>) -> Result<Launches, RuntimeError> {
+        let device = self.tasks.list[range.start].pick.device.clone();
+        let (mut bindings, mut launches, mut launchers) =
+            (Bindings::default(), Vec::new(), Vec::new());
+        for position in range {
+            let task = &self.tasks.list[position];
+            let (wiring, copy) = (&task.pick.wiring, task.pick.copy.as_ref());
+            let base = wiring.starts_as.map(|input| task.inputs[input]);
+            let reads: Vec<usize> = wiring.inputs.iter().map(|&input| task.inputs[input]).collect();
+            let overwritten = base.filter(|&base| {
+                let is_private = |value: usize| self.ports[value].is_none();
+                self.last_use[base] == Some(position)
+                    && !reads.contains(&base)
+                    && is_private(base)
+                    && is_private(task.outputs.start)
+                    && bindings.of_values.contains_key(&base)
+            });
+            if let Some(base) = overwritten {
+                let binding = bindings.of_values.remove(&base).expect("seen above");
+                bindings.of_values.insert(task.outputs.start, binding);
+            }
+            let mut outputs: Vec<usize> = task
+                .outputs
+                .clone()
+                .map(|value| self.output(&mut bindings, value, &device))
+                .collect();
+            let copying = copy.zip(base).filter(|_| overwritten.is_none());
+            let steps = copying
+                .map(|(copy, base)| (copy, vec![base]))
+                .into_iter()
+                .chain([(&task.pick, reads)]);
+            for (pick, reads) in steps {
+                let Some(compiled) = pick.compiled() else { continue };
+                let inputs = reads.iter().enumerate().map(|(input, &value)| {
+                    self.input(&mut bindings, value, &device, &**compiled, input)
+                });
+                let inputs = inputs.collect::<Result<_, _>>()?;
+                if pick.wiring.faults {
+                    outputs.push(
+                        *bindings
+                            .flag
+                            .get_or_insert_with(|| push(&mut bindings.list, Binding::Flag)),
+                    );
+                }
+                launches.push(Launch {
+                    compiled: Arc::clone(compiled),
+                    inputs,
+                    outputs: outputs.clone(),
+                });
+                launchers.push(Launcher { site: task.site, pick: Arc::clone(pick) });
+            }
+            for value in task.inputs.iter().copied().chain(task.outputs.clone()) {
+                if self.last_use[value] <= Some(position)
+                    && let Some(binding) = bindings.of_values.remove(&value)
+                    && let Binding::Slot(slot) = bindings.list[binding]
+                {
+                    self.slots.release(slot);
+                }
+            }
+        }
+        let bindings = bindings.list;
+        let is_changing =
+            |&i: &usize| !matches!(bindings[i], Binding::Constant(_) | Binding::Slot(_));
+        let changing = (0..bindings.len()).filter(is_changing).collect();
+        Ok(Launches { device, bindings, changing, launches, launchers })
+    }
+
+    fn input(
+        &mut self,
+        bindings: &mut Bindings,
+        value: usize,
+        device: &Device,
+        kernel: &dyn Compiled,
+        input: usize,
+    ) -> Result<usize, RuntimeError> {
+        let Bindings { list, of_values, of_weights, .. } = bindings;
+        let Source::Constant(tensor) = &self.tasks.values[value] else {
+            let import =
+                || push(list, Binding::Import { port: self.ports[value].expect("made earlier") });
+            return Ok(*of_values.entry(value).or_insert_with(import));
+        };
+        let weight = self.weights.get(device, kernel, input, tensor)?;
+        Ok(*of_weights.entry(WeightKey::new(device, kernel, input, tensor)).or_insert_with(|| {
+            self.held.push(Arc::clone(&weight));
+            push(list, Binding::Constant(weight.buffer.clone()))
+        }))
+    }
+
+    fn output(&mut self, bindings: &mut Bindings, value: usize, device: &Device) -> usize {
+        let Bindings { list, of_values, of_slots, .. } = bindings;
+        let Source::Made { ty, .. } = &self.tasks.values[value] else {
+            unreachable!("a task makes it")
+        };
+        *of_values.entry(value).or_insert_with(|| match self.ports[value] {
+            Some(port) => push(list, Binding::Export { port, ty: ty.clone(), bytes: ty.bytes() }),
+            None => {
+                let slot = self.slots.take(device, ty.bytes(), self.sizes);
+                *of_slots.entry(slot).or_insert_with(|| push(list, Binding::Slot(slot)))
+            }
+        })
+    }
+}

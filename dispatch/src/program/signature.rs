@@ -1,0 +1,137 @@
+//! What a program takes and gives, and the check of a run's inputs against that.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use pleach_graph::{Dag, Op, Sizes, Type};
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+
+use crate::tensor::Data;
+use crate::{Error, Input};
+
+pub(crate) type Inputs = SmallVec<[Data; 4]>;
+
+pub(crate) struct Signature {
+    pub(crate) inputs: IndexMap<Arc<str>, Type, FxBuildHasher>,
+    pub(crate) results: Arc<ResultNames>,
+    /// Of the outputs, and then of the next values of the state.
+    pub(crate) result_types: Vec<Type>,
+    /// Sorted.
+    pub(crate) dimensions: Vec<Arc<str>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct ResultNames {
+    pub(crate) outputs: Vec<Arc<str>>,
+    pub(crate) states: Vec<Arc<str>>,
+}
+
+impl Signature {
+    pub(crate) fn of(dag: &Dag) -> Self {
+        let states = dag.updates().iter().filter_map(|update| match &dag[update.state].op {
+            Op::Input { name, .. } => Some(name.clone()),
+            _ => None,
+        });
+        let results = ResultNames {
+            outputs: dag.outputs().keys().cloned().collect(),
+            states: states.collect(),
+        };
+        let mut dimensions: Vec<_> = dag.dimension_names().into_iter().collect();
+        dimensions.sort();
+        Self {
+            inputs: dag
+                .inputs()
+                .iter()
+                .map(|(name, &id)| (name.clone(), dag[id].ty.clone()))
+                .collect(),
+            results: Arc::new(results),
+            result_types: dag.results().map(|id| dag[id].ty.clone()).collect(),
+            dimensions,
+        }
+    }
+
+    /// The position of the input called `name`.
+    pub(crate) fn position(&self, name: &str) -> Result<usize, Error> {
+        self.inputs.get_index_of(name).ok_or_else(|| Error::UnknownInput {
+            name: name.into(),
+            inputs: self.inputs.keys().map(ToString::to_string).collect(),
+        })
+    }
+
+    /// `given` in the order of the graph's inputs.
+    pub(crate) fn arrange(
+        &self,
+        given: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
+    ) -> Result<Inputs, Error> {
+        let mut arranged: SmallVec<[Option<Data>; 4]> = self.inputs.iter().map(|_| None).collect();
+        for (name, input) in given {
+            if arranged[self.position(name.as_ref())?].replace(input.into().0).is_some() {
+                return Err(Error::RepeatedInput(name.as_ref().into()));
+            }
+        }
+        let inputs = arranged.into_iter().zip(&self.inputs).map(|(input, (name, ty))| {
+            input.ok_or_else(|| Error::MissingInput {
+                name: name.to_string(),
+                ty: Box::new(ty.clone()),
+            })
+        });
+        inputs.collect()
+    }
+
+    /// The values that `inputs` give to the named dimensions, if they have the right types.
+    pub(crate) fn sizes(&self, inputs: &[Data]) -> Result<Sizes, Error> {
+        let mut sizes = Sizes::default();
+        let pairs = || self.inputs.iter().zip(inputs);
+        for ((_, ty), input) in
+            pairs().filter(|((_, ty), input)| ty.shape.len() == input.shape().len())
+        {
+            for (dim, &size) in ty.shape.iter().zip(input.shape()) {
+                if let Some(name) = dim.as_name().filter(|name| sizes.get(name).is_none()) {
+                    sizes.set(name.clone(), i64::try_from(size).unwrap_or(i64::MAX));
+                }
+            }
+        }
+        for ((name, ty), input) in pairs() {
+            // A name without a value is one that an input of the wrong rank would have given.
+            let mut dims = ty.shape.iter().zip(input.shape());
+            let fits = dims.all(|(dim, &size)| {
+                dim.evaluate(&sizes).is_none_or(|needed| needed as u64 == size as u64)
+            });
+            if !fits || ty.dtype != input.dtype() || ty.shape.len() != input.shape().len() {
+                let found = Type::new(input.dtype(), input.shape()).to_string();
+                return Err(Error::InputType {
+                    name: name.to_string(),
+                    expected: with_values(ty, &sizes),
+                    found,
+                });
+            }
+        }
+        Ok(sizes)
+    }
+
+    /// `given` as the sizes of a run, if it has every named dimension and no other.
+    pub(crate) fn named_sizes(&self, given: &[(&str, usize)]) -> Result<Sizes, Error> {
+        let fault =
+            |name: &str, problem: String| Err(Error::Dimension { name: name.into(), problem });
+        let mut sizes = Sizes::default();
+        for &(name, size) in given {
+            if !self.dimensions.iter().any(|own| **own == *name) {
+                return fault(name, format!("is not one of the graph's: {:?}", self.dimensions));
+            }
+            sizes.set(name, i64::try_from(size).unwrap_or(i64::MAX));
+        }
+        match self.dimensions.iter().find(|name| sizes.get(name).is_none()) {
+            Some(name) => fault(name, "needs a value".into()),
+            None => Ok(sizes),
+        }
+    }
+}
+
+/// `f32[batch, 4] with batch = 2`.
+fn with_values(ty: &Type, sizes: &Sizes) -> String {
+    let is_used = |name: &Arc<str>| ty.shape.iter().any(|dim| dim.names().contains(name));
+    let values = sizes.iter().filter(|(name, _)| is_used(name));
+    let values: Vec<String> = values.map(|(name, size)| format!("{name} = {size}")).collect();
+    if values.is_empty() { ty.to_string() } else { format!("{ty} with {}", values.join(", ")) }
+}

@@ -1,0 +1,190 @@
+//! Tensors on a device, and the inputs of a run, which may be on either side.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use pleach_graph::{DType, Tensor, Type};
+use pleach_kernel::Buffer;
+use smallvec::SmallVec;
+
+use crate::{Device, Error};
+
+/// How many unread flags a tensor may depend on before a run waits to read them. It bounds the
+/// list when outputs are fed back as inputs.
+const MAX_PENDING_FLAGS: usize = 64;
+
+pub(crate) type Extents = SmallVec<[usize; 6]>;
+
+/// An array in a device's memory, which may still be being computed. Clones share the elements.
+#[derive(Clone)]
+pub struct DeviceTensor {
+    device: Device,
+    pub(crate) buffer: Buffer,
+    dtype: DType,
+    shape: Extents,
+    pub(crate) faults: Faults,
+}
+
+impl DeviceTensor {
+    #[doc(hidden)]
+    pub fn new(device: Device, buffer: Buffer, dtype: DType, shape: &[usize]) -> Self {
+        Self { device, buffer, dtype, shape: shape.into(), faults: Faults::default() }
+    }
+
+    /// The device that it is on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The type of its elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The sizes of its axes.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// Waits until it is computed, and reports a bad index in any run that it depends on.
+    pub fn wait(&self) -> Result<(), Error> {
+        self.device.runtime().wait().map_err(|error| self.device.noting(error))?;
+        self.faults.check()
+    }
+
+    /// Its elements in host memory, once it is computed.
+    pub fn to_host(&self) -> Result<Tensor, Error> {
+        let tensor = self.device.runtime().download(&self.buffer, self.dtype, &self.shape);
+        let tensor = tensor.map_err(|error| self.device.noting(error))?;
+        self.faults.check()?;
+        Ok(tensor)
+    }
+
+    /// The tensor on `device`, by way of host memory if that is another one.
+    pub fn to_device(&self, device: &Device) -> Result<Self, Error> {
+        if self.device == *device { Ok(self.clone()) } else { device.upload(&self.to_host()?) }
+    }
+}
+
+impl fmt::Debug for DeviceTensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {}", Type::new(self.dtype, self.shape()), self.device.name())
+    }
+}
+
+/// A [`Tensor`] or a [`DeviceTensor`], as given to a run. Making one copies no elements.
+#[derive(Clone, Debug)]
+pub struct Input(pub(crate) Data);
+
+/// A tensor on either side.
+#[derive(Clone, Debug)]
+pub(crate) enum Data {
+    Host(Tensor),
+    Device(DeviceTensor),
+}
+
+impl Data {
+    pub(crate) fn dtype(&self) -> DType {
+        match self {
+            Self::Host(tensor) => tensor.dtype(),
+            Self::Device(tensor) => tensor.dtype,
+        }
+    }
+
+    pub(crate) fn shape(&self) -> &[usize] {
+        match self {
+            Self::Host(tensor) => tensor.shape(),
+            Self::Device(tensor) => &tensor.shape,
+        }
+    }
+
+    pub(crate) fn device(&self) -> Option<&Device> {
+        match self {
+            Self::Host(_) => None,
+            Self::Device(tensor) => Some(&tensor.device),
+        }
+    }
+
+    pub(crate) fn to_host(&self) -> Result<Tensor, Error> {
+        match self {
+            Self::Host(tensor) => Ok(tensor.clone()),
+            Self::Device(tensor) => tensor.to_host(),
+        }
+    }
+
+    pub(crate) fn to_device(&self, device: &Device) -> Result<DeviceTensor, Error> {
+        match self {
+            Self::Host(tensor) => device.upload(tensor),
+            Self::Device(tensor) => tensor.to_device(device),
+        }
+    }
+
+    /// The same elements in `shape`, which has as many.
+    pub(crate) fn reshape(&self, shape: &[usize]) -> Result<Self, Error> {
+        Ok(match self {
+            Self::Host(tensor) => Self::Host(tensor.reshape(shape)?),
+            Self::Device(tensor) => {
+                Self::Device(DeviceTensor { shape: shape.into(), ..tensor.clone() })
+            }
+        })
+    }
+}
+
+impl From<Tensor> for Input {
+    fn from(tensor: Tensor) -> Self {
+        Self(Data::Host(tensor))
+    }
+}
+
+impl From<DeviceTensor> for Input {
+    fn from(tensor: DeviceTensor) -> Self {
+        Self(Data::Device(tensor))
+    }
+}
+
+impl<T: Clone + Into<Input>> From<&T> for Input {
+    fn from(tensor: &T) -> Self {
+        tensor.clone().into()
+    }
+}
+
+/// The flags of the runs that a tensor depends on, to which kernels report bad indices.
+#[derive(Clone, Default)]
+pub(crate) struct Faults(SmallVec<[Arc<Flag>; 1]>);
+
+struct Flag {
+    device: Device,
+    buffer: Buffer,
+    read: OnceLock<Result<(), Error>>,
+}
+
+impl Faults {
+    pub(crate) fn watch(&mut self, device: &Device, buffer: Buffer) {
+        self.0.push(Arc::new(Flag { device: device.clone(), buffer, read: OnceLock::new() }));
+    }
+
+    pub(crate) fn inherit(&mut self, other: &Self) -> Result<(), Error> {
+        for flag in other.0.iter().filter(|flag| flag.read.get() != Some(&Ok(()))) {
+            if !self.0.iter().any(|own| Arc::ptr_eq(own, flag)) {
+                self.0.push(Arc::clone(flag));
+            }
+        }
+        if self.0.len() > MAX_PENDING_FLAGS { std::mem::take(self).check() } else { Ok(()) }
+    }
+
+    /// Waits for the flags, and reports the first that is set.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.0.iter().try_for_each(|flag| {
+            flag.read.get_or_init(|| check_flag(&flag.device, &flag.buffer)).clone()
+        })
+    }
+}
+
+/// Waits for the fault output in `buffer`, and reports a bad index if it is set.
+pub(crate) fn check_flag(device: &Device, buffer: &Buffer) -> Result<(), Error> {
+    let flag = device.runtime().download(buffer, DType::U32, &[]);
+    match flag.map_err(|error| device.noting(error))?.as_slice::<u32>()?[0] {
+        0 => Ok(()),
+        set => Err(Error::IndexOutOfRange { positions: set - 1 }),
+    }
+}

@@ -1,1 +1,29 @@
 //! The CPU runtime of Pleach.
+//!
+//! A kernel reaches the processor in three steps. A schedule picks a loop *nest* for it; the nest
+//! is written out as a *routine*, a program of loops over vectors; and a renderer makes that
+//! runnable, as machine code (`jit`) or as calls of portable vector functions (`evaluator`).
+//! Contractions and attention have inner loops of their own, and use routines for the rest.
+//!
+//! This crate is not a stable interface; use `pleach`.
+
+#![allow(unsafe_code)]
+
+mod attention;
+mod boxes;
+mod contraction;
+mod evaluator;
+mod launch;
+mod machine;
+mod memory;
+mod nest;
+mod render;
+mod routine;
+mod runtime;
+mod sequence;
+mod sweep;
+mod team;
+#[allow(dead_code)]
+mod tile;
+
+pub use runtime::{CpuOptions, CpuRuntime};

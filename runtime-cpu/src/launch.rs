@@ -1,0 +1,163 @@
+//! What a sequence needs of anything that it launches: a generated kernel or the user's own.
+
+use std::sync::Arc;
+
+use pleach_graph::{Dim, Sizes, Tensor};
+use pleach_kernel::{Buffer, Compiled, Operand, RuntimeError};
+
+use crate::machine::Machine;
+use crate::team::Team;
+
+/// A kernel that has been built, for any values of its named dimensions.
+pub(crate) trait Launcher: Send + Sync {
+    /// See [`Compiled::code`].
+    fn code(&self) -> String;
+
+    /// See [`Compiled::packing`].
+    fn packing(&self, _input: usize) -> Option<String> {
+        None
+    }
+
+    /// See [`Compiled::pack`].
+    fn pack(&self, _: &Machine, input: usize, _: &Tensor) -> Result<Buffer, RuntimeError> {
+        Err(RuntimeError::Unsupported(format!("input {input} has no packed layout")))
+    }
+
+    /// Works out everything that depends only on `sizes`.
+    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, RuntimeError>;
+}
+
+/// A kernel at given sizes.
+pub(crate) trait Prepared: Send {
+    /// The memory that a run needs beside its operands.
+    fn needs(&self) -> Needs;
+
+    /// Runs the kernel, without allocating. A panic counts as an error.
+    ///
+    /// # Safety
+    /// `call` must have the kernel's operands, each large enough, and the memory that it
+    /// [`needs`](Self::needs). Nothing else may use the outputs meanwhile.
+    unsafe fn run(&self, call: &Call<'_>) -> Result<(), String>;
+}
+
+/// Bytes of memory with any contents, each part starting on a cache line.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Needs {
+    /// For [`Call::shared`].
+    pub(crate) shared: usize,
+    /// For [`Worker::scratch`].
+    pub(crate) per_worker: usize,
+    /// For the routines that a worker runs: the most that any of them asks for.
+    pub(crate) workspace: usize,
+}
+
+impl Needs {
+    /// Enough for either.
+    pub(crate) fn max(self, other: Self) -> Self {
+        Self {
+            shared: self.shared.max(other.shared),
+            per_worker: self.per_worker.max(other.per_worker),
+            workspace: self.workspace.max(other.workspace),
+        }
+    }
+}
+
+/// The memory and threads of one launch.
+#[derive(Clone, Copy)]
+pub(crate) struct Call<'a> {
+    /// The inputs, then the outputs.
+    pub(crate) operands: &'a [*mut u8],
+    pub(crate) inputs: usize,
+    pub(crate) shared: *mut u8,
+    pub(crate) workers: &'a [Worker],
+    pub(crate) team: &'a Team,
+}
+
+// SAFETY: a call only hands out raw pointers, whose users answer for what threads do with them.
+unsafe impl Sync for Call<'_> {}
+
+/// The memory that one thread has to itself.
+pub(crate) struct Worker {
+    pub(crate) index: usize,
+    pub(crate) scratch: *mut u8,
+    pub(crate) workspace: *mut u8,
+}
+
+#[allow(dead_code)]
+impl Call<'_> {
+    pub(crate) fn input(&self, position: usize) -> *const u8 {
+        self.operands[position]
+    }
+
+    pub(crate) fn output(&self, position: usize) -> *mut u8 {
+        self.operands[self.inputs + position]
+    }
+
+    /// Scratch memory for all threads.
+    pub(crate) fn shared(&self) -> *mut u8 {
+        self.shared
+    }
+
+    pub(crate) fn threads(&self) -> usize {
+        self.workers.len()
+    }
+
+    /// Calls `body` for each task below `tasks`, and waits for them all. Each thread starts with a
+    /// run of neighbouring tasks. A single task runs on the calling thread.
+    pub(crate) fn parallel(&self, tasks: usize, body: impl Fn(usize, &Worker) + Sync) {
+        if tasks == 1 {
+            return body(0, &self.workers[0]);
+        }
+        self.team.parallel(tasks, &|task, thread| body(task, self.worker(thread)));
+    }
+
+    fn worker(&self, thread: usize) -> &Worker {
+        &self.workers[thread]
+    }
+}
+
+#[allow(dead_code)]
+impl Worker {
+    /// Which of the call's threads it is.
+    pub(crate) fn index(&self) -> usize {
+        self.index
+    }
+
+    pub(crate) fn scratch(&self) -> *mut u8 {
+        self.scratch
+    }
+}
+
+/// A [`Launcher`], with what a sequence must know to launch it safely.
+pub(crate) struct CpuKernel {
+    pub(crate) machine: Arc<Machine>,
+    pub(crate) launcher: Box<dyn Launcher>,
+    pub(crate) inputs: Vec<Operand>,
+    pub(crate) outputs: Vec<Operand>,
+}
+
+impl Compiled for CpuKernel {
+    fn code(&self) -> String {
+        self.launcher.code()
+    }
+
+    fn packing(&self, input: usize) -> Option<String> {
+        self.launcher.packing(input)
+    }
+
+    fn pack(&self, input: usize, tensor: &Tensor) -> Result<Buffer, RuntimeError> {
+        self.launcher.pack(&self.machine, input, tensor)
+    }
+}
+
+/// The value of `dim`.
+pub(crate) fn evaluate(dim: &Dim, sizes: &Sizes) -> Result<i64, RuntimeError> {
+    let unknown = || RuntimeError::Validation(format!("the dimension {dim} has no value"));
+    dim.evaluate(sizes).ok_or_else(unknown)
+}
+
+/// The value of `dim`, which counts something.
+pub(crate) fn count(dim: &Dim, sizes: &Sizes) -> Result<usize, RuntimeError> {
+    usize::try_from(evaluate(dim, sizes)?)
+        .map_err(|_| RuntimeError::Validation(format!("the size {dim} is negative")))
+}

@@ -1,0 +1,249 @@
+//! The CPU as a [`Runtime`].
+
+use std::hint::black_box;
+use std::sync::Arc;
+
+use fearless_simd::Level;
+use pleach_graph::{DType, DeviceKind, Sizes, Storage, Tensor};
+use pleach_kernel::{
+    Buffer, Compiled, DeviceInfo, Form, Kernel, Launch, MemoryUse, Operand, Rates, Runtime,
+    RuntimeError, Schedule, Sequence,
+};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::launch::{CpuKernel, Launcher};
+use crate::machine::{Isa, Machine, identify};
+use crate::memory::{Block, LINE, Pool};
+use crate::sequence::CpuSequence;
+use crate::team::Team;
+use crate::{attention, contraction, render, sweep};
+
+/// See [`DeviceInfo::revision`].
+const REVISION: u32 = 1;
+/// For a processor that does not tell the size of its last cache.
+const USUAL_CACHE_BYTES: usize = 16 << 20;
+/// More threads than any machine has are a mistake, and would take minutes to start.
+const MAX_THREADS: usize = 4096;
+
+/// How a [`CpuRuntime`] uses the machine.
+#[derive(Clone, Debug)]
+pub struct CpuOptions {
+    /// How many threads a run uses, the caller's among them. By default, as many as `pool` has, or
+    /// else one for each core.
+    pub threads: Option<usize>,
+    /// Where the other threads come from. By default, a pool of the runtime's own.
+    pub pool: Option<Arc<ThreadPool>>,
+    /// Whether machine code may be generated. Without it, the portable evaluator runs.
+    pub jit: bool,
+    /// For tests: puts each buffer between pages that fault, and pools nothing.
+    pub guard_pages: bool,
+    /// For tests: fills each buffer with NaNs before handing it out.
+    pub poison: bool,
+}
+
+impl Default for CpuOptions {
+    fn default() -> Self {
+        Self { threads: None, pool: None, jit: true, guard_pages: false, poison: false }
+    }
+}
+
+/// Runs kernels on the host's processor.
+pub struct CpuRuntime {
+    machine: Arc<Machine>,
+    info: DeviceInfo,
+}
+
+impl CpuRuntime {
+    /// A runtime with its own memory pool. It fails if its threads cannot be started.
+    pub fn new(options: CpuOptions) -> Result<Self, RuntimeError> {
+        let threads = match (options.threads, &options.pool) {
+            (Some(threads), _) => threads,
+            (None, Some(pool)) => pool.current_num_threads(),
+            (None, None) => std::thread::available_parallelism().map_or(1, usize::from),
+        };
+        if !(1..=MAX_THREADS).contains(&threads) {
+            let problem = format!("the threads must number 1 to {MAX_THREADS}, not {threads}");
+            return Err(RuntimeError::Unsupported(problem));
+        }
+        let helpers = match options.pool {
+            None if threads > 1 => Some(start_helpers(threads - 1)?),
+            given => given,
+        };
+        let (level, (name, cache_bytes)) = (Level::new(), identify());
+        let isa = Isa::of(level);
+        let machine = Machine {
+            level,
+            isa,
+            jit: options.jit && render::can_generate_code(isa),
+            threads,
+            cache_bytes: cache_bytes.unwrap_or(USUAL_CACHE_BYTES),
+            pool: Pool::new(options.guard_pages, options.poison),
+            team: Team::new(threads, helpers),
+        };
+        Ok(Self { info: describe(&machine, name), machine: machine.into() })
+    }
+
+    /// `launcher` as a kernel that this runtime's sequences take.
+    pub(crate) fn launchable(
+        &self,
+        launcher: Box<dyn Launcher>,
+        inputs: Vec<Operand>,
+        outputs: Vec<Operand>,
+    ) -> Arc<dyn Compiled> {
+        Arc::new(CpuKernel { machine: self.machine.clone(), launcher, inputs, outputs })
+    }
+}
+
+fn start_helpers(count: usize) -> Result<Arc<ThreadPool>, RuntimeError> {
+    let builder =
+        ThreadPoolBuilder::new().num_threads(count).thread_name(|n| format!("pleach-{n}"));
+    let failed = |error| RuntimeError::Unsupported(format!("threads did not start: {error}"));
+    builder.build().map(Arc::new).map_err(failed)
+}
+
+fn describe(machine: &Machine, name: String) -> DeviceInfo {
+    let Machine { isa, threads, jit, .. } = *machine;
+    // Two multiply-adds of a whole register each cycle, at 4 GHz.
+    let gflops = (threads * isa.lanes() * 16) as f64;
+    // Host tensors are shared, so a transfer takes no time to speak of.
+    let transfer_gbps = 1e6;
+    DeviceInfo {
+        kind: DeviceKind::Cpu,
+        backend: "Cpu".into(),
+        name,
+        driver: "n/a".into(),
+        software: false,
+        configuration: format!(
+            "{isa:?}, {threads} threads, jit {}",
+            if jit { "on" } else { "off" }
+        ),
+        revision: REVISION,
+        rates: Rates {
+            gflops,
+            half_gflops: gflops,
+            memory_gbps: (50.0 * threads as f64).min(600.0),
+            upload_gbps: transfer_gbps,
+            download_gbps: transfer_gbps,
+            launch_ns: 30.0,
+            round_trip_ns: 0.0,
+        },
+        cache_bytes: machine.cache_bytes as u64,
+        max_buffer_bytes: isize::MAX as u64,
+    }
+}
+
+fn block_of(buffer: &Buffer) -> Result<Arc<Block>, RuntimeError> {
+    let block = match buffer {
+        Buffer::Device(memory) => memory.clone().downcast().ok(),
+        Buffer::Host(_) => None,
+    };
+    block.ok_or_else(|| RuntimeError::Validation("the CPU did not allocate this buffer".into()))
+}
+
+/// The elements of a host tensor, for sharing under another type.
+struct Shared(Tensor);
+
+impl Storage for Shared {
+    fn bytes(&self) -> &[u8] {
+        self.0.bytes()
+    }
+}
+
+impl Runtime for CpuRuntime {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn schedules(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Schedule>, RuntimeError> {
+        let mut schedules = match kernel.form {
+            Form::Contraction { .. } => contraction::schedules(&self.machine, kernel, sizes),
+            Form::Attention { .. } => attention::schedules(&self.machine, kernel, sizes),
+            Form::Sweep | Form::Serial => sweep::schedules(&self.machine, kernel, sizes),
+        };
+        if schedules.is_empty() {
+            schedules.push(sweep::generic());
+        }
+        Ok(schedules)
+    }
+
+    fn compile(
+        &self,
+        kernel: &Kernel,
+        schedule: &Schedule,
+    ) -> Result<Arc<dyn Compiled>, RuntimeError> {
+        let launcher = match kernel.form {
+            _ if schedule.name == sweep::GENERIC => sweep::compile_generic(&self.machine, kernel),
+            Form::Contraction { .. } => contraction::compile(&self.machine, kernel, schedule),
+            Form::Attention { .. } => attention::compile(&self.machine, kernel, schedule),
+            Form::Sweep | Form::Serial => sweep::compile(&self.machine, kernel, schedule),
+        }?;
+        Ok(self.launchable(launcher, kernel.inputs.clone(), kernel.outputs.clone()))
+    }
+
+    fn sequence(&self, launches: &[Launch]) -> Result<Box<dyn Sequence>, RuntimeError> {
+        Ok(Box::new(CpuSequence::new(self.machine.clone(), launches)?))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer, RuntimeError> {
+        self.machine.pool.allocate_operand(bytes).map(Buffer::from)
+    }
+
+    fn fill(&self, buffer: &Buffer, byte: u8) -> Result<(), RuntimeError> {
+        let block = block_of(buffer)?;
+        // SAFETY: the block has this many bytes, and work on a device happens in order.
+        unsafe { block.as_mut_ptr().write_bytes(byte, block.len()) };
+        Ok(())
+    }
+
+    fn upload(&self, tensor: &Tensor) -> Result<Buffer, RuntimeError> {
+        if !self.machine.pool.has_guard_pages() {
+            return Ok(Buffer::Host(tensor.clone()));
+        }
+        let bytes = tensor.bytes();
+        let block = self.machine.pool.allocate_operand(bytes.len())?;
+        // SAFETY: the block is new, and as large as the tensor.
+        unsafe { block.as_mut_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        self.download(&block.into(), tensor.dtype(), tensor.shape()).map(Buffer::Host)
+    }
+
+    fn download(
+        &self,
+        buffer: &Buffer,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Tensor, RuntimeError> {
+        let storage: Arc<dyn Storage> = match buffer {
+            Buffer::Host(tensor) if (tensor.dtype(), tensor.shape()) == (dtype, shape) => {
+                return Ok(tensor.clone());
+            }
+            Buffer::Host(tensor) => Arc::new(Shared(tensor.clone())),
+            Buffer::Device(_) => block_of(buffer)?,
+        };
+        Tensor::from_storage(dtype, shape, storage)
+            .map_err(|error| RuntimeError::Validation(error.to_string()))
+    }
+
+    fn wait(&self) -> Result<(), RuntimeError> {
+        Ok(())
+    }
+
+    fn flush_caches(&self) {
+        let Machine { cache_bytes, threads, pool, team, .. } = &*self.machine;
+        let Ok(block) = pool.allocate(2 * cache_bytes) else { return };
+        let share = block.len() / threads;
+        team.parallel(*threads, &|task, _| {
+            for line in (0..share).step_by(LINE) {
+                // SAFETY: the block is ours alone, and each task stays within its share of it.
+                unsafe { black_box(block.as_mut_ptr()).add(task * share + line).write(0) };
+            }
+        });
+    }
+
+    fn memory(&self) -> MemoryUse {
+        self.machine.pool.usage()
+    }
+
+    fn trim(&self) {
+        self.machine.pool.trim();
+    }
+}

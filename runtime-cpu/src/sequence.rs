@@ -1,0 +1,194 @@
+//! Launches in order, over memory that is checked and set aside beforehand.
+
+use std::any::Any;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Instant;
+
+use pleach_graph::Sizes;
+use pleach_kernel::{Buffer, Clock, Launch, RuntimeError, Sequence, Timing};
+
+use crate::launch::{Call, CpuKernel, Needs, Prepared, Worker, count};
+use crate::machine::Machine;
+use crate::memory::Block;
+
+pub(crate) struct CpuSequence {
+    machine: Arc<Machine>,
+    stages: Vec<Stage>,
+    /// Each buffer that some launch uses.
+    uses: Vec<Use>,
+    /// For the operands of each launch in turn, a position in `uses`.
+    operands: Vec<usize>,
+    /// The addresses of those operands.
+    pointers: Vec<*mut u8>,
+    /// There once the sizes have been set.
+    scratch: Option<Scratch>,
+}
+
+// SAFETY: the pointers are into `scratch`, which moves with them, or are set anew by each run.
+unsafe impl Send for CpuSequence {}
+
+struct Stage {
+    kernel: Arc<CpuKernel>,
+    operands: Range<usize>,
+    prepared: Option<Box<dyn Prepared>>,
+}
+
+/// What the launches ask of one buffer.
+struct Use {
+    buffer: usize,
+    is_written: bool,
+    bytes: usize,
+    start: *mut u8,
+}
+
+struct Scratch {
+    needs: Needs,
+    shared: Block,
+    workers: Vec<Worker>,
+    _private: Vec<Block>,
+}
+
+impl CpuSequence {
+    pub(crate) fn new(machine: Arc<Machine>, launches: &[Launch]) -> Result<Self, RuntimeError> {
+        let named = launches.iter().flat_map(|launch| launch.inputs.iter().chain(&launch.outputs));
+        let mut buffers: Vec<usize> = named.copied().collect();
+        buffers.sort_unstable();
+        buffers.dedup();
+        let unused = |buffer| Use { buffer, is_written: false, bytes: 0, start: [].as_mut_ptr() };
+        let mut uses: Vec<Use> = buffers.iter().copied().map(unused).collect();
+        let (mut stages, mut operands) = (Vec::new(), Vec::new());
+        for launch in launches {
+            let first = operands.len();
+            for (position, buffer) in launch.inputs.iter().chain(&launch.outputs).enumerate() {
+                let used = buffers.partition_point(|other| other < buffer);
+                uses[used].is_written |= position >= launch.inputs.len();
+                operands.push(used);
+            }
+            let kernel = checked_kernel(&machine, launch)?;
+            stages.push(Stage { kernel, operands: first..operands.len(), prepared: None });
+        }
+        let pointers = vec![[].as_mut_ptr(); operands.len()];
+        Ok(Self { machine, stages, uses, operands, pointers, scratch: None })
+    }
+
+    fn bind(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError> {
+        for used in &mut self.uses {
+            let refuse =
+                |why| Err(RuntimeError::Validation(format!("buffer {} {why}", used.buffer)));
+            let (start, bytes) = match buffers.get(used.buffer) {
+                None => return refuse("was not given"),
+                Some(Buffer::Host(_)) if used.is_written => return refuse("cannot be written"),
+                Some(Buffer::Host(tensor)) => {
+                    let bytes = tensor.bytes();
+                    (bytes.as_ptr().cast_mut(), bytes.len())
+                }
+                Some(Buffer::Device(memory)) => match memory.downcast_ref::<Block>() {
+                    Some(block) => (block.as_mut_ptr(), block.len()),
+                    None => return refuse("is another device's"),
+                },
+            };
+            if bytes < used.bytes {
+                return refuse(&format!("has {bytes} bytes, and needs {}", used.bytes));
+            }
+            used.start = start;
+        }
+        for (pointer, &used) in self.pointers.iter_mut().zip(&self.operands) {
+            *pointer = self.uses[used].start;
+        }
+        Ok(())
+    }
+}
+
+fn checked_kernel(machine: &Arc<Machine>, launch: &Launch) -> Result<Arc<CpuKernel>, RuntimeError> {
+    let refuse = |why: &str| RuntimeError::Validation(why.into());
+    let compiled: Arc<dyn Any + Send + Sync> = launch.compiled.clone();
+    let kernel = compiled.downcast::<CpuKernel>().ok();
+    let kernel = kernel
+        .filter(|kernel| Arc::ptr_eq(&kernel.machine, machine))
+        .ok_or_else(|| refuse("the kernel is another device's"))?;
+    if (launch.inputs.len(), launch.outputs.len()) != (kernel.inputs.len(), kernel.outputs.len()) {
+        return Err(refuse("a launch has not as many buffers as its kernel has operands"));
+    }
+    if launch.outputs.iter().any(|output| launch.inputs.contains(output)) {
+        return Err(refuse("a launch writes a buffer that it reads"));
+    }
+    Ok(kernel)
+}
+
+impl Scratch {
+    fn new(machine: &Machine, needs: Needs) -> Result<Self, RuntimeError> {
+        let (mut workers, mut private) = (Vec::new(), Vec::new());
+        for index in 0..machine.threads {
+            let scratch = machine.pool.allocate(needs.per_worker)?;
+            let workspace = machine.pool.allocate(needs.workspace)?;
+            workers.push(Worker {
+                index,
+                scratch: scratch.as_mut_ptr(),
+                workspace: workspace.as_mut_ptr(),
+            });
+            private.extend([scratch, workspace]);
+        }
+        Ok(Self { needs, shared: machine.pool.allocate(needs.shared)?, workers, _private: private })
+    }
+}
+
+impl Sequence for CpuSequence {
+    fn resize(&mut self, sizes: &Sizes) -> Result<(), RuntimeError> {
+        let (old, mut needs) = (self.scratch.take(), Needs::default());
+        self.uses.iter_mut().for_each(|used| used.bytes = 0);
+        for Stage { kernel, operands, prepared } in &mut self.stages {
+            let described = kernel.inputs.iter().chain(&kernel.outputs).enumerate();
+            for ((position, operand), &used) in described.zip(&self.operands[operands.clone()]) {
+                if !operand.constant || kernel.launcher.packing(position).is_none() {
+                    let bytes =
+                        count(&operand.elements, sizes)?.saturating_mul(operand.dtype.size());
+                    self.uses[used].bytes = self.uses[used].bytes.max(bytes);
+                }
+            }
+            needs = needs.max(prepared.insert(kernel.launcher.prepare(sizes)?).needs());
+        }
+        let kept = old.filter(|old| old.needs.max(needs) == old.needs);
+        self.scratch = Some(kept.map_or_else(|| Scratch::new(&self.machine, needs), Ok)?);
+        Ok(())
+    }
+
+    fn run(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError> {
+        self.bind(buffers)?;
+        let no_sizes = || RuntimeError::Validation("the sizes have not been set".into());
+        let scratch = self.scratch.as_ref().ok_or_else(no_sizes)?;
+        for (launch, stage) in self.stages.iter().enumerate() {
+            let call = Call {
+                operands: &self.pointers[stage.operands.clone()],
+                inputs: stage.kernel.inputs.len(),
+                shared: scratch.shared.as_mut_ptr(),
+                workers: &scratch.workers,
+                team: &self.machine.team,
+            };
+            let prepared = stage.prepared.as_ref().ok_or_else(no_sizes)?;
+            // SAFETY: `bind` checked the operands against the sizes, for which `resize` made the
+            // scratch. No output of a launch is one of its inputs.
+            catch_unwind(AssertUnwindSafe(|| unsafe { prepared.run(&call) }))
+                .unwrap_or_else(|panic| Err(describe(&*panic)))
+                .map_err(|message| RuntimeError::Launch { launch, message })?;
+        }
+        Ok(())
+    }
+
+    fn time(&mut self, buffers: &[Buffer], repeats: usize) -> Result<Timing, RuntimeError> {
+        let start = Instant::now();
+        (0..repeats).try_for_each(|_| self.run(buffers))?;
+        Ok(Timing { ns: start.elapsed().as_nanos() as f64, clock: Clock::Wall })
+    }
+
+    fn launches(&self) -> usize {
+        self.stages.len()
+    }
+}
+
+fn describe(panic: &(dyn Any + Send)) -> String {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    let message = owned.or_else(|| panic.downcast_ref::<&str>().copied());
+    format!("it panicked: {}", message.unwrap_or("no message"))
+}

@@ -1,0 +1,260 @@
+//! Which plans are worth trying for a kernel, and in what order.
+
+use pleach_graph::{Dim, Sizes};
+use pleach_kernel::{Axis, AxisSet, Form, Index, Inst, Kernel, Role, binary_cost, unary_cost};
+
+use super::plan::{Plan, lane_axes};
+use crate::evaluator::GROUP;
+use crate::machine::{Isa, Machine};
+use crate::render::Renderer;
+
+/// What a named size is taken to be when it has no value.
+const TYPICAL_SIZE: i64 = 256;
+/// The most lanes of the evaluator. A few dozen such vectors fit the first cache.
+const PORTABLE_LANES: usize = 256;
+/// The time of one operation on a machine register.
+const OPERATION_NS: f64 = 0.13;
+/// The time to move a byte, for a core with the data in its second cache.
+const BYTE_NS: f64 = 0.012;
+/// A lane axis that costs this many times as much as the best is not offered.
+const HOPELESS: f64 = 2.5;
+/// The rows of a chunk of a column reduction: enough to make its partial results few, and few
+/// enough that the prefetcher follows each one.
+const COLUMN_CHUNK: i64 = 32;
+/// The elements of a chunk of a long row.
+const ROW_CHUNK: i64 = 8192;
+
+/// A kernel at given sizes, for estimates.
+struct Survey<'a> {
+    machine: &'a Machine,
+    kernel: &'a Kernel,
+    sizes: &'a Sizes,
+    dependence: Vec<AxisSet>,
+}
+
+/// The plans to offer for `kernel`, the most promising first.
+pub(super) fn plans(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Plan> {
+    let survey = Survey::new(machine, kernel, sizes);
+    let mut plans = Vec::new();
+    for (rank, whole) in survey.ranked(machine.jit).into_iter().enumerate() {
+        let mut shapes = vec![whole.clone()];
+        if let Some((split, is_better)) = survey.split(&whole) {
+            shapes.insert(usize::from(!is_better), split);
+        }
+        if let Some(axis) = survey.transposed(&whole) {
+            shapes.insert(0, Plan { tiled: Some(axis), family: "transpose".into(), ..whole });
+        }
+        let best = shapes[0].clone();
+        plans.extend(shapes);
+        if rank == 0 && best.renderer == Renderer::Jit {
+            let length = best.lane.map_or(1, |lane| survey.size(lane) as usize);
+            let others = [best.unroll / 2, best.unroll * 2].into_iter();
+            let fitting =
+                others.filter(|&unroll| unroll > 0 && unroll * machine.isa.lanes() <= length);
+            plans.extend(fitting.map(|unroll| Plan { unroll, ..best.clone() }));
+        }
+    }
+    if machine.jit {
+        plans.extend(survey.ranked(false).into_iter().take(1));
+    }
+    plans
+}
+
+/// A plan of one phase, chosen without knowing the named sizes.
+pub(super) fn plain_plan(machine: &Machine, kernel: &Kernel) -> Plan {
+    Survey::new(machine, kernel, &Sizes::default()).ranked(machine.jit).swap_remove(0)
+}
+
+/// About how many nanoseconds `plan` takes for each position of `kernel`'s own axes.
+pub(super) fn cost_per_position(machine: &Machine, kernel: &Kernel, plan: &Plan) -> f64 {
+    let sizes = Sizes::default();
+    let survey = Survey::new(machine, kernel, &sizes);
+    let is_looped = |axis: &Axis| plan.chunk.is_none() || axis.0 + 1 < kernel.axes.len();
+    let axes: AxisSet = (0..kernel.axes.len()).map(Axis).filter(is_looped).collect();
+    let operands = kernel.inputs.iter().chain(&kernel.outputs);
+    let bytes: f64 = operands
+        .map(|operand| (survey.number(&operand.elements) * operand.dtype.size() as i64) as f64)
+        .sum();
+    let positions = survey.count(axes).max(1.0);
+    (survey.ns(plan.lane, plan.renderer, axes) / positions)
+        + (bytes / positions).min(64.0) * BYTE_NS
+}
+
+/// How many vectors to work on side by side: enough to hide the latency of a long chain of
+/// arithmetic, and few enough that their values stay in registers.
+pub(crate) fn unrolling(machine: &Machine, kernel: &Kernel, renderer: Renderer) -> usize {
+    const LONG_BODY: usize = 400;
+    if renderer != Renderer::Jit || kernel.body.len() > LONG_BODY {
+        return 1;
+    }
+    let registers = if machine.isa == Isa::Avx512 { 28 } else { 16 };
+    if 4 * most_live(kernel) <= registers { 4 } else { 2 }
+}
+
+/// The most values that are needed at once, leaving out those that never change.
+fn most_live(kernel: &Kernel) -> usize {
+    let (body, dependence) = (&kernel.body, kernel.dependence());
+    let (mut is_live, mut live, mut most) = (vec![false; body.len()], 0_usize, 1);
+    for (value, inst) in body.iter().rev() {
+        live -= usize::from(is_live[value.index()]);
+        for operand in inst.operands() {
+            let varies = !dependence[operand.index()].is_empty();
+            live += usize::from(varies && !std::mem::replace(&mut is_live[operand.index()], true));
+        }
+        most = most.max(live);
+    }
+    most
+}
+
+impl<'a> Survey<'a> {
+    fn new(machine: &'a Machine, kernel: &'a Kernel, sizes: &'a Sizes) -> Self {
+        Self { machine, kernel, sizes, dependence: kernel.dependence() }
+    }
+
+    fn number(&self, dim: &Dim) -> i64 {
+        let number = dim.evaluate_with(&mut |name| self.sizes.get(name).or(Some(TYPICAL_SIZE)));
+        number.unwrap_or(TYPICAL_SIZE).min(i32::MAX.into())
+    }
+
+    fn size(&self, axis: Axis) -> i64 {
+        self.number(&self.kernel.axes[axis.0].size).max(1)
+    }
+
+    fn count(&self, axes: AxisSet) -> f64 {
+        axes.iter().map(|axis| self.size(axis) as f64).product()
+    }
+
+    fn inner_axes(&self) -> AxisSet {
+        self.kernel.axes_of(Role::Reduced) | self.kernel.axes_of(Role::Serial)
+    }
+
+    /// A plan of one phase for each promising lane axis, the best first.
+    fn ranked(&self, jit: bool) -> Vec<Plan> {
+        let all = self.kernel.axes_of(Role::Parallel) | self.inner_axes();
+        let lanes: Vec<_> = lane_axes(self.kernel).map(Some).collect();
+        let mut costed: Vec<(f64, Plan)> = (lanes.iter().rev().copied())
+            .chain(lanes.is_empty().then_some(None))
+            .map(|lane| self.plan(lane, jit))
+            .map(|plan| (self.ns(plan.lane, plan.renderer, all), plan))
+            .collect();
+        costed.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let best = costed[0].0;
+        costed
+            .into_iter()
+            .take(2)
+            .filter(|(ns, _)| *ns <= best * HOPELESS)
+            .map(|(_, plan)| plan)
+            .collect()
+    }
+
+    fn plan(&self, lane: Option<Axis>, jit: bool) -> Plan {
+        let renderer =
+            if jit { Renderer::Jit } else { Renderer::Portable(self.portable_lanes(lane)) };
+        let is_along = lane.is_some_and(|lane| self.inner_axes().contains(lane));
+        let family = match self.kernel.form {
+            Form::Serial => "serial",
+            _ if self.inner_axes().is_empty() => "map",
+            _ if is_along => "row",
+            _ => "column",
+        };
+        let unroll = unrolling(self.machine, self.kernel, renderer);
+        Plan { renderer, family: family.into(), lane, unroll, tiled: None, chunk: None }
+    }
+
+    /// As many as cover the axis in equal blocks.
+    fn portable_lanes(&self, lane: Option<Axis>) -> usize {
+        let length = lane.map_or(1, |lane| self.size(lane) as usize);
+        length.div_ceil(length.div_ceil(PORTABLE_LANES)).next_multiple_of(GROUP)
+    }
+
+    fn accesses(&self) -> impl Iterator<Item = &'a Index> {
+        let loads = self.kernel.body.iter().filter_map(|(_, inst)| match inst {
+            Inst::Load { index, .. } => Some(index),
+            _ => None,
+        });
+        loads.chain(self.kernel.stores.iter().map(|store| &store.index))
+    }
+
+    fn stride(&self, index: &Index, axis: Axis) -> Option<i64> {
+        index.stride(axis, &self.dependence).map(|stride| self.number(&stride))
+    }
+
+    /// The time of the arithmetic and the accesses over `axes`, on one thread.
+    fn ns(&self, lane: Option<Axis>, renderer: Renderer, axes: AxisSet) -> f64 {
+        let register = self.machine.isa.lanes() as f64;
+        let (lanes, operation) = match renderer {
+            Renderer::Jit => (register, 1.0),
+            Renderer::Portable(lanes) => (lanes as f64, 25.0 + 2.5 * lanes as f64 / register),
+        };
+        let mut loops = Vec::from_iter(axes.iter());
+        loops.sort_by_key(|&axis| (self.inner_axes().contains(axis), Some(axis) == lane));
+        let turns = |axis: &Axis| {
+            (self.size(*axis) as f64 / if Some(*axis) == lane { lanes } else { 1.0 }).ceil()
+        };
+        // A step runs once for each turn of the innermost loop that it varies with.
+        let runs = |varies: AxisSet| {
+            let depth =
+                loops.iter().rposition(|&axis| varies.contains(axis)).map_or(0, |at| at + 1);
+            loops[..depth].iter().map(turns).product::<f64>()
+        };
+        let is_along = lane.is_some_and(|lane| self.inner_axes().contains(lane));
+        let arithmetic = self.kernel.body.iter().map(|(value, inst)| {
+            let varies = self.dependence[value.index()];
+            match *inst {
+                Inst::Unary(op, _) => f64::from(unary_cost(op)) * runs(varies),
+                Inst::Binary(op, ..) => f64::from(binary_cost(op)) * runs(varies),
+                Inst::Reduce(..) => runs(axes) + if is_along { 30.0 * runs(varies) } else { 0.0 },
+                Inst::Running(..) if is_along => 12.0 * runs(varies),
+                _ => runs(varies),
+            }
+        });
+        let accesses = self.accesses().map(|index| {
+            let used = lane.map_or(1.0, |lane| lanes.min(self.size(lane) as f64));
+            let each = match lane.map_or(Some(0), |lane| self.stride(index, lane)) {
+                Some(0 | 1) => 0.0,
+                Some(-8..=8) => 1.5 * used,
+                _ => 3.0 * used,
+            };
+            (operation + each) * runs(index.axes(&self.dependence))
+        });
+        (arithmetic.sum::<f64>() * operation + accesses.sum::<f64>()) * OPERATION_NS
+    }
+
+    /// If `plan` is for a map that steps from line to line of some operand, the axis along which
+    /// that operand is contiguous.
+    fn transposed(&self, plan: &Plan) -> Option<Axis> {
+        let lane = plan.lane.filter(|_| self.inner_axes().is_empty())?;
+        let mut strided = self
+            .accesses()
+            .filter(|index| self.stride(index, lane).is_some_and(|stride| stride.abs() > 8));
+        strided.find_map(|index| {
+            self.kernel
+                .axes_of(Role::Parallel)
+                .iter()
+                .find(|&axis| self.stride(index, axis) == Some(1))
+        })
+    }
+
+    /// `whole` with a reduced axis split, if that may help, and whether it is likely to.
+    fn split(&self, whole: &Plan) -> Option<(Plan, bool)> {
+        let reduced = self.kernel.axes_of(Role::Reduced);
+        let lane = whole.lane?;
+        let axis = reduced.iter().find(|&axis| self.size(axis) >= 2 * COLUMN_CHUNK)?;
+        let within = self.count(reduced.iter().filter(|&other| other > axis).collect());
+        let rows = self.count(self.kernel.axes_of(Role::Parallel));
+        let threads = self.machine.threads as f64;
+        let (chunk, is_better) = if reduced.contains(lane) {
+            let chunk = (ROW_CHUNK as f64 / within).ceil() as i64;
+            (rows < 4.0 * threads && threads > 1.0).then_some((chunk, rows < 2.0 * threads))?
+        } else {
+            let streams = |index: &Index| {
+                self.stride(index, lane) == Some(1) && self.stride(index, axis) != Some(0)
+            };
+            let chunk = COLUMN_CHUNK.max(2 * ROW_CHUNK / self.size(lane) / within as i64);
+            let is_tall = self.accesses().any(streams) && self.size(axis) >= 8 * chunk;
+            (is_tall || rows < 64.0 * threads).then_some((chunk, true))?
+        };
+        let plan = Plan { family: "split".into(), chunk: Some((axis, chunk)), ..whole.clone() };
+        (self.size(axis) >= 2 * chunk).then_some((plan, is_better))
+    }
+}

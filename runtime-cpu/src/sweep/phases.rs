@@ -1,0 +1,202 @@
+//! A launch as *phases*: nests that run one after another, each shared out among the threads, with
+//! temporary arrays between them. Most kernels have one.
+
+use std::sync::Arc;
+
+use pleach_graph::{Dim, Sizes};
+use pleach_kernel::{Kernel, Operand, Role, RuntimeError};
+use smallvec::SmallVec;
+
+use super::choice::cost_per_position;
+use super::plan::Plan;
+use crate::boxes::for_each_box;
+use crate::launch::{Call, Launcher, Needs, Prepared, count};
+use crate::machine::Machine;
+use crate::memory::LINE;
+use crate::nest::{Blocks, LOCALS};
+use crate::render::{Rendered, with_locals};
+
+/// A phase that takes less than this runs on the calling thread alone.
+const INLINE_NS: f64 = 6000.0;
+/// About how long a task is, unless that would make too many.
+const TASK_NS: f64 = 3000.0;
+/// Enough tasks that a thread which starts late or runs slowly does not hold up the rest.
+const TASKS_PER_THREAD: usize = 16;
+
+/// Where an operand of a phase is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Source {
+    /// Among the launch's inputs and outputs.
+    Operand(usize),
+    Temporary(usize),
+}
+
+pub(super) struct Phases {
+    operands: usize,
+    /// The size of each, in bytes.
+    temporaries: Vec<Dim>,
+    phases: Vec<Arc<Phase>>,
+}
+
+struct Phase {
+    rendered: Rendered,
+    /// None if they are the launch's own.
+    sources: Option<Vec<Source>>,
+    /// The sizes of the axes that threads share.
+    grid: Vec<Dim>,
+    /// The number of positions over the parallel axes, and over the others.
+    positions: [Dim; 2],
+    ns_per_position: f64,
+    threads: usize,
+}
+
+impl Phases {
+    /// No phases yet, for a launch of `kernel`.
+    pub(super) fn new(kernel: &Kernel) -> Self {
+        Self {
+            operands: kernel.inputs.len() + kernel.outputs.len(),
+            temporaries: Vec::new(),
+            phases: Vec::new(),
+        }
+    }
+
+    /// The launch's inputs and outputs.
+    pub(super) fn operands(&self) -> Vec<Source> {
+        (0..self.operands).map(Source::Operand).collect()
+    }
+
+    pub(super) fn temporary(&mut self, operand: &Operand) -> Source {
+        self.temporaries.push(&operand.elements * operand.dtype.size() as i64);
+        Source::Temporary(self.temporaries.len() - 1)
+    }
+
+    /// Adds a phase that runs `kernel` with its inputs and outputs at `sources`.
+    pub(super) fn add(
+        &mut self,
+        machine: &Machine,
+        mut kernel: Kernel,
+        plan: &Plan,
+        sources: Vec<Source>,
+        chunks: Option<Blocks>,
+    ) -> Result<(), RuntimeError> {
+        let selector = chunks.iter().map(|chunks| chunks.selector).collect();
+        let parallel = kernel.positions(kernel.axes_of(Role::Parallel).without(selector));
+        let positions = [parallel, kernel.extent(Role::Reduced) * kernel.extent(Role::Serial)];
+        let ns_per_position = cost_per_position(machine, &kernel, plan);
+        let nest = plan.nest(&mut kernel, chunks);
+        self.phases.push(Arc::new(Phase {
+            rendered: Rendered::new(machine, &kernel, &nest, plan.renderer)?,
+            sources: Some(sources).filter(|sources| *sources != self.operands()),
+            grid: nest.outer[..nest.ranged]
+                .iter()
+                .map(|axis| kernel.axes[axis.0].size.clone())
+                .collect(),
+            positions,
+            ns_per_position,
+            threads: machine.threads,
+        }));
+        Ok(())
+    }
+}
+
+impl Launcher for Phases {
+    fn code(&self) -> String {
+        self.phases.iter().map(|phase| phase.rendered.code()).collect::<Vec<_>>().join("\n")
+    }
+
+    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, RuntimeError> {
+        let mut sized = SizedPhases::default();
+        for bytes in &self.temporaries {
+            sized.temporaries.push(sized.needs.shared);
+            sized.needs.shared =
+                sized.needs.shared.saturating_add(count(bytes, sizes)?.next_multiple_of(LINE));
+        }
+        for phase in &self.phases {
+            let grid = phase
+                .grid
+                .iter()
+                .map(|size| count(size, sizes))
+                .collect::<Result<SmallVec<_>, _>>()?;
+            let (parallel, inner) =
+                (count(&phase.positions[0], sizes)?, count(&phase.positions[1], sizes)?);
+            let cells: usize = grid.iter().product();
+            if parallel == 0 || cells == 0 {
+                continue;
+            }
+            let ns = phase.ns_per_position * parallel as f64 * inner as f64;
+            let tasks = match phase.threads {
+                threads if threads == 1 || ns < INLINE_NS => 1,
+                threads => ((ns / TASK_NS) as usize).min(threads * TASKS_PER_THREAD),
+            };
+            let tasks = if tasks > phase.threads { tasks - tasks % phase.threads } else { tasks }
+                .min(cells);
+            let (per_worker, workspace) =
+                (phase.rendered.scratch(sizes)?, phase.rendered.workspace());
+            sized.needs = sized.needs.max(Needs { shared: 0, per_worker, workspace });
+            let dimensions = phase.rendered.dimensions(sizes)?;
+            sized.phases.push(SizedPhase { phase: phase.clone(), dimensions, grid, cells, tasks });
+        }
+        Ok(Box::new(sized))
+    }
+}
+
+#[derive(Default)]
+struct SizedPhases {
+    needs: Needs,
+    /// Where each starts in the shared scratch memory.
+    temporaries: Vec<usize>,
+    phases: SmallVec<[SizedPhase; 1]>,
+}
+
+struct SizedPhase {
+    phase: Arc<Phase>,
+    dimensions: Vec<i64>,
+    grid: SmallVec<[usize; 4]>,
+    cells: usize,
+    tasks: usize,
+}
+
+impl Prepared for SizedPhases {
+    fn needs(&self) -> Needs {
+        self.needs
+    }
+
+    unsafe fn run(&self, call: &Call<'_>) -> Result<(), String> {
+        for sized in &self.phases {
+            let Some(sources) = &sized.phase.sources else {
+                // SAFETY: the caller's promise.
+                unsafe { sized.run(call) };
+                continue;
+            };
+            let address = |source: &Source| match *source {
+                Source::Operand(position) => call.operands[position],
+                Source::Temporary(position) => {
+                    call.shared().wrapping_add(self.temporaries[position])
+                }
+            };
+            let operands: SmallVec<[_; 64]> = sources.iter().map(address).collect();
+            // SAFETY: the temporaries are within the shared memory, at the sizes that phases expect.
+            unsafe { sized.run(&Call { operands: &operands, ..*call }) };
+        }
+        Ok(())
+    }
+}
+
+impl SizedPhase {
+    /// # Safety
+    /// `call` must have this phase's operands, and the memory that it needs.
+    unsafe fn run(&self, call: &Call<'_>) {
+        call.parallel(self.tasks, |task, worker| {
+            let cells = match self.tasks {
+                1 => 0..self.cells,
+                tasks => task * self.cells / tasks..(task + 1) * self.cells / tasks,
+            };
+            with_locals(worker.scratch(), self.grid.len(), |locals| {
+                for_each_box(&self.grid, cells, locals, LOCALS, |locals| {
+                    // SAFETY: the box is within the grid, and no other task writes what it does.
+                    unsafe { self.phase.rendered.run(call, &self.dimensions, locals, worker) }
+                });
+            });
+        });
+    }
+}

@@ -1,0 +1,157 @@
+//! The parameters of a schedule, their spelling in its name, and the nest that they give.
+
+use std::fmt::Write;
+
+use pleach_graph::Dim;
+use pleach_kernel::{Axis, Extent, Kernel, Role, Schedule};
+
+use crate::evaluator::GROUP;
+use crate::nest::{Blocks, Nest};
+use crate::render::Renderer;
+
+/// A lane axis that may be longer than this is cut into blocks, for threads to share.
+const LONGEST_WHOLE: i64 = 16384;
+/// The length of those blocks.
+const LANE_BLOCK: i64 = 4096;
+/// The side of the tiles of a transposing map: a tile of each operand stays in the first cache.
+const TILE: i64 = 64;
+/// Bounds on a name's numbers, far above any that is offered.
+const MAX_UNROLL: usize = 64;
+const MAX_LANES: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Plan {
+    pub(super) renderer: Renderer,
+    /// What kind of schedule it is, for people.
+    pub(super) family: String,
+    pub(super) lane: Option<Axis>,
+    /// The vectors that a turn of the lane axis's loop takes.
+    pub(super) unroll: usize,
+    /// An axis along which some operand is contiguous, to be tiled together with the lane axis.
+    pub(super) tiled: Option<Axis>,
+    /// A reduced axis that is split among tasks, and how much of it each takes.
+    pub(super) chunk: Option<(Axis, i64)>,
+}
+
+impl Plan {
+    /// Its name is like `jit/split/a1/x4/c0-32`, where `a` gives the lane axis, `x` the unrolling,
+    /// `t` the tiled axis and `c` the chunk.
+    pub(super) fn schedule(&self) -> Schedule {
+        let mut group = format!("{}/{}", self.renderer, self.family);
+        self.lane.inspect(|lane| _ = write!(group, "/a{}", lane.0));
+        let mut name = format!("{group}/x{}", self.unroll);
+        self.tiled.inspect(|axis| _ = write!(name, "/t{}", axis.0));
+        self.chunk.inspect(|(axis, size)| _ = write!(name, "/c{}-{size}", axis.0));
+        Schedule { name, group, generic: false }
+    }
+
+    pub(super) fn parse(name: &str) -> Option<Self> {
+        let mut parts = name.split('/');
+        let renderer = match parts.next()? {
+            "jit" => Renderer::Jit,
+            other => Renderer::Portable(other.strip_prefix("portable")?.parse().ok()?),
+        };
+        let family = parts.next()?.into();
+        let mut plan = Self { renderer, family, lane: None, unroll: 1, tiled: None, chunk: None };
+        let axis = |digits: &str| digits.parse().ok().map(Axis);
+        for part in parts {
+            match part.split_at_checked(1)? {
+                ("a", digits) => plan.lane = Some(axis(digits)?),
+                ("x", digits) => plan.unroll = digits.parse().ok()?,
+                ("t", digits) => plan.tiled = Some(axis(digits)?),
+                ("c", pair) => {
+                    let (digits, size) = pair.split_once('-')?;
+                    plan.chunk = Some((axis(digits)?, size.parse().ok()?));
+                }
+                _ => return None,
+            }
+        }
+        Some(plan)
+    }
+
+    /// Whether it is safe to run `kernel` by it. Names come from cache files, which may be stale.
+    pub(super) fn suits(&self, kernel: &Kernel) -> bool {
+        let role = |axis: Axis| kernel.axes.get(axis.0).map(|extent| extent.role);
+        let lanes_suit = match self.renderer {
+            Renderer::Jit => true,
+            Renderer::Portable(lanes) => {
+                (1..=MAX_LANES).contains(&lanes) && lanes.is_multiple_of(GROUP)
+            }
+        };
+        lanes_suit
+            && (1..=MAX_UNROLL).contains(&self.unroll)
+            && self.lane.is_none_or(|lane| lane_axes(kernel).any(|axis| axis == lane))
+            && self
+                .tiled
+                .is_none_or(|axis| role(axis) == Some(Role::Parallel) && Some(axis) != self.lane)
+            && self.chunk.is_none_or(|(axis, size)| {
+                role(axis) == Some(Role::Reduced) && (1..1 << 30).contains(&size)
+            })
+    }
+
+    /// The nest for `kernel`, which gains an axis for each one that is cut into blocks. If its
+    /// reduced axis is already cut into `chunks`, their loop is the outermost.
+    pub(super) fn nest(&self, kernel: &mut Kernel, chunks: Option<Blocks>) -> Nest {
+        let parallel = kernel.axes_of(Role::Parallel);
+        let selector = chunks.map(|chunks| chunks.selector);
+        let placed = [self.lane, self.tiled, selector];
+        let mut outer = Vec::from_iter(selector);
+        outer.extend(parallel.iter().filter(|&axis| !placed.contains(&Some(axis))));
+        let mut blocks = Vec::from_iter(chunks);
+        let innermost = Vec::from_iter(
+            self.tiled.into_iter().chain(self.lane.filter(|&lane| parallel.contains(lane))),
+        );
+        for &axis in &innermost {
+            if let Some(size) = self.block_size(kernel, axis) {
+                let cut = cut_into_blocks(kernel, axis, size);
+                outer.push(cut.selector);
+                blocks.push(cut);
+            }
+        }
+        let ranged = outer.len();
+        outer.extend(innermost);
+        let mut inner = Vec::from_iter(kernel.axes_of(Role::Reduced).iter());
+        inner.sort_by_key(|&axis| Some(axis) == self.lane);
+        inner.extend(kernel.axes_of(Role::Serial).iter());
+        let unrolled = Vec::from_iter(self.lane.map(|lane| (lane, self.unroll)));
+        Nest { outer, ranged, inner, lane: self.lane, unrolled, blocks, tile: None }
+    }
+
+    /// The blocks into which the parallel `axis`, one of the two innermost, is cut.
+    fn block_size(&self, kernel: &Kernel, axis: Axis) -> Option<i64> {
+        let lanes = match self.renderer {
+            Renderer::Jit => GROUP,
+            Renderer::Portable(lanes) => lanes,
+        };
+        let turn = if Some(axis) == self.lane { (lanes * self.unroll) as i64 } else { 1 };
+        let size = kernel.axes[axis.0].size.known().unwrap_or(i64::MAX);
+        let inner = (kernel.extent(Role::Reduced) * kernel.extent(Role::Serial)).known();
+        let others =
+            kernel.positions(kernel.axes_of(Role::Parallel).without([axis].into_iter().collect()));
+        // With few other positions to share, even a short axis must be cut.
+        let has_many_others = others.known().is_none_or(|others| others >= 64);
+        let length = match (self.tiled, self.chunk) {
+            (Some(_), _) => TILE,
+            _ if size <= LONGEST_WHOLE && (has_many_others || self.chunk.is_some()) => return None,
+            (_, Some(_)) => LANE_BLOCK,
+            _ => LANE_BLOCK / inner.unwrap_or(LANE_BLOCK).clamp(1, LANE_BLOCK),
+        };
+        Some((length / turn).max(1) * turn).filter(|&length| length < size)
+    }
+}
+
+/// The axes that can be spread over lanes.
+pub(super) fn lane_axes(kernel: &Kernel) -> impl Iterator<Item = Axis> {
+    // A scatter's stores do not step along its serial axis, and two lanes could meet.
+    let steps =
+        |&axis: &Axis| kernel.stores.iter().all(|store| store.index.coefficient(axis) != Dim::ZERO);
+    let scanned = kernel.axes_of(Role::Serial).iter().next_back().filter(steps);
+    (kernel.axes_of(Role::Parallel) | kernel.axes_of(Role::Reduced)).iter().chain(scanned)
+}
+
+/// Gives `kernel` a parallel axis that selects a block of `size` positions of `axis`.
+pub(super) fn cut_into_blocks(kernel: &mut Kernel, axis: Axis, size: i64) -> Blocks {
+    let count = (&kernel.axes[axis.0].size + (size - 1)).floor_div(size);
+    kernel.axes.push(Extent { size: count, role: Role::Parallel });
+    Blocks { axis, selector: Axis(kernel.axes.len() - 1), size }
+}

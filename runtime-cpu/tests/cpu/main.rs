@@ -1,0 +1,7 @@
+//! Every schedule of the CPU runtime, held against the reference interpreter.
+
+mod harness;
+mod ops;
+mod reductions;
+mod serial;
+mod views;

@@ -1,0 +1,117 @@
+//! Each elementwise op on each dtype, at the values where implementations differ.
+
+use pleach_graph::{BinaryOp, DType, Op, Scalar, Tensor, UnaryOp, shape};
+
+use crate::harness::{Case, check};
+
+fn awkward(dtype: DType) -> Vec<Scalar> {
+    let floats =
+        [0.0, -0.0, 0.5, 1.0, -1.0, 1.5, 2.5, -3.0, 0.1, 7.0, 88.0, -200.0, 300.0, 65520.0];
+    let extremes = [3e9, -3e9, 5e9, 1e19, -1e30, f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 1e-20];
+    let integers = [0, 1, -1, 2, -3, 7, 8, 31, 32, 33, 63, 64, 127, -128, 255, 16_777_217];
+    let ends =
+        [i32::MIN.into(), i32::MAX.into(), u32::MAX.into(), i64::MIN, i64::MAX, 1 << 32, -5 << 40];
+    match dtype.is_float() {
+        true => floats.into_iter().chain(extremes).map(Scalar::Float).collect(),
+        false => integers.into_iter().chain(ends).map(Scalar::Int).collect(),
+    }
+}
+
+/// Checks `op` of all pairs of awkward values.
+fn check_op(op: &Op, operands: usize, dtype: DType) {
+    let values = awkward(dtype);
+    let count = values.len().pow(operands as u32);
+    let mut case = Case::new(&[], |g| {
+        let inputs = ["a", "b"][..operands].iter().map(|name| g.input(name, dtype, shape![count]));
+        vec![g.apply(op.clone(), &inputs.collect::<Vec<_>>())]
+    });
+    for (input, period) in case.inputs.iter_mut().zip([1, values.len()]) {
+        *input = Tensor::from_scalars(dtype, &[count], |at| values[at / period % values.len()]);
+    }
+    case.check();
+}
+
+#[test]
+fn unary_ops() {
+    for &dtype in DType::ALL {
+        for &op in UnaryOp::ALL.iter().filter(|op| op.accepts(dtype)) {
+            check_op(&Op::Unary(op), 1, dtype);
+        }
+    }
+}
+
+#[test]
+fn binary_ops() {
+    for &dtype in DType::ALL {
+        for &op in BinaryOp::ALL.iter().filter(|op| op.accepts(dtype)) {
+            check_op(&Op::Binary(op), 2, dtype);
+        }
+    }
+}
+
+#[test]
+fn casts() {
+    for &from in DType::ALL {
+        DType::ALL.iter().for_each(|&to| check_op(&Op::Cast(to), 1, from));
+    }
+}
+
+#[test]
+fn ops_with_a_constant() {
+    for dtype in [DType::F32, DType::I32, DType::U32, DType::I64] {
+        let values = awkward(dtype);
+        for &op in BinaryOp::ALL.iter().filter(|&&op| op.accepts(dtype) && op != BinaryOp::Pow) {
+            let mut case = Case::new(&[], |g| {
+                let x = g.input("x", dtype, shape![values.len()]);
+                let constants = values.iter().map(|&value| g.scalar(dtype, value));
+                constants
+                    .flat_map(|c| [[x, c], [c, x]])
+                    .map(|pair| g.apply(Op::Binary(op), &pair))
+                    .collect()
+            });
+            case.inputs[0] = Tensor::from_scalars(dtype, &[values.len()], |at| values[at]);
+            case.check();
+        }
+    }
+}
+
+#[test]
+fn a_quotient_by_what_stays_the_same_along_a_row() {
+    let mut values = awkward(DType::F32);
+    values.extend([3e38, -1.5e38, 2e-38].map(Scalar::Float));
+    let mut case = Case::new(&[], |g| {
+        vec![
+            g.input("x", DType::F32, shape![values.len()])
+                / g.input("by", DType::F32, shape![values.len(), 1]),
+        ]
+    });
+    for input in &mut case.inputs {
+        *input = Tensor::from_scalars(DType::F32, input.shape(), |at| values[at]);
+    }
+    case.check();
+}
+
+#[test]
+fn selects_and_tails_of_every_dtype() {
+    for &dtype in DType::ALL {
+        for length in [0, 1, 7, 8, 17, 45, 300] {
+            for dim in [shape![length], shape!["n"]] {
+                Case::new(&[("n", length)], |g| {
+                    let [a, b] = ["a", "b"].map(|name| g.input(name, dtype, dim.clone()));
+                    vec![g.input("c", DType::Bool, dim.clone()).select(a, b)]
+                })
+                .check();
+            }
+        }
+    }
+}
+
+#[test]
+fn more_live_values_than_registers() {
+    check(|g| {
+        let inputs: Vec<_> =
+            (0..40).map(|n| g.input(&format!("x{n}"), DType::F32, shape![3, 70]) * 0.5).collect();
+        let forward = inputs.iter().copied().reduce(|sum, x| sum.maximum(x) + x).unwrap();
+        vec![inputs.iter().rev().fold(forward, |sum, &x| x.less(sum).select(sum * x + x, x - sum))]
+    });
+}

@@ -1,1 +1,43 @@
 //! The wgpu runtime of Pleach.
+//!
+//! A schedule turns a kernel into a *program* of WGSL passes. Linking ties each pass to bindings
+//! within the device's limits, and building gives an *executable*. A [`GpuSequence`] records the
+//! launches of executables into compute passes.
+//!
+//! This crate is not a stable interface; use `pleach`.
+
+#![allow(
+    unsafe_code,
+    reason = "wgpu's unchecked shaders, pipeline caches and experimental features"
+)]
+
+mod adapter;
+mod attention;
+mod caps;
+mod chain;
+mod contraction;
+mod error;
+mod executable;
+mod generic;
+mod gpu;
+mod link;
+mod options;
+mod pipelines;
+mod pool;
+mod program;
+mod runtime;
+mod schedule;
+mod selector;
+mod sequence;
+mod stopwatch;
+mod sweep;
+mod transfer;
+mod wgsl;
+
+pub use adapter::adapters;
+pub use error::GpuError;
+pub use options::GpuOptions;
+pub use runtime::WgpuRuntime;
+pub use selector::{AdapterInfo, AdapterKind, Api};
+pub use sequence::GpuSequence;
+pub use wgpu;

@@ -1,0 +1,133 @@
+//! Finding the machine's adapters, and opening one.
+
+use parking_lot::Mutex;
+use wgpu::{Backends, DeviceType, Features, InstanceFlags};
+
+use crate::options::Settings;
+use crate::selector::{self, AdapterInfo, AdapterKind};
+use crate::{Api, GpuError};
+
+/// The optional features that the generators use.
+const FEATURES: Features = Features::TIMESTAMP_QUERY
+    .union(Features::PIPELINE_CACHE)
+    .union(Features::SUBGROUP)
+    .union(Features::SUBGROUP_BARRIER)
+    .union(Features::SHADER_F16)
+    .union(Features::SHADER_F64)
+    .union(Features::SHADER_INT64)
+    .union(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
+
+/// The Vulkan loader is not safe against instances being made or dropped at the same time, so they
+/// are made under this lock and kept.
+static INSTANCES: Mutex<Vec<((Api, bool), wgpu::Instance)>> = Mutex::new(Vec::new());
+
+/// Every adapter on every graphics API, the preferred first. None is opened.
+pub fn adapters() -> Vec<AdapterInfo> {
+    let mut found = Found::default();
+    for api in Api::ALL {
+        pollster::block_on(found.add(api, false));
+    }
+    found.infos.sort_by_key(|adapter| (adapter.kind, adapter.index, adapter.api));
+    found.infos
+}
+
+#[derive(Default)]
+struct Found {
+    infos: Vec<AdapterInfo>,
+    adapters: Vec<wgpu::Adapter>,
+}
+
+impl Found {
+    async fn add(&mut self, api: Api, validation: bool) {
+        let backends = match api {
+            Api::Metal => Backends::METAL,
+            Api::Vulkan => Backends::VULKAN,
+            Api::Dx12 => Backends::DX12,
+            Api::Gl => Backends::GL,
+        };
+        for adapter in instance(api, backends, validation).enumerate_adapters(backends).await {
+            let info = adapter.get_info();
+            let (kind, driver) = (kind(&info), driver(&info));
+            let bus = info.device_pci_bus_id;
+            self.infos.push(AdapterInfo { name: info.name, kind, index: 0, api, driver, bus });
+            self.adapters.push(adapter);
+        }
+        selector::number(&mut self.infos);
+    }
+}
+
+fn instance(api: Api, backends: Backends, validation: bool) -> wgpu::Instance {
+    let mut instances = INSTANCES.lock();
+    if let Some((_, instance)) = instances.iter().find(|(key, _)| *key == (api, validation)) {
+        return instance.clone();
+    }
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+        backends,
+        flags: if validation { InstanceFlags::debugging() } else { InstanceFlags::empty() },
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    });
+    instances.push(((api, validation), instance.clone()));
+    instance
+}
+
+pub(crate) fn kind(info: &wgpu::AdapterInfo) -> AdapterKind {
+    match info.device_type {
+        DeviceType::DiscreteGpu => AdapterKind::Discrete,
+        DeviceType::IntegratedGpu => AdapterKind::Integrated,
+        DeviceType::VirtualGpu => AdapterKind::Virtual,
+        DeviceType::Other => AdapterKind::Other,
+        DeviceType::Cpu => AdapterKind::Software,
+    }
+}
+
+pub(crate) fn driver(info: &wgpu::AdapterInfo) -> String {
+    format!("{} {}", info.driver, info.driver_info).trim().to_owned()
+}
+
+/// The adapter that `settings` ask for.
+pub(crate) async fn choose(settings: &Settings) -> Result<wgpu::Adapter, GpuError> {
+    let (selector, mut found) = (&settings.selector, Found::default());
+    for api in Api::ALL {
+        found.add(api, settings.validation).await;
+        // Starting an API takes long, and a later one cannot better this choice.
+        let is_settled = |&at: &usize| {
+            selector.api.is_some()
+                || !selector.is_for_any_device()
+                || found.infos[at].kind == AdapterKind::Discrete
+        };
+        if let Some(position) = selector.choose(&found.infos).filter(is_settled) {
+            return Ok(found.adapters.swap_remove(position));
+        }
+    }
+    if let Some(position) = selector.choose(&found.infos) {
+        return Ok(found.adapters.swap_remove(position));
+    }
+    let describe = |adapter: &AdapterInfo| format!("{} ({})", adapter.selector(), adapter.name);
+    Err(match selector.api {
+        Some(api) if found.infos.iter().all(|adapter| adapter.api != api) => {
+            GpuError::ApiUnavailable(api)
+        }
+        _ => GpuError::NoSuchAdapter {
+            selector: (!selector.is_for_any_device()).then(|| selector.to_string()),
+            available: found.infos.iter().map(describe).collect(),
+        },
+    })
+}
+
+pub(crate) async fn open(
+    adapter: &wgpu::Adapter,
+    settings: &Settings,
+) -> Result<(wgpu::Device, wgpu::Queue), GpuError> {
+    let mut descriptor = wgpu::DeviceDescriptor { label: Some("pleach"), ..Default::default() };
+    if !settings.webgpu_limits {
+        descriptor.required_features = adapter.features() & FEATURES;
+        descriptor.required_limits = adapter.limits();
+        // SAFETY: the only experimental feature is cooperative matrices, which generated shaders use
+        // on workgroup memory, within bounds and in uniform control flow.
+        descriptor.experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
+    }
+    adapter.request_device(&descriptor).await.map_err(|error| GpuError::DeviceRefused {
+        adapter: adapter.get_info().name,
+        cause: error.to_string(),
+    })
+}

@@ -1,0 +1,310 @@
+//! Ties a pass to bindings, within the device's limits.
+//!
+//! A *view* is a buffer seen as an array of one size of unit. A buffer that is too large for one
+//! binding is seen through several *windows*. Where a pass has more operands than the device has
+//! bindings, the smallest are *bundled*: copied side by side into one scratch buffer, or out of one.
+
+use std::fmt::Write;
+
+use indexmap::IndexMap;
+use pleach_graph::{Dim, Sizes};
+use pleach_kernel::RuntimeError;
+
+use crate::caps::Caps;
+use crate::executable::Binding;
+use crate::program::{Access, Pass, Program, Slot, div_ceil};
+use crate::wgsl::{Shader, argument, library};
+
+const UNITS: [u32; 3] = [1, 2, 4];
+
+/// A complete shader.
+pub(crate) struct Linked {
+    pub source: String,
+    pub bindings: Vec<Binding>,
+    /// Bound after the buffers, if there are any.
+    pub arguments: Vec<Dim>,
+}
+
+/// The windows that an operand of `bytes` needs. A name without a size counts as small.
+pub(crate) fn windows(bytes: &Dim, caps: &Caps, sizes: &Sizes) -> usize {
+    (bytes.evaluate(sizes).unwrap_or(0).max(1) as u64).div_ceil(caps.window_bytes()) as usize
+}
+
+/// `program` with no pass that needs more bindings than there are.
+pub(crate) fn fit(program: &Program, caps: &Caps, sizes: &Sizes) -> Result<Program, RuntimeError> {
+    let mut fitted = Program { passes: Vec::new(), ..program.clone() };
+    for pass in &program.passes {
+        let (mut pass, mut after) = (pass.clone(), Vec::new());
+        let mut bundles = [None, None];
+        let size = |access: &Access| access.bytes.evaluate(sizes).unwrap_or(i64::MAX);
+        let mut movable: Vec<_> = (0..pass.accesses.len()).collect();
+        movable.sort_by_key(|&at| std::cmp::Reverse(size(&pass.accesses[at])));
+        movable.retain(|&at| {
+            let own = &pass.accesses[at];
+            let is_alone = pass.accesses.iter().filter(|other| other.slot == own.slot).count() == 1;
+            is_alone && !own.partial && !(own.is_writable() && own.reads != 0)
+        });
+        while bindings_needed(&pass, caps, sizes) > caps.storage_bindings() {
+            let Some(at) = movable.pop() else {
+                let bytes = pass.accesses.iter().filter_map(|access| access.bytes.evaluate(sizes));
+                return Err(too_large(bytes.sum(), caps));
+            };
+            let access = &mut pass.accesses[at];
+            let bundle = bundles[usize::from(access.is_writable())].get_or_insert_with(|| {
+                fitted.scratch.push(Dim::ZERO);
+                fitted.scratch.len() - 1
+            });
+            let (own, bytes) = (access.slot, &mut fitted.scratch[*bundle]);
+            (access.slot, access.start) = (Slot::Scratch(*bundle), bytes.floor_div(4));
+            *bytes = &*bytes + div_ceil(&access.bytes, 16) * 16;
+            let copies = if access.is_writable() { &mut after } else { &mut fitted.passes };
+            copies.push(copy(own, access, caps));
+        }
+        fitted.passes.push(pass);
+        fitted.passes.append(&mut after);
+    }
+    Ok(fitted)
+}
+
+/// The fewest bindings that `pass` can do with.
+pub(crate) fn bindings_needed(pass: &Pass, caps: &Caps, sizes: &Sizes) -> usize {
+    buffers(pass).values().map(|buffer| windows(&buffer.bytes, caps, sizes)).sum()
+}
+
+pub(crate) fn too_large(bytes: i64, caps: &Caps) -> RuntimeError {
+    RuntimeError::Unsupported(format!(
+        "a kernel's operands take {bytes} bytes, which is more than the device's {} bindings of {} \
+         bytes can show",
+        caps.storage_bindings(),
+        caps.window_bytes(),
+    ))
+}
+
+/// The pass that copies between an operand's `own` slot and its place in a bundle.
+fn copy(own: Slot, bundled: &Access, caps: &Caps) -> Pass {
+    let mut shader = Shader::new(caps, caps.threads());
+    let (from, to) = if bundled.is_writable() { (bundled.slot, own) } else { (own, bundled.slot) };
+    let (words, threads) = (div_ceil(&bundled.bytes, 4), shader.threads);
+    let at = shader.bind(format!("group * {threads}u + thread"));
+    let is_inside = Some(format!("{at} < {}", shader.dim(&words)));
+    let word = shader.read(from, &bundled.bytes, 1, &at);
+    let write = shader.write(to, &bundled.bytes, &at, &[word]);
+    shader.when(&[&is_inside], |shader| shader.line(&write));
+    let mut pass = shader.finish(div_ceil(&words, threads));
+    pass.accesses[usize::from(!bundled.is_writable())].start = bundled.start.clone();
+    pass
+}
+
+/// All that a pass does with each of its buffers.
+fn buffers(pass: &Pass) -> IndexMap<Slot, Access> {
+    let mut buffers = IndexMap::<Slot, Access>::new();
+    for access in &pass.accesses {
+        let end = &access.start * 4 + &access.bytes;
+        let all =
+            buffers.entry(access.slot).or_insert(Access { bytes: Dim::ZERO, ..access.clone() });
+        all.bytes = all.bytes.at_least(end);
+        all.reads |= access.reads;
+        all.writes |= access.writes;
+        all.atomic |= access.atomic;
+    }
+    buffers
+}
+
+struct View {
+    slot: Slot,
+    /// The words in each of the array's elements.
+    words: u32,
+    atomic: bool,
+    /// The number of its first binding, and of its windows.
+    first: usize,
+    windows: usize,
+}
+
+/// The shader for `pass`, which must [`fit`].
+pub(crate) fn link(pass: &Pass, caps: &Caps, sizes: &Sizes) -> Linked {
+    let mut linker = Linker {
+        linked: Linked {
+            source: String::new(),
+            bindings: Vec::new(),
+            arguments: pass.arguments.clone(),
+        },
+        window_bytes: caps.window_bytes(),
+    };
+    for extension in &pass.extensions {
+        linker.line(&format!("enable {extension};"));
+    }
+    let mut spare = caps.storage_bindings().saturating_sub(bindings_needed(pass, caps, sizes));
+    let mut views = Vec::new();
+    for buffer in buffers(pass).values() {
+        let windows = windows(&buffer.bytes, caps, sizes);
+        let used = buffer.reads | buffer.writes | u32::from(buffer.atomic);
+        let mut units = UNITS.into_iter().filter(|words| used & words != 0);
+        views.extend(units.next().map(|words| linker.view(buffer, words, windows)));
+        // Views of one buffer must not overlap if it is written.
+        for words in units.filter(|_| !buffer.is_writable()) {
+            if let Some(rest) = spare.checked_sub(windows) {
+                spare = rest;
+                views.push(linker.view(buffer, words, windows));
+            }
+        }
+    }
+    for (number, access) in pass.accesses.iter().enumerate() {
+        let view =
+            |words| views.iter().rfind(|view| view.slot == access.slot && view.words <= words);
+        for words in UNITS {
+            let Some(view) = view(words) else { continue };
+            linker.accessors(number, access, view, words);
+        }
+    }
+    linker.entry_point(pass)
+}
+
+struct Linker {
+    linked: Linked,
+    window_bytes: u64,
+}
+
+impl Linker {
+    fn line(&mut self, text: &str) {
+        self.linked.source.extend([text, "\n"]);
+    }
+
+    fn dim(&mut self, dim: &Dim) -> String {
+        let arguments = &mut self.linked.arguments;
+        dim.known().map(|number| format!("{number}u")).unwrap_or_else(|| {
+            arguments.push(dim.clone());
+            argument(arguments.len() - 1)
+        })
+    }
+
+    fn view(&mut self, buffer: &Access, words: u32, windows: usize) -> View {
+        let first = self.linked.bindings.len();
+        let mode = if buffer.is_writable() { "read_write" } else { "read" };
+        let unit = if buffer.atomic { "atomic<u32>".to_owned() } else { unit_type(words) };
+        for (window, number) in (first..first + windows).enumerate() {
+            self.line(&format!(
+                "@group(0) @binding({number}) var<storage, {mode}> buffer{number}: array<{unit}>;"
+            ));
+            self.linked.bindings.push(Binding {
+                number: number as u32,
+                slot: buffer.slot,
+                offset: window as u64 * self.window_bytes,
+                bytes: buffer.bytes.clone(),
+                writable: buffer.is_writable(),
+                exact: false,
+            });
+        }
+        View { slot: buffer.slot, words, atomic: buffer.atomic, first, windows }
+    }
+
+    /// The functions through which a pass reaches units of `words`.
+    fn accessors(&mut self, number: usize, access: &Access, view: &View, words: u32) {
+        let (unit, parts) = (unit_type(words), (words / view.words) as usize);
+        let start = access.start.floor_div(i64::from(view.words));
+        let mut define = |header: String, statements: &dyn Fn(&[String]) -> String| {
+            self.function(&header, view, parts, &start, statements);
+        };
+        if access.reads & words != 0 {
+            define(format!("read{number}x{words}(unit: u32) -> {unit}"), &|places| {
+                let load = |place| {
+                    if view.atomic { format!("atomicLoad(&{place})") } else { String::clone(place) }
+                };
+                format!(
+                    "return {unit}({});",
+                    places.iter().map(load).collect::<Vec<_>>().join(", ")
+                )
+            });
+        }
+        if access.writes & words != 0 {
+            define(format!("write{number}x{words}(unit: u32, value: {unit})"), &|places| {
+                let store = |(part, place): (usize, &String)| {
+                    let width = view.words as usize;
+                    let swizzle = if parts == 1 { "" } else { &"xyzw"[part * width..][..width] };
+                    let value = format!("value.{swizzle}");
+                    let value = value.trim_end_matches('.');
+                    if view.atomic {
+                        format!("atomicStore(&{place}, {value}); ")
+                    } else {
+                        format!("{place} = {value}; ")
+                    }
+                };
+                places.iter().enumerate().map(store).collect::<String>() + "return;"
+            });
+        }
+        if access.atomic && words == 1 {
+            define(format!("patch{number}(unit: u32, mask: u32, bits: u32)"), &|places| {
+                format!("atomicAnd(&{0}, ~mask); atomicOr(&{0}, bits); return;", places[0])
+            });
+        }
+    }
+
+    /// A function that runs `statements` on the `parts` elements of `view` that make up its `unit`.
+    fn function(
+        &mut self,
+        header: &str,
+        view: &View,
+        parts: usize,
+        start: &Dim,
+        statements: &dyn Fn(&[String]) -> String,
+    ) {
+        let mut at = if parts == 1 { "unit".to_owned() } else { format!("unit * {parts}u") };
+        if *start != Dim::ZERO {
+            at = format!("{at} + {}", self.dim(start));
+        }
+        let mut text = format!("fn {header} {{ ");
+        for window in (0..view.windows).rev() {
+            let skipped = window as u64 * self.window_bytes / u64::from(4 * view.words);
+            let place = |part: usize| {
+                let shift = (part as u32).wrapping_sub(skipped as u32);
+                let shift = if shift == 0 { String::new() } else { format!(" + {shift}u") };
+                format!("buffer{}[{at}{shift}]", view.first + window)
+            };
+            let statements = statements(&(0..parts).map(place).collect::<Vec<_>>());
+            let _ = match window {
+                0 => write!(text, "{statements} }}"),
+                _ => write!(text, "if {at} >= {skipped}u {{ {statements} }} "),
+            };
+        }
+        self.line(&text);
+    }
+
+    fn entry_point(mut self, pass: &Pass) -> Linked {
+        let groups = self.dim(&pass.groups);
+        let (number, vectors) =
+            (self.linked.bindings.len(), self.linked.arguments.len().div_ceil(4));
+        if vectors > 0 {
+            self.line(&format!(
+                "@group(0) @binding({number}) var<uniform> arguments: array<vec4<u32>, {vectors}>;"
+            ));
+        }
+        let own = format!("{}{}", pass.declarations, pass.code);
+        let functions = library::needed_by(&own);
+        if own.contains("f64") || own.contains("lf;") || own.contains("lf)") {
+            self.linked.source.insert_str(0, "enable wgpu_f64;\n");
+        }
+        let subgroup = ["subgroup_id", "subgroup_size", "subgroup_invocation_id"].into_iter();
+        let subgroup: String = (subgroup.filter(|name| pass.code.contains(name)))
+            .map(|name| format!("  @builtin({name}) {name}: u32,\n"))
+            .collect();
+        let Pass { declarations, threads, code, .. } = pass;
+        self.line(&format!(
+            "var<private> zero: u32;
+{functions}{declarations}
+@compute @workgroup_size({threads})
+fn main(
+  @builtin(workgroup_id) group_id: vec3<u32>,
+  @builtin(num_workgroups) grid: vec3<u32>,
+  @builtin(local_invocation_index) thread: u32,
+{subgroup}) {{
+  zero = group_id.z;
+  let group = group_id.y * grid.x + group_id.x;
+  if group >= {groups} {{ return; }}
+{code}}}"
+        ));
+        self.linked
+    }
+}
+
+fn unit_type(words: u32) -> String {
+    if words == 1 { "u32".to_owned() } else { format!("vec{words}<u32>") }
+}

@@ -1,0 +1,165 @@
+//! Building pipelines, and not building them twice.
+
+use std::io::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use pleach_kernel::RuntimeError;
+use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use crate::executable::Binding;
+use crate::gpu::{Gpu, panic_message};
+
+/// A cache file past this size starts over: reading it would cost more than most programs save.
+const MAX_FILE_BYTES: usize = 64 << 20;
+
+pub(crate) struct Pipeline {
+    pub raw: wgpu::ComputePipeline,
+    pub layout: wgpu::BindGroupLayout,
+    pub text: String,
+}
+
+/// WGSL, and the function to run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Source<'a> {
+    pub text: &'a str,
+    pub entry_point: &'a str,
+    /// Whether this crate's generators wrote it. Only then does it run without checks.
+    pub generated: bool,
+}
+
+/// A device's live pipelines, and the driver's cache of all that it has built.
+pub(crate) struct Pipelines {
+    live: Mutex<FxHashMap<u128, Weak<Pipeline>>>,
+    disk: Option<(wgpu::PipelineCache, PathBuf)>,
+    has_news: AtomicBool,
+}
+
+impl Pipelines {
+    pub fn new(device: &wgpu::Device, folder: Option<&Path>) -> Self {
+        let name = wgpu::util::pipeline_cache_key(&device.adapter_info())
+            .filter(|_| device.features().contains(wgpu::Features::PIPELINE_CACHE));
+        let disk = folder.zip(name).map(|(folder, name)| {
+            let path = folder.join(name);
+            let file = std::fs::read(&path).unwrap_or_default();
+            let data = (file.split_first_chunk())
+                .filter(|(sum, data)| u64::from_le_bytes(**sum) == xxh3_64(data))
+                .map(|(_, data)| data);
+            let descriptor = wgpu::PipelineCacheDescriptor { label: None, data, fallback: true };
+            // SAFETY: the checksum shows that the data is what `save` had from `get_data`. wgpu
+            // discards it if it came from another adapter, driver or version.
+            (unsafe { device.create_pipeline_cache(&descriptor) }, path)
+        });
+        Self { live: Mutex::default(), disk, has_news: AtomicBool::new(false) }
+    }
+
+    /// Writes the driver's cache, if it has grown. A failure costs only a warning.
+    pub fn save(&self) {
+        let Some((cache, path)) = &self.disk else { return };
+        let news = self.has_news.swap(false, Ordering::Relaxed).then(|| cache.get_data()).flatten();
+        let Some(data) = news else { return };
+        if std::fs::metadata(path).is_ok_and(|file| file.len() == data.len() as u64 + 8) {
+            return;
+        }
+        let write = || -> io::Result<()> {
+            let folder = path.parent().unwrap_or(path);
+            std::fs::create_dir_all(folder)?;
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            if data.len() <= MAX_FILE_BYTES {
+                file.write_all(&xxh3_64(&data).to_le_bytes())?;
+                file.write_all(&data)?;
+            }
+            file.persist(path).map(drop).map_err(|failure| failure.error)
+        };
+        if let Err(error) = write() {
+            tracing::warn!("the pipeline cache {} was not saved: {error}", path.display());
+        }
+    }
+}
+
+impl Gpu {
+    /// The pipeline for `source`, with these storage bindings and perhaps a uniform one.
+    pub fn pipeline(
+        &self,
+        source: Source<'_>,
+        bindings: &[Binding],
+        uniform: Option<u32>,
+    ) -> Result<Arc<Pipeline>, RuntimeError> {
+        let storage = bindings.iter().map(|binding| {
+            (binding.number, wgpu::BufferBindingType::Storage { read_only: !binding.writable })
+        });
+        let kinds: Vec<_> = storage
+            .chain(uniform.map(|number| (number, wgpu::BufferBindingType::Uniform)))
+            .collect();
+        let description =
+            format!("{kinds:?} {} {} {}", source.generated, source.entry_point, source.text);
+        let key = xxh3_128(description.as_bytes());
+        if let Some(pipeline) = self.pipelines.live.lock().get(&key).and_then(Weak::upgrade) {
+            return Ok(pipeline);
+        }
+
+        let built = catch_unwind(AssertUnwindSafe(|| self.checked(|| self.build(source, &kinds))));
+        let pipeline = match built {
+            Ok(Ok(pipeline)) => Arc::new(pipeline),
+            Ok(Err(RuntimeError::Validation(cause))) => return Err(RuntimeError::Compile(cause)),
+            Ok(Err(error)) => return Err(error),
+            Err(panic) => return Err(RuntimeError::Compile(panic_message(&*panic))),
+        };
+        self.pipelines.has_news.store(true, Ordering::Relaxed);
+        let mut live = self.pipelines.live.lock();
+        live.retain(|_, pipeline| pipeline.strong_count() > 0);
+        live.insert(key, Arc::downgrade(&pipeline));
+        Ok(pipeline)
+    }
+
+    fn build(&self, source: Source<'_>, kinds: &[(u32, wgpu::BufferBindingType)]) -> Pipeline {
+        let device = &self.device;
+        let descriptor = wgpu::ShaderModuleDescriptor {
+            label: None,
+            source: wgpu::ShaderSource::Wgsl(source.text.into()),
+        };
+        let module = if source.generated {
+            let checks = wgpu::ShaderRuntimeChecks {
+                int_div_checks: true,
+                ..wgpu::ShaderRuntimeChecks::unchecked()
+            };
+            // SAFETY: generated loops are counted. Generated accesses stay within their operands:
+            // threads past the end are clamped, and indices that come from data are checked.
+            // Sequences refuse a buffer that is smaller than its operand.
+            unsafe { device.create_shader_module_trusted(descriptor, checks) }
+        } else {
+            device.create_shader_module(descriptor)
+        };
+        let entry = |&(binding, ty)| wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+            count: None,
+        };
+        let entries: Vec<_> = kinds.iter().map(entry).collect();
+        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+            label: None,
+            entries: &entries,
+        });
+        let raw = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label: None,
+            layout: Some(&device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+                label: None,
+                bind_group_layouts: &[Some(&layout)],
+                immediate_size: 0,
+            })),
+            module: &module,
+            entry_point: Some(source.entry_point),
+            compilation_options: wgpu::PipelineCompilationOptions {
+                zero_initialize_workgroup_memory: !source.generated,
+                ..Default::default()
+            },
+            cache: self.pipelines.disk.as_ref().map(|(cache, _)| cache),
+        });
+        Pipeline { raw, layout, text: source.text.to_owned() }
+    }
+}

@@ -1,0 +1,158 @@
+//! Device buffers, and the bounded pool that they return to.
+//!
+//! A buffer can be reused as soon as it is dropped, because the queue runs work in order.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use pleach_kernel::{Buffer, MemoryUse, RuntimeError};
+use wgpu::BufferUsages;
+
+use crate::gpu::Gpu;
+
+/// Bindings cannot be empty, and drivers round up to about this anyway.
+const MIN_BYTES: u64 = 256;
+
+/// Keeps the search for a fitting buffer short.
+const MAX_POOLED_BUFFERS: usize = 1024;
+
+pub(crate) struct Pool {
+    limit: u64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The longest unused first.
+    free: VecDeque<wgpu::Buffer>,
+    pooled: u64,
+    in_use: u64,
+}
+
+/// What a [`Buffer::Device`] of this runtime holds.
+pub(crate) struct GpuBuffer {
+    pub raw: wgpu::Buffer,
+    pool: Arc<Pool>,
+    /// Whether the application may use it after it is dropped here.
+    shared: AtomicBool,
+}
+
+impl Pool {
+    pub fn new(limit: u64) -> Arc<Self> {
+        Arc::new(Self { limit, state: Mutex::default() })
+    }
+
+    pub fn memory(&self) -> MemoryUse {
+        let state = self.state.lock();
+        MemoryUse::new(state.in_use, state.pooled)
+    }
+
+    pub fn trim(&self) {
+        self.state.lock().shrink_to(0);
+    }
+
+    /// `raw` as one of the runtime's buffers.
+    pub fn adopt(self: &Arc<Self>, raw: wgpu::Buffer) -> Arc<GpuBuffer> {
+        self.state.lock().in_use += raw.size();
+        Arc::new(GpuBuffer { raw, pool: self.clone(), shared: AtomicBool::new(false) })
+    }
+
+    fn take(&self, bytes: u64) -> Option<wgpu::Buffer> {
+        let mut state = self.state.lock();
+        let position = state.free.iter().rposition(|raw| raw.size() == bytes)?;
+        state.pooled -= bytes;
+        state.free.remove(position)
+    }
+}
+
+impl State {
+    fn shrink_to(&mut self, limit: u64) {
+        while (self.pooled > limit || self.free.len() > MAX_POOLED_BUFFERS)
+            && let Some(oldest) = self.free.pop_front()
+        {
+            self.pooled -= oldest.size();
+            // Cached bind groups would keep the memory alive.
+            oldest.destroy();
+        }
+    }
+}
+
+impl GpuBuffer {
+    /// Keeps it out of the pool from now on.
+    pub fn share(&self) {
+        self.shared.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Drop for GpuBuffer {
+    fn drop(&mut self) {
+        let mut state = self.pool.state.lock();
+        state.in_use -= self.raw.size();
+        if !*self.shared.get_mut() {
+            state.pooled += self.raw.size();
+            state.free.push_back(self.raw.clone());
+            state.shrink_to(self.pool.limit);
+        }
+    }
+}
+
+impl Gpu {
+    /// A buffer of at least `bytes`, with any contents.
+    pub fn allocate(&self, bytes: u64) -> Result<Arc<GpuBuffer>, RuntimeError> {
+        let most = self.caps.limits.max_buffer_size / 4 * 4;
+        if bytes > most {
+            return Err(RuntimeError::Unsupported(format!(
+                "a tensor of {bytes} bytes is larger than the device's largest buffer, of {most} bytes"
+            )));
+        }
+        let size = size_class(bytes).min(most);
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        let raw = self.pool.take(size).map_or_else(|| self.create_buffer(size, usage), Ok)?;
+        Ok(self.pool.adopt(raw))
+    }
+
+    /// A buffer outside the pool.
+    pub fn create_buffer(
+        &self,
+        size: u64,
+        usage: BufferUsages,
+    ) -> Result<wgpu::Buffer, RuntimeError> {
+        let descriptor =
+            wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        let create = || match self.checked(|| self.device.create_buffer(&descriptor)) {
+            Err(RuntimeError::OutOfMemory { .. }) => Err(RuntimeError::OutOfMemory { bytes: size }),
+            other => other,
+        };
+        create().or_else(|_| {
+            self.pool.trim();
+            self.wait(None)?;
+            create()
+        })
+    }
+
+    /// `buffer`, if it is this device's and has at least `bytes`.
+    pub fn own<'a>(&self, buffer: &'a Buffer, bytes: u64) -> Result<&'a GpuBuffer, RuntimeError> {
+        let own = match buffer {
+            Buffer::Device(memory) => memory.downcast_ref::<GpuBuffer>(),
+            Buffer::Host(_) => None,
+        };
+        match own.filter(|own| Arc::ptr_eq(&own.pool, &self.pool)) {
+            None => {
+                Err(RuntimeError::Validation("a tensor is on another device or engine".to_owned()))
+            }
+            Some(own) if own.raw.size() / 4 * 4 < bytes => Err(RuntimeError::Validation(format!(
+                "a tensor of {bytes} bytes is in a buffer of only {}",
+                own.raw.size()
+            ))),
+            Some(own) => Ok(own),
+        }
+    }
+}
+
+/// One of eight sizes between each two powers of two, so that near sizes share buffers.
+fn size_class(bytes: u64) -> u64 {
+    let bytes = bytes.max(MIN_BYTES);
+    bytes.next_multiple_of((1 << (bytes.ilog2() - 3)).max(MIN_BYTES))
+}

@@ -1,0 +1,94 @@
+//! What a generator makes of a kernel: passes, and the scratch memory between them.
+
+use std::sync::Arc;
+
+use pleach_graph::{Dim, Tensor};
+
+/// A buffer of one launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Slot {
+    Input(usize),
+    Output(usize),
+    /// Memory with any contents at the start of the launch.
+    Scratch(usize),
+}
+
+/// Passes that run in order, each seeing what those before it wrote.
+#[derive(Clone, Default)]
+pub(crate) struct Program {
+    pub passes: Vec<Pass>,
+    /// The bytes of each scratch buffer.
+    pub scratch: Vec<Dim>,
+    pub packings: Vec<Packing>,
+}
+
+impl Program {
+    /// A new scratch buffer.
+    pub fn add_scratch(&mut self, bytes: Dim) -> Slot {
+        self.scratch.push(bytes);
+        Slot::Scratch(self.scratch.len() - 1)
+    }
+}
+
+impl From<Pass> for Program {
+    fn from(pass: Pass) -> Self {
+        Self { passes: vec![pass], ..Self::default() }
+    }
+}
+
+/// A layout of its own in which a program reads a constant input.
+#[derive(Clone)]
+pub(crate) struct Packing {
+    pub input: usize,
+    /// Equal names mean equal results of `pack`.
+    pub name: String,
+    pub pack: Arc<dyn Fn(&Tensor) -> Tensor + Send + Sync>,
+}
+
+/// One dispatch, as WGSL that is not yet tied to bindings: it reaches memory through functions that
+/// [`link`](crate::link) defines.
+#[derive(Clone, Debug)]
+pub(crate) struct Pass {
+    pub extensions: Vec<&'static str>,
+    /// Module-level text.
+    pub declarations: String,
+    /// The statements of the entry point.
+    pub code: String,
+    pub threads: u32,
+    pub groups: Dim,
+    /// What the text reads as `arguments`.
+    pub arguments: Vec<Dim>,
+    pub accesses: Vec<Access>,
+}
+
+/// How a pass uses one buffer. A *word* is 32 bits; a *unit* is 1, 2 or 4 words, aligned to its size.
+#[derive(Clone, Debug)]
+pub(crate) struct Access {
+    pub slot: Slot,
+    /// The words in the buffer before the operand, a multiple of 4.
+    pub start: Dim,
+    /// The size of the operand.
+    pub bytes: Dim,
+    /// The sizes of the units that it reads, in words, as a set of bits.
+    pub reads: u32,
+    /// Likewise for those that it writes.
+    pub writes: u32,
+    /// Whether it changes words that other threads change too.
+    pub atomic: bool,
+    /// Whether words that it does not write must keep their contents.
+    pub partial: bool,
+}
+
+impl Access {
+    pub fn is_writable(&self) -> bool {
+        self.writes != 0 || self.atomic
+    }
+}
+
+/// `dividend / divisor`, rounded up.
+pub(crate) fn div_ceil(dividend: &Dim, divisor: impl Into<i64>) -> Dim {
+    let divisor = divisor.into();
+    dividend
+        .exact_div(&divisor.into())
+        .unwrap_or_else(|| (dividend + (divisor - 1)).floor_div(divisor))
+}

@@ -1,0 +1,259 @@
+//! The [`Runtime`] that drives a wgpu device.
+
+use std::sync::Arc;
+
+use pleach_graph::{DType, DeviceKind, Sizes, Tensor};
+use pleach_kernel::{
+    Buffer, Compiled, DeviceInfo, Kernel, Launch, MemoryUse, Rates, Runtime, RuntimeError,
+    Schedule, Sequence,
+};
+
+use crate::caps::Caps;
+use crate::executable::Executable;
+use crate::gpu::Gpu;
+use crate::options::Settings;
+use crate::pipelines::Pipelines;
+use crate::pool::Pool;
+use crate::{AdapterKind, GpuError, GpuOptions, GpuSequence, adapter, chain, schedule};
+
+/// See [`DeviceInfo::revision`].
+const REVISION: u32 = 1;
+
+/// The least that the generators can work with.
+const MIN_THREADS: u32 = 64;
+const MIN_STORAGE_BINDINGS: usize = 4;
+
+/// A GPU, behind its kernel generators and its memory pool.
+pub struct WgpuRuntime {
+    pub(crate) gpu: Arc<Gpu>,
+    info: DeviceInfo,
+}
+
+impl WgpuRuntime {
+    /// Opens the adapter that `options` ask for, by default the best.
+    pub fn open(options: &GpuOptions) -> Result<Self, GpuError> {
+        pollster::block_on(Self::open_async(options))
+    }
+
+    /// Like [`open`](Self::open), for async code.
+    pub async fn open_async(options: &GpuOptions) -> Result<Self, GpuError> {
+        let settings = options.settings()?;
+        let adapter = adapter::choose(&settings).await?;
+        let (device, queue) = adapter::open(&adapter, &settings).await?;
+        let runtime = Self::new(device, queue, Some(&adapter), options, &settings)?;
+        let lost = runtime.gpu.lost.clone();
+        runtime.gpu.device.set_device_lost_callback(move |reason, message| {
+            lost.get_or_init(|| {
+                if message.is_empty() { format!("{reason:?}").to_lowercase() } else { message }
+            });
+        });
+        Ok(runtime)
+    }
+
+    /// Runs on the application's device, with the features and limits that it has. The options that
+    /// choose and open an adapter do not apply, and the device's callbacks are left alone.
+    pub fn from_device(
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        options: &GpuOptions,
+    ) -> Result<Self, GpuError> {
+        Self::new(device, queue, None, options, &options.settings()?)
+    }
+
+    fn new(
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        adapter: Option<&wgpu::Adapter>,
+        options: &GpuOptions,
+        settings: &Settings,
+    ) -> Result<Self, GpuError> {
+        let caps = Caps::of(&device, adapter, options.reduced_precision);
+        let info = describe(&device, &caps);
+        let (threads, bindings) =
+            (caps.limits.max_compute_invocations_per_workgroup, caps.storage_bindings());
+        if caps.max_threads() < MIN_THREADS
+            || bindings < MIN_STORAGE_BINDINGS
+            || caps.window_bytes() == 0
+        {
+            let cause = format!(
+                "compute shaders need {MIN_THREADS} threads in a workgroup and {MIN_STORAGE_BINDINGS} storage \
+                 buffers, but its limits are {threads} and {bindings}"
+            );
+            return Err(GpuError::DeviceRefused { adapter: info.name, cause });
+        }
+        let is_discrete = adapter::kind(&device.adapter_info()) == AdapterKind::Discrete;
+        let gpu = Gpu {
+            pool: Pool::new(options.pool_bytes.unwrap_or(if is_discrete {
+                2 << 30
+            } else {
+                512 << 20
+            })),
+            staging: Default::default(),
+            pipelines: Pipelines::new(&device, options.pipeline_cache.as_deref()),
+            submit_batch: settings.submit_batch,
+            lost: Arc::default(),
+            recent_submits: Default::default(),
+            device,
+            queue,
+            caps,
+        };
+        Ok(Self { gpu: Arc::new(gpu), info })
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> &wgpu::Device {
+        &self.gpu.device
+    }
+
+    /// The queue that it submits to.
+    pub fn queue(&self) -> &wgpu::Queue {
+        &self.gpu.queue
+    }
+
+    /// The application's `buffer` as one that kernels can use, with no copy. It needs the usage
+    /// `STORAGE`, and `COPY_SRC` if it is to be read back.
+    pub fn wrap(&self, buffer: wgpu::Buffer) -> Result<Buffer, RuntimeError> {
+        if !buffer.usage().contains(wgpu::BufferUsages::STORAGE) {
+            let usage = buffer.usage();
+            return Err(RuntimeError::Validation(format!(
+                "a buffer needs the usage STORAGE, but has {usage:?}"
+            )));
+        }
+        let wrapped = self.gpu.pool.adopt(buffer);
+        wrapped.share();
+        Ok(Buffer::Device(wrapped))
+    }
+
+    /// The wgpu buffer behind `buffer`, which may be larger than its tensor. It is the application's
+    /// from now on: the pool will not reuse it.
+    pub fn raw_buffer(&self, buffer: &Buffer) -> Result<wgpu::Buffer, RuntimeError> {
+        let own = self.gpu.own(buffer, 0)?;
+        own.share();
+        Ok(own.raw.clone())
+    }
+
+    /// Like [`Runtime::sequence`], as the type that can also [record](GpuSequence::record).
+    pub fn gpu_sequence(&self, launches: &[Launch]) -> Result<GpuSequence, RuntimeError> {
+        GpuSequence::new(&self.gpu, launches)
+    }
+
+    /// Writes the pipeline cache now. Dropping the runtime does so too.
+    pub fn save_pipelines(&self) {
+        self.gpu.pipelines.save();
+    }
+}
+
+impl Drop for WgpuRuntime {
+    fn drop(&mut self) {
+        self.save_pipelines();
+    }
+}
+
+impl Runtime for WgpuRuntime {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn schedules(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Schedule>, RuntimeError> {
+        schedule::list(kernel, sizes, &self.gpu.caps)
+    }
+
+    fn compile(
+        &self,
+        kernel: &Kernel,
+        schedule: &Schedule,
+    ) -> Result<Arc<dyn Compiled>, RuntimeError> {
+        let program = schedule::generate(kernel, &schedule.name, &self.gpu.caps)?;
+        let tiny = program.packings.is_empty().then(|| chain::as_link(kernel)).flatten();
+        Ok(Arc::new(Executable::build(&self.gpu, program, tiny, &Sizes::default())?))
+    }
+
+    fn sequence(&self, launches: &[Launch]) -> Result<Box<dyn Sequence>, RuntimeError> {
+        Ok(Box::new(self.gpu_sequence(launches)?))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer, RuntimeError> {
+        Ok(Buffer::Device(self.gpu.allocate(bytes as u64)?))
+    }
+
+    fn fill(&self, buffer: &Buffer, byte: u8) -> Result<(), RuntimeError> {
+        self.gpu.fill(&self.gpu.own(buffer, 0)?.raw, byte)
+    }
+
+    fn upload(&self, tensor: &Tensor) -> Result<Buffer, RuntimeError> {
+        Ok(Buffer::Device(self.gpu.upload(tensor.bytes())?))
+    }
+
+    fn download(
+        &self,
+        buffer: &Buffer,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Tensor, RuntimeError> {
+        let bytes = shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size));
+        let raw = &self.gpu.own(buffer, bytes as u64)?.raw;
+        let mut aligned = vec![0_i64; bytes.div_ceil(8)];
+        self.gpu.download(raw, &mut bytemuck::cast_slice_mut(&mut aligned)[..bytes])?;
+        Tensor::from_storage(dtype, shape, Arc::new(aligned))
+            .map_err(|error| RuntimeError::Validation(error.to_string()))
+    }
+
+    fn wait(&self) -> Result<(), RuntimeError> {
+        self.gpu.submit(|_| ()).and_then(|submit| self.gpu.wait(Some(submit)))
+    }
+
+    fn flush_caches(&self) {
+        let bytes = self.info.cache_bytes.min(self.info.max_buffer_bytes);
+        // If this fails, so will the launch that it was for.
+        let _ = self.gpu.allocate(bytes).and_then(|filler| self.gpu.fill(&filler.raw, 0));
+    }
+
+    fn memory(&self) -> MemoryUse {
+        let pool = self.gpu.pool.memory();
+        MemoryUse::new(pool.in_use, pool.pooled + self.gpu.staging.bytes())
+    }
+
+    fn trim(&self) {
+        self.gpu.pool.trim();
+        self.gpu.staging.trim();
+    }
+}
+
+/// wgpu tells neither rates nor cache sizes, so these are those of the best of each kind of device.
+fn describe(device: &wgpu::Device, caps: &Caps) -> DeviceInfo {
+    let info = device.adapter_info();
+    let (gflops, memory_gbps, cache_megabytes) = match adapter::kind(&info) {
+        AdapterKind::Software => (200.0, 50.0, 32),
+        AdapterKind::Integrated => (20_000.0, 800.0, 32),
+        _ => (70_000.0, 3_500.0, 64),
+    };
+    let limits = &caps.limits;
+    DeviceInfo {
+        kind: DeviceKind::Wgpu,
+        backend: format!("{:?}", info.backend),
+        driver: adapter::driver(&info),
+        name: info.name,
+        software: caps.software,
+        configuration: format!(
+            "features {:x?}, {} threads, {} bytes of workgroup memory, {} bindings of {} bytes, {} precision",
+            device.features().bits().0,
+            caps.max_threads(),
+            limits.max_compute_workgroup_storage_size,
+            caps.storage_bindings(),
+            caps.window_bytes(),
+            if caps.reduced_precision { "reduced" } else { "full" },
+        ),
+        revision: REVISION,
+        rates: Rates {
+            gflops,
+            half_gflops: if caps.cooperative { 8.0 * gflops } else { gflops },
+            memory_gbps,
+            upload_gbps: 12.0,
+            download_gbps: 8.0,
+            launch_ns: 2_000.0,
+            round_trip_ns: 60_000.0,
+        },
+        cache_bytes: cache_megabytes << 20,
+        max_buffer_bytes: limits.max_buffer_size / 4 * 4,
+    }
+}

@@ -1,0 +1,46 @@
+//! Timing a compute pass by the GPU's own clock.
+
+use pleach_kernel::RuntimeError;
+use wgpu::BufferUsages;
+
+use crate::gpu::Gpu;
+
+pub(crate) struct Stopwatch {
+    queries: wgpu::QuerySet,
+    ticks: wgpu::Buffer,
+}
+
+impl Stopwatch {
+    /// One for `gpu`, if it writes timestamps.
+    pub fn new(gpu: &Gpu) -> Result<Option<Self>, RuntimeError> {
+        if !gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
+            return Ok(None);
+        }
+        let descriptor =
+            wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 };
+        let queries = gpu.checked(|| gpu.device.create_query_set(&descriptor))?;
+        let ticks = gpu.create_buffer(16, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC)?;
+        Ok(Some(Self { queries, ticks }))
+    }
+
+    pub fn writes(&self) -> wgpu::ComputePassTimestampWrites<'_> {
+        wgpu::ComputePassTimestampWrites {
+            query_set: &self.queries,
+            beginning_of_pass_write_index: Some(0),
+            end_of_pass_write_index: Some(1),
+        }
+    }
+
+    pub fn resolve(&self, encoder: &mut wgpu::CommandEncoder) {
+        encoder.resolve_query_set(&self.queries, 0..2, &self.ticks, 0);
+    }
+
+    /// The pass's nanoseconds, unless the driver skipped a timestamp or reset its clock.
+    pub fn read(&self, gpu: &Gpu) -> Result<Option<f64>, RuntimeError> {
+        let mut ticks = [0_u64; 2];
+        gpu.download(&self.ticks, bytemuck::cast_slice_mut(&mut ticks))?;
+        let [start, end] = ticks;
+        let period = f64::from(gpu.queue.get_timestamp_period());
+        Ok((0 < start && start < end).then(|| (end - start) as f64 * period))
+    }
+}

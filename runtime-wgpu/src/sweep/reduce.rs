@@ -1,0 +1,285 @@
+//! Row and column reductions.
+//!
+//! A *team* of threads shares a few parallel positions. The reduced positions are cut into *steps*
+//! of `lanes`, which the team's members take in turn. After each stage the team combines its partial
+//! results. If one trip of the loop covers all the steps there is no loop, and the row stays in
+//! registers from stage to stage.
+
+use pleach_graph::{Dim, ReduceOp};
+use pleach_kernel::{Axis, AxisSet, Inst, Role, Store, Value};
+
+use super::fit_lanes;
+use crate::program::div_ceil;
+use crate::wgsl::{Linear, Partial, Point, Shader, Team, Wired, emit, scalar, stored};
+
+/// A float sum starts afresh after this many trips, which keeps its rounding errors small.
+const BLOCK_TRIPS: u32 = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Reduce {
+    /// The threads in a team.
+    pub along: u32,
+    /// The teams in a workgroup.
+    pub across: u32,
+    /// Whether neighbouring threads are in different teams.
+    pub columns: bool,
+    /// The parallel positions of a team.
+    pub spread: u32,
+    pub lanes: u32,
+    /// The steps that a thread takes in one trip.
+    pub unroll: u32,
+    /// Whether teams combine through subgroups, where the device has them.
+    pub shuffles: bool,
+}
+
+/// Workgroups that take turns at the same reduction, each for one position along `axis`.
+#[derive(Clone, Copy)]
+pub(super) struct Chunks {
+    pub axis: Axis,
+    pub count: u32,
+    /// Whether to start at the far end.
+    pub backwards: bool,
+}
+
+/// How one thread goes over its steps.
+struct Walk<'a> {
+    plan: Reduce,
+    wired: &'a Wired,
+    reduced: AxisSet,
+    steps: Dim,
+    /// The thread's first step, and the distance to its next.
+    first: String,
+    gap: u32,
+    backwards: bool,
+    /// One for each parallel position, given the results so far.
+    rows: Vec<Point>,
+}
+
+/// The points of one step, row by row, and the condition that it is not past the end.
+type Step = (Vec<Point>, Option<String>);
+
+impl Reduce {
+    pub fn plain(across: u32) -> Self {
+        Self { along: 1, across, columns: false, spread: 1, lanes: 1, unroll: 1, shuffles: true }
+    }
+
+    pub(super) fn numbers(&mut self) -> Vec<(&'static str, &mut u32, u32)> {
+        let Self { along, across, spread, lanes, unroll, .. } = self;
+        vec![
+            ("along", along, 1024),
+            ("across", across, 1024),
+            ("spread", spread, 16),
+            ("lanes", lanes, 16),
+            ("unroll", unroll, 32),
+        ]
+    }
+
+    pub(super) fn emit(
+        mut self,
+        shader: &mut Shader,
+        wired: &Wired,
+        chunks: Option<Chunks>,
+    ) -> Dim {
+        let kernel = &wired.kernel;
+        let (parallel, reduced) = (kernel.axes_of(Role::Parallel), kernel.axes_of(Role::Reduced));
+        self.spread = fit_lanes(kernel, parallel, self.spread);
+        self.lanes = fit_lanes(kernel, reduced, self.lanes);
+        let Self { along, across, .. } = self;
+        let teams = kernel.positions(parallel).floor_div(i64::from(self.spread));
+        let groups = div_ceil(&teams, across);
+
+        let (mut origin, mut group) = (Point::origin(kernel), "group".to_owned());
+        let (team, member) = match self.columns {
+            true => (format!("thread % {across}u"), shader.bind(format!("thread / {across}u"))),
+            false => (format!("thread / {along}u"), shader.bind(format!("thread % {along}u"))),
+        };
+        let (mut first, count) = (member.clone(), chunks.map_or(1, |chunks| chunks.count));
+        if let Some(Chunks { axis, .. }) = chunks {
+            let digits = shader.digits("group", &[groups.clone(), i64::from(count).into()]);
+            group.clone_from(&digits[0]);
+            first = shader.bind(format!("{} * {along}u + {member}", digits[1]));
+            origin.coordinates[axis.0] = Linear::scaled(digits[1].clone(), 1);
+        }
+        let team = shader.bind(format!("{group} * {across}u + {team}"));
+        let (team, live) = shader.clamp(&team, &teams, across);
+        let row = shader.locate(kernel, &origin, parallel, &team, self.spread);
+        let mut walk = Walk {
+            plan: self,
+            wired,
+            reduced,
+            steps: kernel.positions(reduced).floor_div(i64::from(self.lanes)),
+            first,
+            gap: along * count,
+            backwards: chunks.is_some_and(|chunks| chunks.backwards),
+            rows: row.lanes(parallel.iter().next_back(), self.spread),
+        };
+
+        for stage in reductions_by_stage(wired) {
+            walk.reduce(shader, &stage);
+        }
+        let (full, once): (Vec<&Store>, Vec<&Store>) = kernel
+            .stores
+            .iter()
+            .partition(|store| store.index.axes(&wired.dependence).meets(reduced));
+        if !full.is_empty() {
+            shader.hoist(wired, &walk.rows, &stored(wired, &full), reduced);
+            walk.each_trip(shader, &walk.first, None, &mut |shader, steps| {
+                steps.iter().for_each(|(points, _)| shader.prepare(wired, points, &full));
+                for (points, is_inside) in steps {
+                    shader.when(&[&live, is_inside], |shader| shader.store(wired, points, &full));
+                }
+            });
+        }
+        if !once.is_empty() {
+            let leads = (along > 1).then(|| format!("{member} == 0u"));
+            shader.when(&[&live, &leads], |shader| shader.store(wired, &walk.rows, &once));
+        }
+        groups * i64::from(count)
+    }
+}
+
+/// An [`Inst::Reduce`]: its value, its op and its operand.
+pub(super) type Reduction = (Value, ReduceOp, Value);
+
+/// The reductions that can share each pass over the reduced axes.
+pub(super) fn reductions_by_stage(wired: &Wired) -> Vec<Vec<Reduction>> {
+    let stages = wired.kernel.stages();
+    let mut by_stage = vec![Vec::new(); stages.iter().copied().max().unwrap_or(0)];
+    for (value, inst) in wired.kernel.body.iter() {
+        if let Inst::Reduce(op, operand) = *inst {
+            by_stage[stages[value.index()] - 1].push((value, op, operand));
+        }
+    }
+    by_stage
+}
+
+impl Walk<'_> {
+    fn stride(&self) -> u32 {
+        self.gap * self.plan.unroll
+    }
+
+    /// Computes `stage` for each row.
+    fn reduce(&mut self, shader: &mut Shader, stage: &[Reduction]) {
+        let (wired, rows) = (self.wired, self.rows.len());
+        let operands: Vec<Value> = stage.iter().map(|&(_, _, operand)| operand).collect();
+        shader.hoist(wired, &self.rows, &operands, self.reduced);
+        let start = |shader: &mut Shader| -> Vec<Partial> {
+            let each = stage.iter().flat_map(|reduction| std::iter::repeat_n(reduction, rows));
+            each.map(|&(value, op, _)| {
+                let ty = wired.kernel.body.ty(value);
+                Partial { op, ty, value: shader.variable(&scalar::identity(op, ty)) }
+            })
+            .collect()
+        };
+
+        let mut totals = start(shader);
+        let block = BLOCK_TRIPS * self.stride();
+        let rounds =
+            totals.iter().any(|total| total.op == ReduceOp::Sum && total.ty.dtype().is_float());
+        if rounds && self.steps.known().is_none_or(|steps| steps > block.into()) {
+            let end = shader.dim(&self.steps);
+            let first = shader.open_loop(&self.first, &end, block);
+            let (sums, end) =
+                (start(shader), shader.snapshot(&format!("min({end}, {first} + {block}u)")));
+            self.each_trip(shader, &first, Some(&end), &mut |shader, steps| {
+                self.accumulate(shader, &operands, &sums, steps);
+            });
+            totals.iter().zip(&sums).for_each(|(total, sum)| update(shader, total, &sum.value));
+            shader.close();
+        } else {
+            self.each_trip(shader, &self.first, None, &mut |shader, steps| {
+                self.accumulate(shader, &operands, &totals, steps);
+            });
+        }
+
+        let Reduce { along, across, columns, shuffles, .. } = self.plan;
+        shader.combine(
+            Team { size: along, stride: if columns { across } else { 1 }, shuffles },
+            &mut totals,
+        );
+        for (&(value, ..), totals) in stage.iter().zip(totals.chunks(rows)) {
+            self.rows
+                .iter_mut()
+                .zip(totals)
+                .for_each(|(row, total)| shader.give(row, value, &total.value));
+        }
+    }
+
+    /// Adds the `operands` at `steps` to `totals`, which has an entry for each operand and row.
+    fn accumulate(
+        &self,
+        shader: &mut Shader,
+        operands: &[Value],
+        totals: &[Partial],
+        steps: &[Step],
+    ) {
+        for (points, is_inside) in steps {
+            let terms: Vec<_> = operands
+                .iter()
+                .flat_map(|&operand| shader.evaluate(self.wired, points, operand))
+                .collect();
+            for (total, lanes) in totals.iter().zip(terms.chunks(self.plan.lanes as usize)) {
+                let join = |a: String, b: String| {
+                    shader.bind(scalar::binary(total.op.binary(), total.ty, &a, &b))
+                };
+                let mut term = lanes.iter().cloned().reduce(join).expect("a step has a lane");
+                if let Some(is_inside) = is_inside {
+                    term = format!(
+                        "select({}, {term}, {is_inside})",
+                        scalar::identity(total.op, total.ty)
+                    );
+                }
+                update(shader, total, &term);
+            }
+        }
+    }
+
+    /// Calls `visit` within a loop from step `first` to `end`, which is by default the last.
+    fn each_trip(
+        &self,
+        shader: &mut Shader,
+        first: &str,
+        end: Option<&str>,
+        visit: &mut dyn FnMut(&mut Shader, &[Step]),
+    ) {
+        let (gap, stride) = (i64::from(self.gap), self.stride());
+        if let Some(steps) = self.steps.known().filter(|&steps| steps <= stride.into()) {
+            let starts = (0..steps).step_by(gap as usize);
+            let steps: Vec<_> =
+                starts.map(|start| self.step(shader, first, start, start + gap <= steps)).collect();
+            return visit(shader, &steps);
+        }
+        let last = shader.dim(&self.steps);
+        let counter = shader.open_loop(first, end.unwrap_or(&last), stride);
+        let (first, is_even) =
+            (shader.snapshot(&counter), self.steps.is_multiple_of(stride.into()));
+        let starts = (0..stride.into()).step_by(gap as usize);
+        let steps: Vec<_> =
+            starts.map(|start| self.step(shader, &first, start, start == 0 || is_even)).collect();
+        visit(shader, &steps);
+        shader.close();
+    }
+
+    fn step(&self, shader: &mut Shader, first: &str, offset: i64, is_inside: bool) -> Step {
+        let (mut step, mut test) = (shader.bind(format!("{first} + {offset}u")), None);
+        let end = shader.dim(&self.steps);
+        if !is_inside {
+            test = Some(shader.bind(format!("{step} < {end}")));
+            step = shader.bind(format!("min({step}, {end} - 1u)"));
+        }
+        if self.backwards {
+            step = shader.bind(format!("{end} - 1u - {step}"));
+        }
+        let (inner, lanes) = (self.reduced.iter().next_back(), self.plan.lanes);
+        let points = self.rows.iter().flat_map(|row| {
+            shader.locate(&self.wired.kernel, row, self.reduced, &step, lanes).lanes(inner, lanes)
+        });
+        (points.collect(), test)
+    }
+}
+
+/// Combines `term` into the variable `total`.
+pub(super) fn update(shader: &mut Shader, total: &Partial, term: &str) {
+    let combined = scalar::binary(total.op.binary(), total.ty, &total.value, term);
+    emit!(shader, "{} = {combined};", total.value);
+}

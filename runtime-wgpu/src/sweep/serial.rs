@@ -1,0 +1,68 @@
+//! Serial kernels, in order: scatters, and any scan plainly.
+//!
+//! Updates of different targets do not meet, so a scatter's targets can be shared out among *owners*.
+//! Every owner reads all the indices and applies only its own updates. That keeps their order, and so
+//! the bits of a float sum, while the slow reads of the targets overlap.
+
+use pleach_graph::Dim;
+use pleach_kernel::{Inst, Kernel, Role, Value};
+
+use super::reduce::update;
+use crate::program::div_ceil;
+use crate::wgsl::{Partial, Point, Shader, Wired, scalar};
+
+/// The position that alone decides where a scatter's serial steps write.
+pub(super) fn target(kernel: &Kernel) -> Option<Value> {
+    let [store] = &kernel.stores[..] else { return None };
+    let is_running = kernel.body.iter().any(|(_, inst)| matches!(inst, Inst::Running(..)));
+    let is_fixed =
+        kernel.axes_of(Role::Serial).iter().all(|axis| store.index.coefficient(axis) == Dim::ZERO);
+    match store.index.values()[..] {
+        [position] if is_fixed && !is_running => Some(position),
+        _ => None,
+    }
+}
+
+pub(super) fn emit(shader: &mut Shader, wired: &Wired, owners: u32) -> Dim {
+    let (kernel, threads) = (&wired.kernel, shader.threads);
+    let counts = [kernel.extent(Role::Parallel), i64::from(owners).into()];
+    let tasks: Dim = counts.iter().product();
+    let (task, end) = (shader.bind(format!("group * {threads}u + thread")), shader.dim(&tasks));
+    shader.open(&format!("if {task} < {end}"));
+    let digits = shader.digits(&task, &counts);
+    let row = shader.locate(
+        kernel,
+        &Point::origin(kernel),
+        kernel.axes_of(Role::Parallel),
+        &digits[0],
+        1,
+    );
+    let running = kernel.body.iter().filter_map(|(value, inst)| {
+        let Inst::Running(op, operand) = *inst else { return None };
+        let ty = kernel.body.ty(value);
+        Some((
+            value,
+            operand,
+            Partial { op, ty, value: shader.variable(&scalar::identity(op, ty)) },
+        ))
+    });
+    let running: Vec<_> = running.collect();
+
+    let steps = shader.dim(&kernel.extent(Role::Serial));
+    let step = shader.open_loop("0u", &steps, 1);
+    let mut points = [shader.locate(kernel, &row, kernel.axes_of(Role::Serial), &step, 1)];
+    for (value, operand, total) in &running {
+        let term = shader.evaluate(wired, &points, *operand).remove(0);
+        update(shader, total, &term);
+        shader.give(&mut points[0], *value, &total.value);
+    }
+    let is_own = target(kernel).filter(|_| owners > 1).map(|target| {
+        format!("u32({}) % {owners}u == {}", shader.evaluate(wired, &points, target)[0], digits[1])
+    });
+    shader.when(&[&is_own], |shader| {
+        shader.store(wired, &points, &kernel.stores.iter().collect::<Vec<_>>())
+    });
+    shader.close();
+    shader.close();
+    div_ceil(&tasks, threads)
+}

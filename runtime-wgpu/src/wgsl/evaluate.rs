@@ -1,0 +1,225 @@
+//! The values of a kernel's body at given points.
+
+use pleach_graph::{BinaryOp, Dim, UnaryOp};
+use pleach_kernel::{AxisSet, Body, Bound, Index, Inst, Store, Term, Ty, Value};
+
+use super::memory::Place;
+use super::{Point, Shader, Wired, scalar};
+
+/// For each lane, the name of each value that has been computed.
+type Known = Vec<Vec<String>>;
+
+impl Shader<'_> {
+    /// The name of `value` at each of `points`, which must all be given the same values.
+    pub fn evaluate(&mut self, wired: &Wired, points: &[Point], value: Value) -> Vec<String> {
+        let known = self.evaluate_all(wired, points, &[value]);
+        known.into_iter().map(|mut lane| lane.swap_remove(value.index())).collect()
+    }
+
+    /// Computes what `roots` need that does not vary with `axes`, ahead of a loop over those.
+    pub fn hoist(&mut self, wired: &Wired, points: &[Point], roots: &[Value], axes: AxisSet) {
+        let is_given = |value| points[0].find(value).is_some();
+        let mut needed = wired.kernel.body.needed_by(roots.iter().copied(), is_given);
+        needed.retain(|value| !wired.dependence[value.index()].meets(axes));
+        self.evaluate_all(wired, points, &needed);
+    }
+
+    /// Does `stores` at each of `points`. All loads come first, so that they overlap in time.
+    pub fn store(&mut self, wired: &Wired, points: &[Point], stores: &[&Store]) {
+        let known = self.evaluate_all(wired, points, &stored(wired, stores));
+        for store in stores {
+            let (slot, operand) =
+                (wired.outputs[store.output], &wired.kernel.outputs[store.output]);
+            let value = unrounded(wired, store);
+            let places = self.places(&store.index, &[], points, &known);
+            let mut values: Vec<_> = known.iter().map(|lane| lane[value.index()].clone()).collect();
+            if let Some(op) = store.combine {
+                let held = self.read_current(slot, operand, &places);
+                for (value, held) in values.iter_mut().zip(held) {
+                    *value =
+                        self.bind(scalar::binary(op.binary(), Ty::of(operand.dtype), &held, value));
+                }
+            }
+            self.store_elements(slot, operand, &places, &values);
+            if wired.kernel.form == pleach_kernel::Form::Serial {
+                self.keep_unwritten(slot);
+            }
+        }
+    }
+
+    /// Computes what [`store`](Self::store) will write, so that its loads are not held up by a
+    /// condition around it.
+    pub fn prepare(&mut self, wired: &Wired, points: &[Point], stores: &[&Store]) {
+        self.evaluate_all(wired, points, &stored(wired, stores));
+    }
+
+    fn evaluate_all(&mut self, wired: &Wired, points: &[Point], roots: &[Value]) -> Known {
+        let body = &wired.kernel.body;
+        let mut known = vec![vec![String::new(); body.len()]; points.len()];
+        let is_given = |value| points.first().is_some_and(|point| point.find(value).is_some());
+        for value in body.needed_by(roots.iter().copied(), is_given) {
+            let names = match &body[value] {
+                _ if is_given(value) => {
+                    points.iter().filter_map(|point| point.find(value).cloned()).collect()
+                }
+                Inst::Load { input, index, guard, .. } => {
+                    let places = self.places(index, guard, points, &known);
+                    self.load_elements(wired.inputs[*input], &wired.kernel.inputs[*input], &places)
+                }
+                _ => (points.iter().zip(&known))
+                    .map(|(point, known)| self.instruction(wired, value, point, known))
+                    .collect(),
+            };
+            known.iter_mut().zip(names).for_each(|(lane, name)| lane[value.index()] = name);
+        }
+        known
+    }
+
+    fn places(
+        &mut self,
+        index: &Index,
+        guard: &[Bound],
+        points: &[Point],
+        known: &Known,
+    ) -> Vec<Place> {
+        let mut guard = guard.to_vec();
+        // A position that had no valid choice is 0, which is then past the end.
+        index.visit(&mut |part| {
+            for (term, _) in part.terms() {
+                if let Term::Value(_, limit) = term
+                    && !(limit - 1).is_never_negative()
+                {
+                    guard.push(Bound { index: Index::ZERO, limit: limit.at_least(0) });
+                }
+            }
+        });
+        let place = |(point, known): (&Point, &Vec<String>)| {
+            let (base, offset) = self.linear(index, point, known).split();
+            Place { base, offset, guard: self.holds(&guard, point, known) }
+        };
+        points.iter().zip(known).map(place).collect()
+    }
+
+    fn instruction(
+        &mut self,
+        wired: &Wired,
+        value: Value,
+        point: &Point,
+        known: &[String],
+    ) -> String {
+        let body = &wired.kernel.body;
+        let name = |value: &Value| &known[value.index()];
+        let expression = match &body[value] {
+            Inst::Const(ty, bits) => scalar::constant(*ty, *bits),
+            Inst::Index(index) => {
+                let index = self.linear(index, point, known);
+                format!("bitcast<i32>({})", self.sum(&index))
+            }
+            Inst::Holds(bound) => {
+                return self.holds(std::slice::from_ref(bound), point, known).expect("one bound");
+            }
+            Inst::Position { value, limit, from_end, guard } => {
+                let guard = self.holds(guard, point, known);
+                let index = match body.ty(*value) {
+                    Ty::I64 => format!("i64_saturated({})", name(value)),
+                    Ty::U32 => format!("i32(min({}, 0x7fffffffu))", name(value)),
+                    _ => name(value).clone(),
+                };
+                return self.position(wired, &index, limit, *from_end, guard);
+            }
+            Inst::Unary(op, x) => scalar::unary(*op, body.ty(*x), name(x)),
+            &Inst::Binary(op, a, b) => binary(body, op, [a, b], [name(&a), name(&b)]),
+            Inst::Fma(a, b, c) => format!("fma({}, {}, {})", name(a), name(b), name(c)),
+            Inst::Select(test, a, b) => format!("select({}, {}, {})", name(b), name(a), name(test)),
+            Inst::Convert(ty, x) => scalar::convert(body.ty(*x), *ty, name(x)),
+            Inst::Bitcast(ty, x) => {
+                scalar::from_words(*ty, &scalar::to_words(body.ty(*x), name(x)))
+            }
+            Inst::Narrow(dtype, x) => scalar::narrow(*dtype, name(x)),
+            inst => unreachable!("the schedule did not give the value of `{inst}`"),
+        };
+        self.bind(expression)
+    }
+
+    fn position(
+        &mut self,
+        wired: &Wired,
+        index: &str,
+        limit: &Dim,
+        from_end: bool,
+        guard: Option<String>,
+    ) -> String {
+        let limit = self.dim(&limit.at_least(0));
+        let mut at = self.bind(format!("bitcast<u32>({index})"));
+        if from_end {
+            at = self.bind(format!("select({at}, {at} + {limit}, {at} > 0x7fffffffu)"));
+        }
+        let is_bad = format!("({at} >= {limit}) & {}", guard.as_deref().unwrap_or("true"));
+        if let Some(output) = wired.kernel.fault_output.filter(|_| self.bound(&is_bad).is_none()) {
+            let (is_bad, slot) = (self.bind(is_bad), wired.outputs[output]);
+            let report = self.write(slot, &4.into(), "0u", &[format!("{limit} + 1u")]);
+            emit!(self, "if {is_bad} {{ {report} }}");
+            self.keep_unwritten(slot);
+        }
+        self.bind(format!("i32(select(0u, {at}, {at} < {limit}))"))
+    }
+}
+
+/// The values that `stores` read.
+pub(crate) fn stored(wired: &Wired, stores: &[&Store]) -> Vec<Value> {
+    let read = |store: &&Store| store.index.values().into_iter().chain([unrounded(wired, store)]);
+    stores.iter().flat_map(read).collect()
+}
+
+/// What `store` writes, before a rounding that the store itself does anyway.
+fn unrounded(wired: &Wired, store: &Store) -> Value {
+    match wired.kernel.body[store.value] {
+        Inst::Narrow(dtype, wide)
+            if dtype == wired.kernel.outputs[store.output].dtype && store.combine.is_none() =>
+        {
+            wide
+        }
+        _ => store.value,
+    }
+}
+
+fn binary(body: &Body, op: BinaryOp, operands: [Value; 2], names: [&String; 2]) -> String {
+    let ([a, b], ty) = (operands, body.ty(operands[0]));
+    let [x, y] = [(a, b, names[0]), (b, a, names[1])].map(|(own, other, name)| {
+        let is_at_risk = ty.dtype().is_float() && invites_algebra(body, op, own, other);
+        if is_at_risk { scalar::fenced(ty, name) } else { name.clone() }
+    });
+    let y = if a == b { names[1].clone() } else { y };
+    let constant = |value| body.as_constant(value).map(|scalar| scalar.to_f64());
+    match (op, ty, constant(a), constant(b)) {
+        // Where the reciprocal underflows, so does this quotient.
+        (BinaryOp::Div, Ty::F32, Some(-1.0..=1.0), _) => format!("{x} / {y}"),
+        (BinaryOp::Max | BinaryOp::Min, Ty::F32, _, Some(bound)) if !bound.is_nan() => {
+            format!("select({op}({x}, {y}), {x}, f32_is_nan({x}))")
+        }
+        _ => scalar::binary(op, ty, &x, &y),
+    }
+}
+
+/// Whether a shader compiler may rewrite `own op other` by rules that hold only for real numbers:
+/// `x - x`, `(x + y) - y`, `(x * 2) * 3` and the like.
+fn invites_algebra(body: &Body, op: BinaryOp, own: Value, other: Value) -> bool {
+    use BinaryOp::*;
+    let unsigned = |value| match body[value] {
+        Inst::Unary(UnaryOp::Neg, inner) => inner,
+        _ => value,
+    };
+    let (own, other) = (unsigned(own), unsigned(other));
+    let is_constant = |value| body.as_constant(value).is_some();
+    match (op, &body[own]) {
+        (Mul, inst) if own == other => matches!(inst, Inst::Unary(UnaryOp::Sqrt, _)),
+        _ if own == other => true,
+        (Add | Sub, &Inst::Binary(Add | Sub, x, y))
+        | (Mul | Div, &Inst::Binary(Mul | Div, x, y)) => {
+            let cancels = [x, y].map(unsigned).contains(&other)
+                && (op != Mul || matches!(body[own], Inst::Binary(Div, ..)));
+            cancels || (is_constant(other) && (is_constant(x) || is_constant(y)))
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,35 @@
+fn f64_fenced(x: f64) -> f64 {
+  return bitcast<f64>(bitcast<vec2<u32>>(x) ^ vec2(zero));
+}
+
+fn f64_is_nan(x: f64) -> bool {
+  let bits = bitcast<vec2<u32>>(x);
+  return ((bits.y & 0x7fffffffu) | min(bits.x, 1u)) > 0x7ff00000u;
+}
+
+fn f64_max(a: f64, b: f64) -> f64 {
+  return select(select(max(a, b), b, f64_is_nan(b)), a, f64_is_nan(a));
+}
+
+fn f64_min(a: f64, b: f64) -> f64 {
+  return select(select(min(a, b), b, f64_is_nan(b)), a, f64_is_nan(a));
+}
+
+fn f64_to_i32(x: f64) -> i32 {
+  return select(i32(x), 0i, f64_is_nan(x));
+}
+
+fn f64_to_u32(x: f64) -> u32 {
+  return select(u32(x), 0u, f64_is_nan(x));
+}
+
+fn f64_to_i64(x: f64) -> vec2<u32> {
+  let bits = bitcast<vec2<u32>>(x);
+  let significand = vec2(bits.x << 11u, (bits.y << 11u) | (bits.x >> 21u) | 0x80000000u);
+  let whole = i64_of_float(significand, i32((bits.y >> 20u) & 2047u) - 1023i, bits.y > 0x7fffffffu);
+  return select(whole, vec2(0u), f64_is_nan(x));
+}
+
+fn i64_to_f64(x: vec2<u32>) -> f64 {
+  return f64(bitcast<i32>(x.y)) * 4294967296lf + f64(x.x);
+}

@@ -1,0 +1,172 @@
+//! The text of one pass, as it is being written.
+
+use std::fmt::Write;
+
+use indexmap::IndexSet;
+use pleach_graph::Dim;
+use rustc_hash::FxHashMap;
+
+use crate::caps::Caps;
+use crate::program::{Access, Pass};
+
+/// A pass being written. Its statements can use these `u32`s:
+///
+/// - `group`, the workgroup's number, and `thread`, the thread's number within it;
+/// - with subgroups, `subgroup_id`, `subgroup_size` and `subgroup_invocation_id`;
+/// - `zero`, which the shader compiler cannot know to be 0.
+pub(crate) struct Shader<'a> {
+    pub caps: &'a Caps,
+    pub threads: u32,
+    extensions: Vec<&'static str>,
+    declarations: String,
+    code: String,
+    /// For each open block, the names of the expressions bound in it.
+    blocks: Vec<FxHashMap<String, String>>,
+    names: usize,
+    arguments: IndexSet<Dim>,
+    pub(super) accesses: Vec<Access>,
+    /// For each unpacked pair of `f16`s, the word that it came from.
+    pub(super) unpacked: FxHashMap<String, String>,
+    pub(super) exchange_words: u32,
+}
+
+impl<'a> Shader<'a> {
+    pub fn new(caps: &'a Caps, threads: u32) -> Self {
+        Self {
+            caps,
+            threads,
+            extensions: Vec::new(),
+            declarations: String::new(),
+            code: String::new(),
+            blocks: vec![FxHashMap::default()],
+            names: 0,
+            arguments: IndexSet::new(),
+            accesses: Vec::new(),
+            unpacked: FxHashMap::default(),
+            exchange_words: 0,
+        }
+    }
+
+    /// The pass that runs the text in `groups` workgroups.
+    pub fn finish(mut self, groups: Dim) -> Pass {
+        if self.exchange_words > 0 {
+            self.declare(&format!("var<workgroup> exchange: array<u32, {}>;", self.exchange_words));
+        }
+        Pass {
+            extensions: self.extensions,
+            declarations: self.declarations,
+            code: self.code,
+            threads: self.threads,
+            groups,
+            arguments: self.arguments.into_iter().collect(),
+            accesses: self.accesses,
+        }
+    }
+
+    /// Turns on a language extension, such as `f16`.
+    pub fn enable(&mut self, extension: &'static str) {
+        if !self.extensions.contains(&extension) {
+            self.extensions.push(extension);
+        }
+    }
+
+    /// Adds text at module level.
+    pub fn declare(&mut self, text: &str) {
+        self.declarations.extend([text, "\n"]);
+    }
+
+    /// Adds statements. Braces that they open must be closed before the next expression is bound.
+    pub fn line(&mut self, text: &str) {
+        let _ = writeln!(self.code, "{:1$}{text}", "", 2 * self.blocks.len());
+    }
+
+    /// Starts a block, such as that of an `if` or a `for`.
+    pub fn open(&mut self, header: &str) {
+        emit!(self, "{header} {{");
+        self.blocks.push(FxHashMap::default());
+    }
+
+    /// Ends the innermost block.
+    pub fn close(&mut self) {
+        self.blocks.pop();
+        self.line("}");
+    }
+
+    /// Writes `body` to run where all `conditions` hold.
+    pub fn when(&mut self, conditions: &[&Option<String>], body: impl FnOnce(&mut Self)) {
+        let conditions: Vec<_> = conditions.iter().filter_map(|test| test.as_deref()).collect();
+        if conditions.is_empty() {
+            return body(self);
+        }
+        self.open(&format!("if {}", conditions.join(" && ")));
+        body(self);
+        self.close();
+    }
+
+    /// Opens a loop from `start` to below `end`, and gives its counter.
+    pub fn open_loop(&mut self, start: &str, end: &str, step: u32) -> String {
+        let counter = self.name("i");
+        self.open(&format!(
+            "for (var {counter} = {start}; {counter} < {end}; {counter} += {step}u)"
+        ));
+        counter
+    }
+
+    /// A name that is not yet in use.
+    pub fn name(&mut self, prefix: &str) -> String {
+        self.names += 1;
+        format!("{prefix}{}", self.names)
+    }
+
+    /// A new variable.
+    pub fn variable(&mut self, initial: &str) -> String {
+        let name = self.name("a");
+        emit!(self, "var {name} = {initial};");
+        name
+    }
+
+    /// A name for the value that `expression` has now.
+    pub fn snapshot(&mut self, expression: &str) -> String {
+        let name = self.name("v");
+        emit!(self, "let {name} = {expression};");
+        name
+    }
+
+    /// A name for `expression`, which must not read anything that changes within the open blocks.
+    pub fn bind(&mut self, expression: String) -> String {
+        if let Some(name) = self.bound(&expression) {
+            return name.to_owned();
+        }
+        let name = self.snapshot(&expression);
+        self.blocks.last_mut().expect("the outermost block").insert(expression, name.clone());
+        name
+    }
+
+    pub(super) fn bound(&self, expression: &str) -> Option<&str> {
+        self.blocks.iter().find_map(|block| block.get(expression)).map(String::as_str)
+    }
+
+    /// `dim` as a `u32`: a literal, or an argument of the launch.
+    pub fn dim(&mut self, dim: &Dim) -> String {
+        match dim.known() {
+            Some(number) => format!("{}u", number as u32),
+            None => argument(self.arguments.insert_full(dim.clone()).0),
+        }
+    }
+
+    /// `position` kept below `count`, and the condition that it was, unless `count` is a multiple of
+    /// `batch`. Threads that are past the end thus repeat valid work, with no branch.
+    pub fn clamp(&mut self, position: &str, count: &Dim, batch: u32) -> (String, Option<String>) {
+        if count.is_multiple_of(batch.into()) {
+            return (position.to_owned(), None);
+        }
+        let count = self.dim(count);
+        let clamped = self.bind(format!("min({position}, {count} - 1u)"));
+        (clamped, Some(self.bind(format!("{position} < {count}"))))
+    }
+}
+
+/// The launch's argument at `position`.
+pub(crate) fn argument(position: usize) -> String {
+    format!("arguments[{}].{}", position / 4, ["x", "y", "z", "w"][position % 4])
+}

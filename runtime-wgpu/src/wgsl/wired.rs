@@ -1,0 +1,42 @@
+//! A kernel that is ready to render, with its operands in the buffers of a launch.
+
+use pleach_graph::{Dim, UnaryOp};
+use pleach_kernel::{AxisSet, Inst, Kernel, Operand, Role, Ty};
+
+use crate::program::Slot;
+
+/// A kernel with its math functions expanded, and a slot for each operand. The expansion renumbers
+/// the body's values, so take them from this `kernel`.
+pub(crate) struct Wired {
+    pub kernel: Kernel,
+    /// That of [`Kernel::dependence`].
+    pub dependence: Vec<AxisSet>,
+    pub inputs: Vec<Slot>,
+    pub outputs: Vec<Slot>,
+}
+
+impl Wired {
+    /// `kernel` on the launch's own inputs and outputs.
+    pub fn new(kernel: &Kernel) -> Self {
+        let inputs = (0..kernel.inputs.len()).map(Slot::Input).collect();
+        Self::with_slots(kernel, inputs, (0..kernel.outputs.len()).map(Slot::Output).collect())
+    }
+
+    pub fn with_slots(kernel: &Kernel, inputs: Vec<Slot>, outputs: Vec<Slot>) -> Self {
+        let lacks = |role| kernel.axes_of(role).is_empty();
+        let kernel = kernel.rewrite(|body, inst| match inst {
+            Inst::Reduce(_, only) if lacks(Role::Reduced) => only,
+            Inst::Running(_, only) if lacks(Role::Serial) => only,
+            _ => body.push(inst),
+        });
+        // The other built-ins are too inexact, or wrong for special values.
+        let kernel = kernel
+            .expand_math(&|inst, ty| ty == Ty::F32 && matches!(inst, Inst::Unary(UnaryOp::Exp, _)));
+        Self { dependence: kernel.dependence(), kernel, inputs, outputs }
+    }
+}
+
+/// The size of `operand`.
+pub(super) fn bytes(operand: &Operand) -> Dim {
+    &operand.elements * operand.dtype.size() as i64
+}

@@ -14,6 +14,7 @@ use crate::file::Source;
 use crate::inputs::Inputs;
 use crate::known::Assuming;
 use crate::library::{Custom, Library};
+use crate::state::{self, Pairing};
 use crate::tensor::{self, Tensors};
 use crate::translate::Translation;
 use crate::{ImportError, Node, proto};
@@ -34,6 +35,7 @@ pub struct Importer {
     given: Vec<(String, Tensor)>,
     dims: BTreeMap<String, Dim>,
     operators: HashMap<(String, String), Box<Custom>>,
+    pairings: Vec<Pairing>,
 }
 
 impl Importer {
@@ -73,6 +75,18 @@ impl Importer {
         self
     }
 
+    /// Makes state of each input whose name starts with `past`. Its next value is the output with
+    /// `present` in that place, which is then an output no more.
+    ///
+    /// Where the output is longer than the input, the state has room for `capacity` along that axis
+    /// and is written in place. How much of it is in use is read off another input's shape, such as
+    /// an attention mask's. If none tells, the graph gains a `bool` vector that is named after the
+    /// dimension, and whose length alone is read.
+    pub fn state(mut self, past: &str, present: &str, capacity: usize) -> Self {
+        self.pairings.push(Pairing { past: past.into(), present: present.into(), capacity });
+        self
+    }
+
     /// Imports the model at `path`.
     ///
     /// The file and its external data are mapped into memory. They must not be written over while
@@ -108,7 +122,7 @@ impl Importer {
             let translation = Translation::new(&graph, &library, &tensors, assuming);
             let translated = translation.model(&model, &main, &initializers, &inputs);
             let Err(error) = translated.and_then(|()| inputs.check(&graph)) else {
-                return Ok(graph);
+                return state::bind(graph, &self.pairings);
             };
             let known = translation.known;
             if inputs.fix_values(&known.wanted_inputs())
@@ -148,6 +162,7 @@ impl fmt::Debug for Importer {
             .field("given", &self.given)
             .field("dims", &self.dims)
             .field("operators", &self.operators.keys())
+            .field("pairings", &self.pairings)
             .finish()
     }
 }

@@ -14,6 +14,7 @@ mod node;
 mod operators;
 mod order;
 mod proto;
+mod state;
 mod tensor;
 mod translate;
 

@@ -81,28 +81,30 @@ fn extent(sizes: &Reasoner, size: &Dim, bounds: [&Dim; 2], step: i64) -> (Dim, D
         return (Dim::ZERO, Dim::ZERO);
     }
     sizes.note_sizes(std::slice::from_ref(size));
-    let level = |bound: &Dim| match bound.known() {
-        Some(-1..=1 | ENDLESS..) => Assuming::Little,
-        Some(number) if number <= -ENDLESS => Assuming::Little,
-        Some(_) => Assuming::AllBounds,
-        None => Assuming::NamedBounds,
+    // What it takes to assume that `slack`, which follows from `bounds`, is not negative.
+    let level = |bounds: &[&Dim], slack: Dim| match (slack - size).known() {
+        Some(-1..) => Assuming::Little,
+        _ if bounds.iter().all(|bound| bound.known().is_some()) => Assuming::AllBounds,
+        _ => Assuming::NamedBounds,
     };
     let last = if step > 0 { size.clone() } else { size - 1 };
     let place = |bound: &Dim, first: i64| match bound.known().filter(|_| size.known().is_none()) {
         Some(ENDLESS..) => last.clone(),
         Some(number) if number <= -ENDLESS => first.into(),
         _ if is_from_end(sizes, bound) => {
-            sizes.greater(&(size + bound), &first.into(), level(bound))
+            sizes.greater(&(size + bound), &first.into(), level(&[bound], size + bound - first))
         }
-        _ if sizes.holds(bound, level(bound)) => sizes.lesser(bound, &last, level(bound)),
+        _ if sizes.holds(bound, Assuming::NamedBounds) => {
+            sizes.lesser(bound, &last, level(&[bound], &last - bound))
+        }
         _ => {
             let is_negative = (-bound.clone()).at_least(0).at_most(1);
             (bound + size * is_negative).at_least(first).at_most(&last)
         }
     };
     let (start, end) = (place(bounds[0], 0), place(bounds[1], if step > 0 { 0 } else { -1 }));
-    let level = level(bounds[0]).max(level(bounds[1]));
-    let distance = sizes.greater(&((end - &start) * step.signum()), &Dim::ZERO, level);
+    let distance = (end - &start) * step.signum();
+    let distance = sizes.greater(&distance, &Dim::ZERO, level(&bounds, distance.clone()));
     let stride = step.unsigned_abs().min(pleach_graph::MAX_ELEMENTS as u64);
     (start, (distance + stride - 1).floor_div(stride))
 }

@@ -1,0 +1,11 @@
+//! The importer, on models that the tests write. The operators' values are checked by the scripts in
+//! `checks/`.
+
+mod files;
+mod model;
+#[allow(dead_code, reason = "the tests only write messages")]
+#[path = "../../src/proto.rs"]
+mod proto;
+mod sizes;
+mod state;
+mod structure;

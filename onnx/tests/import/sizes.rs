@@ -1,0 +1,102 @@
+//! Named dimensions, and inputs that shapes depend on.
+
+use pleach_graph::{Graph, Shape, Tensor, shape};
+use pleach_onnx::Importer;
+
+use crate::model::{FLOAT, INT64, Model, assert_says, floats, run};
+
+fn shape_of(graph: &Graph, output: &str) -> Shape {
+    graph.find_output(output).unwrap().shape()
+}
+
+#[test]
+fn shape_arithmetic_keeps_names() {
+    let model = Model::default().input("x", FLOAT, "batch length 6").ints("rest", &[-1, 3]);
+    let graph = model
+        .nodes("s = Shape x @end=1; t = Concat s rest @axis=0; y = Reshape x t")
+        .outputs("y")
+        .import();
+    assert_eq!(shape_of(&graph, "y").to_string(), "[batch, 2 * length, 3]");
+}
+
+#[test]
+fn only_inputs_that_shapes_need_become_constants() {
+    let model = || {
+        let inputs = Model::default().input("x", FLOAT, "4").input("to", INT64, "2");
+        inputs.nodes("y = Reshape x to").outputs("y")
+    };
+    assert_says(model().problem(), r#"the values of the inputs ["to"]"#);
+    let importer =
+        Importer::new().given("x", &floats(&[0.0; 4])).given("to", &vec![2_i64, 2].into());
+    let graph = model().import_with(&importer).unwrap();
+    assert!(graph.find_input("x").is_some() && graph.find_input("to").is_none());
+    assert_eq!(shape_of(&graph, "y"), shape![2, 2]);
+}
+
+#[test]
+fn slices_of_a_named_axis_are_clamped_as_those_of_a_numbered_one() {
+    let bounds = [i64::MIN, -7, -3, -1, 0, 1, 2, 7, i64::MAX];
+    for (start, end) in bounds.iter().flat_map(|&start| bounds.map(|end| (start, end))) {
+        for step in [1, 2, -1, -3] {
+            let sliced = |size: &str| {
+                let model = Model::default().input("x", INT64, size).ints("axis", &[0]);
+                let model = model.ints("a", &[start]).ints("b", &[end]).ints("step", &[step]);
+                model.nodes("y = Slice x a b axis step").outputs("y").import()
+            };
+            let named = sliced("n");
+            for size in 1..9 {
+                let x = [Tensor::from(Vec::from_iter(0..size))];
+                let fixed = run(&sliced(&i64::to_string(&size)), &x);
+                assert_eq!(run(&named, &x), fixed, "{start}:{end}:{step} of {size}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_bound_of_either_sign_is_resolved_at_run_time() {
+    let model = Model::default().input("x", INT64, "5").input("z", FLOAT, "n").ints("two", &[2]);
+    let graph = model
+        .ints("end", &[5])
+        .nodes("n = Shape z; start = Sub n two; y = Slice x start end")
+        .outputs("y")
+        .import();
+    let tail = |n| run(&graph, &[vec![0_i64, 1, 2, 3, 4].into(), floats(&vec![0.0; n])]).unwrap();
+    assert_eq!(tail(1), [vec![4_i64].into()]);
+    assert_eq!(tail(5), [vec![3_i64, 4].into()]);
+}
+
+#[test]
+fn a_sequence_longer_than_its_table_is_refused() {
+    let model = Model::default().input("x", INT64, "n").ints("table", &[10, 20, 30]);
+    let graph = model
+        .ints("zero", &[0])
+        .nodes("n = Shape x; part = Slice table zero n; y = Add x part")
+        .outputs("y")
+        .import();
+    assert_eq!(run(&graph, &[vec![1_i64, 2].into()]), Ok(vec![vec![11_i64, 22].into()]));
+    assert_says(run(&graph, &[vec![0_i64; 4].into()]).unwrap_err(), "out of range");
+}
+
+#[test]
+fn two_names_for_one_size_are_equated_unless_the_given_sizes_differ() {
+    let model = || {
+        let inputs = Model::default().input("a", FLOAT, "rows").input("b", FLOAT, "count");
+        inputs.nodes("y = Add a b").outputs("y")
+    };
+    assert_eq!(model().import().find_input("b").unwrap().shape(), shape!["rows"]);
+    let graph = model().import_with(&Importer::new().dim("rows", 3).dim("count", 1)).unwrap();
+    assert_eq!(shape_of(&graph, "y"), shape![3]);
+}
+
+#[test]
+fn sizes_that_explode_are_refused() {
+    let mut model =
+        Model::default().input("x", FLOAT, "a b c d").nodes("s = Shape x; p0 = ReduceSum s");
+    for i in 0..40 {
+        model = model.nodes(&format!("p{} = Mul p{i} p{i}", i + 1));
+    }
+    assert_says(model.nodes("y = ConstantOfShape p40").outputs("y").problem(), "needs the sizes");
+    let huge = Model::default().ints("size", &[1 << 40, 1 << 40]).nodes("y = ConstantOfShape size");
+    assert_says(huge.outputs("y").problem(), "too large");
+}

@@ -1,0 +1,45 @@
+//! Pairs of past and present values as state.
+
+use pleach_graph::Tensor;
+use pleach_onnx::Importer;
+
+use crate::model::{FLOAT, Model, assert_says, floats, run};
+
+fn appending() -> Model {
+    let inputs = Model::default().input("past.0", FLOAT, "seen").input("x", FLOAT, "new");
+    inputs.nodes("present.0 = Concat past.0 x @axis=0").outputs("y present.0")
+}
+
+fn with_room(capacity: usize) -> Importer {
+    Importer::new().state("past.", "present.", capacity)
+}
+
+#[test]
+fn a_cache_is_appended_to_and_its_length_read_off_the_mask() {
+    let model = appending().input("mask", FLOAT, "total").nodes("y = Mul present.0 mask");
+    let graph = model.import_with(&with_room(4)).unwrap();
+    let step =
+        |mask: &[f32]| run(&graph, &[floats(&[1.0, 2.0, 9.0, 9.0]), floats(&[3.0]), floats(mask)]);
+    let expected = vec![floats(&[1.0, 0.0, 3.0]), floats(&[1.0, 2.0, 3.0, 9.0])];
+    assert_eq!(step(&[1.0, 0.0, 1.0]), Ok(expected));
+    assert_says(step(&[1.0; 5]).unwrap_err(), "out of range");
+}
+
+#[test]
+fn with_no_mask_the_length_is_an_input() {
+    let graph = appending().nodes("y = Neg present.0").import_with(&with_room(3)).unwrap();
+    assert!(graph.find_input("seen").is_some());
+    let results =
+        run(&graph, &[floats(&[1.0, 9.0, 9.0]), floats(&[2.0]), Tensor::from(vec![true])]);
+    assert_eq!(results, Ok(vec![floats(&[-1.0, -2.0]), floats(&[1.0, 2.0, 9.0])]));
+}
+
+#[test]
+fn a_pair_of_one_type_is_plain_state() {
+    let model = || Model::default().input("past.h", FLOAT, "1").nodes("present.h = Neg past.h");
+    let graph = model().outputs("present.h").import_with(&with_room(0)).unwrap();
+    assert_eq!(graph.finish().unwrap().updates().len(), 1);
+    assert_eq!(run(&graph, &[floats(&[2.0])]), Ok(vec![floats(&[-2.0])]));
+    let unpaired = model().outputs("past.h").import_with(&with_room(0));
+    assert_says(unpaired.unwrap_err(), r#"no output "present.h""#);
+}

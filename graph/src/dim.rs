@@ -152,10 +152,33 @@ impl Dim {
         let divisor = divisor.into();
         match (self.known(), divisor.known()) {
             (Some(a), Some(b)) => floor_div(a, b).into(),
+            (None, Some(number @ 2..)) => self.floor_div_by(number),
             _ => self
                 .exact_div(&divisor)
                 .unwrap_or_else(|| Self::atom(Atom::Quotient(self.clone(), divisor))),
         }
+    }
+
+    /// The quotient by a positive number. Whole multiples are taken out and a quotient of a quotient
+    /// becomes one, so that a chain of strides has one form however it was worked out.
+    fn floor_div_by(&self, divisor: i64) -> Self {
+        let part = |split: fn(i64, i64) -> i64| {
+            let term = |term: Term| Term { coefficient: split(term.coefficient, divisor), ..term };
+            Self::from_terms(self.terms().into_iter().map(term).collect())
+        };
+        let (whole, rest) = (part(i64::div_euclid), part(i64::rem_euclid));
+        if rest.known().is_some() {
+            return whole;
+        }
+        for term in rest.terms().iter().filter(|term| term.coefficient == 1) {
+            if let [atom @ Atom::Quotient(dividend, inner)] = &term.atoms[..]
+                && let Some(both @ 1..) = inner.known().and_then(|n| n.checked_mul(divisor))
+            {
+                let others = &rest - Self::atom(atom.clone());
+                return whole + (dividend + others * inner).floor_div(both);
+            }
+        }
+        whole + Self::atom(Atom::Quotient(rest, divisor.into()))
     }
 
     /// The lesser of the two.
@@ -469,5 +492,17 @@ mod tests {
         let at = |n| windows.evaluate(&[("n", n)].into_iter().collect());
         assert_eq!([at(2), at(3), at(8)], [Some(0), Some(1), Some(3)]);
         assert!(!windows.is_never_negative());
+    }
+
+    #[test]
+    fn a_chain_of_strides_has_one_form() {
+        let n = Dim::named("n");
+        let stepwise = ((&n - 10).floor_div(5) - 2).floor_div(2) + 1;
+        assert_eq!(stepwise, n.floor_div(10) - 1);
+        let mixed = (n.floor_div(3) - &n * 5 + 4).floor_div(2);
+        for n in 0..40_i64 {
+            let expected = (n / 3 - n * 5 + 4).div_euclid(2);
+            assert_eq!(mixed.evaluate(&[("n", n)].into_iter().collect()), Some(expected));
+        }
     }
 }

@@ -1,0 +1,207 @@
+#!/usr/bin/env python3
+"""Operators with seeded attributes, opsets and named dimensions, against ONNX Runtime.
+
+ONNX's own tests try each operator's newest version, at a few settings and fixed sizes.
+"""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import ArrayLike
+from onnx import helper, numpy_helper
+
+from harness import Case, main
+
+CASES_PER_KIND = 24
+choice, between = random.choice, random.randint
+
+
+@dataclass
+class Call:
+    """One node. Its first input is given at run time, and the others are constants."""
+
+    operator: str
+    opset: int
+    inputs: list[np.ndarray | None]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    outputs: int = 1
+
+
+def normal(*shape: int) -> np.ndarray:
+    return np.random.default_rng(between(0, 1 << 30)).standard_normal(shape, np.float32)
+
+
+def ints(values: ArrayLike) -> np.ndarray:
+    return np.array(values, np.int64)
+
+
+def several(count: int, least: int, most: int) -> list[int]:
+    return [between(least, most) for _ in range(count)]
+
+
+def window(rank: int, pads: int) -> dict[str, Any]:
+    sizes = {"kernel_shape": several(rank, pads + 1, 4), "strides": several(rank, 1, 3)}
+    return sizes | {"pads": several(2 * rank, 0, pads)}
+
+
+def convolution() -> Call:
+    rank, groups, shared, filters = between(1, 3), *several(3, 1, 3)
+    attributes = window(rank, between(0, 2)) | {"group": groups}
+    if choice([True, False, False]):
+        del attributes["pads"]
+        attributes["auto_pad"] = choice(["SAME_UPPER", "SAME_LOWER", "VALID"])
+    else:
+        attributes["dilations"] = several(rank, 1, 2)
+    x, bias = normal(2, groups * shared, *several(rank, 7, 9)), normal(groups * filters)
+    if choice([True, False]):
+        weights = normal(groups * filters, shared, *attributes["kernel_shape"])
+        return Call("Conv", choice([7, 11, 22]), [x, weights, bias], attributes)
+    if "pads" in attributes:
+        attributes["output_padding"] = [between(0, step - 1) for step in attributes["strides"]]
+    else:
+        attributes["strides"] = list(map(min, attributes["strides"], attributes["kernel_shape"]))
+    weights = normal(groups * shared, filters, *attributes["kernel_shape"])
+    return Call("ConvTranspose", choice([11, 22]), [x, weights, bias], attributes)
+
+
+def pooling() -> Call:
+    rank = between(1, 3)
+    x = normal(2, 3, *several(rank, 7, 10))
+    attributes = window(rank, between(0, 2)) | {"ceil_mode": between(0, 1)}
+    if choice([True, False]):
+        attributes["count_include_pad"] = between(0, 1)
+        return Call("AveragePool", choice([19, 22]), [x], attributes)
+    attributes |= {"dilations": several(rank, 1, 2), "storage_order": between(0, 1)}
+    return Call("MaxPool", choice([12, 22]), [x], attributes, between(1, 2))
+
+
+def resizing() -> Call:
+    x, mode = normal(2, 2, *several(2, 3, 7)), choice(["nearest", "linear", "cubic"])
+    scales = np.array([1, 1] + [choice([0.5, 0.75, 1.5, 2, 4]) for _ in range(2)], np.float32)
+    if mode != "cubic" and choice([True, False, False]):
+        return Call("Resize", 10, [x, scales], {"mode": mode})
+    frame = choice(["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"])
+    rounding = choice(["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
+    attributes = {"mode": mode, "coordinate_transformation_mode": frame, "nearest_mode": rounding}
+    if mode == "nearest" or choice([True, False]):
+        return Call("Resize", choice([13, 19]), [x, None, scales], attributes)
+    return Call("Resize", 19, [x, None, None, ints([2, 2, *several(2, 1, 11)])], attributes)
+
+
+def slicing() -> Call:
+    x, axes = normal(*several(3, 2, 6)), random.sample(range(3), 2)
+    starts, ends = ([choice([-9, -3, -1, 0, 1, 2, 9]) for _ in axes] for _ in range(2))
+    if choice([True, False, False]):
+        return Call("Slice", 9, [x], {"starts": starts, "ends": ends, "axes": axes})
+    steps = [choice([1, 2, -1, -2]) for _ in axes]
+    return Call("Slice", choice([10, 13]), [x, *map(ints, (starts, ends, axes, steps))])
+
+
+def padding() -> Call:
+    x, mode = normal(*several(3, 4, 6)), choice(["constant", "edge", "reflect"])
+    pads = several(6, -1 if mode == "constant" else 0, 3)
+    if choice([True, False]):
+        return Call("Pad", 10, [x], {"mode": mode, "pads": pads, "value": 1.5})
+    return Call("Pad", choice([11, 19]), [x, ints(pads), normal()], {"mode": mode})
+
+
+def reduction() -> Call:
+    kind = choice(["Sum", "Mean", "Max", "Prod", "L1", "L2", "SumSquare", "LogSumExp"])
+    x, axes = 50 * normal(*several(3, 1, 4)), random.sample(range(-3, 0), between(1, 2))
+    keep = {"keepdims": between(0, 1)}
+    if choice([True, False]):
+        return Call(f"Reduce{kind}", 11, [x], keep | {"axes": axes})
+    return Call(f"Reduce{kind}", 18, [x, ints(axes)], keep)
+
+
+def along_an_axis() -> Call:
+    x, axis, opset = normal(*several(3, 4, 6)).round(), {"axis": between(-3, 2)}, choice([11, 13])
+    order = {"largest": between(0, 1)}
+    return choice(
+        [
+            Call(choice(["Softmax", "LogSoftmax", "Hardmax"]), opset, [60 * x], axis),
+            Call(choice(["ArgMax", "ArgMin"]), 13, [x], axis | {"select_last_index": 1}),
+            Call("TopK", 11, [x, ints([between(1, 4)])], axis | order, 2),
+            Call("Split", 18, [x], axis | {"num_outputs": 2}, 2),
+            Call("GatherElements", 13, [x, ints(several(12, -4, 3)).reshape(2, 3, 2)], axis),
+        ]
+    )
+
+
+def far_from_zero() -> Call:
+    operator = choice(["Softplus", "Mish", "Sinh", "Cosh", "Asinh", "Acosh", "Elu", "Softsign"])
+    x = np.array([-1e30, -89, -30, -1e-6, 0, 1e-6, 1, 1.001, 30, 89, 1e30], np.float32)
+    return Call(operator, 18, [x * np.float32(random.uniform(0.5, 1))])
+
+
+def summation() -> Call:
+    sizes = dict(zip("abcde", several(5, 1, 4), strict=True))
+    terms = ["".join(random.choices("abcde", k=between(1, 3))) for _ in range(between(1, 3))]
+    labels = sorted(set("".join(terms)))
+    output = "".join(random.sample(labels, between(0, len(labels))))
+    inputs: list[np.ndarray | None] = [normal(*(sizes[a] for a in term)) for term in terms]
+    return Call("Einsum", 12, inputs, {"equation": f"{','.join(terms)}->{output}"})
+
+
+def recurrence() -> Call:
+    operator, gates, outputs = choice([("RNN", 1, 2), ("GRU", 3, 2), ("LSTM", 4, 3)])
+    direction, ways = choice([("forward", 1), ("reverse", 1), ("bidirectional", 2)])
+    attributes = {"direction": direction, "hidden_size": 5}
+    if operator == "GRU":
+        attributes["linear_before_reset"] = between(0, 1)
+    weights = [normal(ways, 5 * gates, 2), normal(ways, 5 * gates, 5), normal(ways, 10 * gates)]
+    lengths = choice([None, np.array(several(3, 1, 4), np.int32)])
+    inputs = [normal(4, 3, 2), *weights, lengths, normal(ways, 3, 5)]
+    return Call(operator, 14, inputs, attributes, outputs)
+
+
+def as_case(name: str, call: Call) -> Case:
+    x, *constants = call.inputs
+    assert x is not None
+    names = ["" if array is None else f"c{i}" for i, array in enumerate(constants)]
+    outputs = [f"y{i}" for i in range(call.outputs)]
+    shape = [choice([size, f"d{axis}"]) for axis, size in enumerate(x.shape)]
+    graph = helper.make_graph(
+        [helper.make_node(call.operator, ["x", *names], outputs, **call.attributes)],
+        name,
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)],
+        [helper.make_empty_tensor_value_info(output) for output in outputs],
+        [numpy_helper.from_array(a, n) for a, n in zip(constants, names) if a is not None],
+    )
+    opsets = [helper.make_opsetid("", call.opset)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
+    results = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    return Case(name, model, {"x": x}, dict(zip(outputs, results, strict=True)), 1e-3, 2e-5)
+
+
+KINDS: list[Callable[[], Call]] = [
+    convolution,
+    pooling,
+    resizing,
+    slicing,
+    padding,
+    reduction,
+    along_an_axis,
+    far_from_zero,
+    summation,
+    recurrence,
+]
+
+
+def cases() -> list[Case]:
+    onnxruntime.set_default_logger_severity(3)
+    found = []
+    for kind in KINDS:
+        for seed in range(CASES_PER_KIND):
+            random.seed(f"{kind.__name__}{seed}")
+            found.append(as_case(f"{kind.__name__}_{seed}", kind()))
+    return found
+
+
+if __name__ == "__main__":
+    main(cases(), __doc__)

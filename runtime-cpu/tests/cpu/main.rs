@@ -2,6 +2,7 @@
 
 mod harness;
 mod ops;
+mod products;
 mod reductions;
 mod serial;
 mod views;

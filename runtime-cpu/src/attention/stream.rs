@@ -1,0 +1,117 @@
+//! Runs attention at known sizes.
+
+use std::ops::Range;
+use std::slice;
+
+use super::BAND;
+use super::softmax::{ROW_UNIT, Seen};
+use crate::contraction::access::Window;
+use crate::contraction::factor::Reader;
+use crate::contraction::layout::{Grid, Lines};
+use crate::contraction::micro::Micro;
+use crate::contraction::parts::Parts;
+use crate::contraction::scratch::Room;
+use crate::launch::{Call, Needs, Prepared, Worker};
+use crate::tile::{BoundTileMap, Tile};
+
+pub(super) struct Stream {
+    pub micro: Micro,
+    pub safe: bool,
+    pub depth: usize,
+    pub columns: usize,
+    /// The queries of one batch.
+    pub cut: Parts,
+    /// The keys.
+    pub blocks: Parts,
+    /// The parts of `cut`, over all the batches.
+    pub tasks: Parts,
+    pub queries: Reader,
+    pub keys: Reader,
+    pub values: Reader,
+    pub score: Option<BoundTileMap>,
+    pub epilogue: BoundTileMap,
+    pub scores: Room,
+    pub weighted: Room,
+    pub seen: Room,
+    pub scratch_bytes: usize,
+}
+
+impl Prepared for Stream {
+    fn needs(&self) -> Needs {
+        let readers = [&self.queries, &self.keys, &self.values].map(Reader::workspace);
+        let maps = self.score.iter().chain([&self.epilogue]).map(BoundTileMap::workspace);
+        let workspace = maps.chain(readers).max().unwrap_or(0);
+        Needs { shared: 0, per_worker: self.scratch_bytes, workspace }
+    }
+
+    unsafe fn run(&self, call: &Call) -> Result<(), String> {
+        call.parallel(self.tasks.count, |task, worker| {
+            for piece in self.tasks.get(task) {
+                let (batch, rows) = (piece / self.cut.count, self.cut.get(piece % self.cut.count));
+                // SAFETY: the call is this launch's, and no two pieces share a query.
+                unsafe { self.attend(call, worker, batch, rows) };
+            }
+        });
+        Ok(())
+    }
+}
+
+impl Stream {
+    /// # Safety
+    /// `call` must be this launch's, `rows` a part of the cut, and no other thread may store them.
+    unsafe fn attend(&self, call: &Call, worker: &Worker, batch: usize, rows: Range<usize>) {
+        let Self { micro, safe, depth, columns, .. } = *self;
+        let (scores, weighted) =
+            (self.scores.grid(worker.scratch()), self.weighted.grid(worker.scratch()));
+        let window = |lines, depths| Window { batch, lines, depths };
+        // SAFETY: each room was reserved for the largest part, block and band, and is used for one
+        // thing. The readers were made for the same limits, and are never given an empty window.
+        unsafe {
+            let seen = slice::from_raw_parts_mut(self.seen.start(worker.scratch()), rows.len());
+            seen.fill(Seen::NOTHING);
+            weighted.start.write_bytes(0, rows.len() * weighted.stride);
+            for block in self.blocks.iter() {
+                let keys = (depth > 0)
+                    .then(|| self.keys.right(call, worker, &window(block.clone(), 0..depth)));
+                let values = self.values.right(call, worker, &window(0..columns, block.clone()));
+                for band in Parts::of_at_most(rows.len(), BAND, micro.height).iter() {
+                    let own = rows.start + band.start..rows.start + band.end;
+                    match keys {
+                        Some(keys) => {
+                            let queries =
+                                self.queries.lines(call, worker, &window(own.clone(), 0..depth));
+                            keys.multiply(micro, queries, scores, false);
+                        }
+                        None => scores.start.write_bytes(0, band.len() * scores.stride),
+                    }
+                    if let Some(score) = &self.score {
+                        score.run(call, worker, tile(batch, own, block.clone(), scores));
+                    }
+                    let mut starts = [scores.start.cast_const(); BAND];
+                    for (at, row) in band.clone().enumerate() {
+                        let weights = scores.row(at, block.len().next_multiple_of(ROW_UNIT));
+                        weights[block.len()..].fill(f32::NEG_INFINITY);
+                        seen[row].absorb(
+                            micro.level,
+                            safe,
+                            weights,
+                            weighted.row(row, if block.start == 0 { 0 } else { columns }),
+                        );
+                        starts[at] = weights.as_ptr();
+                    }
+                    let (count, run) = (band.len(), block.len());
+                    let weights = Lines { starts: &starts[..count], count, run, step: 1 };
+                    values.multiply(micro, weights, weighted.at(band.start, 0), true);
+                }
+            }
+            for (row, seen) in seen.iter().enumerate().filter(|_| self.blocks.count > 0) {
+                seen.normalise(safe, weighted.row(row, columns));
+            }
+            self.epilogue.run(call, worker, tile(batch, rows, 0..columns, weighted));
+        }
+    }
+}
+
+fn tile(batch: usize, rows: Range<usize>, columns: Range<usize>, grid: Grid) -> Tile {
+    Tile { batch, rows, columns, data: grid.start, row_stride: grid.stride }
+}

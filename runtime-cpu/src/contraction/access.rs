@@ -1,0 +1,215 @@
+//! Loads that need no code of their own: an `f32` at an affine index, under affine bounds.
+
+use std::fmt;
+use std::ops::Range;
+
+use pleach_graph::{DType, Dim, Sizes};
+use pleach_kernel::{Axis, Index, Inst, Kernel, Role, RuntimeError, Term, Value};
+use smallvec::SmallVec;
+
+use crate::launch::evaluate;
+
+/// The roles along which a matrix extends, within one batch.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Roles {
+    pub line: Role,
+    pub depth: Role,
+}
+
+/// A size and a stride for each axis of one role, outermost first.
+#[derive(Clone, Debug)]
+pub(crate) struct Walk<T>(SmallVec<[(T, T); 3]>);
+
+/// An index as a sum of parts that each follow one role.
+#[derive(Clone, Debug)]
+pub(crate) struct Affine<T> {
+    offset: T,
+    batch: Walk<T>,
+    pub line: Walk<T>,
+    pub depth: Walk<T>,
+}
+
+/// A load, in [`Dim`]s or, once the sizes are known, in numbers.
+#[derive(Clone, Debug)]
+pub(crate) struct Access<T> {
+    pub input: usize,
+    pub index: Affine<T>,
+    /// The element is 0 unless each of these is at least 0 and below its limit.
+    pub bounds: Vec<(Affine<T>, T)>,
+}
+
+fn number(dim: &Dim, sizes: &Sizes) -> Result<isize, RuntimeError> {
+    Ok(evaluate(dim, sizes)? as isize)
+}
+
+impl<T> Walk<T> {
+    /// The size and stride of the innermost axis.
+    pub fn inner(&self) -> &(T, T) {
+        self.0.last().expect("a walk has an axis")
+    }
+
+    /// Whether its positions are evenly spaced.
+    pub fn is_even(&self) -> bool {
+        self.0.len() == 1
+    }
+}
+
+impl Walk<Dim> {
+    fn of(kernel: &Kernel, index: &Index, role: Role) -> Self {
+        let step = |axis: Axis| (kernel.axes[axis.0].size.clone(), index.coefficient(axis));
+        let mut axes: SmallVec<_> = kernel.axes_of(role).iter().map(step).collect();
+        if axes.is_empty() {
+            axes.push((Dim::ONE, Dim::ONE));
+        }
+        Self(axes)
+    }
+
+    /// Whether neighbours along the innermost axis are neighbours in memory.
+    pub fn is_dense(&self) -> bool {
+        self.inner().1 == Dim::ONE
+    }
+
+    fn bind(&self, sizes: &Sizes) -> Result<Walk<isize>, RuntimeError> {
+        let axis = |(size, stride): &_| Ok((number(size, sizes)?, number(stride, sizes)?));
+        self.0.iter().map(axis).collect::<Result<_, _>>().map(Walk)
+    }
+}
+
+impl Walk<isize> {
+    /// The offset of the `nth` position.
+    pub fn at(&self, nth: usize) -> isize {
+        let (mut rest, mut offset) = (nth as isize, 0);
+        for &(size, stride) in self.0[1..].iter().rev() {
+            offset += rest % size * stride;
+            rest /= size;
+        }
+        offset + rest * self.0[0].1
+    }
+
+    /// Gives `visit` each item with the offset of its position, counting from the `first`.
+    #[inline]
+    pub fn zip<I>(&self, first: usize, items: &mut [I], mut visit: impl FnMut(&mut I, isize)) {
+        let (size, stride) = *self.inner();
+        let (mut nth, mut rest) = (first, items);
+        while !rest.is_empty() {
+            let stretch =
+                if self.is_even() { rest.len() } else { size as usize - nth % size as usize };
+            let (now, later) = rest.split_at_mut(stretch.min(rest.len()));
+            let start = self.at(nth);
+            now.iter_mut().zip(0..).for_each(|(item, n)| visit(item, start + n * stride));
+            (nth, rest) = (nth + stretch, later);
+        }
+    }
+}
+
+impl Affine<Dim> {
+    pub fn of(kernel: &Kernel, index: &Index, roles: Roles) -> Option<Self> {
+        index.terms().iter().all(|(term, _)| matches!(term, Term::Axis(_))).then(|| Self {
+            offset: index.offset().clone(),
+            batch: Walk::of(kernel, index, Role::Batch),
+            line: Walk::of(kernel, index, roles.line),
+            depth: Walk::of(kernel, index, roles.depth),
+        })
+    }
+
+    pub fn bind(&self, sizes: &Sizes) -> Result<Affine<isize>, RuntimeError> {
+        Ok(Affine {
+            offset: number(&self.offset, sizes)?,
+            batch: self.batch.bind(sizes)?,
+            line: self.line.bind(sizes)?,
+            depth: self.depth.bind(sizes)?,
+        })
+    }
+}
+
+impl Affine<isize> {
+    /// Its value on the first line.
+    pub fn at(&self, batch: usize, depth: usize) -> isize {
+        self.offset + self.batch.at(batch) + self.depth.at(depth)
+    }
+}
+
+impl fmt::Display for Affine<isize> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { offset, batch, line, depth } = self;
+        write!(f, "{offset} by {:?}, {:?}, {:?}", batch.0, line.0, depth.0)
+    }
+}
+
+impl Access<Dim> {
+    /// The load that `value` is, if each of its runs is wholly in or wholly out of bounds.
+    pub fn of(kernel: &Kernel, value: Value, roles: Roles) -> Option<Self> {
+        let Inst::Load { input, index, guard, .. } = &kernel.body[value] else { return None };
+        let index = Affine::of(kernel, index, roles)?;
+        let bounds = guard.iter().map(|bound| {
+            let tested = Affine::of(kernel, &bound.index, roles)?;
+            let (run, step) = tested.depth.inner();
+            (*run == Dim::ONE || *step == Dim::ZERO).then(|| (tested, bound.limit.clone()))
+        });
+        let bounds = bounds.collect::<Option<_>>()?;
+        (kernel.inputs[*input].dtype == DType::F32).then_some(Self { input: *input, index, bounds })
+    }
+
+    /// Whether it is a matrix with its lines side by side, in full at every depth.
+    pub fn is_in_rows(&self) -> bool {
+        let Affine { line, depth, .. } = &self.index;
+        self.bounds.is_empty() && line.is_dense() && line.is_even() && depth.is_even()
+    }
+
+    pub fn bind(&self, sizes: &Sizes) -> Result<Access<isize>, RuntimeError> {
+        let bound =
+            |(tested, limit): &(Affine<Dim>, _)| Ok((tested.bind(sizes)?, number(limit, sizes)?));
+        let bounds = self.bounds.iter().map(bound).collect::<Result<_, RuntimeError>>()?;
+        Ok(Access { input: self.input, index: self.index.bind(sizes)?, bounds })
+    }
+}
+
+/// A block of one batch's matrix. Its depth is whole runs, or lies within one.
+#[derive(Clone)]
+pub(crate) struct Window {
+    pub batch: usize,
+    pub lines: Range<usize>,
+    pub depths: Range<usize>,
+}
+
+impl Access<isize> {
+    /// The length of its runs.
+    pub fn run(&self) -> usize {
+        self.index.depth.inner().0 as usize
+    }
+
+    /// From one element of a run to the next.
+    pub fn step(&self) -> isize {
+        self.index.depth.inner().1
+    }
+
+    /// The address of a window's first element, in the buffer at `base`.
+    pub fn corner(&self, base: *const f32, window: &Window) -> *const f32 {
+        let Window { batch, lines, depths } = window;
+        base.wrapping_offset(self.index.at(*batch, depths.start) + self.index.line.at(lines.start))
+    }
+
+    /// Fills `table` with the start of each run of each line, or with `zeros` if it is out of bounds.
+    pub fn locate(
+        &self,
+        base: *const f32,
+        zeros: *const f32,
+        Window { batch, lines, depths }: &Window,
+        table: &mut [*const f32],
+    ) {
+        let mut depth = depths.start;
+        for starts in table.chunks_mut(lines.len()) {
+            let base = base.wrapping_offset(self.index.at(*batch, depth));
+            self.index.line.zip(lines.start, starts, |start, at| *start = base.wrapping_offset(at));
+            for (tested, limit) in &self.bounds {
+                let from = tested.at(*batch, depth);
+                tested.line.zip(lines.start, starts, |start, at| {
+                    if !(0..*limit).contains(&(from + at)) {
+                        *start = zeros;
+                    }
+                });
+            }
+            depth += self.run();
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Products as dot products of lines, for a few rows against a factor that is contiguous in depth.
+//! That factor is read once and as it lies, with no panels made.
+
+use fearless_simd::{dispatch, prelude::*};
+
+use super::layout::{Grid, Lines};
+use super::micro::{Micro, load};
+use super::parts::Parts;
+
+/// The right-hand lines that are read side by side.
+pub(crate) const STREAMS: usize = 4;
+
+impl Micro {
+    /// Writes the dot product of each line of `left` with each of `right` to `sums`, or adds it.
+    ///
+    /// # Safety
+    /// Both must be readable, each line as one contiguous run of the same length. `sums` must be
+    /// this thread's own, with a row for each left-hand line and a column for each right-hand one.
+    pub unsafe fn dots(self, left: Lines, right: Lines, sums: Grid, accumulates: bool) {
+        // SAFETY: the caller's promise is passed on.
+        dispatch!(self.level, simd => unsafe { sweep(simd, left, right, sums, accumulates) });
+    }
+}
+
+/// # Safety
+/// As for [`Micro::dots`].
+#[inline(always)]
+unsafe fn sweep<S: Simd>(simd: S, left: Lines, right: Lines, sums: Grid, accumulates: bool) {
+    let tiles = Parts::of_at_most(left.count, 3, 1);
+    // Lines far apart make long streams, which the processor prefetches well.
+    let apart = right.count.div_ceil(STREAMS);
+    for first in 0..apart {
+        let columns: [usize; STREAMS] = std::array::from_fn(|stream| first + stream * apart);
+        let lines = columns.map(|column| right.starts[column.min(right.count - 1)]);
+        for rows in tiles.iter() {
+            let mut put = |row: usize, stream: usize, total: f32| {
+                let place = sums.at(rows.start + row, columns[stream]).start;
+                if columns[stream] < right.count {
+                    // SAFETY: the row and column are among the lines.
+                    unsafe { *place = if accumulates { *place + total } else { total } };
+                }
+            };
+            // SAFETY: these are lines of the two factors.
+            unsafe {
+                match left.starts[rows.clone()] {
+                    [a] => tile(simd, [a], lines, left.run, &mut put),
+                    [a, b] => tile(simd, [a, b], lines, left.run, &mut put),
+                    [a, b, c] => tile(simd, [a, b, c], lines, left.run, &mut put),
+                    _ => unreachable!("a tile has one to three rows"),
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `length` elements must be readable from each start.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
+unsafe fn tile<S: Simd, const ROWS: usize>(
+    simd: S,
+    left: [*const f32; ROWS],
+    right: [*const f32; STREAMS],
+    length: usize,
+    put: &mut impl FnMut(usize, usize, f32),
+) {
+    let mut totals = [[S::f32s::splat(simd, 0.0); STREAMS]; ROWS];
+    let mut at = 0;
+    while at + S::f32s::LEN <= length {
+        for stream in 0..STREAMS {
+            for row in 0..ROWS {
+                // SAFETY: the vector ends within `length`.
+                let (a, b) =
+                    unsafe { (load(simd, left[row].add(at)), load(simd, right[stream].add(at))) };
+                totals[row][stream] = a.mul_add(b, totals[row][stream]);
+            }
+        }
+        at += S::f32s::LEN;
+    }
+    for row in 0..ROWS {
+        for stream in 0..STREAMS {
+            let mut total = totals[row][stream].reduce_sum();
+            for rest in at..length {
+                // SAFETY: `rest` is below `length`.
+                total += unsafe { *left[row].add(rest) * *right[stream].add(rest) };
+            }
+            put(row, stream, total);
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! How a product is cut into tasks.
+//!
+//! A *patch* is a block of one batch's result, small enough for its sums to stay in the second-level
+//! cache. Its depth is taken in *slices*, of which a panel fits the first-level cache; adding up
+//! slices also keeps long sums accurate. With too few patches for the threads, the slices are shared
+//! out too, in *splits*.
+
+use std::ops::Range;
+
+use super::parts::Parts;
+
+/// The time of a multiply-add on a panel's width, which is the unit of cost: about a cycle.
+const FLOPS_COST: f64 = 1.0;
+/// Fetching an element of the left-hand factor from a far cache.
+const LEFT_COST: f64 = 0.15;
+/// Fetching, and perhaps copying, an element of the right-hand factor.
+const RIGHT_COST: f64 = 0.3;
+/// Setting up and finishing a patch.
+const PATCH_COST: f64 = 300.0;
+/// Handing work to other threads, and moving its results between their caches.
+const HANDOVER_COST: f64 = 6000.0;
+/// The least that a task should cost, so that claiming it does not show.
+const TASK_COST: f64 = 4000.0;
+/// The part of a patch by which one thread may finish after the others.
+const STRAGGLING: f64 = 0.25;
+
+/// The sizes of a product.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Extents {
+    pub batches: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub depth: usize,
+}
+
+/// The most rows and columns in a patch and depths in a slice, and the units that they come in.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub rows: usize,
+    pub columns: usize,
+    pub depth: usize,
+    pub row_unit: usize,
+    pub column_unit: usize,
+}
+
+/// The depth, cut so that each slice is whole runs or a part of one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slices {
+    parts: Parts,
+    /// `parts` covers this much, and is repeated over the depth.
+    period: usize,
+    pub count: usize,
+}
+
+/// A product, cut up.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plan {
+    pub rows: Parts,
+    pub columns: Parts,
+    pub slices: Slices,
+    /// The slices of each split. There is one split even if there are no slices.
+    splits: Parts,
+    pub patches: usize,
+    pub tasks: Parts,
+    /// Whether neighbouring patches share their rows, rather than their columns.
+    by_rows: bool,
+}
+
+/// A block of the result.
+pub(crate) struct Patch {
+    pub batch: usize,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+impl Slices {
+    fn new(depth: usize, run: Option<usize>, most: usize) -> Self {
+        const UNIT: usize = 16;
+        let (period, unit) = match run {
+            Some(run) if run > most => (run, UNIT),
+            Some(run) => (depth, run.max(1)),
+            None => (depth, UNIT),
+        };
+        let parts = Parts::of_at_most(period, most, unit);
+        Self { parts, period, count: depth / period.max(1) * parts.count }
+    }
+
+    pub fn get(&self, slice: usize) -> Range<usize> {
+        let base = slice / self.parts.count * self.period;
+        let part = self.parts.get(slice % self.parts.count);
+        base + part.start..base + part.end
+    }
+
+    pub fn largest(&self) -> usize {
+        self.parts.largest()
+    }
+}
+
+impl Plan {
+    /// The cheapest cut by a rough model. `run` is that of the left-hand factor, if it has several.
+    pub fn new(extents: Extents, run: Option<usize>, limits: Limits, threads: usize) -> Self {
+        let Extents { batches, rows, columns, depth } = extents;
+        let slices = Slices::new(depth, run, limits.depth);
+        let cost = |rows: &Parts, columns: &Parts| {
+            let panels = columns.largest().div_ceil(limits.column_unit);
+            let [rows, columns, panels] =
+                [rows.largest(), columns.largest(), panels].map(|n| n as f64);
+            let per_depth = rows * panels * FLOPS_COST + rows * LEFT_COST + columns * RIGHT_COST;
+            per_depth * depth as f64 + PATCH_COST
+        };
+        let cuts = |length, most, unit| {
+            let fewest = Parts::of_at_most(length, most, unit).count;
+            let finest = (fewest + 4 * threads).min(usize::div_ceil(length, unit)).max(fewest);
+            (fewest..=finest).map(move |count| Parts::new(length, count, unit))
+        };
+        let mut best: Option<(f64, Self)> = None;
+        for row_parts in cuts(rows, limits.rows, limits.row_unit) {
+            for column_parts in cuts(columns, limits.columns, limits.column_unit) {
+                let patches = batches * row_parts.count * column_parts.count;
+                let each = cost(&row_parts, &column_parts);
+                let alone = (patches as f64 * each, 1, 1);
+                let shared = |splits: usize| {
+                    let (pieces, each) = (patches * splits, each / splits as f64);
+                    let turns = pieces.div_ceil(threads) as f64 + STRAGGLING;
+                    let gathering =
+                        (row_parts.largest() * column_parts.largest()) as f64 * RIGHT_COST;
+                    let gathering =
+                        if splits > 1 { HANDOVER_COST + splits as f64 * gathering } else { 0.0 };
+                    let tasks = pieces.div_ceil((TASK_COST / each).ceil() as usize);
+                    (turns * each + HANDOVER_COST + gathering, splits, tasks)
+                };
+                let most_splits = (threads / patches.max(1)).clamp(1, slices.count.max(1));
+                for (time, splits, tasks) in [alone, shared(1), shared(most_splits)] {
+                    if best.is_none_or(|(least, _)| time < least) {
+                        let plan = Self {
+                            rows: row_parts,
+                            columns: column_parts,
+                            slices,
+                            splits: Parts::new(slices.count, splits, 1),
+                            patches,
+                            tasks: Parts::new(patches * splits, tasks, 1),
+                            by_rows: rows >= columns,
+                        };
+                        best = Some((time, plan));
+                    }
+                }
+            }
+        }
+        best.expect("every length has a cut").1
+    }
+
+    pub fn splits(&self) -> usize {
+        self.splits.count.max(1)
+    }
+
+    /// The depths of each slice in a split.
+    pub fn slices_of(&self, split: usize) -> impl Iterator<Item = Range<usize>> {
+        self.splits.get(split).map(|slice| self.slices.get(slice))
+    }
+
+    pub fn patch(&self, patch: usize) -> Patch {
+        let (down, across) = (self.rows.count, self.columns.count);
+        let (batch, at) = (patch / (down * across), patch % (down * across));
+        let (row, column) =
+            if self.by_rows { (at / across, at % across) } else { (at % down, at / down) };
+        Patch { batch, rows: self.rows.get(row), columns: self.columns.get(column) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMITS: Limits =
+        Limits { rows: 144, columns: 256, depth: 256, row_unit: 6, column_unit: 16 };
+
+    fn plan([rows, columns, depth]: [usize; 3], threads: usize) -> Plan {
+        Plan::new(Extents { batches: 1, rows, columns, depth }, None, LIMITS, threads)
+    }
+
+    #[test]
+    fn small_products_stay_on_one_thread() {
+        assert_eq!(plan([1, 256, 64], 16).tasks.count, 1);
+    }
+
+    #[test]
+    fn every_thread_gets_work() {
+        for sizes in [[128, 384, 384], [49, 512, 4608], [1, 576, 1536], [8, 8, 1 << 20]] {
+            assert!(plan(sizes, 16).tasks.count >= 12, "{sizes:?}");
+        }
+    }
+
+    #[test]
+    fn slices_respect_runs() {
+        let slices = |run| {
+            let slices = Slices::new(3 * run, Some(run), 256);
+            (0..slices.count).map(|slice| slices.get(slice)).collect::<Vec<_>>()
+        };
+        assert_eq!(slices(100), [0..200, 200..300]);
+        assert_eq!(slices(320)[1..3], [160..320, 320..480]);
+    }
+}

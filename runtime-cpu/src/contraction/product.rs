@@ -1,0 +1,122 @@
+//! Runs a product at known sizes: each patch's sums, slice by slice, and then its epilogue.
+
+use super::access::Window;
+use super::factor::Reader;
+use super::layout::Grid;
+use super::micro::Micro;
+use super::plan::{Patch, Plan};
+use super::scratch::Room;
+use crate::launch::{Call, Needs, Prepared, Worker};
+use crate::tile::{BoundTileMap, Tile};
+
+pub(super) struct Product {
+    pub micro: Micro,
+    pub plan: Plan,
+    pub left: Reader,
+    pub right: Reader,
+    pub epilogue: BoundTileMap,
+    pub sums: Room,
+    pub scratch_bytes: usize,
+}
+
+impl Prepared for Product {
+    fn needs(&self) -> Needs {
+        let splits = self.plan.splits();
+        Needs {
+            shared: if splits > 1 { self.plan.patches * splits * self.sums.bytes } else { 0 },
+            per_worker: self.scratch_bytes,
+            workspace: self
+                .left
+                .workspace()
+                .max(self.right.workspace())
+                .max(self.epilogue.workspace()),
+        }
+    }
+
+    unsafe fn run(&self, call: &Call) -> Result<(), String> {
+        let Self { plan, .. } = self;
+        let splits = plan.splits();
+        if splits == 1 {
+            call.parallel(plan.tasks.count, |task, worker| {
+                let sums = self.sums.grid(worker.scratch());
+                for patch in plan.tasks.get(task).map(|patch| plan.patch(patch)) {
+                    // SAFETY: the sums are in this worker's scratch, and patches do not overlap.
+                    unsafe {
+                        self.multiply(call, worker, &patch, 0, sums);
+                        self.finish(call, worker, patch, sums);
+                    }
+                }
+            });
+            return Ok(());
+        }
+        call.parallel(plan.tasks.count, |task, worker| {
+            for piece in plan.tasks.get(task) {
+                let (patch, sums) = (plan.patch(piece / splits), self.partial_sums(call, piece));
+                // SAFETY: each piece has sums of its own.
+                unsafe { self.multiply(call, worker, &patch, piece % splits, sums) };
+            }
+        });
+        call.parallel(plan.patches, |index, worker| {
+            let (patch, sums) = (plan.patch(index), self.partial_sums(call, index * splits));
+            for split in 1..splits {
+                // SAFETY: these are two of this patch's pieces, all of which are written.
+                unsafe { add(sums, self.partial_sums(call, index * splits + split), &patch) };
+            }
+            // SAFETY: the sums are whole, and patches do not overlap.
+            unsafe { self.finish(call, worker, patch, sums) };
+        });
+        Ok(())
+    }
+}
+
+impl Product {
+    fn partial_sums(&self, call: &Call, piece: usize) -> Grid {
+        self.sums.nth_grid(call.shared(), piece)
+    }
+
+    /// # Safety
+    /// `call` must be this launch's, and `sums` this thread's own, as large as `self.sums`.
+    unsafe fn multiply(
+        &self,
+        call: &Call,
+        worker: &Worker,
+        patch: &Patch,
+        split: usize,
+        sums: Grid,
+    ) {
+        let mut accumulates = false;
+        for depths in self.plan.slices_of(split) {
+            let window = |lines| Window { batch: patch.batch, lines, depths: depths.clone() };
+            // SAFETY: the readers were made for this plan's patches and slices.
+            unsafe {
+                let left = self.left.lines(call, worker, &window(patch.rows.clone()));
+                let right = self.right.right(call, worker, &window(patch.columns.clone()));
+                right.multiply(self.micro, left, sums, accumulates);
+            }
+            accumulates = true;
+        }
+        if !accumulates {
+            // SAFETY: these are the rows of `sums`.
+            unsafe { sums.start.write_bytes(0, patch.rows.len() * sums.stride) };
+        }
+    }
+
+    /// # Safety
+    /// `call` must be this launch's, `sums` must hold the patch, and no other thread may store it.
+    unsafe fn finish(&self, call: &Call, worker: &Worker, patch: Patch, sums: Grid) {
+        let Patch { batch, rows, columns } = patch;
+        let tile = Tile { batch, rows, columns, data: sums.start, row_stride: sums.stride };
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.epilogue.run(call, worker, tile) };
+    }
+}
+
+/// # Safety
+/// The two must hold the patch's sums, apart from each other, and be this thread's own.
+unsafe fn add(sums: Grid, more: Grid, patch: &Patch) {
+    for row in 0..patch.rows.len() {
+        // SAFETY: the caller vouches for these rows.
+        let [sums, more] = [sums, more].map(|grid| unsafe { grid.row(row, patch.columns.len()) });
+        sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += *more);
+    }
+}

@@ -1,0 +1,48 @@
+//! Shares out a worker's scratch memory, before any run.
+
+use super::layout::Grid;
+use super::micro::CACHE_LINE;
+
+/// The bytes that have been given out so far.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    pub bytes: usize,
+}
+
+/// A part of the scratch memory, on a cache line.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Room {
+    offset: usize,
+    stride: usize,
+    pub bytes: usize,
+}
+
+impl Scratch {
+    pub fn reserve<T>(&mut self, count: usize) -> Room {
+        let bytes = (count * size_of::<T>()).next_multiple_of(CACHE_LINE * size_of::<f32>());
+        let room = Room { offset: self.bytes, stride: count, bytes };
+        self.bytes += bytes;
+        room
+    }
+
+    /// Rows that are an odd number of cache lines apart, and so spread over all of a cache's sets.
+    pub fn reserve_grid(&mut self, rows: usize, columns: usize) -> Room {
+        let stride = (columns.div_ceil(CACHE_LINE) | 1) * CACHE_LINE;
+        Room { stride, ..self.reserve::<f32>(rows * stride) }
+    }
+}
+
+impl Room {
+    pub fn start<T>(self, scratch: *mut u8) -> *mut T {
+        scratch.wrapping_add(self.offset).cast()
+    }
+
+    pub fn grid(self, scratch: *mut u8) -> Grid {
+        Grid { start: self.start(scratch), stride: self.stride }
+    }
+
+    /// The `nth` of the grids like this one that fill `memory`.
+    pub fn nth_grid(self, memory: *mut u8, nth: usize) -> Grid {
+        Self { offset: nth * self.bytes, ..self }.grid(memory)
+    }
+}

@@ -1,0 +1,83 @@
+//! Attention, on every schedule.
+
+use pleach_graph::{DType, Graph, Tensor, Value, shape};
+
+use super::{check, check_at, random};
+
+fn operands(
+    g: &Graph,
+    dtype: DType,
+    [queries, keys, depth, columns]: [usize; 4],
+) -> [Value<'_>; 3] {
+    [("q", queries, depth), ("k", keys, depth), ("v", keys, columns)]
+        .map(|(name, positions, features)| g.input(name, dtype, [2, positions, features]))
+}
+
+/// PyTorch's spelling.
+fn safe_softmax(scores: Value<'_>) -> Value<'_> {
+    let weights = scores.softmax(-1);
+    weights.is_nan().select(weights.scalar_like(0), weights)
+}
+
+#[test]
+fn heads_of_any_size() {
+    for sizes in
+        [[1, 1, 1, 1], [1, 300, 64, 64], [3, 37, 20, 9], [29, 530, 8, 35], [300, 19, 5, 16]]
+    {
+        for dtype in [DType::F32, DType::F16] {
+            let g = Graph::new();
+            let [q, k, v] = operands(&g, dtype, sizes);
+            g.output("y", q.attention(k, v, None));
+            check(&g);
+        }
+    }
+}
+
+#[test]
+fn grouped_heads_with_named_lengths_and_a_causal_mask() {
+    let g = Graph::new();
+    let q = g.input("q", DType::F32, shape!["new", 6, 16]).transpose(0, 1);
+    let [k, v] = ["k", "v"].map(|name| {
+        let shared = g.input(name, DType::F32, shape![2, 1, "keys", 16]);
+        shared.broadcast(shape![2, 3, "keys", 16]).reshape(shape![6, "keys", 16])
+    });
+    let is_visible = g.iota("keys").less_equal(g.iota("new").unsqueeze(1) + 5);
+    let mask = is_visible.select(q.scalar_like(0), f64::NEG_INFINITY);
+    g.output("y", q.attention(k, v, Some(mask)));
+    check_at(&g, ["new", "keys"], &[[1, 40], [17, 22], [0, 3], [2, 0]]);
+}
+
+#[test]
+fn special_scores_and_values() {
+    const KEYS: usize = 600;
+    let mask = Tensor::from_fn(&[7, KEYS], |at| match (at / KEYS, at % KEYS) {
+        (0, _) | (1, ..520) | (2, 3..) => f32::NEG_INFINITY,
+        (3, 400) => f32::NAN,
+        (4, 300) => f32::INFINITY,
+        (5, _) => f32::MIN,
+        (6, key) => key as f32,
+        _ => 0.0,
+    });
+    let finite = random(DType::F32, &[KEYS, 4]);
+    let values = Tensor::from_fn(&[KEYS, 4], |at| match at {
+        41 => f32::NAN,
+        _ => finite.get(at).to_f64() as f32,
+    });
+    for is_safe in [false, true] {
+        let g = Graph::new();
+        let (q, k) = (g.input("q", DType::F32, [7, 8]), g.input("k", DType::F32, [KEYS, 8]));
+        let scores = q.matmul(k.transpose(0, 1)) + g.constant(&mask);
+        let weights = if is_safe { safe_softmax(scores) } else { scores.softmax(-1) };
+        g.output("y", weights.matmul(g.constant(&values)));
+        check(&g);
+    }
+}
+
+#[test]
+fn scaled_operands_and_a_softmax_in_wider_floats() {
+    let g = Graph::new();
+    let [q, k, v] = operands(&g, DType::F16, [13, 21, 16, 16]);
+    let scores = (q * 0.5).matmul(k.transpose(1, 2) * 0.5).cast(DType::F32);
+    g.output("y", safe_softmax(scores).cast(DType::F16).matmul(v));
+    check(&g);
+}

@@ -1,0 +1,154 @@
+//! Matrix products and convolutions, on every schedule.
+
+use pleach_graph::{DType, Graph, Sliding, Value, shape};
+
+use super::{check, check_at, random};
+
+fn input<'g>(g: &'g Graph, name: &str, shape: &[usize]) -> Value<'g> {
+    g.input(name, DType::F32, shape)
+}
+
+fn weights<'g>(g: &'g Graph, shape: &[usize]) -> Value<'g> {
+    g.constant(random(DType::F32, shape))
+}
+
+/// Rows, depth and columns: every tile height, tails of each kind, several slices and patches.
+const SIZES: [[usize; 3]; 14] = [
+    [1, 1, 1],
+    [1, 67, 150],
+    [2, 33, 64],
+    [3, 130, 49],
+    [4, 5, 33],
+    [5, 64, 16],
+    [11, 17, 100],
+    [23, 1100, 19],
+    [150, 9, 270],
+    [70, 45, 1],
+    [70, 45, 3],
+    [70, 45, 7],
+    [1, 5000, 1],
+    [7, 9000, 5],
+];
+
+#[test]
+fn products_of_any_size_in_any_layout() {
+    for [rows, depth, columns] in SIZES {
+        for (turned, is_constant) in (0..4).flat_map(|turned| [(turned, false), (turned, true)]) {
+            let g = Graph::new();
+            let operand = |name, shape: [usize; 2], is_turned: bool| {
+                let stored = if is_turned { [shape[1], shape[0]] } else { shape };
+                let is_weights = is_constant && (name == "b") == (rows <= 7 * columns);
+                let x = if is_weights { weights(&g, &stored) } else { input(&g, name, &stored) };
+                if is_turned { x.transpose(0, 1) } else { x }
+            };
+            let a = operand("a", [rows, depth], turned & 1 != 0);
+            g.output("y", a.matmul(operand("b", [depth, columns], turned & 2 != 0)));
+            check(&g);
+        }
+    }
+}
+
+#[test]
+fn named_sizes_may_change_or_be_zero() {
+    let g = Graph::new();
+    let a = g.input("a", DType::F32, shape!["batch", "rows", "depth"]);
+    let b = g.input("b", DType::F32, shape!["batch", "depth", "columns"]);
+    g.output("y", a.matmul(b) + 1.0);
+    let sizes = [
+        [2, 13, 40, 35],
+        [3, 1, 40, 64],
+        [1, 30, 20, 2],
+        [2, 3, 0, 5],
+        [0, 3, 4, 5],
+        [2, 0, 4, 5],
+        [2, 3, 4, 0],
+        [300, 2, 3, 2],
+    ];
+    check_at(&g, ["batch", "rows", "depth", "columns"], &sizes);
+}
+
+#[test]
+fn epilogues_with_several_outputs() {
+    let g = Graph::new();
+    let x = g.input("x", DType::F32, shape!["batch", "length", 40]);
+    let skip = g.input("skip", DType::F32, shape!["batch", "length", 52]);
+    let y = x.matmul(weights(&g, &[40, 52])) + weights(&g, &[52]);
+    g.output("y", y.gelu() + skip);
+    g.output("narrow", y.cast(DType::F16));
+    check_at(&g, ["batch", "length"], &[[2, 9], [1, 1]]);
+}
+
+#[test]
+fn narrow_and_quantised_weights() {
+    for (rows, is_turned) in [(1, false), (1, true), (14, false), (14, true)] {
+        let stored = if is_turned { [70, 90] } else { [90, 70] };
+        for dtype in [DType::F16, DType::BF16, DType::I8] {
+            let g = Graph::new();
+            let narrow = g.constant(random(dtype, &stored));
+            let narrow = if is_turned { narrow.transpose(0, 1) } else { narrow };
+            let y = match dtype {
+                DType::I8 => {
+                    input(&g, "x", &[rows, 90]).matmul(narrow.cast(DType::F32) * weights(&g, &[70]))
+                }
+                _ => g.input("x", dtype, [rows, 90]).matmul(narrow),
+            };
+            g.output("y", y);
+            check(&g);
+        }
+    }
+}
+
+#[test]
+fn factors_read_through_views() {
+    let g = Graph::new();
+    let heads = input(&g, "heads", &[2, 3, 10, 8]).permute(&[0, 2, 1, 3]).reshape([2, 10, 24]);
+    g.output("y", heads.matmul(weights(&g, &[30, 60]).slice(0, 3, 24).slice(1, 5, 41).flip(0)));
+    check(&g);
+
+    let g = Graph::new();
+    let x = input(&g, "x", &[9, 20]).pad(0, 2, 3, 0.0).flip(1);
+    g.output("y", x.matmul(input(&g, "w", &[18, 21]).pad(0, 1, 1, 0.5)));
+    check(&g);
+}
+
+#[test]
+fn a_constant_that_the_epilogue_reads_too_is_not_packed() {
+    let g = Graph::new();
+    let w = weights(&g, &[20, 20]);
+    g.output("y", input(&g, "x", &[20, 20]).matmul(w) + w);
+    check(&g);
+}
+
+#[test]
+fn convolutions() {
+    let padded = || Sliding::new().padding([1]);
+    let cases: [(&[usize], &[usize], Sliding); 8] = [
+        (&[2, 9, 11, 20], &[24, 20, 3, 3], padded()),
+        (&[1, 5, 4, 600], &[5, 600, 3, 3], padded()),
+        (&[1, 14, 13, 3], &[18, 3, 7, 7], Sliding::new().stride([2]).padding([3])),
+        (&[1, 9, 9, 16], &[33, 16, 1, 1], Sliding::new().stride([2])),
+        (&[2, 10, 7, 1], &[6, 1, 3, 3], padded()),
+        (&[2, 31, 6], &[17, 6, 5], padded().dilation([2])),
+        (&[1, 4, 5, 6, 7], &[9, 7, 3, 2, 3], padded()),
+        (&[2, 6, 7, 24], &[36, 8, 3, 3], padded()),
+    ];
+    for ((image, filters, sliding), is_channels_last) in
+        cases.iter().flat_map(|case| [(case, true), (case, false)])
+    {
+        let g = Graph::new();
+        let last = image.len() - 1;
+        let order: Vec<_> = [0, last].into_iter().chain(1..last).collect();
+        let x = if is_channels_last {
+            input(&g, "x", image).permute(&order)
+        } else {
+            input(&g, "x", &order.iter().map(|&axis| image[axis]).collect::<Vec<_>>())
+        };
+        // One kernel gives the product, and leaves its result in that layout.
+        let mut y = x.conv(weights(&g, filters), None, sliding);
+        while y.definition().0 != pleach_graph::Op::MatMul {
+            y = y.definition().1[0];
+        }
+        g.output("y", y.relu());
+        check(&g);
+    }
+}

@@ -66,9 +66,8 @@ impl Attention {
         }
 
         let mut inside = vec![last];
-        let mut softmax = beneath_casts(dag, weights, &mut inside);
-        let unsafe_softmax = beneath_zero_for_nan(dag, softmax, &mut inside);
-        softmax = unsafe_softmax.unwrap_or(softmax);
+        let unsafe_softmax = beneath_zero_for_nan(dag, weights, &mut inside);
+        let softmax = unsafe_softmax.unwrap_or_else(|| beneath_casts(dag, weights, &mut inside));
         let scores = softmax_operand(dag, softmax, &mut inside)?;
         let is_private = inside[1..].iter().all(|&id| uses.all_among(id, &inside));
         let fits = dag[scores].ty.shape.last() == Some(keys) && dag[scores].ty.dtype == DType::F32;
@@ -94,8 +93,12 @@ fn beneath_casts(dag: &Dag, mut id: NodeId, inside: &mut Vec<NodeId>) -> NodeId 
     id
 }
 
-/// The `x` for which `id` is `select(is_nan x, 0, x)`, apart from reshapes and casts.
+/// The `x` for which `id` is `select(is_nan x, 0, x)`, apart from reshapes and casts of `x`.
 fn beneath_zero_for_nan(dag: &Dag, id: NodeId, inside: &mut Vec<NodeId>) -> Option<NodeId> {
+    if let Op::Reshape(_) = dag[id].op {
+        inside.push(id);
+        return beneath_zero_for_nan(dag, dag[id].args[0], inside);
+    }
     let (Op::Select, &[mut test, zero, x]) = (&dag[id].op, &dag[id].args[..]) else { return None };
     let shape = &dag[id].ty.shape;
     if dag[zero].as_scalar()?.to_f64() != 0.0

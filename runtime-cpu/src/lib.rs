@@ -23,7 +23,6 @@ mod runtime;
 mod sequence;
 mod sweep;
 mod team;
-#[allow(dead_code)]
 mod tile;
 
 pub use runtime::{CpuOptions, CpuRuntime};

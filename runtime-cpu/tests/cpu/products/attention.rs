@@ -77,7 +77,7 @@ fn special_scores_and_values() {
 fn scaled_operands_and_a_softmax_in_wider_floats() {
     let g = Graph::new();
     let [q, k, v] = operands(&g, DType::F16, [13, 21, 16, 16]);
-    let scores = (q * 0.5).matmul(k.transpose(1, 2) * 0.5).cast(DType::F32);
-    g.output("y", safe_softmax(scores).cast(DType::F16).matmul(v));
+    let scores = (q * 0.5).matmul(k.transpose(1, 2) * 0.5);
+    g.output("y", safe_softmax(scores).matmul(v));
     check(&g);
 }

@@ -1,3 +1,73 @@
 //! The command line of Pleach.
 
-fn main() {}
+mod bench;
+mod explain;
+mod model;
+mod npy;
+mod options;
+mod profile;
+mod run;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::{Parser, Subcommand};
+
+/// Optimises, tunes and runs tensor graphs on the CPU and on GPUs.
+#[derive(Parser)]
+#[command(name = "pleach", version, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  pleach run model.onnx --input x=x.npy --output-dir out
+  pleach bench model.onnx --dim batch=8 --device wgpu --profile
+  pleach explain model.onnx --dim batch=8";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a model once, and print or save its outputs
+    Run(run::Run),
+    /// Time a model
+    Bench(bench::Bench),
+    /// Show a model's regions, their arms and the winners
+    Explain(explain::Explain),
+    /// Fill the tuning cache for a model, without running it
+    Tune(run::Tune),
+}
+
+fn main() -> ExitCode {
+    let start = Instant::now();
+    let command = Arguments::parse().command;
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).without_time().with_target(false);
+    log.with_max_level(tracing_subscriber::filter::LevelFilter::WARN).init();
+    let outcome = match command {
+        Command::Run(run) => run.execute(),
+        Command::Bench(bench) => bench.execute(start),
+        Command::Explain(explain) => explain.execute(),
+        Command::Tune(tune) => tune.execute(),
+    };
+    match outcome {
+        Err(error) if !is_closed_pipe(&error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// A reader such as `head` has seen enough.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Tells a user at a terminal something that is not a result.
+fn remark(text: &str) {
+    if io::stderr().is_terminal() {
+        eprintln!("{text}");
+    }
+}

@@ -1,0 +1,141 @@
+//! `pleach bench`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use pleach::{Device, DeviceKind, Engine, Input, Program, ProgramOptions};
+
+use crate::model::{Inputs, ModelOptions};
+use crate::options::{DeviceChoice, EngineOptions};
+use crate::profile::Profile;
+use crate::run::save;
+
+const BURST: Duration = Duration::from_millis(30);
+const BURSTS: usize = 15;
+
+#[derive(Args)]
+pub struct Bench {
+    #[command(flatten)]
+    model: ModelOptions,
+    /// Print the figures as one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Time runs that take their inputs from host memory and read their outputs back
+    #[arg(long)]
+    host_io: bool,
+    /// Also time each launch by itself, and list where the time goes
+    #[arg(long, conflicts_with = "json")]
+    profile: bool,
+    /// Write the launches of one run to FILE, for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Write each output to DIR/NAME.npy
+    #[arg(long, value_name = "DIR")]
+    output_dir: Option<PathBuf>,
+    #[command(flatten)]
+    engine: EngineOptions,
+}
+
+pub type Placed = Vec<(String, Input)>;
+
+impl Bench {
+    pub fn execute(self, start: Instant) -> Result<()> {
+        let (model, engine) = (self.model.load()?, self.engine.start()?);
+        let program =
+            engine.compile_with(&model.graph, ProgramOptions::new().label(self.model.name()))?;
+        let inputs = model.all_inputs(&program)?;
+        let outputs = program.run(inputs.iter().map(|(name, tensor)| (name, tensor)))?;
+        let first_result_ms = start.elapsed().as_secs_f64() * 1e3;
+        if let Some(folder) = &self.output_dir {
+            save(&outputs, folder)?;
+        }
+        drop(outputs);
+
+        let inputs = self.place(inputs, &engine, &program)?;
+        let median_ms = median_time(&program, &inputs, self.host_io)?.as_secs_f64() * 1e3;
+        let plan = program.explain()?.plan.context("the program has no plan")?;
+        let (kernels, tuned, peak_bytes) =
+            (plan.launches, engine.statistics().measured, plan.peak_bytes);
+        let mut out = io::stdout();
+        if self.json {
+            let figures = serde_json::json!({
+                "median_ms": median_ms, "first_result_ms": first_result_ms, "kernels": kernels,
+                "tuned": tuned, "peak_bytes": peak_bytes,
+            });
+            writeln!(out, "{figures}")?;
+        } else {
+            writeln!(
+                out,
+                "{median_ms:.4} ms a run, in {kernels} launches and {:.1} MiB",
+                peak_bytes as f64 / f64::from(1 << 20)
+            )?;
+            writeln!(
+                out,
+                "first result after {first_result_ms:.0} ms; {tuned} candidates measured"
+            )?;
+        }
+        if self.profile || self.trace.is_some() {
+            let profile = Profile::take(&engine, &model.graph, &inputs)?;
+            if self.profile {
+                write!(out, "{profile}")?;
+            }
+            if let Some(path) = &self.trace {
+                std::fs::write(path, profile.trace().to_string())
+                    .with_context(|| path.display().to_string())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `inputs` where the timed runs are to find them.
+    fn place(&self, inputs: Inputs, engine: &Engine, program: &Program) -> Result<Placed> {
+        if self.host_io {
+            return Ok(inputs.into_iter().map(|(name, tensor)| (name, tensor.into())).collect());
+        }
+        let device: Device = engine.device(match self.engine.device {
+            DeviceChoice::Cpu => DeviceKind::Cpu,
+            DeviceChoice::Wgpu => DeviceKind::Wgpu,
+            DeviceChoice::Auto => {
+                let mut choices =
+                    program.explain()?.regions.into_iter().filter_map(|region| region.choice);
+                choices
+                    .find(|choice| choice.device != DeviceKind::Cpu)
+                    .map_or(DeviceKind::Cpu, |choice| choice.device)
+            }
+        })?;
+        inputs
+            .into_iter()
+            .map(|(name, tensor)| Ok((name, device.upload(&tensor)?.into())))
+            .collect()
+    }
+}
+
+/// The median, over bursts of runs with one wait each, of the time for a run.
+fn median_time(program: &Program, inputs: &Placed, host_io: bool) -> Result<Duration> {
+    let inputs = || inputs.iter().map(|(name, input)| (name, input));
+    let burst = |runs: u32| -> Result<Duration> {
+        let start = Instant::now();
+        for run in 1..=runs {
+            if host_io {
+                program.run(inputs())?;
+            } else if let outputs = program.run_on_device(inputs())?
+                && run == runs
+            {
+                outputs.wait()?;
+            }
+        }
+        Ok(start.elapsed() / runs)
+    };
+    burst(1)?;
+    program.wait_for_tuning();
+    let mut runs = 1;
+    for _ in 0..3 {
+        runs = (BURST.div_duration_f64(burst(runs)?).round() as u32).clamp(1, 100_000);
+    }
+    let mut times = (0..BURSTS).map(|_| burst(runs)).collect::<Result<Vec<_>>>()?;
+    times.sort();
+    Ok(times[BURSTS / 2])
+}

@@ -15,6 +15,7 @@ mod index;
 mod kernel;
 mod math;
 mod runtime;
+mod user;
 
 pub use body::{Body, Inst, Ty, Value};
 pub use cost::{Rates, Work, binary_cost, unary_cost};
@@ -24,3 +25,4 @@ pub use runtime::{
     Buffer, Clock, Compiled, DeviceInfo, Launch, MemoryUse, Runtime, RuntimeError, Schedule,
     Sequence, Timing,
 };
+pub use user::{Port, Preparation, Repack, UserSite};

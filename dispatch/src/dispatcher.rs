@@ -34,6 +34,8 @@ pub(crate) struct Counters {
     pub(crate) measured: AtomicU64,
     pub(crate) compiled: AtomicU64,
     pub(crate) planned: AtomicU64,
+    /// The next kernel id.
+    pub(crate) adopted: AtomicU64,
 }
 
 /// What an engine has done since it was built.
@@ -100,7 +102,7 @@ impl Dispatcher {
 
     /// What it has done so far.
     pub fn statistics(&self) -> Statistics {
-        let Counters { measured, compiled, planned } = &self.counters;
+        let Counters { measured, compiled, planned, .. } = &self.counters;
         Statistics {
             measured: measured.load(Relaxed),
             compiled: compiled.load(Relaxed),

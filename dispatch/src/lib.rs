@@ -8,6 +8,7 @@
 
 #![forbid(unsafe_code)]
 
+mod adopt;
 mod device;
 mod dispatcher;
 mod error;
@@ -26,11 +27,13 @@ mod tensor;
 mod tune;
 mod weights;
 
+pub use adopt::{AdoptError, AdoptedKernel, Build, Fault, Recipe};
 pub use device::{Device, DeviceSource};
 pub use dispatcher::{Dispatcher, Statistics};
 pub use error::Error;
 pub use explain::{
     ArmReport, ChoiceReport, Explanation, KernelReport, PlanReport, RegionReport, StandingReport,
+    UnmatchedReport,
 };
 pub use program::{Outputs, Program};
 pub use settings::{

@@ -50,7 +50,8 @@ impl Optimized {
         table: &Table,
         structures: Arc<Structures>,
     ) -> Result<Self, GraphError> {
-        let rewritten = pleach_fusion::rewrite(source, fusion)?;
+        let offers: Vec<_> = table.entries.values().map(|entry| entry.kernel.offer()).collect();
+        let rewritten = pleach_fusion::rewrite_with(source, fusion, &offers)?;
         let dag = rewritten.dag;
         let sites = Flow::of(&dag, |id, wire| Site::describe(&dag, id, wire, &structures))?;
         structures.forget_unused();
@@ -69,6 +70,10 @@ impl Optimized {
             Backing::Generated => None,
             Backing::Adopted { id, .. } => Some(&self.adoptions.get(id)?.entry),
         }
+    }
+
+    pub(crate) fn offers(&self, id: KernelId) -> bool {
+        self.adoptions.contains_key(&id)
     }
 
     pub(crate) fn has_pins(&self) -> bool {

@@ -24,5 +24,7 @@ mod sequence;
 mod sweep;
 mod team;
 mod tile;
+mod user;
 
 pub use runtime::{CpuOptions, CpuRuntime};
+pub use user::{Closure, CpuCall};

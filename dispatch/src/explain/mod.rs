@@ -5,7 +5,7 @@ mod text;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use pleach_graph::{Backing, DeviceKind, Gate, Sizes};
+use pleach_graph::{Backing, Dag, DeviceKind, Gate, Sizes};
 use pleach_kernel::Compiled;
 use serde::{Serialize, Serializer};
 
@@ -13,6 +13,7 @@ use crate::flow::{Step, Wire};
 use crate::plan::Plan;
 use crate::select::{Choice, Decision, Pick, Standing};
 use crate::site::{Optimized, Site, adopted_in, piece_count};
+use crate::table::Table;
 use crate::{Error, TuningRecord};
 
 /// What a program does, and why. It prints as text, and serialises to JSON.
@@ -23,10 +24,22 @@ pub struct Explanation {
     pub regions: Vec<RegionReport>,
     /// Why values go through memory between regions, where a fusion was tried.
     pub refusals: Vec<String>,
+    /// The adopted kernels whose patterns match nowhere.
+    pub unmatched: Vec<UnmatchedReport>,
     /// The plan, if there is one yet for the kernels that are adopted now.
     pub plan: Option<PlanReport>,
     /// The rewritten graph in the text form, without the elements of large constants.
     pub graph: String,
+}
+
+/// An adopted kernel whose pattern matches nowhere in a program.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct UnmatchedReport {
+    /// Its name.
+    pub kernel: String,
+    /// The place that comes nearest, and the first difference there.
+    pub why: String,
 }
 
 /// A plan in figures.
@@ -168,6 +181,26 @@ impl Explanation {
         self.regions.iter().flat_map(RegionReport::kernels)
     }
 
+    /// Adds why each kernel in `table` that `optimized` does not offer has no place in `source`.
+    pub(crate) fn with_unmatched(
+        mut self,
+        source: &Dag,
+        optimized: &Optimized,
+        table: &Table,
+    ) -> Result<Self, Error> {
+        let entries = table.entries.values().filter(|entry| !optimized.offers(entry.id));
+        let templates: Vec<_> = entries.clone().map(|entry| &*entry.kernel.template).collect();
+        for (entry, near_miss) in entries.zip(pleach_fusion::near_misses(source, &templates)?) {
+            let not_offered = || {
+                "it matches, but is not offered: fusion is off, or the match cannot be cut out"
+                    .into()
+            };
+            let why = near_miss.map_or_else(not_offered, |near_miss| near_miss.to_string());
+            self.unmatched.push(UnmatchedReport { kernel: entry.kernel.name().into(), why });
+        }
+        Ok(self)
+    }
+
     pub(crate) fn new(optimized: &Optimized, plan: Option<&Plan>) -> Result<Self, Error> {
         let sites = &optimized.sites.steps;
         let makers: Vec<usize> = sites
@@ -185,6 +218,7 @@ impl Explanation {
         Ok(Self {
             regions: regions.collect(),
             refusals: optimized.refusals.iter().map(ToString::to_string).collect(),
+            unmatched: Vec::new(),
             plan: plan.map(PlanReport::new).transpose()?,
             graph: optimized.dag.abridged().to_string(),
         })

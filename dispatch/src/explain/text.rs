@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use indexmap::IndexMap;
 use pleach_telemetry::Escaped;
 
-use super::{ArmReport, Explanation, KernelReport, RegionReport, StandingReport};
+use super::{ArmReport, Explanation, KernelReport, RegionReport, StandingReport, UnmatchedReport};
 use crate::Stop;
 
 /// Nanoseconds, in a unit that suits them.
@@ -45,6 +45,9 @@ impl Display for Explanation {
             if self.refusals.len() > SHOWN {
                 writeln!(f, "  and {} more", self.refusals.len() - SHOWN)?;
             }
+        }
+        for UnmatchedReport { kernel, why } in &self.unmatched {
+            writeln!(f, "the kernel {kernel:?} matches nowhere: {}", Escaped(why))?;
         }
         write!(f, "{} regions, {} of them Branches", self.regions.len(), self.branches().count())?;
         let Some(plan) = &self.plan else { return write!(f, "; no plan yet") };

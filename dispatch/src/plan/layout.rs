@@ -11,6 +11,7 @@ use pleach_graph::{Dim, Sizes, Tensor, Type};
 use pleach_kernel::{Buffer, Compiled, Launch, RuntimeError};
 use rustc_hash::FxHashMap;
 
+use super::audit::Audit;
 use super::slots::{Slot, Slots};
 use super::tasks::{Source, Task, Tasks};
 use crate::Device;
@@ -50,6 +51,7 @@ pub(crate) struct Launches {
     pub(crate) changing: Vec<usize>,
     pub(crate) launches: Vec<Launch>,
     pub(crate) launchers: Vec<Launcher>,
+    pub(super) audits: Vec<Audit>,
 }
 
 /// What a launch is for.
@@ -198,6 +200,7 @@ impl<'a> Builder<'a> {
         let device = self.tasks.list[range.start].pick.device.clone();
         let (mut bindings, mut launches, mut launchers) =
             (Bindings::default(), Vec::new(), Vec::new());
+        let mut audits = Vec::new();
         for position in range {
             let task = &self.tasks.list[position];
             let (wiring, copy) = (&task.pick.wiring, task.pick.copy.as_ref());
@@ -238,6 +241,14 @@ impl<'a> Builder<'a> {
                             .get_or_insert_with(|| push(&mut bindings.list, Binding::Flag)),
                     );
                 }
+                if let Some(period) = pick.entry().and_then(|entry| entry.kernel.recipe.audit) {
+                    let constants =
+                        task.inputs.iter().map(|&value| match &self.tasks.values[value] {
+                            Source::Constant(tensor) => Some(tensor.clone()),
+                            _ => None,
+                        });
+                    audits.push(Audit::new(launches.len(), period, constants.collect()));
+                }
                 launches.push(Launch {
                     compiled: Arc::clone(compiled),
                     inputs,
@@ -258,7 +269,7 @@ impl<'a> Builder<'a> {
         let is_changing =
             |&i: &usize| !matches!(bindings[i], Binding::Constant(_) | Binding::Slot(_));
         let changing = (0..bindings.len()).filter(is_changing).collect();
-        Ok(Launches { device, bindings, changing, launches, launchers })
+        Ok(Launches { device, bindings, changing, launches, launchers, audits })
     }
 
     fn input(

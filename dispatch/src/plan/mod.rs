@@ -1,5 +1,6 @@
 //! Plans: everything that a run needs, decided and compiled, for one size bucket.
 
+mod audit;
 mod layout;
 mod slots;
 mod tasks;

@@ -195,7 +195,12 @@ impl Bound {
             };
             self.buffers[position] = buffer.map_err(|error| device.noting(error))?;
         }
-        for (first, sequence) in self.sequences.iter_mut().enumerate() {
+        let audits = stage.due_audits();
+        if !audits.is_empty() {
+            stage.run_audited(&audits, &self.buffers, sizes)?;
+        }
+        for (first, sequence) in self.sequences.iter_mut().enumerate().filter(|_| audits.is_empty())
+        {
             let issued = match observer {
                 None => sequence.run(&self.buffers),
                 Some(observer) => {
@@ -224,7 +229,7 @@ impl Bound {
 
 impl Launches {
     /// What `error` means, which came from the sequence that starts at the launch `first`.
-    fn blame(&self, first: usize, error: RuntimeError) -> Failure {
+    pub(super) fn blame(&self, first: usize, error: RuntimeError) -> Failure {
         if let RuntimeError::Launch { launch, message } = &error
             && let Some(entry) =
                 self.launchers.get(first + launch).and_then(|launcher| launcher.pick.entry())

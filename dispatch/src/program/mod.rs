@@ -77,7 +77,9 @@ impl Program {
     pub fn explain(&self) -> Result<Explanation, Error> {
         let optimized = self.planner().optimized()?;
         let plan = self.planner().newest().filter(|plan| Arc::ptr_eq(&plan.optimized, &optimized));
-        Explanation::new(&optimized, plan.as_deref())
+        let Planner { source, dispatcher, .. } = &**self.planner();
+        let explanation = Explanation::new(&optimized, plan.as_deref())?;
+        explanation.with_unmatched(source, &optimized, &dispatcher.table.load_full())
     }
 
     /// The names and types of its inputs, state among them.

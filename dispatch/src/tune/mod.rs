@@ -8,6 +8,7 @@ mod record;
 mod trial;
 
 pub use cache::Cache;
+pub(crate) use inputs::{Domain, made_up};
 pub(crate) use race::{Course, race};
 pub use record::{CandidateRecord, Outcome, Stop, TuningRecord};
 pub(crate) use trial::{Grounds, Trial};

@@ -12,6 +12,7 @@ use pleach_kernel::{Buffer, Clock, Compiled, Launch, RuntimeError, Sequence, Tim
 
 use super::check::{self, Check, poison};
 use super::{Course, Outcome};
+use crate::adopt::Values;
 use crate::error::contain;
 use crate::select::{Means, Pick};
 use crate::weights::{Weight, Weights};
@@ -59,7 +60,12 @@ impl<'a> Trial<'a> {
     ) -> Result<Option<Self>, Error> {
         let (structure, sizes) = (&*pick.structure, grounds.sizes);
         for domain in check::domains(structure, sizes) {
-            let inputs = || check::inputs(structure, constants, sizes, domain);
+            let inputs = || match pick.entry() {
+                Some(entry) => {
+                    entry.kernel.make_up(&structure.outline, constants, sizes, Values::Signed)
+                }
+                None => check::inputs(structure, constants, sizes, domain),
+            };
             let inputs = grounds.dispatcher.in_parallel(inputs)?;
             let check = match pick.means {
                 Means::Generated => match Check::new(structure, &inputs, sizes) {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use pleach_graph::{Dag, DeviceKind, GraphError, KernelId};
 
-use crate::pattern::{Index, Match, NearMiss, Template};
+use crate::pattern::{Index, Match, NearMiss, Subject, Template};
 use crate::simplify::{canonicalise, simplify};
 
 /// An adopted kernel, as far as the rewrite needs to know it.
@@ -28,13 +28,17 @@ pub struct Offer {
     pub strided: bool,
 }
 
-impl Template {
-    /// Why it matches nowhere in `dag`; `None` if it does match.
-    pub fn explain_absence(&self, dag: &Dag) -> Result<Option<NearMiss>, GraphError> {
-        let canonical = canonicalise(dag)?;
-        let Some(as_written) = self.near_miss(&canonical) else { return Ok(None) };
-        Ok(self.near_miss(&simplify(&canonical, |_| false)?).map(|_| as_written))
+/// For each of `templates`, why it matches nowhere in `dag` as written; `None` if it does match.
+pub fn near_misses(
+    dag: &Dag,
+    templates: &[&Template],
+) -> Result<Vec<Option<NearMiss>>, GraphError> {
+    if templates.is_empty() {
+        return Ok(Vec::new());
     }
+    let canonical = canonicalise(dag)?;
+    let subject = Subject::new(&canonical);
+    Ok(templates.iter().map(|template| template.near_miss(&subject)).collect())
 }
 
 /// `dag` simplified, and the matches in it.

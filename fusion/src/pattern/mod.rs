@@ -25,8 +25,8 @@ use pleach_graph::{DType, Dag, Graph, GraphError, ParseError, Shape, Value, shap
 pub(crate) use self::binding::Call;
 pub use self::binding::{Binding, Placement};
 pub(crate) use self::index::Index;
-pub(crate) use self::search::Match;
 pub use self::search::NearMiss;
+pub(crate) use self::search::{Match, Subject};
 pub use self::template::Template;
 
 /// The most nodes in a pattern. Each step of the matcher's search copies a table of this size.

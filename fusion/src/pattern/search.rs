@@ -23,14 +23,14 @@ const STEPS_PER_NODE: usize = 256;
 const MAX_OUTPUT_SEARCH: usize = 512;
 
 /// A graph that is being searched.
-pub(super) struct Subject<'g> {
+pub(crate) struct Subject<'g> {
     dag: &'g Dag,
     is_scalar: Table<bool>,
     users: Table<SmallVec<[NodeId; 4]>>,
 }
 
 impl<'g> Subject<'g> {
-    pub(super) fn new(dag: &'g Dag) -> Self {
+    pub(crate) fn new(dag: &'g Dag) -> Self {
         Self { dag, is_scalar: fixed_scalars(dag), users: dag.users() }
     }
 }
@@ -123,9 +123,9 @@ impl Template {
         Search { template: self, subject, alternatives: Vec::new(), nearest: None }.run(root)
     }
 
-    /// Why it matches nowhere in `dag`; `None` if it does match.
-    pub(crate) fn near_miss(&self, dag: &Dag) -> Option<NearMiss> {
-        let (subject, anchor) = (&Subject::new(dag), &self.dag()[self.anchor()]);
+    /// Why it matches nowhere in `subject`; `None` if it does match.
+    pub(crate) fn near_miss(&self, subject: &Subject<'_>) -> Option<NearMiss> {
+        let (dag, anchor) = (subject.dag, &self.dag()[self.anchor()]);
         let difference =
             format!("the pattern ends in {}, and the graph has none", describe(anchor));
         let mut nearest = (0, NearMiss { origin: Origin::Unknown, difference });

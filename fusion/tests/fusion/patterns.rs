@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pleach_fusion::{Binding, Fusion, Offer, Pattern, PatternError, rewrite_with};
+use pleach_fusion::{Binding, Fusion, Offer, Pattern, PatternError, near_misses, rewrite_with};
 use pleach_graph::reference::evaluate;
 use pleach_graph::{
     Backing, Branch, DType, Dag, DeviceKind, Fused, KernelId, Op, Sizes, Tensor, shape,
@@ -65,8 +65,8 @@ fn sites(pattern: &Pattern, graph: &str) -> Vec<String> {
 
 fn absence(pattern: &Pattern, graph: &str) -> String {
     assert_eq!(sites(pattern, graph), [""; 0]);
-    let near_miss = pattern.templates()[0].explain_absence(&graph.parse().unwrap());
-    near_miss.unwrap().unwrap().to_string()
+    let near_miss = near_misses(&graph.parse().unwrap(), &[&pattern.templates()[0]]);
+    near_miss.unwrap().remove(0).unwrap().to_string()
 }
 
 fn relu_add() -> Pattern {

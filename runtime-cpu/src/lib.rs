@@ -13,6 +13,8 @@ mod attention;
 mod boxes;
 mod contraction;
 mod evaluator;
+#[cfg(target_arch = "x86_64")]
+mod jit;
 mod launch;
 mod machine;
 mod memory;

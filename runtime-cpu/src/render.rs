@@ -33,7 +33,11 @@ impl fmt::Display for Renderer {
 }
 
 /// Whether there is a code generator for `isa`, and the system lets its code run.
-pub(crate) fn can_generate_code(_: Isa) -> bool {
+pub(crate) fn can_generate_code(isa: Isa) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if isa != Isa::Portable {
+        return crate::jit::is_permitted();
+    }
     false
 }
 
@@ -66,12 +70,29 @@ impl Rendered {
         nest: &Nest,
         renderer: Renderer,
     ) -> Result<Self, RuntimeError> {
-        let Renderer::Portable(lanes) = renderer else {
-            return Err(RuntimeError::Unsupported("machine code is turned off".into()));
+        let write =
+            |lanes| nest.write(kernel, Target { lanes, in_registers: renderer == Renderer::Jit });
+        let (runnable, dimensions, scratch): (Box<dyn Runnable>, _, _) = match renderer {
+            Renderer::Portable(lanes) => {
+                let Written { routine, dimensions, scratch } = write(lanes);
+                (Box::new(Evaluator::new(routine, machine.level)), dimensions, scratch)
+            }
+            #[cfg(target_arch = "x86_64")]
+            Renderer::Jit if machine.jit => {
+                let mut written = write(machine.isa.lanes());
+                if written.routine.has_wide_lanes() {
+                    written = write(machine.isa.lanes() / 2);
+                }
+                let code = crate::jit::MachineCode::new(&written.routine, machine)?;
+                (Box::new(code), written.dimensions, written.scratch)
+            }
+            Renderer::Jit => {
+                return Err(RuntimeError::Unsupported(
+                    "generating machine code is turned off".into(),
+                ));
+            }
         };
-        let Written { routine, dimensions, scratch } =
-            nest.write(kernel, Target { lanes, in_registers: false });
-        Ok(Self { runnable: Box::new(Evaluator::new(routine, machine.level)), dimensions, scratch })
+        Ok(Self { runnable, dimensions, scratch })
     }
 
     pub(crate) fn code(&self) -> String {

@@ -30,12 +30,13 @@ pub(super) struct Operands<'a> {
 }
 
 impl Invocation {
-    /// That of `step`, unless it sets an integer or steers the routine.
+    /// That of `step`, with its operands at `home`; none if it sets an integer or steers the routine.
     pub(crate) fn of(
         routine: &Routine,
         step: &Step,
         level: Level,
         home: &dyn Fn(Reg) -> usize,
+        result: usize,
     ) -> Option<Self> {
         let mut inputs = [0; 3];
         let (mut lanes, mut word) = (routine.lanes, 0);
@@ -62,7 +63,7 @@ impl Invocation {
             }
             _ => return None,
         };
-        Some(Self { function, result: step.writes().map_or(0, home), inputs, lanes, word, level })
+        Some(Self { function, result, inputs, lanes, word, level })
     }
 
     /// # Safety

@@ -36,8 +36,9 @@ impl Evaluator {
     pub(crate) fn new(routine: Routine, level: Level) -> Self {
         let (homes, workspace) = assign_homes(&routine);
         let action = |(step, partner): (&Step, usize)| {
-            let Some(invocation) = Invocation::of(&routine, step, level, &|reg| homes[reg.index()])
-            else {
+            let home = |reg: Reg| homes[reg.index()];
+            let result = step.writes().map_or(0, home);
+            let Some(invocation) = Invocation::of(&routine, step, level, &home, result) else {
                 return Action::Control(partner);
             };
             match *step {

@@ -209,7 +209,7 @@ impl Builder {
     }
 
     fn shuffle(&mut self, shuffle: Shuffle, a: Vector) -> Vector {
-        self.vector(a.ty, Op::Shuffle(shuffle, a.reg))
+        if self.is_uniform(a) { a } else { self.vector(a.ty, Op::Shuffle(shuffle, a.reg)) }
     }
 
     /// The last lane of `a`, in every lane.

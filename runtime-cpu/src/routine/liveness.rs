@@ -1,6 +1,6 @@
 //! Which registers are needed, and for how long.
 
-use super::{Class, Reg, Routine, Step};
+use super::{Class, Lanes, Reg, Routine, Step};
 
 /// How many turns a loop is taken to make, for weighing the steps within it.
 const TURNS: f32 = 8.0;
@@ -82,9 +82,14 @@ impl Routine {
         partners
     }
 
-    /// Whether it has a vector of 64-bit lanes that are not all equal.
+    /// Whether it needs every lane of some 64-bit vector, and not only the first.
     pub(crate) fn has_wide_lanes(&self) -> bool {
-        let mut written = self.steps.iter().filter_map(Step::writes).map(|reg| self[reg]);
-        written.any(|register| register.class == Class::Wide && !register.is_uniform)
+        self.steps.iter().any(|step| match *step {
+            Step::Set(reg, _) => self[reg].class == Class::Wide && !self[reg].is_uniform,
+            Step::Store(access, _) => {
+                access.dtype.size() == 8 && !matches!(access.lanes, Lanes::Strided { count: 1, .. })
+            }
+            _ => false,
+        })
     }
 }

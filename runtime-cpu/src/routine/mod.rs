@@ -19,6 +19,7 @@ use smallvec::{SmallVec, smallvec};
 pub(crate) use accumulator::Accumulator;
 pub(crate) use builder::{Builder, Vector};
 pub(crate) use linear::Linear;
+pub(crate) use liveness::Life;
 
 /// What a routine is written for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -81,11 +81,9 @@ fn pooling_windows() {
         for (op, channels) in [(ReduceOp::Max, 20), (ReduceOp::Sum, 1)] {
             check(|g| {
                 let sliding = Sliding::new().stride([stride; 2]).padding([1; 2]);
-                vec![g.input("x", DType::F32, shape![2, channels, 11, 23]).pool(
-                    op,
-                    &[window; 2],
-                    &sliding,
-                )]
+                let image = g.input("x", DType::F32, shape![2, channels, 11, 23]);
+                // A pool ends by moving the channels back to the front, which is a kernel of its own.
+                image.pool(op, &[window; 2], &sliding).definition().1
             });
         }
     }

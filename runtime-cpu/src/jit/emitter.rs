@@ -1,0 +1,241 @@
+//! The assembler, with the homes of values and the pool of constants.
+
+use fearless_simd::Level;
+use iced_x86::Register;
+use iced_x86::code_asm::*;
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+use super::Emitted;
+use super::allocate::{Home, Homes, Registers};
+use crate::evaluator::{GROUP, Invocation};
+use crate::machine::Isa;
+use crate::memory::LINE;
+use crate::routine::{Access, Class, Lanes, Op, Reg, Routine, Step};
+
+/// Vector registers that no value has. The third is kept only where a gather needs it.
+pub(super) const T0: u8 = 0;
+pub(super) const T1: u8 = 1;
+pub(super) const T2: u8 = 2;
+
+pub(super) const WORKSPACE: AsmRegister64 = rbp;
+pub(super) const CONSTANTS: AsmRegister64 = r15;
+/// The integer registers that values may have. `rax` and `rdx` are for passing use.
+pub(super) const INTEGERS: [AsmRegister64; 11] =
+    [rbx, r12, r13, r14, rcx, rsi, rdi, r8, r9, r10, r11];
+
+/// The workspace starts with this many vectors, through which steps pass data for a moment.
+const EXCHANGES: usize = 4;
+const EXCHANGE_BYTES: usize = GROUP * size_of::<u64>();
+/// Then comes room to save the registers around a call.
+pub(super) const SAVED_VECTORS: usize = EXCHANGES * EXCHANGE_BYTES;
+pub(super) const SAVED_INTEGERS: usize = SAVED_VECTORS + 32 * LINE;
+const RESERVED: usize = SAVED_INTEGERS + 2 * LINE;
+
+/// A constant, with room for the widest vector.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(C, align(64))]
+pub(super) struct Line([u8; LINE]);
+
+/// Where an instruction finds a vector.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Source {
+    Register(u8),
+    Memory(AsmMemoryOperand),
+}
+
+pub(super) struct Emitter<'a> {
+    pub(super) asm: CodeAssembler,
+    pub(super) routine: &'a Routine,
+    pub(super) isa: Isa,
+    pub(super) level: Level,
+    pub(super) homes: Homes,
+    /// The vector registers that values may have.
+    pub(super) vectors: Vec<u8>,
+    pub(super) constants: IndexSet<Line, FxBuildHasher>,
+    pub(super) invocations: Vec<Invocation>,
+}
+
+/// Evaluates `$body` with `$full` and `$half` as the functions that name a whole vector register
+/// and its lower half.
+macro_rules! sized {
+    ($emitter:expr, |$full:ident, $half:pat_param| $body:expr) => {
+        if $emitter.has_avx512() {
+            let ($full, $half) = ($crate::jit::emitter::zmm, $crate::jit::emitter::ymm);
+            $body
+        } else {
+            let ($full, $half) = ($crate::jit::emitter::ymm, $crate::jit::emitter::xmm);
+            $body
+        }
+    };
+}
+
+/// Evaluates `$body` with `$operand` as the memory, or the register named by `$name`, of `$source`.
+macro_rules! sourced {
+    ($source:expr, $name:expr, |$operand:ident| $body:expr) => {
+        match $source {
+            $crate::jit::emitter::Source::Register(number) => {
+                let $operand = $name(number);
+                $body
+            }
+            $crate::jit::emitter::Source::Memory($operand) => $body,
+        }
+    };
+}
+
+/// Emits an instruction on whole registers, of which the last is a [`Source`].
+macro_rules! emit {
+    ($emitter:expr, $mnemonic:ident $($register:expr),+; $source:expr $(; $immediate:expr)?) => {{
+        let source: $crate::jit::emitter::Source = $source.into();
+        sized!($emitter, |full, _| sourced!(source, full, |last| {
+            $emitter.asm.$mnemonic($(full($register),)+ last $(, $immediate)?)
+        }))
+    }};
+}
+
+pub(super) fn xmm(number: u8) -> AsmRegisterXmm {
+    xmm::get_xmm(Register::XMM0 + u32::from(number)).expect("there are 32")
+}
+
+pub(super) fn ymm(number: u8) -> AsmRegisterYmm {
+    ymm::get_ymm(Register::YMM0 + u32::from(number)).expect("there are 32")
+}
+
+pub(super) fn zmm(number: u8) -> AsmRegisterZmm {
+    zmm::get_zmm(Register::ZMM0 + u32::from(number)).expect("there are 32")
+}
+
+impl From<u8> for Source {
+    fn from(number: u8) -> Self {
+        Self::Register(number)
+    }
+}
+
+impl From<AsmMemoryOperand> for Source {
+    fn from(memory: AsmMemoryOperand) -> Self {
+        Self::Memory(memory)
+    }
+}
+
+/// The offset in the workspace of one of the vectors for passing data.
+pub(super) fn exchange(position: usize) -> usize {
+    position * EXCHANGE_BYTES
+}
+
+pub(super) fn slot(offset: usize) -> AsmMemoryOperand {
+    WORKSPACE + offset as i32
+}
+
+impl<'a> Emitter<'a> {
+    pub(super) fn new(routine: &'a Routine, isa: Isa, level: Level) -> Emitted<Self> {
+        let gathers = routine.steps.iter().any(|step| {
+            matches!(step, Step::Set(_, Op::Load(Access { lanes: Lanes::Scattered { .. }, .. })))
+        });
+        let vectors = match isa {
+            Isa::Avx512 => T2 + 1..32,
+            _ if gathers => T2 + 1..16,
+            _ => T1 + 1..16,
+        };
+        let registers =
+            Registers { integers: (0..INTEGERS.len() as u8).collect(), vectors: vectors.collect() };
+        Ok(Self {
+            asm: CodeAssembler::new(64)?,
+            routine,
+            isa,
+            level,
+            homes: Homes::assign(routine, &registers, RESERVED),
+            vectors: registers.vectors,
+            constants: IndexSet::default(),
+            invocations: Vec::new(),
+        })
+    }
+
+    pub(super) fn has_avx512(&self) -> bool {
+        self.isa == Isa::Avx512
+    }
+
+    /// Whether 32-bit lanes fill a register. If so, the lanes of a 64-bit vector are all equal.
+    pub(super) fn has_all_lanes(&self) -> bool {
+        self.routine.lanes == self.isa.lanes()
+    }
+
+    /// A constant vector with these bytes.
+    pub(super) fn bytes(&mut self, byte: impl FnMut(usize) -> u8) -> AsmMemoryOperand {
+        let (position, _) = self.constants.insert_full(Line(std::array::from_fn(byte)));
+        CONSTANTS + (position * LINE) as i32
+    }
+
+    /// A constant vector with these 32-bit lanes.
+    pub(super) fn words(&mut self, word: impl Fn(usize) -> i32) -> AsmMemoryOperand {
+        self.bytes(|at| word(at / 4).to_le_bytes()[at % 4])
+    }
+
+    /// A constant vector with `bits` in each lane.
+    pub(super) fn repeated(&mut self, class: Class, bits: u64) -> AsmMemoryOperand {
+        let size = if class == Class::Narrow { 4 } else { 8 };
+        self.bytes(|at| bits.to_le_bytes()[at % size])
+    }
+
+    pub(super) fn source(&mut self, reg: Reg) -> Source {
+        match self.homes.of(reg) {
+            Home::Register(number) => number.into(),
+            Home::Slot(offset) => slot(offset).into(),
+            Home::Constant => {
+                let register = self.routine[reg];
+                self.repeated(register.class, register.constant.expect("a constant")).into()
+            }
+        }
+    }
+
+    /// The register that holds `source`: `spare`, if it has to be loaded.
+    pub(super) fn loaded(&mut self, source: Source, spare: u8) -> Emitted<u8> {
+        match source {
+            Source::Register(number) => Ok(number),
+            Source::Memory(_) => self.copy(spare, source).map(|()| spare),
+        }
+    }
+
+    /// The register that holds `reg`: `spare`, if it has to be loaded.
+    pub(super) fn held(&mut self, reg: Reg, spare: u8) -> Emitted<u8> {
+        let source = self.source(reg);
+        self.loaded(source, spare)
+    }
+
+    pub(super) fn copy(&mut self, to: u8, from: impl Into<Source>) -> Emitted {
+        match from.into() {
+            Source::Register(from) if from == to => Ok(()),
+            from => emit!(self, vmovups to; from),
+        }
+    }
+
+    pub(super) fn spill(&mut self, to: AsmMemoryOperand, from: u8) -> Emitted {
+        sized!(self, |full, _| self.asm.vmovups(to, full(from)))
+    }
+
+    /// Copies the first 32 bits of a register to all its lanes.
+    pub(super) fn spread_first(&mut self, register: u8) -> Emitted {
+        sized!(self, |full, _| self.asm.vbroadcastss(full(register), xmm(register)))
+    }
+
+    /// Sets `to` to the 32-bit lanes of `from` that `lane` picks.
+    pub(super) fn permute(
+        &mut self,
+        to: u8,
+        from: Source,
+        lane: impl Fn(usize) -> usize,
+    ) -> Emitted {
+        let picks = self.words(|at| lane(at) as i32);
+        self.copy(T1, picks)?;
+        emit!(self, vpermps to, T1; from)
+    }
+
+    /// Sets `k1` to the routine's lanes of a mask.
+    pub(super) fn load_k1(&mut self, mask: Reg) -> Emitted {
+        let mask = self.held(mask, T1)?;
+        if self.has_all_lanes() {
+            self.asm.vpmovd2m(k1, zmm(mask))
+        } else {
+            self.asm.vpmovd2m(k1, ymm(mask))
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! Loads and stores. Elements of one or two bytes are *packed* into the start of a register on
+//! their way, and *widened* from there.
+
+use iced_x86::code_asm::*;
+use pleach_graph::DType;
+use pleach_kernel::Ty;
+
+use super::Emitted;
+use super::convert::TO_NEAREST;
+use super::emitter::{Emitter, Source, T0, T1, T2, exchange, slot, xmm, ymm, zmm};
+use crate::routine::{Access, Class, Lanes, Reg};
+
+impl Emitter<'_> {
+    pub(super) fn can_load(&self, access: &Access) -> bool {
+        match access.lanes {
+            Lanes::Strided { .. } => true,
+            Lanes::Masked(_) => access.dtype.size() >= 4 || self.has_avx512(),
+            Lanes::Scattered { .. } => access.dtype.size() >= 4,
+        }
+    }
+
+    pub(super) fn can_store(&self, access: &Access) -> bool {
+        self.can_load(access)
+            && (self.has_avx512() || !matches!(access.lanes, Lanes::Scattered { .. }))
+    }
+
+    /// Whether `count` elements fill the lanes of a register.
+    fn fills_register(&self, dtype: DType, count: usize) -> bool {
+        count * dtype.size().max(4) == 4 * self.isa.lanes()
+    }
+
+    pub(super) fn load(&mut self, access: &Access, to: u8) -> Emitted {
+        let (dtype, size, from) = (access.dtype, access.dtype.size(), self.address(access)?);
+        match access.lanes {
+            Lanes::Strided { stride: 0, .. } => self.broadcast(dtype, to, from),
+            Lanes::Strided { stride: 1, count } if self.fills_register(dtype, count) => {
+                self.widen(dtype, to, from.into())
+            }
+            Lanes::Strided { stride: 1, .. } | Lanes::Masked(_) if self.has_avx512() => {
+                self.select_lanes(access.lanes)?;
+                let masked = zmm(to).k1().z();
+                match size {
+                    8 => self.asm.vmovupd(masked, from),
+                    4 => self.asm.vmovups(masked, from),
+                    2 => self.asm.vmovdqu16(ymm(to).k1().z(), from),
+                    _ => self.asm.vmovdqu8(xmm(to).k1().z(), from),
+                }?;
+                self.widen(dtype, to, to.into())
+            }
+            Lanes::Strided { stride: 1, count } if count * size <= 16 => {
+                self.load_bytes(to, from, count * size)?;
+                self.widen(dtype, to, to.into())
+            }
+            Lanes::Strided { stride: 1, count } => {
+                let mask = self.words(|word| -i32::from(4 * word < count * size));
+                self.copy(T1, mask)?;
+                self.asm.vmaskmovps(ymm(to), ymm(T1), from)
+            }
+            Lanes::Masked(mask) => match self.mask_for(Class::of(Ty::of(dtype)), mask)? {
+                mask if self.fills_register(dtype, self.routine.lanes) => {
+                    self.asm.vmaskmovps(ymm(to), ymm(mask), from)
+                }
+                mask => self.asm.vmaskmovps(xmm(to), xmm(mask), from),
+            },
+            Lanes::Strided { stride, count } if size < 4 => {
+                self.asm.lea(rax, from)?;
+                self.copy_elements(size, count, (slot(exchange(0)), 1), (ptr(rax), stride))?;
+                self.widen(dtype, to, slot(exchange(0)).into())
+            }
+            // Gathers are slower than this on most processors that have only AVX2.
+            Lanes::Strided { stride, count } if !self.has_avx512() => {
+                self.broadcast(dtype, to, from)?;
+                (1..count as i32).try_for_each(|lane| {
+                    self.broadcast(dtype, T1, from + lane * stride * size as i32)?;
+                    let picked = if size == 8 { 3 << (2 * lane) } else { 1 << lane };
+                    self.asm.vblendps(ymm(to), ymm(to), ymm(T1), picked)
+                })
+            }
+            _ => self.gather(access, to, from),
+        }
+    }
+
+    fn broadcast(&mut self, dtype: DType, to: u8, from: AsmMemoryOperand) -> Emitted {
+        sized!(self, |full, half| match dtype.size() {
+            8 => self.asm.vbroadcastsd(full(to), from),
+            4 => self.asm.vbroadcastss(full(to), from),
+            2 => self.asm.vpbroadcastw(half(to), from),
+            _ => self.asm.vpbroadcastb(xmm(to), from),
+        })?;
+        self.widen(dtype, to, to.into())
+    }
+
+    fn widen(&mut self, dtype: DType, to: u8, from: Source) -> Emitted {
+        sized!(self, |full, half| match dtype {
+            DType::F16 => sourced!(from, half, |from| self.asm.vcvtph2ps(full(to), from)),
+            DType::BF16 => {
+                sourced!(from, half, |from| self.asm.vpmovzxwd(full(to), from))?;
+                self.asm.vpslld(full(to), full(to), 16)
+            }
+            DType::I8 => sourced!(from, xmm, |from| self.asm.vpmovsxbd(full(to), from)),
+            DType::U8 | DType::Bool =>
+                sourced!(from, xmm, |from| self.asm.vpmovzxbd(full(to), from)),
+            _ => self.copy(to, from),
+        })
+    }
+
+    /// Sets `k1` to the lanes that access an element.
+    fn select_lanes(&mut self, lanes: Lanes) -> Emitted {
+        match lanes {
+            Lanes::Strided { count, .. } => {
+                let bits = self.words(|_| (1 << count) - 1);
+                self.asm.kmovw(k1, bits)
+            }
+            Lanes::Masked(mask) | Lanes::Scattered { mask, .. } => self.load_k1(mask),
+        }
+    }
+
+    /// The register with each lane's offset, from an address that is put in `rax`.
+    fn offsets(&mut self, lanes: Lanes, first: AsmMemoryOperand) -> Emitted<u8> {
+        self.asm.lea(rax, first)?;
+        match lanes {
+            Lanes::Scattered { offsets, .. } => self.held(offsets, T2),
+            Lanes::Strided { stride, .. } => {
+                let offsets = self.words(|lane| lane as i32 * stride);
+                self.loaded(offsets.into(), T2)
+            }
+            Lanes::Masked(_) => unreachable!("adjacent elements have no offsets"),
+        }
+    }
+
+    fn gather(&mut self, access: &Access, to: u8, from: AsmMemoryOperand) -> Emitted {
+        let (offsets, is_wide) = (self.offsets(access.lanes, from)?, access.dtype.size() == 8);
+        emit!(self, vxorps T0, T0; T0)?;
+        match access.lanes {
+            Lanes::Scattered { mask, .. } if !self.has_avx512() => {
+                // The instruction clears its mask.
+                let mask = self.mask_for(Class::of(Ty::of(access.dtype)), mask)?;
+                self.copy(T1, mask)?;
+                match (is_wide, self.has_all_lanes()) {
+                    (true, _) => self.asm.vgatherdpd_3(ymm(T0), rax + xmm(offsets) * 8, ymm(T1)),
+                    (false, true) => {
+                        self.asm.vgatherdps_3(ymm(T0), rax + ymm(offsets) * 4, ymm(T1))
+                    }
+                    (false, false) => {
+                        self.asm.vgatherdps_3(xmm(T0), rax + xmm(offsets) * 4, xmm(T1))
+                    }
+                }
+            }
+            lanes => {
+                self.select_lanes(lanes)?;
+                match is_wide {
+                    true => self.asm.vgatherdpd(zmm(T0).k1(), rax + ymm(offsets) * 8),
+                    false => self.asm.vgatherdps(zmm(T0).k1(), rax + zmm(offsets) * 4),
+                }
+            }
+        }?;
+        self.copy(to, T0)
+    }
+
+    pub(super) fn store(&mut self, access: &Access, value: Reg) -> Emitted {
+        let (dtype, size, to) = (access.dtype, access.dtype.size(), self.address(access)?);
+        let value = self.held(value, T0)?;
+        let value = self.pack(dtype, value)?;
+        match access.lanes {
+            Lanes::Strided { stride: 1, count } if count * size == 4 * self.isa.lanes() => {
+                self.spill(to, value)
+            }
+            Lanes::Strided { stride: 1, count }
+                if !self.has_avx512() || (count * size).is_power_of_two() =>
+            {
+                self.store_bytes(to, value, count * size)
+            }
+            Lanes::Strided { stride: 1, .. } | Lanes::Masked(_) if self.has_avx512() => {
+                self.select_lanes(access.lanes)?;
+                match size {
+                    8 => self.asm.vmovupd(to.k1(), zmm(value)),
+                    4 => self.asm.vmovups(to.k1(), zmm(value)),
+                    2 => self.asm.vmovdqu16(to.k1(), ymm(value)),
+                    _ => self.asm.vmovdqu8(to.k1(), xmm(value)),
+                }
+            }
+            Lanes::Masked(mask) => match self.mask_for(Class::of(Ty::of(dtype)), mask)? {
+                mask if self.fills_register(dtype, self.routine.lanes) => {
+                    self.asm.vmaskmovps(to, ymm(mask), ymm(value))
+                }
+                mask => self.asm.vmaskmovps(to, xmm(mask), xmm(value)),
+            },
+            Lanes::Strided { stride, count } => {
+                self.asm.lea(rax, to)?;
+                self.spill(slot(exchange(0)), value)?;
+                self.copy_elements(size, count, (ptr(rax), stride), (slot(exchange(0)), 1))
+            }
+            Lanes::Scattered { .. } => {
+                let offsets = self.offsets(access.lanes, to)?;
+                self.select_lanes(access.lanes)?;
+                match size {
+                    8 => self.asm.vscatterdpd(ptr(rax + ymm(offsets) * 8).k1(), zmm(value)),
+                    _ => self.asm.vscatterdps(ptr(rax + zmm(offsets) * 4).k1(), zmm(value)),
+                }
+            }
+        }
+    }
+
+    /// The register that has `value` as elements of `dtype`. It may be `T0`.
+    fn pack(&mut self, dtype: DType, value: u8) -> Emitted<u8> {
+        match (dtype, dtype.size()) {
+            (_, 4..) => return Ok(value),
+            (DType::F16, _) => {
+                sized!(self, |full, half| self.asm.vcvtps2ph(half(T0), full(value), TO_NEAREST))
+            }
+            (DType::BF16, _) if self.has_avx512() => {
+                self.asm.vpsrld(zmm(T0), zmm(value), 16)?;
+                self.asm.vpmovdw(ymm(T0), zmm(T0))
+            }
+            _ if self.has_avx512() => self.asm.vpmovdb(xmm(T0), zmm(value)),
+            (_, size) => {
+                // Each half of the register is packed into `size` words, and those are joined.
+                let first = if dtype == DType::BF16 { 2 } else { 0 };
+                let picks = self.bytes(|at| ((at % 16 / size * 4 + first + at % size) % 16) as u8);
+                emit!(self, vpshufb T0, value; picks)?;
+                self.permute(T0, T0.into(), |word| word / size * 4 + word % size)
+            }
+        }
+        .map(|()| T0)
+    }
+
+    /// Loads up to 16 bytes, in pieces.
+    fn load_bytes(&mut self, to: u8, from: AsmMemoryOperand, bytes: usize) -> Emitted {
+        let to = xmm(to);
+        if bytes < 4 {
+            self.asm.vxorps(to, to, to)?;
+        }
+        pieces(bytes).try_for_each(|(at, size)| match (at, size) {
+            (0, 16) => self.asm.vmovups(to, from),
+            (0, 8) => self.asm.vmovsd(to, from),
+            (0, 4) => self.asm.vmovss(to, from),
+            (_, 4) => self.asm.vpinsrd(to, to, from + at, at / 4),
+            (_, 2) => self.asm.vpinsrw(to, to, from + at, at / 2),
+            _ => self.asm.vpinsrb(to, to, from + at, at),
+        })
+    }
+
+    /// Stores up to 32 bytes, in pieces. A masked store is slow on many processors.
+    fn store_bytes(&mut self, to: AsmMemoryOperand, mut from: u8, bytes: usize) -> Emitted {
+        pieces(bytes).try_for_each(|(at, size)| {
+            if at == 16 {
+                self.asm.vextractf128(xmm(T1), ymm(from), 1)?;
+                from = T1;
+            }
+            let (to, lane) = (to + at, at % 16 / size);
+            match size {
+                32 => self.asm.vmovups(to, ymm(from)),
+                16 => self.asm.vmovups(to, xmm(from)),
+                8 => self.asm.vmovsd(to, xmm(from)),
+                4 => self.asm.vextractps(to, xmm(from), lane),
+                2 => self.asm.vpextrw(to, xmm(from), lane),
+                _ => self.asm.vpextrb(to, xmm(from), lane),
+            }
+        })
+    }
+
+    /// Copies elements one by one, between two addresses with a stride each.
+    fn copy_elements(
+        &mut self,
+        size: usize,
+        count: usize,
+        to: (AsmMemoryOperand, i32),
+        from: (AsmMemoryOperand, i32),
+    ) -> Emitted {
+        (0..count as i32).try_for_each(|lane| {
+            let [to, from] = [to, from].map(|(first, stride)| first + lane * stride * size as i32);
+            match size {
+                8 => self.asm.mov(rdx, from).and_then(|()| self.asm.mov(to, rdx)),
+                4 => self.asm.mov(edx, from).and_then(|()| self.asm.mov(to, edx)),
+                2 => self.asm.movzx(edx, word_ptr(from)).and_then(|()| self.asm.mov(to, dx)),
+                _ => self.asm.movzx(edx, byte_ptr(from)).and_then(|()| self.asm.mov(to, dl)),
+            }
+        })
+    }
+}
+
+/// `bytes` as powers of two, the largest first: the offset and size of each.
+fn pieces(bytes: usize) -> impl Iterator<Item = (i32, i32)> {
+    let bytes = bytes as i32;
+    [32, 16, 8, 4, 2, 1]
+        .into_iter()
+        .filter(move |size| bytes & size != 0)
+        .map(move |size| (bytes & -(2 * size), size))
+}

@@ -18,6 +18,11 @@ pub(crate) trait Launcher: Send + Sync {
         None
     }
 
+    /// The size of the buffer for an `input` that has a packing.
+    fn packed_bytes(&self, _input: usize) -> Option<usize> {
+        None
+    }
+
     /// See [`Compiled::pack`].
     fn pack(&self, _: &Machine, input: usize, _: &Tensor) -> Result<Buffer, RuntimeError> {
         Err(RuntimeError::Unsupported(format!("input {input} has no packed layout")))

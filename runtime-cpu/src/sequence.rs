@@ -141,11 +141,11 @@ impl Sequence for CpuSequence {
         for Stage { kernel, operands, prepared } in &mut self.stages {
             let described = kernel.inputs.iter().chain(&kernel.outputs).enumerate();
             for ((position, operand), &used) in described.zip(&self.operands[operands.clone()]) {
-                if !operand.constant || kernel.launcher.packing(position).is_none() {
-                    let bytes =
-                        count(&operand.elements, sizes)?.saturating_mul(operand.dtype.size());
-                    self.uses[used].bytes = self.uses[used].bytes.max(bytes);
-                }
+                let bytes = match kernel.launcher.packed_bytes(position) {
+                    Some(bytes) => bytes,
+                    None => count(&operand.elements, sizes)?.saturating_mul(operand.dtype.size()),
+                };
+                self.uses[used].bytes = self.uses[used].bytes.max(bytes);
             }
             needs = needs.max(prepared.insert(kernel.launcher.prepare(sizes)?).needs());
         }

@@ -82,6 +82,10 @@ struct Contraction {
 }
 
 impl Contraction {
+    fn weights_at(&self, input: usize) -> Option<&Weights> {
+        self.weights.as_ref().filter(|weights| weights.input() == input)
+    }
+
     fn limits(&self, rows: usize) -> Limits {
         let Recipe { micro, slice, method, .. } = self.recipe;
         let usual = Limits {
@@ -112,7 +116,11 @@ impl Launcher for Contraction {
     }
 
     fn packing(&self, input: usize) -> Option<String> {
-        self.weights.as_ref().filter(|weights| weights.input() == input).map(Weights::packing)
+        self.weights_at(input).map(Weights::packing)
+    }
+
+    fn packed_bytes(&self, input: usize) -> Option<usize> {
+        self.weights_at(input).map(Weights::packed_bytes)
     }
 
     fn pack(
@@ -121,7 +129,7 @@ impl Launcher for Contraction {
         input: usize,
         tensor: &Tensor,
     ) -> Result<Buffer, RuntimeError> {
-        let weights = self.weights.as_ref().filter(|weights| weights.input() == input);
+        let weights = self.weights_at(input);
         let unpacked = || RuntimeError::Unsupported(format!("input {input} has no packed layout"));
         weights.ok_or_else(unpacked)?.pack(machine, tensor)
     }

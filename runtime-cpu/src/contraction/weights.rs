@@ -69,6 +69,10 @@ impl Weights {
         format!("panels of {} from {}", self.micro.width, self.access.index)
     }
 
+    pub fn packed_bytes(&self) -> usize {
+        self.packed_elements() * size_of::<f32>()
+    }
+
     fn packed_elements(&self) -> usize {
         let per_batch = self.lines.next_multiple_of(self.micro.width).saturating_mul(self.depth);
         per_batch.saturating_mul(self.batches)
@@ -83,7 +87,7 @@ impl Weights {
                 self.elements
             ))
         })?;
-        let packed = machine.pool.allocate(self.packed_elements() * size_of::<f32>())?;
+        let packed = machine.pool.allocate(self.packed_bytes())?;
         let (padded, gap) =
             (self.lines.next_multiple_of(self.micro.width), self.micro.width * self.depth);
         let parts = Parts::of_at_most(self.lines, LINES_PER_TASK, self.micro.width);

@@ -51,7 +51,7 @@ def window(rank: int, pads: int) -> dict[str, Any]:
 
 def convolution() -> Call:
     rank, groups, shared, filters = between(1, 3), *several(3, 1, 3)
-    attributes = window(rank, between(0, 2)) | {"group": groups}
+    attributes: dict[str, Any] = window(rank, between(0, 2)) | {"group": groups}
     if choice([True, False, False]):
         del attributes["pads"]
         attributes["auto_pad"] = choice(["SAME_UPPER", "SAME_LOWER", "VALID"])

@@ -139,7 +139,7 @@ impl Importer {
             } else if inputs.fix_sizes() {
                 assuming = Assuming::Little;
             } else {
-                return Err(error);
+                return inputs.check_names().and(Err(error));
             }
         }
     }

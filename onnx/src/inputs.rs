@@ -89,17 +89,23 @@ impl<'m> Inputs<'m> {
     /// Checks that `graph` is whole, and accepts the sizes that were given.
     pub fn check(&self, graph: &Graph) -> Result<(), ImportError> {
         let dag = graph.finish()?;
-        for input in self.inputs.iter().filter(|input| !input.is_fixed && !self.sizes_are_fixed) {
-            let sizes = input.ty.shape.evaluate(&self.sizes);
-            if let Some((given, sizes)) =
-                input.given.zip(sizes).filter(|(x, s)| x.shape() != &s[..])
-            {
-                let problem =
-                    format!("the other inputs make it {sizes:?}, not {:?}", given.shape());
-                return Err(ImportError::invalid(format!("input {:?}", input.name), problem));
-            }
+        if !self.sizes_are_fixed {
+            self.check_names()?;
         }
         Ok(dag.verify_sizes(&self.sizes)?)
+    }
+
+    /// Checks that the given inputs agree on the size of each named dimension.
+    pub fn check_names(&self) -> Result<(), ImportError> {
+        for Input { name, ty, given, .. } in &self.inputs {
+            if let Some((given, sizes)) = given.zip(ty.shape.evaluate(&self.sizes))
+                && given.shape() != &sizes[..]
+            {
+                let problem = format!("its shape {} is {sizes:?} here, not {:?}", ty.shape, given.shape());
+                return Err(ImportError::invalid(format!("input {name:?}"), problem));
+            }
+        }
+        Ok(())
     }
 
     /// Fixes the values of those of `names` that were given. Tells whether that changed anything.

@@ -90,6 +90,14 @@ fn two_names_for_one_size_are_equated_unless_the_given_sizes_differ() {
 }
 
 #[test]
+fn inputs_that_disagree_on_a_name_are_the_error() {
+    let model = Model::default().input("a", FLOAT, "n").input("b", FLOAT, "n").nodes("y = Add a b");
+    let importer = Importer::new().given("a", &floats(&[0.0; 2])).given("b", &floats(&[0.0; 3]));
+    let problem = model.outputs("y").import_with(&importer).unwrap_err();
+    assert_says(problem, r#"input "b": its shape [n] is [2] here, not [3]"#);
+}
+
+#[test]
 fn sizes_that_explode_are_refused() {
     let mut model =
         Model::default().input("x", FLOAT, "a b c d").nodes("s = Shape x; p0 = ReduceSum s");

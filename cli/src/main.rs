@@ -1,6 +1,7 @@
 //! The command line of Pleach.
 
 mod bench;
+mod check;
 mod explain;
 mod model;
 mod npy;
@@ -38,6 +39,8 @@ enum Command {
     Explain(explain::Explain),
     /// Fill the tuning cache for a model, without running it
     Tune(run::Tune),
+    /// Run cases in ONNX's test-data layout, and compare their outputs
+    Check(check::Check),
 }
 
 fn main() -> ExitCode {
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         Command::Bench(bench) => bench.execute(start),
         Command::Explain(explain) => explain.execute(),
         Command::Tune(tune) => tune.execute(),
+        Command::Check(check) => check.execute(),
     };
     match outcome {
         Err(error) if !is_closed_pipe(&error) => {

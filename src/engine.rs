@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use pleach_dispatch::Dispatcher;
 
+use crate::explain::MemoryRecord;
 use crate::{
     BuildError, Device, DeviceKind, EngineBuilder, Error, Graph, Program, ProgramOptions,
     Statistics, telemetry,
@@ -52,6 +53,12 @@ impl Engine {
     /// How much it has measured, compiled and planned.
     pub fn statistics(&self) -> Statistics {
         self.dispatcher.statistics()
+    }
+
+    /// What each open device holds now. It is also recorded under `label`, for
+    /// [`Program::explain`] to show; the latest 1,024 records are kept.
+    pub fn record_memory(&self, label: &str) -> Vec<MemoryRecord> {
+        self.dispatcher.record_memory(label)
     }
 
     /// Writes out the telemetry counted so far. That also happens on the feed's interval, and when

@@ -23,12 +23,13 @@
 
 mod builder;
 mod engine;
+pub mod survey;
 
 pub use builder::{BuildError, EngineBuilder};
 pub use engine::Engine;
 pub use pleach_dispatch::{
     Device, DeviceTensor, Error, Input, Observation, Observer, Outputs, Placement, Program,
-    ProgramOptions, Progress, Statistics, Tuning, TuningMode,
+    ProgramOptions, Progress, Records, Statistics, Tuning, TuningMode,
 };
 pub use pleach_fusion::Fusion;
 pub use pleach_graph::{
@@ -42,7 +43,7 @@ pub use pleach_telemetry::{self as telemetry, Feed};
 /// What [`Program::explain`] gives.
 pub mod explain {
     pub use pleach_dispatch::{
-        ArmReport, CandidateRecord, ChoiceReport, Explanation, KernelReport, Outcome, PlanReport,
+        ArmReport, CandidateRecord, ChoiceReport, Explanation, KernelReport, MemoryRecord, Outcome, PlanReport,
         RegionReport, StandingReport, Stop, TuningRecord,
     };
 }

@@ -1,13 +1,15 @@
 //! `pleach explain`.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use pleach::DeviceKind;
 use pleach::explain::Explanation;
 use pleach::telemetry::Escaped;
 
+use crate::html;
 use crate::model::ModelOptions;
 use crate::options::EngineOptions;
 
@@ -21,6 +23,9 @@ pub struct Explain {
     /// Print the regions as a graph for Graphviz
     #[arg(long, group = "form")]
     dot: bool,
+    /// Write one self-contained page to FILE
+    #[arg(long, group = "form", value_name = "FILE")]
+    html: Option<PathBuf>,
     /// Print the rewritten graph in the text form
     #[arg(long, group = "form")]
     graph: bool,
@@ -38,6 +43,10 @@ impl Explain {
         program.prepare(&model.sizes(&program)?)?;
         program.wait_for_tuning();
         let explanation = program.explain()?;
+        if let Some(path) = &self.html {
+            let page = html::page(&self.model.name(), &explanation)?;
+            return std::fs::write(path, page).with_context(|| path.display().to_string());
+        }
         let text = match self {
             Self { json: true, .. } => serde_json::to_string_pretty(&explanation)?,
             Self { dot: true, .. } => dot(&explanation),

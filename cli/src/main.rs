@@ -2,18 +2,20 @@
 
 mod bench;
 mod check;
+mod devices;
 mod explain;
+mod html;
 mod model;
 mod npy;
 mod options;
 mod profile;
 mod run;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Optimises, tunes and runs tensor graphs on the CPU and on GPUs.
 #[derive(Parser)]
@@ -27,7 +29,8 @@ const EXAMPLES: &str = "\
 Examples:
   pleach run model.onnx --input x=x.npy --output-dir out
   pleach bench model.onnx --dim batch=8 --device wgpu --profile
-  pleach explain model.onnx --dim batch=8";
+  pleach explain model.onnx --dim batch=8 --html model.html
+  pleach devices --model model.onnx";
 
 #[derive(Subcommand)]
 enum Command {
@@ -41,10 +44,15 @@ enum Command {
     Tune(run::Tune),
     /// Run cases in ONNX's test-data layout, and compare their outputs
     Check(check::Check),
+    /// Time every device, and rank them
+    Devices(devices::Devices),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
     let start = Instant::now();
+    pleach::survey::answer_probe();
     let command = Arguments::parse().command;
     let log = tracing_subscriber::fmt().with_writer(io::stderr).without_time().with_target(false);
     log.with_max_level(tracing_subscriber::filter::LevelFilter::WARN).init();
@@ -54,6 +62,8 @@ fn main() -> ExitCode {
         Command::Explain(explain) => explain.execute(),
         Command::Tune(tune) => tune.execute(),
         Command::Check(check) => check.execute(),
+        Command::Devices(devices) => devices.execute(),
+        Command::Completions { shell } => completions(shell),
     };
     match outcome {
         Err(error) if !is_closed_pipe(&error) => {
@@ -62,6 +72,12 @@ fn main() -> ExitCode {
         }
         _ => ExitCode::SUCCESS,
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "pleach", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }
 
 /// A reader such as `head` has seen enough.

@@ -1,7 +1,7 @@
 //! The options that say what engine to start.
 
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -85,7 +85,12 @@ enum FusionChoice {
     Off,
 }
 
-fn seconds(text: &str) -> Result<Duration> {
+/// `given`, or else the user's cache folder.
+pub fn cache_folder(given: Option<&Path>) -> Option<PathBuf> {
+    given.map(Path::to_owned).or_else(|| Some(dirs::cache_dir()?.join("pleach")))
+}
+
+pub fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
@@ -105,10 +110,6 @@ impl EngineOptions {
         }
         let tuning = tuning.exhaustive(self.exhaustive).progress(progress_bar());
         Ok(self.builder().tuning(tuning).build()?)
-    }
-
-    pub fn cache_dir(&self) -> Option<PathBuf> {
-        self.cache_dir.clone().or_else(|| Some(dirs::cache_dir()?.join("pleach")))
     }
 
     pub fn gpu_options(&self) -> GpuOptions {
@@ -138,7 +139,7 @@ impl EngineOptions {
         if let Some(threads) = self.threads {
             builder = builder.threads(threads.get());
         }
-        if let Some(folder) = self.cache_dir() {
+        if let Some(folder) = cache_folder(self.cache_dir.as_deref()) {
             builder = builder.cache_dir(folder);
         }
         match &self.telemetry {

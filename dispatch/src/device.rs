@@ -4,9 +4,8 @@ use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::RwLock;
 use pleach_graph::{DeviceKind, Tensor};
-use pleach_kernel::{DeviceInfo, MemoryUse, Rates, Runtime, RuntimeError};
+use pleach_kernel::{DeviceInfo, MemoryUse, Rates, Runtime, RuntimeError, Work};
 
 use crate::{DeviceTensor, Error};
 
@@ -17,7 +16,8 @@ pub struct Device(Arc<Opened>);
 struct Opened {
     runtime: Arc<dyn Runtime>,
     position: usize,
-    rates: RwLock<Rates>,
+    /// From the capability matrix, if there is one.
+    measured: Option<Rates>,
     lost: AtomicBool,
 }
 
@@ -58,7 +58,8 @@ impl Device {
         &self.0.runtime
     }
 
-    pub(crate) fn info(&self) -> &DeviceInfo {
+    #[doc(hidden)]
+    pub fn info(&self) -> &DeviceInfo {
         self.0.runtime.info()
     }
 
@@ -68,7 +69,18 @@ impl Device {
     }
 
     pub(crate) fn rates(&self) -> Rates {
-        *self.0.rates.read()
+        self.0.measured.unwrap_or(self.info().rates)
+    }
+
+    /// The least time for `work`, in nanoseconds.
+    pub(crate) fn floor_ns(&self, work: Work) -> f64 {
+        let (mut rates, guessed) = (self.rates(), self.info().rates);
+        // What was measured is the speed of main memory, and a typical launch, not the quickest.
+        if work.bytes <= self.info().cache_bytes as f64 {
+            rates.memory_gbps = rates.memory_gbps.max(guessed.memory_gbps);
+        }
+        rates.launch_ns = rates.launch_ns.min(guessed.launch_ns);
+        rates.floor_ns(work)
     }
 
     pub(crate) fn is_lost(&self) -> bool {
@@ -100,12 +112,15 @@ impl fmt::Debug for Device {
 
 type Opener = dyn Fn() -> Result<Arc<dyn Runtime>, String> + Send + Sync;
 
+type Matrix = dyn Fn(&DeviceInfo) -> Option<Rates> + Send + Sync;
+
 /// A device that an engine may open.
 pub struct DeviceSource {
     pub(crate) kind: DeviceKind,
     /// Whether the user asked for this very device, so that it counts even if it is software.
     pub(crate) chosen: bool,
     open: Box<Opener>,
+    matrix: Option<Arc<Matrix>>,
     opened: OnceLock<Result<Device, String>>,
 }
 
@@ -121,14 +136,19 @@ impl DeviceSource {
         kind: DeviceKind,
         open: impl Fn() -> Result<Arc<dyn Runtime>, String> + Send + Sync + 'static,
     ) -> Self {
-        Self { kind, chosen: false, open: Box::new(open), opened: OnceLock::new() }
+        Self { kind, chosen: false, open: Box::new(open), matrix: None, opened: OnceLock::new() }
+    }
+
+    /// Takes the device's rates from `matrix`, if that knows it.
+    pub fn measured_by(self, matrix: Arc<Matrix>) -> Self {
+        Self { matrix: Some(matrix), ..self }
     }
 
     pub(crate) fn open(&self, position: usize) -> Result<&Device, Error> {
         let opened = self.opened.get_or_init(|| {
             let runtime = (self.open)()?;
-            let rates = RwLock::new(runtime.info().rates);
-            Ok(Device(Arc::new(Opened { runtime, position, rates, lost: AtomicBool::new(false) })))
+            let measured = self.matrix.as_ref().and_then(|matrix| matrix(runtime.info()));
+            Ok(Device(Arc::new(Opened { runtime, position, measured, lost: AtomicBool::new(false) })))
         });
         opened.as_ref().map_err(|why| Error::NoDevice(why.clone()))
     }

@@ -1,5 +1,6 @@
 //! What an engine's programs share: devices, the binding table, the cache and the feed.
 
+use std::collections::VecDeque;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
@@ -23,6 +24,7 @@ pub struct Dispatcher {
     pub(crate) counters: Counters,
     /// Held while a kernel is measured, so that measurements do not disturb one another.
     pub(crate) measuring: Mutex<()>,
+    pub(crate) memory_records: Mutex<VecDeque<MemoryRecord>>,
     sources: Vec<DeviceSource>,
     programs: Mutex<Vec<Weak<Planner>>>,
     threads: Option<NonZero<usize>>,
@@ -50,6 +52,23 @@ pub struct Statistics {
     pub planned: u64,
 }
 
+/// What one device's pool held at a moment that the user labelled.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct MemoryRecord {
+    /// The label.
+    pub label: String,
+    /// The device's name.
+    pub device: String,
+    /// The bytes in buffers that were alive.
+    pub in_use: u64,
+    /// The bytes kept for reuse.
+    pub pooled: u64,
+}
+
+/// Past this many memory records, the oldest are dropped.
+const MAX_MEMORY_RECORDS: usize = 1024;
+
 impl Dispatcher {
     /// A dispatcher over `sources`, which compiles on at most `threads` threads.
     pub fn new(
@@ -66,6 +85,7 @@ impl Dispatcher {
             recorder,
             counters: Counters::default(),
             measuring: Mutex::default(),
+            memory_records: Mutex::default(),
             sources,
             programs: Mutex::default(),
             threads,
@@ -108,6 +128,19 @@ impl Dispatcher {
             compiled: compiled.load(Relaxed),
             planned: planned.load(Relaxed),
         }
+    }
+
+    /// Records what each open device holds now, and gives that.
+    pub fn record_memory(&self, label: &str) -> Vec<MemoryRecord> {
+        let now = self.sources.iter().filter_map(DeviceSource::if_open).map(|device| {
+            let pleach_kernel::MemoryUse { in_use, pooled, .. } = device.memory();
+            MemoryRecord { label: label.into(), device: device.name().into(), in_use, pooled }
+        });
+        let (now, mut records): (Vec<_>, _) = (now.collect(), self.memory_records.lock());
+        records.extend(now.iter().cloned());
+        let excess = records.len().saturating_sub(MAX_MEMORY_RECORDS);
+        records.drain(..excess);
+        now
     }
 
     /// Hands the feed everything counted so far.

@@ -140,7 +140,7 @@ impl Entries<'_> {
             .pattern(structure.body().to_string())
             .constant_operands((0..constant.len()).filter(|&input| constant[input]))
             .measured(subject.measured_ns().map(duration))
-            .floor(duration(device.rates().floor_ns(structure.work(self.sizes))));
+            .floor(duration(device.floor_ns(structure.work(self.sizes))));
         self.sites.push(match self.label {
             Some(label) => site.label(label),
             None => site,

@@ -29,7 +29,7 @@ mod weights;
 
 pub use adopt::{AdoptError, AdoptedKernel, Build, Fault, Recipe};
 pub use device::{Device, DeviceSource};
-pub use dispatcher::{Dispatcher, Statistics};
+pub use dispatcher::{Dispatcher, MemoryRecord, Statistics};
 pub use error::Error;
 pub use explain::{
     ArmReport, ChoiceReport, Explanation, KernelReport, PlanReport, RegionReport, StandingReport,
@@ -37,7 +37,7 @@ pub use explain::{
 };
 pub use program::{Outputs, Program};
 pub use settings::{
-    Observation, Observer, Placement, ProgramOptions, Progress, Settings, Tuning, TuningMode,
+    Observation, Observer, Placement, ProgramOptions, Progress, Records, Settings, Tuning, TuningMode,
 };
 pub use tensor::{DeviceTensor, Input};
 pub use tune::{Cache, CandidateRecord, Outcome, Stop, TuningRecord};

@@ -44,6 +44,20 @@ pub enum TuningMode {
     Off,
 }
 
+/// How much of each tuning is kept, for [`Program::explain`](crate::Program::explain) in this process
+/// and in later ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Records {
+    /// Only what later runs need: the winner, and the candidates that must not run.
+    Off,
+    /// Every candidate, with its time and outcome.
+    #[default]
+    Basic,
+    /// Also the WGSL or assembly of those that were compiled, as text that is never run.
+    WithCode,
+}
+
 /// How candidates are measured.
 ///
 /// ```
@@ -61,6 +75,7 @@ pub struct Tuning {
     pub(crate) patience: usize,
     pub(crate) near_floor: Option<f64>,
     pub(crate) exhaustive: bool,
+    pub(crate) records: Records,
     pub(crate) progress: Option<Callback<dyn Fn(Progress) + Send + Sync>>,
 }
 
@@ -74,6 +89,7 @@ impl Default for Tuning {
             patience: 3,
             near_floor: Some(1.05),
             exhaustive: false,
+            records: Records::default(),
             progress: None,
         }
     }
@@ -111,6 +127,11 @@ impl Tuning {
     /// Whether to time every candidate of every arm equally often. The budget still applies.
     pub fn exhaustive(self, exhaustive: bool) -> Self {
         Self { exhaustive, ..self }
+    }
+
+    /// How much of each tuning is kept.
+    pub fn records(self, records: Records) -> Self {
+        Self { records, ..self }
     }
 
     /// Calls `report` as tuning goes on. It is not called for a plan that needs none.

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use indexmap::IndexMap;
 use pleach_fusion::{Fusion, Refusal, Region};
 use pleach_graph::{
-    Arm, Backing, Branch, Dag, Gate, GraphError, KernelId, NodeId, Op, OpClass, Origin,
+    Arm, Backing, Branch, Dag, DeviceKind, Gate, GraphError, KernelId, NodeId, Op, OpClass, Origin,
 };
 
 use crate::flow::{Described, Flow, Step, Wire};
@@ -39,6 +39,8 @@ pub(crate) struct Site {
     /// The structure of all its primitives together.
     pub(crate) region: Arc<Structure>,
     pub(crate) origin: Origin,
+    /// The kind of device that one of its nodes is pinned to.
+    pub(crate) pin: Option<DeviceKind>,
     /// Made on demand: most arms lose on their floor, or are never looked at.
     pieces: Vec<OnceLock<Result<Pieces, GraphError>>>,
 }
@@ -76,8 +78,10 @@ impl Optimized {
         self.adoptions.contains_key(&id)
     }
 
+    /// Whether a kernel or a node is pinned.
     pub(crate) fn has_pins(&self) -> bool {
         self.adoptions.values().any(|adoption| adoption.pinned)
+            || self.sites.steps.iter().any(|site| site.work.pin.is_some())
     }
 
     /// Whether it offers a kernel that `table` does not have.
@@ -111,8 +115,10 @@ impl Site {
         let constant = wires.iter().map(|wire| matches!(wire, Wire::Constant(_))).collect();
         let (region, _) = structures.intern(&branch.arms[0].body, constant, Backing::Generated)?;
         let outputs = region.output_types().len();
+        let computed = branch.arms[0].body.nodes().filter(|(_, node)| node.op.class() != OpClass::Source);
+        let pin = computed.filter_map(|(_, node)| node.origin.pin()).next();
         let pieces = branch.arms.iter().map(|_| OnceLock::new()).collect();
-        Ok((Self { branch, region, origin: dag[id].origin.clone(), pieces }, wires, outputs))
+        Ok((Self { branch, region, origin: dag[id].origin.clone(), pin, pieces }, wires, outputs))
     }
 
     pub(crate) fn arms(&self) -> &[Arm] {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 
-use crate::{Dim, GraphError, Op, Scalar, Type, infer};
+use crate::{DeviceKind, Dim, GraphError, Op, Scalar, Type, infer};
 
 /// A node's place in its [`Dag`]. Operands have smaller ids than their users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -33,9 +33,17 @@ pub enum Origin {
     Source(&'static Location<'static>),
     /// At a place in a file, such as `line 3` or `node "layer.0/MatMul"`.
     Described(Arc<str>),
+    /// At that place, and with the wish that it run on this kind of device. Being part of the origin,
+    /// the wish passes to whatever a rewrite puts in the node's place.
+    Pinned(DeviceKind, Arc<Self>),
 }
 
 impl Origin {
+    /// The kind of device that the node must run on.
+    pub fn pin(&self) -> Option<DeviceKind> {
+        if let Self::Pinned(device, _) = self { Some(*device) } else { None }
+    }
+
     pub(crate) fn as_suffix(&self) -> String {
         if *self == Self::Unknown { String::new() } else { format!(" at {self}") }
     }
@@ -47,6 +55,7 @@ impl fmt::Display for Origin {
             Self::Unknown => f.write_str("an unknown place"),
             Self::Source(location) => write!(f, "{}:{}", location.file(), location.line()),
             Self::Described(place) => f.write_str(place),
+            Self::Pinned(_, origin) => origin.fmt(f),
         }
     }
 }
@@ -124,6 +133,15 @@ impl Dag {
         let ty = infer::result_type(self, &op, args)
             .map_err(|problem| GraphError::op(op.name(), &origin, problem))?;
         Ok(Node { op, args: args.into(), ty, origin })
+    }
+
+    /// Makes the node behind `id`, and any reshapes of it, run on `device`.
+    pub fn pin(&mut self, mut id: NodeId, device: DeviceKind) {
+        while let Op::Reshape(_) = self[id].op {
+            id = self[id].args[0];
+        }
+        let origin = &mut self.nodes[id.index()].origin;
+        *origin = Origin::Pinned(device, Arc::new(std::mem::take(origin)));
     }
 
     /// Makes `value` an output.

@@ -76,6 +76,12 @@ impl GpuOptions {
         Self { pool_bytes: Some(bytes), ..self }
     }
 
+    /// Whether they, or the environment, name an adapter or an API.
+    #[doc(hidden)]
+    pub fn chooses_adapter(&self) -> bool {
+        self.settings().is_ok_and(|settings| settings.selector != Selector::default())
+    }
+
     /// Reports a malformed setting, without starting any driver.
     pub fn check(&self) -> Result<(), GpuError> {
         self.settings().map(drop)

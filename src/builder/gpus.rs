@@ -1,12 +1,12 @@
 //! The GPUs that an engine is given.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use pleach_dispatch::DeviceSource;
-use pleach_runtime_wgpu::{GpuError, GpuOptions, WgpuRuntime, wgpu};
+use pleach_runtime_wgpu::{AdapterInfo, GpuError, GpuOptions, WgpuRuntime, adapters, wgpu};
 
 use super::{BuildError, EngineBuilder};
+use crate::survey::Matrix;
 use crate::{DeviceKind, Engine, Placement};
 
 #[derive(Debug, Default)]
@@ -43,45 +43,42 @@ impl EngineBuilder {
 
     /// Like [`build`](Self::build), for async code.
     pub async fn build_async(self) -> Result<Engine, BuildError> {
-        let gpus = self.gpus.open_async(self.settings.placement, self.cache_dir.as_deref()).await?;
-        self.finish(gpus)
-    }
-}
-
-impl Gpus {
-    pub(super) fn open(
-        &self,
-        placement: Placement,
-        cache: Option<&Path>,
-    ) -> Result<Vec<DeviceSource>, GpuError> {
-        pollster::block_on(self.open_async(placement, cache))
+        let matrix = self.matrix();
+        let gpus = self.open_gpus(&matrix).await?;
+        self.finish(gpus, matrix)
     }
 
-    async fn open_async(
-        &self,
-        placement: Placement,
-        cache: Option<&Path>,
-    ) -> Result<Vec<DeviceSource>, GpuError> {
-        let cached = |options: &GpuOptions| match cache {
+    pub(super) async fn open_gpus(&self, matrix: &Arc<Matrix>) -> Result<Vec<DeviceSource>, GpuError> {
+        let Gpus { default, added } = &self.gpus;
+        let cached = |options: &GpuOptions| match &self.cache_dir {
             Some(folder) => options.clone().pipeline_cache(folder),
             None => options.clone(),
         };
-        if self.added.is_empty() && placement != Placement::Wgpu {
-            let options = cached(&self.default);
+        if added.is_empty() && self.settings.placement != Placement::Wgpu {
+            let (options, matrix) = (cached(default), Arc::clone(matrix));
             options.check()?;
             return Ok(vec![DeviceSource::lazy(DeviceKind::Wgpu, move || {
-                Ok(Arc::new(WgpuRuntime::open(&options).map_err(|error| error.to_string())?))
+                let runtime = WgpuRuntime::open(&fastest(options.clone(), &matrix));
+                Ok(Arc::new(runtime.map_err(|error| error.to_string())?))
             })]);
         }
-        let default = [(self.default.clone(), None)];
+        let default = [(default.clone(), None)];
         let mut sources = Vec::new();
-        for (options, given) in if self.added.is_empty() { &default[..] } else { &self.added } {
+        for (options, given) in if added.is_empty() { &default[..] } else { added } {
             let runtime = match given.clone() {
                 Some((device, queue)) => WgpuRuntime::from_device(device, queue, &cached(options))?,
-                None => WgpuRuntime::open_async(&cached(options)).await?,
+                None => WgpuRuntime::open_async(&fastest(cached(options), matrix)).await?,
             };
             sources.push(DeviceSource::opened(Arc::new(runtime)));
         }
         Ok(sources)
     }
+}
+
+/// `options` with the adapter that was measured to be the fastest, if they leave the choice open and
+/// it is still there.
+fn fastest(options: GpuOptions, matrix: &Matrix) -> GpuOptions {
+    let Some(best) = matrix.upset().filter(|_| !options.chooses_adapter()) else { return options };
+    let is_there = |adapter: &AdapterInfo| adapter.selector() == best.selector && adapter.name == best.name;
+    if adapters().iter().any(is_there) { options.adapter(&best.selector) } else { options }
 }

@@ -8,6 +8,7 @@ use pleach_dispatch::{Cache, DeviceSource, Dispatcher, Settings};
 use pleach_runtime_cpu::{CpuOptions, CpuRuntime};
 use pleach_telemetry::recording::Recorder;
 
+use crate::survey::Matrix;
 use crate::{DeviceError, Engine, Feed, Fusion, Placement, Tuning, telemetry};
 
 #[cfg(feature = "wgpu")]
@@ -129,22 +130,29 @@ impl EngineBuilder {
     /// Starts the engine. A GPU that was asked for is opened now; under [`Placement::Auto`] the
     /// best one is otherwise opened when a graph is large enough to gain from it.
     pub fn build(self) -> Result<Engine, BuildError> {
+        let matrix = self.matrix();
         #[cfg(feature = "wgpu")]
-        let gpus = self.gpus.open(self.settings.placement, self.cache_dir.as_deref())?;
+        let gpus = pollster::block_on(self.open_gpus(&matrix))?;
         #[cfg(not(feature = "wgpu"))]
         let gpus = match self.settings.placement {
             Placement::Wgpu => return Err(BuildError::NoGpuSupport),
             _ => Vec::new(),
         };
-        self.finish(gpus)
+        self.finish(gpus, matrix)
     }
 
-    fn finish(mut self, gpus: Vec<DeviceSource>) -> Result<Engine, BuildError> {
+    fn matrix(&self) -> Arc<Matrix> {
+        Arc::new(self.cache_dir.as_deref().map(Matrix::load).unwrap_or_default())
+    }
+
+    fn finish(mut self, gpus: Vec<DeviceSource>, matrix: Arc<Matrix>) -> Result<Engine, BuildError> {
         self.settings.strict |= std::env::var_os("PLEACH_STRICT").is_some_and(|set| set == "1");
         let pooled = self.cpu.pool.as_ref().map(|pool| pool.current_num_threads());
         let threads = self.cpu.threads.or(pooled).and_then(NonZero::new);
         let cpu = CpuRuntime::new(self.cpu).map_err(BuildError::Cpu)?;
-        let sources = [DeviceSource::opened(Arc::new(cpu))].into_iter().chain(gpus).collect();
+        let sources = [DeviceSource::opened(Arc::new(cpu))].into_iter().chain(gpus);
+        let rates = Arc::new(move |device: &_| matrix.rates(device));
+        let sources = sources.map(|source| source.measured_by(rates.clone())).collect();
         let cache_bytes = self.cache_bytes.unwrap_or(DEFAULT_CACHE_BYTES);
         let cache = self.cache_dir.map(|folder| Cache::in_folder(folder, cache_bytes));
         let recorder = self.feed.map(Recorder::start).transpose()?.unwrap_or_default();

@@ -14,7 +14,7 @@ use crate::plan::Plan;
 use crate::select::{Choice, Decision, Pick, Standing};
 use crate::site::{Optimized, Site, adopted_in, piece_count};
 use crate::table::Table;
-use crate::{Error, TuningRecord};
+use crate::{Dispatcher, Error, MemoryRecord, TuningRecord};
 
 /// What a program does, and why. It prints as text, and serialises to JSON.
 #[derive(Clone, Debug, Serialize)]
@@ -28,6 +28,8 @@ pub struct Explanation {
     pub unmatched: Vec<UnmatchedReport>,
     /// The plan, if there is one yet for the kernels that are adopted now.
     pub plan: Option<PlanReport>,
+    /// The engine's memory records, oldest first.
+    pub memory: Vec<MemoryRecord>,
     /// The rewritten graph in the text form, without the elements of large constants.
     pub graph: String,
 }
@@ -201,7 +203,7 @@ impl Explanation {
         Ok(self)
     }
 
-    pub(crate) fn new(optimized: &Optimized, plan: Option<&Plan>) -> Result<Self, Error> {
+    pub(crate) fn new(dispatcher: &Dispatcher, optimized: &Optimized, plan: Option<&Plan>) -> Result<Self, Error> {
         let sites = &optimized.sites.steps;
         let makers: Vec<usize> = sites
             .iter()
@@ -220,6 +222,7 @@ impl Explanation {
             refusals: optimized.refusals.iter().map(ToString::to_string).collect(),
             unmatched: Vec::new(),
             plan: plan.map(PlanReport::new).transpose()?,
+            memory: dispatcher.memory_records.lock().iter().cloned().collect(),
             graph: optimized.dag.abridged().to_string(),
         })
     }
@@ -280,7 +283,7 @@ impl RegionReport {
                 device: device.kind(),
                 device_name: device.name().into(),
                 time_ns: decision.leader().and_then(Standing::measured_ns),
-                floor_ns: device.rates().floor_ns(region.work(sizes)),
+                floor_ns: device.floor_ns(region.work(sizes)),
             }
         });
         Self {

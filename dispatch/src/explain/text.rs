@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use pleach_telemetry::Escaped;
 
 use super::{ArmReport, Explanation, KernelReport, RegionReport, StandingReport, UnmatchedReport};
-use crate::Stop;
+use crate::{MemoryRecord, Stop};
 
 /// Nanoseconds, in a unit that suits them.
 pub(super) struct Time(pub(super) f64);
@@ -48,6 +48,10 @@ impl Display for Explanation {
         }
         for UnmatchedReport { kernel, why } in &self.unmatched {
             writeln!(f, "the kernel {kernel:?} matches nowhere: {}", Escaped(why))?;
+        }
+        for MemoryRecord { label, device, in_use, pooled } in &self.memory {
+            let (label, device) = (Escaped(label), Escaped(device));
+            writeln!(f, "memory at {label} on {device}: {in_use} bytes in use, {pooled} pooled")?;
         }
         write!(f, "{} regions, {} of them Branches", self.regions.len(), self.branches().count())?;
         let Some(plan) = &self.plan else { return write!(f, "; no plan yet") };
@@ -129,8 +133,9 @@ fn write_candidates(f: &mut Formatter<'_>, kernel: &KernelReport) -> fmt::Result
             Escaped(&candidate.outcome.to_string())
         )?;
     }
-    if record.stop != Stop::Finished {
-        writeln!(f, "        {}", record.stop)?;
+    let took = Time(record.duration.as_nanos() as f64);
+    match record.stop {
+        Stop::Finished => writeln!(f, "        tuned in {took}"),
+        _ => writeln!(f, "        tuned in {took}; {}", record.stop),
     }
-    Ok(())
 }

@@ -16,6 +16,9 @@ impl Optimized {
         sizes: &Sizes,
     ) -> Result<Option<Standing>, GraphError> {
         let refused = |miss, why| Ok(Some(Standing::Refused { miss, why }));
+        if let Some(pin) = site.pin.filter(|&pin| pin != device) {
+            return refused(None, format!("it is pinned to {pin}"));
+        }
         let gate = &site.arms()[arm].gate;
         if gate.device().is_some_and(|required| required != device) {
             return refused(None, format!("its gate is {gate}"));

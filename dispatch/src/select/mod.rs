@@ -176,7 +176,7 @@ fn is_hopeless(site: &Site, decisions: &[Decision], device: usize, sizes: &Sizes
     let all: f64 =
         region.input_types().chain(region.output_types()).map(|ty| bytes_of(ty, sizes)).sum();
     let moved = all - region.constant_bytes(sizes);
-    let floor_ns = own.rates().floor_ns(region.work(sizes));
+    let floor_ns = own.floor_ns(region.work(sizes));
     decisions.iter().filter(|rival| rival.device != *own).any(|rival| {
         let (there, back) = (Some(&rival.device), Some(own));
         let detour = transfer_ns(moved, back, there).max(transfer_ns(moved, there, back));

@@ -16,7 +16,7 @@ use crate::key::bucket;
 use crate::site::Optimized;
 use crate::structure::{Structure, Wiring};
 use crate::tune::{Grounds, Trial, race};
-use crate::{Device, Error, Outcome, Settings, Stop, TuningRecord};
+use crate::{Device, Error, Outcome, Records, Settings, Stop, TuningRecord};
 
 pub(super) struct Picker<'a> {
     pub(super) grounds: Grounds<'a>,
@@ -48,7 +48,7 @@ impl<'a> Picker<'a> {
     }
 
     pub(super) fn floor_ns(&mut self, structure: &Arc<Structure>, device: &Device) -> f64 {
-        let floor = || device.rates().floor_ns(structure.work(self.grounds.sizes));
+        let floor = || device.floor_ns(structure.work(self.grounds.sizes));
         *self.floors.entry(identity(structure, device)).or_insert_with(floor)
     }
 
@@ -285,7 +285,26 @@ impl<'a> Picker<'a> {
         let record =
             TuningRecord { candidates, duration, ..TuningRecord::settled(own_sizes, stop) };
         self.report_faults(pick, &record)?;
-        Ok(record)
+        Ok(self.as_kept(pick, record))
+    }
+
+    fn as_kept(&self, pick: &Pick, mut record: TuningRecord) -> TuningRecord {
+        match self.settings.tuning.records {
+            Records::Off => record.candidates.retain(|candidate| {
+                candidate.outcome == Outcome::Won || candidate.outcome.problem().is_some()
+            }),
+            Records::Basic => {}
+            Records::WithCode => {
+                let tried = record.candidates.iter_mut().enumerate().filter(|(_, candidate)| {
+                    matches!(candidate.outcome, Outcome::Won | Outcome::Lost | Outcome::Wrong(_))
+                });
+                for (position, candidate) in tried.filter(|_| !matches!(pick.means, Means::Host)) {
+                    let compiled = pick.compile(self.grounds.dispatcher, position);
+                    candidate.code = compiled.ok().map(|compiled| compiled.code());
+                }
+            }
+        }
+        record
     }
 
     /// A generated candidate that is wrong or fails is a bug of ours.

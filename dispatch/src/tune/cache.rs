@@ -22,8 +22,8 @@ const VERSION: u32 = 1;
 /// Every file of ours starts with this, and no other file is ever deleted.
 const PREFIX: &str = "tuning-";
 
-/// A record takes a few kilobytes; a longer file is not one.
-const MAX_FILE_BYTES: u64 = 1 << 20;
+/// A record takes a few kilobytes, or with its code a few megabytes; a longer file is not one.
+const MAX_FILE_BYTES: u64 = 32 << 20;
 
 /// Past this many records, memory is emptied and the folder is read again as needed.
 const MAX_REMEMBERED: usize = 1 << 16;

@@ -208,6 +208,7 @@ impl Race<'_> {
                 time: is_timed.then(|| Timing { ns: runner.median(), clock: runner.clock }),
                 samples: runner.samples.len(),
                 outcome: runner.outcome,
+                code: None,
             }
         });
         records.collect()

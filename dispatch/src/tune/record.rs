@@ -34,6 +34,9 @@ pub struct CandidateRecord {
     pub time: Option<Timing>,
     /// How many samples that is the median of.
     pub samples: usize,
+    /// Its WGSL or assembly, with [`Records::WithCode`](crate::Records::WithCode).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
 }
 
 /// How a candidate fared.

@@ -8,7 +8,7 @@
 use petgraph::algo::toposort;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::unionfind::UnionFind;
-use pleach_graph::{Dag, Dim, GraphError, NodeId, Op, OpClass, Table};
+use pleach_graph::{Dag, DeviceKind, Dim, GraphError, NodeId, Op, OpClass, Table};
 use rustc_hash::FxHashSet;
 
 use super::{MAX_REGION_NODES, Partition, Policy, Reason, Refusal, is_in_memory};
@@ -41,6 +41,7 @@ struct Group {
     loops: Loops,
     elements: Dim,
     nodes: usize,
+    pin: Option<DeviceKind>,
     /// The buffers outside the group that it reads.
     reads: Vec<(NodeId, Access)>,
     /// A member of each group that reads this one.
@@ -138,6 +139,7 @@ impl Group {
             loops,
             elements: dag[spanned].ty.shape.elements(),
             nodes: 1 + seen.len() - reads.len(),
+            pin: node.origin.pin(),
             reads,
             readers: Vec::new(),
         }
@@ -193,7 +195,10 @@ impl Grouping<'_> {
             return Ok(());
         }
         let (a, b) = (self.group(earlier), self.group(current));
-        let wider = a.wider(b)?;
+        let (wider, pin) = (a.wider(b)?, a.pin.or(b.pin));
+        if b.pin.is_some_and(|own| Some(own) != pin) {
+            return Err(Reason::Pinned);
+        }
         let (within, reads): (Vec<_>, Vec<_>) = a
             .reads
             .iter()
@@ -228,7 +233,7 @@ impl Grouping<'_> {
         self.sets.union(sets[0], sets[1]);
         let set = self.set(current);
         readers.retain(|&reader| self.set(reader) != set);
-        self.groups[set] = Some(Group { members, loops, elements, nodes, reads, readers });
+        self.groups[set] = Some(Group { members, loops, elements, nodes, pin, reads, readers });
         Ok(())
     }
 

@@ -64,6 +64,8 @@ pub enum Reason {
     Rearranged,
     /// Something between the two must run after one and before the other.
     Cycle,
+    /// They are pinned to different devices.
+    Pinned,
     /// The search for such a cycle reached its cap.
     CycleSearchCap,
     /// The kernel would have too many nodes.
@@ -81,6 +83,7 @@ impl fmt::Display for Reason {
             Self::DifferentLoops => "their loops differ",
             Self::Rearranged => "the value is read at other positions than it is computed at",
             Self::Cycle => "fusing them would make a cycle",
+            Self::Pinned => "they are pinned to different devices",
             Self::CycleSearchCap => "the search for a cycle reached its cap",
             Self::NodeCap => "the kernel reached its cap on nodes",
             Self::BufferCap => "the kernel reached its cap on buffers",

@@ -81,15 +81,16 @@ fn elements(dag: &Dag, id: NodeId) -> f64 {
     nominal(&dag[id].ty.shape.elements())
 }
 
-/// The results, and the operands of ops that take nothing but buffers.
+/// The results, pinned nodes, and the operands of ops that take nothing but buffers.
 fn needed_in_memory(dag: &Dag) -> Table<bool> {
     let operands = dag.nodes().flat_map(|(_, node)| match node.op {
         Op::Scatter { .. } | Op::UpdateSlice { .. } => &node.args[..1],
         _ if matches!(node.op.class(), OpClass::Opaque | OpClass::Region) => &node.args[..],
         _ => &[],
     });
+    let pinned = dag.nodes().filter(|(_, node)| node.origin.pin().is_some()).map(|(id, _)| id);
     let mut stored = dag.table(false);
-    for id in dag.results().chain(operands.copied()).map(|id| beneath_reshapes(dag, id)) {
+    for id in dag.results().chain(operands.copied()).chain(pinned).map(|id| beneath_reshapes(dag, id)) {
         stored[id] = dag[id].op.class() != OpClass::Source;
     }
     stored
@@ -102,6 +103,7 @@ fn streamed_attention(dag: &Dag, policy: Policy) -> (Table<bool>, Table<bool>) {
         let uses = Uses::of(dag);
         for (id, _) in dag.nodes().rev() {
             if let Some(attention) = Attention::ending_at(dag, &uses, id).filter(|_| !streamed[id])
+                && attention.interior.iter().all(|&inner| dag[inner].origin.pin().is_none())
             {
                 attention.interior.iter().for_each(|&inner| streamed[inner] = true);
                 scores[attention.scores] = true;

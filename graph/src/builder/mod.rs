@@ -219,6 +219,13 @@ impl From<Dag> for Graph {
 }
 
 impl<'g> Value<'g> {
+    /// Pins the op that makes it to a kind of device, along with whatever is fused with that op.
+    /// Other nodes are still placed by measurement. The text form does not keep pins.
+    pub fn on(self, device: crate::DeviceKind) -> Self {
+        self.graph.dag.borrow_mut().pin(self.id, device);
+        self
+    }
+
     /// The graph that it belongs to.
     pub fn graph(self) -> &'g Graph {
         self.graph

@@ -1,0 +1,74 @@
+//! The capability matrix as it is stored, in `devices-v1.json` in a cache folder.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use pleach_kernel::{DeviceInfo, Rates};
+use serde::{Deserialize, Serialize};
+
+use super::{CPU, Capability};
+
+const FILE: &str = "devices-v1.json";
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Matrix {
+    /// The fastest first.
+    devices: Vec<Capability>,
+    /// The adapter that is preferred when nothing is measured.
+    default: Option<String>,
+}
+
+impl Matrix {
+    pub(super) fn new(devices: &[Capability], default: Option<String>) -> Self {
+        Self { devices: devices.to_vec(), default }
+    }
+
+    /// The matrix in `folder`, or an empty one.
+    pub(crate) fn load(folder: &Path) -> Self {
+        let path = folder.join(FILE);
+        let Ok(text) = std::fs::read_to_string(&path) else { return Self::default() };
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_else(|error| {
+            tracing::warn!("{} is unreadable, and is ignored: {error}", path.display());
+            Self::default()
+        })
+    }
+
+    pub(super) fn store(&self, folder: &Path) {
+        let write = || -> io::Result<()> {
+            std::fs::create_dir_all(folder)?;
+            let create = |path: &Path| std::fs::File::create_new(path);
+            let mut unfinished = tempfile::Builder::new().make_in(folder, create)?;
+            unfinished.write_all(&serde_json::to_vec_pretty(self)?)?;
+            unfinished.persist(folder.join(FILE))?;
+            Ok(())
+        };
+        if let Err(error) = write() {
+            tracing::warn!("the capability matrix is not saved in {}: {error}", folder.display());
+        }
+    }
+
+    /// The rates of `device`, if it was measured just as it is opened now.
+    pub(crate) fn rates(&self, device: &DeviceInfo) -> Option<Rates> {
+        let rows = self.devices.iter().filter(|row| (&row.name, &row.driver) == (&device.name, &device.driver));
+        let figures = rows.filter_map(|row| row.figures.as_ref()).find(|figures| figures.configuration == device.configuration)?;
+        let rates = Rates {
+            gflops: figures.gflops,
+            half_gflops: figures.half_gflops.max(figures.gflops),
+            // Reading alone may be faster than reading and writing. Each multiply-add reads 4 bytes.
+            memory_gbps: figures.memory_gbps.max(2.0 * figures.matvec_gflops),
+            upload_gbps: figures.upload_gbps.unwrap_or(device.rates.upload_gbps),
+            download_gbps: figures.download_gbps.unwrap_or(device.rates.download_gbps),
+            launch_ns: figures.launch_us * 1e3,
+            round_trip_ns: figures.round_trip_us * 1e3,
+        };
+        let Rates { gflops, memory_gbps, upload_gbps, download_gbps, launch_ns, round_trip_ns, .. } = rates;
+        [gflops, memory_gbps, upload_gbps, download_gbps, launch_ns, round_trip_ns].iter().all(|&figure| figure > 0.0).then_some(rates)
+    }
+
+    /// The fastest adapter that is not software, if that is not the one preferred anyway.
+    #[cfg_attr(not(feature = "wgpu"), expect(dead_code, reason = "only GPUs are chosen among"))]
+    pub(crate) fn upset(&self) -> Option<&Capability> {
+        let mut adapters = self.devices.iter().filter(|row| row.kind != CPU && row.kind != "software");
+        adapters.find(|row| row.score.is_some()).filter(|best| Some(&best.selector) != self.default.as_ref())
+    }
+}

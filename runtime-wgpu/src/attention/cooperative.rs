@@ -1,0 +1,297 @@
+//! Attention on matrix units.
+//!
+//! The workgroup stages a block of keys and values as `f16`s. Each subgroup keeps the fragments of
+//! its own queries and sums, and goes through the block a *step* of keys at a time. Threads cannot
+//! reach the elements of a fragment, so scores pass through the subgroup's tray, where each row
+//! belongs to one or two threads. Shrinking the sums takes the same detour, so a row's top is raised
+//! only when a weight would otherwise outgrow `f16`.
+
+use pleach_kernel::{Kernel, Role};
+
+use super::doubts::Doubts;
+use super::softmax::{self, Row};
+use super::{Operands, head_size};
+use crate::caps::Caps;
+use crate::contraction::fragments::{
+    FRAGMENT, Feed, Format, Halves, NO_SUMS, SUBGROUP, Side, Tray, declare_memory, multiply_add, product, rounded, synchronize,
+};
+use crate::contraction::frame::{Frame, Tile};
+use crate::contraction::panel::Panel;
+use crate::contraction::registers::QUAD_BYTES;
+use crate::contraction::span::{self, Span, Spot, quad};
+use crate::program::{Pass, Slot};
+use crate::wgsl::{Shader, Wired, emit};
+
+/// Weights are scaled by 2 to this power, which keeps small ones precise.
+pub(super) const WEIGHT_EXPONENT: i32 = 8;
+
+/// How far a score may be above the top: a scaled weight then stays below 2^15.
+const HEADROOM: f32 = 4.8;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Cooperative {
+    pub format: Format,
+    pub subgroups: u32,
+    /// The rows of one subgroup: one fragment's, or two.
+    pub rows: u32,
+    pub keys: u32,
+    pub step: u32,
+}
+
+/// One thread's view of a pass that is being written.
+struct Stream<'a> {
+    plan: Cooperative,
+    frame: &'a Frame<'a>,
+    /// Where the queries, and then the weights, become fragments.
+    weights: Halves,
+    /// The subgroup's first row in the tile, and this thread's row in the subgroup.
+    first_row: String,
+    row: String,
+    spot: Spot,
+    state: Row,
+    /// For each fragment of rows, one for each fragment of columns.
+    sums: Vec<Vec<String>>,
+}
+
+/// For each fragment of rows or columns, the planes of each fragment in depth.
+type Fragments = Vec<Vec<Vec<String>>>;
+
+impl Cooperative {
+    pub fn threads(&self) -> u32 {
+        self.subgroups * SUBGROUP
+    }
+
+    pub fn memory_bytes(&self, kernel: &Kernel) -> u32 {
+        self.halves(kernel)[2].end() * Halves::QUAD_BYTES
+            + self.subgroups * self.tray().quads() * QUAD_BYTES
+            + Doubts::MEMORY_BYTES
+    }
+
+    fn tray(&self) -> Tray {
+        Tray { rows: self.rows, columns: self.step }
+    }
+
+    /// The keys, the values and the weights.
+    fn halves(&self, kernel: &Kernel) -> [Halves; 3] {
+        let Operands { key, score, value, .. } = Operands::of(kernel);
+        let halves = |value, outer: (Role, u32), depth: (Role, u32), start| {
+            Halves::new(kernel, Panel::new(kernel, value, outer, depth), [outer.0, depth.0], self.format, start)
+        };
+        let (block, head) = ((Role::Key, self.keys), |role| (role, padded(kernel, role)));
+        let keys = halves(key, block, head(Role::Depth), 0);
+        let values = halves(value, head(Role::Column), block, keys.end());
+        let outer = self.subgroups * self.rows;
+        let panel = Panel { value: score, outer, depth: self.step, along_depth: true, lanes: 4 };
+        [keys, values, Halves { panel, format: self.format, start: values.end() }]
+    }
+
+    /// A format that is scaled leaves its [`Doubts`] in `flags`.
+    pub fn generate(&self, wired: &Wired, caps: &Caps, flags: Option<Slot>) -> Pass {
+        let kernel = &wired.kernel;
+        let mut text = Shader::new(caps, self.threads());
+        let shader = &mut text;
+        let [keys, values, weights] = self.halves(kernel);
+        declare_memory(shader, self.format, weights.end(), self.subgroups * self.tray().quads());
+        softmax::declare(shader);
+        let tile = Tile { rows: weights.panel.outer, columns: values.panel.outer, depth: self.keys };
+        let frame = Frame::new(shader, wired, tile);
+        let feeds = [keys, values].map(|halves| Feed::new(shader, halves));
+        let depth = Span::new(Role::Depth, "0u", keys.panel.depth);
+        let fetch = |shader: &mut Shader, block: &Span| {
+            feeds[0].fetch(shader, wired, &frame.origin, [block, &depth]);
+            feeds[1].fetch(shader, wired, &frame.origin, [&frame.columns, block]);
+        };
+        frame.fetch_first(shader, fetch);
+
+        let stream = Stream::new(shader, *self, &frame, weights);
+        let mut query = stream.read_query(shader, &depth);
+        let doubts = flags.and_then(|flags| Doubts::new(shader, &feeds, &mut query, flags, self.rows));
+        let queries = stream.query_fragments(shader, &query);
+
+        let counter = frame.open_depth(shader);
+        doubts.iter().for_each(|doubts| doubts.observe_panels(shader));
+        feeds.iter().for_each(|feed| feed.stage(shader, "0u"));
+        shader.line("workgroupBarrier();");
+        frame.fetch_next(shader, &counter, fetch);
+        let first = shader.open_loop("0u", &format!("{}u", self.keys), self.step);
+        let products = stream.products(shader, &queries, &keys, &first);
+        let products = doubts.iter().fold(products, |scaled, doubts| doubts.unscale_products(shader, &scaled));
+        let offsets = stream.offsets(self.step).into_iter().map(|at| format!("{first} + {at}"));
+        let block = frame.depth(&counter);
+        let scores: Vec<_> = (offsets.zip(&products))
+            .map(|(at, products)| softmax::scores(shader, wired, &stream.spot, (&block, &at), products))
+            .collect();
+        stream.make_room(shader, &scores, &format!("{counter} + {first} > 0u"));
+        let weights: Vec<_> = scores.iter().map(|scores| stream.state.weigh(shader, kernel, scores)).collect();
+        doubts.iter().for_each(|doubts| doubts.observe_weights(shader, &weights));
+        stream.add_values(shader, &weights, &values, &first);
+        shader.close();
+        shader.line("workgroupBarrier();");
+        shader.close();
+
+        stream.store(shader, doubts.as_ref());
+        text.finish(frame.groups)
+    }
+}
+
+impl<'a> Stream<'a> {
+    fn new(shader: &mut Shader, plan: Cooperative, frame: &'a Frame, weights: Halves) -> Self {
+        let first_row = shader.bind(format!("subgroup_id * {}u", plan.rows));
+        let row = shader.bind(format!("subgroup_invocation_id % {}u", plan.rows));
+        let spot = frame.rows.spot(shader, &frame.wired.kernel, &frame.origin, &format!("{first_row} + {row}"));
+        let mut zeros = |_| (0..frame.tile.columns / FRAGMENT).map(|_| shader.variable(NO_SUMS)).collect();
+        let sums = (0..plan.rows / FRAGMENT).map(&mut zeros).collect();
+        Self { plan, frame, weights, first_row, row, spot: spot.unconditional(), state: Row::new(shader), sums }
+    }
+
+    /// The offsets of this thread's quads among `length` elements of its row.
+    fn offsets(&self, length: u32) -> Vec<String> {
+        let (rows, own) = (self.plan.rows, length * self.plan.rows / SUBGROUP);
+        (0..own).step_by(4).map(|at| format!("subgroup_invocation_id / {rows}u * {own}u + {at}u")).collect()
+    }
+
+    /// This thread's quads of `length` elements of its row in the tray.
+    fn take_quads(&self, shader: &mut Shader, length: u32) -> Vec<String> {
+        let quad = |offset: &String| format!("pool[{}]", self.plan.tray().position(shader, &self.row, offset));
+        self.offsets(length).iter().map(quad).collect()
+    }
+
+    /// This thread's quads of its query, a fragment's depth at a time.
+    fn read_query(&self, shader: &mut Shader, depth: &Span) -> Vec<String> {
+        let wired = self.frame.wired;
+        let mut spots = Vec::new();
+        for first in (0..depth.size).step_by(FRAGMENT as usize) {
+            let offsets = self.offsets(FRAGMENT);
+            let offset = format!("{first}u + {}", offsets[0]);
+            spots.extend(depth.spots(shader, &wired.kernel, &self.spot, &offset, 4 * offsets.len() as u32));
+        }
+        let query = span::evaluate(shader, wired, &spots, Operands::of(&wired.kernel).query, "0f");
+        let format = self.plan.format;
+        let quad = |values| if format == Format::Half { rounded(shader, values) } else { shader.snapshot(&quad(values)) };
+        query.chunks(4).map(quad).collect()
+    }
+
+    fn query_fragments(&self, shader: &mut Shader, query: &[String]) -> Fragments {
+        let mut fragments = vec![Vec::new(); self.sums.len()];
+        for quads in query.chunks(self.offsets(FRAGMENT).len()) {
+            for (all, more) in fragments.iter_mut().zip(self.to_fragments(shader, quads, FRAGMENT)) {
+                all.extend(more);
+            }
+            synchronize(shader);
+        }
+        fragments
+    }
+
+    /// The subgroup's rows of `length` elements, of which this thread has `quads`.
+    fn to_fragments(&self, shader: &mut Shader, quads: &[String], length: u32) -> Fragments {
+        let row = format!("{} + {}", self.first_row, self.row);
+        let position = self.weights.position(shader, "0u", &row, &self.offsets(length)[0]);
+        for (step, quad) in (0..).zip(quads) {
+            let planes = self.plan.format.convert(shader, quad);
+            self.weights.put(shader, &position, step, &planes);
+        }
+        synchronize(shader);
+        let position = self.weights.position(shader, "0u", &self.first_row, "0u");
+        let mut row = |row| {
+            (0..length / FRAGMENT).map(|depth| self.weights.load(shader, Side::Left, &position, row, depth)).collect()
+        };
+        (0..self.plan.rows / FRAGMENT).map(&mut row).collect()
+    }
+
+    /// This thread's quads of the products with the step of `keys` from `first`.
+    fn products(&self, shader: &mut Shader, queries: &Fragments, keys: &Halves, first: &str) -> Vec<String> {
+        let position = keys.position(shader, "0u", first, "0u");
+        for column in 0..self.plan.step / FRAGMENT {
+            let depths = 0..keys.panel.depth / FRAGMENT;
+            let rights: Vec<_> = depths.map(|depth| keys.load(shader, Side::Right, &position, column, depth)).collect();
+            for (row, lefts) in (0..).zip(queries) {
+                let products = product(shader, lefts, &rights);
+                self.plan.tray().put(shader, row, column, &products);
+            }
+        }
+        synchronize(shader);
+        self.take_quads(shader, self.plan.step).iter().map(|quad| shader.snapshot(quad)).collect()
+    }
+
+    /// Raises the tops of the subgroup's rows if any of `scores` needs it.
+    fn make_room(&self, shader: &mut Shader, scores: &[String], has_sums: &str) {
+        let greatest = softmax::greatest(shader, scores);
+        // Loops that run once, because naga refuses cooperative matrices under such conditions.
+        shader.open("loop");
+        emit!(shader, "if !subgroupAny({greatest} - {} > {HEADROOM}f) {{ break; }}", self.state.top);
+        let greatest = across_row(shader, self.plan.rows, &greatest, |a, b| format!("max({a}, {b})"));
+        let shrink = self.state.raise(shader, &greatest);
+        emit!(shader, "if !({has_sums}) {{ break; }}");
+        let tray = self.plan.tray();
+        for column in 0..self.sums[0].len() {
+            let quads = self.unload(shader, column);
+            quads.iter().for_each(|quad| emit!(shader, "{quad} *= {shrink};"));
+            synchronize(shader);
+            for (row, sums) in (0..).zip(&self.sums) {
+                let shrunk = tray.take(shader, row, 0);
+                emit!(shader, "{} = {shrunk};", sums[column]);
+            }
+        }
+        shader.line("break;");
+        shader.close();
+    }
+
+    /// Puts one `column` of fragments of the sums in the tray, and gives this thread's quads there.
+    fn unload(&self, shader: &mut Shader, column: usize) -> Vec<String> {
+        synchronize(shader);
+        (0..).zip(&self.sums).for_each(|(row, sums)| self.plan.tray().put(shader, row, 0, &sums[column]));
+        synchronize(shader);
+        self.take_quads(shader, FRAGMENT)
+    }
+
+    /// Adds the step of `values` from `first` to the sums, by this thread's quads of `weights`.
+    fn add_values(&self, shader: &mut Shader, weights: &[String], values: &Halves, first: &str) {
+        let scaled = |weights| shader.snapshot(&format!("{weights} * 0x1p{WEIGHT_EXPONENT}f"));
+        let scaled: Vec<_> = weights.iter().map(scaled).collect();
+        let weights = self.to_fragments(shader, &scaled, self.plan.step);
+        let position = values.position(shader, "0u", "0u", first);
+        for column in 0..self.sums[0].len() {
+            let depths = 0..self.plan.step / FRAGMENT;
+            let rights: Vec<_> = depths.map(|depth| values.load(shader, Side::Right, &position, column as u32, depth)).collect();
+            for (sums, lefts) in self.sums.iter().zip(&weights) {
+                multiply_add(shader, &sums[column], lefts, &rights);
+            }
+        }
+    }
+
+    fn store(&self, shader: &mut Shader, doubts: Option<&Doubts>) {
+        let frame = self.frame;
+        let total = across_row(shader, self.plan.rows, &self.state.total, |a, b| format!("{a} + {b}"));
+        let factor = softmax::factor(shader, &frame.wired.kernel, &total);
+        let factor = shader.snapshot(&format!("{factor} * 0x1p-{WEIGHT_EXPONENT}f"));
+        let proof = doubts.map(|doubts| (doubts, doubts.weigh_up(shader, frame, &total)));
+        let row = format!("{} + {}", self.first_row, self.row);
+        for column in 0..self.sums[0].len() {
+            let mut results = Vec::new();
+            for (sums, offset) in self.unload(shader, column).iter().zip(self.offsets(FRAGMENT)) {
+                let offset = shader.bind(format!("{}u + {offset}", column as u32 * FRAGMENT));
+                let mut quad = shader.snapshot(&format!("{sums} * {factor}"));
+                if let Some((doubts, proof)) = &proof {
+                    quad = doubts.unscale_results(shader, sums, proof, &quad);
+                }
+                results.extend(frame.results(shader, &row, &offset, &quad));
+            }
+            span::store(shader, frame.wired, &results);
+        }
+        doubts.iter().for_each(|doubts| doubts.report(shader, frame));
+    }
+}
+
+/// `value` joined with that of the other thread of its row, if a subgroup's `rows` have two each.
+pub(super) fn across_row(shader: &mut Shader, rows: u32, value: &str, join: fn(&str, &str) -> String) -> String {
+    if rows == SUBGROUP {
+        return value.to_owned();
+    }
+    let other = shader.snapshot(&format!("subgroupShuffleXor({value}, {rows}u)"));
+    shader.snapshot(&join(value, &other))
+}
+
+/// The size of a head along `role`, in whole fragments.
+fn padded(kernel: &Kernel, role: Role) -> u32 {
+    head_size(kernel, role).next_multiple_of(FRAGMENT)
+}

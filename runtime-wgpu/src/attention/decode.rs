@@ -1,0 +1,142 @@
+//! Attention for a few queries, which runs at the speed of memory.
+//!
+//! A workgroup takes one row. For each block of keys, every thread scores one key. The threads then
+//! form *slices* that share out the block's values, and add up their sums at the end.
+
+use pleach_graph::ReduceOp;
+use pleach_kernel::{Inst, Kernel, Role, Ty};
+
+use super::softmax::{self, Row};
+use super::{Operands, head_size};
+use crate::caps::Caps;
+use crate::contraction::frame::{Frame, Tile};
+use crate::contraction::parts::{self, Partials};
+use crate::contraction::registers::{QUAD_BYTES, add_slices, declare_pool, repeat};
+use crate::contraction::span::{self, Grain, Span, Spot, quad};
+use crate::program::{Pass, Program};
+use crate::wgsl::{Partial, Shader, Team, Wired, emit};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Decode {
+    pub threads: u32,
+    /// The workgroups that share out a row's keys.
+    pub parts: u32,
+}
+
+impl Decode {
+    /// For `pool`, the weights and the exchange of one word.
+    pub fn memory_bytes(&self, kernel: &Kernel) -> u32 {
+        self.threads.max(depth(kernel).size / 4) * QUAD_BYTES + 2 * 4 * self.threads
+    }
+
+    pub fn generate(&self, kernel: &Kernel, caps: &Caps) -> Program {
+        if self.parts == 1 {
+            return self.pass(&Wired::new(kernel), caps).into();
+        }
+        let mut program = Program::default();
+        let partials = [(); 3].map(|()| Partials::new(&mut program, kernel, self.parts));
+        let wired = parts::first_pass(kernel, self.parts, Inst::Attended, &partials);
+        program.passes.push(self.pass(&wired, caps));
+        let join = |body: &mut _, parts: &[Vec<_>]| softmax::join_parts(body, kernel, [0, 1, 2].map(|at| &parts[at][..]));
+        parts::append_second_pass(&mut program, kernel, (self.parts, &partials), Inst::Attended, join, caps);
+        program
+    }
+
+    fn pass(&self, wired: &Wired, caps: &Caps) -> Pass {
+        let (kernel, threads) = (&wired.kernel, self.threads);
+        let across = head_size(kernel, Role::Column).div_ceil(4).next_power_of_two().min(threads);
+        let mut text = Shader::new(caps, threads);
+        let shader = &mut text;
+        let depth = depth(kernel);
+        declare_pool(shader, threads.max(depth.size / 4));
+        shader.declare(&format!("var<workgroup> weights: array<f32, {threads}>;"));
+        softmax::declare(shader);
+        let frame = Frame::new(shader, wired, Tile { rows: 1, columns: 4 * across, depth: threads });
+        let row = frame.rows.spot(shader, kernel, &frame.origin, "0u").unconditional();
+        let (state, sums) = (Row::new(shader), shader.variable("vec4(0f)"));
+        let column = shader.bind(format!("thread % {across}u * 4u"));
+        let columns = frame.columns.spots(shader, kernel, &frame.origin, &column, 4);
+        stage_query(shader, wired, &row, &depth);
+
+        let counter = frame.open_depth(shader);
+        let block = frame.depth(&counter);
+        let key = block.spot(shader, kernel, &row, "thread");
+        let score = score(shader, wired, key, &depth);
+        let top = self.combine(shader, ReduceOp::Max, &score);
+        let shrink = state.raise(shader, &top);
+        let nothing = softmax::constant(f32::NEG_INFINITY);
+        let weights = state.weigh(shader, kernel, &format!("vec4({score}, vec3({nothing}))"));
+        emit!(shader, "{sums} *= {shrink};");
+        emit!(shader, "workgroupBarrier(); weights[thread] = {weights}.x; workgroupBarrier();");
+        repeat(shader, across, |shader, step| {
+            let key = shader.bind(format!("thread / {across}u + {step} * {}u", threads / across));
+            let at = |column: &Spot| block.spot(shader, kernel, &column.clone().unconditional(), &key);
+            let spots: Vec<_> = columns.iter().map(at).collect();
+            let values = span::evaluate(shader, wired, &spots, Operands::of(kernel).value, "0f");
+            emit!(shader, "{sums} = fma(vec4(weights[{key}]), {}, {sums});", quad(&values));
+        });
+        shader.close();
+
+        let total = self.combine(shader, ReduceOp::Sum, &state.total);
+        emit!(shader, "workgroupBarrier(); pool[thread] = {sums};");
+        add_slices(shader, threads / across, across);
+        shader.open(&format!("if thread < {across}u"));
+        if self.parts == 1 {
+            let factor = softmax::factor(shader, kernel, &total);
+            let quad = shader.snapshot(&format!("pool[thread] * {factor}"));
+            let results = frame.results(shader, "0u", &column, &quad);
+            span::store(shader, wired, &results);
+        } else {
+            let quads = ["pool[thread]".to_owned(), format!("vec4({})", state.top), format!("vec4({total})")];
+            for (quad, store) in quads.iter().zip(kernel.stores.chunks(1)) {
+                let results = frame.results(shader, "0u", &column, quad);
+                span::store_some(shader, wired, &results, store);
+            }
+        }
+        shader.close();
+        text.finish(frame.groups)
+    }
+
+    fn combine(&self, shader: &mut Shader, op: ReduceOp, value: &str) -> String {
+        let mut partial = [Partial { op, ty: Ty::F32, value: value.to_owned() }];
+        shader.combine(Team { size: self.threads, stride: 1, shuffles: true }, &mut partial);
+        let [Partial { value, .. }] = partial;
+        value
+    }
+}
+
+fn key_lanes(kernel: &Kernel) -> u32 {
+    Grain::of(kernel, Operands::of(kernel).key, Role::Key, Role::Depth).lanes()
+}
+
+/// All of a head, in whole loads.
+fn depth(kernel: &Kernel) -> Span {
+    Span::new(Role::Depth, "0u", head_size(kernel, Role::Depth).next_multiple_of(key_lanes(kernel)))
+}
+
+/// Puts the query at the start of `pool`.
+fn stage_query(shader: &mut Shader, wired: &Wired, row: &Spot, depth: &Span) {
+    let at = shader.open_loop("thread", &format!("{}u", depth.size / 4), shader.threads);
+    let spots = depth.spots(shader, &wired.kernel, row, &format!("{at} * 4u"), 4);
+    let query = span::evaluate(shader, wired, &spots, Operands::of(&wired.kernel).query, "0f");
+    emit!(shader, "pool[{at}] = {};", quad(&query));
+    shader.close();
+    shader.line("workgroupBarrier();");
+}
+
+/// The score of the query in `pool` for `key`.
+fn score(shader: &mut Shader, wired: &Wired, mut key: Spot, depth: &Span) -> String {
+    let (kernel, operands) = (&wired.kernel, Operands::of(&wired.kernel));
+    let (sums, from) = (shader.variable("vec4(0f)"), key.clone().unconditional());
+    let lanes = key_lanes(kernel);
+    repeat(shader, depth.size / lanes, |shader, step| {
+        let first = shader.bind(format!("{step} * {lanes}u"));
+        let spots = depth.spots(shader, kernel, &from, &first, lanes);
+        for (at, keys) in span::evaluate(shader, wired, &spots, operands.key, "0f").chunks(4).enumerate() {
+            emit!(shader, "{sums} = fma(pool[{first} / 4u + {at}u], {}, {sums});", quad(keys));
+        }
+    });
+    key.give(shader, kernel, &Inst::Product, &format!("softmax_sum({sums})"));
+    let nothing = softmax::constant(f32::NEG_INFINITY);
+    span::evaluate(shader, wired, &[key], operands.score, &nothing).swap_remove(0)
+}

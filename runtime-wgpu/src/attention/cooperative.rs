@@ -137,7 +137,7 @@ impl Cooperative {
 impl<'a> Stream<'a> {
     fn new(shader: &mut Shader, plan: Cooperative, frame: &'a Frame, weights: Halves) -> Self {
         let first_row = shader.bind(format!("subgroup_id * {}u", plan.rows));
-        let row = shader.bind(format!("subgroup_invocation_id % {}u", plan.rows));
+        let row = shader.bind(format!("subgroup_invocation_id / {}u", SUBGROUP / plan.rows));
         let spot = frame.rows.spot(shader, &frame.wired.kernel, &frame.origin, &format!("{first_row} + {row}"));
         let mut zeros = |_| (0..frame.tile.columns / FRAGMENT).map(|_| shader.variable(NO_SUMS)).collect();
         let sums = (0..plan.rows / FRAGMENT).map(&mut zeros).collect();
@@ -146,8 +146,9 @@ impl<'a> Stream<'a> {
 
     /// The offsets of this thread's quads among `length` elements of its row.
     fn offsets(&self, length: u32) -> Vec<String> {
-        let (rows, own) = (self.plan.rows, length * self.plan.rows / SUBGROUP);
-        (0..own).step_by(4).map(|at| format!("subgroup_invocation_id / {rows}u * {own}u + {at}u")).collect()
+        let threads = SUBGROUP / self.plan.rows;
+        let own = length / threads;
+        (0..own).step_by(4).map(|at| format!("subgroup_invocation_id % {threads}u * {own}u + {at}u")).collect()
     }
 
     /// This thread's quads of `length` elements of its row in the tray.
@@ -287,7 +288,7 @@ pub(super) fn across_row(shader: &mut Shader, rows: u32, value: &str, join: fn(&
     if rows == SUBGROUP {
         return value.to_owned();
     }
-    let other = shader.snapshot(&format!("subgroupShuffleXor({value}, {rows}u)"));
+    let other = shader.snapshot(&format!("subgroupShuffleXor({value}, 1u)"));
     shader.snapshot(&join(value, &other))
 }
 

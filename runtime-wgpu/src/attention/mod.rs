@@ -8,6 +8,8 @@ mod cooperative;
 mod decode;
 mod doubts;
 mod softmax;
+#[cfg(test)]
+mod tests;
 mod tiled;
 
 use pleach_graph::{DType, Sizes};

@@ -35,8 +35,7 @@ pub(crate) enum Format {
 impl Format {
     /// The cheapest format that a product of `precision` may use, if the device can use any.
     pub fn for_precision(precision: DType, caps: &Caps) -> Option<Self> {
-        let is_usable = caps.cooperative && caps.subgroups == Some((SUBGROUP, SUBGROUP));
-        is_usable.then_some(match precision {
+        caps.cooperative.then_some(match precision {
             DType::F16 => Self::Half,
             _ if caps.reduced_precision => Self::Scaled,
             _ => Self::Split,

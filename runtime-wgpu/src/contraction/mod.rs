@@ -14,8 +14,11 @@ pub(crate) mod parts;
 pub(crate) mod registers;
 pub(crate) mod span;
 pub(crate) mod split;
+#[cfg(test)]
+pub(crate) mod tests;
 mod thin;
 mod tiled;
+mod weights;
 
 use pleach_graph::{BinaryOp, DType, Sizes};
 use pleach_kernel::{Form, Inst, Kernel, Role, Schedule, Value};
@@ -55,7 +58,7 @@ enum Method {
 }
 
 pub(crate) fn schedules(kernel: &Kernel, sizes: &Sizes, caps: &Caps) -> Vec<Schedule> {
-    let mut schedules: Vec<_> = choose::plans(kernel, sizes, caps).iter().map(Plan::schedule).collect();
+    let mut schedules: Vec<_> = choose::plans(&weights::packed(kernel).0, sizes, caps).iter().map(Plan::schedule).collect();
     if let Some(sweep) = sweep::as_sweep(kernel).filter(|_| schedules.is_empty() || choose::is_too_small_for_tiles(kernel, sizes)) {
         let renamed = |own: Schedule| Schedule {
             name: format!("{AS_SWEEP}{}", own.name),
@@ -71,8 +74,9 @@ pub(crate) fn generate(kernel: &Kernel, name: &str, caps: &Caps) -> Option<Progr
     if let Some(name) = name.strip_prefix(AS_SWEEP) {
         return sweep::generate(&sweep::as_sweep(kernel)?, name, caps);
     }
-    let plan = Plan::parse(name, kernel, caps).filter(|plan| plan.fits(kernel, caps))?;
-    Some(plan.program(kernel, caps))
+    let (kernel, packings) = weights::packed(kernel);
+    let plan = Plan::parse(name, &kernel, caps).filter(|plan| plan.fits(&kernel, caps))?;
+    Some(Program { packings, ..plan.program(&kernel, caps) })
 }
 
 impl Plan {

@@ -1,0 +1,104 @@
+use pleach_graph::DType::{F16, F32};
+use pleach_graph::{DType, Graph, Value, shape};
+
+use crate::contraction::tests::harness::Case;
+
+const TILED: &str = "attention/tiled/tile32x32x16/threads8x8";
+const DECODE: &str = "attention/decode/keys64/parts1";
+const DECODE_IN_PARTS: &str = "attention/decode/keys64/parts4";
+const HALF: &str = "attention/half/rows2x32/keys32/step16";
+const SPLIT: &str = "attention/split/rows2x16/keys32/step32";
+
+/// Inputs: queries, keys, values and mask.
+fn attention(dtype: DType, [rows, keys, depth, columns]: [usize; 4], safe: bool) -> Case {
+    Case::new(&[], |g| {
+        let (q, k) = (g.input("q", dtype, [2, rows, depth]), g.input("k", dtype, [2, keys, depth]));
+        let (v, mask) = (g.input("v", dtype, [2, keys, columns]), g.input("mask", dtype, [rows, keys]));
+        let mut weights = (q.matmul(k.transpose(1, 2)) * 0.25 + mask).softmax(-1);
+        if safe {
+            weights = weights.is_nan().select(weights.scalar_like(0), weights);
+        }
+        weights.matmul(v)
+    })
+}
+
+const SIZES: [usize; 4] = [37, 83, 24, 20];
+
+#[test]
+fn odd_sizes() {
+    attention(F32, [35, 70, 7, 9], false).check(&[TILED, DECODE_IN_PARTS, SPLIT]);
+    attention(F16, SIZES, false).check(&[HALF, "attention/half/rows2x16/keys32/step32", DECODE]);
+}
+
+#[test]
+fn wide_heads() {
+    attention(F32, [20, 48, 160, 136], false).check(&[TILED]);
+}
+
+#[test]
+fn scores_that_keep_rising_shrink_the_sums() {
+    let rising = |row: usize, key: usize, _| (key * (row % 3)) as f64 - 40.0;
+    attention(F32, SIZES, false).with(3, rising).check_only(&[TILED, DECODE, DECODE_IN_PARTS, SPLIT]);
+    attention(F16, SIZES, false).with(3, rising).check_only(&[HALF]);
+}
+
+#[test]
+fn special_scores_and_values() {
+    let mask = |row, key, x| match (row, key) {
+        (0, _) | (1, ..70) | (2, 1..) => f64::NEG_INFINITY,
+        (3, 40) => f64::INFINITY,
+        (4, 5) => f64::NAN,
+        (5, _) | (6, ..70) => f32::MIN.into(),
+        _ => x,
+    };
+    let values = |key, column, x| if (key, column) == (50, 3) { f64::INFINITY } else { x };
+    for safe in [false, true] {
+        let case = |dtype| attention(dtype, SIZES, safe).with(3, mask).with(2, values);
+        case(F32).check_only(&[TILED, DECODE, DECODE_IN_PARTS, SPLIT]);
+        case(F16).check_only(&[HALF]);
+    }
+}
+
+#[test]
+fn split_attention_keeps_the_range_of_f32() {
+    let case = || attention(F32, SIZES, false);
+    let power = |at: usize| 2_f64.powi(at as i32 * 4 - 40);
+    for case in [
+        case().with(0, |_, _, x| x * 1e-25).with(1, |_, _, x| x * 1e25).with(2, |_, _, x| x * 1e30),
+        case().with(0, |_, depth, x| x * power(depth)).with(1, |_, depth, x| x / power(depth)),
+        case().with(1, |key, _, x| if key % 83 < 32 { x * 1e-4 } else { x }),
+        case().with(2, |_, column, x| x * power(column)),
+        case().with(2, |key, _, x| x * power(key % 83 / 4)),
+        case().with(2, |key, _, x| if key % 83 == 9 { 0.0 } else { x }).with(3, |_, key, _| if key == 9 { 50.0 } else { 0.0 }),
+    ] {
+        case.check_only(&[SPLIT]);
+    }
+}
+
+/// One new token for each of six heads, which share two heads of keys and values.
+fn grouped_decode(g: &Graph) -> Value<'_> {
+    let cached = |name: &str| {
+        let past = g.input(name, F32, shape![2, 1, "past", 16]);
+        g.concat(&[past, g.input(&format!("new_{name}"), F32, [2, 1, 1, 16])], 2)
+    };
+    let scores = g.input("q", F32, [2, 3, 1, 16]).matmul(cached("k").transpose(2, 3));
+    scores.softmax(-1).matmul(cached("v"))
+}
+
+#[test]
+fn grouped_heads_over_a_growing_cache() {
+    for past in [0, 63, 300] {
+        Case::new(&[("past", past)], grouped_decode).check(&[DECODE_IN_PARTS]);
+    }
+}
+
+#[test]
+fn named_lengths_may_be_anything() {
+    for (rows, keys) in [(40, 33), (3, 0), (0, 5), (1, 1)] {
+        let case = Case::new(&[("rows", rows), ("keys", keys)], |g| {
+            let [k, v] = ["k", "v"].map(|name| g.input(name, F32, shape!["keys", 16]));
+            g.input("q", F32, shape!["rows", 16]).matmul(k.transpose(0, 1)).softmax(-1).matmul(v) + 1.0
+        });
+        case.check_only(&[TILED, DECODE_IN_PARTS, SPLIT]);
+    }
+}

@@ -1,0 +1,157 @@
+mod emulation;
+pub(crate) mod harness;
+
+use pleach_graph::DType::{BF16, F16, F32, I8};
+use pleach_graph::{DType, Scalar, Tensor, shape};
+
+use self::harness::Case;
+
+const TILED: &str = "contraction/tiled/tile64x64x16/threads8x8x1/parts1";
+const SLICED: &str = "contraction/tiled/tile16x32x64/threads4x8x8/parts2";
+const THIN: &str = "contraction/thin/rows2/threads4x32/parts4";
+const HALF: &str = "contraction/half/tile32x64x32/subgroups1x2/copies2/parts1";
+const HALF_IN_PARTS: &str = "contraction/half/tile32x32x16/subgroups2x2/copies1/parts2";
+const SPLIT: &str = "contraction/split/tile32x32x32/subgroups2x2/copies1/parts1";
+const SPLIT_IN_PARTS: &str = "contraction/split/tile32x32x16/subgroups2x1/copies2/parts2";
+
+fn product(dtype: DType, rows: usize, depth: usize, columns: usize) -> Case {
+    Case::new(&[], |g| g.input("a", dtype, [rows, depth]).matmul(g.input("b", dtype, [depth, columns])))
+}
+
+#[test]
+fn odd_sizes_with_an_epilogue() {
+    let layer = |dtype| {
+        Case::new(&[], |g| {
+            let y = g.input("x", dtype, [67, 37]).matmul(g.input("w", dtype, [37, 71]));
+            (y + g.input("bias", dtype, [71])).relu() + g.input("skip", dtype, [67, 71])
+        })
+    };
+    layer(F32).check(&[TILED, SLICED, THIN, SPLIT_IN_PARTS]);
+    layer(F16).check_only(&[HALF]);
+}
+
+#[test]
+fn both_operands_transposed_in_batches() {
+    let batches = |dtype| {
+        Case::new(&[], |g| {
+            let (a, b) = (g.input("a", dtype, [3, 80, 40]), g.input("b", dtype, [3, 72, 80]));
+            a.transpose(1, 2).matmul(b.transpose(1, 2))
+        })
+    };
+    batches(F32).check(&[TILED, THIN, SPLIT]);
+    batches(F16).check_only(&[HALF, HALF_IN_PARTS]);
+    batches(BF16).check(&[]);
+}
+
+#[test]
+fn named_sizes_may_be_anything() {
+    for (rows, depth, columns) in [(33, 70, 45), (1, 1, 1), (5, 0, 3), (0, 4, 4)] {
+        let case = Case::new(&[("m", rows), ("k", depth), ("n", columns)], |g| {
+            g.input("a", F32, shape!["m", "k"]).matmul(g.input("b", F32, shape!["k", "n"])) + 1.0
+        });
+        case.check_only(&[SLICED, THIN, SPLIT]);
+    }
+}
+
+#[test]
+fn vectors_on_either_side() {
+    product(F32, 1, 300, 200).check(&[]);
+    product(F16, 3, 256, 136).check(&[]);
+    product(F32, 150, 96, 1).check(&["contraction/narrow/columns2/threads8x8/parts2"]);
+    product(F32, 3, 700, 2).check(&[]);
+    product(F32, 9, 0, 9).check(&[TILED]);
+}
+
+#[test]
+fn weights_are_dequantised_on_the_way() {
+    for rows in [1, 20] {
+        let case = Case::new(&[], |g| {
+            let weights = g.input("w", I8, [48, 160]).cast(F32) * g.input("scale", F32, [48, 1]);
+            g.input("x", F32, [rows, 160]).matmul(weights.transpose(0, 1))
+        });
+        case.with(0, |_, _, x| x * 60.0).check(&[]);
+    }
+}
+
+#[test]
+fn convolutions() {
+    let convolution = |dtype, channels: usize, groups: usize| {
+        Case::new(&[], |g| {
+            let shared = channels / groups;
+            let filters = Tensor::from_scalars(dtype, &[groups, 32, shared, 9], |at| Scalar::Float((at as f64).sin()));
+            let filters = g.constant(filters).permute(&[0, 3, 2, 1]).reshape([groups, 9 * shared, 32]);
+            let x = g.input("x", dtype, [9, 7, groups, shared]).pad(0, 1, 1, 0).pad(1, 1, 1, 0);
+            let taps = x.windows(1, 3, 1, 1).windows(0, 3, 2, 1).permute(&[4, 0, 2, 1, 3, 5]);
+            taps.reshape([groups, 5 * 7, 9 * shared]).matmul(filters)
+        })
+    };
+    convolution(F32, 16, 1).check(&[SPLIT]);
+    convolution(F32, 6, 2).check(&[]);
+    convolution(F16, 16, 1).check_only(&[HALF]);
+}
+
+#[test]
+fn long_sums_of_equal_terms_do_not_drift() {
+    let case = product(F32, 4, 40_000, 4).with(0, |_, _, _| 0.1).with(1, |_, _, _| 0.7);
+    case.check_only(&[TILED, "contraction/thin/rows4/threads32x2/parts1"]);
+}
+
+#[test]
+fn special_values_reach_only_their_own_row_and_column() {
+    let special = |at: [usize; 2], special: f64| move |row, column, x| if [row, column] == at { special } else { x };
+    for (dtype, names) in [(F32, &[TILED, SPLIT][..]), (F16, &[HALF])] {
+        let case = product(dtype, 67, 37, 71).with(0, special([66, 36], f64::INFINITY));
+        case.with(0, special([3, 0], f64::NAN)).with(1, special([36, 70], f64::NEG_INFINITY)).check_only(names);
+    }
+}
+
+#[test]
+fn split_products_keep_the_range_of_f32() {
+    let case = || product(F32, 40, 96, 40);
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut scattered = |_, _, x: f64| x * 2_f64.powi(random.i32(-60..60));
+    let by_depth = |depth: usize| 2_f64.powi(depth as i32 - 48);
+    for case in [
+        case().with(0, |_, _, x| x * 1e-30).with(1, |_, _, x| x * 1e35),
+        case().with(0, |_, _, x| x * 1e-17).with(1, |_, _, x| x * 1e-17),
+        case().with(0, |_, _, x| x * 1e18).with(1, |_, _, x| x * 1e18),
+        case().with(0, |row, _, x| x * by_depth(2 * row)),
+        case().with(0, |_, depth, x| x * by_depth(depth)).with(1, |depth, _, x| x / by_depth(depth)),
+        case().with(0, |row, depth, x| if depth < 32 || row == 5 { 0.0 } else { x * 1e-9 }),
+        case().with(0, &mut scattered).with(1, &mut scattered),
+    ] {
+        case.check_only(&[SPLIT]);
+    }
+}
+
+/// The judge allows a sum its worst case, which would hide a loss of several bits.
+#[test]
+fn split_products_are_as_accurate_as_plain_ones() {
+    let (size, depth) = (32, 2048);
+    for offset in [0.0, 2.0] {
+        let case = product(F32, size, depth, size).with(0, |_, _, x| x + offset).with(1, |_, _, x| x + offset);
+        let [a, b] = [0, 1].map(|input| case.inputs()[input].as_slice::<f32>().unwrap());
+        let term = |at: usize, k: usize| f64::from(a[at / size * depth + k]) * f64::from(b[k * size + at % size]);
+        let error = |name| {
+            let result = case.result(name)?;
+            let errors = result.scalars().enumerate().map(|(at, got)| got.to_f64() - (0..depth).map(|k| term(at, k)).sum::<f64>());
+            Some(errors.map(|error| error * error).sum::<f64>().sqrt())
+        };
+        if let (Some(split), Some(plain)) = (error(SPLIT), error(TILED)) {
+            println!("offset {offset}: split {split:e}, plain {plain:e}");
+            assert!(split <= plain, "the errors are {split:e} and {plain:e}");
+        }
+    }
+}
+
+#[test]
+fn reduced_precision_rounds_operands_but_keeps_their_range() {
+    let case = product(F32, 40, 96, 40).with(0, |_, _, x| (x + 3.0) * 1e20).with(1, |_, _, x| (x + 3.0) * 1e-30);
+    let case = case.with_reduced_precision();
+    let rounded = case.result("contraction/scaled/tile32x32x32/subgroups2x2/copies1/parts1");
+    if let (Some(rounded), Some(plain)) = (rounded, case.result(TILED)) {
+        let errors = rounded.scalars().zip(plain.scalars()).map(|(a, b)| (a.to_f64() / b.to_f64() - 1.0).abs());
+        let worst = errors.max_by(f64::total_cmp).unwrap();
+        assert!((1e-6..1e-3).contains(&worst), "the worst relative error is {worst:e}");
+    }
+}

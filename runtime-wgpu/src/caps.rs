@@ -8,12 +8,10 @@ const NVIDIA: u32 = 0x10de;
 #[derive(Clone, Debug)]
 pub(crate) struct Caps {
     pub limits: wgpu::Limits,
-    /// Whether shaders have the type `f16`. Storing and loading it needs no feature.
-    pub f16: bool,
     pub f64: bool,
     /// The least and greatest size of a subgroup, if shaders may use them.
     pub subgroups: Option<(u32, u32)>,
-    /// Whether 16 x 16 cooperative matrices multiply `f16` into `f32` sums.
+    /// Whether subgroups of 32 multiply 16 x 16 cooperative matrices of `f16` into `f32` sums.
     pub cooperative: bool,
     /// Whether the user lets `f32` products round their operands.
     pub reduced_precision: bool,
@@ -36,12 +34,12 @@ impl Caps {
         });
         Self {
             limits: device.limits(),
-            f16,
             f64: features.contains(Features::SHADER_F64),
             subgroups: has_subgroups.then_some((info.subgroup_min_size, info.subgroup_max_size)),
             cooperative: features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX)
                 && has_shape
                 && has_subgroups
+                && [info.subgroup_min_size, info.subgroup_max_size] == [32; 2]
                 && f16,
             reduced_precision: reduced,
             software: info.device_type == DeviceType::Cpu,

@@ -13,7 +13,8 @@ use super::softmax::{self, Row};
 use super::{Operands, head_size};
 use crate::caps::Caps;
 use crate::contraction::fragments::{
-    FRAGMENT, Feed, Format, Halves, NO_SUMS, SUBGROUP, Side, Tray, declare_memory, multiply_add, product, rounded, synchronize,
+    FRAGMENT, Feed, Format, Halves, NO_SUMS, SUBGROUP, Side, Tray, declare_memory, multiply_add,
+    product, rounded, synchronize,
 };
 use crate::contraction::frame::{Frame, Tile};
 use crate::contraction::panel::Panel;
@@ -75,7 +76,13 @@ impl Cooperative {
     fn halves(&self, kernel: &Kernel) -> [Halves; 3] {
         let Operands { key, score, value, .. } = Operands::of(kernel);
         let halves = |value, outer: (Role, u32), depth: (Role, u32), start| {
-            Halves::new(kernel, Panel::new(kernel, value, outer, depth), [outer.0, depth.0], self.format, start)
+            Halves::new(
+                kernel,
+                Panel::new(kernel, value, outer, depth),
+                [outer.0, depth.0],
+                self.format,
+                start,
+            )
         };
         let (block, head) = ((Role::Key, self.keys), |role| (role, padded(kernel, role)));
         let keys = halves(key, block, head(Role::Depth), 0);
@@ -93,7 +100,8 @@ impl Cooperative {
         let [keys, values, weights] = self.halves(kernel);
         declare_memory(shader, self.format, weights.end(), self.subgroups * self.tray().quads());
         softmax::declare(shader);
-        let tile = Tile { rows: weights.panel.outer, columns: values.panel.outer, depth: self.keys };
+        let tile =
+            Tile { rows: weights.panel.outer, columns: values.panel.outer, depth: self.keys };
         let frame = Frame::new(shader, wired, tile);
         let feeds = [keys, values].map(|halves| Feed::new(shader, halves));
         let depth = Span::new(Role::Depth, "0u", keys.panel.depth);
@@ -105,7 +113,8 @@ impl Cooperative {
 
         let stream = Stream::new(shader, *self, &frame, weights);
         let mut query = stream.read_query(shader, &depth);
-        let doubts = flags.and_then(|flags| Doubts::new(shader, &feeds, &mut query, flags, self.rows));
+        let doubts =
+            flags.and_then(|flags| Doubts::new(shader, &feeds, &mut query, flags, self.rows));
         let queries = stream.query_fragments(shader, &query);
 
         let counter = frame.open_depth(shader);
@@ -115,14 +124,18 @@ impl Cooperative {
         frame.fetch_next(shader, &counter, fetch);
         let first = shader.open_loop("0u", &format!("{}u", self.keys), self.step);
         let products = stream.products(shader, &queries, &keys, &first);
-        let products = doubts.iter().fold(products, |scaled, doubts| doubts.unscale_products(shader, &scaled));
+        let products =
+            doubts.iter().fold(products, |scaled, doubts| doubts.unscale_products(shader, &scaled));
         let offsets = stream.offsets(self.step).into_iter().map(|at| format!("{first} + {at}"));
         let block = frame.depth(&counter);
         let scores: Vec<_> = (offsets.zip(&products))
-            .map(|(at, products)| softmax::scores(shader, wired, &stream.spot, (&block, &at), products))
+            .map(|(at, products)| {
+                softmax::scores(shader, wired, &stream.spot, (&block, &at), products)
+            })
             .collect();
         stream.make_room(shader, &scores, &format!("{counter} + {first} > 0u"));
-        let weights: Vec<_> = scores.iter().map(|scores| stream.state.weigh(shader, kernel, scores)).collect();
+        let weights: Vec<_> =
+            scores.iter().map(|scores| stream.state.weigh(shader, kernel, scores)).collect();
         doubts.iter().for_each(|doubts| doubts.observe_weights(shader, &weights));
         stream.add_values(shader, &weights, &values, &first);
         shader.close();
@@ -138,22 +151,42 @@ impl<'a> Stream<'a> {
     fn new(shader: &mut Shader, plan: Cooperative, frame: &'a Frame, weights: Halves) -> Self {
         let first_row = shader.bind(format!("subgroup_id * {}u", plan.rows));
         let row = shader.bind(format!("subgroup_invocation_id / {}u", SUBGROUP / plan.rows));
-        let spot = frame.rows.spot(shader, &frame.wired.kernel, &frame.origin, &format!("{first_row} + {row}"));
-        let mut zeros = |_| (0..frame.tile.columns / FRAGMENT).map(|_| shader.variable(NO_SUMS)).collect();
+        let spot = frame.rows.spot(
+            shader,
+            &frame.wired.kernel,
+            &frame.origin,
+            &format!("{first_row} + {row}"),
+        );
+        let mut zeros =
+            |_| (0..frame.tile.columns / FRAGMENT).map(|_| shader.variable(NO_SUMS)).collect();
         let sums = (0..plan.rows / FRAGMENT).map(&mut zeros).collect();
-        Self { plan, frame, weights, first_row, row, spot: spot.unconditional(), state: Row::new(shader), sums }
+        Self {
+            plan,
+            frame,
+            weights,
+            first_row,
+            row,
+            spot: spot.unconditional(),
+            state: Row::new(shader),
+            sums,
+        }
     }
 
     /// The offsets of this thread's quads among `length` elements of its row.
     fn offsets(&self, length: u32) -> Vec<String> {
         let threads = SUBGROUP / self.plan.rows;
         let own = length / threads;
-        (0..own).step_by(4).map(|at| format!("subgroup_invocation_id % {threads}u * {own}u + {at}u")).collect()
+        (0..own)
+            .step_by(4)
+            .map(|at| format!("subgroup_invocation_id % {threads}u * {own}u + {at}u"))
+            .collect()
     }
 
     /// This thread's quads of `length` elements of its row in the tray.
     fn take_quads(&self, shader: &mut Shader, length: u32) -> Vec<String> {
-        let quad = |offset: &String| format!("pool[{}]", self.plan.tray().position(shader, &self.row, offset));
+        let quad = |offset: &String| {
+            format!("pool[{}]", self.plan.tray().position(shader, &self.row, offset))
+        };
         self.offsets(length).iter().map(quad).collect()
     }
 
@@ -164,18 +197,31 @@ impl<'a> Stream<'a> {
         for first in (0..depth.size).step_by(FRAGMENT as usize) {
             let offsets = self.offsets(FRAGMENT);
             let offset = format!("{first}u + {}", offsets[0]);
-            spots.extend(depth.spots(shader, &wired.kernel, &self.spot, &offset, 4 * offsets.len() as u32));
+            spots.extend(depth.spots(
+                shader,
+                &wired.kernel,
+                &self.spot,
+                &offset,
+                4 * offsets.len() as u32,
+            ));
         }
         let query = span::evaluate(shader, wired, &spots, Operands::of(&wired.kernel).query, "0f");
         let format = self.plan.format;
-        let quad = |values| if format == Format::Half { rounded(shader, values) } else { shader.snapshot(&quad(values)) };
+        let quad = |values| {
+            if format == Format::Half {
+                rounded(shader, values)
+            } else {
+                shader.snapshot(&quad(values))
+            }
+        };
         query.chunks(4).map(quad).collect()
     }
 
     fn query_fragments(&self, shader: &mut Shader, query: &[String]) -> Fragments {
         let mut fragments = vec![Vec::new(); self.sums.len()];
         for quads in query.chunks(self.offsets(FRAGMENT).len()) {
-            for (all, more) in fragments.iter_mut().zip(self.to_fragments(shader, quads, FRAGMENT)) {
+            for (all, more) in fragments.iter_mut().zip(self.to_fragments(shader, quads, FRAGMENT))
+            {
                 all.extend(more);
             }
             synchronize(shader);
@@ -194,17 +240,27 @@ impl<'a> Stream<'a> {
         synchronize(shader);
         let position = self.weights.position(shader, "0u", &self.first_row, "0u");
         let mut row = |row| {
-            (0..length / FRAGMENT).map(|depth| self.weights.load(shader, Side::Left, &position, row, depth)).collect()
+            (0..length / FRAGMENT)
+                .map(|depth| self.weights.load(shader, Side::Left, &position, row, depth))
+                .collect()
         };
         (0..self.plan.rows / FRAGMENT).map(&mut row).collect()
     }
 
     /// This thread's quads of the products with the step of `keys` from `first`.
-    fn products(&self, shader: &mut Shader, queries: &Fragments, keys: &Halves, first: &str) -> Vec<String> {
+    fn products(
+        &self,
+        shader: &mut Shader,
+        queries: &Fragments,
+        keys: &Halves,
+        first: &str,
+    ) -> Vec<String> {
         let position = keys.position(shader, "0u", first, "0u");
         for column in 0..self.plan.step / FRAGMENT {
             let depths = 0..keys.panel.depth / FRAGMENT;
-            let rights: Vec<_> = depths.map(|depth| keys.load(shader, Side::Right, &position, column, depth)).collect();
+            let rights: Vec<_> = depths
+                .map(|depth| keys.load(shader, Side::Right, &position, column, depth))
+                .collect();
             for (row, lefts) in (0..).zip(queries) {
                 let products = product(shader, lefts, &rights);
                 self.plan.tray().put(shader, row, column, &products);
@@ -219,8 +275,13 @@ impl<'a> Stream<'a> {
         let greatest = softmax::greatest(shader, scores);
         // Loops that run once, because naga refuses cooperative matrices under such conditions.
         shader.open("loop");
-        emit!(shader, "if !subgroupAny({greatest} - {} > {HEADROOM}f) {{ break; }}", self.state.top);
-        let greatest = across_row(shader, self.plan.rows, &greatest, |a, b| format!("max({a}, {b})"));
+        emit!(
+            shader,
+            "if !subgroupAny({greatest} - {} > {HEADROOM}f) {{ break; }}",
+            self.state.top
+        );
+        let greatest =
+            across_row(shader, self.plan.rows, &greatest, |a, b| format!("max({a}, {b})"));
         let shrink = self.state.raise(shader, &greatest);
         emit!(shader, "if !({has_sums}) {{ break; }}");
         let tray = self.plan.tray();
@@ -240,7 +301,9 @@ impl<'a> Stream<'a> {
     /// Puts one `column` of fragments of the sums in the tray, and gives this thread's quads there.
     fn unload(&self, shader: &mut Shader, column: usize) -> Vec<String> {
         synchronize(shader);
-        (0..).zip(&self.sums).for_each(|(row, sums)| self.plan.tray().put(shader, row, 0, &sums[column]));
+        (0..)
+            .zip(&self.sums)
+            .for_each(|(row, sums)| self.plan.tray().put(shader, row, 0, &sums[column]));
         synchronize(shader);
         self.take_quads(shader, FRAGMENT)
     }
@@ -253,7 +316,9 @@ impl<'a> Stream<'a> {
         let position = values.position(shader, "0u", "0u", first);
         for column in 0..self.sums[0].len() {
             let depths = 0..self.plan.step / FRAGMENT;
-            let rights: Vec<_> = depths.map(|depth| values.load(shader, Side::Right, &position, column as u32, depth)).collect();
+            let rights: Vec<_> = depths
+                .map(|depth| values.load(shader, Side::Right, &position, column as u32, depth))
+                .collect();
             for (sums, lefts) in self.sums.iter().zip(&weights) {
                 multiply_add(shader, &sums[column], lefts, &rights);
             }
@@ -262,7 +327,8 @@ impl<'a> Stream<'a> {
 
     fn store(&self, shader: &mut Shader, doubts: Option<&Doubts>) {
         let frame = self.frame;
-        let total = across_row(shader, self.plan.rows, &self.state.total, |a, b| format!("{a} + {b}"));
+        let total =
+            across_row(shader, self.plan.rows, &self.state.total, |a, b| format!("{a} + {b}"));
         let factor = softmax::factor(shader, &frame.wired.kernel, &total);
         let factor = shader.snapshot(&format!("{factor} * 0x1p-{WEIGHT_EXPONENT}f"));
         let proof = doubts.map(|doubts| (doubts, doubts.weigh_up(shader, frame, &total)));
@@ -284,7 +350,12 @@ impl<'a> Stream<'a> {
 }
 
 /// `value` joined with that of the other thread of its row, if a subgroup's `rows` have two each.
-pub(super) fn across_row(shader: &mut Shader, rows: u32, value: &str, join: fn(&str, &str) -> String) -> String {
+pub(super) fn across_row(
+    shader: &mut Shader,
+    rows: u32,
+    value: &str,
+    join: fn(&str, &str) -> String,
+) -> String {
     if rows == SUBGROUP {
         return value.to_owned();
     }

@@ -37,8 +37,17 @@ impl Decode {
         let partials = [(); 3].map(|()| Partials::new(&mut program, kernel, self.parts));
         let wired = parts::first_pass(kernel, self.parts, Inst::Attended, &partials);
         program.passes.push(self.pass(&wired, caps));
-        let join = |body: &mut _, parts: &[Vec<_>]| softmax::join_parts(body, kernel, [0, 1, 2].map(|at| &parts[at][..]));
-        parts::append_second_pass(&mut program, kernel, (self.parts, &partials), Inst::Attended, join, caps);
+        let join = |body: &mut _, parts: &[Vec<_>]| {
+            softmax::join_parts(body, kernel, [0, 1, 2].map(|at| &parts[at][..]))
+        };
+        parts::append_second_pass(
+            &mut program,
+            kernel,
+            (self.parts, &partials),
+            Inst::Attended,
+            join,
+            caps,
+        );
         program
     }
 
@@ -51,7 +60,8 @@ impl Decode {
         declare_pool(shader, threads.max(depth.size / 4));
         shader.declare(&format!("var<workgroup> weights: array<f32, {threads}>;"));
         softmax::declare(shader);
-        let frame = Frame::new(shader, wired, Tile { rows: 1, columns: 4 * across, depth: threads });
+        let frame =
+            Frame::new(shader, wired, Tile { rows: 1, columns: 4 * across, depth: threads });
         let row = frame.rows.spot(shader, kernel, &frame.origin, "0u").unconditional();
         let (state, sums) = (Row::new(shader), shader.variable("vec4(0f)"));
         let column = shader.bind(format!("thread % {across}u * 4u"));
@@ -70,7 +80,8 @@ impl Decode {
         emit!(shader, "workgroupBarrier(); weights[thread] = {weights}.x; workgroupBarrier();");
         repeat(shader, across, |shader, step| {
             let key = shader.bind(format!("thread / {across}u + {step} * {}u", threads / across));
-            let at = |column: &Spot| block.spot(shader, kernel, &column.clone().unconditional(), &key);
+            let at =
+                |column: &Spot| block.spot(shader, kernel, &column.clone().unconditional(), &key);
             let spots: Vec<_> = columns.iter().map(at).collect();
             let values = span::evaluate(shader, wired, &spots, Operands::of(kernel).value, "0f");
             emit!(shader, "{sums} = fma(vec4(weights[{key}]), {}, {sums});", quad(&values));
@@ -87,7 +98,11 @@ impl Decode {
             let results = frame.results(shader, "0u", &column, &quad);
             span::store(shader, wired, &results);
         } else {
-            let quads = ["pool[thread]".to_owned(), format!("vec4({})", state.top), format!("vec4({total})")];
+            let quads = [
+                "pool[thread]".to_owned(),
+                format!("vec4({})", state.top),
+                format!("vec4({total})"),
+            ];
             for (quad, store) in quads.iter().zip(kernel.stores.chunks(1)) {
                 let results = frame.results(shader, "0u", &column, quad);
                 span::store_some(shader, wired, &results, store);
@@ -132,7 +147,9 @@ fn score(shader: &mut Shader, wired: &Wired, mut key: Spot, depth: &Span) -> Str
     repeat(shader, depth.size / lanes, |shader, step| {
         let first = shader.bind(format!("{step} * {lanes}u"));
         let spots = depth.spots(shader, kernel, &from, &first, lanes);
-        for (at, keys) in span::evaluate(shader, wired, &spots, operands.key, "0f").chunks(4).enumerate() {
+        for (at, keys) in
+            span::evaluate(shader, wired, &spots, operands.key, "0f").chunks(4).enumerate()
+        {
             emit!(shader, "{sums} = fma(pool[{first} / 4u + {at}u], {}, {sums});", quad(keys));
         }
     });

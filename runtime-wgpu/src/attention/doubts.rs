@@ -51,7 +51,13 @@ impl<'a> Doubts<'a> {
 
     /// Guesses the scales of `feeds` from what they hold, and scales this thread's quads of `query`.
     /// A subgroup has `rows`.
-    pub fn new(shader: &mut Shader, feeds: &'a [Feed; 2], query: &mut [String], flags: Slot, rows: u32) -> Option<Self> {
+    pub fn new(
+        shader: &mut Shader,
+        feeds: &'a [Feed; 2],
+        query: &mut [String],
+        flags: Slot,
+        rows: u32,
+    ) -> Option<Self> {
         let [keys, values] = feeds.each_ref().map(|feed| {
             feed.observe(shader);
             let (least, has_tiny) = (shader.variable("~0u"), Greatest::new(shader));
@@ -69,7 +75,8 @@ impl<'a> Doubts<'a> {
         query.iter_mut().for_each(|quad| *quad = shader.snapshot(&format!("{quad} * {factor}")));
         let query = [exponent, shader.snapshot(&format!("{greatest} * {factor}")), least];
 
-        let [least_product, tiny_weights, is_raised] = ["0x1p127f", "0f", "false"].map(|initial| shader.variable(initial));
+        let [least_product, tiny_weights, is_raised] =
+            ["0x1p127f", "0f", "false"].map(|initial| shader.variable(initial));
         Some(Self { keys, values, query, least_product, tiny_weights, is_raised, flags, rows })
     }
 
@@ -85,39 +92,60 @@ impl<'a> Doubts<'a> {
     pub fn unscale_products(&self, shader: &mut Shader, scaled: &[String]) -> Vec<String> {
         let least = join(shader, scaled, "min", "split_least");
         emit!(shader, "{0} = min({0}, {least});", self.least_product);
-        let inverse = shader.snapshot(&format!("power_of_two(clamp(-{}, -100i, 100i))", self.product_exponent()));
+        let inverse = shader
+            .snapshot(&format!("power_of_two(clamp(-{}, -100i, 100i))", self.product_exponent()));
         scaled.iter().map(|quad| shader.snapshot(&format!("{quad} * {inverse}"))).collect()
     }
 
     pub fn observe_weights(&self, shader: &mut Shader, weights: &[String]) {
-        let is_tiny = format!("{} < split_tiny_rank({WEIGHT_EXPONENT}i)", join(shader, weights, "min", "split_least_rank"));
+        let is_tiny = format!(
+            "{} < split_tiny_rank({WEIGHT_EXPONENT}i)",
+            join(shader, weights, "min", "split_least_rank")
+        );
         emit!(shader, "{} += select(0f, {}f, {is_tiny});", self.tiny_weights, 4 * weights.len());
     }
 
     /// Judges the products, and gives the magnitude that a scaled sum of values must reach.
     pub fn weigh_up(&self, shader: &mut Shader, frame: &Frame, total: &str) -> String {
-        let offers = [&self.keys, &self.values].map(|Watched { scale, least, has_tiny, .. }| {
-            [scale.offer(), (has_tiny, format!("u32({least} < split_tiny_rank({}))", scale.exponent))]
-        });
+        let offers =
+            [&self.keys, &self.values].map(|Watched { scale, least, has_tiny, .. }| {
+                [
+                    scale.offer(),
+                    (has_tiny, format!("u32({least} < split_tiny_rank({}))", scale.exponent)),
+                ]
+            });
         Greatest::share(shader, offers.as_flattened());
-        let [keys, values] = [&self.keys, &self.values].map(|watched| shader.snapshot(&watched.scale.greatest()));
+        let [keys, values] =
+            [&self.keys, &self.values].map(|watched| shader.snapshot(&watched.scale.greatest()));
         let [exponent, query, least] = &self.query;
-        let overflows = format!("any(bitcast<vec3<u32>>(vec3({query}, {keys}, {values})) > vec3(bitcast<u32>(0x1p15f)))");
+        let overflows = format!(
+            "any(bitcast<vec3<u32>>(vec3({query}, {keys}, {values})) > vec3(bitcast<u32>(0x1p15f)))"
+        );
         self.raise(shader, &format!("{overflows} | (abs({}) > 100i)", self.product_exponent()));
 
         let terms = head_size(&frame.wired.kernel, Role::Depth).div_ceil(ROUNDINGS);
         let of_query = format!("select(0f, {keys}, {least} < split_tiny_rank({exponent}))");
         let of_keys = format!("f32({}) * {query}", self.keys.has_tiny.load());
-        self.raise(shader, &format!("{} < ({of_query} + {of_keys}) * {terms}f * {TINY_ERROR}", self.least_product));
+        self.raise(
+            shader,
+            &format!("{} < ({of_query} + {of_keys}) * {terms}f * {TINY_ERROR}", self.least_product),
+        );
 
         let tiny = across_row(shader, self.rows, &self.tiny_weights, |a, b| format!("{a} + {b}"));
         let of_weights = format!("ceil({tiny} / {ROUNDINGS}f) * {values}");
-        let of_values = format!("f32({}) * {total} * 0x1p{WEIGHT_EXPONENT}f", self.values.has_tiny.load());
+        let of_values =
+            format!("f32({}) * {total} * 0x1p{WEIGHT_EXPONENT}f", self.values.has_tiny.load());
         shader.snapshot(&format!("({of_weights} + {of_values}) * {TINY_ERROR}"))
     }
 
     /// Holds a quad of `sums` to `proof`, and gives the true values of their `scaled` results.
-    pub fn unscale_results(&self, shader: &mut Shader, sums: &str, proof: &str, scaled: &str) -> String {
+    pub fn unscale_results(
+        &self,
+        shader: &mut Shader,
+        sums: &str,
+        proof: &str,
+        scaled: &str,
+    ) -> String {
         self.raise(shader, &format!("split_least({sums}) < {proof}"));
         shader.snapshot(&format!("split_unscaled({scaled}, {})", self.values.scale.exponent))
     }

@@ -51,7 +51,9 @@ pub(crate) fn generate(kernel: &Kernel, name: &str, caps: &Caps) -> Option<Progr
     Some(match Plan::parse(name, kernel, caps).filter(|plan| plan.fits(kernel, caps))? {
         Plan::Tiled(tiled) => tiled.generate(&Wired::new(kernel), caps, |_| {}).into(),
         Plan::Decode(decode) => decode.generate(kernel, caps),
-        Plan::Cooperative(plan) if plan.format == Format::Half => plan.generate(&Wired::new(kernel), caps, None).into(),
+        Plan::Cooperative(plan) if plan.format == Format::Half => {
+            plan.generate(&Wired::new(kernel), caps, None).into()
+        }
         Plan::Cooperative(plan) => with_second_opinion(plan, kernel, caps),
     })
 }
@@ -77,22 +79,29 @@ fn plain_for(plan: Cooperative) -> Tiled {
 
 impl Plan {
     fn schedule(&self) -> Schedule {
-        let named = |family: &str, fields: &[(&str, &[u32])]| name::schedule(format!("attention/{family}"), fields);
+        let named = |family: &str, fields: &[(&str, &[u32])]| {
+            name::schedule(format!("attention/{family}"), fields)
+        };
         match *self {
             Self::Tiled(Tiled { rows, keys, chunk, down, across }) => {
                 named("tiled", &[("tile", &[rows, keys, chunk]), ("threads", &[down, across])])
             }
-            Self::Cooperative(Cooperative { format, subgroups, rows, keys, step }) => {
-                named(format.name(), &[("rows", &[subgroups, rows]), ("keys", &[keys]), ("step", &[step])])
+            Self::Cooperative(Cooperative { format, subgroups, rows, keys, step }) => named(
+                format.name(),
+                &[("rows", &[subgroups, rows]), ("keys", &[keys]), ("step", &[step])],
+            ),
+            Self::Decode(Decode { threads, parts }) => {
+                named("decode", &[("keys", &[threads]), ("parts", &[parts])])
             }
-            Self::Decode(Decode { threads, parts }) => named("decode", &[("keys", &[threads]), ("parts", &[parts])]),
         }
     }
 
     fn parse(name: &str, kernel: &Kernel, caps: &Caps) -> Option<Self> {
         let (family, numbers) = name::parse(name)?;
         let plan = match (family, &numbers[..]) {
-            ("tiled", &[rows, keys, chunk, down, across]) => Self::Tiled(Tiled { rows, keys, chunk, down, across }),
+            ("tiled", &[rows, keys, chunk, down, across]) => {
+                Self::Tiled(Tiled { rows, keys, chunk, down, across })
+            }
             ("decode", &[threads, parts]) => Self::Decode(Decode { threads, parts }),
             (_, &[subgroups, rows, keys, step]) => {
                 let format = Format::for_precision(Operands::of(kernel).precision, caps)?;
@@ -106,7 +115,8 @@ impl Plan {
     /// Whether its numbers suit one another, the kernel and the device.
     fn fits(&self, kernel: &Kernel, caps: &Caps) -> bool {
         let holds = |threads: u32, bytes: &dyn Fn() -> u32| {
-            threads <= caps.max_threads() && bytes() <= caps.limits.max_compute_workgroup_storage_size
+            threads <= caps.max_threads()
+                && bytes() <= caps.limits.max_compute_workgroup_storage_size
         };
         let heads = [Role::Depth, Role::Column].map(|role| head_size(kernel, role));
         !heads.contains(&0)
@@ -124,7 +134,10 @@ impl Plan {
                         && holds(plan.threads(), &|| plan.memory_bytes(kernel))
                         && Self::Tiled(plain_for(plan)).fits(kernel, caps)
                 }
-                Self::Decode(decode) => decode.parts <= MAX_PARTS && holds(decode.threads, &|| decode.memory_bytes(kernel)),
+                Self::Decode(decode) => {
+                    decode.parts <= MAX_PARTS
+                        && holds(decode.threads, &|| decode.memory_bytes(kernel))
+                }
             }
     }
 }

@@ -19,13 +19,25 @@ pub(super) fn declare(shader: &mut Shader) {
 
 /// The scores for a quad of `products`, which start at `offset` in `keys`. A key that does not exist
 /// has the score -inf.
-pub(super) fn scores(shader: &mut Shader, wired: &Wired, row: &Spot, (keys, offset): (&Span, &str), products: &str) -> String {
+pub(super) fn scores(
+    shader: &mut Shader,
+    wired: &Wired,
+    row: &Spot,
+    (keys, offset): (&Span, &str),
+    products: &str,
+) -> String {
     let kernel = &wired.kernel;
     let mut spots = keys.spots(shader, kernel, row, offset, 4);
     for (spot, product) in spots.iter_mut().zip(components(products)) {
         spot.give(shader, kernel, &Inst::Product, &product);
     }
-    let scores = span::evaluate(shader, wired, &spots, Operands::of(kernel).score, &constant(f32::NEG_INFINITY));
+    let scores = span::evaluate(
+        shader,
+        wired,
+        &spots,
+        Operands::of(kernel).score,
+        &constant(f32::NEG_INFINITY),
+    );
     shader.snapshot(&quad(&scores))
 }
 
@@ -77,7 +89,11 @@ pub(super) fn factor(shader: &mut Shader, kernel: &Kernel, total: &str) -> Strin
 }
 
 /// An element of the result, from the sums, tops and totals that its parts left.
-pub(super) fn join_parts(body: &mut Body, kernel: &Kernel, [sums, tops, totals]: [&[Value]; 3]) -> Value {
+pub(super) fn join_parts(
+    body: &mut Body,
+    kernel: &Kernel,
+    [sums, tops, totals]: [&[Value]; 3],
+) -> Value {
     let top = fold(body, BinaryOp::Max, tops);
     let [sum, total] = [sums, totals].map(|values| {
         let shrunk = |(&value, &own): (&Value, &Value)| {
@@ -90,10 +106,14 @@ pub(super) fn join_parts(body: &mut Body, kernel: &Kernel, [sums, tops, totals]:
     });
     let [zero, one, infinity, nan] =
         [0.0, 1.0, f64::INFINITY, f64::NAN].map(|x| body.constant(Ty::F32, Scalar::Float(x)));
-    let has_keys = body.push(Inst::Holds(Bound { index: Index::ZERO, limit: kernel.extent(Role::Key) }));
-    let otherwise = if Operands::of(kernel).safe { zero } else { body.push(Inst::Select(has_keys, nan, zero)) };
-    let tests = [body.binary(BinaryOp::Lt, zero, total), body.binary(BinaryOp::Lt, total, infinity)];
-    let (is_sound, inverse) = (fold(body, BinaryOp::And, &tests), body.binary(BinaryOp::Div, one, total));
+    let has_keys =
+        body.push(Inst::Holds(Bound { index: Index::ZERO, limit: kernel.extent(Role::Key) }));
+    let otherwise =
+        if Operands::of(kernel).safe { zero } else { body.push(Inst::Select(has_keys, nan, zero)) };
+    let tests =
+        [body.binary(BinaryOp::Lt, zero, total), body.binary(BinaryOp::Lt, total, infinity)];
+    let (is_sound, inverse) =
+        (fold(body, BinaryOp::And, &tests), body.binary(BinaryOp::Div, one, total));
     let factor = body.push(Inst::Select(is_sound, inverse, otherwise));
     body.binary(BinaryOp::Mul, sum, factor)
 }

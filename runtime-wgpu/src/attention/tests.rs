@@ -13,7 +13,8 @@ const SPLIT: &str = "attention/split/rows2x16/keys32/step32";
 fn attention(dtype: DType, [rows, keys, depth, columns]: [usize; 4], safe: bool) -> Case {
     Case::new(&[], |g| {
         let (q, k) = (g.input("q", dtype, [2, rows, depth]), g.input("k", dtype, [2, keys, depth]));
-        let (v, mask) = (g.input("v", dtype, [2, keys, columns]), g.input("mask", dtype, [rows, keys]));
+        let (v, mask) =
+            (g.input("v", dtype, [2, keys, columns]), g.input("mask", dtype, [rows, keys]));
         let mut weights = (q.matmul(k.transpose(1, 2)) * 0.25 + mask).softmax(-1);
         if safe {
             weights = weights.is_nan().select(weights.scalar_like(0), weights);
@@ -38,7 +39,12 @@ fn wide_heads() {
 #[test]
 fn scores_that_keep_rising_shrink_the_sums() {
     let rising = |row: usize, key: usize, _| (key * (row % 3)) as f64 - 40.0;
-    attention(F32, SIZES, false).with(3, rising).check_only(&[TILED, DECODE, DECODE_IN_PARTS, SPLIT]);
+    attention(F32, SIZES, false).with(3, rising).check_only(&[
+        TILED,
+        DECODE,
+        DECODE_IN_PARTS,
+        SPLIT,
+    ]);
     attention(F16, SIZES, false).with(3, rising).check_only(&[HALF]);
 }
 
@@ -69,7 +75,9 @@ fn split_attention_keeps_the_range_of_f32() {
         case().with(1, |key, _, x| if key % 83 < 32 { x * 1e-4 } else { x }),
         case().with(2, |_, column, x| x * power(column)),
         case().with(2, |key, _, x| x * power(key % 83 / 4)),
-        case().with(2, |key, _, x| if key % 83 == 9 { 0.0 } else { x }).with(3, |_, key, _| if key == 9 { 50.0 } else { 0.0 }),
+        case()
+            .with(2, |key, _, x| if key % 83 == 9 { 0.0 } else { x })
+            .with(3, |_, key, _| if key == 9 { 50.0 } else { 0.0 }),
     ] {
         case.check_only(&[SPLIT]);
     }
@@ -97,7 +105,8 @@ fn named_lengths_may_be_anything() {
     for (rows, keys) in [(40, 33), (3, 0), (0, 5), (1, 1)] {
         let case = Case::new(&[("rows", rows), ("keys", keys)], |g| {
             let [k, v] = ["k", "v"].map(|name| g.input(name, F32, shape!["keys", 16]));
-            g.input("q", F32, shape!["rows", 16]).matmul(k.transpose(0, 1)).softmax(-1).matmul(v) + 1.0
+            g.input("q", F32, shape!["rows", 16]).matmul(k.transpose(0, 1)).softmax(-1).matmul(v)
+                + 1.0
         });
         case.check_only(&[TILED, DECODE_IN_PARTS, SPLIT]);
     }

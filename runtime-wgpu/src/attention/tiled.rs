@@ -12,7 +12,9 @@ use super::{Operands, head_size};
 use crate::caps::Caps;
 use crate::contraction::frame::{Frame, Tile};
 use crate::contraction::panel::Panel;
-use crate::contraction::registers::{QUAD_BYTES, Share, Staged, declare_pool, multiply, new_sums, repeat};
+use crate::contraction::registers::{
+    QUAD_BYTES, Share, Staged, declare_pool, multiply, new_sums, repeat,
+};
 use crate::contraction::span::{Span, Spot, quad};
 use crate::program::Pass;
 use crate::wgsl::{Partial, Shader, Team, Wired, emit};
@@ -54,11 +56,15 @@ impl Tiled {
 
     fn memory(&self, kernel: &Kernel) -> Memory {
         let Operands { query, key, score, value, .. } = Operands::of(kernel);
-        let depth = (Role::Depth, self.chunk.min(head_size(kernel, Role::Depth).next_power_of_two().max(4)));
+        let depth = (
+            Role::Depth,
+            self.chunk.min(head_size(kernel, Role::Depth).next_power_of_two().max(4)),
+        );
         let staged = |panel, start| Staged { panel, start };
         let queries = staged(Panel::new(kernel, query, (Role::Row, self.rows), depth), 0);
         let keys = staged(Panel::new(kernel, key, (Role::Key, self.keys), depth), queries.end());
-        let weights = Panel { value: score, outer: self.rows, depth: self.keys, along_depth: true, lanes: 4 };
+        let weights =
+            Panel { value: score, outer: self.rows, depth: self.keys, along_depth: true, lanes: 4 };
         let weights = staged(weights, 0);
         let columns = (Role::Column, self.columns(kernel));
         let values = Panel::new(kernel, value, columns, (Role::Key, self.chunk.min(self.keys)));
@@ -91,14 +97,22 @@ impl Tiled {
         let depth = Span::new(Role::Depth, &first, chunk);
         let panels = [(&memory.queries, [&frame.rows, &depth]), (&memory.keys, [&block, &depth])];
         stage(shader, wired, &frame.origin, &panels);
-        multiply(shader, [(&memory.queries, &rows), (&memory.keys, &keys)], ["0u"; 2], chunk / 4, &products);
+        multiply(
+            shader,
+            [(&memory.queries, &rows), (&memory.keys, &keys)],
+            ["0u"; 2],
+            chunk / 4,
+            &products,
+        );
         shader.close();
 
         let (mut scores, mut tops) = (Vec::new(), Vec::new());
         for (row, products) in rows.offsets().iter().zip(&products) {
             let row = frame.rows.spot(shader, kernel, &frame.origin, row).unconditional();
             let quads = keys.quad_offsets().into_iter().zip(products);
-            let own: Vec<_> = quads.map(|(at, products)| softmax::scores(shader, wired, &row, (&block, &at), products)).collect();
+            let own: Vec<_> = quads
+                .map(|(at, products)| softmax::scores(shader, wired, &row, (&block, &at), products))
+                .collect();
             tops.push(softmax::greatest(shader, &own));
             scores.push(own);
         }
@@ -118,11 +132,18 @@ impl Tiled {
             let first = shader.bind(format!("{counter} + {step} * {chunk}u"));
             let keys = Span::new(Role::Key, &first, chunk);
             // A whole chunk may lie past the last key, also where the keys are a multiple of it.
-            let exists = (!kernel.extent(Role::Key).is_multiple_of(self.keys.into())).then(|| format!("{first} < {}", frame.end));
+            let exists = (!kernel.extent(Role::Key).is_multiple_of(self.keys.into()))
+                .then(|| format!("{first} < {}", frame.end));
             shader.when(&[&exists], |shader| {
                 stage(shader, wired, &frame.origin, &[(&memory.values, [&frame.columns, &keys])]);
                 let factors = [(&memory.weights, &rows), (&memory.values, &columns)];
-                multiply(shader, factors, [&format!("{step} * {}u", chunk / 4), "0u"], chunk / 4, &sums);
+                multiply(
+                    shader,
+                    factors,
+                    [&format!("{step} * {}u", chunk / 4), "0u"],
+                    chunk / 4,
+                    &sums,
+                );
             });
         });
         shader.close();
@@ -138,7 +159,8 @@ impl Tiled {
 
     /// Each of `values` combined over the threads that share its row.
     fn combine(&self, shader: &mut Shader, op: ReduceOp, values: Vec<String>) -> Vec<String> {
-        let mut partials: Vec<_> = values.into_iter().map(|value| Partial { op, ty: Ty::F32, value }).collect();
+        let mut partials: Vec<_> =
+            values.into_iter().map(|value| Partial { op, ty: Ty::F32, value }).collect();
         shader.combine(Team { size: self.across, stride: 1, shuffles: true }, &mut partials);
         partials.into_iter().map(|partial| partial.value).collect()
     }

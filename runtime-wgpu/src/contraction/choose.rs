@@ -76,13 +76,15 @@ pub(crate) fn extent(kernel: &Kernel, role: Role, sizes: &Sizes) -> f64 {
 
 impl Problem {
     fn of(kernel: &Kernel, sizes: &Sizes) -> Self {
-        let [batches, rows, columns, depth] =
-            [Role::Batch, Role::Row, Role::Column, Role::Depth].map(|role| extent(kernel, role, sizes));
+        let [batches, rows, columns, depth] = [Role::Batch, Role::Row, Role::Column, Role::Depth]
+            .map(|role| extent(kernel, role, sizes));
         Self { batches, rows, columns, depth }
     }
 
     fn tiles(&self, tile: Tile) -> f64 {
-        self.batches * (self.rows / f64::from(tile.rows)).ceil() * (self.columns / f64::from(tile.columns)).ceil()
+        self.batches
+            * (self.rows / f64::from(tile.rows)).ceil()
+            * (self.columns / f64::from(tile.columns)).ceil()
     }
 
     fn steps(&self, tile: Tile, parts: u32) -> f64 {
@@ -99,7 +101,8 @@ impl Problem {
         let waves = (self.tiles(tile) * f64::from(parts) / UNITS).ceil();
         let step = f64::from(tile.rows * tile.columns * tile.depth) / rate;
         // One more step stands for the epilogue.
-        (self.steps(tile, parts) + 1.0) * (waves * step).max(step + LATENCY) + self.time_to_join(parts)
+        (self.steps(tile, parts) + 1.0) * (waves * step).max(step + LATENCY)
+            + self.time_to_join(parts)
     }
 }
 
@@ -143,19 +146,31 @@ fn in_tiles(kernel: &Kernel, problem: Problem, caps: &Caps) -> Vec<(Plan, f64)> 
     let tiled = TILED.map(|(sizes, [down, across, slices], rate)| {
         (Method::Tiled(Tiled { tile: tile(sizes), down, across, slices }), sizes, rate)
     });
-    let cooperative = Format::for_precision(precision(kernel), caps).into_iter().flat_map(|format| {
-        let (entries, gain) = match format {
-            Format::Half => (&HALF[..], 1.0),
-            Format::Scaled => (&SPLIT[..], 2.0),
-            Format::Split => (&SPLIT[..], 1.0),
-        };
-        entries.iter().map(move |&(sizes, [down, across, copies], rate)| {
-            (Method::Cooperative(Cooperative { format, tile: tile(sizes), down, across, copies }), sizes, rate * gain)
-        })
-    });
+    let cooperative =
+        Format::for_precision(precision(kernel), caps).into_iter().flat_map(|format| {
+            let (entries, gain) = match format {
+                Format::Half => (&HALF[..], 1.0),
+                Format::Scaled => (&SPLIT[..], 2.0),
+                Format::Split => (&SPLIT[..], 1.0),
+            };
+            entries.iter().map(move |&(sizes, [down, across, copies], rate)| {
+                (
+                    Method::Cooperative(Cooperative {
+                        format,
+                        tile: tile(sizes),
+                        down,
+                        across,
+                        copies,
+                    }),
+                    sizes,
+                    rate * gain,
+                )
+            })
+        });
     let methods = tiled.into_iter().chain(cooperative);
     let in_parts = |(method, sizes, rate)| {
-        powers_of_two(MAX_PARTS).map(move |parts| (Plan { method, parts }, problem.time(tile(sizes), rate, parts)))
+        powers_of_two(MAX_PARTS)
+            .map(move |parts| (Plan { method, parts }, problem.time(tile(sizes), rate, parts)))
     };
     methods.flat_map(in_parts).collect()
 }
@@ -176,13 +191,18 @@ fn thin(kernel: &Kernel, problem: Problem, method: fn(Thin) -> Method) -> Vec<(P
             let run = if grain.along_depth { thin.slices } else { across };
             let efficiency = [0.4, 0.7, 0.85, 0.97, 1.0][run.ilog2().min(4) as usize];
             for parts in powers_of_two(MAX_PARTS) {
-                let (groups, steps) = (problem.tiles(tile) * f64::from(parts), problem.steps(tile, parts));
+                let (groups, steps) =
+                    (problem.tiles(tile) * f64::from(parts), problem.steps(tile, parts));
                 let all = groups * f64::from(threads);
                 let bytes = all * steps * 64.0;
                 let share = (groups / UNITS).min(all / BUSY_THREADS).min(1.0);
                 let waits = (steps + 1.0) * (all / RESIDENT_THREADS).ceil() * LATENCY;
-                let time = (bytes / (BANDWIDTH * efficiency * share.sqrt())).max(waits) + 0.05 * waits;
-                timed.push((Plan { method: method(thin), parts }, time + problem.time_to_join(parts)));
+                let time =
+                    (bytes / (BANDWIDTH * efficiency * share.sqrt())).max(waits) + 0.05 * waits;
+                timed.push((
+                    Plan { method: method(thin), parts },
+                    time + problem.time_to_join(parts),
+                ));
             }
         }
     }

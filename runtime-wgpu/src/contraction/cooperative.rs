@@ -6,7 +6,8 @@
 use pleach_kernel::{Kernel, Role};
 
 use super::fragments::{
-    FRAGMENT, Feed, Format, Halves, NO_SUMS, SUBGROUP, Side, Tray, declare_memory, multiply_add, synchronize,
+    FRAGMENT, Feed, Format, Halves, NO_SUMS, SUBGROUP, Side, Tray, declare_memory, multiply_add,
+    synchronize,
 };
 use super::frame::{Frame, Tile};
 use super::operands;
@@ -62,7 +63,12 @@ impl Cooperative {
         let mut text = Shader::new(caps, self.threads());
         let shader = &mut text;
         let halves = self.halves(&wired.kernel);
-        declare_memory(shader, format, halves[1].end() * copies, down * across * self.tray().quads());
+        declare_memory(
+            shader,
+            format,
+            halves[1].end() * copies,
+            down * across * self.tray().quads(),
+        );
         let frame = Frame::new(shader, wired, tile);
         let (rows, columns) = (tile.rows / down, tile.columns / across);
         let firsts = [
@@ -106,15 +112,19 @@ impl Cooperative {
             stage(shader, &other);
             shader.close();
         } else {
-        let counter = frame.open_depth(shader);
-        let copy = shader.bind(format!("{counter} / {}u % {copies}u * {}u", tile.depth, halves[1].end()));
-        stage(shader, &copy);
-        frame.fetch_next(shader, &counter, fetch);
-        self.multiply(shader, &halves, &copy, &firsts, &sums);
-        if copies == 1 {
-            shader.line("workgroupBarrier();");
-        }
-        shader.close();
+            let counter = frame.open_depth(shader);
+            let copy = shader.bind(format!(
+                "{counter} / {}u % {copies}u * {}u",
+                tile.depth,
+                halves[1].end()
+            ));
+            stage(shader, &copy);
+            frame.fetch_next(shader, &counter, fetch);
+            self.multiply(shader, &halves, &copy, &firsts, &sums);
+            if copies == 1 {
+                shader.line("workgroupBarrier();");
+            }
+            shader.close();
         }
         if let Some(guard) = &guard {
             guard.accept_or_adjust(shader);
@@ -126,8 +136,16 @@ impl Cooperative {
     }
 
     /// Adds the product of the panels to `sums`, which start at the row and column `firsts`.
-    fn multiply(&self, shader: &mut Shader, halves: &[Halves; 2], copy: &str, firsts: &[String; 2], sums: &[Vec<String>]) {
-        let [left, right] = [0, 1].map(|side| halves[side].position(shader, copy, &firsts[side], "0u"));
+    fn multiply(
+        &self,
+        shader: &mut Shader,
+        halves: &[Halves; 2],
+        copy: &str,
+        firsts: &[String; 2],
+        sums: &[Vec<String>],
+    ) {
+        let [left, right] =
+            [0, 1].map(|side| halves[side].position(shader, copy, &firsts[side], "0u"));
         // Split planes are summed a few steps at a time, to share the additions that follow.
         let steps: Vec<_> = (0..self.tile.depth / FRAGMENT).collect();
         for steps in steps.chunks(self.format.planes() as usize) {
@@ -135,7 +153,9 @@ impl Cooperative {
                 steps.iter().map(|&step| halves.load(shader, side, at, outer, step)).collect()
             };
             let columns = 0..sums[0].len() as u32;
-            let rights: Vec<_> = columns.map(|column| load(shader, &halves[1], Side::Right, &right, column)).collect();
+            let rights: Vec<_> = columns
+                .map(|column| load(shader, &halves[1], Side::Right, &right, column))
+                .collect();
             for (row, sums) in (0..).zip(sums) {
                 let lefts = load(shader, &halves[0], Side::Left, &left, row);
                 for (sums, rights) in sums.iter().zip(&rights) {
@@ -146,9 +166,17 @@ impl Cooperative {
     }
 
     /// Does the epilogue a tray at a time, in a loop, so that it is compiled only once.
-    fn store(&self, shader: &mut Shader, frame: &Frame, guard: Option<&Guard>, firsts: &[String; 2], sums: &[Vec<String>]) {
+    fn store(
+        &self,
+        shader: &mut Shader,
+        frame: &Frame,
+        guard: Option<&Guard>,
+        firsts: &[String; 2],
+        sums: &[Vec<String>],
+    ) {
         let tray = self.tray();
-        let loads: Vec<_> = sums.iter().flat_map(|row| row.chunks((tray.columns / FRAGMENT) as usize)).collect();
+        let loads: Vec<_> =
+            sums.iter().flat_map(|row| row.chunks((tray.columns / FRAGMENT) as usize)).collect();
         let per_row = loads.len() / sums.len();
         let load = shader.open_loop("0u", &format!("{}u", loads.len()), 1);
         shader.open(&format!("switch {load}"));
@@ -167,8 +195,12 @@ impl Cooperative {
             let row = format!("subgroup_invocation_id / {quads}u + {first}u");
             let at = tray.position(shader, &row, &column);
             let mut quad = shader.snapshot(&format!("pool[{at}]"));
-            let row = shader.bind(format!("{} + {load} / {per_row}u * {FRAGMENT}u + {row}", firsts[0]));
-            let column = shader.bind(format!("{} + {load} % {per_row}u * {}u + {column}", firsts[1], tray.columns));
+            let row =
+                shader.bind(format!("{} + {load} / {per_row}u * {FRAGMENT}u + {row}", firsts[0]));
+            let column = shader.bind(format!(
+                "{} + {load} % {per_row}u * {}u + {column}",
+                firsts[1], tray.columns
+            ));
             if let Some(guard) = guard {
                 quad = guard.settle(shader, frame, [&row, &column], &quad);
             }

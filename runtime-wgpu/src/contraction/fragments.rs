@@ -86,7 +86,13 @@ impl Halves {
     pub const QUAD_BYTES: u32 = 8;
 
     /// `panel` from `start`, with pieces as wide as its operand's loads.
-    pub fn new(kernel: &Kernel, mut panel: Panel, roles: [Role; 2], format: Format, start: u32) -> Self {
+    pub fn new(
+        kernel: &Kernel,
+        mut panel: Panel,
+        roles: [Role; 2],
+        format: Format,
+        start: u32,
+    ) -> Self {
         if format == Format::Half {
             panel.lanes = Grain::of(kernel, panel.value, roles[0], roles[1]).lanes();
         }
@@ -122,7 +128,14 @@ impl Halves {
     }
 
     /// The planes of the fragment that is `outer` and `depth` fragments on from `position`.
-    pub fn load(&self, shader: &mut Shader, side: Side, position: &str, outer: u32, depth: u32) -> Vec<String> {
+    pub fn load(
+        &self,
+        shader: &mut Shader,
+        side: Side,
+        position: &str,
+        outer: u32,
+        depth: u32,
+    ) -> Vec<String> {
         let (line, within) = self.panel.oriented(outer * FRAGMENT, depth * FRAGMENT);
         let stride = self.line_quads();
         let (role, is_row_major) = match side {
@@ -133,7 +146,9 @@ impl Halves {
         let plane = |plane| {
             let offset = line * stride + within / 4 + plane * self.plane_quads();
             let at = shader.bind(format!("{position} + {offset}u"));
-            shader.snapshot(&format!("{function}<coop_mat16x16<f16, {role}>>(&halves[{at}], {stride}u)"))
+            shader.snapshot(&format!(
+                "{function}<coop_mat16x16<f16, {role}>>(&halves[{at}], {stride}u)"
+            ))
         };
         (0..self.format.planes()).map(plane).collect()
     }
@@ -160,7 +175,8 @@ impl Feed {
         let nothing = if is_scaled { "vec4(0f)" } else { "vec4(0h)" };
         let pieces = halves.panel.pieces(shader).into_iter();
         let quads = halves.panel.lanes / 4;
-        let held = pieces.map(|piece| (piece, (0..quads).map(|_| shader.variable(nothing)).collect()));
+        let held =
+            pieces.map(|piece| (piece, (0..quads).map(|_| shader.variable(nothing)).collect()));
         Self { halves, held: held.collect(), scale: is_scaled.then(|| Scale::new(shader)) }
     }
 
@@ -169,7 +185,8 @@ impl Feed {
         for (piece, held) in &self.held {
             let values = self.halves.panel.fetch(shader, wired, from, spans, piece);
             for (held, values) in held.iter().zip(values.chunks(4)) {
-                let quad = if self.scale.is_some() { quad(values) } else { rounded(shader, values) };
+                let quad =
+                    if self.scale.is_some() { quad(values) } else { rounded(shader, values) };
                 emit!(shader, "{held} = {quad};");
             }
         }
@@ -209,7 +226,11 @@ pub(crate) fn rounded(shader: &mut Shader, values: &[String]) -> String {
 }
 
 /// The sum of the products of `lefts` and `rights`, each the planes of a fragment.
-pub(crate) fn product(shader: &mut Shader, lefts: &[Vec<String>], rights: &[Vec<String>]) -> String {
+pub(crate) fn product(
+    shader: &mut Shader,
+    lefts: &[Vec<String>],
+    rights: &[Vec<String>],
+) -> String {
     let mut sums = NO_SUMS.to_owned();
     if lefts[0].len() > 1 {
         for planes in [[0, 1], [1, 0]] {
@@ -221,7 +242,12 @@ pub(crate) fn product(shader: &mut Shader, lefts: &[Vec<String>], rights: &[Vec<
 }
 
 /// Adds that [`product`] to the variable `sums`.
-pub(crate) fn multiply_add(shader: &mut Shader, sums: &str, lefts: &[Vec<String>], rights: &[Vec<String>]) {
+pub(crate) fn multiply_add(
+    shader: &mut Shader,
+    sums: &str,
+    lefts: &[Vec<String>],
+    rights: &[Vec<String>],
+) {
     // Matrix units truncate as they add, which would bias a long `f32` sum. A plain addition rounds.
     let total = match lefts[0].len() {
         1 => chain(shader, sums.to_owned(), lefts, rights, [0, 0]),
@@ -230,7 +256,13 @@ pub(crate) fn multiply_add(shader: &mut Shader, sums: &str, lefts: &[Vec<String>
     emit!(shader, "{sums} = {total};");
 }
 
-fn chain(shader: &mut Shader, start: String, lefts: &[Vec<String>], rights: &[Vec<String>], [a, b]: [usize; 2]) -> String {
+fn chain(
+    shader: &mut Shader,
+    start: String,
+    lefts: &[Vec<String>],
+    rights: &[Vec<String>],
+    [a, b]: [usize; 2],
+) -> String {
     lefts.iter().zip(rights).fold(start, |sums, (left, right)| {
         shader.snapshot(&format!("coopMultiplyAdd({}, {}, {sums})", left[a], right[b]))
     })

@@ -61,8 +61,10 @@ impl<'a> Frame<'a> {
         for (role, at) in [(Role::Parallel, &at[2]), (Role::Batch, &at[3])] {
             origin = shader.locate(kernel, &origin, kernel.axes_of(role), at, 1);
         }
-        let [columns, rows] = [(Role::Column, &at[0], tile.columns), (Role::Row, &at[1], tile.rows)]
-            .map(|(role, at, size)| Span::new(role, &shader.bind(format!("{at} * {size}u")), size));
+        let [columns, rows] =
+            [(Role::Column, &at[0], tile.columns), (Role::Row, &at[1], tile.rows)].map(
+                |(role, at, size)| Span::new(role, &shader.bind(format!("{at} * {size}u")), size),
+            );
 
         let (mut start, mut end, mut length) = ("0u".to_owned(), shader.dim(&depth), depth.clone());
         if let Some(parts @ 2..) = parts.known() {
@@ -73,7 +75,20 @@ impl<'a> Frame<'a> {
         }
         let groups = counts.iter().product();
         let (batch, origin) = (at[3].clone(), origin.into());
-        Self { wired, tile, batch, origin, rows, columns, start, end, length, groups, summed, result }
+        Self {
+            wired,
+            tile,
+            batch,
+            origin,
+            rows,
+            columns,
+            start,
+            end,
+            length,
+            groups,
+            summed,
+            result,
+        }
     }
 
     /// The tile's depth from `first`.
@@ -94,7 +109,12 @@ impl<'a> Frame<'a> {
     }
 
     /// Has `fetch` read the panels of the step after that at `counter`.
-    pub fn fetch_next(&self, shader: &mut Shader, counter: &str, fetch: impl FnOnce(&mut Shader, &Span)) {
+    pub fn fetch_next(
+        &self,
+        shader: &mut Shader,
+        counter: &str,
+        fetch: impl FnOnce(&mut Shader, &Span),
+    ) {
         let next = shader.bind(format!("{counter} + {}u", self.tile.depth));
         if super::knob("STRAIGHT") {
             let next = shader.bind(format!("select({counter}, {next}, {next} < {})", self.end));

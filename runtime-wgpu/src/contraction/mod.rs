@@ -58,14 +58,18 @@ enum Method {
 }
 
 pub(crate) fn schedules(kernel: &Kernel, sizes: &Sizes, caps: &Caps) -> Vec<Schedule> {
-    let mut schedules: Vec<_> = choose::plans(&weights::packed(kernel).0, sizes, caps).iter().map(Plan::schedule).collect();
-    if let Some(sweep) = sweep::as_sweep(kernel).filter(|_| schedules.is_empty() || choose::is_too_small_for_tiles(kernel, sizes)) {
+    let mut schedules: Vec<_> =
+        choose::plans(&weights::packed(kernel).0, sizes, caps).iter().map(Plan::schedule).collect();
+    if let Some(sweep) = sweep::as_sweep(kernel)
+        .filter(|_| schedules.is_empty() || choose::is_too_small_for_tiles(kernel, sizes))
+    {
         let renamed = |own: Schedule| Schedule {
             name: format!("{AS_SWEEP}{}", own.name),
             group: format!("{AS_SWEEP}{}", own.group),
             ..own
         };
-        schedules.splice(..0, sweep::schedules(&sweep, sizes, caps).into_iter().take(1).map(renamed));
+        schedules
+            .splice(..0, sweep::schedules(&sweep, sizes, caps).into_iter().take(1).map(renamed));
     }
     schedules
 }
@@ -83,16 +87,22 @@ impl Plan {
     fn schedule(&self) -> Schedule {
         let sizes = |tile: Tile| [tile.rows, tile.columns, tile.depth];
         let named = |family: &str, fields: &[(&str, &[u32])]| {
-            name::schedule(format!("contraction/{family}"), &[fields, &[("parts", &[self.parts])]].concat())
+            name::schedule(
+                format!("contraction/{family}"),
+                &[fields, &[("parts", &[self.parts])]].concat(),
+            )
         };
         match self.method {
             Method::Tiled(Tiled { tile, down, across, slices }) => {
                 named("tiled", &[("tile", &sizes(tile)), ("threads", &[down, across, slices])])
             }
-            Method::Cooperative(Cooperative { format, tile, down, across, copies }) => {
-                named(format.name(), &[("tile", &sizes(tile)), ("subgroups", &[down, across]), ("copies", &[copies])])
+            Method::Cooperative(Cooperative { format, tile, down, across, copies }) => named(
+                format.name(),
+                &[("tile", &sizes(tile)), ("subgroups", &[down, across]), ("copies", &[copies])],
+            ),
+            Method::Thin(Thin { rows, across, slices }) => {
+                named("thin", &[("rows", &[rows]), ("threads", &[across, slices])])
             }
-            Method::Thin(Thin { rows, across, slices }) => named("thin", &[("rows", &[rows]), ("threads", &[across, slices])]),
             Method::Narrow(Thin { rows, across, slices }) => {
                 named("narrow", &[("columns", &[rows]), ("threads", &[across, slices])])
             }
@@ -110,7 +120,13 @@ impl Plan {
             }
             (_, &[rows, columns, depth, down, across, copies]) => {
                 let format = Format::for_precision(precision(kernel), caps)?;
-                Method::Cooperative(Cooperative { format, tile: Tile { rows, columns, depth }, down, across, copies })
+                Method::Cooperative(Cooperative {
+                    format,
+                    tile: Tile { rows, columns, depth },
+                    down,
+                    across,
+                    copies,
+                })
             }
             _ => return None,
         };
@@ -120,7 +136,8 @@ impl Plan {
     /// Whether its numbers suit one another and the device.
     fn fits(&self, kernel: &Kernel, caps: &Caps) -> bool {
         let holds = |threads: u32, bytes: &dyn Fn() -> u32| {
-            threads <= caps.max_threads() && bytes() <= caps.limits.max_compute_workgroup_storage_size
+            threads <= caps.max_threads()
+                && bytes() <= caps.limits.max_compute_workgroup_storage_size
         };
         let covers = |tile: Tile, [rows, columns, depth]: [u32; 3]| {
             tile.rows >= rows && tile.columns >= columns && tile.depth >= depth
@@ -128,21 +145,31 @@ impl Plan {
         self.parts <= MAX_PARTS
             && match self.method {
                 Method::Tiled(tiled) => {
-                    covers(tiled.tile, [tiled.down, tiled.across, tiled.slices].map(|threads| 4 * threads))
-                        && holds(tiled.threads(), &|| tiled.memory_bytes(kernel))
+                    covers(
+                        tiled.tile,
+                        [tiled.down, tiled.across, tiled.slices].map(|threads| 4 * threads),
+                    ) && holds(tiled.threads(), &|| tiled.memory_bytes(kernel))
                 }
                 Method::Cooperative(plan) => {
-                    covers(plan.tile, [plan.down, plan.across, 1].map(|subgroups| FRAGMENT * subgroups))
-                        && plan.copies <= 2
+                    covers(
+                        plan.tile,
+                        [plan.down, plan.across, 1].map(|subgroups| FRAGMENT * subgroups),
+                    ) && plan.copies <= 2
                         && holds(plan.threads(), &|| plan.memory_bytes(kernel))
                 }
                 Method::Thin(thin) => holds(thin.threads(), &|| thin.memory_bytes(kernel)),
-                Method::Narrow(thin) => holds(thin.threads(), &|| thin.memory_bytes(&transposed(kernel))),
+                Method::Narrow(thin) => {
+                    holds(thin.threads(), &|| thin.memory_bytes(&transposed(kernel)))
+                }
             }
     }
 
     fn program(&self, kernel: &Kernel, caps: &Caps) -> Program {
-        let kernel = &if matches!(self.method, Method::Narrow(_)) { transposed(kernel) } else { kernel.clone() };
+        let kernel = &if matches!(self.method, Method::Narrow(_)) {
+            transposed(kernel)
+        } else {
+            kernel.clone()
+        };
         if self.parts == 1 {
             return self.pass(&Wired::new(kernel), caps).into();
         }
@@ -151,7 +178,14 @@ impl Plan {
         let wired = parts::first_pass(kernel, self.parts, Inst::Product, &partials);
         program.passes.push(self.pass(&wired, caps));
         let add = |body: &mut _, parts: &[Vec<_>]| parts::fold(body, BinaryOp::Add, &parts[0]);
-        parts::append_second_pass(&mut program, kernel, (self.parts, &partials), Inst::Product, add, caps);
+        parts::append_second_pass(
+            &mut program,
+            kernel,
+            (self.parts, &partials),
+            Inst::Product,
+            add,
+            caps,
+        );
         program
     }
 
@@ -178,7 +212,10 @@ fn precision(kernel: &Kernel) -> DType {
 /// The same product, with its rows as the columns and its columns as the rows.
 fn transposed(kernel: &Kernel) -> Kernel {
     let [right, left] = operands(kernel);
-    let mut kernel = Kernel { form: Form::Contraction { left, right, precision: precision(kernel) }, ..kernel.clone() };
+    let mut kernel = Kernel {
+        form: Form::Contraction { left, right, precision: precision(kernel) },
+        ..kernel.clone()
+    };
     for axis in &mut kernel.axes {
         axis.role = match axis.role {
             Role::Row => Role::Column,

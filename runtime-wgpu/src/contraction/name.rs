@@ -19,6 +19,8 @@ pub(crate) fn schedule(group: String, fields: &[(&str, &[u32])]) -> Schedule {
 pub(crate) fn parse(name: &str) -> Option<(&str, Vec<u32>)> {
     let family = name.split('/').nth(1)?;
     let numbers = name.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
-    let number = |digits: &str| digits.parse().ok().filter(|&n: &u32| n.is_power_of_two() && n <= MAX_NUMBER);
+    let number = |digits: &str| {
+        digits.parse().ok().filter(|&n: &u32| n.is_power_of_two() && n <= MAX_NUMBER)
+    };
     Some((family, numbers.map(number).collect::<Option<_>>()?))
 }

@@ -4,7 +4,9 @@
 //! does the epilogue.
 
 use pleach_graph::{BinaryOp, DType, Dim};
-use pleach_kernel::{Axis, Body, Extent, Form, Index, Inst, Kernel, Operand, Role, Store, Ty, Value};
+use pleach_kernel::{
+    Axis, Body, Extent, Form, Index, Inst, Kernel, Operand, Role, Store, Ty, Value,
+};
 
 use crate::caps::Caps;
 use crate::program::{Program, Slot};
@@ -44,7 +46,12 @@ impl Partials {
 
 /// `kernel` with a parallel axis for its `parts`. In place of its own stores it has one for each of
 /// `partials`, of the value of `result`.
-pub(crate) fn first_pass(kernel: &Kernel, parts: u32, result: Inst, partials: &[Partials]) -> Wired {
+pub(crate) fn first_pass(
+    kernel: &Kernel,
+    parts: u32,
+    result: Inst,
+    partials: &[Partials],
+) -> Wired {
     let mut first = kernel.clone();
     let (inputs, mut outputs) = slots(kernel);
     let (part, value) = (Axis(first.axes.len()), first.body.push(result));
@@ -100,7 +107,8 @@ pub(crate) fn fold(body: &mut Body, op: BinaryOp, values: &[Value]) -> Value {
 }
 
 fn result_axes(kernel: &Kernel) -> Vec<Axis> {
-    let axes = kernel.axes_of(Role::Batch) | kernel.axes_of(Role::Row) | kernel.axes_of(Role::Column);
+    let axes =
+        kernel.axes_of(Role::Batch) | kernel.axes_of(Role::Row) | kernel.axes_of(Role::Column);
     axes.iter().collect()
 }
 

@@ -118,7 +118,8 @@ pub(crate) fn multiply(
 ) {
     repeat(shader, count, |shader, step| {
         let depths = firsts.map(|first| shader.bind(format!("{first} + {step}")));
-        let lefts: Vec<_> = rows.quads.iter().map(|at| left.block(shader, at, &depths[0])).collect();
+        let lefts: Vec<_> =
+            rows.quads.iter().map(|at| left.block(shader, at, &depths[0])).collect();
         for (column, at) in columns.quads.iter().enumerate() {
             for (depth, rights) in right.block(shader, at, &depths[1]).iter().enumerate() {
                 let rights = shader.snapshot(&quad(rights));
@@ -151,7 +152,8 @@ pub(crate) fn add_slices(shader: &mut Shader, mut slices: u32, quads: u32) {
         let terms = slices.min(RADIX);
         slices /= terms;
         let at = shader.open_loop("thread", &format!("{}u", slices * quads), shader.threads);
-        let terms: Vec<_> = (0..terms).map(|n| format!("pool[{at} + {}u]", n * slices * quads)).collect();
+        let terms: Vec<_> =
+            (0..terms).map(|n| format!("pool[{at} + {}u]", n * slices * quads)).collect();
         emit!(shader, "pool[{at}] = {};", terms.join(" + "));
         shader.close();
         shader.line("workgroupBarrier();");

@@ -165,7 +165,8 @@ impl<'a> Guard<'a> {
     /// Leaves the loop if the scales suited all panels. Otherwise makes them do so.
     pub fn accept_or_adjust(&self, shader: &mut Shader) {
         for Watched { variable, place, is_quad } in &self.watched {
-            let ranks = if *is_quad { span::components(variable).to_vec() } else { vec![variable.clone()] };
+            let ranks =
+                if *is_quad { span::components(variable).to_vec() } else { vec![variable.clone()] };
             for (lane, rank) in ranks.iter().enumerate() {
                 emit!(shader, "atomicMin(&least[{place} + {lane}u], {rank});");
             }
@@ -177,7 +178,13 @@ impl<'a> Guard<'a> {
     }
 
     /// The true products for the quad of scaled `sums` at these offsets in the tile.
-    pub fn settle(&self, shader: &mut Shader, frame: &Frame, [row, column]: [&str; 2], sums: &str) -> String {
+    pub fn settle(
+        &self,
+        shader: &mut Shader,
+        frame: &Frame,
+        [row, column]: [&str; 2],
+        sums: &str,
+    ) -> String {
         let (wired, [left, right]) = (frame.wired, self.scales);
         let proof = self.proof(shader, frame, [row, column]);
         let unscaled = format!("split_unscaled({sums}, {} + {})", left.exponent, right.exponent);
@@ -191,16 +198,19 @@ impl<'a> Guard<'a> {
         let plain = &plain[0][0];
         let counter = shader.open_loop(&frame.start, &frame.end, 1);
         blocks.step(shader, &counter);
-        let at = Span::new(Role::Depth, &counter, 1).spot(shader, &wired.kernel, &frame.origin, "0u");
+        let at =
+            Span::new(Role::Depth, &counter, 1).spot(shader, &wired.kernel, &frame.origin, "0u");
         let sides = [(&frame.rows, row, 1), (&frame.columns, column, 4)];
-        let mut sides = sides.into_iter().zip(operands(&wired.kernel)).map(|((span, offset, count), value)| {
-            let spots = span.spots(shader, &wired.kernel, &at, offset, count);
-            let spots: Vec<_> = spots.into_iter().map(|spot| spot.point).collect();
-            quad(&shader.evaluate(wired, &spots, value))
-        });
+        let mut sides =
+            sides.into_iter().zip(operands(&wired.kernel)).map(|((span, offset, count), value)| {
+                let spots = span.spots(shader, &wired.kernel, &at, offset, count);
+                let spots: Vec<_> = spots.into_iter().map(|spot| spot.point).collect();
+                quad(&shader.evaluate(wired, &spots, value))
+            });
         let (a, b) = (sides.next().unwrap_or_default(), sides.next().unwrap_or_default());
         emit!(shader, "{plain} = fma({a}, {b}, {plain});");
-        let [a, b] = [(a, left), (b, right)].map(|(x, scale)| format!("split_scaled({x}, {})", scale.factor));
+        let [a, b] = [(a, left), (b, right)]
+            .map(|(x, scale)| format!("split_scaled({x}, {})", scale.factor));
         emit!(shader, "{size} += abs({a} * {b});");
         emit!(shader, "{in_doubt} &= {is_wild} | !({size} >= {proof});");
         emit!(shader, "if !any({in_doubt} & !split_is_nan({plain})) {{ break; }}");
@@ -215,10 +225,13 @@ impl<'a> Guard<'a> {
     /// `sqrt(depth)` roundings, as those of a plain sum do. A row or column of zeros needs none.
     fn proof(&self, shader: &mut Shader, frame: &Frame, [row, column]: [&str; 2]) -> String {
         let rank = |place: String| format!("atomicLoad(&least[{place}])");
-        let columns = [0, 1, 2, 3].map(|lane| rank(format!("{column} + {}u", frame.tile.rows + lane)));
-        let ranks = [quad(&[rank(row.to_owned())]), quad(&columns)].map(|rank| shader.snapshot(&rank));
+        let columns =
+            [0, 1, 2, 3].map(|lane| rank(format!("{column} + {}u", frame.tile.rows + lane)));
+        let ranks =
+            [quad(&[rank(row.to_owned())]), quad(&columns)].map(|rank| shader.snapshot(&rank));
         let errors = [0, 1].map(|side| {
-            let is_tiny = format!("{} < vec4(split_tiny_rank({}))", ranks[side], self.scales[side].exponent);
+            let is_tiny =
+                format!("{} < vec4(split_tiny_rank({}))", ranks[side], self.scales[side].exponent);
             format!("select(vec4(0f), vec4({}), {is_tiny})", self.scales[1 - side].greatest())
         });
         let length = shader.dim(&frame.length);

@@ -65,7 +65,8 @@ impl Thin {
         let counter = frame.open_depth(shader);
         blocks.step(shader, &format!("{counter} / {slices}u"));
         let steps = frame.depth(&counter);
-        let steps = steps.spots(shader, kernel, &frame.origin, &format!("{slice} * {depth}u"), depth);
+        let steps =
+            steps.spots(shader, kernel, &frame.origin, &format!("{slice} * {depth}u"), depth);
         let mut read = |value, outer: &Span, offset: &str, count| {
             let mut spots = Vec::new();
             for step in &steps {

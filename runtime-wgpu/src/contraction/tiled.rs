@@ -65,7 +65,8 @@ impl Tiled {
         }
         let fetch = |shader: &mut Shader, depth: &Span| {
             for (staged, outer, piece, held) in &held {
-                let values = staged.panel.fetch(shader, wired, &frame.origin, [outer, depth], piece);
+                let values =
+                    staged.panel.fetch(shader, wired, &frame.origin, [outer, depth], piece);
                 emit!(shader, "{held} = {};", quad(&values));
             }
         };

@@ -22,7 +22,11 @@ pub(super) fn packed(kernel: &Kernel) -> (Kernel, Vec<Packing>) {
             *index = walk.dense.clone();
             inputs[*input].elements = walk.elements().into();
             let name = format!("dense from {} by {:?}", walk.start, walk.steps);
-            packings.push(Packing { input: *input, name, pack: Arc::new(move |tensor| walk.gather(tensor)) });
+            packings.push(Packing {
+                input: *input,
+                name,
+                pack: Arc::new(move |tensor| walk.gather(tensor)),
+            });
         }
         body.push(inst)
     });
@@ -42,20 +46,31 @@ impl Walk {
     /// The walk of the only load of `input`, if packing it pays.
     fn of(kernel: &Kernel, input: usize, index: &Index) -> Option<Self> {
         let operand = &kernel.inputs[input];
-        let is_load = |inst: &Inst| matches!(inst, Inst::Load { input: other, .. } if *other == input);
+        let is_load =
+            |inst: &Inst| matches!(inst, Inst::Load { input: other, .. } if *other == input);
         let loads = kernel.body.iter().filter(|(_, inst)| is_load(inst)).count();
-        let axis = |(term, _): &(Term, Dim)| if let Term::Axis(axis) = term { Some(*axis) } else { None };
+        let axis =
+            |(term, _): &(Term, Dim)| if let Term::Axis(axis) = term { Some(*axis) } else { None };
         let used: AxisSet = index.terms().iter().map(axis).collect::<Option<_>>()?;
         let of = |role| kernel.axes_of(role).iter().filter(move |&axis| used.contains(axis));
-        let is_unit = |role| of(role).next_back().is_some_and(|axis| index.coefficient(axis) == Dim::ONE);
+        let is_unit =
+            |role| of(role).next_back().is_some_and(|axis| index.coefficient(axis) == Dim::ONE);
         let is_factor = used.meets(kernel.axes_of(Role::Depth));
-        if !operand.constant || loads != 1 || !is_factor || [Role::Row, Role::Depth, Role::Column].into_iter().any(is_unit) {
+        if !operand.constant
+            || loads != 1
+            || !is_factor
+            || [Role::Row, Role::Depth, Role::Column].into_iter().any(is_unit)
+        {
             return None;
         }
 
-        let axes: Vec<_> = [Role::Batch, Role::Row, Role::Depth, Role::Column].into_iter().flat_map(of).collect();
+        let axes: Vec<_> =
+            [Role::Batch, Role::Row, Role::Depth, Role::Column].into_iter().flat_map(of).collect();
         let shape: Vec<_> = axes.iter().map(|axis| kernel.axes[axis.0].size.clone()).collect();
-        let steps = shape.iter().zip(&axes).map(|(size, &axis)| size.known().zip(index.coefficient(axis).known()));
+        let steps = shape
+            .iter()
+            .zip(&axes)
+            .map(|(size, &axis)| size.known().zip(index.coefficient(axis).known()));
         let walk = Self {
             start: index.offset().known()?,
             steps: steps.collect::<Option<_>>()?,
@@ -73,9 +88,10 @@ impl Walk {
         let (&(length, stride), outer) = self.steps.split_last().expect("a depth axis");
         let (source, mut bytes) = (tensor.bytes(), Vec::with_capacity(elements * size));
         for line in 0..self.elements() / length {
-            let (first, _) = outer.iter().rev().fold((self.start, line), |(at, rest), (size, stride)| {
-                (at + rest % size * stride, rest / size)
-            });
+            let (first, _) =
+                outer.iter().rev().fold((self.start, line), |(at, rest), (size, stride)| {
+                    (at + rest % size * stride, rest / size)
+                });
             for at in (0..length).map(|step| (first + step * stride) as usize) {
                 bytes.extend_from_slice(&source[at * size..][..size]);
             }

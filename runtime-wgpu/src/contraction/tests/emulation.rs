@@ -30,7 +30,8 @@ pub(super) fn pretend(caps: &Caps) -> Caps {
 /// Has naga translate `pass` as it is, and then replaces what the adapter lacks.
 pub(super) fn emulate(pass: &mut Pass, caps: &Caps) {
     let source = link(pass, caps, &Sizes::default()).source;
-    let module = naga::front::wgsl::parse_str(&source).unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source)));
+    let module = naga::front::wgsl::parse_str(&source)
+        .unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source)));
     let valid = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module);
     valid.unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source)));
 
@@ -38,7 +39,8 @@ pub(super) fn emulate(pass: &mut Pass, caps: &Caps) {
     pass.declarations += include_str!("emulation.wgsl");
     let lines = pass.code.lines().map(|line| {
         let has_pointer = line.contains("coopLoad") || line.contains("coopStore");
-        let line = REPLACEMENTS.iter().fold(line.to_owned(), |line, (from, to)| line.replace(from, to));
+        let line =
+            REPLACEMENTS.iter().fold(line.to_owned(), |line, (from, to)| line.replace(from, to));
         let line = line.replace("subgroup_id", "(thread / 32u)") + "\n";
         if has_pointer { line.replace("&pool[", "").replace(']', "") } else { line }
     });

@@ -6,6 +6,7 @@ use pleach_fusion::{Lowered, lower};
 use pleach_graph::reference::Judge;
 use pleach_graph::{Dag, Graph, NodeId, Op, Scalar, Sizes, Tensor, Value};
 use pleach_kernel::{Compiled, Launch, Runtime};
+use wgpu::Features;
 
 use super::emulation;
 use crate::caps::Caps;
@@ -46,7 +47,9 @@ impl Case {
         let mut random = fastrand::Rng::with_seed(7);
         let mut input = |&id: &NodeId| {
             let ty = &dag[id].ty;
-            Tensor::from_scalars(ty.dtype, &ty.shape.evaluate(&sizes).unwrap(), |_| Scalar::Float(random.f64() * 4.0 - 2.0))
+            Tensor::from_scalars(ty.dtype, &ty.shape.evaluate(&sizes).unwrap(), |_| {
+                Scalar::Float(random.f64() * 4.0 - 2.0)
+            })
         };
         let inputs = dag.inputs().values().map(&mut input).collect();
         Self { lowered: lower(&dag).unwrap(), dag, sizes, inputs, reduced_precision: false }
@@ -93,7 +96,12 @@ impl Case {
         let pretended = emulation::pretend(&caps);
         let program = match generate(&caps) {
             Ok(program) => program,
-            Err(_) if !caps.f16 || caps.subgroups.is_none() => {
+            Err(_)
+                if !full
+                    .device()
+                    .features()
+                    .contains(Features::SHADER_F16 | Features::SUBGROUP) =>
+            {
                 eprintln!("skipped: this adapter cannot emulate {name}");
                 return None;
             }
@@ -128,23 +136,33 @@ impl Case {
         for (input, &id) in self.lowered.sources.iter().enumerate() {
             let tensor = match &self.dag[id].op {
                 Op::Constant(tensor) => tensor,
-                _ => &self.inputs[self.dag.inputs().values().position(|&other| other == id).unwrap()],
+                _ => {
+                    &self.inputs[self.dag.inputs().values().position(|&other| other == id).unwrap()]
+                }
             };
-            let buffer = if compiled.packing(input).is_some() { compiled.pack(input, tensor) } else { runtime.upload(tensor) };
+            let buffer = if compiled.packing(input).is_some() {
+                compiled.pack(input, tensor)
+            } else {
+                runtime.upload(tensor)
+            };
             buffers.push(buffer.unwrap());
         }
         let first_output = buffers.len();
         for output in &self.lowered.kernel.outputs {
-            let bytes = output.elements.evaluate(&self.sizes).unwrap() as usize * output.dtype.size();
+            let bytes =
+                output.elements.evaluate(&self.sizes).unwrap() as usize * output.dtype.size();
             buffers.push(runtime.allocate(bytes).unwrap());
             // A large finite number in every float type, which no special result can be taken for.
             runtime.fill(&buffers[buffers.len() - 1], 0x7b).unwrap();
         }
-        let (inputs, outputs) = ((0..first_output).collect(), (first_output..buffers.len()).collect());
+        let (inputs, outputs) =
+            ((0..first_output).collect(), (first_output..buffers.len()).collect());
         let mut sequence = runtime.sequence(&[Launch { compiled, inputs, outputs }]).unwrap();
         sequence.resize(&self.sizes).unwrap();
         sequence.run(&buffers).unwrap();
         let ty = &self.dag[self.dag.results().next().unwrap()].ty;
-        runtime.download(&buffers[first_output], ty.dtype, &ty.shape.evaluate(&self.sizes).unwrap()).unwrap()
+        runtime
+            .download(&buffers[first_output], ty.dtype, &ty.shape.evaluate(&self.sizes).unwrap())
+            .unwrap()
     }
 }

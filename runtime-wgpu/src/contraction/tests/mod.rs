@@ -15,7 +15,9 @@ const SPLIT: &str = "contraction/split/tile32x32x32/subgroups2x2/copies1/parts1"
 const SPLIT_IN_PARTS: &str = "contraction/split/tile32x32x16/subgroups2x1/copies2/parts2";
 
 fn product(dtype: DType, rows: usize, depth: usize, columns: usize) -> Case {
-    Case::new(&[], |g| g.input("a", dtype, [rows, depth]).matmul(g.input("b", dtype, [depth, columns])))
+    Case::new(&[], |g| {
+        g.input("a", dtype, [rows, depth]).matmul(g.input("b", dtype, [depth, columns]))
+    })
 }
 
 #[test]
@@ -78,8 +80,11 @@ fn convolutions() {
     let convolution = |dtype, channels: usize, groups: usize| {
         Case::new(&[], |g| {
             let shared = channels / groups;
-            let filters = Tensor::from_scalars(dtype, &[groups, 32, shared, 9], |at| Scalar::Float((at as f64).sin()));
-            let filters = g.constant(filters).permute(&[0, 3, 2, 1]).reshape([groups, 9 * shared, 32]);
+            let filters = Tensor::from_scalars(dtype, &[groups, 32, shared, 9], |at| {
+                Scalar::Float((at as f64).sin())
+            });
+            let filters =
+                g.constant(filters).permute(&[0, 3, 2, 1]).reshape([groups, 9 * shared, 32]);
             let x = g.input("x", dtype, [9, 7, groups, shared]).pad(0, 1, 1, 0).pad(1, 1, 1, 0);
             let taps = x.windows(1, 3, 1, 1).windows(0, 3, 2, 1).permute(&[4, 0, 2, 1, 3, 5]);
             taps.reshape([groups, 5 * 7, 9 * shared]).matmul(filters)
@@ -98,10 +103,14 @@ fn long_sums_of_equal_terms_do_not_drift() {
 
 #[test]
 fn special_values_reach_only_their_own_row_and_column() {
-    let special = |at: [usize; 2], special: f64| move |row, column, x| if [row, column] == at { special } else { x };
+    let special = |at: [usize; 2], special: f64| {
+        move |row, column, x| if [row, column] == at { special } else { x }
+    };
     for (dtype, names) in [(F32, &[TILED, SPLIT][..]), (F16, &[HALF])] {
         let case = product(dtype, 67, 37, 71).with(0, special([66, 36], f64::INFINITY));
-        case.with(0, special([3, 0], f64::NAN)).with(1, special([36, 70], f64::NEG_INFINITY)).check_only(names);
+        case.with(0, special([3, 0], f64::NAN))
+            .with(1, special([36, 70], f64::NEG_INFINITY))
+            .check_only(names);
     }
 }
 
@@ -116,7 +125,9 @@ fn split_products_keep_the_range_of_f32() {
         case().with(0, |_, _, x| x * 1e-17).with(1, |_, _, x| x * 1e-17),
         case().with(0, |_, _, x| x * 1e18).with(1, |_, _, x| x * 1e18),
         case().with(0, |row, _, x| x * by_depth(2 * row)),
-        case().with(0, |_, depth, x| x * by_depth(depth)).with(1, |depth, _, x| x / by_depth(depth)),
+        case()
+            .with(0, |_, depth, x| x * by_depth(depth))
+            .with(1, |depth, _, x| x / by_depth(depth)),
         case().with(0, |row, depth, x| if depth < 32 || row == 5 { 0.0 } else { x * 1e-9 }),
         case().with(0, &mut scattered).with(1, &mut scattered),
     ] {
@@ -129,12 +140,19 @@ fn split_products_keep_the_range_of_f32() {
 fn split_products_are_as_accurate_as_plain_ones() {
     let (size, depth) = (32, 2048);
     for offset in [0.0, 2.0] {
-        let case = product(F32, size, depth, size).with(0, |_, _, x| x + offset).with(1, |_, _, x| x + offset);
+        let case = product(F32, size, depth, size)
+            .with(0, |_, _, x| x + offset)
+            .with(1, |_, _, x| x + offset);
         let [a, b] = [0, 1].map(|input| case.inputs()[input].as_slice::<f32>().unwrap());
-        let term = |at: usize, k: usize| f64::from(a[at / size * depth + k]) * f64::from(b[k * size + at % size]);
+        let term = |at: usize, k: usize| {
+            f64::from(a[at / size * depth + k]) * f64::from(b[k * size + at % size])
+        };
         let error = |name| {
             let result = case.result(name)?;
-            let errors = result.scalars().enumerate().map(|(at, got)| got.to_f64() - (0..depth).map(|k| term(at, k)).sum::<f64>());
+            let errors = result
+                .scalars()
+                .enumerate()
+                .map(|(at, got)| got.to_f64() - (0..depth).map(|k| term(at, k)).sum::<f64>());
             Some(errors.map(|error| error * error).sum::<f64>().sqrt())
         };
         if let (Some(split), Some(plain)) = (error(SPLIT), error(TILED)) {
@@ -146,11 +164,16 @@ fn split_products_are_as_accurate_as_plain_ones() {
 
 #[test]
 fn reduced_precision_rounds_operands_but_keeps_their_range() {
-    let case = product(F32, 40, 96, 40).with(0, |_, _, x| (x + 3.0) * 1e20).with(1, |_, _, x| (x + 3.0) * 1e-30);
+    let case = product(F32, 40, 96, 40)
+        .with(0, |_, _, x| (x + 3.0) * 1e20)
+        .with(1, |_, _, x| (x + 3.0) * 1e-30);
     let case = case.with_reduced_precision();
     let rounded = case.result("contraction/scaled/tile32x32x32/subgroups2x2/copies1/parts1");
     if let (Some(rounded), Some(plain)) = (rounded, case.result(TILED)) {
-        let errors = rounded.scalars().zip(plain.scalars()).map(|(a, b)| (a.to_f64() / b.to_f64() - 1.0).abs());
+        let errors = rounded
+            .scalars()
+            .zip(plain.scalars())
+            .map(|(a, b)| (a.to_f64() / b.to_f64() - 1.0).abs());
         let worst = errors.max_by(f64::total_cmp).unwrap();
         assert!((1e-6..1e-3).contains(&worst), "the worst relative error is {worst:e}");
     }

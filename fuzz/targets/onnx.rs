@@ -1,0 +1,12 @@
+//! Any bytes are refused, or import as a graph.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model.onnx");
+    std::fs::write(&path, bytes).unwrap();
+    if let Ok(graph) = pleach_onnx::import(&path) {
+        graph.check().unwrap();
+    }
+});

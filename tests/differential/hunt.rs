@@ -9,8 +9,10 @@ use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunne
 
 use crate::random::{Case, Run, pruned, recipes};
 
+pub type Failure = Box<dyn std::error::Error>;
+
 /// What a check found: the verdicts, or what is wrong.
-pub type Outcome = Result<Report, Box<dyn std::error::Error>>;
+pub type Outcome = Result<Report, Failure>;
 
 /// A hunt that cannot judge more than this share of its elements proves too little.
 const MOST_ILL_CONDITIONED: f64 = 0.05;
@@ -45,7 +47,8 @@ pub fn hunt(cases: u32, check: impl Fn(&Case) -> Outcome) {
     assert!(share < MOST_ILL_CONDITIONED);
 }
 
-fn setting<T: std::str::FromStr>(name: &str) -> Option<T> {
+/// A number from the environment.
+pub fn setting<T: std::str::FromStr>(name: &str) -> Option<T> {
     let text = std::env::var(name).ok()?;
     Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")))
 }

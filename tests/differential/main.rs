@@ -2,6 +2,9 @@
 //!
 //! `docs/testing.md` says how to run them for longer, and how to read a failure.
 
+mod devices;
 mod hunt;
+mod kernels;
+mod math;
 mod random;
 mod rewrites;

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use fastrand::Rng;
-use pleach_graph::{DType, Dag, Dim, Graph, Op, Shape, Sizes, Tensor, Value};
+use pleach_graph::{DType, Dag, Dim, Graph, Op, Scalar, Shape, Sizes, Tensor, Value};
 use proptest::prelude::*;
 
 use data::Fill;
@@ -83,8 +83,7 @@ impl Recipe {
         for step in &self.moves {
             draft.random = Rng::with_seed(step.seed);
             let x = draft.values[draft.values.len().saturating_sub(1 + step.back)];
-            let made = (0..8)
-                .find_map(|_| draft.action()(&mut draft, x).filter(|y| draft.fits(&y.shape())));
+            let made = (0..8).find_map(|_| draft.try_action(x));
             draft.values.extend(made);
             outputs.extend(made.filter(|_| step.is_output));
         }
@@ -103,6 +102,8 @@ struct Draft<'g> {
     /// Whether inputs hold NaN, infinities and other extremes.
     has_specials: bool,
     uses_names: bool,
+    /// Whether the action under way has asked for an operand that does not fit.
+    overflowed: bool,
     sizes: [Sizes; 2],
     values: Vec<Value<'g>>,
     /// Inputs that could be state.
@@ -119,6 +120,7 @@ impl<'g> Draft<'g> {
             dtype: DType::F32,
             has_specials: false,
             uses_names: false,
+            overflowed: false,
             sizes: Default::default(),
             values: Vec::new(),
             inputs: Vec::new(),
@@ -138,6 +140,12 @@ impl<'g> Draft<'g> {
         let first = draft.input(draft.dtype, shape, Fill::Signed);
         draft.values.push(first);
         draft
+    }
+
+    /// The result of a random action on `x`, unless that does not suit it or makes a value too large.
+    fn try_action(&mut self, x: Value<'g>) -> Option<Value<'g>> {
+        self.overflowed = false;
+        self.action()(self, x).filter(|y| self.fits(&y.shape()) && !self.overflowed)
     }
 
     fn action(&mut self) -> Action {
@@ -223,6 +231,10 @@ impl<'g> Draft<'g> {
     /// A new input or constant.
     fn fresh(&mut self, dtype: DType, shape: impl Into<Shape>, fill: Fill) -> Value<'g> {
         let (shape, no_sizes) = (shape.into(), Sizes::default());
+        if !self.fits(&shape) {
+            self.overflowed = true;
+            return self.graph.scalar(dtype, Scalar::Int(0)).broadcast(shape);
+        }
         let is_fixed = match &fill {
             Fill::Indices(dim) | Fill::UpTo(dim) => dim.known().is_some(),
             _ => true,

@@ -1,0 +1,193 @@
+//! Every schedule of every kernel in every arm, each judged alone on exact operands.
+//!
+//! No tuner stands between, whose own check would hide a wrong schedule.
+
+use std::sync::Arc;
+
+use pleach_fusion::{Fusion, Lowered, Region, lower, rewrite};
+use pleach_graph::reference::Report;
+use pleach_graph::{DType, Dag, Dim, NodeId, Op, OpClass, Origin, Sizes, Table, Tensor};
+use pleach_kernel::{Buffer, Compiled, Launch, Runtime, RuntimeError, Sequence};
+
+use crate::devices;
+use crate::hunt::{Failure, Outcome, Panel, hunt};
+use crate::random::{Case, Run};
+
+/// Fills outputs before a launch. It is huge as a float, and not a `bool`.
+const POISON: u8 = 0x7B;
+
+#[test]
+fn every_schedule_is_right_on_the_cpu() {
+    let runtime = devices::guarded_cpu();
+    hunt(300, |case| check_kernels(&runtime, case));
+}
+
+#[cfg(feature = "wgpu")]
+#[test]
+fn every_schedule_is_right_on_a_gpu() {
+    let Some(runtime) = devices::gpu(false) else { return };
+    hunt(20, |case| check_kernels(&runtime, case));
+}
+
+#[cfg(feature = "wgpu")]
+#[test]
+fn every_schedule_is_right_within_webgpu_limits() {
+    let Some(runtime) = devices::gpu(true) else { return };
+    hunt(20, |case| check_kernels(&runtime, case));
+}
+
+fn check_kernels(runtime: &dyn Runtime, case: &Case) -> Outcome {
+    let rewritten = Case { dag: rewrite(&case.dag, Fusion::On)?.dag, runs: case.runs.clone() };
+    let (mut regions, mut report) = (Vec::new(), Report::default());
+    collect_regions(&rewritten, &mut regions);
+    for region in &regions {
+        report += check_schedules(runtime, region).map_err(|why| format!("{why}, in\n{region}"))?;
+    }
+    Ok(report)
+}
+
+/// Adds each distinct region that would be one kernel, with the reference values of its operands.
+fn collect_regions(case: &Case, regions: &mut Vec<Case>) {
+    let mut values: Table<Vec<Vec<Tensor>>> = case.dag.table(Vec::new());
+    for (position, &id) in case.dag.inputs().values().enumerate() {
+        values[id] = case.runs.iter().map(|run| vec![run.inputs[position].clone()]).collect();
+    }
+    for (id, node) in case.dag.nodes() {
+        let applied = |dag: &Dag, args: &[NodeId]| {
+            let runs = case.runs.iter().enumerate().map(|(nth, run)| Run {
+                sizes: run.sizes.clone(),
+                inputs: args.iter().map(|&arg| values[arg][nth][0].clone()).collect(),
+            });
+            Case { dag: dag.clone(), runs: runs.collect() }
+        };
+        let region = match &node.op {
+            Op::Input { .. } => continue,
+            &Op::Output(position) => {
+                let results = values[node.args[0]].iter().map(|all| vec![all[position].clone()]);
+                values[id] = results.collect();
+                continue;
+            }
+            Op::Branch(branch) => {
+                let arms = branch.arms.iter().map(|arm| applied(&arm.body, &node.args));
+                arms.for_each(|arm| collect_regions(&arm, regions));
+                applied(&branch.arms[0].body, &node.args)
+            }
+            Op::Fused(fused) => applied(&fused.body, &node.args),
+            _ => {
+                let Region { body, inputs, .. } = Region::of_node(&case.dag, id).unwrap();
+                applied(&body, &inputs)
+            }
+        };
+        values[id] = region.runs.iter().map(|run| run.reference(&region.dag)).collect();
+        let has_kernel = !matches!(node.op, Op::Branch(_) | Op::Reshape(_))
+            && !matches!(node.op.class(), OpClass::Source | OpClass::Opaque)
+            && region.dag.results().any(|id| region.dag[id].ty.shape.elements() != Dim::ZERO);
+        if has_kernel && regions.iter().all(|known| known.dag != region.dag) {
+            regions.push(region);
+        }
+    }
+}
+
+/// Compiles each schedule once, and holds it to every run.
+fn check_schedules(runtime: &dyn Runtime, region: &Case) -> Outcome {
+    let lowered = lower(&region.dag)?;
+    let schedules = match runtime.schedules(&lowered.kernel, &region.runs[0].sizes) {
+        Err(RuntimeError::Unsupported(_)) if devices::may_refuse(runtime, &region.dag) => Vec::new(),
+        other => other?,
+    };
+    let mut panels: Vec<_> = region.runs.iter().map(|run| Panel::new(&region.dag, run)).collect();
+    let mut report = Report::default();
+    for schedule in schedules {
+        let mut check = || -> Outcome {
+            let compiled = runtime.compile(&lowered.kernel, &schedule)?;
+            let mut kernel = Launcher::new(runtime, &region.dag, &lowered, compiled)?;
+            let mut report = Report::default();
+            for (run, panel) in region.runs.iter().zip(&mut panels) {
+                report += panel.check(kernel.run(run)?)?;
+            }
+            Ok(report)
+        };
+        report += check().map_err(|why| format!("{}: {why}", schedule.name))?;
+    }
+    Ok(report)
+}
+
+/// One compiled kernel, ready to run on host tensors.
+pub struct Launcher<'a> {
+    runtime: &'a dyn Runtime,
+    region: &'a Dag,
+    lowered: &'a Lowered,
+    compiled: Arc<dyn Compiled>,
+    sequence: Box<dyn Sequence>,
+}
+
+impl<'a> Launcher<'a> {
+    pub fn new(
+        runtime: &'a dyn Runtime,
+        region: &'a Dag,
+        lowered: &'a Lowered,
+        compiled: Arc<dyn Compiled>,
+    ) -> Result<Self, Failure> {
+        let (inputs, outputs) = (lowered.kernel.inputs.len(), lowered.kernel.outputs.len());
+        let mut launches = Vec::new();
+        if let Some(source) = lowered.starts_as {
+            let compiled = copier(runtime, region, source)?;
+            launches.push(Launch { compiled, inputs: vec![inputs + outputs], outputs: vec![inputs] });
+        }
+        launches.push(Launch {
+            compiled: compiled.clone(),
+            inputs: (0..inputs).collect(),
+            outputs: (inputs..inputs + outputs).collect(),
+        });
+        Ok(Self { runtime, region, lowered, compiled, sequence: runtime.sequence(&launches)? })
+    }
+
+    pub fn run(&mut self, run: &Run) -> Result<Vec<Tensor>, Failure> {
+        let Self { runtime, region, lowered, .. } = *self;
+        let tensor = |id: NodeId| match &region[id].op {
+            Op::Constant(tensor) => tensor,
+            _ => &run.inputs[region.inputs().values().position(|&input| input == id).unwrap()],
+        };
+        let mut buffers = Vec::new();
+        for (input, &id) in lowered.sources.iter().enumerate() {
+            buffers.push(match self.compiled.packing(input) {
+                Some(_) => self.compiled.pack(input, tensor(id))?,
+                None => runtime.upload(tensor(id))?,
+            });
+        }
+        for (output, operand) in lowered.kernel.outputs.iter().enumerate() {
+            let elements = operand.elements.evaluate(&run.sizes).unwrap() as usize;
+            let buffer = runtime.allocate(elements * operand.dtype.size())?;
+            let is_flag = lowered.kernel.fault_output == Some(output);
+            runtime.fill(&buffer, if is_flag { 0 } else { POISON })?;
+            buffers.push(buffer);
+        }
+        buffers.extend(lowered.starts_as.map(|id| runtime.upload(tensor(id))).transpose()?);
+
+        self.sequence.resize(&run.sizes)?;
+        self.sequence.run(&buffers)?;
+
+        let outputs = &buffers[lowered.sources.len()..];
+        if let Some(flag) = lowered.kernel.fault_output
+            && runtime.download(&outputs[flag], DType::U32, &[])? != Tensor::scalar(0_u32)
+        {
+            return Err("an index in range was reported as a fault".into());
+        }
+        let download = |(id, buffer): (NodeId, &Buffer)| {
+            let shape = region[id].ty.shape.evaluate(&run.sizes).unwrap();
+            Ok(runtime.download(buffer, region[id].ty.dtype, &shape)?)
+        };
+        region.results().zip(outputs).map(download).collect()
+    }
+}
+
+/// A kernel that copies a value of the type of `source`.
+fn copier(runtime: &dyn Runtime, region: &Dag, source: NodeId) -> Result<Arc<dyn Compiled>, Failure> {
+    let (mut dag, nowhere) = (Dag::default(), Origin::Unknown);
+    let input = Op::Input { name: "x".into(), ty: region[source].ty.clone() };
+    let x = dag.push(input, &[], nowhere.clone())?;
+    dag.add_output("y", x, &nowhere)?;
+    let kernel = lower(&dag)?.kernel;
+    let sizes = Sizes::from_iter(dag.dimension_names().into_iter().map(|name| (name, 1)));
+    Ok(runtime.compile(&kernel, &runtime.schedules(&kernel, &sizes)?[0])?)
+}

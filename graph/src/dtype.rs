@@ -88,8 +88,8 @@ impl Scalar {
             (_, DType::Bool) => Self::Int((self.to_f64() != 0.0).into()),
             (Self::Int(value), DType::F32) => Self::Float((value as f32).into()),
             (_, DType::F32) => Self::Float((self.to_f64() as f32).into()),
-            (_, DType::F16) => Self::Float(f16::from_f64(self.to_f64()).to_f64()),
-            (_, DType::BF16) => Self::Float(bf16::from_f64(self.to_f64()).to_f64()),
+            (_, DType::F16) => Self::Float(f16::from_f32(to_odd(self.to_f64())).into()),
+            (_, DType::BF16) => Self::Float(bf16::from_f32(to_odd(self.to_f64())).into()),
             (_, DType::F64) => Self::Float(self.to_f64()),
             (_, DType::I64) => Self::Int(self.to_i64()),
             (Self::Float(value), _) => {
@@ -101,6 +101,19 @@ impl Scalar {
             (Self::Int(value), DType::I8) => Self::Int((value as i8).into()),
             (Self::Int(value), DType::U8) => Self::Int((value as u8).into()),
         }
+    }
+}
+
+/// `value` as an `f32` whose last bit is set if it is inexact, so that rounding it again to 16 bits
+/// gives what rounding once would. `half`'s own conversions from `f64` misjudge near-ties.
+fn to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    if nearest.to_bits() & 1 == 1 || !nearest.is_finite() || f64::from(nearest) == value {
+        nearest
+    } else if f64::from(nearest) < value {
+        nearest.next_up()
+    } else {
+        nearest.next_down()
     }
 }
 

@@ -41,7 +41,7 @@ fn check_kernels(runtime: &dyn Runtime, case: &Case) -> Outcome {
     let (mut regions, mut report) = (Vec::new(), Report::default());
     collect_regions(&rewritten, &mut regions);
     for region in &regions {
-        report += check_schedules(runtime, region).map_err(|why| format!("{why}, in\n{region}"))?;
+        report += check_schedules(runtime, region).map_err(|why| format!("{why}, in\n{}", region.dag.abridged()))?;
     }
     Ok(report)
 }

@@ -6,5 +6,6 @@ mod devices;
 mod hunt;
 mod kernels;
 mod math;
+mod programs;
 mod random;
 mod rewrites;

@@ -105,6 +105,12 @@ fn each_node_rounds_to_its_dtype() {
 }
 
 #[test]
+fn a_cast_rounds_once_just_past_a_tie() {
+    gives("%1 = f32[2] {1.00390625, 1.0039064}\n%0 = cast(%1, to=bf16)", "bf16[2] {1, 1.0078125}");
+    gives("%1 = f64[2] {2049, 2049.00000001}\n%0 = cast(%1, to=f16)", "f16[2] {2048, 2050}");
+}
+
+#[test]
 fn regions_state_and_names_evaluate() {
     let dag: Dag = "pleach 1
         input x: i64[n]

@@ -41,7 +41,8 @@ fn check_kernels(runtime: &dyn Runtime, case: &Case) -> Outcome {
     let (mut regions, mut report) = (Vec::new(), Report::default());
     collect_regions(&rewritten, &mut regions);
     for region in &regions {
-        report += check_schedules(runtime, region).map_err(|why| format!("{why}, in\n{}", region.dag.abridged()))?;
+        report += check_schedules(runtime, region)
+            .map_err(|why| format!("{why}, in\n{}", region.dag.abridged()))?;
     }
     Ok(report)
 }
@@ -92,7 +93,9 @@ fn collect_regions(case: &Case, regions: &mut Vec<Case>) {
 fn check_schedules(runtime: &dyn Runtime, region: &Case) -> Outcome {
     let lowered = lower(&region.dag)?;
     let schedules = match runtime.schedules(&lowered.kernel, &region.runs[0].sizes) {
-        Err(RuntimeError::Unsupported(_)) if devices::may_refuse(runtime, &region.dag) => Vec::new(),
+        Err(RuntimeError::Unsupported(_)) if devices::may_refuse(runtime, &region.dag) => {
+            Vec::new()
+        }
         other => other?,
     };
     let mut panels: Vec<_> = region.runs.iter().map(|run| Panel::new(&region.dag, run)).collect();
@@ -132,7 +135,11 @@ impl<'a> Launcher<'a> {
         let mut launches = Vec::new();
         if let Some(source) = lowered.starts_as {
             let compiled = copier(runtime, region, source)?;
-            launches.push(Launch { compiled, inputs: vec![inputs + outputs], outputs: vec![inputs] });
+            launches.push(Launch {
+                compiled,
+                inputs: vec![inputs + outputs],
+                outputs: vec![inputs],
+            });
         }
         launches.push(Launch {
             compiled: compiled.clone(),
@@ -182,7 +189,11 @@ impl<'a> Launcher<'a> {
 }
 
 /// A kernel that copies a value of the type of `source`.
-fn copier(runtime: &dyn Runtime, region: &Dag, source: NodeId) -> Result<Arc<dyn Compiled>, Failure> {
+fn copier(
+    runtime: &dyn Runtime,
+    region: &Dag,
+    source: NodeId,
+) -> Result<Arc<dyn Compiled>, Failure> {
     let (mut dag, nowhere) = (Dag::default(), Origin::Unknown);
     let input = Op::Input { name: "x".into(), ty: region[source].ty.clone() };
     let x = dag.push(input, &[], nowhere.clone())?;

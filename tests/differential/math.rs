@@ -42,9 +42,11 @@ fn sweep(runtime: &dyn Runtime, exp_slope: f64) {
 
         let mut worst = (0.0, 0.0);
         for first in (0..=u32::MAX as usize).step_by(stride * BATCH) {
-            let x = Tensor::from_fn(&[BATCH], |i| normal(f32::from_bits((first + i * stride) as u32)));
+            let x =
+                Tensor::from_fn(&[BATCH], |i| normal(f32::from_bits((first + i * stride) as u32)));
             let wide = Tensor::from_scalars(DType::F64, &[BATCH], |i| x.get(i));
-            let exact = evaluate_op(&Op::Unary(op), &[wide], &Type::new(DType::F64, [BATCH])).unwrap();
+            let exact =
+                evaluate_op(&Op::Unary(op), &[wide], &Type::new(DType::F64, [BATCH])).unwrap();
             let got = kernel.run(&Run { sizes: sizes.clone(), inputs: vec![x.clone()] }).unwrap();
             let [x, got] = [&x, &got[0]].map(|tensor| tensor.as_slice::<f32>().unwrap());
             for ((&x, &got), &exact) in x.iter().zip(got).zip(exact.as_slice::<f64>().unwrap()) {

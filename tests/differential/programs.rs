@@ -29,7 +29,9 @@ fn every_arm_is_right_on_the_cpu() {
 fn the_tuner_finds_no_fault_on_the_cpu() {
     let engine = strict(Placement::Cpu).memory_checks(true, true).build().unwrap();
     let tuning = Tuning::new(TuningMode::Blocking).samples(1, 1).exhaustive(true);
-    hunt(40, |case| check_programs(&engine, case, vec![ProgramOptions::new().tuning(tuning.clone())]));
+    hunt(40, |case| {
+        check_programs(&engine, case, vec![ProgramOptions::new().tuning(tuning.clone())])
+    });
 }
 
 #[cfg(feature = "wgpu")]

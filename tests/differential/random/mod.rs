@@ -337,7 +337,10 @@ impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.dag.abridged())?;
         for run in &self.runs {
-            run.sizes.iter().filter(|_| self.runs.len() > 1).try_for_each(|(name, size)| write!(f, "# {name} = {size} "))?;
+            run.sizes
+                .iter()
+                .filter(|_| self.runs.len() > 1)
+                .try_for_each(|(name, size)| write!(f, "# {name} = {size} "))?;
             writeln!(f, "# {:?}", run.inputs)?;
         }
         Ok(())

@@ -11,10 +11,10 @@ pub fn guarded_cpu() -> CpuRuntime {
     CpuRuntime::new(options).unwrap()
 }
 
-/// Whether the device may lack what `dag` needs: 64-bit types are optional on a GPU.
+/// Whether the device may lack what `dag` needs: `f64` is optional on a GPU.
 pub fn may_refuse(runtime: &dyn Runtime, dag: &Dag) -> bool {
     runtime.info().kind == DeviceKind::Wgpu
-        && dag.nodes().any(|(_, node)| matches!(node.ty.dtype, DType::F64 | DType::I64))
+        && dag.nodes().any(|(_, node)| node.ty.dtype == DType::F64)
 }
 
 /// The best adapter, with all its features or with WebGPU's defaults. With none, the test says that

@@ -6,7 +6,7 @@ use pleach::{
 };
 use pleach_graph::reference::Report;
 
-use crate::hunt::{Failure, Outcome, Panel, hunt};
+use crate::hunt::{Outcome, Panel, hunt};
 use crate::random::{Case, Run};
 use crate::rewrites::ARMS;
 
@@ -37,19 +37,12 @@ fn the_tuner_finds_no_fault_on_the_cpu() {
 #[cfg(feature = "wgpu")]
 #[test]
 fn every_arm_is_right_on_a_gpu() {
-    let Some(runtime) = crate::devices::gpu(false) else { return };
+    let Some(_) = crate::devices::gpu(false) else { return };
     let engine = strict(Placement::Wgpu).build().unwrap();
     hunt(20, |case| match check_programs(&engine, case, each_arm()) {
-        Err(why) if is_refusal(&why) && crate::devices::may_refuse(&runtime, &case.dag) => {
-            Ok(Report::default())
-        }
+        Err(why) if why.to_string().contains("opened without f64") => Ok(Report::default()),
         outcome => outcome,
     });
-}
-
-#[cfg(feature = "wgpu")]
-fn is_refusal(failure: &Failure) -> bool {
-    failure.to_string().contains("does not support")
 }
 
 fn check_programs(engine: &Engine, case: &Case, choices: Vec<ProgramOptions>) -> Outcome {

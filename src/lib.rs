@@ -28,8 +28,8 @@ pub mod survey;
 pub use builder::{BuildError, EngineBuilder};
 pub use engine::Engine;
 pub use pleach_dispatch::{
-    Device, DeviceTensor, Error, Input, Observation, Observer, Outputs, Placement, Program,
-    ProgramOptions, Progress, Records, Statistics, Tuning, TuningMode,
+    Cancellation, Device, DeviceTensor, Error, Input, Observation, Observer, Outputs, Placement,
+    Program, ProgramOptions, Progress, Records, Session, Statistics, Tuning, TuningMode,
 };
 pub use pleach_fusion::Fusion;
 pub use pleach_graph::{

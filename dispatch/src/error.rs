@@ -34,6 +34,27 @@ pub enum Error {
         /// The names that there are.
         inputs: Vec<String>,
     },
+    /// The graph has no output of this name.
+    #[error("there is no output {name:?}; the outputs are {outputs:?}")]
+    #[non_exhaustive]
+    UnknownOutput {
+        /// The name given.
+        name: String,
+        /// The names that there are.
+        outputs: Vec<String>,
+    },
+    /// A session's output was asked for before a step had made it.
+    #[error("the output {0:?} has no value: the session has not stepped, or its last step failed")]
+    NoOutputYet(String),
+    /// A step failed while it was writing this state in place.
+    #[error("the state {0:?} was lost in a step that failed; set it, or reset the session")]
+    StateLost(String),
+    /// The work's [`Cancellation`](crate::Cancellation) was cancelled.
+    #[error("the work was cancelled")]
+    Cancelled,
+    /// The deadline of the work's [`Cancellation`](crate::Cancellation) passed.
+    #[error("the deadline passed")]
+    DeadlinePassed,
     /// An input was given twice.
     #[error("the input {0:?} is given twice")]
     RepeatedInput(String),

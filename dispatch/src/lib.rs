@@ -9,16 +9,19 @@
 #![forbid(unsafe_code)]
 
 mod adopt;
+mod cancel;
 mod device;
 mod dispatcher;
 mod error;
 mod explain;
+mod faults;
 mod feed;
 mod flow;
 mod key;
 mod plan;
 mod program;
 mod select;
+mod session;
 mod settings;
 mod site;
 mod structure;
@@ -28,6 +31,7 @@ mod tune;
 mod weights;
 
 pub use adopt::{AdoptError, AdoptedKernel, Build, Fault, Recipe};
+pub use cancel::Cancellation;
 pub use device::{Device, DeviceSource};
 pub use dispatcher::{Dispatcher, MemoryRecord, Statistics};
 pub use error::Error;
@@ -36,6 +40,7 @@ pub use explain::{
     UnmatchedReport,
 };
 pub use program::{Outputs, Program};
+pub use session::Session;
 pub use settings::{
     Observation, Observer, Placement, ProgramOptions, Progress, Records, Settings, Tuning, TuningMode,
 };

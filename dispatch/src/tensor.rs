@@ -1,17 +1,13 @@
 //! Tensors on a device, and the inputs of a run, which may be on either side.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
 
 use pleach_graph::{DType, Tensor, Type};
 use pleach_kernel::Buffer;
 use smallvec::SmallVec;
 
+use crate::faults::Faults;
 use crate::{Device, Error};
-
-/// How many unread flags a tensor may depend on before a run waits to read them. It bounds the
-/// list when outputs are fed back as inputs.
-const MAX_PENDING_FLAGS: usize = 64;
 
 pub(crate) type Extents = SmallVec<[usize; 6]>;
 
@@ -58,6 +54,15 @@ impl DeviceTensor {
         let tensor = tensor.map_err(|error| self.device.noting(error))?;
         self.faults.check()?;
         Ok(tensor)
+    }
+
+    /// Whether it may be written without anyone else seeing it change.
+    pub(crate) fn is_exclusive(&self) -> bool {
+        self.device.runtime().is_exclusive(&self.buffer)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.shape.iter().fold(self.dtype.size(), |bytes, &size| bytes.saturating_mul(size))
     }
 
     /// The tensor on `device`, by way of host memory if that is another one.
@@ -145,46 +150,5 @@ impl From<DeviceTensor> for Input {
 impl<T: Clone + Into<Input>> From<&T> for Input {
     fn from(tensor: &T) -> Self {
         tensor.clone().into()
-    }
-}
-
-/// The flags of the runs that a tensor depends on, to which kernels report bad indices.
-#[derive(Clone, Default)]
-pub(crate) struct Faults(SmallVec<[Arc<Flag>; 1]>);
-
-struct Flag {
-    device: Device,
-    buffer: Buffer,
-    read: OnceLock<Result<(), Error>>,
-}
-
-impl Faults {
-    pub(crate) fn watch(&mut self, device: &Device, buffer: Buffer) {
-        self.0.push(Arc::new(Flag { device: device.clone(), buffer, read: OnceLock::new() }));
-    }
-
-    pub(crate) fn inherit(&mut self, other: &Self) -> Result<(), Error> {
-        for flag in other.0.iter().filter(|flag| flag.read.get() != Some(&Ok(()))) {
-            if !self.0.iter().any(|own| Arc::ptr_eq(own, flag)) {
-                self.0.push(Arc::clone(flag));
-            }
-        }
-        if self.0.len() > MAX_PENDING_FLAGS { std::mem::take(self).check() } else { Ok(()) }
-    }
-
-    /// Waits for the flags, and reports the first that is set.
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        self.0.iter().try_for_each(|flag| {
-            flag.read.get_or_init(|| check_flag(&flag.device, &flag.buffer)).clone()
-        })
-    }
-}
-
-/// Waits for the fault output in `buffer`, and reports a bad index if it is set.
-pub(crate) fn check_flag(device: &Device, buffer: &Buffer) -> Result<(), Error> {
-    let flag = device.runtime().download(buffer, DType::U32, &[]);
-    match flag.map_err(|error| device.noting(error))?.as_slice::<u32>()?[0] {
-        0 => Ok(()),
-        set => Err(Error::IndexOutOfRange { positions: set - 1 }),
     }
 }

@@ -6,6 +6,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
 use pleach_graph::{DType, DeviceKind, Sizes, Tensor};
 use serde::{Deserialize, Serialize};
@@ -49,6 +50,22 @@ pub trait Runtime: Any + Send + Sync {
         dtype: DType,
         shape: &[usize],
     ) -> Result<Tensor, RuntimeError>;
+
+    /// Whether `buffer` may be written without anyone else seeing it change.
+    fn is_exclusive(&self, buffer: &Buffer) -> bool {
+        buffer.is_sole_handle()
+    }
+
+    /// Calls `work` with a buffer over each of `read`, and then of `written`, with no copy. Only
+    /// the CPU can. The process aborts if `work` lets one of the buffers outlive the call.
+    fn borrow(
+        &self,
+        _read: &[&[u8]],
+        _written: &mut [&mut [u8]],
+        _work: &mut dyn FnMut(&[Buffer]),
+    ) -> Result<(), RuntimeError> {
+        Err(RuntimeError::Unsupported("this device cannot work in the caller's memory".into()))
+    }
 
     /// Waits for the work issued so far.
     fn wait(&self) -> Result<(), RuntimeError>;
@@ -100,6 +117,22 @@ pub trait Sequence: Send {
     /// run to run. A warm run allocates nothing.
     fn run(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError>;
 
+    /// Like [`run`](Self::run), but the launches may be held back until the next `run`, `resize`
+    /// or [`flush`](Self::flush), to be issued together. The buffers must be kept until then.
+    fn enqueue(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError> {
+        self.run(buffers)
+    }
+
+    /// Issues the launches that were held back.
+    fn flush(&mut self) -> Result<(), RuntimeError> {
+        Ok(())
+    }
+
+    /// Writes the launches to the application's command `encoder`, and issues nothing.
+    fn record(&mut self, _buffers: &[Buffer], _encoder: &mut dyn Any) -> Result<(), RuntimeError> {
+        Err(RuntimeError::Unsupported("only a GPU's work can be recorded".into()))
+    }
+
     /// Runs `repeats` times back to back, waits, and gives the time of them all.
     fn time(&mut self, buffers: &[Buffer], repeats: usize) -> Result<Timing, RuntimeError>;
 
@@ -126,6 +159,16 @@ pub enum Buffer {
     Host(Tensor),
     /// Memory of the runtime's own.
     Device(Arc<dyn Any + Send + Sync>),
+}
+
+impl Buffer {
+    /// Whether it is a runtime's memory, and has no clones.
+    pub fn is_sole_handle(&self) -> bool {
+        let is_sole = matches!(self, Self::Device(memory) if Arc::strong_count(memory) == 1);
+        // Other threads' reads through the clones that they dropped come before our writes.
+        fence(Ordering::Acquire);
+        is_sole
+    }
 }
 
 /// What a device is.

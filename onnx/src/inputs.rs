@@ -101,7 +101,8 @@ impl<'m> Inputs<'m> {
             if let Some((given, sizes)) = given.zip(ty.shape.evaluate(&self.sizes))
                 && given.shape() != &sizes[..]
             {
-                let problem = format!("its shape {} is {sizes:?} here, not {:?}", ty.shape, given.shape());
+                let problem =
+                    format!("its shape {} is {sizes:?} here, not {:?}", ty.shape, given.shape());
                 return Err(ImportError::invalid(format!("input {name:?}"), problem));
             }
         }

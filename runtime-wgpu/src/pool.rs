@@ -84,6 +84,10 @@ impl GpuBuffer {
     pub fn share(&self) {
         self.shared.store(true, Ordering::Relaxed);
     }
+
+    pub fn is_shared(&self) -> bool {
+        self.shared.load(Ordering::Relaxed)
+    }
 }
 
 impl Drop for GpuBuffer {

@@ -198,6 +198,10 @@ impl Runtime for WgpuRuntime {
             .map_err(|error| RuntimeError::Validation(error.to_string()))
     }
 
+    fn is_exclusive(&self, buffer: &Buffer) -> bool {
+        buffer.is_sole_handle() && self.gpu.own(buffer, 0).is_ok_and(|own| !own.is_shared())
+    }
+
     fn wait(&self) -> Result<(), RuntimeError> {
         self.gpu.submit(|_| ()).and_then(|submit| self.gpu.wait(Some(submit)))
     }

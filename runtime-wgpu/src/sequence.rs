@@ -36,6 +36,8 @@ pub struct GpuSequence {
     unchained: Option<Vec<Call>>,
     sizes: Sizes,
     steps: Vec<Step>,
+    /// The steps that were enqueued and are not yet submitted, by position.
+    held_back: Vec<(usize, wgpu::BindGroup)>,
     /// Shared by all the calls.
     scratch: Vec<Buffer>,
     arguments: Option<wgpu::Buffer>,
@@ -80,6 +82,7 @@ impl GpuSequence {
             calls,
             sizes: Sizes::default(),
             steps: Vec::new(),
+            held_back: Vec::new(),
             scratch: Vec::new(),
             arguments: None,
             recorded: false,
@@ -173,6 +176,7 @@ impl GpuSequence {
 
 impl Sequence for GpuSequence {
     fn resize(&mut self, sizes: &Sizes) -> Result<(), RuntimeError> {
+        self.flush()?;
         let gpu = self.gpu.clone();
         let alignment = gpu.caps.limits.min_uniform_buffer_offset_alignment.max(16) as usize / 4;
         let mut earlier = std::mem::take(&mut self.steps).into_iter();
@@ -200,11 +204,32 @@ impl Sequence for GpuSequence {
     }
 
     fn run(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError> {
+        self.enqueue(buffers)?;
+        self.flush()
+    }
+
+    fn enqueue(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError> {
         self.bind(buffers)?;
-        for batch in self.steps.chunks(self.gpu.submit_batch) {
-            self.gpu.submit(|encoder| encode(encoder, batch, 1, None))?;
-        }
+        let live = self.steps.iter().enumerate().filter(|(_, step)| step.is_live());
+        self.held_back.extend(live.map(|(at, step)| (at, step.bind_groups[0].1.clone())));
         Ok(())
+    }
+
+    fn flush(&mut self) -> Result<(), RuntimeError> {
+        let submitted = self.held_back.chunks(self.gpu.submit_batch).try_for_each(|batch| {
+            let encode = |encoder: &mut wgpu::CommandEncoder| {
+                let mut pass = encoder.begin_compute_pass(&Default::default());
+                batch.iter().for_each(|(at, group)| self.steps[*at].encode(&mut pass, group));
+            };
+            self.gpu.submit(encode).map(drop)
+        });
+        self.held_back.clear();
+        submitted
+    }
+
+    fn record(&mut self, buffers: &[Buffer], encoder: &mut dyn Any) -> Result<(), RuntimeError> {
+        let foreign = || RuntimeError::Validation("the encoder is not wgpu's".to_owned());
+        Self::record(self, buffers, encoder.downcast_mut().ok_or_else(foreign)?)
     }
 
     fn time(&mut self, buffers: &[Buffer], repeats: usize) -> Result<Timing, RuntimeError> {
@@ -267,6 +292,13 @@ impl Step {
         !self.grid.contains(&0)
     }
 
+    fn encode(&self, pass: &mut wgpu::ComputePass<'_>, bind_group: &wgpu::BindGroup) {
+        let [x, y, z] = self.grid;
+        pass.set_pipeline(&self.dispatch.pipeline.raw);
+        pass.set_bind_group(0, bind_group, &[]);
+        pass.dispatch_workgroups(x, y, z);
+    }
+
     /// Whether equal buffers give the two equal bind groups.
     fn binds_like(&self, other: &Self) -> bool {
         let mut sizes = self.dispatch.bindings.iter().zip(self.buffers.iter().zip(&other.buffers));
@@ -326,10 +358,7 @@ fn encode(
     let mut pass =
         encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
     for step in std::iter::repeat_n(steps, repeats).flatten().filter(|step| step.is_live()) {
-        let [x, y, z] = step.grid;
-        pass.set_pipeline(&step.dispatch.pipeline.raw);
-        pass.set_bind_group(0, &step.bind_groups[0].1, &[]);
-        pass.dispatch_workgroups(x, y, z);
+        step.encode(&mut pass, &step.bind_groups[0].1);
     }
 }
 

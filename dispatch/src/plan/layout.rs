@@ -3,26 +3,36 @@
 //! A *stage* is a stretch of launches on one device, or one opaque op on the host. A value that
 //! leaves its stage, as every result does, gets a new buffer in each run and travels by a *port*;
 //! the inputs are the first ports. Every other value is in a *slot*, which is reused once it is dead.
+//!
+//! State that is only written in part, as a key/value cache is, is *overwritten*: its old and next
+//! values have one buffer. If the old value must be kept, the stage first makes a copy to work on.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use pleach_graph::{Dim, Sizes, Tensor, Type};
+use pleach_graph::{DeviceKind, Dim, Sizes, Tensor, Type};
 use pleach_kernel::{Buffer, Compiled, Launch, RuntimeError};
 use rustc_hash::FxHashMap;
 
 use super::audit::Audit;
+use super::overwrite::Overwritten;
 use super::slots::{Slot, Slots};
 use super::tasks::{Source, Task, Tasks};
 use crate::Device;
 use crate::select::{Means, Pick};
 use crate::weights::{Weight, WeightKey, Weights};
 
+/// The expected time of one GPU submit. Desktops reset a GPU that is busy with one for about two
+/// seconds, and an estimate for a slow GPU may be short by a factor of a hundred.
+pub(crate) const SUBMIT_NS: f64 = 10e6;
+
 pub(crate) struct Layout {
     pub(crate) stages: Vec<Stage>,
     pub(crate) slots: Vec<Slot>,
     pub(crate) ports: usize,
     pub(crate) results: Vec<Supply>,
+    /// By input.
+    readers: Vec<Option<Device>>,
     pub(crate) weights: Vec<Arc<Weight>>,
 }
 
@@ -51,6 +61,8 @@ pub(crate) struct Launches {
     pub(crate) changing: Vec<usize>,
     pub(crate) launches: Vec<Launch>,
     pub(crate) launchers: Vec<Launcher>,
+    /// The launches that copy overwritten state, for runs that must keep its old value.
+    pub(crate) copies: Vec<Launch>,
     pub(super) audits: Vec<Audit>,
 }
 
@@ -70,6 +82,8 @@ pub(crate) enum Binding {
         port: usize,
         ty: Type,
         bytes: Dim,
+        /// The position of the state whose buffer it takes over, if it may.
+        overwrites: Option<usize>,
     },
     /// Where the stage's kernels report a bad index.
     Flag,
@@ -89,6 +103,7 @@ impl Layout {
         Ok(Self {
             stages,
             results: tasks.results.iter().map(|&value| builder.supply(value)).collect(),
+            readers: builder.readers,
             slots: builder.slots.finish(),
             ports: builder.ports.iter().flatten().count(),
             weights: builder.held,
@@ -100,6 +115,16 @@ impl Layout {
             Work::Launches(launches) => Some(launches),
             Work::Host { .. } => None,
         })
+    }
+
+    /// The inputs that a session's step overwrites.
+    pub(crate) fn overwritten_inputs(&self) -> impl Iterator<Item = usize> {
+        self.launches().flat_map(Launches::overwritten_inputs)
+    }
+
+    /// The first device whose kernels read `input`.
+    pub(crate) fn reader_of(&self, input: usize) -> Option<&Device> {
+        self.readers[input].as_ref()
     }
 
     /// The memory that one run works in, without inputs and weights.
@@ -114,6 +139,33 @@ impl Layout {
     }
 }
 
+impl Launches {
+    pub(crate) fn overwritten_inputs(&self) -> impl Iterator<Item = usize> {
+        self.copies.iter().filter_map(|copy| match self.bindings[copy.inputs[0]] {
+            Binding::Import { port } => Some(port),
+            _ => None,
+        })
+    }
+
+    /// The launches, cut into stretches that are each issued as one.
+    pub(crate) fn batches(&self, is_observed: bool) -> Vec<Range<usize>> {
+        let is_gpu = self.device.kind() != DeviceKind::Cpu;
+        let (mut batches, mut total_ns) = (Vec::<Range<usize>>::new(), 0.0);
+        for (position, launcher) in self.launchers.iter().enumerate() {
+            let ns = launcher.pick.expected_ns();
+            total_ns += ns;
+            match batches.last_mut() {
+                Some(batch) if !(is_observed || is_gpu && total_ns > SUBMIT_NS) => batch.end += 1,
+                _ => {
+                    batches.push(position..position + 1);
+                    total_ns = ns;
+                }
+            }
+        }
+        batches
+    }
+}
+
 struct Builder<'a> {
     tasks: &'a Tasks,
     weights: &'a Weights,
@@ -122,6 +174,7 @@ struct Builder<'a> {
     ports: Vec<Option<usize>>,
     /// By value: the last task that reads it, or the end if it is a result.
     last_use: Vec<Option<usize>>,
+    readers: Vec<Option<Device>>,
     slots: Slots,
     held: Vec<Arc<Weight>>,
 }
@@ -166,7 +219,9 @@ impl<'a> Builder<'a> {
         }
         let mut numbers = 0..;
         let ports = travels.into_iter().map(|travels| travels.then(|| numbers.next())?).collect();
-        Self { tasks, weights, sizes, ports, last_use, slots: Slots::default(), held: Vec::new() }
+        let inputs = tasks.values.iter().take_while(|value| matches!(value, Source::Input));
+        let (readers, slots) = (inputs.map(|_| None).collect(), Slots::default());
+        Self { tasks, weights, sizes, ports, last_use, readers, slots, held: Vec::new() }
     }
 
     fn stage(&mut self, range: Range<usize>) -> Result<Stage, RuntimeError> {
@@ -201,6 +256,9 @@ impl<'a> Builder<'a> {
         let (mut bindings, mut launches, mut launchers) =
             (Bindings::default(), Vec::new(), Vec::new());
         let mut audits = Vec::new();
+        let states = Overwritten::within(self.tasks, range.clone(), &self.last_use, &self.ports);
+        let copies = states.iter().map(|state| self.overwrite(&mut bindings, state, &device));
+        let copies = copies.collect();
         for position in range {
             let task = &self.tasks.list[position];
             let (wiring, copy) = (&task.pick.wiring, task.pick.copy.as_ref());
@@ -208,11 +266,12 @@ impl<'a> Builder<'a> {
             let reads: Vec<usize> = wiring.inputs.iter().map(|&input| task.inputs[input]).collect();
             let overwritten = base.filter(|&base| {
                 let is_private = |value: usize| self.ports[value].is_none();
-                self.last_use[base] == Some(position)
-                    && !reads.contains(&base)
-                    && is_private(base)
-                    && is_private(task.outputs.start)
-                    && bindings.of_values.contains_key(&base)
+                states.iter().any(|state| state.writers.contains(&position))
+                    || self.last_use[base] == Some(position)
+                        && !reads.contains(&base)
+                        && is_private(base)
+                        && is_private(task.outputs.start)
+                        && bindings.of_values.contains_key(&base)
             });
             if let Some(base) = overwritten {
                 let binding = bindings.of_values.remove(&base).expect("seen above");
@@ -269,7 +328,24 @@ impl<'a> Builder<'a> {
         let is_changing =
             |&i: &usize| !matches!(bindings[i], Binding::Constant(_) | Binding::Slot(_));
         let changing = (0..bindings.len()).filter(is_changing).collect();
-        Ok(Launches { device, bindings, changing, launches, launchers, audits })
+        Ok(Launches { device, bindings, changing, launches, launchers, copies, audits })
+    }
+
+    /// Binds `state` to the buffer of its last value, and gives the launch that copies it there.
+    fn overwrite(
+        &mut self,
+        bindings: &mut Bindings,
+        state: &Overwritten,
+        device: &Device,
+    ) -> Launch {
+        let old = push(&mut bindings.list, Binding::Import { port: state.input });
+        let new = self.output(bindings, state.last_value, device);
+        if let Binding::Export { overwrites, .. } = &mut bindings.list[new] {
+            *overwrites = Some(old);
+        }
+        bindings.of_values.insert(state.input, new);
+        self.readers[state.input] = Some(device.clone());
+        Launch { compiled: Arc::clone(&state.copy), inputs: vec![old], outputs: vec![new] }
     }
 
     fn input(
@@ -282,6 +358,9 @@ impl<'a> Builder<'a> {
     ) -> Result<usize, RuntimeError> {
         let Bindings { list, of_values, of_weights, .. } = bindings;
         let Source::Constant(tensor) = &self.tasks.values[value] else {
+            if let Some(reader @ None) = self.readers.get_mut(value) {
+                *reader = Some(device.clone());
+            }
             let import =
                 || push(list, Binding::Import { port: self.ports[value].expect("made earlier") });
             return Ok(*of_values.entry(value).or_insert_with(import));
@@ -299,7 +378,10 @@ impl<'a> Builder<'a> {
             unreachable!("a task makes it")
         };
         *of_values.entry(value).or_insert_with(|| match self.ports[value] {
-            Some(port) => push(list, Binding::Export { port, ty: ty.clone(), bytes: ty.bytes() }),
+            Some(port) => push(
+                list,
+                Binding::Export { port, ty: ty.clone(), bytes: ty.bytes(), overwrites: None },
+            ),
             None => {
                 let slot = self.slots.take(device, ty.bytes(), self.sizes);
                 *of_slots.entry(slot).or_insert_with(|| push(list, Binding::Slot(slot)))

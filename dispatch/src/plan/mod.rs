@@ -2,7 +2,11 @@
 
 mod audit;
 mod layout;
+mod overwrite;
+mod run;
 mod slots;
+mod spares;
+mod stage;
 mod tasks;
 mod workspace;
 
@@ -16,10 +20,12 @@ use pleach_kernel::MAX_INDEX;
 use pleach_telemetry::recording::PlanCounter;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
-pub(crate) use workspace::{Failure, Workspace};
 
-use self::layout::Layout;
+use self::layout::{Layout, SUBMIT_NS};
+pub(crate) use self::run::{Failure, Issue, Run};
+pub(crate) use self::spares::Spares;
 use self::tasks::Tasks;
+pub(crate) use self::workspace::Workspace;
 use crate::key::bucket;
 use crate::select::{Choice, Means, Pick, Residence, Selection};
 use crate::site::{Optimized, adopted_in};
@@ -50,6 +56,7 @@ pub(crate) struct Plan {
     pub(crate) last_used: AtomicU64,
     pub(crate) counter: PlanCounter,
     pub(crate) observer: Option<Observer>,
+    expected_ns: f64,
     source: Arc<Dag>,
     devices: Vec<Device>,
     adopted: Vec<Arc<Entry>>,
@@ -97,6 +104,7 @@ impl Plan {
             gates: gates(optimized, &devices, grounds.sizes)?,
             optimized: Arc::clone(optimized),
             adopted: picks.iter().filter_map(|pick| pick.entry()).cloned().collect(),
+            expected_ns: tasks.list.iter().map(|task| task.pick.expected_ns()).sum(),
             choices,
             layout,
             is_open,
@@ -136,6 +144,11 @@ impl Plan {
     /// The device of results that no kernel makes.
     pub(crate) fn home(&self) -> &Device {
         &self.devices[0]
+    }
+
+    /// How many runs in a row make up one submit's worth of time.
+    pub(crate) fn runs_per_submit(&self) -> usize {
+        (SUBMIT_NS / self.expected_ns) as usize
     }
 
     /// Lends `work` a workspace, without waiting for one.

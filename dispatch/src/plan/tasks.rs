@@ -6,6 +6,7 @@ use std::sync::Arc;
 use pleach_graph::{GraphError, Tensor, Type};
 
 use crate::flow::Wire;
+use crate::program::state_positions;
 use crate::select::{Choice, Means, Pick};
 use crate::site::Optimized;
 
@@ -28,13 +29,16 @@ pub(super) struct Tasks {
     /// The inputs come first.
     pub(super) values: Vec<Source>,
     pub(super) results: Vec<usize>,
+    /// The inputs that are state.
+    pub(super) states: Vec<usize>,
 }
 
 impl Tasks {
     pub(super) fn new(optimized: &Optimized, choices: &[Choice]) -> Result<Self, GraphError> {
         let inputs: Vec<usize> = (0..optimized.dag.inputs().len()).collect();
         let values = inputs.iter().map(|_| Source::Input).collect();
-        let mut tasks = Self { list: Vec::new(), values, results: Vec::new() };
+        let states = state_positions(&optimized.dag);
+        let mut tasks = Self { list: Vec::new(), values, results: Vec::new(), states };
         let mut made = Vec::with_capacity(optimized.sites.made());
         for (site, (step, choice)) in optimized.sites.steps.iter().zip(choices).enumerate() {
             let operands = tasks.values_on(&step.inputs, &inputs, &made);

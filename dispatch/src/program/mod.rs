@@ -10,11 +10,12 @@ use std::sync::Arc;
 pub use outputs::Outputs;
 pub(crate) use planner::Planner;
 use pleach_graph::{DeviceKind, Tensor, Type};
+pub(crate) use signature::state_positions;
 
-use crate::plan::{Failure, Plan, Request};
+use crate::plan::{Failure, Plan, Request, Run};
 use crate::select::Residence;
 use crate::tensor::Data;
-use crate::{DeviceTensor, Error, Explanation, Input};
+use crate::{DeviceTensor, Error, Explanation, Input, Session};
 
 /// A compiled graph. Clones share plans and weights, and any number of threads may run it at once.
 ///
@@ -59,6 +60,15 @@ impl Program {
             Data::Host(tensor) => plan.home().upload(&tensor),
             Data::Device(tensor) => Ok(tensor),
         })
+    }
+
+    /// A session that starts with these values of any of the inputs. State that is given no value
+    /// starts as zeros. To give none, pass `None::<(&str, Tensor)>`.
+    pub fn session(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
+    ) -> Result<Session, Error> {
+        Session::new(self.clone(), inputs)
     }
 
     /// Compiles and tunes for these values of the named dimensions, without running the graph or
@@ -110,12 +120,12 @@ impl Program {
             let plan = planner.plan(&request)?;
             let mut tensors = Vec::with_capacity(signature.result_types.len());
             let mut take = |data: &Data| {
-                let shape = signature.result_types[tensors.len()].shape.evaluate(&request.sizes);
-                tensors.push(deliver(&plan, data.reshape(&shape.unwrap_or_default())?)?);
+                tensors
+                    .push(deliver(&plan, signature.shaped(tensors.len(), data, &request.sizes)?)?);
                 Ok(())
             };
-            match plan
-                .with_workspace(|workspace| workspace.run(&plan, &request.sizes, inputs, &mut take))
+            let mut run = Run::new(&request.sizes);
+            match plan.with_workspace(|workspace| workspace.run(&plan, &mut run, inputs, &mut take))
             {
                 Ok(()) => return Ok(Outputs { names: Arc::clone(&signature.results), tensors }),
                 Err(Failure::Error(error)) => return Err(error),
@@ -127,21 +137,28 @@ impl Program {
     }
 
     fn request(&self, inputs: &[Data], outputs_stay: bool) -> Result<Request, Error> {
-        let Planner { dispatcher, settings, signature, .. } = &**self.planner();
         let mut residence = Residence { outputs_stay, ..Residence::default() };
-        for (position, (name, input)) in signature.inputs.keys().zip(inputs).enumerate() {
-            let Some(device) = input.device() else { continue };
-            if !dispatcher.owns(device) || !settings.placement.allows(device.kind()) {
-                return Err(Error::WrongDevice {
-                    name: name.to_string(),
-                    device: device.name().into(),
-                });
-            }
-            if device.kind() != DeviceKind::Cpu {
-                residence.on_gpus.push((position, device.position()));
+        for (position, input) in inputs.iter().enumerate() {
+            self.check_device(position, input)?;
+            if let Some(gpu) = input.device().filter(|device| device.kind() != DeviceKind::Cpu) {
+                residence.on_gpus.push((position, gpu.position()));
             }
         }
-        Ok(Request { sizes: signature.sizes(inputs)?, residence })
+        Ok(Request { sizes: self.planner().signature.sizes(inputs.iter().map(Some))?, residence })
+    }
+
+    /// Checks that the program can read `data`, which is for the input at `position`.
+    pub(crate) fn check_device(&self, position: usize, data: &Data) -> Result<(), Error> {
+        let Planner { dispatcher, settings, signature, .. } = &**self.planner();
+        match data.device() {
+            Some(device)
+                if !dispatcher.owns(device) || !settings.placement.allows(device.kind()) =>
+            {
+                let name = signature.inputs.keys()[position].to_string();
+                Err(Error::WrongDevice { name, device: device.name().into() })
+            }
+            _ => Ok(()),
+        }
     }
 }
 

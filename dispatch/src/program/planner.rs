@@ -19,7 +19,7 @@ use crate::site::Optimized;
 use crate::table::Table;
 use crate::tune::Grounds;
 use crate::weights::Weights;
-use crate::{Dispatcher, Error, ProgramOptions, Settings, TuningMode, feed};
+use crate::{Device, Dispatcher, Error, Placement, ProgramOptions, Settings, TuningMode, feed};
 
 /// How many plans a program keeps. Past it, the one unused for longest is dropped.
 const MAX_PLANS: usize = 64;
@@ -98,6 +98,15 @@ impl Planner {
     /// The plan that was published last.
     pub(crate) fn newest(&self) -> Option<Arc<Plan>> {
         self.plans.load().last().cloned()
+    }
+
+    /// A device that it may use, found without opening a GPU if the CPU will do.
+    pub(crate) fn first_device(&self) -> Result<Device, Error> {
+        let placement = match self.settings.placement {
+            Placement::Auto => Placement::Cpu,
+            placement => placement,
+        };
+        Ok(self.dispatcher.usable_devices(placement)?.remove(0))
     }
 
     /// The graph, rewritten for the kernels that are adopted now.

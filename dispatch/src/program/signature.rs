@@ -14,6 +14,8 @@ pub(crate) type Inputs = SmallVec<[Data; 4]>;
 
 pub(crate) struct Signature {
     pub(crate) inputs: IndexMap<Arc<str>, Type, FxBuildHasher>,
+    /// The position among the inputs of each state that has an update.
+    pub(crate) states: Vec<usize>,
     pub(crate) results: Arc<ResultNames>,
     /// Of the outputs, and then of the next values of the state.
     pub(crate) result_types: Vec<Type>,
@@ -45,6 +47,7 @@ impl Signature {
                 .iter()
                 .map(|(name, &id)| (name.clone(), dag[id].ty.clone()))
                 .collect(),
+            states: state_positions(dag),
             results: Arc::new(results),
             result_types: dag.results().map(|id| dag[id].ty.clone()).collect(),
             dimensions,
@@ -59,6 +62,31 @@ impl Signature {
         })
     }
 
+    /// The position of the output called `name`.
+    pub(crate) fn output_position(&self, name: &str) -> Result<usize, Error> {
+        let outputs = &self.results.outputs;
+        outputs.iter().position(|own| **own == *name).ok_or_else(|| Error::UnknownOutput {
+            name: name.into(),
+            outputs: outputs.iter().map(ToString::to_string).collect(),
+        })
+    }
+
+    /// The error for the lack of the input at `position`.
+    pub(crate) fn missing(&self, position: usize) -> Error {
+        let (name, ty) = self.inputs.get_index(position).expect("one of the inputs");
+        Error::MissingInput { name: name.to_string(), ty: Box::new(ty.clone()) }
+    }
+
+    /// `data`, as the result at `position` is shaped. In memory it may have had another shape.
+    pub(crate) fn shaped(
+        &self,
+        position: usize,
+        data: &Data,
+        sizes: &Sizes,
+    ) -> Result<Data, Error> {
+        data.reshape(&self.result_types[position].shape.evaluate(sizes).unwrap_or_default())
+    }
+
     /// `given` in the order of the graph's inputs.
     pub(crate) fn arrange(
         &self,
@@ -70,19 +98,18 @@ impl Signature {
                 return Err(Error::RepeatedInput(name.as_ref().into()));
             }
         }
-        let inputs = arranged.into_iter().zip(&self.inputs).map(|(input, (name, ty))| {
-            input.ok_or_else(|| Error::MissingInput {
-                name: name.to_string(),
-                ty: Box::new(ty.clone()),
-            })
-        });
-        inputs.collect()
+        let inputs = arranged.into_iter().enumerate();
+        inputs.map(|(position, input)| input.ok_or_else(|| self.missing(position))).collect()
     }
 
     /// The values that `inputs` give to the named dimensions, if they have the right types.
-    pub(crate) fn sizes(&self, inputs: &[Data]) -> Result<Sizes, Error> {
+    pub(crate) fn sizes<'a>(
+        &self,
+        inputs: impl Iterator<Item = Option<&'a Data>> + Clone,
+    ) -> Result<Sizes, Error> {
         let mut sizes = Sizes::default();
-        let pairs = || self.inputs.iter().zip(inputs);
+        let pairs =
+            || self.inputs.iter().zip(inputs.clone()).filter_map(|(own, data)| Some((own, data?)));
         for ((_, ty), input) in
             pairs().filter(|((_, ty), input)| ty.shape.len() == input.shape().len())
         {
@@ -126,6 +153,15 @@ impl Signature {
             None => Ok(sizes),
         }
     }
+}
+
+/// The position among the inputs of each state that has an update.
+pub(crate) fn state_positions(dag: &Dag) -> Vec<usize> {
+    let positions = dag.updates().iter().filter_map(|update| match &dag[update.state].op {
+        Op::Input { name, .. } => dag.inputs().get_index_of(name),
+        _ => None,
+    });
+    positions.collect()
 }
 
 /// `f32[batch, 4] with batch = 2`.

@@ -19,6 +19,15 @@ pub(crate) struct Residence {
     pub(crate) on_gpus: SmallVec<[(usize, usize); 4]>,
     /// Whether the outputs may stay wherever they are made.
     pub(crate) outputs_stay: bool,
+    /// Whether the inputs move once, to stay where they are read for many runs.
+    pub(crate) inputs_stay: bool,
+}
+
+impl Residence {
+    /// That of a session's steps.
+    pub(crate) fn settled() -> Self {
+        Self { outputs_stay: true, inputs_stay: true, ..Self::default() }
+    }
 }
 
 /// The time to move `bytes` between two devices, where `None` is the host.
@@ -56,6 +65,7 @@ pub(super) fn place(
             let (from, so_far) = ways.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
             let arrivals = arriving[site]
                 .iter()
+                .filter(|_| !residence.inputs_stay)
                 .map(|&(input, bytes)| transfer_ns(bytes, home(input), Some(device)));
             let departures = leaving[site].iter().filter(|_| !residence.outputs_stay);
             let departures = departures.map(|&bytes| transfer_ns(bytes, Some(device), None));

@@ -1,0 +1,55 @@
+//! Stopping work from outside.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crate::Error;
+
+/// A signal to stop, which any clone can give, and an optional deadline.
+///
+/// ```
+/// # use pleach_dispatch::{Cancellation, Error};
+/// # use std::time::Duration;
+/// let cancellation = Cancellation::new().timeout(Duration::from_secs(60));
+/// assert_eq!(cancellation.check(), Ok(()));
+/// cancellation.clone().cancel();
+/// assert_eq!(cancellation.check(), Err(Error::Cancelled));
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Cancellation {
+    cancelled: Arc<AtomicBool>,
+    deadline: Option<Instant>,
+}
+
+impl Cancellation {
+    /// One that is not cancelled, and has no deadline.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Also stops the work at `deadline`.
+    pub fn deadline(self, deadline: Instant) -> Self {
+        Self { deadline: Some(deadline), ..self }
+    }
+
+    /// Also stops the work once `time` has passed from now.
+    pub fn timeout(self, time: Duration) -> Self {
+        Self { deadline: Instant::now().checked_add(time), ..self }
+    }
+
+    /// Stops the work that this or any clone was given to, for good.
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
+    }
+
+    /// [`Error::Cancelled`] or [`Error::DeadlinePassed`], if the work is to stop.
+    pub fn check(&self) -> Result<(), Error> {
+        match self.deadline {
+            _ if self.cancelled.load(Relaxed) => Err(Error::Cancelled),
+            Some(deadline) if Instant::now() >= deadline => Err(Error::DeadlinePassed),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Serving: sizes, concurrency, sessions, an application's frame and pinned plans.
+
+mod harness;
+mod sessions;

@@ -43,8 +43,8 @@ pub use pleach_telemetry::{self as telemetry, Feed};
 /// What [`Program::explain`] gives.
 pub mod explain {
     pub use pleach_dispatch::{
-        ArmReport, CandidateRecord, ChoiceReport, Explanation, KernelReport, MemoryRecord, Outcome, PlanReport,
-        RegionReport, StandingReport, Stop, TuningRecord,
+        ArmReport, CandidateRecord, ChoiceReport, Explanation, KernelReport, MemoryRecord, Outcome,
+        PlanReport, RegionReport, StandingReport, Stop, TuningRecord,
     };
 }
 
@@ -61,3 +61,7 @@ pub mod gpu {
 pub mod onnx {
     pub use pleach_onnx::*;
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

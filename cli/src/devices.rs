@@ -48,7 +48,8 @@ impl Devices {
     pub fn execute(self) -> Result<()> {
         let cache = cache_folder(self.cache_dir.as_deref());
         if let Some(model) = &self.model {
-            std::fs::metadata(model).map_err(|error| anyhow::anyhow!("{}: {error}", model.display()))?;
+            std::fs::metadata(model)
+                .map_err(|error| anyhow::anyhow!("{}: {error}", model.display()))?;
         }
         let devices = if self.list {
             survey::devices()
@@ -56,11 +57,16 @@ impl Devices {
             remark("measuring each device...");
             cache.iter().fold(Survey::new().isolated(self.deadline), Survey::cache_dir).run()
         };
-        let mut rows: Vec<Row> = devices.into_iter().map(|device| Row { device, model_ms: None }).collect();
+        let mut rows: Vec<Row> =
+            devices.into_iter().map(|device| Row { device, model_ms: None }).collect();
         if self.model.is_some() {
             self.rank_by_model(&mut rows, cache)?;
         }
-        let text = if self.json { Value::from_iter(rows.iter().map(Row::to_json)).to_string() } else { table(&rows) };
+        let text = if self.json {
+            Value::from_iter(rows.iter().map(Row::to_json)).to_string()
+        } else {
+            table(&rows)
+        };
         Ok(writeln!(io::stdout(), "{text}")?)
     }
 
@@ -69,19 +75,26 @@ impl Devices {
             let mut bench = Command::new(std::env::current_exe()?);
             match &*row.device.selector {
                 "cpu" => bench.args(["bench", "--json", "--device", "cpu"]),
-                selector => bench.args(["bench", "--json", "--device", "wgpu", "--adapter", selector]),
+                selector => {
+                    bench.args(["bench", "--json", "--device", "wgpu", "--adapter", selector])
+                }
             };
             bench.args(self.inputs.iter().map(|input| format!("--input={input}")));
             bench.args(self.dims.iter().map(|dim| format!("--dim={dim}")));
-            bench.args(cache.iter().flat_map(|folder| ["--cache-dir".as_ref(), folder.as_os_str()]));
+            bench
+                .args(cache.iter().flat_map(|folder| ["--cache-dir".as_ref(), folder.as_os_str()]));
             match survey::output_within(bench.arg("--").args(&self.model), self.deadline) {
-                Ok(output) => row.model_ms = serde_json::from_str::<Value>(&output)?["median_ms"].as_f64(),
+                Ok(output) => {
+                    row.model_ms = serde_json::from_str::<Value>(&output)?["median_ms"].as_f64()
+                }
                 Err(problem) => row.device.problem = Some(problem),
             }
         }
         let best = rows.iter().filter_map(|row| row.model_ms).fold(f64::INFINITY, f64::min);
         rows.iter_mut().for_each(|row| row.device.score = row.model_ms.map(|ms| best / ms));
-        rows.sort_by(|a, b| b.device.score.unwrap_or(0.0).total_cmp(&a.device.score.unwrap_or(0.0)));
+        rows.sort_by(|a, b| {
+            b.device.score.unwrap_or(0.0).total_cmp(&a.device.score.unwrap_or(0.0))
+        });
         Ok(())
     }
 }
@@ -101,17 +114,31 @@ impl Row {
 }
 
 fn table(rows: &[Row]) -> String {
-    const HEADINGS: [&str; 9] = ["score", "model", "matmul", "f16", "mat-vec", "memory", "upload", "read-back", "launch"];
-    const UNITS: [&str; 9] = ["", "ms", "GFLOP/s", "GFLOP/s", "GFLOP/s", "GB/s", "GB/s", "GB/s", "µs"];
-    let cells: Vec<[Option<f64>; 9]> = rows.iter().map(|Row { device, model_ms }| {
-        let figures = device.figures.as_ref();
-        let of = |figure: fn(&survey::Figures) -> Option<f64>| figures.and_then(figure);
-        [
-            device.score, *model_ms, of(|f| Some(f.gflops)), of(|f| Some(f.half_gflops)), of(|f| Some(f.matvec_gflops)),
-            of(|f| Some(f.memory_gbps)), of(|f| f.upload_gbps), of(|f| f.download_gbps), of(|f| Some(f.launch_us)),
-        ]
-    }).collect();
-    let shown: Vec<usize> = (0..HEADINGS.len()).filter(|&column| cells.iter().any(|row| row[column].is_some())).collect();
+    const HEADINGS: [&str; 9] =
+        ["score", "model", "matmul", "f16", "mat-vec", "memory", "upload", "read-back", "launch"];
+    const UNITS: [&str; 9] =
+        ["", "ms", "GFLOP/s", "GFLOP/s", "GFLOP/s", "GB/s", "GB/s", "GB/s", "µs"];
+    let cells: Vec<[Option<f64>; 9]> = rows
+        .iter()
+        .map(|Row { device, model_ms }| {
+            let figures = device.figures.as_ref();
+            let of = |figure: fn(&survey::Figures) -> Option<f64>| figures.and_then(figure);
+            [
+                device.score,
+                *model_ms,
+                of(|f| Some(f.gflops)),
+                of(|f| Some(f.half_gflops)),
+                of(|f| Some(f.matvec_gflops)),
+                of(|f| Some(f.memory_gbps)),
+                of(|f| f.upload_gbps),
+                of(|f| f.download_gbps),
+                of(|f| Some(f.launch_us)),
+            ]
+        })
+        .collect();
+    let shown: Vec<usize> = (0..HEADINGS.len())
+        .filter(|&column| cells.iter().any(|row| row[column].is_some()))
+        .collect();
     let line = |first: &str, cell: &dyn Fn(usize) -> String, last: &str| {
         let cells: String = shown.iter().map(|&column| format!("{:>10}", cell(column))).collect();
         format!("{first:<20}{cells}  {last}").trim_end().to_owned() + "\n"
@@ -122,12 +149,17 @@ fn table(rows: &[Row]) -> String {
     }
     for (Row { device, .. }, cells) in rows.iter().zip(&cells) {
         let mark = if device.kind == "software" { " (software)" } else { "" };
-        let problem = device.problem.as_ref().map_or(String::new(), |problem| format!(": failed: {problem}"));
+        let problem =
+            device.problem.as_ref().map_or(String::new(), |problem| format!(": failed: {problem}"));
         let cell = |column: usize| match cells[column] {
             Some(figure) => format!("{figure:.*}", if figure < 100.0 { 2 } else { 0 }),
             None => "-".into(),
         };
-        text += &line(&device.selector, &cell, &Escaped(format!("{}{mark}{problem}", device.name)).to_string());
+        text += &line(
+            &device.selector,
+            &cell,
+            &Escaped(format!("{}{mark}{problem}", device.name)).to_string(),
+        );
     }
     text + "NPUs are not measured."
 }

@@ -148,7 +148,12 @@ impl DeviceSource {
         let opened = self.opened.get_or_init(|| {
             let runtime = (self.open)()?;
             let measured = self.matrix.as_ref().and_then(|matrix| matrix(runtime.info()));
-            Ok(Device(Arc::new(Opened { runtime, position, measured, lost: AtomicBool::new(false) })))
+            Ok(Device(Arc::new(Opened {
+                runtime,
+                position,
+                measured,
+                lost: AtomicBool::new(false),
+            })))
         });
         opened.as_ref().map_err(|why| Error::NoDevice(why.clone()))
     }

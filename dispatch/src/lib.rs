@@ -42,7 +42,8 @@ pub use explain::{
 pub use program::{Outputs, Program};
 pub use session::Session;
 pub use settings::{
-    Observation, Observer, Placement, ProgramOptions, Progress, Records, Settings, Tuning, TuningMode,
+    Observation, Observer, Placement, ProgramOptions, Progress, Records, Settings, Tuning,
+    TuningMode,
 };
 pub use tensor::{DeviceTensor, Input};
 pub use tune::{Cache, CandidateRecord, Outcome, Stop, TuningRecord};

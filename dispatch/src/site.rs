@@ -115,7 +115,8 @@ impl Site {
         let constant = wires.iter().map(|wire| matches!(wire, Wire::Constant(_))).collect();
         let (region, _) = structures.intern(&branch.arms[0].body, constant, Backing::Generated)?;
         let outputs = region.output_types().len();
-        let computed = branch.arms[0].body.nodes().filter(|(_, node)| node.op.class() != OpClass::Source);
+        let computed =
+            branch.arms[0].body.nodes().filter(|(_, node)| node.op.class() != OpClass::Source);
         let pin = computed.filter_map(|(_, node)| node.origin.pin()).next();
         let pieces = branch.arms.iter().map(|_| OnceLock::new()).collect();
         Ok((Self { branch, region, origin: dag[id].origin.clone(), pin, pieces }, wires, outputs))

@@ -48,7 +48,10 @@ impl EngineBuilder {
         self.finish(gpus, matrix)
     }
 
-    pub(super) async fn open_gpus(&self, matrix: &Arc<Matrix>) -> Result<Vec<DeviceSource>, GpuError> {
+    pub(super) async fn open_gpus(
+        &self,
+        matrix: &Arc<Matrix>,
+    ) -> Result<Vec<DeviceSource>, GpuError> {
         let Gpus { default, added } = &self.gpus;
         let cached = |options: &GpuOptions| match &self.cache_dir {
             Some(folder) => options.clone().pipeline_cache(folder),
@@ -79,6 +82,7 @@ impl EngineBuilder {
 /// it is still there.
 fn fastest(options: GpuOptions, matrix: &Matrix) -> GpuOptions {
     let Some(best) = matrix.upset().filter(|_| !options.chooses_adapter()) else { return options };
-    let is_there = |adapter: &AdapterInfo| adapter.selector() == best.selector && adapter.name == best.name;
+    let is_there =
+        |adapter: &AdapterInfo| adapter.selector() == best.selector && adapter.name == best.name;
     if adapters().iter().any(is_there) { options.adapter(&best.selector) } else { options }
 }

@@ -145,7 +145,11 @@ impl EngineBuilder {
         Arc::new(self.cache_dir.as_deref().map(Matrix::load).unwrap_or_default())
     }
 
-    fn finish(mut self, gpus: Vec<DeviceSource>, matrix: Arc<Matrix>) -> Result<Engine, BuildError> {
+    fn finish(
+        mut self,
+        gpus: Vec<DeviceSource>,
+        matrix: Arc<Matrix>,
+    ) -> Result<Engine, BuildError> {
         self.settings.strict |= std::env::var_os("PLEACH_STRICT").is_some_and(|set| set == "1");
         let pooled = self.cpu.pool.as_ref().map(|pool| pool.current_num_threads());
         let threads = self.cpu.threads.or(pooled).and_then(NonZero::new);

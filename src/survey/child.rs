@@ -25,7 +25,9 @@ impl Isolation {
     pub(super) fn probe(&self, selector: &str) -> Result<Probed, String> {
         // Without this, a program that forgot the call would start itself over and over.
         if std::env::var_os(VARIABLE).is_some() {
-            return Err("this process is a probe itself; `main` must start with `answer_probe`".into());
+            return Err(
+                "this process is a probe itself; `main` must start with `answer_probe`".into()
+            );
         }
         let mut command = (self.command)().map_err(|error| error.to_string())?;
         let output = output_within(command.env(VARIABLE, selector), self.deadline)?;
@@ -48,7 +50,8 @@ pub fn answer_probe() {
 #[doc(hidden)]
 pub fn output_within(command: &mut Command, deadline: Duration) -> Result<String, String> {
     let command = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().map_err(|error| format!("no child process could be started: {error}"))?;
+    let mut child =
+        command.spawn().map_err(|error| format!("no child process could be started: {error}"))?;
     let (output, complaints) = (read_aside(child.stdout.take()), read_aside(child.stderr.take()));
     let Ok(output) = output.recv_timeout(deadline) else {
         _ = child.kill();

@@ -49,8 +49,13 @@ impl Matrix {
 
     /// The rates of `device`, if it was measured just as it is opened now.
     pub(crate) fn rates(&self, device: &DeviceInfo) -> Option<Rates> {
-        let rows = self.devices.iter().filter(|row| (&row.name, &row.driver) == (&device.name, &device.driver));
-        let figures = rows.filter_map(|row| row.figures.as_ref()).find(|figures| figures.configuration == device.configuration)?;
+        let rows = self
+            .devices
+            .iter()
+            .filter(|row| (&row.name, &row.driver) == (&device.name, &device.driver));
+        let figures = rows
+            .filter_map(|row| row.figures.as_ref())
+            .find(|figures| figures.configuration == device.configuration)?;
         let rates = Rates {
             gflops: figures.gflops,
             half_gflops: figures.half_gflops.max(figures.gflops),
@@ -61,14 +66,22 @@ impl Matrix {
             launch_ns: figures.launch_us * 1e3,
             round_trip_ns: figures.round_trip_us * 1e3,
         };
-        let Rates { gflops, memory_gbps, upload_gbps, download_gbps, launch_ns, round_trip_ns, .. } = rates;
-        [gflops, memory_gbps, upload_gbps, download_gbps, launch_ns, round_trip_ns].iter().all(|&figure| figure > 0.0).then_some(rates)
+        let Rates {
+            gflops, memory_gbps, upload_gbps, download_gbps, launch_ns, round_trip_ns, ..
+        } = rates;
+        [gflops, memory_gbps, upload_gbps, download_gbps, launch_ns, round_trip_ns]
+            .iter()
+            .all(|&figure| figure > 0.0)
+            .then_some(rates)
     }
 
     /// The fastest adapter that is not software, if that is not the one preferred anyway.
     #[cfg_attr(not(feature = "wgpu"), expect(dead_code, reason = "only GPUs are chosen among"))]
     pub(crate) fn upset(&self) -> Option<&Capability> {
-        let mut adapters = self.devices.iter().filter(|row| row.kind != CPU && row.kind != "software");
-        adapters.find(|row| row.score.is_some()).filter(|best| Some(&best.selector) != self.default.as_ref())
+        let mut adapters =
+            self.devices.iter().filter(|row| row.kind != CPU && row.kind != "software");
+        adapters
+            .find(|row| row.score.is_some())
+            .filter(|best| Some(&best.selector) != self.default.as_ref())
     }
 }

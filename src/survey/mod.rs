@@ -149,13 +149,20 @@ pub fn devices() -> Vec<Capability> {
     let devices = [unmeasured(name.into(), CPU.into(), CPU.into(), "n/a".into())].into_iter();
     #[cfg(feature = "wgpu")]
     let devices = devices.chain(crate::gpu::adapters().into_iter().map(|adapter| {
-        unmeasured(adapter.name.clone(), adapter.kind.to_string(), adapter.selector(), adapter.driver)
+        unmeasured(
+            adapter.name.clone(),
+            adapter.kind.to_string(),
+            adapter.selector(),
+            adapter.driver,
+        )
     }));
     devices.collect()
 }
 
 fn rank(devices: &mut [Capability]) {
-    let speed = |device: &Capability| device.figures.as_ref().map(|figures| (figures.gflops * figures.memory_gbps).sqrt());
+    let speed = |device: &Capability| {
+        device.figures.as_ref().map(|figures| (figures.gflops * figures.memory_gbps).sqrt())
+    };
     let best = devices.iter().filter_map(speed).fold(0.0, f64::max);
     devices.iter_mut().for_each(|device| device.score = speed(device).map(|speed| speed / best));
     devices.sort_by(|a, b| b.score.unwrap_or(0.0).total_cmp(&a.score.unwrap_or(0.0)));

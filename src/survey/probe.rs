@@ -78,7 +78,9 @@ impl Probe {
         let upload = least_seconds(1, || Ok(self.device.upload(&matrix)?.wait()?))?;
         let download = least_seconds(1, || Ok(there.to_host().map(drop)?))?;
         let stream = self.time(&there, Fusion::On, |x| x + 1.0, |position| trit(position) + 1)?;
-        let small = self.device.upload(&trits(DType::F32, &[if is_gpu { UNMERGED_ELEMENTS } else { 1 }]))?;
+        let small = self
+            .device
+            .upload(&trits(DType::F32, &[if is_gpu { UNMERGED_ELEMENTS } else { 1 }]))?;
         let chain = self.compile(&small, Fusion::Off, |x| (0..CHAIN).fold(x, |x, _| x + 1.0))?;
         let single = self.compile(&small, Fusion::On, |x| x + 1.0)?;
         let figures = Figures {
@@ -89,7 +91,8 @@ impl Probe {
             upload_gbps: is_gpu.then_some(gigabytes / upload),
             download_gbps: is_gpu.then_some(gigabytes / download),
             launch_us: 1e6 * run_seconds(&chain, &small, 16)? / CHAIN as f64,
-            round_trip_us: 1e6 * least_seconds(16, || Ok(single.run([("x", &small)]).map(drop)?))?,
+            round_trip_us: 1e6
+                * least_seconds(16, || Ok(single.run([("x", &small)]).map(drop)?))?,
             configuration: info.configuration.clone(),
         };
         Ok(Probed { name: info.name.clone(), driver: info.driver.clone(), figures })
@@ -117,7 +120,12 @@ impl Probe {
         self.time(&left, Fusion::On, |x| x.matmul(x.graph().constant(matrix)), expected)
     }
 
-    fn compile(&self, x: &DeviceTensor, fusion: Fusion, build: impl FnOnce(Value<'_>) -> Value<'_>) -> Outcome<Program> {
+    fn compile(
+        &self,
+        x: &DeviceTensor,
+        fusion: Fusion,
+        build: impl FnOnce(Value<'_>) -> Value<'_>,
+    ) -> Outcome<Program> {
         let g = Graph::new();
         g.output("y", build(g.input("x", x.dtype(), x.shape())));
         Ok(self.engine.compile_with(&g, ProgramOptions::new().fusion(fusion))?)
@@ -133,9 +141,12 @@ impl Probe {
         let program = self.compile(x, fusion, build)?;
         let y = &program.run([("x", x)])?["y"];
         for position in (0..y.len()).rev().step_by(y.len() / 16 + 1) {
-            let (got, expected) = (y.get(position), Scalar::Int(expected(position)).cast(y.dtype()));
+            let (got, expected) =
+                (y.get(position), Scalar::Int(expected(position)).cast(y.dtype()));
             if got.to_f64() != expected.to_f64() {
-                return Err(format!("a wrong result: element {position} is {got}, not {expected}").into());
+                return Err(
+                    format!("a wrong result: element {position} is {got}, not {expected}").into()
+                );
             }
         }
         let once = run_seconds(&program, x, 1)?;

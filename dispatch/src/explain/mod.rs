@@ -203,7 +203,11 @@ impl Explanation {
         Ok(self)
     }
 
-    pub(crate) fn new(dispatcher: &Dispatcher, optimized: &Optimized, plan: Option<&Plan>) -> Result<Self, Error> {
+    pub(crate) fn new(
+        dispatcher: &Dispatcher,
+        optimized: &Optimized,
+        plan: Option<&Plan>,
+    ) -> Result<Self, Error> {
         let sites = &optimized.sites.steps;
         let makers: Vec<usize> = sites
             .iter()

@@ -88,7 +88,8 @@ impl Program {
         let optimized = self.planner().optimized()?;
         let plan = self.planner().newest().filter(|plan| Arc::ptr_eq(&plan.optimized, &optimized));
         let Planner { source, dispatcher, .. } = &**self.planner();
-        let explanation = Explanation::new(&self.planner().dispatcher, &optimized, plan.as_deref())?;
+        let explanation =
+            Explanation::new(&self.planner().dispatcher, &optimized, plan.as_deref())?;
         explanation.with_unmatched(source, &optimized, &dispatcher.table.load_full())
     }
 

@@ -1,0 +1,59 @@
+//! What each command prints.
+
+use crate::{DOUBLE, desk};
+
+#[test]
+fn bench_reports_its_figures_and_tunes_nothing_after_tune() {
+    let desk = desk();
+    assert!(
+        !desk.output("tune double.pleach --device cpu --dim rows=1000").starts_with("measured 0 ")
+    );
+    let figures =
+        desk.json("bench double.pleach --device cpu --dim rows=1000 --json --trace trace.json");
+    assert_eq!(figures["tuned"], 0);
+    assert!(figures["peak_bytes"].as_u64().unwrap() >= 12_000);
+    assert!(figures["first_result_ms"].as_f64() > figures["median_ms"].as_f64());
+    let trace: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(desk.path("trace.json")).unwrap()).unwrap();
+    let launches =
+        trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
+    assert_eq!(figures["kernels"], launches.count());
+}
+
+#[test]
+fn explain_shows_the_arms_in_each_form() {
+    let desk = desk();
+    let explain =
+        |form: &str| desk.output(&format!("explain double.pleach --device cpu --tune off {form}"));
+    assert!(explain("--dim rows=9").contains("* arm 1: 1 kernel, on cpu: not measured"));
+    assert!(explain("--fusion off").contains("* arm 0: 2 primitives"));
+    assert!(explain("--dot").contains("r0 [label=\"0: mul, add"));
+    assert!(explain("--graph").contains("branch"));
+    let explanation: serde_json::Value = serde_json::from_str(&explain("--json")).unwrap();
+    assert_eq!(explanation["regions"][0]["choice"]["arm"], 1);
+}
+
+#[test]
+fn names_stay_text_in_a_page_and_in_dot() {
+    let desk = desk();
+    desk.write("double.pleach", DOUBLE.replace("rows", "\"</script>\\\"]\""));
+    desk.output("explain double.pleach --device cpu --tune off --html page.html");
+    assert_eq!(
+        std::fs::read_to_string(desk.path("page.html")).unwrap().matches("</script>").count(),
+        2
+    );
+    let dot = desk.output("explain double.pleach --device cpu --tune off --dot");
+    assert_eq!(dot.replace("\\\\", "").replace("\\\"", "").matches('"').count(), 2, "{dot}");
+}
+
+#[test]
+fn devices_are_listed_and_one_past_its_deadline_costs_a_row() {
+    let desk = desk();
+    assert!(desk.output("devices --list").contains("NPUs are not measured"));
+    let rows = desk.json("devices --json --deadline 0");
+    assert_eq!(
+        (&rows[0]["kind"], &rows[0]["problem"]),
+        (&"cpu".into(), &"no answer in 0ns".into())
+    );
+    assert!(rows[0]["gflops"].is_null());
+}

@@ -1,0 +1,61 @@
+//! The files that the command line reads and writes, and bad ones.
+
+use crate::{DOUBLE, counting, desk, npy};
+
+const RUN: &str = "run double.pleach --device cpu --input x=x.npy";
+const RESULT: &str = "y/0: f32[2, 3] {1.0, 3.0, 5.0, 7.0, 9.0, 11.0}\n";
+
+#[test]
+fn arrays_in_any_order_and_text_from_any_editor_give_one_result() {
+    let desk = desk();
+    assert_eq!(desk.output(RUN), RESULT);
+    desk.write("double.pleach", format!("\u{feff}{}", DOUBLE.replace('\n', "\r\n")));
+    desk.write(
+        "x.npy",
+        npy(">f4", "True", [0.0_f32, 3.0, 1.0, 4.0, 2.0, 5.0].map(f32::to_be_bytes).as_flattened()),
+    );
+    assert_eq!(desk.output(RUN), RESULT);
+}
+
+#[test]
+fn an_output_is_saved_under_a_plain_name_and_reads_back() {
+    let desk = desk();
+    assert_eq!(desk.output(&format!("{RUN} --output-dir out")), "");
+    let twice = desk.output("run double.pleach --device cpu --input x=out/y_0.npy");
+    assert_eq!(twice, "y/0: f32[2, 3] {3.0, 7.0, 11.0, 15.0, 19.0, 23.0}\n");
+    desk.write("double.pleach", format!("{DOUBLE}output y_0 = %0\n"));
+    desk.assert_fails(&format!("{RUN} --output-dir out"), 1, "would both be written to y_0.npy");
+}
+
+#[test]
+fn a_bad_array_is_named_with_its_fault() {
+    let (desk, whole) = (desk(), counting());
+    let cases: [(&[u8], &str); 4] = [
+        (b"", "x.npy: it is not an .npy file"),
+        (&whole[..whole.len() - 1], "x.npy: it is cut off"),
+        (&npy("<c8", "False", &[0; 48]), "x.npy: its dtype <c8 is not supported"),
+        (&npy("<f8", "False", &[0; 48]), "\"x\" must be f32[rows, 3] with rows = 2, not f64[2, 3]"),
+    ];
+    for (contents, cause) in cases {
+        desk.write("x.npy", contents);
+        desk.assert_fails(RUN, 1, cause);
+    }
+}
+
+#[test]
+fn a_bad_call_is_told_from_a_failure() {
+    let desk = desk();
+    desk.assert_fails("run double.pleach", 1, "the input \"x\" (f32[rows, 3]) is missing");
+    desk.assert_fails("bench double.pleach --input z=x.npy", 1, "the inputs are [\"x\"]");
+    desk.assert_fails("bench double.pleach --dim cols=2", 1, "the named ones are [\"rows\"]");
+    desk.assert_fails("bench double.pleach --dim rows=4000000000000000000", 1, "too large");
+    desk.assert_fails("run absent.pleach", 1, "absent.pleach");
+    desk.assert_fails(
+        "run double.pleach --device wgpu --adapter discrete:first",
+        1,
+        "discrete:first",
+    );
+    desk.assert_fails("run double.pleach --input x", 2, "NAME=FILE.npy");
+    desk.assert_fails("run double.pleach --tune-budget=-1", 2, "--tune-budget");
+    desk.assert_fails("run double.pleach --threads 0", 2, "--threads");
+}

@@ -1,0 +1,234 @@
+//! A made-up device. It computes with the CPU runtime, but its candidates, its clock and its
+//! faults are as a test says.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use pleach::{DType, DeviceKind, Graph, Program, ProgramOptions, Tensor, Tuning};
+use pleach_dispatch::{Cache, DeviceSource, Dispatcher, Settings};
+use pleach_graph::Sizes;
+use pleach_kernel::{
+    Buffer, Clock, Compiled, DeviceInfo, Kernel, Launch, MemoryUse, Rates, Runtime, RuntimeError,
+    Schedule, Sequence, Timing,
+};
+use pleach_runtime_cpu::{CpuOptions, CpuRuntime};
+
+pub struct Fake {
+    pub info: DeviceInfo,
+    /// Those that start with `idle`, `short`, `panics` or `refuses` misbehave in that way.
+    pub candidates: Vec<&'static str>,
+    pub ns: fn(&Kernel, &str) -> f64,
+    pub switches: Arc<Switches>,
+    cpu: CpuRuntime,
+}
+
+#[derive(Default)]
+pub struct Switches {
+    pub flushes: AtomicUsize,
+    pub lost: AtomicBool,
+    pub refuses_timing: AtomicBool,
+    /// While this is held, nothing can be timed.
+    pub stopwatch: std::sync::Mutex<()>,
+}
+
+impl Fake {
+    pub fn new(
+        kind: DeviceKind,
+        candidates: &[&'static str],
+        ns: fn(&Kernel, &str) -> f64,
+    ) -> Self {
+        let cpu =
+            CpuRuntime::new(CpuOptions { threads: Some(1), ..CpuOptions::default() }).unwrap();
+        let rates = Rates {
+            gflops: 100.0,
+            half_gflops: 100.0,
+            memory_gbps: 100.0,
+            upload_gbps: 1.0,
+            download_gbps: 1.0,
+            launch_ns: 10.0,
+            round_trip_ns: 0.0,
+        };
+        let info = DeviceInfo {
+            kind,
+            backend: "Cpu".into(),
+            name: format!("fake {kind}"),
+            driver: "n/a".into(),
+            software: false,
+            configuration: "plain".into(),
+            revision: 1,
+            rates,
+            cache_bytes: 1 << 20,
+            max_buffer_bytes: 1 << 30,
+        };
+        Self { info, candidates: candidates.to_vec(), ns, switches: Arc::default(), cpu }
+    }
+
+    pub fn source(self) -> DeviceSource {
+        DeviceSource::opened(Arc::new(self))
+    }
+
+    pub fn engine(self, tuning: Tuning) -> Arc<Dispatcher> {
+        engine(vec![self.source()], tuning, Cache::default())
+    }
+}
+
+pub fn engine(sources: Vec<DeviceSource>, tuning: Tuning, cache: Cache) -> Arc<Dispatcher> {
+    Dispatcher::new(
+        sources,
+        Settings { tuning, ..Settings::default() },
+        cache,
+        Default::default(),
+        None,
+    )
+}
+
+pub fn prepared(engine: &Arc<Dispatcher>, graph: &Graph) -> Program {
+    let program = engine.compile(graph, ProgramOptions::new()).unwrap();
+    program.prepare(&[]).unwrap();
+    program
+}
+
+/// The schedules that `program` runs.
+pub fn winners(program: &Program) -> Vec<String> {
+    program.explain().unwrap().kernels().map(|kernel| kernel.name.clone()).collect()
+}
+
+/// A lone primitive for each of `lengths`.
+pub fn negations(lengths: &[usize]) -> Graph {
+    let g = Graph::new();
+    for (i, &length) in lengths.iter().enumerate() {
+        g.output(&format!("y{i}"), -g.input(&format!("x{i}"), DType::F32, [length]));
+    }
+    g
+}
+
+struct FakeKernel {
+    real: Option<Arc<dyn Compiled>>,
+    ns: f64,
+}
+
+impl Compiled for FakeKernel {
+    fn code(&self) -> String {
+        format!("takes {} ns", self.ns)
+    }
+
+    fn packing(&self, input: usize) -> Option<String> {
+        self.real.as_ref()?.packing(input)
+    }
+
+    fn pack(&self, input: usize, tensor: &Tensor) -> Result<Buffer, RuntimeError> {
+        self.real.as_ref().unwrap().pack(input, tensor)
+    }
+}
+
+struct FakeSequence {
+    real: Box<dyn Sequence>,
+    ns: f64,
+    switches: Arc<Switches>,
+}
+
+impl Sequence for FakeSequence {
+    fn resize(&mut self, sizes: &Sizes) -> Result<(), RuntimeError> {
+        self.real.resize(sizes)
+    }
+
+    fn run(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError> {
+        if self.switches.lost.load(SeqCst) {
+            return Err(RuntimeError::DeviceLost("unplugged".into()));
+        }
+        self.real.run(buffers)
+    }
+
+    fn time(&mut self, _: &[Buffer], repeats: usize) -> Result<Timing, RuntimeError> {
+        drop(self.switches.stopwatch.lock());
+        if self.switches.refuses_timing.load(SeqCst) {
+            return Err(RuntimeError::Unsupported("no clock".into()));
+        }
+        Ok(Timing { ns: self.ns * repeats as f64, clock: Clock::Timestamps })
+    }
+
+    fn launches(&self) -> usize {
+        self.real.launches()
+    }
+}
+
+impl Runtime for Fake {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn schedules(&self, _: &Kernel, _: &Sizes) -> Result<Vec<Schedule>, RuntimeError> {
+        let schedule =
+            |name: &&str| Schedule { name: (*name).into(), group: (*name).into(), generic: false };
+        Ok(self.candidates.iter().map(schedule).collect())
+    }
+
+    fn compile(
+        &self,
+        kernel: &Kernel,
+        schedule: &Schedule,
+    ) -> Result<Arc<dyn Compiled>, RuntimeError> {
+        let (ns, mut kernel) = ((self.ns)(kernel, &schedule.name), kernel.clone());
+        match &*schedule.name {
+            "idle" => return Ok(Arc::new(FakeKernel { real: None, ns })),
+            "short" => kernel.axes[0].size = &kernel.axes[0].size - 1,
+            "panics" => panic!("on purpose"),
+            "refuses" => return Err(RuntimeError::Unsupported("too many registers".into())),
+            _ => {}
+        }
+        let sizes =
+            kernel.arguments().iter().flat_map(|dim| dim.names()).map(|name| (name, 8)).collect();
+        let real = self.cpu.compile(&kernel, &self.cpu.schedules(&kernel, &sizes)?[0])?;
+        Ok(Arc::new(FakeKernel { real: Some(real), ns }))
+    }
+
+    fn sequence(&self, launches: &[Launch]) -> Result<Box<dyn Sequence>, RuntimeError> {
+        fn fake(launch: &Launch) -> &FakeKernel {
+            (&*launch.compiled as &dyn Any).downcast_ref().unwrap()
+        }
+        let real = launches.iter().filter_map(|launch| {
+            Some(Launch { compiled: fake(launch).real.clone()?, ..launch.clone() })
+        });
+        Ok(Box::new(FakeSequence {
+            real: self.cpu.sequence(&real.collect::<Vec<_>>())?,
+            ns: launches.iter().map(|launch| fake(launch).ns).sum(),
+            switches: Arc::clone(&self.switches),
+        }))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer, RuntimeError> {
+        self.cpu.allocate(bytes)
+    }
+
+    fn fill(&self, buffer: &Buffer, byte: u8) -> Result<(), RuntimeError> {
+        self.cpu.fill(buffer, byte)
+    }
+
+    fn upload(&self, tensor: &Tensor) -> Result<Buffer, RuntimeError> {
+        self.cpu.upload(tensor)
+    }
+
+    fn download(
+        &self,
+        buffer: &Buffer,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Tensor, RuntimeError> {
+        self.cpu.download(buffer, dtype, shape)
+    }
+
+    fn wait(&self) -> Result<(), RuntimeError> {
+        Ok(())
+    }
+
+    fn flush_caches(&self) {
+        self.switches.flushes.fetch_add(1, SeqCst);
+    }
+
+    fn memory(&self) -> MemoryUse {
+        self.cpu.memory()
+    }
+
+    fn trim(&self) {}
+}

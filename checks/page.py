@@ -73,7 +73,9 @@ def main() -> None:
         page = playwright.chromium.launch(executable_path=browser_path).new_page()
         faults: list[str] = []
         page.on("pageerror", lambda error: faults.append(error.message))
-        page.on("request", lambda sent: None if sent.url == html.as_uri() else faults.append(sent.url))
+        page.on(
+            "request", lambda sent: None if sent.url == html.as_uri() else faults.append(sent.url)
+        )
         start = time.perf_counter()
         page.goto(html.as_uri())
         seconds = time.perf_counter() - start

@@ -118,5 +118,11 @@ fn structure_keys_stay_as_released() {
         .into_iter()
         .map(|region| region.choice.unwrap().key)
         .collect();
-    assert_eq!(keys, ["KEY1", "KEY2"]);
+    assert_eq!(
+        keys,
+        [
+            "v1/matmul/654a9eb725cd/f32:8x32%8,f32:32x64%8c>f32",
+            "v1/reduce/6b6bab229ac6/f32:8x64%8>f32"
+        ]
+    );
 }

@@ -113,7 +113,7 @@ fn an_opaque_op_runs_its_reference_between_kernels() {
     let same_type = |types: &[pleach::Type]| Ok(types[0].clone());
     let graph_with = |op: &Opaque| {
         let g = Graph::new();
-        let inner = g.opaque(op, &[g.input("x", DType::F32, [9]).exp()]);
+        let inner = g.opaque(op, &[-g.input("x", DType::F32, [9])]);
         g.output("inner", inner);
         g.output("y", (inner * 2.0).sin() + 1.0);
         g

@@ -14,8 +14,9 @@ use crate::flow::{Step, Wire};
 use crate::site::{Piece, Site, adopted_in, piece_count};
 use crate::{Device, Error, Outcome, Stop};
 
-/// An arm with more kernels must be this many times faster to win. Timed alone, each of them has
-/// its operands in a cache, and none pays for waiting on the one before.
+/// An arm with more kernels must be this many times faster than the leader's quickest sample. Timed
+/// alone, each of them has its operands in a cache, and none pays for waiting on the one before.
+/// And arms are timed at different moments, at which a busy machine may have slowed the leader.
 const MARGIN: f64 = 1.1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,6 +61,12 @@ impl Standing {
         busy.map(|pick| Some(pick.time()?.ns)).sum()
     }
 
+    /// What an arm with more kernels must take less than, if this one was measured.
+    fn time_to_beat(&self) -> Option<f64> {
+        let least = |pick: &Arc<Pick>| pick.record.as_ref()?.winner()?.least_ns;
+        self.measured_ns().map(|_| self.picks().iter().filter_map(least).sum::<f64>() / MARGIN)
+    }
+
     fn expected_ns(&self) -> f64 {
         self.picks().iter().map(|pick| pick.expected_ns()).sum()
     }
@@ -73,10 +80,10 @@ impl Standing {
 
     fn beats(&self, leader: &Self) -> bool {
         let is_adopted = self.picks().iter().any(|pick| pick.entry().is_some());
-        match (self.measured_ns(), leader.measured_ns()) {
+        match (self.measured_ns(), leader.time_to_beat()) {
             _ if self.pins() != leader.pins() => self.pins() > leader.pins(),
             _ if is_adopted => self.expected_ns() < leader.expected_ns(),
-            (Some(own), Some(leader)) => own * MARGIN < leader,
+            (Some(own), Some(leader)) => own < leader,
             _ => false,
         }
     }
@@ -149,9 +156,9 @@ impl Picker<'_> {
         let (optimized, device) = (self.optimized, &decision.device.clone());
         let is_adopted = adopted_in(&site.work.arms()[arm]).next().is_some();
         let time_to_beat = match decision.leader().filter(|_| !is_adopted) {
-            Some(leader) => match leader.measured_ns() {
+            Some(leader) => match leader.time_to_beat() {
                 Some(_) if self.settings.tuning.exhaustive => f64::INFINITY,
-                Some(ns) => ns / MARGIN,
+                Some(ns) => ns,
                 None => return Ok(Standing::Unweighed),
             },
             None => f64::INFINITY,

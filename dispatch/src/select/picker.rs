@@ -28,6 +28,7 @@ pub(super) struct Picker<'a> {
     picks: FxHashMap<(usize, usize), Result<Arc<Pick>, RuntimeError>>,
     floors: FxHashMap<(usize, usize), f64>,
     spent: Duration,
+    has_measured: bool,
 }
 
 fn identity(structure: &Arc<Structure>, device: &Device) -> (usize, usize) {
@@ -43,8 +44,18 @@ impl<'a> Picker<'a> {
     ) -> Self {
         let regions = optimized.sites.steps.iter().map(|site| &site.work.region);
         let weight_bytes = regions.map(|region| weights_read(region, grounds.sizes)).sum();
-        let (picks, floors, spent) = Default::default();
-        Self { grounds, settings, optimized, cancelled, weight_bytes, picks, floors, spent }
+        let (picks, floors, spent, has_measured) = Default::default();
+        Self {
+            grounds,
+            settings,
+            optimized,
+            cancelled,
+            weight_bytes,
+            picks,
+            floors,
+            spent,
+            has_measured,
+        }
     }
 
     pub(super) fn floor_ns(&mut self, structure: &Arc<Structure>, device: &Device) -> f64 {
@@ -177,8 +188,10 @@ impl<'a> Picker<'a> {
             && (self.settings.forced.is_none() || pick.entry().is_some())
     }
 
-    pub(super) fn has_time(&self) -> bool {
-        self.settings.tuning.budget.is_none_or(|budget| self.spent < budget)
+    /// Any budget but zero reaches the costliest piece.
+    fn has_time(&self) -> bool {
+        let spent = if self.has_measured { self.spent } else { Duration::ZERO };
+        self.settings.tuning.budget.is_none_or(|budget| spent < budget)
     }
 
     /// Compiles ahead, in parallel, the candidates that tuning `picks` is likely to reach.
@@ -281,7 +294,7 @@ impl<'a> Picker<'a> {
             return Err(RuntimeError::DeviceLost(pick.device.name().into()).into());
         }
         let duration = start.elapsed();
-        self.spent += duration;
+        (self.spent, self.has_measured) = (self.spent + duration, true);
         let record =
             TuningRecord { candidates, duration, ..TuningRecord::settled(own_sizes, stop) };
         self.report_faults(pick, &record)?;

@@ -206,6 +206,7 @@ impl Race<'_> {
             CandidateRecord {
                 name: schedule.name.clone(),
                 time: is_timed.then(|| Timing { ns: runner.median(), clock: runner.clock }),
+                least_ns: runner.samples.iter().copied().reduce(f64::min).filter(|_| is_timed),
                 samples: runner.samples.len(),
                 outcome: runner.outcome,
                 code: None,

@@ -65,7 +65,7 @@ impl Finish {
 
 fn run_alone(field: &[Fake], floor: Option<f64>, tuning: &Tuning) -> Finish {
     let schedules =
-        field.iter().enumerate().map(|(i, (Runs(group, _) | Broken(group) | Wrong(group)))| {
+        field.iter().enumerate().map(|(i, Runs(group, _) | Broken(group) | Wrong(group))| {
             Schedule { name: i.to_string(), group: (*group).into(), generic: *group == "generic" }
         });
     let mut course = FakeCourse { field: field.to_vec(), sampled: Vec::new() };

@@ -32,7 +32,9 @@ pub struct CandidateRecord {
     pub outcome: Outcome,
     /// The median time of a launch, if it was timed.
     pub time: Option<Timing>,
-    /// How many samples that is the median of.
+    /// The quickest of its samples, in nanoseconds.
+    pub least_ns: Option<f64>,
+    /// How many samples were taken.
     pub samples: usize,
     /// Its WGSL or assembly, with [`Records::WithCode`](crate::Records::WithCode).
     #[serde(default, skip_serializing_if = "Option::is_none")]

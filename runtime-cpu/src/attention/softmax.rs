@@ -21,6 +21,7 @@ impl Seen {
     pub const NOTHING: Self = Self { greatest: f32::NEG_INFINITY, total: 0.0 };
 
     /// Turns `scores` into weights, and brings the `weighted` sums of earlier blocks to their scale.
+    #[inline]
     pub fn absorb(&mut self, level: Level, safe: bool, scores: &mut [f32], weighted: &mut [f32]) {
         let mut factor = dispatch!(level, simd => self.weigh(simd, scores));
         if safe && self.total.is_nan() {
@@ -33,6 +34,7 @@ impl Seen {
     }
 
     /// Divides by the sum of the weights. If every score was `-inf` that is 0, which gives NaN.
+    #[inline]
     pub fn normalise(&self, safe: bool, weighted: &mut [f32]) {
         if !safe || self.total > 0.0 {
             let factor = self.total.recip();

@@ -44,11 +44,13 @@ fn number(dim: &Dim, sizes: &Sizes) -> Result<isize, RuntimeError> {
 
 impl<T> Walk<T> {
     /// The size and stride of the innermost axis.
+    #[inline]
     pub fn inner(&self) -> &(T, T) {
         self.0.last().expect("a walk has an axis")
     }
 
     /// Whether its positions are evenly spaced.
+    #[inline]
     pub fn is_even(&self) -> bool {
         self.0.len() == 1
     }
@@ -77,6 +79,7 @@ impl Walk<Dim> {
 
 impl Walk<isize> {
     /// The offset of the `nth` position.
+    #[inline]
     pub fn at(&self, nth: usize) -> isize {
         let (mut rest, mut offset) = (nth as isize, 0);
         for &(size, stride) in self.0[1..].iter().rev() {
@@ -124,6 +127,7 @@ impl Affine<Dim> {
 
 impl Affine<isize> {
     /// Its value on the first line.
+    #[inline]
     pub fn at(&self, batch: usize, depth: usize) -> isize {
         self.offset + self.batch.at(batch) + self.depth.at(depth)
     }
@@ -174,11 +178,13 @@ pub(crate) struct Window {
 
 impl Access<isize> {
     /// The length of its runs.
+    #[inline]
     pub fn run(&self) -> usize {
         self.index.depth.inner().0 as usize
     }
 
     /// From one element of a run to the next.
+    #[inline]
     pub fn step(&self) -> isize {
         self.index.depth.inner().1
     }

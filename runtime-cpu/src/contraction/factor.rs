@@ -39,7 +39,7 @@ pub(crate) enum Wanted {
 
 /// Where a factor's elements come from.
 pub(crate) enum Factor {
-    Loaded(Access<Dim>),
+    Loaded(Box<Access<Dim>>),
     Computed(TileMap, Along),
     /// The input holds whole panels, for each batch in turn.
     Packed {
@@ -129,7 +129,7 @@ impl Factor {
             if contiguous { depth.is_dense() && depth.is_even() } else { has_close_runs(access) }
         };
         match Access::of(kernel, value, roles).filter(suits) {
-            Some(access) => Ok(Self::Loaded(access)),
+            Some(access) => Ok(Self::Loaded(access.into())),
             None if contiguous => Self::computed(machine, kernel, value, roles, Along::Depth),
             None => Self::computed(machine, kernel, value, roles, Along::of(kernel, value, roles)),
         }
@@ -146,7 +146,7 @@ impl Factor {
             access.is_in_rows() || (access.index.depth.is_dense() && access.index.depth.is_even())
         };
         match Access::of(kernel, value, roles).filter(suits) {
-            Some(access) => Ok(Self::Loaded(access)),
+            Some(access) => Ok(Self::Loaded(access.into())),
             None => Self::computed(machine, kernel, value, roles, Along::of(kernel, value, roles)),
         }
     }
@@ -287,8 +287,8 @@ impl Reader {
         let (width, count) = (micro.width as isize, lines.div_ceil(micro.width));
         let (copy, gap) = (self.panels.start(worker.scratch()), micro.width * depth);
         let panels = match &self.source {
-            // SAFETY: the caller's promise is passed on.
             _ if self.wanted == Wanted::Lines => {
+                // SAFETY: the caller's promise is passed on.
                 return Right::Lines(unsafe { self.lines(call, worker, window) });
             }
             &Source::Packed { input, lines, depth } => {

@@ -36,6 +36,7 @@ pub(crate) struct Grid {
 }
 
 impl Lines<'_> {
+    #[inline]
     pub fn depth(&self) -> usize {
         self.starts.len() / self.count * self.run
     }
@@ -43,6 +44,7 @@ impl Lines<'_> {
 
 impl Grid {
     /// The part from this row and column on.
+    #[inline]
     pub fn at(self, row: usize, column: usize) -> Self {
         Self { start: self.start.wrapping_add(row * self.stride + column), ..self }
     }
@@ -51,6 +53,7 @@ impl Grid {
     ///
     /// # Safety
     /// That much must be in the grid, and nothing else may use it while the slice lives.
+    #[inline]
     pub unsafe fn row<'a>(self, row: usize, length: usize) -> &'a mut [f32] {
         // SAFETY: the caller vouches for it.
         unsafe { std::slice::from_raw_parts_mut(self.at(row, 0).start, length) }
@@ -59,6 +62,7 @@ impl Grid {
 
 impl Panels {
     /// The part from this panel on.
+    #[inline]
     pub fn skip(self, panels: usize) -> Self {
         Self { start: self.start.wrapping_offset(panels as isize * self.gap), ..self }
     }

@@ -58,6 +58,7 @@ impl Ahead {
 }
 
 /// How many rows times panels fit in the registers, beside the operands.
+#[inline]
 const fn capacity<S: Simd>() -> usize {
     if S::f32s::LEN == 16 || cfg!(target_arch = "aarch64") { 12 } else { 6 }
 }

@@ -16,6 +16,7 @@ pub(crate) struct Parts {
 
 impl Parts {
     /// `count` parts, or as many as there are units.
+    #[inline]
     pub fn new(length: usize, count: usize, unit: usize) -> Self {
         let units = length.div_ceil(unit);
         let count = count.max(1).min(units);
@@ -24,15 +25,18 @@ impl Parts {
     }
 
     /// As few parts as keep each within `size`, or within one unit.
+    #[inline]
     pub fn of_at_most(length: usize, size: usize, unit: usize) -> Self {
         Self::new(length, length.div_ceil(unit).div_ceil((size / unit).max(1)), unit)
     }
 
+    #[inline]
     pub fn get(&self, part: usize) -> Range<usize> {
         let edge = |part: usize| part * self.small + part.min(self.larger) * self.unit;
         edge(part)..edge(part + 1).min(self.length)
     }
 
+    #[inline]
     pub fn iter(self) -> impl Iterator<Item = Range<usize>> + Clone {
         (0..self.count).map(move |part| self.get(part))
     }

@@ -33,10 +33,12 @@ impl Scratch {
 }
 
 impl Room {
+    #[inline]
     pub fn start<T>(self, scratch: *mut u8) -> *mut T {
         scratch.wrapping_add(self.offset).cast()
     }
 
+    #[inline]
     pub fn grid(self, scratch: *mut u8) -> Grid {
         Grid { start: self.start(scratch), stride: self.stride }
     }

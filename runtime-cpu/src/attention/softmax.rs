@@ -2,6 +2,7 @@
 //! so far.
 
 use std::f32::consts::LOG2_E;
+use std::mem::transmute_copy;
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
@@ -90,7 +91,9 @@ fn decay<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     let r = n.mul_add(-LN_2_PARTS[1], n.mul_add(-LN_2_PARTS[0], x));
     let [a, b, c, d, e] = SERIES;
     let near_one = r.mul_add(a, b).mul_add(r, c).mul_add(r, d).mul_add(r, e).mul_add(r, 1.0);
-    let power = S::f32s::from_bits(rounded.to_bits() << 23);
+    // SAFETY: the two vectors have one size, and any bits will do for either. The library's casts
+    // are not inlined in every build, which would triple the time.
+    let power: S::f32s = unsafe { transmute_copy(&(transmute_copy::<_, S::u32s>(&rounded) << 23)) };
     x.simd_lt(UNDERFLOW).select(S::f32s::splat(simd, 0.0), near_one * power)
 }
 

@@ -89,18 +89,17 @@ impl Walk<isize> {
         offset + rest * self.0[0].1
     }
 
-    /// Gives `visit` each item with the offset of its position, counting from the `first`.
+    /// Matches `items` to its positions from the `first`. `visit` is given each stretch of them along
+    /// the innermost axis, with the offset at which the stretch starts.
     #[inline]
-    pub fn zip<I>(&self, first: usize, items: &mut [I], mut visit: impl FnMut(&mut I, isize)) {
-        let (size, stride) = *self.inner();
+    fn stretches<I>(&self, first: usize, items: &mut [I], mut visit: impl FnMut(&mut [I], isize)) {
+        let size = self.inner().0 as usize;
         let (mut nth, mut rest) = (first, items);
         while !rest.is_empty() {
-            let stretch =
-                if self.is_even() { rest.len() } else { size as usize - nth % size as usize };
-            let (now, later) = rest.split_at_mut(stretch.min(rest.len()));
-            let start = self.at(nth);
-            now.iter_mut().zip(0..).for_each(|(item, n)| visit(item, start + n * stride));
-            (nth, rest) = (nth + stretch, later);
+            let length = if self.is_even() { rest.len() } else { size - nth % size };
+            let (stretch, later) = rest.split_at_mut(length.min(rest.len()));
+            visit(stretch, self.at(nth));
+            (nth, rest) = (nth + length, later);
         }
     }
 }
@@ -206,12 +205,25 @@ impl Access<isize> {
         let mut depth = depths.start;
         for starts in table.chunks_mut(lines.len()) {
             let base = base.wrapping_offset(self.index.at(*batch, depth));
-            self.index.line.zip(lines.start, starts, |start, at| *start = base.wrapping_offset(at));
+            let stride = self.index.line.inner().1;
+            self.index.line.stretches(lines.start, starts, |stretch, at| {
+                let mut address = base.wrapping_offset(at);
+                for start in stretch {
+                    (*start, address) = (address, address.wrapping_offset(stride));
+                }
+            });
             for (tested, limit) in &self.bounds {
-                let from = tested.at(*batch, depth);
-                tested.line.zip(lines.start, starts, |start, at| {
-                    if !(0..*limit).contains(&(from + at)) {
-                        *start = zeros;
+                let (from, stride) = (tested.at(*batch, depth), tested.line.inner().1);
+                tested.line.stretches(lines.start, starts, |stretch, at| {
+                    // What is out of bounds lies at the ends of a stretch.
+                    let is_out =
+                        |n: usize| !(0..*limit).contains(&(from + at + n as isize * stride));
+                    let (mut first, mut end) = (0, stretch.len());
+                    while first < end && is_out(first) {
+                        (stretch[first], first) = (zeros, first + 1);
+                    }
+                    while first < end && is_out(end - 1) {
+                        (stretch[end - 1], end) = (zeros, end - 1);
                     }
                 });
             }

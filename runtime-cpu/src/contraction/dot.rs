@@ -8,7 +8,7 @@ use super::micro::{Micro, load};
 use super::parts::Parts;
 
 /// The right-hand lines that are read side by side.
-pub(crate) const STREAMS: usize = 4;
+const STREAMS: usize = 4;
 
 impl Micro {
     /// Writes the dot product of each line of `left` with each of `right` to `sums`, or adds it.
@@ -30,12 +30,13 @@ unsafe fn sweep<S: Simd>(simd: S, left: Lines, right: Lines, sums: Grid, accumul
     // Lines far apart make long streams, which the processor prefetches well.
     let apart = right.count.div_ceil(STREAMS);
     for first in 0..apart {
-        let columns: [usize; STREAMS] = std::array::from_fn(|stream| first + stream * apart);
-        let lines = columns.map(|column| right.starts[column.min(right.count - 1)]);
+        let line = |stream: usize| right.starts[(first + stream * apart).min(right.count - 1)];
+        let lines = [line(0), line(1), line(2), line(3)];
         for rows in tiles.iter() {
             let mut put = |row: usize, stream: usize, total: f32| {
-                let place = sums.at(rows.start + row, columns[stream]).start;
-                if columns[stream] < right.count {
+                let column = first + stream * apart;
+                let place = sums.at(rows.start + row, column).start;
+                if column < right.count {
                     // SAFETY: the row and column are among the lines.
                     unsafe { *place = if accumulates { *place + total } else { total } };
                 }

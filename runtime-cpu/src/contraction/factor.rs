@@ -352,18 +352,33 @@ impl Reader {
 }
 
 impl Right<'_> {
-    /// Writes the product of `left` with it to `sums`, or adds it.
+    /// Writes the product of `left` with it to `sums`, or adds it. `streams` are as in [`Block`].
     ///
     /// # Safety
     /// The two must be readable and have the same depth; beside lines, `left` must be contiguous.
     /// `sums` must be this thread's own, with room for whole panels.
-    pub unsafe fn multiply(self, micro: Micro, left: Lines, sums: Grid, accumulates: bool) {
+    pub unsafe fn multiply(
+        self,
+        micro: Micro,
+        left: Lines,
+        sums: Grid,
+        accumulates: bool,
+        streams: &[Grid],
+    ) {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             match self {
                 Self::Lines(right) => micro.dots(left, right, sums, accumulates),
                 Self::Panels { panels: right, count: panels, next } => {
-                    micro.multiply(&Block { left, right, panels, sums, accumulates, next });
+                    micro.multiply(&Block {
+                        left,
+                        right,
+                        panels,
+                        sums,
+                        accumulates,
+                        next,
+                        streams,
+                    });
                 }
             }
         }

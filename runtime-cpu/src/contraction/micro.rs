@@ -34,6 +34,8 @@ pub(crate) struct Block<'a> {
     pub accumulates: bool,
     /// The panel that will be wanted after these. It is only prefetched.
     pub next: *const f32,
+    /// Matrices of the shape of `sums` that will be wanted next. They too are only prefetched.
+    pub streams: &'a [Grid],
 }
 
 /// Memory to ask for, a little at each turn, while a tile is computed.
@@ -88,6 +90,7 @@ impl Micro {
 ///
 /// # Safety
 /// As for [`Micro::multiply`].
+#[inline(never)]
 unsafe fn sweep<S: Simd>(simd: S, height: usize, block: &Block) {
     let tiles = Parts::of_at_most(block.left.count, height, 1);
     let tallest = block.left.count.min(height);
@@ -108,6 +111,13 @@ unsafe fn sweep<S: Simd>(simd: S, height: usize, block: &Block) {
         let mut ahead = Ahead { start: next, step };
         for rows in tiles.iter() {
             let sums = block.sums.at(rows.start, panel * width);
+            for stream in block.streams {
+                for row in rows.clone() {
+                    for line in 0..(group * width).div_ceil(CACHE_LINE) {
+                        prefetch(stream.at(row, panel * width + line * CACHE_LINE).start);
+                    }
+                }
+            }
             // SAFETY: the tile is a part of the block.
             unsafe { tile_of_shape(simd, block, rows, group, right, sums, ahead) };
             ahead.start = ahead.start.wrapping_offset(step * (depth / UNROLL) as isize);

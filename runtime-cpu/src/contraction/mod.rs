@@ -17,16 +17,19 @@ mod plan;
 mod product;
 mod recipe;
 pub(crate) mod scratch;
+mod streams;
 mod weights;
 
 use pleach_graph::{Dim, Sizes, Tensor};
 use pleach_kernel::{Buffer, Inst, Kernel, Role, RuntimeError, Schedule};
 
+use self::access::Roles;
 use self::factor::{Factor, Wanted};
 use self::plan::{Extents, Limits, Plan};
 use self::product::Product;
 use self::recipe::{Method, Recipe, Sides};
 use self::scratch::Scratch;
+use self::streams::Stream;
 use self::weights::Weights;
 use crate::launch::{Launcher, Prepared, count};
 use crate::machine::Machine;
@@ -66,6 +69,7 @@ pub(crate) fn compile(
             None => Factor::by_panels(machine, kernel, right, columns)?,
         },
         weights,
+        streams: Stream::all_of(kernel, Roles { line: rows.line, depth: columns.line }),
         epilogue: TileMap::new(machine, kernel, epilogue)?,
     }))
 }
@@ -78,6 +82,7 @@ struct Contraction {
     left: Factor,
     right: Factor,
     weights: Option<Weights>,
+    streams: Vec<Stream<Dim>>,
     epilogue: TileMap,
 }
 
@@ -152,6 +157,12 @@ impl Launcher for Contraction {
             sums: scratch.reserve_grid(rows, columns.next_multiple_of(micro.width)),
             left: self.left.reader(sizes, micro, Wanted::Lines, (rows, depth), &mut scratch)?,
             right: self.right.reader(sizes, micro, wanted, (columns, depth), &mut scratch)?,
+            streams: self
+                .streams
+                .iter()
+                .filter(|_| rows > FEW_ROWS)
+                .map(|stream| stream.bind(sizes))
+                .collect::<Result<_, _>>()?,
             epilogue: self.epilogue.bind(sizes)?,
             scratch_bytes: scratch.bytes,
         }))

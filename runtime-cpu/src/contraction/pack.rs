@@ -89,9 +89,11 @@ unsafe fn transpose<S: Simd>(simd: S, lines: Lines, to: *mut f32, gap: usize) {
                     let (low, high) = f32x4::load_array(simd, a).interleave(c);
                     let (other_low, other_high) = f32x4::load_array(simd, b).interleave(d);
                     let ((w, x), (y, z)) = (low.interleave(other_low), high.interleave(other_high));
-                    for (depth, across) in [w, x, y, z].into_iter().enumerate() {
-                        to.add((at + depth) * width).cast::<[f32; 4]>().write(across.to_array());
-                    }
+                    let place = |depth: usize| to.add((at + depth) * width).cast::<[f32; 4]>();
+                    place(0).write(w.to_array());
+                    place(1).write(x.to_array());
+                    place(2).write(y.to_array());
+                    place(3).write(z.to_array());
                 }
                 at += 4;
             }

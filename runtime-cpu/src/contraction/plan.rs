@@ -85,6 +85,7 @@ impl Slices {
         Self { parts, period, count: depth / period.max(1) * parts.count }
     }
 
+    #[inline]
     pub fn get(&self, slice: usize) -> Range<usize> {
         let base = slice / self.parts.count * self.period;
         let part = self.parts.get(slice % self.parts.count);
@@ -154,10 +155,12 @@ impl Plan {
     }
 
     /// The depths of each slice in a split.
-    pub fn slices_of(&self, split: usize) -> impl Iterator<Item = Range<usize>> {
+    #[inline]
+    pub fn slices_of(&self, split: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
         self.splits.get(split).map(|slice| self.slices.get(slice))
     }
 
+    #[inline]
     pub fn patch(&self, patch: usize) -> Patch {
         let (down, across) = (self.rows.count, self.columns.count);
         let (batch, at) = (patch / (down * across), patch % (down * across));

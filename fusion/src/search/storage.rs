@@ -6,7 +6,7 @@
 
 use std::hash::BuildHasher;
 
-use pleach_graph::{Dag, NodeId, Op, OpClass, Table};
+use pleach_graph::{Dag, Dim, NodeId, Op, OpClass, Table};
 use pleach_kernel::{binary_cost, unary_cost};
 use rustc_hash::FxBuildHasher;
 
@@ -36,6 +36,8 @@ struct Read {
     times: f64,
     /// Whether a matmul would read it, and so read each element many times more.
     by_product: bool,
+    /// Whether that matmul has one row or column, and so takes each element just once after all.
+    by_thin_product: bool,
 }
 
 /// What is known of a node from its operands.
@@ -61,7 +63,13 @@ pub(super) fn stored_nodes(dag: &Dag, policy: Policy) -> Table<bool> {
         if node.op.class() == OpClass::Source || (own.is_empty() && !stored[id]) {
             continue;
         }
-        let once = |root| Read { root, path: 0, times: elements(dag, id), by_product: false };
+        let once = |root| Read {
+            root,
+            path: 0,
+            times: elements(dag, id),
+            by_product: false,
+            by_thin_product: false,
+        };
         if scores[id] {
             own = vec![once(own[0].root)];
         }
@@ -90,7 +98,9 @@ fn needed_in_memory(dag: &Dag) -> Table<bool> {
     });
     let pinned = dag.nodes().filter(|(_, node)| node.origin.pin().is_some()).map(|(id, _)| id);
     let mut stored = dag.table(false);
-    for id in dag.results().chain(operands.copied()).chain(pinned).map(|id| beneath_reshapes(dag, id)) {
+    for id in
+        dag.results().chain(operands.copied()).chain(pinned).map(|id| beneath_reshapes(dag, id))
+    {
         stored[id] = dag[id].op.class() != OpClass::Source;
     }
     stored
@@ -150,7 +160,8 @@ fn may_inline(dag: &Dag, id: NodeId, reads: &[Read], ancestry: Ancestry, policy:
     if reads.chunk_by(|a, b| a.root == b.root).any(|paths| paths.len() > MAX_PATHS) {
         return op.class() == OpClass::Generator;
     }
-    let by_product = reads.iter().any(|read| read.by_product);
+    let is_thin = policy.bold && reads.iter().all(|read| read.by_thin_product == read.by_product);
+    let by_product = reads.iter().any(|read| read.by_product) && (ancestry.fixed || !is_thin);
     match op.class() {
         OpClass::Generator => return true,
         // A product reads fastest from one strided buffer.
@@ -188,7 +199,19 @@ fn through(dag: &Dag, id: NodeId, arg: NodeId, read: Read) -> Read {
         OpClass::Reduce => read.times * elements(dag, arg) / elements(dag, id).max(1.0),
         _ => read.times,
     };
-    Read { path, times, by_product: read.by_product || *op == Op::MatMul, ..read }
+    let by_thin_product = match dag[id].args[..] {
+        [left, right] if *op == Op::MatMul => {
+            let reuse = if arg == left {
+                dag[right].ty.shape.last()
+            } else {
+                dag[left].ty.shape.iter().nth_back(1)
+            };
+            reuse == Some(&Dim::ONE)
+                && elements(dag, arg) > elements(dag, if arg == left { right } else { left })
+        }
+        _ => read.by_thin_product,
+    };
+    Read { path, times, by_product: read.by_product || *op == Op::MatMul, by_thin_product, ..read }
 }
 
 /// Stores the largest operands of each node whose inlined nodes or buffers are too many.

@@ -4,7 +4,7 @@
 //! that the interpreter refuses stays in the graph, to fail the run that reaches it.
 
 use pleach_graph::reference::evaluate_op;
-use pleach_graph::{Node, Op, OpClass, Tensor};
+use pleach_graph::{DType, Dag, Node, Op, OpClass, Table, Tensor};
 
 use super::{Rewrite, Rewriter};
 
@@ -16,6 +16,19 @@ const MAX_FOLDED_MULTIPLICATIONS: usize = 1 << 24;
 
 pub(super) fn is_weight(node: &Node) -> bool {
     matches!(&node.op, Op::Constant(tensor) if tensor.bytes().len() > SMALL_BYTES)
+}
+
+/// The permutes and reshapes that nothing but products read, directly or through more of them.
+pub(super) fn factor_views(dag: &Dag) -> Table<bool> {
+    let mut is_factor = dag.table(true);
+    dag.results().for_each(|id| is_factor[id] = false);
+    for (id, node) in dag.nodes().rev() {
+        is_factor[id] &= matches!(node.op, Op::Permute(_) | Op::Reshape(_));
+        if !is_factor[id] && node.op != Op::MatMul {
+            node.args.iter().for_each(|&arg| is_factor[arg] = false);
+        }
+    }
+    is_factor
 }
 
 pub(super) fn fold_scalars(graph: &mut Rewriter, node: &Node) -> Rewrite {
@@ -42,6 +55,10 @@ fn folded(graph: &Rewriter, node: &Node) -> Option<Tensor> {
     let keeps_original = node.args.iter().any(|arg| graph.shared_weights.contains(arg));
     let pays = match &node.op {
         Op::Reshape(_) => true,
+        // A product packs its weights through the view, so a folded copy would only take memory.
+        Op::Permute(_) if graph.is_factor && node.ty.dtype == DType::F32 && bytes > SMALL_BYTES => {
+            false
+        }
         Op::Size(dim) | Op::Slice { start: dim, .. } if dim.known().is_none() => false,
         Op::Pad { before, .. } if before.known().is_none() => false,
         // Kernels make these from nothing, which beats loading them.

@@ -62,16 +62,18 @@ fn apply(
         rules,
         added: FxHashMap::default(),
         shared_weights: Vec::new(),
+        is_factor: false,
         origin: Origin::Unknown,
         depth: 0,
     };
     let (live, users) = (dag.live(), dag.users());
-    let mut moved = dag.table(None);
+    let (factors, mut moved) = (fold::factor_views(dag), dag.table(None));
     for (id, node) in
         dag.nodes().filter(|(id, node)| live[*id] || matches!(node.op, Op::Input { .. }))
     {
         let args: SmallVec<[_; 4]> = node.args.iter().filter_map(|&arg| moved[arg]).collect();
         rewriter.origin.clone_from(&node.origin);
+        rewriter.is_factor = factors[id];
         rewriter.rules = if frozen(id) { &[] } else { rules };
         let new = rewriter.add(node.op.clone(), &args)?;
         if users[id].len() > 1 && fold::is_weight(&rewriter.dag[new]) {
@@ -91,6 +93,8 @@ struct Rewriter {
     added: FxHashMap<Node, NodeId>,
     /// Large constants with several users: a folded copy would not replace them.
     shared_weights: Vec<NodeId>,
+    /// Whether the node being copied is a view that only products read.
+    is_factor: bool,
     origin: Origin,
     depth: usize,
 }

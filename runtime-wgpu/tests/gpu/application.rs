@@ -1,0 +1,66 @@
+//! Running on the application's own device, within its own commands.
+
+use pleach_graph::{DType, Sizes, shape};
+use pleach_kernel::{Runtime, Sequence};
+use pleach_runtime_wgpu::{GpuError, GpuOptions, WgpuRuntime};
+use wgpu::BufferUsages;
+use wgpu::util::DeviceExt;
+
+use crate::harness::{launch, open};
+
+/// A device as an application would open it, if the machine has an adapter.
+pub fn own_device(required_limits: wgpu::Limits) -> Option<(wgpu::Device, wgpu::Queue)> {
+    // Instances are kept, because dropping one is not safe while other threads use theirs.
+    static LOCK: std::sync::Mutex<Vec<wgpu::Instance>> = std::sync::Mutex::new(Vec::new());
+    open(GpuOptions::default())?;
+    let mut instances = LOCK.lock().unwrap();
+    instances.push(wgpu::Instance::new(wgpu::InstanceDescriptor {
+        flags: wgpu::InstanceFlags::empty(),
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    }));
+    let adapter =
+        pollster::block_on(instances.last()?.request_adapter(&Default::default())).unwrap();
+    let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+    Some(pollster::block_on(adapter.request_device(&descriptor)).unwrap())
+}
+
+#[test]
+fn runs_are_recorded_between_the_applications_commands() {
+    let Some((device, queue)) = own_device(wgpu::Limits::default()) else { return };
+    let runtime =
+        WgpuRuntime::from_device(device.clone(), queue.clone(), &GpuOptions::default()).unwrap();
+    let [start, x, y, end] = [1_f32, 0.0, 0.0, 0.0].map(|value| {
+        device.create_buffer_init(&wgpu::util::BufferInitDescriptor {
+            label: None,
+            contents: bytemuck::cast_slice(&[value; 5]),
+            usage: BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST,
+        })
+    });
+    let increment = launch(&runtime, &[0], 1, |g| g.input("x", DType::F32, shape!["n"]) + 1.0);
+    let mut sequence = runtime.gpu_sequence(&[increment]).unwrap();
+
+    let mut encoder = device.create_command_encoder(&Default::default());
+    encoder.copy_buffer_to_buffer(&start, 0, &x, 0, None);
+    for (length, buffers) in [(5, [&x, &y]), (3, [&y, &x])] {
+        sequence.resize(&[("n", length)].into_iter().collect::<Sizes>()).unwrap();
+        sequence
+            .record(&buffers.map(|raw| runtime.wrap(raw.clone()).unwrap()), &mut encoder)
+            .unwrap();
+    }
+    encoder.copy_buffer_to_buffer(&y, 12, &x, 12, 4);
+    encoder.copy_buffer_to_buffer(&x, 0, &end, 0, None);
+    queue.submit([encoder.finish()]);
+
+    let result = runtime.download(&runtime.wrap(end).unwrap(), DType::F32, &[5]).unwrap();
+    assert_eq!(result.as_slice::<f32>().unwrap(), [3.0, 3.0, 3.0, 2.0, 1.0]);
+    assert_eq!(runtime.memory().in_use, 0);
+}
+
+#[test]
+fn a_device_without_compute_shaders_is_refused() {
+    let Some((device, queue)) = own_device(wgpu::Limits::downlevel_webgl2_defaults()) else {
+        return;
+    };
+    let refusal = WgpuRuntime::from_device(device, queue, &GpuOptions::default()).err();
+    assert!(matches!(refusal, Some(GpuError::DeviceRefused { .. })), "{refusal:?}");
+}

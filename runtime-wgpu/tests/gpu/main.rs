@@ -1,0 +1,9 @@
+//! The wgpu runtime against the reference interpreter, on the best adapter.
+
+mod application;
+mod chains;
+mod faults;
+mod harness;
+mod limits;
+mod ops;
+mod sweeps;

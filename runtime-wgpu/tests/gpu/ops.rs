@@ -1,0 +1,101 @@
+//! Elementwise ops at the values where shader built-ins go wrong. A pipeline is slow to build, so each
+//! kernel has many outputs.
+
+use pleach_graph::{BinaryOp, DType, Graph, Op, Scalar, Tensor, UnaryOp, Value, shape};
+use pleach_harness::awkward;
+
+use crate::harness::FullCase;
+
+/// Checks what `build` makes of all pairs of awkward values.
+#[track_caller]
+fn check_pairs(
+    dtype: DType,
+    build: impl for<'g> FnOnce(&'g Graph, [Value<'g>; 2]) -> Vec<Value<'g>>,
+) {
+    let mut values = awkward(dtype);
+    // An odd count keeps a kernel to one lane, and so quick to build.
+    values.extend(values.len().is_multiple_of(2).then_some(Scalar::Int(3)));
+    let count = values.len().pow(2);
+    let mut case = FullCase::new(&[], |g| {
+        build(g, ["a", "b"].map(|name| g.input(name, dtype, shape![count])))
+    });
+    case.inputs = [1, values.len()]
+        .map(|period| {
+            Tensor::from_scalars(dtype, &[count], |at| values[at / period % values.len()])
+        })
+        .into();
+    case.also.clear();
+    case.check();
+}
+
+fn dtypes() -> impl Iterator<Item = DType> {
+    DType::ALL.iter().copied().filter(|&dtype| dtype != DType::F64 || crate::harness::has_f64())
+}
+
+#[test]
+fn every_op_on_every_dtype() {
+    for dtype in dtypes() {
+        check_pairs(dtype, |g, pair| {
+            let unary = UnaryOp::ALL.iter().filter(|op| op.accepts(dtype));
+            unary.map(|&op| g.apply(Op::Unary(op), &pair[..1])).collect()
+        });
+        check_pairs(dtype, |g, pair| {
+            let binary = BinaryOp::ALL.iter().filter(|op| op.accepts(dtype));
+            binary.map(|&op| g.apply(Op::Binary(op), &pair)).collect()
+        });
+    }
+}
+
+#[test]
+fn every_cast() {
+    for from in dtypes() {
+        check_pairs(from, |_, [x, _]| {
+            let direct = dtypes().map(|to| x.cast(to));
+            direct
+                .chain([DType::F16, DType::BF16, DType::I8].map(|to| x.cast(to).cast(DType::F32)))
+                .collect()
+        });
+    }
+}
+
+#[test]
+fn constants_are_not_folded_as_if_they_were_real_numbers() {
+    let floats = [0.0, f64::INFINITY, f64::NAN, 3e38].map(Scalar::Float);
+    let integers = [0, -1, 40, i32::MIN.into()].map(Scalar::Int);
+    for (dtype, constants) in [(DType::F32, floats), (DType::I32, integers)] {
+        for constant in constants {
+            check_pairs(dtype, |g, [x, _]| {
+                let constant = g.scalar(dtype, constant);
+                let ops =
+                    BinaryOp::ALL.iter().filter(|&&op| op.accepts(dtype) && op != BinaryOp::Pow);
+                let pairs = [[x, constant], [constant, x], [constant, constant]];
+                let results = ops.flat_map(|&op| pairs.map(|pair| g.apply(Op::Binary(op), &pair)));
+                results.map(|result| result.broadcast(x.shape())).collect()
+            });
+        }
+    }
+}
+
+#[test]
+#[allow(clippy::eq_op, reason = "the identities that must not be applied")]
+fn arithmetic_is_not_regrouped() {
+    check_pairs(DType::F32, |_, [a, b]| {
+        let mask = a.less(b).cast(DType::F32);
+        let undone = [(a + b) - b, (a - b) + b, (a + 1e30) - 1e30, a * 1e30 * 1e-30, a / b * b];
+        [a - a, a / a, a.equal(a), a.not_equal(a), a.sqrt() * a.sqrt(), a * mask, a.exp().log()]
+            .into_iter()
+            .chain(undone)
+            .collect()
+    });
+}
+
+#[test]
+fn the_largest_divisors_give_their_quotients() {
+    let mut case = FullCase::new(&[], |g| {
+        vec![g.input("a", DType::F32, shape![3]) / g.input("b", DType::F32, shape![3])]
+    });
+    case.inputs = [[3e38_f32, -2e38, 1e30], [3e38, 1e38, 2e38]]
+        .map(|x| Tensor::new(&[3], x.into()).unwrap())
+        .into();
+    case.check();
+}

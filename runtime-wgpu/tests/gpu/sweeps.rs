@@ -1,0 +1,211 @@
+//! Each family of sweep schedules. Small kernels are offered only one schedule, so the tests name the
+//! others.
+
+use pleach_graph::{DType, Dim, Graph, ReduceOp, Scalar, Tensor, Value, shape};
+
+use crate::harness::{Case, FullCase};
+
+fn names(schedules: &[&str]) -> Vec<String> {
+    schedules.iter().map(|&name| name.to_owned()).collect()
+}
+
+/// Checks `schedules` on a matrix of each of `shapes`: as numbers, and for the last also as names.
+#[track_caller]
+fn check_matrices(
+    dtype: DType,
+    shapes: &[[i64; 2]],
+    schedules: &[&str],
+    build: impl for<'g> Fn(&'g Graph, Value<'g>) -> Vec<Value<'g>>,
+) {
+    let numbered = shapes.iter().map(|&shape| (shape, shape.map(Dim::from)));
+    for ([rows, columns], shape) in
+        numbered.chain(shapes.last().map(|&last| (last, ["r", "c"].map(Dim::named))))
+    {
+        let sizes = [("r", rows), ("c", columns)];
+        let mut case = FullCase::new(&sizes, |g| {
+            build(g, g.input("x", dtype, shape![shape[0].clone(), shape[1].clone()]))
+        });
+        case.also = names(schedules);
+        case.check();
+    }
+}
+
+#[test]
+fn maps_with_broadcasts() {
+    let schedules = ["map/lanes4/rows4", "map/lanes4/repeats2"];
+    check_matrices(DType::F32, &[[0, 8], [70, 64], [9, 37]], &schedules, |g, x| {
+        let (bias, gain) = (
+            g.input("b", DType::F32, shape![x.dim(1)]),
+            g.input("g", DType::F32, shape![x.dim(0), 1]),
+        );
+        vec![(x + bias) * gain, x.less(bias)]
+    });
+}
+
+#[test]
+fn stencils() {
+    check_matrices(DType::F32, &[[23, 36], [11, 13]], &["map/lanes4/rows4"], |_, x| {
+        let padded = x.pad(0, 1, 1, 0.0).pad(1, 1, 1, 2.0);
+        let tap = |row: i64, column: i64| padded.slice(0, row, x.dim(0)).slice(1, column, x.dim(1));
+        vec![tap(0, 1) + tap(2, 1) + tap(1, 0) + tap(1, 2) - x * 4.0]
+    });
+}
+
+#[test]
+fn transposes_of_each_element_size() {
+    for dtype in [DType::F32, DType::F16, DType::U8, DType::I64] {
+        let schedules = ["transpose/lanes8/rows4/width8"];
+        check_matrices(dtype, &[[48, 132], [35, 19]], &schedules, |_, x| vec![x.transpose(0, 1)]);
+    }
+}
+
+#[test]
+fn concats_flips_and_gathers_in_wide_lanes() {
+    for dtype in [DType::F32, DType::BF16, DType::I8] {
+        check_matrices(dtype, &[[6, 16], [5, 6]], &["map/lanes8"], |g, x| {
+            let picked = x.gather(0, g.input("i", DType::I64, shape![x.dim(0)]));
+            vec![g.concat(&[-x, x.flip(1), picked, x.slice(1, 1, 3).pad(1, 2, 3, 7)], 1)]
+        });
+    }
+}
+
+#[test]
+fn softmax_along_rows() {
+    let schedules = [
+        "row/along64/across2/lanes4/unroll2",
+        "row/along4/across16/spread2/unroll2/memory",
+        "split-row/along64/lanes4/chunks4",
+    ];
+    check_matrices(DType::F32, &[[3, 0], [6, 400], [5, 1301]], &schedules, |_, x| {
+        vec![x.softmax(1), x.max(1)]
+    });
+}
+
+#[test]
+fn norms_along_columns() {
+    let schedules = [
+        "column/along32/across2/spread4/unroll2",
+        "split-column/along8/across8/spread4/unroll2/chunks4",
+    ];
+    check_matrices(DType::F32, &[[0, 4], [130, 44], [77, 3]], &schedules, |_, x| {
+        vec![x.layer_norm(0, 1e-5), x.sum(0)]
+    });
+}
+
+#[test]
+fn reductions_without_subgroups() {
+    for axis in [0, 1] {
+        Case::new(&[], |g| vec![g.input("x", DType::F16, shape![24, 520]).softmax(axis)]).check();
+    }
+}
+
+#[test]
+fn reductions_of_each_type() {
+    for dtype in [DType::I64, DType::U32, DType::I8, DType::Bool] {
+        let mut case = FullCase::new(&[], |g| {
+            let x = g.input("x", dtype, shape![3, 5, 43]);
+            let ops = ReduceOp::ALL.iter().filter(|op| op.binary().accepts(dtype));
+            ops.map(|&op| x.reduce(op, &[0, 2])).collect()
+        });
+        case.also = names(&["split-row/along16/across4/chunks2"]);
+        case.check();
+    }
+}
+
+#[test]
+fn a_nan_in_any_lane_wins() {
+    let mut case = Case::new(&[], |g| {
+        let x = g.input("x", DType::F32, shape![100, 100]);
+        vec![x.max(1), x.min(1)]
+    });
+    case.inputs[0] =
+        Tensor::from_fn(&[100, 100], |at| if at % 101 == 0 { f32::NAN } else { at as f32 });
+    case.check();
+}
+
+#[test]
+fn long_sums_stay_accurate() {
+    let length = 3_000_001;
+    let mut case = FullCase::new(&[], |g| vec![g.input("x", DType::F32, shape![length]).mean(0)]);
+    case.inputs[0] = Tensor::from_scalars(DType::F32, &[length], |_| Scalar::Float(0.1));
+    case.also.clear();
+    case.for_each_schedule(|results, _, described| {
+        assert!(
+            (results[0].get(0).to_f64() - 0.1).abs() < 1e-6,
+            "{:?} {}",
+            results[0],
+            described()
+        );
+    });
+}
+
+#[test]
+fn scans() {
+    let schedules = ["generic", "scan/along32/lanes4/chunks4", "scan/chunks8"];
+    check_matrices(DType::F32, &[[3, 700], [11, 37]], &schedules, |_, x| {
+        vec![x.scan(ReduceOp::Sum, 1)]
+    });
+    Case::new(&[], |g| vec![g.input("x", DType::I64, shape![300, 3]).scan(ReduceOp::Max, 0)])
+        .check();
+}
+
+#[test]
+fn scatters_keep_the_order_of_their_updates() {
+    for (dtype, combine) in
+        [(DType::F32, None), (DType::F32, Some(ReduceOp::Sum)), (DType::I8, Some(ReduceOp::Max))]
+    {
+        check_matrices(dtype, &[[6, 3]], &["generic"], |g, x| {
+            let updates = g.input("u", dtype, shape![50, x.dim(1)]);
+            vec![x.scatter(g.input("i", DType::I32, shape![50]), updates, combine)]
+        });
+    }
+}
+
+#[test]
+fn slice_updates_leave_their_neighbours() {
+    let mut case = Case::new(&[], |g| {
+        let (start, update) =
+            (g.input("at", DType::I64, shape![]), g.input("u", DType::F16, shape![4, 3]));
+        vec![g.input("x", DType::F16, shape![4, 10]).update_slice(1, update, start)]
+    });
+    case.inputs[0] = Tensor::scalar(5_i64);
+    case.check();
+}
+
+#[test]
+fn a_bad_index_is_reported_and_not_followed() {
+    for (rows, index) in [(5, 5), (5, -6), (5, 1_i64 << 32), (0, 0)] {
+        let mut case = FullCase::new(&[("n", rows)], |g| {
+            vec![
+                g.input("x", DType::F32, shape!["n", 64])
+                    .gather(0, g.input("i", DType::I64, shape![2])),
+            ]
+        });
+        case.inputs[1] = Tensor::new(&[2], vec![0, index]).unwrap();
+        case.also.clear();
+        case.for_each_schedule(|_, fault, _| assert_eq!(i64::from(fault), rows + 1));
+    }
+}
+
+#[test]
+fn the_generic_schedule_runs_products_and_attention() {
+    FullCase::new(&[], |g| {
+        vec![
+            g.input("a", DType::F32, shape![2, 9, 21])
+                .matmul(g.input("b", DType::F32, shape![21, 35]))
+                .relu(),
+        ]
+    })
+    .check();
+    for keys in [0, 19] {
+        FullCase::new(&[("n", keys)], |g| {
+            let [k, v] = ["k", "v"].map(|name| g.input(name, DType::F32, shape![2, "n", 16]));
+            vec![g.input("q", DType::F32, shape![2, 5, 16]).attention(
+                k,
+                v,
+                Some(g.input("m", DType::F32, shape!["n"])),
+            )]
+        })
+        .check();
+    }
+}

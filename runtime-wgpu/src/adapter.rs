@@ -14,6 +14,7 @@ const FEATURES: Features = Features::TIMESTAMP_QUERY
     .union(Features::SUBGROUP_BARRIER)
     .union(Features::SHADER_F16)
     .union(Features::SHADER_F64)
+    .union(Features::SHADER_I16)
     .union(Features::SHADER_INT64)
     .union(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
 

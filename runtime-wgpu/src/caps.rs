@@ -8,7 +8,10 @@ const NVIDIA: u32 = 0x10de;
 #[derive(Clone, Debug)]
 pub(crate) struct Caps {
     pub limits: wgpu::Limits,
+    /// Whether shaders have the type `f64`, and the `u64` through which they get at its bits.
     pub f64: bool,
+    /// Whether shaders have the type `u16`.
+    pub u16: bool,
     /// The least and greatest size of a subgroup, if shaders may use them.
     pub subgroups: Option<(u32, u32)>,
     /// Whether subgroups of 32 multiply 16 x 16 cooperative matrices of `f16` into `f32` sums.
@@ -34,7 +37,8 @@ impl Caps {
         });
         Self {
             limits: device.limits(),
-            f64: features.contains(Features::SHADER_F64),
+            u16: features.contains(Features::SHADER_I16),
+            f64: features.contains(Features::SHADER_F64 | Features::SHADER_INT64),
             subgroups: has_subgroups.then_some((info.subgroup_min_size, info.subgroup_max_size)),
             cooperative: features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX)
                 && has_shape

@@ -105,15 +105,15 @@ fn buffers(pass: &Pass) -> IndexMap<Slot, Access> {
         all.bytes = all.bytes.at_least(end);
         all.reads |= access.reads;
         all.writes |= access.writes;
-        all.atomic |= access.atomic;
+        all.patches |= access.patches;
     }
     buffers
 }
 
 struct View {
     slot: Slot,
-    /// The words in each of the array's elements.
-    words: u32,
+    /// The size of each of the array's elements.
+    bytes: u32,
     atomic: bool,
     /// The number of its first binding, and of its windows.
     first: usize,
@@ -131,29 +131,37 @@ pub(crate) fn link(pass: &Pass, caps: &Caps, sizes: &Sizes) -> Linked {
         window_bytes: caps.window_bytes(),
     };
     for extension in &pass.extensions {
-        linker.line(&format!("enable {extension};"));
+        linker.enable(extension);
     }
     let mut spare = caps.storage_bindings().saturating_sub(bindings_needed(pass, caps, sizes));
     let mut views = Vec::new();
     for buffer in buffers(pass).values() {
         let windows = windows(&buffer.bytes, caps, sizes);
-        let used = buffer.reads | buffer.writes | u32::from(buffer.atomic);
+        let used = buffer.reads | buffer.writes;
+        if buffer.patches != 0 {
+            let is_plain = buffer.patches == 2 && used == 0 && caps.u16;
+            views.push(linker.view(buffer, if is_plain { 2 } else { 4 }, windows));
+            continue;
+        }
         let mut units = UNITS.into_iter().filter(|words| used & words != 0);
-        views.extend(units.next().map(|words| linker.view(buffer, words, windows)));
+        views.extend(units.next().map(|words| linker.view(buffer, 4 * words, windows)));
         // Views of one buffer must not overlap if it is written.
         for words in units.filter(|_| !buffer.is_writable()) {
             if let Some(rest) = spare.checked_sub(windows) {
                 spare = rest;
-                views.push(linker.view(buffer, words, windows));
+                views.push(linker.view(buffer, 4 * words, windows));
             }
         }
     }
     for (number, access) in pass.accesses.iter().enumerate() {
         let view =
-            |words| views.iter().rfind(|view| view.slot == access.slot && view.words <= words);
+            |words| views.iter().rfind(|view| view.slot == access.slot && view.bytes <= 4 * words);
         for words in UNITS {
             let Some(view) = view(words) else { continue };
             linker.accessors(number, access, view, words);
+        }
+        for size in [1, 2].into_iter().filter(|size| access.patches & size != 0) {
+            linker.patcher(number, access, view(1).expect("every buffer has a view"), size);
         }
     }
     linker.entry_point(pass)
@@ -169,6 +177,13 @@ impl Linker {
         self.linked.source.extend([text, "\n"]);
     }
 
+    fn enable(&mut self, extension: &str) {
+        let directive = format!("enable {extension};\n");
+        if !self.linked.source.contains(&directive) {
+            self.linked.source.insert_str(0, &directive);
+        }
+    }
+
     fn dim(&mut self, dim: &Dim) -> String {
         let arguments = &mut self.linked.arguments;
         dim.known().map(|number| format!("{number}u")).unwrap_or_else(|| {
@@ -177,10 +192,18 @@ impl Linker {
         })
     }
 
-    fn view(&mut self, buffer: &Access, words: u32, windows: usize) -> View {
+    fn view(&mut self, buffer: &Access, bytes: u32, windows: usize) -> View {
         let first = self.linked.bindings.len();
         let mode = if buffer.is_writable() { "read_write" } else { "read" };
-        let unit = if buffer.atomic { "atomic<u32>".to_owned() } else { unit_type(words) };
+        let atomic = buffer.patches != 0 && bytes == 4;
+        let unit = match bytes {
+            2 => {
+                self.enable("wgpu_int16");
+                "u16".to_owned()
+            }
+            _ if atomic => "atomic<u32>".to_owned(),
+            _ => unit_type(bytes / 4),
+        };
         for (window, number) in (first..first + windows).enumerate() {
             self.line(&format!(
                 "@group(0) @binding({number}) var<storage, {mode}> buffer{number}: array<{unit}>;"
@@ -194,15 +217,15 @@ impl Linker {
                 exact: false,
             });
         }
-        View { slot: buffer.slot, words, atomic: buffer.atomic, first, windows }
+        View { slot: buffer.slot, bytes, atomic, first, windows }
     }
 
     /// The functions through which a pass reaches units of `words`.
     fn accessors(&mut self, number: usize, access: &Access, view: &View, words: u32) {
-        let (unit, parts) = (unit_type(words), (words / view.words) as usize);
-        let start = access.start.floor_div(i64::from(view.words));
+        let (unit, parts) = (unit_type(words), (4 * words / view.bytes) as usize);
+        let at = if parts == 1 { "unit".to_owned() } else { format!("unit * {parts}u") };
         let mut define = |header: String, statements: &dyn Fn(&[String]) -> String| {
-            self.function(&header, view, parts, &start, statements);
+            self.function(&header, view, access, &at, parts, statements);
         };
         if access.reads & words != 0 {
             define(format!("read{number}x{words}(unit: u32) -> {unit}"), &|places| {
@@ -218,7 +241,7 @@ impl Linker {
         if access.writes & words != 0 {
             define(format!("write{number}x{words}(unit: u32, value: {unit})"), &|places| {
                 let store = |(part, place): (usize, &String)| {
-                    let width = view.words as usize;
+                    let width = view.bytes as usize / 4;
                     let swizzle = if parts == 1 { "" } else { &"xyzw"[part * width..][..width] };
                     let value = format!("value.{swizzle}");
                     let value = value.trim_end_matches('.');
@@ -231,29 +254,44 @@ impl Linker {
                 places.iter().enumerate().map(store).collect::<String>() + "return;"
             });
         }
-        if access.atomic && words == 1 {
-            define(format!("patch{number}(unit: u32, mask: u32, bits: u32)"), &|places| {
-                format!("atomicAnd(&{0}, ~mask); atomicOr(&{0}, bits); return;", places[0])
-            });
-        }
     }
 
-    /// A function that runs `statements` on the `parts` elements of `view` that make up its `unit`.
+    /// The function that writes one element of `size` bytes. Other threads may write the rest of its word.
+    fn patcher(&mut self, number: usize, access: &Access, view: &View, size: u32) {
+        let (count, width) = (view.bytes / size, 8 * size);
+        let header = format!("patch{number}x{size}(element: u32, bits: u32)");
+        self.function(&header, view, access, &format!("element / {count}u"), 1, &|places| {
+            let (place, mask) = (&places[0], (1_u32 << width) - 1);
+            if !view.atomic {
+                return format!("{place} = u16(bits); return;");
+            }
+            format!(
+                "let shift = element % {count}u * {width}u; \
+                 atomicAnd(&{place}, ~({mask}u << shift)); atomicOr(&{place}, bits << shift); return;"
+            )
+        });
+    }
+
+    /// A function that runs `statements` on `parts` elements of `view`, from `at` within `access`.
     fn function(
         &mut self,
         header: &str,
         view: &View,
+        access: &Access,
+        at: &str,
         parts: usize,
-        start: &Dim,
         statements: &dyn Fn(&[String]) -> String,
     ) {
-        let mut at = if parts == 1 { "unit".to_owned() } else { format!("unit * {parts}u") };
-        if *start != Dim::ZERO {
-            at = format!("{at} + {}", self.dim(start));
+        let mut at = at.to_owned();
+        if access.start != Dim::ZERO {
+            at = format!(
+                "{at} + {}",
+                self.dim(&(&access.start * 4).floor_div(i64::from(view.bytes)))
+            );
         }
         let mut text = format!("fn {header} {{ ");
         for window in (0..view.windows).rev() {
-            let skipped = window as u64 * self.window_bytes / u64::from(4 * view.words);
+            let skipped = window as u64 * self.window_bytes / u64::from(view.bytes);
             let place = |part: usize| {
                 let shift = (part as u32).wrapping_sub(skipped as u32);
                 let shift = if shift == 0 { String::new() } else { format!(" + {shift}u") };
@@ -280,7 +318,7 @@ impl Linker {
         let own = format!("{}{}", pass.declarations, pass.code);
         let functions = library::needed_by(&own);
         if own.contains("f64") || own.contains("lf;") || own.contains("lf)") {
-            self.linked.source.insert_str(0, "enable wgpu_f64;\n");
+            self.enable("wgpu_f64");
         }
         let subgroup = ["subgroup_id", "subgroup_size", "subgroup_invocation_id"].into_iter();
         let subgroup: String = (subgroup.filter(|name| pass.code.contains(name)))

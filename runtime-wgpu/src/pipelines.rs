@@ -102,7 +102,10 @@ impl Gpu {
             return Ok(pipeline);
         }
 
-        let built = catch_unwind(AssertUnwindSafe(|| self.checked(|| self.build(source, &kinds))));
+        let built = catch_unwind(AssertUnwindSafe(|| {
+            let module = self.module(source)?;
+            self.checked(|| self.build(source, &module, &kinds))
+        }));
         let pipeline = match built {
             Ok(Ok(pipeline)) => Arc::new(pipeline),
             Ok(Err(RuntimeError::Validation(cause))) => return Err(RuntimeError::Compile(cause)),
@@ -116,24 +119,39 @@ impl Gpu {
         Ok(pipeline)
     }
 
-    fn build(&self, source: Source<'_>, kinds: &[(u32, wgpu::BufferBindingType)]) -> Pipeline {
-        let device = &self.device;
+    fn module(&self, source: Source<'_>) -> Result<wgpu::ShaderModule, RuntimeError> {
         let descriptor = wgpu::ShaderModuleDescriptor {
             label: None,
             source: wgpu::ShaderSource::Wgsl(source.text.into()),
         };
-        let module = if source.generated {
-            let checks = wgpu::ShaderRuntimeChecks {
-                int_div_checks: true,
-                ..wgpu::ShaderRuntimeChecks::unchecked()
-            };
-            // SAFETY: generated loops are counted. Generated accesses stay within their operands:
-            // threads past the end are clamped, and indices that come from data are checked.
-            // Sequences refuse a buffer that is smaller than its operand.
-            unsafe { device.create_shader_module_trusted(descriptor, checks) }
-        } else {
-            device.create_shader_module(descriptor)
+        let checks = wgpu::ShaderRuntimeChecks {
+            int_div_checks: true,
+            ..wgpu::ShaderRuntimeChecks::all(!source.generated)
         };
+        let mut messages = Vec::new();
+        let module = self.checked(|| {
+            // SAFETY: only generated code goes unchecked. Its loops are counted, and its accesses stay
+            // within their operands: threads past the end are clamped, and indices that come from data
+            // are checked. Sequences refuse a buffer that is smaller than its operand.
+            let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
+            messages = pollster::block_on(module.get_compilation_info()).messages;
+            module
+        });
+        match (module, messages.into_iter().next()) {
+            (Err(RuntimeError::Validation(_)), Some(first)) => {
+                Err(RuntimeError::Compile(first.message))
+            }
+            (module, _) => module,
+        }
+    }
+
+    fn build(
+        &self,
+        source: Source<'_>,
+        module: &wgpu::ShaderModule,
+        kinds: &[(u32, wgpu::BufferBindingType)],
+    ) -> Pipeline {
+        let device = &self.device;
         let entry = |&(binding, ty)| wgpu::BindGroupLayoutEntry {
             binding,
             visibility: wgpu::ShaderStages::COMPUTE,
@@ -152,7 +170,7 @@ impl Gpu {
                 bind_group_layouts: &[Some(&layout)],
                 immediate_size: 0,
             })),
-            module: &module,
+            module,
             entry_point: Some(source.entry_point),
             compilation_options: wgpu::PipelineCompilationOptions {
                 zero_initialize_workgroup_memory: !source.generated,

@@ -73,15 +73,15 @@ pub(crate) struct Access {
     pub reads: u32,
     /// Likewise for those that it writes.
     pub writes: u32,
-    /// Whether it changes words that other threads change too.
-    pub atomic: bool,
+    /// The sizes of the elements that it writes into parts of words, in bytes, as a set of bits.
+    pub patches: u32,
     /// Whether words that it does not write must keep their contents.
     pub partial: bool,
 }
 
 impl Access {
     pub fn is_writable(&self) -> bool {
-        self.writes != 0 || self.atomic
+        self.writes != 0 || self.patches != 0
     }
 }
 

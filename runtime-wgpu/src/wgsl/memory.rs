@@ -158,18 +158,12 @@ impl Shader<'_> {
         });
         let Some(units) = whole else {
             let access = self.access(slot, &bytes);
-            self.accesses[access].atomic = true;
+            self.accesses[access].patches |= size as u32;
             for (place, value) in places.iter().zip(values) {
-                let (at, word) =
+                let (at, bits) =
                     (self.element(place), self.pack_word(dtype, std::slice::from_ref(value)));
-                let shift = self.bind(format!("{at} % {}u * {}u", 4 / size, 8 * size));
-                let mask = (1_u32 << (8 * size)) - 1;
                 self.when(&[&place.guard], |shader| {
-                    emit!(
-                        shader,
-                        "patch{access}({at} / {}u, {mask}u << {shift}, {word} << {shift});",
-                        4 / size
-                    );
+                    emit!(shader, "patch{access}x{size}({at}, {bits});")
                 });
             }
             return;
@@ -193,7 +187,7 @@ impl Shader<'_> {
                 bytes: bytes.clone(),
                 reads: 0,
                 writes: 0,
-                atomic: false,
+                patches: 0,
                 partial: false,
             });
             self.accesses.len() - 1

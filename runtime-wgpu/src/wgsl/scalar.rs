@@ -17,7 +17,7 @@ pub(crate) fn constant(ty: Ty, bits: u64) -> String {
         Ty::F32 if f32::from_bits(low).is_normal() => format!("{:e}f", f32::from_bits(low)),
         Ty::F32 => format!("bitcast<f32>({low:#x}u ^ zero)"),
         Ty::F64 if f64::from_bits(bits).is_normal() => format!("{:e}lf", f64::from_bits(bits)),
-        Ty::F64 => format!("bitcast<f64>(vec2({low:#x}u, {high:#x}u ^ zero))"),
+        Ty::F64 => format!("f64_of_bits(vec2({low:#x}u, {high:#x}u ^ zero))"),
         Ty::I32 => format!("i32({})", low as i32),
         Ty::U32 => format!("{low}u"),
         Ty::I64 => format!("vec2({low}u, {high}u)"),
@@ -37,7 +37,9 @@ pub(super) fn fenced(ty: Ty, x: &str) -> String {
 
 pub(crate) fn unary(op: UnaryOp, ty: Ty, x: &str) -> String {
     match (op, ty) {
-        (UnaryOp::IsNan, _) | (_, Ty::I64) => format!("{}_{op}({x})", prefix(ty)),
+        (UnaryOp::IsNan, _) | (UnaryOp::Round, Ty::F64) | (_, Ty::I64) => {
+            format!("{}_{op}({x})", prefix(ty))
+        }
         (UnaryOp::Neg, Ty::U32) => format!("(0u - {x})"),
         (UnaryOp::Neg, _) => format!("-{x}"),
         (UnaryOp::Not, Ty::Bool) => format!("!{x}"),
@@ -108,7 +110,7 @@ pub(crate) fn to_words(ty: Ty, x: &str) -> Vec<String> {
         Ty::Bool => vec![format!("u32({x})")],
         Ty::F32 | Ty::I32 => vec![format!("bitcast<u32>({x})")],
         Ty::I64 => vec![format!("{x}.x"), format!("{x}.y")],
-        Ty::F64 => ["x", "y"].map(|half| format!("bitcast<vec2<u32>>({x}).{half}")).into(),
+        Ty::F64 => ["x", "y"].map(|half| format!("f64_bits({x}).{half}")).into(),
     }
 }
 
@@ -120,6 +122,6 @@ pub(crate) fn from_words(ty: Ty, words: &[String]) -> String {
         Ty::Bool => format!("({words} != 0u)"),
         Ty::F32 | Ty::I32 => format!("bitcast<{}>({words})", prefix(ty)),
         Ty::I64 => format!("vec2({words})"),
-        Ty::F64 => format!("bitcast<f64>(vec2({words}))"),
+        Ty::F64 => format!("f64_of_bits(vec2({words}))"),
     }
 }

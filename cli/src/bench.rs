@@ -14,6 +14,8 @@ use crate::profile::Profile;
 use crate::run::save;
 
 const BURST: Duration = Duration::from_millis(30);
+/// Long enough for a GPU to raise its clock.
+const WARM_UP: Duration = Duration::from_millis(500);
 const BURSTS: usize = 15;
 
 #[derive(Args)]
@@ -131,8 +133,8 @@ fn median_time(program: &Program, inputs: &Placed, host_io: bool) -> Result<Dura
     };
     burst(1)?;
     program.wait_for_tuning();
-    let mut runs = 1;
-    for _ in 0..3 {
+    let (start, mut runs) = (Instant::now(), 1);
+    while start.elapsed() < WARM_UP {
         runs = (BURST.div_duration_f64(burst(runs)?).round() as u32).clamp(1, 100_000);
     }
     let mut times = (0..BURSTS).map(|_| burst(runs)).collect::<Result<Vec<_>>>()?;

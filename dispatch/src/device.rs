@@ -3,11 +3,16 @@
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use pleach_graph::{DeviceKind, Tensor};
 use pleach_kernel::{DeviceInfo, MemoryUse, Rates, Runtime, RuntimeError, Work};
 
 use crate::{DeviceTensor, Error};
+
+/// For how long a GPU is taken to keep its clock up while it is being tuned for.
+const STAYS_SPUN_UP: Duration = Duration::from_secs(3);
 
 /// The CPU or a GPU, as one engine has opened it. Clones are the same device.
 #[derive(Clone)]
@@ -19,6 +24,7 @@ struct Opened {
     /// From the capability matrix, if there is one.
     measured: Option<Rates>,
     lost: AtomicBool,
+    spun_up: Mutex<Option<Instant>>,
 }
 
 impl Device {
@@ -81,6 +87,18 @@ impl Device {
         }
         rates.launch_ns = rates.launch_ns.min(guessed.launch_ns);
         rates.floor_ns(work)
+    }
+
+    /// Whether it is a GPU that the caller should now keep busy for a while, to raise its clock.
+    pub(crate) fn claim_spin_up(&self) -> bool {
+        let mut last = self.0.spun_up.lock();
+        let is_due = self.info().backend != "Cpu"
+            && !self.info().software
+            && last.is_none_or(|last| last.elapsed() > STAYS_SPUN_UP);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
     }
 
     pub(crate) fn is_lost(&self) -> bool {
@@ -153,6 +171,7 @@ impl DeviceSource {
                 position,
                 measured,
                 lost: AtomicBool::new(false),
+                spun_up: Mutex::default(),
             })))
         });
         opened.as_ref().map_err(|why| Error::NoDevice(why.clone()))

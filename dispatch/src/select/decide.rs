@@ -133,9 +133,14 @@ impl Picker<'_> {
         }
         for arm in order {
             let standing = self.weigh(site, arm, &mut decision, effort)?;
-            if matches!(standing, Standing::Ready(_))
-                && decision.leader().is_none_or(|leader| standing.beats(leader))
-            {
+            let wins = |decision: &Decision| {
+                matches!(standing, Standing::Ready(_))
+                    && decision.leader().is_none_or(|leader| standing.beats(leader))
+            };
+            if wins(&decision) && effort == Effort::Measure {
+                self.give_leader_a_rematch(site, &mut decision)?;
+            }
+            if wins(&decision) {
                 decision.winner = Some(arm);
             }
             decision.standings[arm] = standing;
@@ -144,6 +149,22 @@ impl Picker<'_> {
             }
         }
         Ok(decision)
+    }
+
+    /// The leader was timed earlier, when the machine may have been slower.
+    fn give_leader_a_rematch(
+        &mut self,
+        site: &Step<Site>,
+        decision: &mut Decision,
+    ) -> Result<(), Error> {
+        let Some(leader) = decision.winner else { return Ok(()) };
+        let pieces = &site.work.pieces(leader, &self.optimized.structures)?.steps;
+        let picks = pieces
+            .iter()
+            .zip(decision.picks())
+            .map(|(piece, pick)| self.retime(pick, &constants(site, piece)));
+        decision.standings[leader] = Standing::Ready(picks.collect::<Result<_, _>>()?);
+        Ok(())
     }
 
     fn weigh(

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use pleach_graph::{Sizes, Tensor};
 use pleach_kernel::{Compiled, RuntimeError, Schedule};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::pick::{Means, Pick};
 use crate::dispatcher::lock_unless_unsafe;
@@ -29,6 +29,8 @@ pub(super) struct Picker<'a> {
     floors: FxHashMap<(usize, usize), f64>,
     spent: Duration,
     has_measured: bool,
+    /// The picks that were measured for this plan, and only once.
+    fresh: FxHashSet<(usize, usize)>,
 }
 
 fn identity(structure: &Arc<Structure>, device: &Device) -> (usize, usize) {
@@ -44,7 +46,7 @@ impl<'a> Picker<'a> {
     ) -> Self {
         let regions = optimized.sites.steps.iter().map(|site| &site.work.region);
         let weight_bytes = regions.map(|region| weights_read(region, grounds.sizes)).sum();
-        let (picks, floors, spent, has_measured) = Default::default();
+        let (picks, floors, spent, has_measured, fresh) = Default::default();
         Self {
             grounds,
             settings,
@@ -55,6 +57,7 @@ impl<'a> Picker<'a> {
             floors,
             spent,
             has_measured,
+            fresh,
         }
     }
 
@@ -244,13 +247,43 @@ impl<'a> Picker<'a> {
                 None => self.measure(&pick, constants, &own_sizes)?,
             },
         };
+        self.fresh.insert(identity(&pick.structure, &pick.device));
+        Ok(self.replace(&pick, record))
+    }
+
+    /// `pick` with its winner timed again, if it is generated and was just tuned. The better time stands.
+    pub(super) fn retime(
+        &mut self,
+        pick: &Arc<Pick>,
+        constants: &[Option<Tensor>],
+    ) -> Result<Arc<Pick>, Error> {
+        let is_due = self.fresh.remove(&identity(&pick.structure, &pick.device))
+            && matches!(pick.means, Means::Generated);
+        let Some((record, time)) = pick.record.as_deref().zip(pick.time()).filter(|_| is_due)
+        else {
+            return Ok(Arc::clone(pick));
+        };
+        let alone = Pick { schedules: vec![pick.schedule().clone()], ..Pick::clone(pick) };
+        let again =
+            self.measure(&alone, constants, &pick.structure.own_sizes(self.grounds.sizes))?;
+        let mut record = record.clone();
+        let old = record.candidates.iter_mut().find(|candidate| candidate.outcome == Outcome::Won);
+        if let Some((old, new)) =
+            old.zip(again.winner()).filter(|(_, new)| new.time.is_some_and(|new| new.ns < time.ns))
+        {
+            *old = new.clone();
+        }
+        Ok(self.replace(pick, record))
+    }
+
+    fn replace(&mut self, pick: &Pick, record: TuningRecord) -> Arc<Pick> {
         let tuned = Arc::new(Pick {
-            record: Some(self.keep(&pick, record)),
+            record: Some(self.keep(pick, record)),
             built: OnceLock::new(),
-            ..Pick::clone(&pick)
+            ..pick.clone()
         });
         self.picks.insert(identity(&pick.structure, &pick.device), Ok(Arc::clone(&tuned)));
-        Ok(tuned)
+        tuned
     }
 
     /// The cache's record for a user's kernel, if its winner passes the check in this process too.

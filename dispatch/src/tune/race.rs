@@ -1,8 +1,9 @@
 //! The race: which candidates are timed, how often, and which wins.
 //!
-//! In the *heats*, candidates enter one by one in the cost model's order, and each is checked and
-//! then timed a few times. In the *final*, those close to the leader are timed in turns, so that a
-//! change in the machine's speed falls on all alike.
+//! A machine's speed changes: other processes come and go, and a GPU raises its clock under load.
+//! So only samples that were taken in turns are compared. In the *heats*, candidates enter one by one
+//! in the cost model's order, and each is checked and then runs against the leader. Those that stay
+//! close meet again in the *final*.
 
 use pleach_kernel::{Clock, Schedule, Timing};
 use rustc_hash::FxHashMap;
@@ -31,20 +32,31 @@ pub(crate) trait Course {
 struct Runner {
     /// `Lost` from when it enters until it wins or fails.
     outcome: Outcome,
+    /// Those of its latest round.
     samples: Vec<f64>,
+    taken: usize,
+    least_ns: f64,
     clock: Clock,
+    /// Its time over the leader's, as found when the two, or those before them, ran in turns.
+    lag: f64,
     racing: bool,
 }
 
 impl Runner {
+    const UNTRIED: Self = Self {
+        outcome: Outcome::NotNeeded,
+        samples: Vec::new(),
+        taken: 0,
+        least_ns: f64::INFINITY,
+        clock: Clock::Wall,
+        lag: 1.0,
+        racing: false,
+    };
+
     fn median(&self) -> f64 {
         let mut sorted = self.samples.clone();
         sorted.sort_by(f64::total_cmp);
         sorted.get(sorted.len().saturating_sub(1) / 2).copied().unwrap_or(f64::INFINITY)
-    }
-
-    fn is_untried(&self) -> bool {
-        matches!(self.outcome, Outcome::NotNeeded | Outcome::OutOfPatience)
     }
 }
 
@@ -62,20 +74,21 @@ pub(crate) fn race(
     tuning: &Tuning,
     course: &mut dyn Course,
 ) -> (Vec<CandidateRecord>, Stop) {
-    let untried = |_| Runner {
-        outcome: Outcome::NotNeeded,
-        samples: Vec::new(),
-        clock: Clock::Wall,
-        racing: false,
-    };
-    let mut race =
-        Race { schedules, tuning, course, runners: schedules.iter().map(untried).collect() };
-    let floor_ns = floor_ns.filter(|_| !tuning.exhaustive);
+    let runners = schedules.iter().map(|_| Runner::UNTRIED).collect();
+    let mut race = Race { schedules, tuning, course, runners };
     let mut entrants: Vec<usize> = (0..schedules.len()).collect();
     let mut stop = Stop::Finished;
     while !entrants.is_empty() {
+        if tuning.exhaustive {
+            entrants.retain(|&entrant| race.enter(entrant));
+            race.round(&entrants, tuning.max_samples);
+            break;
+        }
         stop = race.heats(&entrants, floor_ns);
-        race.last_round();
+        let finalists: Vec<_> = (0..schedules.len()).filter(|&i| race.runners[i].racing).collect();
+        if finalists.len() > 1 {
+            race.round(&finalists, tuning.max_samples);
+        }
         entrants = race.owed_a_turn();
     }
     (race.finish(), stop)
@@ -84,6 +97,7 @@ pub(crate) fn race(
 impl Race<'_> {
     fn heats(&mut self, entrants: &[usize], floor_ns: Option<f64>) -> Stop {
         let (schedules, may_skip) = (self.schedules, floor_ns.is_some());
+        let good_enough = floor_ns.zip(self.tuning.near_floor).map(|(floor, near)| floor * near);
         let mut losses = FxHashMap::<&str, usize>::default();
         for &entrant in entrants {
             let (leader, losses) =
@@ -95,79 +109,99 @@ impl Race<'_> {
                 self.runners[entrant].outcome = Outcome::OutOfPatience;
                 continue;
             }
-            if !self.qualify(entrant) {
+            // A leader by default, after the others failed, has left the course and must come back.
+            let leader = leader.filter(|&leader| self.runners[leader].racing || self.enter(leader));
+            if !self.enter(entrant) {
                 continue;
             }
-            *losses = if self.leader() == Some(entrant) { 0 } else { *losses + 1 };
-            self.drop_clear_losers();
-            let good_enough =
-                floor_ns.zip(self.tuning.near_floor).map(|(floor, near)| floor * near);
-            if good_enough.is_some_and(|ns| self.runners[entrant].median() <= ns) {
+            self.round(
+                &Vec::from_iter(leader.into_iter().chain([entrant])),
+                self.tuning.min_samples,
+            );
+            if self.leader() != Some(entrant) {
+                *losses += usize::from(self.runners[entrant].outcome == Outcome::Lost);
+            } else if good_enough.is_some_and(|ns| self.runners[entrant].median() <= ns) {
                 return Stop::NearFloor;
+            } else {
+                *losses = 0;
             }
         }
         Stop::Finished
     }
 
-    /// Enters `entrant` and takes its first samples. Gives whether it is still racing.
-    fn qualify(&mut self, entrant: usize) -> bool {
+    fn enter(&mut self, entrant: usize) -> bool {
         match self.course.enter(entrant) {
             Ok(()) => {
-                self.runners[entrant].outcome = Outcome::Lost;
-                self.runners[entrant].racing = true;
+                (self.runners[entrant].outcome, self.runners[entrant].racing) =
+                    (Outcome::Lost, true)
             }
             Err(failure) => self.fail(entrant, failure),
-        }
-        while self.wants_sample(entrant, self.tuning.min_samples) {
-            self.sample(entrant);
         }
         self.runners[entrant].racing
     }
 
-    fn last_round(&mut self) {
-        loop {
-            let racing = self.runners.iter().filter(|runner| runner.racing).count();
-            let due =
-                (0..self.runners.len()).filter(|&i| self.wants_sample(i, self.tuning.max_samples));
-            let due: Vec<usize> = due.collect();
-            if due.is_empty() || (racing == 1 && !self.tuning.exhaustive) {
-                return;
+    /// Times `field` in turns, up to `samples` times each. The leader, if any, must be among them.
+    fn round(&mut self, field: &[usize], samples: usize) {
+        let old_leader = self.leader();
+        field.iter().for_each(|&runner| self.runners[runner].samples.clear());
+        for turn in 1..=samples {
+            for &runner in field {
+                let is_ample = self.runners[runner].samples.iter().sum::<f64>() >= AMPLE_NS;
+                if self.runners[runner].racing && (self.tuning.exhaustive || !is_ample) {
+                    self.sample(runner);
+                }
             }
-            due.into_iter().for_each(|runner| self.sample(runner));
-            self.drop_clear_losers();
+            if turn >= self.tuning.min_samples && !self.tuning.exhaustive {
+                let racing = self.drop_clear_losers(field, Runner::median);
+                if racing <= 1 {
+                    break;
+                }
+            }
         }
+        let standing = |runner: &usize| self.runners[*runner].outcome == Outcome::Lost;
+        let old_leader = old_leader.filter(standing);
+        // With the leader gone, nothing ties the rounds together but the times themselves.
+        let compared =
+            (0..self.runners.len()).filter(|runner| old_leader.is_none() || field.contains(runner));
+        let field: Vec<usize> = compared.filter(standing).collect();
+        let best =
+            field.iter().map(|&runner| self.runners[runner].median()).fold(f64::INFINITY, f64::min);
+        if let Some(old_leader) = old_leader {
+            let gain = self.runners[old_leader].median() / best;
+            self.runners.iter_mut().for_each(|runner| runner.lag *= gain);
+        }
+        field
+            .iter()
+            .for_each(|&runner| self.runners[runner].lag = self.runners[runner].median() / best);
+        self.drop_clear_losers(&Vec::from_iter(0..self.runners.len()), |runner| runner.lag);
     }
 
     /// The untried members of each group whose timed members have all failed; with no leader left,
     /// everyone untried.
     fn owed_a_turn(&self) -> Vec<usize> {
-        let has_leader = self.leader().is_some();
         let is_wiped_out = |group: &str| {
-            let members = self.runners.iter().zip(self.schedules);
-            let mut timed = members
-                .filter(|(runner, schedule)| schedule.group == group && !runner.samples.is_empty());
-            timed.all(|(runner, _)| runner.outcome != Outcome::Lost)
+            let mut members = self.runners.iter().zip(self.schedules);
+            members.all(|(runner, schedule)| {
+                schedule.group != group || runner.outcome != Outcome::Lost
+            })
         };
         let is_owed = |&i: &usize| match self.runners[i].outcome {
-            Outcome::OutOfPatience if has_leader => is_wiped_out(&self.schedules[i].group),
-            _ => !has_leader && self.runners[i].is_untried(),
+            Outcome::OutOfPatience => is_wiped_out(&self.schedules[i].group),
+            Outcome::NotNeeded => self.leader().is_none(),
+            _ => false,
         };
         (0..self.runners.len()).filter(is_owed).collect()
     }
 
-    fn wants_sample(&self, runner: usize, samples: usize) -> bool {
-        let runner = &self.runners[runner];
-        let is_ample = !self.tuning.exhaustive && runner.samples.iter().sum::<f64>() >= AMPLE_NS;
-        runner.racing && runner.samples.len() < samples && !is_ample
-    }
-
-    fn sample(&mut self, runner: usize) {
-        match self.course.sample(runner) {
-            Ok(time) => {
-                self.runners[runner].samples.push(time.ns);
-                self.runners[runner].clock = time.clock;
+    fn sample(&mut self, position: usize) {
+        match self.course.sample(position) {
+            Ok(Timing { ns, clock }) => {
+                let runner = &mut self.runners[position];
+                runner.samples.push(ns);
+                (runner.taken, runner.least_ns, runner.clock) =
+                    (runner.taken + 1, runner.least_ns.min(ns), clock);
             }
-            Err(failure) => self.fail(runner, failure),
+            Err(failure) => self.fail(position, failure),
         }
     }
 
@@ -181,20 +215,21 @@ impl Race<'_> {
         self.course.leave(runner);
     }
 
-    fn drop_clear_losers(&mut self) {
-        let Some(leader) = self.leader().filter(|_| !self.tuning.exhaustive) else { return };
-        let limit = self.runners[leader].median() * CLEAR_LOSS;
-        for runner in 0..self.runners.len() {
-            if self.runners[runner].racing && self.runners[runner].median() > limit {
-                self.retire(runner);
-            }
-        }
+    /// Retires those of `field` that are far behind by `measure`, and gives how many are left.
+    fn drop_clear_losers(&mut self, field: &[usize], measure: fn(&Runner) -> f64) -> usize {
+        let racing: Vec<usize> =
+            field.iter().copied().filter(|&i| self.runners[i].racing).collect();
+        let best = racing.iter().map(|&i| measure(&self.runners[i])).fold(f64::INFINITY, f64::min);
+        let (close, far): (Vec<_>, Vec<_>) =
+            racing.into_iter().partition(|&i| measure(&self.runners[i]) <= best * CLEAR_LOSS);
+        far.into_iter().for_each(|runner| self.retire(runner));
+        close.len()
     }
 
     fn leader(&self) -> Option<usize> {
-        let standing =
-            (0..self.runners.len()).filter(|&i| self.runners[i].outcome == Outcome::Lost);
-        standing.min_by(|&a, &b| self.runners[a].median().total_cmp(&self.runners[b].median()))
+        let timed = (0..self.runners.len())
+            .filter(|&i| self.runners[i].outcome == Outcome::Lost && self.runners[i].taken > 0);
+        timed.min_by(|&a, &b| self.runners[a].lag.total_cmp(&self.runners[b].lag))
     }
 
     fn finish(mut self) -> Vec<CandidateRecord> {
@@ -206,8 +241,8 @@ impl Race<'_> {
             CandidateRecord {
                 name: schedule.name.clone(),
                 time: is_timed.then(|| Timing { ns: runner.median(), clock: runner.clock }),
-                least_ns: runner.samples.iter().copied().reduce(f64::min).filter(|_| is_timed),
-                samples: runner.samples.len(),
+                least_ns: is_timed.then_some(runner.least_ns),
+                samples: runner.taken,
                 outcome: runner.outcome,
                 code: None,
             }

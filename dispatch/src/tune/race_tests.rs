@@ -94,21 +94,33 @@ const LOW_FLOOR: Option<f64> = Some(1.0);
 fn close_candidates_are_sampled_in_turns_and_compared_by_median() {
     let field = [Runs("a", &[10.0, 110.0]), Runs("b", &[900.0, 100.0])];
     let finish = run(&field, LOW_FLOOR, &Tuning::default().samples(3, 5));
-    assert_eq!(finish.sampled, [0, 0, 0, 1, 1, 1, 0, 1, 0, 1]);
+    assert_eq!(finish.sampled, [&[0; 3][..], &[0, 1].repeat(3 + 5)].concat());
     assert_eq!(finish.winner(), Some(1));
     assert_eq!(finish.records[1].time, Some(Timing { ns: 100.0, clock: Clock::Timestamps }));
 }
 
 #[test]
+fn a_change_in_the_machines_speed_does_not_decide() {
+    // The machine gets five times faster, or slower, just before the second candidate enters.
+    let faster = [Runs("a", &[500.0, 500.0, 500.0, 100.0]), Runs("b", &[150.0])];
+    assert_eq!(run(&faster, LOW_FLOOR, &Tuning::default()).winner(), Some(0));
+    let slower = [Runs("a", &[150.0, 150.0, 150.0, 750.0]), Runs("b", &[500.0])];
+    assert_eq!(run(&slower, LOW_FLOOR, &Tuning::default()).winner(), Some(1));
+}
+
+#[test]
 fn clear_losers_leave_after_the_least_samples() {
     let field = [Runs("a", &[100.0]), Runs("b", &[200.0]), Runs("c", &[105.0])];
-    assert_eq!(run(&field, LOW_FLOOR, &Tuning::default().samples(2, 7)).samples(), [7, 2, 7]);
+    assert_eq!(
+        run(&field, LOW_FLOOR, &Tuning::default().samples(2, 7)).samples(),
+        [2 + 2 + 2 + 7, 2, 2 + 7]
+    );
 }
 
 #[test]
 fn long_launches_are_sampled_less() {
     let field = [Runs("a", &[60e6]), Runs("b", &[61e6])];
-    assert_eq!(run(&field, LOW_FLOOR, &Tuning::default()).samples(), [2, 2]);
+    assert_eq!(run(&field, LOW_FLOOR, &Tuning::default()).samples(), [2 + 2 + 2, 2 + 2]);
 }
 
 #[test]
@@ -164,7 +176,7 @@ fn the_generic_schedule_runs_only_when_nothing_else_does() {
 #[test]
 fn without_a_floor_everything_is_timed() {
     let field = [Runs("a", &[1.0]), Runs("a", &[500.0]), Runs("a", &[400.0])];
-    assert_eq!(run(&field, None, &Tuning::default().patience(1)).samples(), [3, 3, 3]);
+    assert_eq!(run(&field, None, &Tuning::default().patience(1)).samples(), [3 + 3 + 3, 3, 3]);
 }
 
 #[test]

@@ -30,7 +30,7 @@ pub struct CandidateRecord {
     pub name: String,
     /// How it fared.
     pub outcome: Outcome,
-    /// The median time of a launch, if it was timed.
+    /// The median time of a launch in its last round, if it was timed.
     pub time: Option<Timing>,
     /// The quickest of its samples, in nanoseconds.
     pub least_ns: Option<f64>,

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use pleach_graph::reference::evaluate;
 use pleach_graph::{Sizes, Tensor};
@@ -21,6 +21,12 @@ use crate::{Dispatcher, Error};
 /// Shorter launches are timed in batches that take about this long.
 const BATCH_NS: f64 = 300e3;
 const MAX_BATCH: usize = 256;
+
+/// An idle GPU runs several times slower, and raises its clock only after this much solid work.
+const SPIN_UP: Duration = Duration::from_millis(300);
+
+/// Launches shorter than this leave a GPU half idle, however many there are.
+const SOLID_LAUNCH_NS: f64 = 20e3;
 
 /// What the trials of one plan share.
 #[derive(Clone, Copy)]
@@ -115,6 +121,9 @@ impl<'a> Trial<'a> {
         let warm_up = entered.sequence.time(&entered.buffers, 1);
         let warm_up = warm_up.map_err(|error| self.failure(error))?;
         entered.batch = batch_for(warm_up.ns);
+        if warm_up.ns >= SOLID_LAUNCH_NS && pick.device.claim_spin_up() {
+            entered.spin_up().map_err(|error| self.failure(error))?;
+        }
         self.entered[candidate] = Some(entered);
         Ok(())
     }
@@ -213,6 +222,17 @@ impl<'a> Trial<'a> {
             matches!(error, RuntimeError::Unsupported(_) | RuntimeError::OutOfMemory { .. });
         let cause = self.pick.device.noting(error).to_string();
         if is_limit { Outcome::Unsupported(cause) } else { Outcome::Failed(cause) }
+    }
+}
+
+impl Entered {
+    fn spin_up(&mut self) -> Result<(), RuntimeError> {
+        let (start, mut launches) = (Instant::now(), self.batch);
+        while start.elapsed() < SPIN_UP {
+            let burst = self.sequence.time(&self.buffers, launches)?;
+            launches *= if burst.ns < 10e6 && launches < MAX_BATCH { 2 } else { 1 };
+        }
+        Ok(())
     }
 }
 

@@ -23,28 +23,36 @@
 
 mod builder;
 mod engine;
+mod kernel;
 pub mod survey;
 
 pub use builder::{BuildError, EngineBuilder};
 pub use engine::Engine;
+pub use kernel::Kernel;
+#[cfg(feature = "wgpu")]
+pub use kernel::{FolderChanges, KernelFolder, ManifestError, Scaffold};
 pub use pleach_dispatch::{
-    Cancellation, Device, DeviceTensor, Error, Input, Observation, Observer, Outputs, Placement,
-    Program, ProgramOptions, Progress, Records, Session, Statistics, Tuning, TuningMode,
+    AdoptError, AdoptedKernel, Cancellation, Device, DeviceTensor, Error, Fault as KernelFault,
+    Input, Observation, Observer, Outputs, Placement, Program, ProgramOptions, Progress, Records,
+    Session, Statistics, Tuning, TuningMode,
 };
-pub use pleach_fusion::Fusion;
+pub use pleach_fusion::{Fusion, Pattern, PatternError};
 pub use pleach_graph::{
-    Condition, DType, DeviceKind, Dim, Element, Gate, Graph, GraphError, Opaque, Operand,
+    Condition, DType, DeviceKind, Dim, Element, Gate, Graph, GraphError, KernelId, Opaque, Operand,
     ParseError, ReduceOp, Scalar, Shape, Sliding, Tensor, TensorError, Type, Value, bf16, f16,
     shape,
 };
 pub use pleach_kernel::{Clock, MemoryUse, RuntimeError as DeviceError, Timing};
+pub use pleach_runtime_cpu::CpuCall;
+#[cfg(feature = "wgpu")]
+pub use pleach_runtime_wgpu::Wgsl;
 pub use pleach_telemetry::{self as telemetry, Feed};
 
 /// What [`Program::explain`] gives.
 pub mod explain {
     pub use pleach_dispatch::{
         ArmReport, CandidateRecord, ChoiceReport, Explanation, KernelReport, MemoryRecord, Outcome,
-        PlanReport, RegionReport, StandingReport, Stop, TuningRecord,
+        PlanReport, RegionReport, StandingReport, Stop, TuningRecord, UnmatchedReport,
     };
 }
 

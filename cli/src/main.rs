@@ -2,9 +2,11 @@
 
 mod bench;
 mod check;
+mod demand;
 mod devices;
 mod explain;
 mod html;
+mod kernel;
 mod model;
 mod npy;
 mod options;
@@ -44,6 +46,10 @@ enum Command {
     Tune(run::Tune),
     /// Run cases in ONNX's test-data layout, and compare their outputs
     Check(check::Check),
+    /// Check the WGSL kernels in a folder, and time them against what runs today
+    Kernel(kernel::Kernels),
+    /// Rank the kernels that telemetry feeds ask for
+    Demand(demand::Demand),
     /// Time every device, and rank them
     Devices(devices::Devices),
     /// Print a script that completes these commands in a shell
@@ -62,6 +68,8 @@ fn main() -> ExitCode {
         Command::Explain(explain) => explain.execute(),
         Command::Tune(tune) => tune.execute(),
         Command::Check(check) => check.execute(),
+        Command::Kernel(kernels) => kernels.execute(),
+        Command::Demand(demand) => demand.execute(),
         Command::Devices(devices) => devices.execute(),
         Command::Completions { shell } => completions(shell),
     };

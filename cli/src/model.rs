@@ -40,7 +40,7 @@ fn named_file(text: &str) -> Result<(String, PathBuf)> {
     cut.map(|(name, path)| (name.into(), path.into())).context("expected NAME=FILE.npy")
 }
 
-fn named_size(text: &str) -> Result<(String, usize)> {
+pub fn named_size(text: &str) -> Result<(String, usize)> {
     let (name, size) = text.rsplit_once('=').context("expected NAME=N")?;
     Ok((name.into(), size.parse()?))
 }

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 use pleach::gpu::GpuOptions;
-use pleach::{Engine, EngineBuilder, Feed, Fusion, Placement, Progress, Tuning, TuningMode};
+use pleach::{
+    Engine, EngineBuilder, Feed, Fusion, KernelFolder, Placement, Progress, Tuning, TuningMode,
+};
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Engine")]
@@ -47,6 +49,9 @@ pub struct EngineOptions {
     /// Where tuning results are kept [default: the user's cache folder]
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
+    /// Adopt the WGSL kernels whose manifests are in this folder
+    #[arg(long, value_name = "DIR")]
+    kernels: Option<PathBuf>,
     /// Write a detailed telemetry feed to this folder
     #[arg(long, value_name = "DIR")]
     telemetry: Option<PathBuf>,
@@ -109,7 +114,15 @@ impl EngineOptions {
             tuning = tuning.budget(budget);
         }
         let tuning = tuning.exhaustive(self.exhaustive).progress(progress_bar());
-        Ok(self.builder().tuning(tuning).build()?)
+        let engine = self.builder().tuning(tuning).build()?;
+        if let Some(folder) = &self.kernels {
+            let errors = KernelFolder::new(&engine, folder).sync()?.errors;
+            ensure!(
+                errors.is_empty(),
+                Vec::from_iter(errors.iter().map(ToString::to_string)).join("\n")
+            );
+        }
+        Ok(engine)
     }
 
     pub fn gpu_options(&self) -> GpuOptions {

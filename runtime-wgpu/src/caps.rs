@@ -52,6 +52,19 @@ impl Caps {
         }
     }
 
+    /// What every WebGPU device can do.
+    pub fn webgpu() -> Self {
+        Self {
+            limits: wgpu::Limits::defaults(),
+            f64: false,
+            subgroups: None,
+            cooperative: false,
+            reduced_precision: false,
+            software: false,
+            packs_to_nearest: false,
+        }
+    }
+
     /// The most threads in a workgroup, as a power of two.
     pub fn max_threads(&self) -> u32 {
         let limits = &self.limits;

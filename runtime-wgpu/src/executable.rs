@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pleach_graph::{Dim, Sizes, Tensor};
-use pleach_kernel::{Buffer, Compiled, Kernel, RuntimeError};
+use pleach_kernel::{Buffer, Compiled, Kernel, Preparation, RuntimeError};
 
 use crate::gpu::Gpu;
 use crate::link;
@@ -18,6 +18,8 @@ pub(crate) struct Executable {
     pub scratch: Vec<Dim>,
     /// Where it came from, unless a user wrote it.
     pub generated: Option<Generated>,
+    /// For each input of a user's kernel, how the user repacks it.
+    pub preparations: Vec<Option<Preparation>>,
 }
 
 pub(crate) struct Generated {
@@ -52,7 +54,6 @@ pub(crate) struct Binding {
 pub(crate) enum Grid {
     /// At least so many, over the first two dimensions.
     Linear(Dim),
-    #[allow(dead_code)]
     Exact([Dim; 3]),
 }
 
@@ -81,6 +82,7 @@ impl Executable {
             dispatches: dispatches.collect::<Result<_, RuntimeError>>()?,
             scratch: fitted.scratch,
             generated: Some(Generated { program, tiny }),
+            preparations: Vec::new(),
         })
     }
 
@@ -112,10 +114,17 @@ impl Compiled for Executable {
     }
 
     fn packing(&self, input: usize) -> Option<String> {
-        self.find_packing(input).map(|packing| packing.name.clone())
+        match self.preparations.get(input) {
+            Some(preparation) => Some(preparation.as_ref()?.layout.clone()),
+            None => Some(self.find_packing(input)?.name.clone()),
+        }
     }
 
     fn pack(&self, input: usize, tensor: &Tensor) -> Result<Buffer, RuntimeError> {
+        if let Some(Some(preparation)) = self.preparations.get(input) {
+            let prepared = (preparation.repack)(tensor).map_err(RuntimeError::Compile)?;
+            return Ok(Buffer::Device(self.gpu.upload(prepared.bytes())?));
+        }
         let packing = (self.find_packing(input)).ok_or_else(|| {
             RuntimeError::Unsupported(format!("input {input} has no packed layout"))
         })?;

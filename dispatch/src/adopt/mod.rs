@@ -8,11 +8,12 @@ mod recipe;
 mod sizes;
 mod values;
 
+use std::fmt::Display;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use pleach_fusion::Pattern;
-use pleach_graph::{Backing, Condition, DeviceKind, Gate, KernelId};
+use pleach_graph::{DeviceKind, Dim, Gate, Graph, KernelId, Op, Origin};
 use pleach_kernel::RuntimeError;
 
 use self::check::Bench;
@@ -20,7 +21,6 @@ pub(crate) use self::recipe::UserKernel;
 pub use self::recipe::{Build, Recipe};
 pub(crate) use self::values::Values;
 use crate::Dispatcher;
-use crate::structure::Outline;
 use crate::table::Entry;
 
 /// A kernel was not adopted.
@@ -145,15 +145,38 @@ impl Dispatcher {
         self.table.load().entries.values().map(describe).collect()
     }
 
+    /// The pattern of a kernel as a graph with no named dimensions, in which its gate holds.
+    pub fn example_for(&self, id: KernelId, given: &[(String, usize)]) -> Result<Graph, Fault> {
+        let fault = |problem: &dyn Display| Fault::Declaration(problem.to_string());
+        let entry = self.table.load().entries.get(&id).cloned();
+        let kernel = &entry.as_ref().ok_or_else(|| fault(&"it is not adopted"))?.kernel;
+        let site = kernel.own_site();
+        let sizes = kernel.typical_sizes(&site, given).map_err(|problem| fault(&problem))?;
+        let sized = site.body.substitute(&|name| sizes.get(name).map(Dim::from));
+        let sized = sized.map_err(|error| fault(&error))?;
+        let mut values = match site.constant.contains(&true) {
+            true => kernel.make_up(&site, &vec![None; site.constant.len()], &sizes, Values::Signed),
+            false => Ok(Vec::new()),
+        }
+        .map_err(|error| fault(&error))?
+        .into_iter()
+        .zip(&site.constant);
+        let graph = sized.rebuild(|new, id, args| {
+            let value = matches!(sized[id].op, Op::Input { .. }).then(|| values.next()).flatten();
+            match value {
+                Some((tensor, true)) => new.push(Op::Constant(tensor), &[], Origin::Unknown),
+                _ => new.push_like(&sized[id], args),
+            }
+        });
+        graph.map(Graph::from).map_err(|error| fault(&error))
+    }
+
     /// Checks every variant of `kernel` against its own pattern.
     fn try_out(&self, kernel: &UserKernel) -> Result<(), AdoptError> {
         let refuse = |name: &str, fault| AdoptError { kernel: name.into(), fault };
         let device = (self.device(kernel.recipe.device))
             .map_err(|error| refuse(kernel.name(), Fault::NoDevice(error.to_string())))?;
-        let body = kernel.template.dag().clone();
-        let is_constant = |input| kernel.gate.conditions().contains(&Condition::Constant { input });
-        let constant = (0..body.inputs().len()).map(is_constant).collect();
-        let site = Outline { body, constant, backing: Backing::Generated };
+        let site = kernel.own_site();
         let sizes = kernel.sizes_for_adoption(&site);
         if sizes.is_empty() {
             let problem = format!("no sizes were found for its pattern at which {}", kernel.gate);

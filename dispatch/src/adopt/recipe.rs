@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use pleach_fusion::{Binding, Offer, Pattern, Placement, Template};
 use pleach_graph::{
-    Condition, DeviceKind, Dim, Gate, GateOperand, KernelId, Shape, Sizes, Tensor, Type,
+    Backing, Condition, DeviceKind, Dim, Gate, GateOperand, KernelId, Shape, Sizes, Tensor, Type,
 };
 use pleach_kernel::{
     Compiled, Operand, Port, Preparation, Repack, Runtime, RuntimeError, UserSite,
@@ -125,8 +125,15 @@ impl UserKernel {
             .map_err(RuntimeError::Compile)?
     }
 
-    /// How `site` fills the pattern. The pattern's own graph, which is tried at adoption, has no
-    /// backing to say so.
+    /// Its own pattern as a site, with constants where its gate asks for them.
+    pub(super) fn own_site(&self) -> Outline {
+        let body = self.template.dag().clone();
+        let is_constant = |input| self.gate.conditions().contains(&Condition::Constant { input });
+        let constant = (0..body.inputs().len()).map(is_constant).collect();
+        Outline { body, constant, backing: Backing::Generated }
+    }
+
+    /// How `site` fills the pattern.
     pub(super) fn binding(&self, site: &Outline) -> Binding {
         Binding::of(&self.template, &site.backing)
             .unwrap_or_else(|| Binding::identity(&self.template))

@@ -81,6 +81,29 @@ impl UserKernel {
         all.into_iter().collect()
     }
 
+    /// The `given` sizes, and for the other names ones at which the kernel is worth timing.
+    pub(super) fn typical_sizes(
+        &self,
+        site: &Outline,
+        given: &[(String, usize)],
+    ) -> Result<Sizes, String> {
+        let at = |typical: i64| -> Sizes {
+            let size = |name: &Arc<str>| match given.iter().rfind(|(own, _)| **own == **name) {
+                Some(&(_, size)) => size.try_into().unwrap_or(i64::MAX),
+                None => self.nearest_admitted(name, typical),
+            };
+            self.template.names().iter().map(|name| (name.clone(), size(name))).collect()
+        };
+        let admitted = (4..=MAX_ELEMENTS.ilog2()).map(|power| at(1 << power));
+        let admitted: Vec<_> = admitted.filter(|sizes| self.admits(site, sizes)).collect();
+        let modest =
+            admitted.iter().rfind(|sizes| largest_value(&site.body, sizes) <= MAX_ELEMENTS);
+        modest.or(admitted.first()).cloned().ok_or_else(|| match self.refusal(site, &at(16)) {
+            Some(condition) => format!("its gate needs {condition}"),
+            None => "its pattern does not fit these sizes".into(),
+        })
+    }
+
     fn admits(&self, site: &Outline, sizes: &Sizes) -> bool {
         site.body.verify_sizes(sizes).is_ok() && self.refusal(site, sizes).is_none()
     }

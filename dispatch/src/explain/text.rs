@@ -93,7 +93,8 @@ fn describe(position: usize, arm: &ArmReport) -> String {
     let kind = if position == 0 { "primitive" } else { "kernel" };
     let mut text = format!("{} {kind}{plural}", arm.kernel_count);
     if !arm.adopted.is_empty() {
-        text += &format!(" with {}", arm.adopted.join(", "));
+        let names: indexmap::IndexSet<&str> = arm.adopted.iter().map(String::as_str).collect();
+        text += &format!(" with {}", Vec::from_iter(names).join(", "));
     }
     if !arm.gate.conditions().is_empty() {
         text += &format!(" if {}", arm.gate);

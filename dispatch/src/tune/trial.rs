@@ -218,6 +218,9 @@ impl<'a> Trial<'a> {
     }
 
     fn failure(&self, error: RuntimeError) -> Outcome {
+        if let (Some(entry), RuntimeError::Launch { message, .. }) = (self.pick.entry(), &error) {
+            self.grounds.dispatcher.quarantine(entry, message);
+        }
         let is_limit =
             matches!(error, RuntimeError::Unsupported(_) | RuntimeError::OutOfMemory { .. });
         let cause = self.pick.device.noting(error).to_string();

@@ -109,6 +109,11 @@ impl Pattern {
         Ok(Self { templates: vec![Arc::new(Template::new(dag)?)] })
     }
 
+    /// The names of its dimensions.
+    pub fn dimensions(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.templates[0].names().iter().map(AsRef::as_ref)
+    }
+
     /// The pattern at each dtype that it stands for, `f32` first. There is at least one.
     #[doc(hidden)]
     pub fn templates(&self) -> &[Arc<Template>] {

@@ -46,11 +46,11 @@ pub struct Demand {
 
 impl Demand {
     /// A name for this row's kernel that is safe as a file's stem and as an identifier in Rust or
-    /// WGSL: `kernel_`, then at most 48 of `a-z`, `0-9` and `_` from the structure key. Different
-    /// rows can get the same one.
+    /// WGSL: `kernel_`, then at most 48 of `a-z`, `0-9` and `_` from the first three words of
+    /// the structure key. Different rows can get the same one.
     pub fn identifier(&self) -> String {
         let words = self.structure_key.split(|c: char| !c.is_ascii_alphanumeric());
-        let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_");
+        let mut name = words.filter(|word| !word.is_empty()).take(3).collect::<Vec<_>>().join("_");
         name.truncate(48);
         format!("kernel_{}", name.to_ascii_lowercase())
     }

@@ -117,5 +117,5 @@ fn text_from_a_feed_cannot_act_on_a_terminal_or_name_a_path() {
         assert!(shown.contains("größe") && !shown.contains("\n1"));
     }
     assert_eq!(serde_json::from_str::<Value>(&ranking.to_json()).unwrap()[0]["pattern"], text);
-    assert_eq!(row.identifier(), "kernel_2j_gr_e_1");
+    assert_eq!(row.identifier(), "kernel_2j_gr_e");
 }

@@ -1,0 +1,120 @@
+//! `pleach demand`.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use pleach::Scaffold;
+use pleach::telemetry::{self, Escaped, Filter, Ranking, Reader};
+
+#[derive(Args)]
+pub struct Demand {
+    /// Folders that engines wrote with --telemetry, or single files from them
+    #[arg(required = true, value_name = "FEED")]
+    feeds: Vec<PathBuf>,
+    /// Print every row, as a JSON array
+    #[arg(long)]
+    json: bool,
+    /// How many rows to print or to scaffold
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    top: usize,
+    /// Write a starting point for each of the top kernels to this folder
+    #[arg(long, value_name = "DIR")]
+    scaffold: Option<PathBuf>,
+    /// Only records from this time on: UTC like 2026-03-01T12:00:00Z, or an age like 2h
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    since: Option<SystemTime>,
+    /// Only records from before this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    until: Option<SystemTime>,
+    /// Only the programs with this label; the command line labels each with its file's stem
+    #[arg(long)]
+    label: Option<String>,
+    /// Only `cpu`, `wgpu`, a back end such as `vulkan`, or hardware with this in its name
+    #[arg(long)]
+    device: Option<String>,
+}
+
+fn time(text: &str) -> Result<SystemTime> {
+    let ago = |age: Duration| SystemTime::now().checked_sub(age);
+    let time = humantime::parse_duration(text).ok().and_then(ago);
+    let time = time.or_else(|| humantime::parse_rfc3339_weak(text).ok());
+    time.context("expected a time like 2026-03-01T12:00:00Z, or an age like 2h")
+}
+
+impl Demand {
+    pub fn execute(self) -> Result<()> {
+        let (mut reader, mut ranking) = (Reader::open(&self.feeds)?, Ranking::new(self.filter()));
+        ranking.read(&mut reader)?;
+        eprint!("{}", reader.report());
+        let (rows, mut out) = (ranking.rows(), io::stdout().lock());
+        if let Some(folder) = &self.scaffold {
+            scaffold(&rows, self.top, folder)?;
+        }
+        if self.json {
+            return Ok(writeln!(out, "{}", ranking.to_json())?);
+        }
+        for (rank, row) in (1..).zip(rows.iter().take(self.top)) {
+            writeln!(out, "{rank}. {row}\n")?;
+        }
+        match rows.len() {
+            0 => writeln!(out, "no misses")?,
+            all if all > self.top => writeln!(out, "and {} more; see --top", all - self.top)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn filter(&self) -> Filter {
+        let filter = self.since.into_iter().fold(Filter::new(), Filter::since);
+        let filter = self.until.into_iter().fold(filter, Filter::until);
+        let filter = self.label.iter().fold(filter, Filter::label);
+        self.device.iter().fold(filter, Filter::device)
+    }
+}
+
+/// Writes files for the first `count` kernels that `rows` ask for. A region may have several rows.
+fn scaffold(rows: &[telemetry::Demand], count: usize, folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;
+    let (mut kernels, mut names) = (HashSet::new(), HashSet::new());
+    let is_new = |row: &&telemetry::Demand| {
+        kernels.insert((row.pattern.clone(), row.fallback.backend == "Cpu"))
+    };
+    let (mut wanted, mut made) = (0, 0);
+    for row in rows.iter().filter(is_new).take(count) {
+        let numbered = (2..).map(|number| format!("{}_{number}", row.identifier()));
+        let mut candidates = [row.identifier()].into_iter().chain(numbered);
+        let name =
+            candidates.find(|name| names.insert(name.clone())).expect("there is no last one");
+        wanted += 1;
+        match Scaffold::new(row, &name) {
+            Ok(scaffold) => {
+                write(&scaffold, folder)?;
+                made += 1;
+            }
+            Err(why) => {
+                eprintln!("no scaffold for {}: {}", Escaped(&row.structure_key), Escaped(why))
+            }
+        }
+    }
+    ensure!(made > 0 || wanted == 0, "none of the top rows could be scaffolded");
+    Ok(())
+}
+
+fn write(scaffold: &Scaffold, folder: &Path) -> Result<()> {
+    let paths = scaffold.files.iter().map(|(name, _)| folder.join(name));
+    if let Some(path) = paths.clone().find(|path| path.symlink_metadata().is_ok()) {
+        eprintln!("kept {}, which is there already", path.display());
+        return Ok(());
+    }
+    for (path, (_, text)) in paths.zip(&scaffold.files) {
+        let written = File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
+        written.with_context(|| path.display().to_string())?;
+        eprintln!("wrote {}", path.display());
+    }
+    Ok(())
+}

@@ -1,0 +1,205 @@
+//! Kernels of the user's own, and the engine's methods for adopting them.
+
+#[cfg(feature = "wgpu")]
+mod folder;
+#[cfg(feature = "wgpu")]
+mod manifest;
+#[cfg(feature = "wgpu")]
+mod scaffold;
+#[cfg(feature = "wgpu")]
+mod wgsl;
+
+use std::any::Any;
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use pleach_dispatch::{AdoptError, AdoptedKernel, Build, Recipe};
+use pleach_fusion::Pattern;
+use pleach_graph::{DeviceKind, Gate, KernelId, Tensor};
+use pleach_kernel::{Runtime, RuntimeError};
+use pleach_runtime_cpu::{Closure, CpuCall, CpuRuntime};
+
+#[cfg(feature = "wgpu")]
+pub use self::folder::{FolderChanges, KernelFolder};
+#[cfg(feature = "wgpu")]
+pub use self::manifest::ManifestError;
+#[cfg(feature = "wgpu")]
+pub use self::scaffold::Scaffold;
+use crate::{Engine, Graph, KernelFault};
+
+/// Room for a kernel's own grouping of operations, and for the math functions of its platform.
+const DEFAULT_TOLERANCE: f64 = 8.0;
+
+/// A kernel of your own: a pattern, and code that computes it. See [`Engine::adopt`].
+///
+/// ```
+/// use pleach::{DType, Engine, Gate, Kernel, Pattern};
+///
+/// let pattern = Pattern::new(|[a, b]| a * b - a)?;
+/// let kernel = Kernel::cpu("scale_less_one", pattern, |call| {
+///     let (a, b) = (call.input::<f32>(0), call.input::<f32>(1));
+///     for (y, (a, b)) in call.output::<f32>(0).iter_mut().zip(a.iter().zip(b)) {
+///         *y = a * b - a;
+///     }
+/// });
+/// let engine = Engine::builder().build()?;
+/// let adopted = engine.adopt(kernel.gate(Gate::dtype(DType::F32)))?;
+/// engine.revoke(adopted);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Kernel(Recipe);
+
+impl Kernel {
+    /// A kernel that runs `closure` on the CPU.
+    pub fn cpu(
+        name: &str,
+        pattern: Pattern,
+        closure: impl Fn(&CpuCall<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        let closure: Arc<Closure> = Arc::new(closure);
+        let build: Arc<Build> = Arc::new(move |runtime, site| {
+            Ok(downcast::<CpuRuntime>(runtime)?.compile_user(Arc::clone(&closure), site))
+        });
+        Self::new(name, DeviceKind::Cpu, pattern, build)
+    }
+
+    fn new(name: &str, device: DeviceKind, pattern: Pattern, build: Arc<Build>) -> Self {
+        Self(Recipe {
+            name: name.into(),
+            device,
+            pattern,
+            gate: Gate::default(),
+            strided: false,
+            pinned: false,
+            audit: None,
+            tolerance: DEFAULT_TOLERANCE,
+            domains: Vec::new(),
+            tunables: Vec::new(),
+            preparations: Vec::new(),
+            revision: None,
+            build,
+        })
+    }
+
+    /// The name that it was given.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Runs only where `gate` holds of the operands, in the pattern's shapes.
+    ///
+    /// A kernel serves one dtype for each hole. If its pattern stands for several, the gate chooses;
+    /// the default is `f32`.
+    pub fn gate(self, gate: Gate) -> Self {
+        Self(Recipe { gate, ..self.0 })
+    }
+
+    /// Reads transposed, sliced and broadcast inputs in place, through [`CpuCall::strides`].
+    /// Otherwise the engine copies them, and counts that in the kernel's time. For CPU kernels that
+    /// prepare no input.
+    pub fn accept_strides(self) -> Self {
+        Self(Recipe { strided: true, ..self.0 })
+    }
+
+    /// Promises that the elements of an input are finite and within `range`. Checks then use no
+    /// others. Runs do not test the promise.
+    pub fn domain(mut self, input: usize, range: RangeInclusive<f64>) -> Self {
+        self.0.domains.push((input, range));
+        self
+    }
+
+    /// Allows `factor` times the error that a generated kernel may have: 8 by default.
+    pub fn tolerance(self, factor: f64) -> Self {
+        Self(Recipe { tolerance: factor, ..self.0 })
+    }
+
+    /// Makes each of `values` for the constant `name` a candidate of its own. WGSL sees it as a
+    /// `const`, and a closure through [`CpuCall::size`].
+    pub fn tunable(mut self, name: &str, values: impl IntoIterator<Item = u32>) -> Self {
+        self.0.tunables.push((name.into(), values.into_iter().collect()));
+        self
+    }
+
+    /// Has the kernel read `repack(tensor)` in place of an input, which must then be a constant.
+    /// The result may have any dtype and shape, and is made once for each constant, not each run.
+    pub fn prepare(
+        mut self,
+        input: usize,
+        repack: impl Fn(&Tensor) -> Tensor + Send + Sync + 'static,
+    ) -> Self {
+        self.0.preparations.push((input, Arc::new(repack)));
+        self.0.revision = None;
+        self
+    }
+
+    /// Holds one live run in `runs` against the reference, and quarantines the kernel if it is wrong.
+    /// That run waits for the judgement, and finishes on another arm if it must.
+    pub fn audit(self, runs: u64) -> Self {
+        Self(Recipe { audit: Some(runs), ..self.0 })
+    }
+
+    /// Wins wherever it is right, even if it is slower.
+    pub fn pinned(self) -> Self {
+        Self(Recipe { pinned: true, ..self.0 })
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Kernel").field(&self.0.name).field(&self.0.device).finish()
+    }
+}
+
+fn downcast<R: Runtime>(runtime: &dyn Runtime) -> Result<&R, RuntimeError> {
+    let any: &dyn Any = runtime;
+    any.downcast_ref().ok_or_else(|| RuntimeError::Unsupported("it is for another runtime".into()))
+}
+
+/// Adopting kernels. None of these methods blocks a run.
+impl Engine {
+    /// Checks `kernel` against its pattern, and offers it to every program of this engine, compiled
+    /// already or not. It runs at the sites where it passes a second check and is the fastest.
+    pub fn adopt(&self, kernel: Kernel) -> Result<KernelId, AdoptError> {
+        self.dispatcher.adopt(kernel.0, None)
+    }
+
+    /// Adopts `kernel` and revokes `old` in one step. If `kernel` is refused, `old` stays.
+    pub fn replace(&self, old: KernelId, kernel: Kernel) -> Result<KernelId, AdoptError> {
+        self.dispatcher.adopt(kernel.0, Some(old))
+    }
+
+    /// Withdraws a kernel: no run that starts after this returns uses it. Gives whether it was there.
+    pub fn revoke(&self, id: KernelId) -> bool {
+        self.dispatcher.revoke(|other| other == id)
+    }
+
+    /// Revokes every kernel.
+    pub fn clear_kernels(&self) {
+        self.dispatcher.revoke(|_| true);
+    }
+
+    /// Sets whether a kernel wins wherever it is right, even if it is slower. Gives whether it is
+    /// there.
+    pub fn pin(&self, id: KernelId, pinned: bool) -> bool {
+        self.dispatcher.pin(id, pinned)
+    }
+
+    /// The adopted kernels, oldest first.
+    pub fn kernels(&self) -> Vec<AdoptedKernel> {
+        self.dispatcher.kernels()
+    }
+
+    /// A graph in which to time a kernel: its pattern at `sizes`, and at typical ones for the other
+    /// dimensions, with made-up values for the inputs that must be constants.
+    #[doc(hidden)]
+    pub fn example_for(
+        &self,
+        id: KernelId,
+        sizes: &[(String, usize)],
+    ) -> Result<Graph, KernelFault> {
+        self.dispatcher.example_for(id, sizes)
+    }
+}

@@ -1,0 +1,118 @@
+//! Starting points for the kernels that a ranking asks for.
+//!
+//! A feed's text is not to be trusted. Its pattern is parsed, given names of our own and printed
+//! again, and only ever goes into a file as a string literal.
+
+use std::fmt::Write;
+
+use pleach_fusion::{Pattern, Region, Template};
+use pleach_graph::{DType, Dag, Dim};
+use pleach_runtime_wgpu::Draft;
+use pleach_telemetry::{Demand, Escaped};
+
+/// A starting point for one kernel, as `pleach demand --scaffold` writes it.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scaffold {
+    /// Each file's name, without a folder, and its text.
+    pub files: Vec<(String, String)>,
+}
+
+impl Scaffold {
+    /// For a miss on a GPU, a manifest and a shader that is right but slow; for one on the CPU, a
+    /// Rust module. `name`, which must be an identifier, names the kernel and the files.
+    pub fn new(demand: &Demand, name: &str) -> Result<Self, String> {
+        let text = demand.pattern.as_deref().ok_or("its records have no pattern")?;
+        let pattern = renamed(&text.parse::<Pattern>().map_err(|error| error.to_string())?)?;
+        let heading = format!("A kernel for {}.", Escaped(&demand.structure_key));
+        let files = match demand.fallback.backend.as_str() {
+            "Cpu" => vec![(format!("{name}.rs"), module(&pattern.templates()[0], name, &heading))],
+            _ => manifest_and_shader(pattern.templates()[0].dag(), name, &heading)?,
+        };
+        Ok(Self { files })
+    }
+}
+
+/// `pattern` with the inputs `in0, in1, ...`, the outputs `out0, ...` and the dimensions `dim0, ...`.
+fn renamed(pattern: &Pattern) -> Result<Pattern, String> {
+    let template = &pattern.templates()[0];
+    let rename = |name: &str| {
+        let position = template.names().iter().position(|own| **own == *name)?;
+        Some(Dim::named(&format!("{}{position}", Draft::DIMENSION)))
+    };
+    let region = template
+        .dag()
+        .substitute(&rename)
+        .and_then(|dag| Region::extract(&dag, &dag.results().collect::<Vec<_>>(), |_| false));
+    let text = region.map_err(|error| error.to_string())?.body.to_string();
+    text.parse::<Pattern>().map_err(|error| error.to_string())
+}
+
+fn manifest_and_shader(
+    dag: &Dag,
+    name: &str,
+    heading: &str,
+) -> Result<Vec<(String, String)>, String> {
+    let lowered = pleach_fusion::lower(dag).map_err(|error| error.to_string())?;
+    let hole = |source| {
+        let hole = dag.inputs().iter().find(|(_, id)| **id == source);
+        hole.map(|(name, _)| &**name).ok_or("its pattern holds a tensor constant")
+    };
+    let inputs = lowered.sources.iter().copied().map(hole).collect::<Result<Vec<_>, _>>()?;
+    let outputs: Vec<&str> = dag.outputs().keys().map(AsRef::as_ref).collect();
+    let starts_as = lowered.starts_as.map(hole).transpose()?;
+    let draft = Draft::new(&lowered.kernel, &inputs, &outputs, starts_as);
+    let Draft { source, passes, scratch } = draft.map_err(|error| error.to_string())?;
+
+    let pattern = toml::Value::from(dag.to_string());
+    let mut manifest =
+        format!("# {heading}\nversion = 1\nname = \"{name}\"\nwgsl = \"{name}.wgsl\"\n");
+    _ = writeln!(manifest, "pattern = {pattern}");
+    for (entry, [x, y]) in passes {
+        _ = writeln!(manifest, "\n[[pass]]\nentry = \"{entry}\"\ngrid = [\"{x}\", \"{y}\"]");
+    }
+    for (buffer, bytes) in scratch {
+        _ = writeln!(manifest, "\n[scratch]\n{buffer} = \"{bytes}\"");
+    }
+    let shader = format!(
+        "// {heading}\n//\n// This is the plainest schedule: right, and slow. Buffers are bound by \
+         their names in the pattern,\n// and may be declared with any element type.\n\n{source}"
+    );
+    Ok(vec![(format!("{name}.toml"), manifest), (format!("{name}.wgsl"), shader)])
+}
+
+fn module(template: &Template, name: &str, heading: &str) -> String {
+    let mut body = String::new();
+    for size in template.names() {
+        _ = writeln!(body, "        let {size} = call.size(\"{size}\");");
+    }
+    let inputs = template.holes().enumerate().map(|port| ("input", port));
+    let outputs = template.outputs().enumerate().map(|port| ("output", port));
+    for (kind, (position, (port, ty))) in inputs.chain(outputs) {
+        let path = if matches!(ty.dtype, DType::F16 | DType::BF16) { "pleach::" } else { "" };
+        let (dtype, shape) = (ty.dtype, &ty.shape);
+        _ = writeln!(
+            body,
+            "        let {port} = call.{kind}::<{path}{dtype}>({position}); // {shape}"
+        );
+    }
+    let text = template.dag().to_string();
+    let lines: String = text.split_inclusive('\n').map(|line| format!("    {line:?},\n")).collect();
+    format!(
+        "// {heading}
+
+use pleach::{{Kernel, PatternError}};
+
+const PATTERN: &str = concat!(
+{lines});
+
+/// Pass the result to `Engine::adopt`, which refuses it until it is right.
+#[allow(unused_variables)]
+pub fn {name}() -> Result<Kernel, PatternError> {{
+    Ok(Kernel::cpu(\"{name}\", PATTERN.parse()?, |call| {{
+{body}        unimplemented!(\"write every element of every output\")
+    }}))
+}}
+"
+    )
+}

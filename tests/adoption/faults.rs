@@ -8,6 +8,7 @@ use pleach::{Feed, Gate, PatternError, shape};
 
 use crate::*;
 
+#[track_caller]
 fn refusal(kernel: Kernel) -> String {
     let engine = engine();
     let error = engine.adopt(kernel.pinned()).unwrap_err();

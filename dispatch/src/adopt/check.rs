@@ -39,12 +39,12 @@ impl Bench<'_> {
         variants: &[Arc<dyn Compiled>],
         sizes: &[Sizes],
     ) -> Result<(), (usize, Fault)> {
-        let mut is_conclusive = false;
+        let mut conclusive = 0;
         for sizes in sizes {
             // Each kind is for the patterns that the one before it leaves mostly NaN or undefined.
             for values in [Values::Signed, Values::Positive, Values::Small] {
                 if self.trial(variants, sizes, values)? {
-                    is_conclusive = true;
+                    conclusive += 1;
                     break;
                 }
             }
@@ -53,7 +53,7 @@ impl Bench<'_> {
             self.trial(variants, sizes, Values::Large)?;
             self.trial(variants, sizes, Values::Special)?;
         }
-        if is_conclusive { Ok(()) } else { Err((0, Fault::Inconclusive)) }
+        if 2 * conclusive >= sizes.len() { Ok(()) } else { Err((0, Fault::Inconclusive)) }
     }
 
     /// Whether the trial is evidence that the variants are right.

@@ -56,7 +56,7 @@ pub enum Fault {
         /// The element and the values expected and got, or the failure.
         problem: String,
     },
-    /// No trial could tell right from wrong.
+    /// At most sizes, no trial could tell right from wrong.
     #[error(
         "it cannot be checked: on made-up inputs its pattern is mostly NaN, undefined or too \
          ill-conditioned; declare the domains of its inputs, or lower its tolerance"

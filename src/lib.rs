@@ -23,7 +23,11 @@
 
 mod builder;
 mod engine;
+#[cfg(feature = "wgpu")]
+pub mod gpu;
 mod kernel;
+#[cfg(feature = "ndarray")]
+pub mod ndarray;
 pub mod survey;
 
 pub use builder::{BuildError, EngineBuilder};
@@ -32,9 +36,9 @@ pub use kernel::Kernel;
 #[cfg(feature = "wgpu")]
 pub use kernel::{FolderChanges, KernelFolder, ManifestError, Scaffold};
 pub use pleach_dispatch::{
-    AdoptError, AdoptedKernel, Cancellation, Device, DeviceTensor, Error, Fault as KernelFault,
-    Input, Observation, Observer, Outputs, Placement, Program, ProgramOptions, Progress, Records,
-    Session, Statistics, Tuning, TuningMode,
+    AdoptError, AdoptedKernel, Cancellation, Destination, Device, DeviceTensor, Error,
+    Fault as KernelFault, Input, Observation, Observer, Outputs, PendingOutputs, PinnedPlans,
+    Placement, Program, ProgramOptions, Progress, Records, Session, Statistics, Tuning, TuningMode,
 };
 pub use pleach_fusion::{Fusion, Pattern, PatternError};
 pub use pleach_graph::{
@@ -53,14 +57,6 @@ pub mod explain {
     pub use pleach_dispatch::{
         ArmReport, CandidateRecord, ChoiceReport, Explanation, KernelReport, MemoryRecord, Outcome,
         PlanReport, RegionReport, StandingReport, Stop, TuningRecord, UnmatchedReport,
-    };
-}
-
-/// Choosing and opening GPUs.
-#[cfg(feature = "wgpu")]
-pub mod gpu {
-    pub use pleach_runtime_wgpu::{
-        AdapterInfo, AdapterKind, Api, GpuError, GpuOptions, adapters, wgpu,
     };
 }
 

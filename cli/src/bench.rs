@@ -41,7 +41,7 @@ pub struct Bench {
     engine: EngineOptions,
 }
 
-pub type Placed = Vec<(String, Input)>;
+pub type Placed = Vec<(String, Input<'static>)>;
 
 impl Bench {
     pub fn execute(self, start: Instant) -> Result<()> {

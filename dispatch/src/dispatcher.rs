@@ -11,6 +11,7 @@ use pleach_graph::{DeviceKind, Graph};
 use pleach_telemetry::recording::Recorder;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::lane::Lane;
 use crate::program::Planner;
 use crate::table::{Entry, Table};
 use crate::{Cache, Device, DeviceSource, Error, Placement, Program, ProgramOptions, Settings};
@@ -25,6 +26,8 @@ pub struct Dispatcher {
     /// Held while a kernel is measured, so that measurements do not disturb one another.
     pub(crate) measuring: Mutex<()>,
     pub(crate) memory_records: Mutex<VecDeque<MemoryRecord>>,
+    /// Where submitted runs that have a plan take their turns.
+    pub(crate) running: Arc<Lane>,
     sources: Vec<DeviceSource>,
     programs: Mutex<Vec<Weak<Planner>>>,
     threads: Option<NonZero<usize>>,
@@ -78,6 +81,7 @@ impl Dispatcher {
         recorder: Recorder,
         threads: Option<NonZero<usize>>,
     ) -> Arc<Self> {
+        let cores = threads.or_else(|| std::thread::available_parallelism().ok());
         Arc::new(Self {
             settings,
             table: ArcSwap::default(),
@@ -86,6 +90,7 @@ impl Dispatcher {
             counters: Counters::default(),
             measuring: Mutex::default(),
             memory_records: Mutex::default(),
+            running: Lane::new("pleach-run", cores.map_or(1, NonZero::get)),
             sources,
             programs: Mutex::default(),
             threads,

@@ -43,6 +43,36 @@ pub enum Error {
         /// The names that there are.
         outputs: Vec<String>,
     },
+    /// The caller's memory for an output does not suit it.
+    #[error("the destination for {name:?} {problem}")]
+    #[non_exhaustive]
+    Destination {
+        /// The output's name.
+        name: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// The program already has as many runs in flight as it may.
+    #[error("the limit of {limit} runs in flight is reached")]
+    #[non_exhaustive]
+    TooManyRuns {
+        /// The limit.
+        limit: usize,
+    },
+    /// A run would take the program past its limit on working memory.
+    #[error("the run needs {needed} bytes and others have {in_use}, but the limit is {limit}")]
+    #[non_exhaustive]
+    MemoryLimit {
+        /// The bytes that it works in.
+        needed: u64,
+        /// The bytes of the other runs in flight. With 0, the run can never fit.
+        in_use: u64,
+        /// The limit.
+        limit: u64,
+    },
+    /// Pinned plans are malformed, or do not fit the program, its devices or a run.
+    #[error("the pinned plans cannot be used: {0}")]
+    PinnedPlans(String),
     /// A session's output was asked for before a step had made it.
     #[error("the output {0:?} has no value: the session has not stepped, or its last step failed")]
     NoOutputYet(String),

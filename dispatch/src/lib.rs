@@ -17,7 +17,10 @@ mod explain;
 mod faults;
 mod feed;
 mod flow;
+mod input;
 mod key;
+mod lane;
+mod pinned;
 mod plan;
 mod program;
 mod select;
@@ -39,11 +42,13 @@ pub use explain::{
     ArmReport, ChoiceReport, Explanation, KernelReport, PlanReport, RegionReport, StandingReport,
     UnmatchedReport,
 };
-pub use program::{Outputs, Program};
+pub use input::{Destination, Input};
+pub use pinned::PinnedPlans;
+pub use program::{Outputs, PendingOutputs, Program};
 pub use session::Session;
 pub use settings::{
     Observation, Observer, Placement, ProgramOptions, Progress, Records, Settings, Tuning,
     TuningMode,
 };
-pub use tensor::{DeviceTensor, Input};
+pub use tensor::DeviceTensor;
 pub use tune::{Cache, CandidateRecord, Outcome, Stop, TuningRecord};

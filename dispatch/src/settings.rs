@@ -1,12 +1,16 @@
 //! The choices that users make for an engine and for a program.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pleach_fusion::Fusion;
 use pleach_graph::DeviceKind;
 use pleach_kernel::Timing;
+
+use crate::PinnedPlans;
+use crate::program::Ranges;
 
 /// Where programs run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -165,6 +169,10 @@ pub struct ProgramOptions {
     pub(crate) fusion: Option<Fusion>,
     pub(crate) tuning: Option<Tuning>,
     pub(crate) observer: Option<Observer>,
+    pub(crate) ranges: Ranges,
+    pub(crate) max_runs: Option<usize>,
+    pub(crate) max_memory: Option<u64>,
+    pub(crate) pinned_plans: Option<PinnedPlans>,
     forced: Option<(usize, usize)>,
 }
 
@@ -197,6 +205,30 @@ impl ProgramOptions {
     /// Shows every launch to `observer`. Launches are then issued one by one, which is slower.
     pub fn observer(self, observer: Observer) -> Self {
         Self { observer: Some(observer), ..self }
+    }
+
+    /// The sizes that the named `dimension` may have. Any other is an error, and
+    /// [`Program::warm_up`](crate::Program::warm_up) prepares them all.
+    pub fn range(mut self, dimension: &str, sizes: RangeInclusive<usize>) -> Self {
+        self.ranges.declare(dimension, sizes);
+        self
+    }
+
+    /// How many runs may be in flight, those that wait their turn among them: 4096 by default.
+    /// One more fails with [`Error::TooManyRuns`](crate::Error::TooManyRuns).
+    pub fn max_runs(self, runs: usize) -> Self {
+        Self { max_runs: Some(runs), ..self }
+    }
+
+    /// How many bytes the intermediate values and outputs of the runs in flight may take together.
+    /// A run that would pass it fails with [`Error::MemoryLimit`](crate::Error::MemoryLimit).
+    pub fn max_memory(self, bytes: u64) -> Self {
+        Self { max_memory: Some(bytes), ..self }
+    }
+
+    /// Takes these plans and no others. Nothing is tuned, and later adoptions change nothing.
+    pub fn pinned_plans(self, plans: PinnedPlans) -> Self {
+        Self { pinned_plans: Some(plans), ..self }
     }
 
     /// For tests: takes this arm and schedule everywhere, each modulo how many there are, unchecked.

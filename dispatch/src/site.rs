@@ -79,6 +79,11 @@ impl Optimized {
     }
 
     /// Whether a kernel or a node is pinned.
+    /// The adopted kernels that it offers.
+    pub(crate) fn adopted(&self) -> impl Iterator<Item = &Entry> {
+        self.adoptions.values().map(|adoption| &*adoption.entry)
+    }
+
     pub(crate) fn has_pins(&self) -> bool {
         self.adoptions.values().any(|adoption| adoption.pinned)
             || self.sites.steps.iter().any(|site| site.work.pin.is_some())

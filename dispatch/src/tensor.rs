@@ -1,6 +1,7 @@
-//! Tensors on a device, and the inputs of a run, which may be on either side.
+//! Tensors on a device, and those that may be on either side.
 
 use std::fmt;
+use std::sync::Arc;
 
 use pleach_graph::{DType, Tensor, Type};
 use pleach_kernel::Buffer;
@@ -25,6 +26,11 @@ impl DeviceTensor {
     #[doc(hidden)]
     pub fn new(device: Device, buffer: Buffer, dtype: DType, shape: &[usize]) -> Self {
         Self { device, buffer, dtype, shape: shape.into(), faults: Faults::default() }
+    }
+
+    #[doc(hidden)]
+    pub fn buffer(&self) -> &Buffer {
+        &self.buffer
     }
 
     /// The device that it is on.
@@ -77,10 +83,6 @@ impl fmt::Debug for DeviceTensor {
     }
 }
 
-/// A [`Tensor`] or a [`DeviceTensor`], as given to a run. Making one copies no elements.
-#[derive(Clone, Debug)]
-pub struct Input(pub(crate) Data);
-
 /// A tensor on either side.
 #[derive(Clone, Debug)]
 pub(crate) enum Data {
@@ -124,6 +126,17 @@ impl Data {
         }
     }
 
+    /// Whether it is in the buffer of `tensor`.
+    pub(crate) fn is_in(&self, tensor: &DeviceTensor) -> bool {
+        match (self, &tensor.buffer) {
+            (
+                Self::Device(DeviceTensor { buffer: Buffer::Device(own), .. }),
+                Buffer::Device(other),
+            ) => Arc::ptr_eq(own, other),
+            _ => false,
+        }
+    }
+
     /// The same elements in `shape`, which has as many.
     pub(crate) fn reshape(&self, shape: &[usize]) -> Result<Self, Error> {
         Ok(match self {
@@ -132,23 +145,5 @@ impl Data {
                 Self::Device(DeviceTensor { shape: shape.into(), ..tensor.clone() })
             }
         })
-    }
-}
-
-impl From<Tensor> for Input {
-    fn from(tensor: Tensor) -> Self {
-        Self(Data::Host(tensor))
-    }
-}
-
-impl From<DeviceTensor> for Input {
-    fn from(tensor: DeviceTensor) -> Self {
-        Self(Data::Device(tensor))
-    }
-}
-
-impl<T: Clone + Into<Input>> From<&T> for Input {
-    fn from(tensor: &T) -> Self {
-        tensor.clone().into()
     }
 }

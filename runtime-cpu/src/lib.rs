@@ -16,6 +16,7 @@ mod evaluator;
 #[cfg(target_arch = "x86_64")]
 mod jit;
 mod launch;
+mod loan;
 mod machine;
 mod memory;
 mod nest;

@@ -46,6 +46,7 @@ struct Region {
 }
 
 enum Owner {
+    Caller,
     Heap(Layout),
     Mapping { _pages: MmapMut },
 }
@@ -79,6 +80,15 @@ impl Pool {
     /// A block that any dtype can use. It is aligned like the others unless it meets a guard page.
     pub(crate) fn allocate_operand(self: &Arc<Self>, bytes: usize) -> Result<Block, RuntimeError> {
         self.allocate_aligned(bytes, size_of::<u64>())
+    }
+
+    /// A block over the caller's `memory`, which is aligned only for its own elements.
+    ///
+    /// # Safety
+    /// The memory must be initialised, outlive the block, and be written by no one else meanwhile.
+    pub(crate) unsafe fn block_over(self: &Arc<Self>, memory: NonNull<[u8]>) -> Block {
+        let region = Region { start: memory.cast(), capacity: 0, owner: Owner::Caller };
+        Block { region: Some(region), bytes: memory.len(), pool: self.clone() }
     }
 
     fn allocate_aligned(self: &Arc<Self>, bytes: usize, to: usize) -> Result<Block, RuntimeError> {
@@ -118,7 +128,7 @@ impl Pool {
     fn take_back(&self, region: Region) {
         let mut stock = self.stock.lock();
         stock.in_use -= region.capacity;
-        if self.guard_pages {
+        if self.guard_pages || matches!(region.owner, Owner::Caller) {
             return;
         }
         stock.pooled += region.capacity;

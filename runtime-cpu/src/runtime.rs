@@ -16,7 +16,7 @@ use crate::machine::{Isa, Machine, identify};
 use crate::memory::{Block, LINE, Pool};
 use crate::sequence::CpuSequence;
 use crate::team::Team;
-use crate::{attention, contraction, render, sweep};
+use crate::{attention, contraction, loan, render, sweep};
 
 /// See [`DeviceInfo::revision`].
 const REVISION: u32 = 1;
@@ -221,6 +221,15 @@ impl Runtime for CpuRuntime {
         };
         Tensor::from_storage(dtype, shape, storage)
             .map_err(|error| RuntimeError::Validation(error.to_string()))
+    }
+
+    fn borrow(
+        &self,
+        read: &[&[u8]],
+        written: &mut [&mut [u8]],
+        work: &mut dyn FnMut(&[Buffer]),
+    ) -> Result<(), RuntimeError> {
+        loan::borrow(&self.machine.pool, read, written, work)
     }
 
     fn wait(&self) -> Result<(), RuntimeError> {

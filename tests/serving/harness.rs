@@ -4,7 +4,7 @@ use pleach::{DType, Engine, EngineBuilder, Graph, Outputs, Placement, Tensor, Tu
 use pleach_graph::Sizes;
 use pleach_graph::reference::Judge;
 
-pub const WIDTH: usize = 24;
+pub const WIDTH: usize = 10;
 pub const WORDS: usize = 50;
 pub const NO_INPUTS: Option<(&str, Tensor)> = None;
 
@@ -52,12 +52,14 @@ pub fn encoder() -> Graph {
     g
 }
 
-/// Holds the `outputs` of the [`encoder`] for [`words`] against the reference.
-pub fn judge_encoder(length: usize, outputs: &Outputs) {
+/// Holds each of `outputs`, of the [`encoder`] for [`words`], against the reference.
+pub fn judge_encoder(length: usize, outputs: &[Outputs]) {
     let sizes: Sizes = [("length", length as i64)].into_iter().collect();
     let mut judge = Judge::new(&encoder().finish().unwrap(), &[words(length)], &sizes).unwrap();
-    let report = judge.check(&[outputs["y"].clone()]);
-    assert!(report.unwrap_or_else(|error| panic!("length {length}: {error}")).is_conclusive());
+    for outputs in outputs {
+        let report = judge.check(&[outputs["y"].clone()]);
+        assert!(report.unwrap_or_else(|error| panic!("length {length}: {error}")).is_conclusive());
+    }
 }
 
 #[track_caller]

@@ -122,6 +122,16 @@ impl Layout {
         self.launches().flat_map(Launches::overwritten_inputs)
     }
 
+    /// The port of the result at `position`, unless it is a constant.
+    pub(crate) fn port_of(&self, position: usize) -> Option<usize> {
+        if let Supply::Port(port) = self.results[position] { Some(port) } else { None }
+    }
+
+    /// Whether the result at `position` is one of the inputs.
+    pub(crate) fn is_input(&self, position: usize) -> bool {
+        self.port_of(position).is_some_and(|port| port < self.readers.len())
+    }
+
     /// The first device whose kernels read `input`.
     pub(crate) fn reader_of(&self, input: usize) -> Option<&Device> {
         self.readers[input].as_ref()

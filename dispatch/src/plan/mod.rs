@@ -4,6 +4,7 @@ mod audit;
 mod layout;
 mod overwrite;
 mod run;
+mod shelf;
 mod slots;
 mod spares;
 mod stage;
@@ -14,7 +15,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use indexmap::IndexSet;
-use parking_lot::Mutex;
 use pleach_graph::{Dag, DeviceKind, Dim, Sizes, Type};
 use pleach_kernel::MAX_INDEX;
 use pleach_telemetry::recording::PlanCounter;
@@ -23,6 +23,8 @@ use rustc_hash::FxHashSet;
 
 use self::layout::{Layout, SUBMIT_NS};
 pub(crate) use self::run::{Failure, Issue, Run};
+pub(crate) use self::shelf::Budget;
+use self::shelf::Shelf;
 pub(crate) use self::spares::Spares;
 use self::tasks::Tasks;
 pub(crate) use self::workspace::Workspace;
@@ -31,10 +33,7 @@ use crate::select::{Choice, Means, Pick, Residence, Selection};
 use crate::site::{Optimized, adopted_in};
 use crate::table::{Entry, Table};
 use crate::tune::Grounds;
-use crate::{Device, Error, Observer};
-
-/// How many workspaces a plan keeps. More runs than this at once make and drop their own.
-const KEPT_WORKSPACES: usize = 64;
+use crate::{Cancellation, Device, Error, Observer};
 
 /// What a run needs a plan for.
 #[derive(Clone, Debug)]
@@ -58,12 +57,15 @@ pub(crate) struct Plan {
     pub(crate) observer: Option<Observer>,
     expected_ns: f64,
     source: Arc<Dag>,
-    devices: Vec<Device>,
+    /// Those that were considered.
+    pub(crate) devices: Vec<Device>,
     adopted: Vec<Arc<Entry>>,
     gates: Vec<Gated>,
     /// The types of the values in memory whose sizes can change.
     varying: IndexSet<Type>,
-    workspaces: Box<[Mutex<Option<Workspace>>]>,
+    budget: Arc<Budget>,
+    running: Arc<Shelf>,
+    recording: Arc<Shelf>,
 }
 
 /// An arm whose gate may judge differently within the bucket, and how it judged.
@@ -81,6 +83,8 @@ impl Plan {
         optimized: &Arc<Optimized>,
         request: &Request,
         selection: Selection,
+        budget: &Arc<Budget>,
+        cancellation: Option<&Cancellation>,
     ) -> Result<Self, Error> {
         let Selection { choices, devices, is_open } = selection;
         let tasks = Tasks::new(optimized, &choices)?;
@@ -93,7 +97,7 @@ impl Plan {
         let mut varying: IndexSet<Type> = types.cloned().collect();
         varying.iter().try_for_each(|ty| check_indexable(ty, grounds.sizes))?;
         varying.retain(|ty| ty.shape.iter().any(|dim| dim.known().is_none()));
-        build(grounds, &picks)?;
+        build(grounds, &picks, cancellation)?;
         let layout = Layout::new(&tasks, grounds.weights, grounds.sizes)?;
         grounds.weights.forget_unused();
         // Tuning may have read them since they were copied.
@@ -115,20 +119,27 @@ impl Plan {
             source: Arc::clone(source),
             devices,
             varying,
-            workspaces: (0..KEPT_WORKSPACES).map(|_| Mutex::default()).collect(),
+            budget: Arc::clone(budget),
+            running: budget.new_shelf(),
+            recording: budget.new_shelf(),
         })
     }
 
     /// Whether it is the plan for `request`.
     pub(crate) fn serves(&self, request: &Request) -> bool {
-        let (own, sizes) = (&self.request, &request.sizes);
+        (self.devices.len() == 1 || self.request.residence == request.residence)
+            && self.suits(&request.sizes)
+    }
+
+    /// Whether it can run at `sizes`, with the arms that it would have there.
+    pub(crate) fn suits(&self, sizes: &Sizes) -> bool {
+        let own = &self.request;
         let judges_alike = |gated: &Gated| {
             let site = &self.optimized.sites.steps[gated.site].work;
             let refusal = self.optimized.refusal(site, gated.arm, gated.device, sizes);
             matches!(refusal, Ok(None)) == gated.admitted
         };
         own.sizes.iter().zip(sizes.iter()).all(|((_, a), (_, b))| bucket(a) == bucket(b))
-            && (self.devices.len() == 1 || own.residence == request.residence)
             && (own.sizes == *sizes || self.gates.iter().all(judges_alike))
     }
 
@@ -156,12 +167,16 @@ impl Plan {
         &self,
         work: impl FnOnce(&mut Workspace) -> Result<T, E>,
     ) -> Result<T, E> {
-        let (mut kept, mut spare) = (self.workspaces.iter().find_map(Mutex::try_lock), None);
-        let place = kept.as_deref_mut().unwrap_or(&mut spare);
-        match place {
-            Some(workspace) => work(workspace),
-            None => work(place.insert(Workspace::new(self)?)),
-        }
+        self.running.lend(self, work)
+    }
+
+    /// Like [`with_workspace`](Self::with_workspace), for a run that the application submits. That
+    /// may happen between two submits of another run, so the two must not share buffers.
+    pub(crate) fn with_recording_workspace<T, E: From<Error>>(
+        &self,
+        work: impl FnOnce(&mut Workspace) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.recording.lend(self, work)
     }
 
     /// How many times a run launches something. A runtime may join or split kernels.
@@ -184,12 +199,17 @@ impl Plan {
     }
 }
 
-fn build(grounds: Grounds<'_>, picks: &[&Arc<Pick>]) -> Result<(), Error> {
+fn build(
+    grounds: Grounds<'_>,
+    picks: &[&Arc<Pick>],
+    cancellation: Option<&Cancellation>,
+) -> Result<(), Error> {
     let is_due = |pick: &&&Arc<Pick>| {
         !matches!(pick.means, Means::Idle | Means::Host) && pick.compiled().is_none()
     };
     let due: Vec<_> = picks.iter().filter(is_due).collect();
     let build = |pick: &&&Arc<Pick>| {
+        cancellation.map_or(Ok(()), Cancellation::check)?;
         pick.build(grounds.dispatcher).map(drop).map_err(|error| pick.device.noting(error))
     };
     match due.len() {

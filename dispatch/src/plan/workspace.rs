@@ -6,6 +6,7 @@ use pleach_kernel::{Buffer, Clock, Timing};
 use pleach_telemetry::recording::Counter;
 
 use super::layout::{Launcher, Supply, Work};
+use super::shelf::Share;
 use super::stage::{Bound, port_at};
 use super::{Failure, Plan, Run};
 use crate::Error;
@@ -21,10 +22,11 @@ pub(crate) struct Workspace {
     stages: Vec<Bound>,
     ports: Vec<Option<Data>>,
     counter: Counter,
+    share: Share,
 }
 
 impl Workspace {
-    pub(crate) fn new(plan: &Plan) -> Result<Self, Error> {
+    pub(super) fn new(plan: &Plan) -> Result<Self, Error> {
         let stages = plan.layout.launches().map(|stage| {
             Bound::new(stage, plan.observer.is_some()).map_err(|error| stage.device.noting(error))
         });
@@ -34,15 +36,25 @@ impl Workspace {
             stages: stages.collect::<Result<_, Error>>()?,
             ports: vec![None; plan.layout.ports],
             counter: Counter::default(),
+            share: Share::new(&plan.budget),
         })
     }
 
+    pub(super) fn is_sized(&self) -> bool {
+        self.sizes.is_some()
+    }
+
     /// Makes it ready for `sizes`. Slots only ever grow.
-    pub(crate) fn resize(&mut self, plan: &Plan, sizes: &Sizes) -> Result<(), Error> {
+    fn resize(&mut self, plan: &Plan, sizes: &Sizes) -> Result<(), Error> {
         if self.sizes.as_ref() == Some(sizes) {
             return Ok(());
         }
         plan.check_sizes(sizes)?;
+        let kept = plan.layout.slots.iter().zip(&self.slots).map(|(slot, held)| {
+            held.as_ref()
+                .map_or(0, |(_, capacity)| capacity.saturating_sub(slot.bytes(sizes)) as u64)
+        });
+        self.share.resize(plan.layout.peak_bytes(sizes) + kept.sum::<u64>())?;
         self.sizes = None;
         for (slot, held) in plan.layout.slots.iter().zip(&mut self.slots) {
             let bytes = slot.bytes(sizes);

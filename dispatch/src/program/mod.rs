@@ -1,8 +1,13 @@
 //! Programs: compiled graphs, ready to run.
 
+mod borrow;
+mod execute;
+mod flight;
 mod outputs;
 mod planner;
+mod ranges;
 mod signature;
+mod submit;
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,72 +15,88 @@ use std::sync::Arc;
 pub use outputs::Outputs;
 pub(crate) use planner::Planner;
 use pleach_graph::{DeviceKind, Tensor, Type};
+pub(crate) use ranges::Ranges;
 pub(crate) use signature::state_positions;
+pub use submit::PendingOutputs;
 
-use crate::plan::{Failure, Plan, Request, Run};
+use self::flight::{Flight, Flights};
+use crate::lane::Lane;
+use crate::plan::Request;
 use crate::select::Residence;
 use crate::tensor::Data;
-use crate::{DeviceTensor, Error, Explanation, Input, Session};
+use crate::{Cancellation, DeviceTensor, Error, Explanation, Input, PinnedPlans, Session};
 
 /// A compiled graph. Clones share plans and weights, and any number of threads may run it at once.
 ///
 /// The first run at each size bucket makes a plan, which may mean tuning. Later ones only launch.
 #[derive(Clone)]
-pub struct Program(Arc<Owner>);
+pub struct Program {
+    owner: Arc<Owner>,
+    pub(crate) cancellation: Option<Cancellation>,
+}
 
 /// Ends the tuning in the background when the last clone goes.
-struct Owner(Arc<Planner>);
+struct Owner {
+    planner: Arc<Planner>,
+    flights: Flights,
+    /// Where submitted runs wait for a plan.
+    waiting: Arc<Lane>,
+}
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.cancel_tuning();
-        self.0.wait_for_tuning();
+        self.planner.cancel_tuning();
+        self.planner.wait_for_tuning();
     }
 }
 
 impl Program {
     pub(crate) fn new(planner: Arc<Planner>) -> Self {
-        Self(Arc::new(Owner(planner)))
+        let (flights, waiting) =
+            (Flights::new(planner.options.max_runs), Lane::new("pleach-plan", 1));
+        Self { owner: Arc::new(Owner { planner, flights, waiting }), cancellation: None }
     }
 
     pub(crate) fn planner(&self) -> &Arc<Planner> {
-        &self.0.0
+        &self.owner.planner
     }
 
-    /// Runs it on `inputs`, each a name with a [`Tensor`] or a [`DeviceTensor`], and waits for the
+    /// Runs it on `inputs`, each a name with a [`Tensor`] or another [`Input`], and waits for the
     /// outputs. For a graph without inputs, pass `None::<(&str, Tensor)>`.
-    pub fn run(
+    pub fn run<'a>(
         &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
     ) -> Result<Outputs<Tensor>, Error> {
-        self.execute(&self.planner().signature.arrange(inputs)?, false, |_, data| data.to_host())
+        self.run_given(self.planner().signature.arrange(inputs)?, false, |_, data| data.to_host())
     }
 
     /// Like [`run`](Self::run), but leaves each output where it is made, and does not wait for a GPU.
-    pub fn run_on_device(
+    pub fn run_on_device<'a>(
         &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
     ) -> Result<Outputs<DeviceTensor>, Error> {
-        self.execute(&self.planner().signature.arrange(inputs)?, true, |plan, data| match data {
-            Data::Host(tensor) => plan.home().upload(&tensor),
-            Data::Device(tensor) => Ok(tensor),
-        })
+        self.run_given(self.planner().signature.arrange(inputs)?, true, execute::on_device)
     }
 
     /// A session that starts with these values of any of the inputs. State that is given no value
     /// starts as zeros. To give none, pass `None::<(&str, Tensor)>`.
-    pub fn session(
+    pub fn session<'a>(
         &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
     ) -> Result<Session, Error> {
         Session::new(self.clone(), inputs)
     }
 
-    /// Compiles and tunes for these values of the named dimensions, without running the graph or
-    /// allocating its working memory.
-    pub fn prepare(&self, sizes: &[(&str, usize)]) -> Result<(), Error> {
-        let sizes = self.planner().signature.named_sizes(sizes)?;
-        self.planner().plan(&Request { sizes, residence: Residence::default() }).map(drop)
+    /// The same program, except that whatever is done through this handle stops once
+    /// `cancellation` says so: compiling, tuning, runs that have not begun, and sessions' steps.
+    pub fn with_cancellation(&self, cancellation: Cancellation) -> Self {
+        Self { cancellation: Some(cancellation), ..self.clone() }
+    }
+
+    /// The choices of all its plans, for [`ProgramOptions::pinned_plans`](crate::ProgramOptions).
+    /// It waits for any tuning that is due.
+    pub fn pin_plans(&self) -> Result<PinnedPlans, Error> {
+        self.planner().pin(self.cancellation.as_ref())
     }
 
     /// Waits for the tuning that goes on in the background, so that later runs have its plans.
@@ -109,32 +130,10 @@ impl Program {
         self.planner().signature.dimensions.iter().map(AsRef::as_ref)
     }
 
-    fn execute<T>(
-        &self,
-        inputs: &[Data],
-        outputs_stay: bool,
-        deliver: fn(&Plan, Data) -> Result<T, Error>,
-    ) -> Result<Outputs<T>, Error> {
-        let planner = self.planner();
-        let (signature, request) = (&planner.signature, self.request(inputs, outputs_stay)?);
-        loop {
-            let plan = planner.plan(&request)?;
-            let mut tensors = Vec::with_capacity(signature.result_types.len());
-            let mut take = |data: &Data| {
-                tensors
-                    .push(deliver(&plan, signature.shaped(tensors.len(), data, &request.sizes)?)?);
-                Ok(())
-            };
-            let mut run = Run::new(&request.sizes);
-            match plan.with_workspace(|workspace| workspace.run(&plan, &mut run, inputs, &mut take))
-            {
-                Ok(()) => return Ok(Outputs { names: Arc::clone(&signature.results), tensors }),
-                Err(Failure::Error(error)) => return Err(error),
-                Err(Failure::Kernel { entry, cause }) => {
-                    planner.dispatcher.quarantine(&entry, &cause)
-                }
-            }
-        }
+    /// A place among the runs in flight, unless they are at their limit or cancelled.
+    pub(crate) fn board(&self) -> Result<Flight, Error> {
+        self.cancellation.as_ref().map_or(Ok(()), Cancellation::check)?;
+        self.owner.flights.board()
     }
 
     fn request(&self, inputs: &[Data], outputs_stay: bool) -> Result<Request, Error> {

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use pleach_graph::{Dag, Op, Sizes, Type};
+use pleach_graph::{Dag, Op, OpClass, Sizes, Type};
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use crate::tensor::Data;
+use super::Ranges;
+use crate::tensor::{Data, Extents};
 use crate::{Error, Input};
 
 pub(crate) type Inputs = SmallVec<[Data; 4]>;
+pub(crate) type Arranged<'a> = SmallVec<[Input<'a>; 4]>;
 
 pub(crate) struct Signature {
     pub(crate) inputs: IndexMap<Arc<str>, Type, FxBuildHasher>,
@@ -21,6 +23,9 @@ pub(crate) struct Signature {
     pub(crate) result_types: Vec<Type>,
     /// Sorted.
     pub(crate) dimensions: Vec<Arc<str>>,
+    pub(crate) ranges: Ranges,
+    /// Whether runs may work in borrowed memory. An opaque op's function could keep its operands.
+    pub(crate) may_borrow: bool,
 }
 
 #[derive(Debug)]
@@ -30,7 +35,7 @@ pub(crate) struct ResultNames {
 }
 
 impl Signature {
-    pub(crate) fn of(dag: &Dag) -> Self {
+    pub(crate) fn of(dag: &Dag, ranges: Ranges) -> Result<Self, Error> {
         let states = dag.updates().iter().filter_map(|update| match &dag[update.state].op {
             Op::Input { name, .. } => Some(name.clone()),
             _ => None,
@@ -41,7 +46,8 @@ impl Signature {
         };
         let mut dimensions: Vec<_> = dag.dimension_names().into_iter().collect();
         dimensions.sort();
-        Self {
+        ranges.verify(&dimensions)?;
+        Ok(Self {
             inputs: dag
                 .inputs()
                 .iter()
@@ -51,7 +57,9 @@ impl Signature {
             results: Arc::new(results),
             result_types: dag.results().map(|id| dag[id].ty.clone()).collect(),
             dimensions,
-        }
+            ranges,
+            may_borrow: dag.nodes().all(|(_, node)| node.op.class() != OpClass::Opaque),
+        })
     }
 
     /// The position of the input called `name`.
@@ -71,6 +79,17 @@ impl Signature {
         })
     }
 
+    /// The position of the output called `name`, or else of that state's next value.
+    pub(crate) fn result_position(&self, name: &str) -> Result<usize, Error> {
+        let ResultNames { outputs, states } = &*self.results;
+        let position = outputs.iter().chain(states).position(|own| **own == *name);
+        position.map_or_else(|| self.output_position(name), Ok)
+    }
+
+    pub(crate) fn result_shape(&self, position: usize, sizes: &Sizes) -> Extents {
+        self.result_types[position].shape.evaluate(sizes).unwrap_or_default()
+    }
+
     /// The error for the lack of the input at `position`.
     pub(crate) fn missing(&self, position: usize) -> Error {
         let (name, ty) = self.inputs.get_index(position).expect("one of the inputs");
@@ -84,22 +103,30 @@ impl Signature {
         data: &Data,
         sizes: &Sizes,
     ) -> Result<Data, Error> {
-        data.reshape(&self.result_types[position].shape.evaluate(sizes).unwrap_or_default())
+        data.reshape(&self.result_shape(position, sizes))
     }
 
     /// `given` in the order of the graph's inputs.
-    pub(crate) fn arrange(
+    pub(crate) fn arrange<'a>(
         &self,
-        given: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
-    ) -> Result<Inputs, Error> {
-        let mut arranged: SmallVec<[Option<Data>; 4]> = self.inputs.iter().map(|_| None).collect();
+        given: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
+    ) -> Result<Arranged<'a>, Error> {
+        let mut arranged: SmallVec<[Option<Input>; 4]> = self.inputs.iter().map(|_| None).collect();
         for (name, input) in given {
-            if arranged[self.position(name.as_ref())?].replace(input.into().0).is_some() {
+            if arranged[self.position(name.as_ref())?].replace(input.into()).is_some() {
                 return Err(Error::RepeatedInput(name.as_ref().into()));
             }
         }
         let inputs = arranged.into_iter().enumerate();
         inputs.map(|(position, input)| input.ok_or_else(|| self.missing(position))).collect()
+    }
+
+    /// Like [`arrange`](Self::arrange), with copies of the borrowed ones.
+    pub(crate) fn arrange_owned<'a>(
+        &self,
+        given: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
+    ) -> Result<Inputs, Error> {
+        self.arrange(given)?.into_iter().map(|input| Ok(input.into_data()?)).collect()
     }
 
     /// The values that `inputs` give to the named dimensions, if they have the right types.
@@ -134,7 +161,7 @@ impl Signature {
                 });
             }
         }
-        Ok(sizes)
+        self.ranges.check(&sizes).map(|()| sizes)
     }
 
     /// `given` as the sizes of a run, if it has every named dimension and no other.
@@ -150,7 +177,7 @@ impl Signature {
         }
         match self.dimensions.iter().find(|name| sizes.get(name).is_none()) {
             Some(name) => fault(name, "needs a value".into()),
-            None => Ok(sizes),
+            None => self.ranges.check(&sizes).map(|()| sizes),
         }
     }
 }

@@ -228,7 +228,7 @@ impl Picker<'_> {
 }
 
 /// For each input of `piece`, its value if it is a constant.
-fn constants(site: &Step<Site>, piece: &Piece) -> Vec<Option<Tensor>> {
+pub(super) fn constants(site: &Step<Site>, piece: &Piece) -> Vec<Option<Tensor>> {
     let outside = piece.inputs.iter().map(|wire| match wire {
         Wire::Input(input) => &site.inputs[*input],
         _ => wire,

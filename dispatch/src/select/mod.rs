@@ -8,15 +8,16 @@ mod gates;
 mod pick;
 mod picker;
 mod placement;
+mod replay;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 pub(crate) use decide::{Decision, Effort, Standing};
 pub(crate) use pick::{Means, Pick, bytes_of};
 pub(crate) use placement::Residence;
 use pleach_graph::Sizes;
 use pleach_kernel::RuntimeError;
+pub(crate) use replay::replay;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::picker::Picker;
@@ -60,7 +61,7 @@ pub(crate) fn select(
     optimized: &Optimized,
     residence: &Residence,
     effort: Effort,
-    cancelled: &AtomicBool,
+    cancelled: &(dyn Fn() -> bool + Sync),
 ) -> Result<Selection, Error> {
     let mut picker = Picker::new(grounds, settings, optimized, cancelled);
     let devices = picker.devices(residence)?;

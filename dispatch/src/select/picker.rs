@@ -1,6 +1,5 @@
 //! Makes picks: from records where there are some, and by tuning where that is allowed.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -22,7 +21,7 @@ pub(super) struct Picker<'a> {
     pub(super) grounds: Grounds<'a>,
     pub(super) settings: &'a Settings,
     pub(super) optimized: &'a Optimized,
-    cancelled: &'a AtomicBool,
+    cancelled: &'a (dyn Fn() -> bool + Sync),
     /// The bytes of constants that one run reads.
     weight_bytes: f64,
     picks: FxHashMap<(usize, usize), Result<Arc<Pick>, RuntimeError>>,
@@ -42,7 +41,7 @@ impl<'a> Picker<'a> {
         grounds: Grounds<'a>,
         settings: &'a Settings,
         optimized: &'a Optimized,
-        cancelled: &'a AtomicBool,
+        cancelled: &'a (dyn Fn() -> bool + Sync),
     ) -> Self {
         let regions = optimized.sites.steps.iter().map(|site| &site.work.region);
         let weight_bytes = regions.map(|region| weights_read(region, grounds.sizes)).sum();
@@ -80,7 +79,7 @@ impl<'a> Picker<'a> {
         pick
     }
 
-    fn unrecorded(
+    pub(super) fn unrecorded(
         &mut self,
         structure: &Arc<Structure>,
         device: &Device,
@@ -216,9 +215,8 @@ impl<'a> Picker<'a> {
         let allowed = tuning.budget.map(|budget| budget.saturating_sub(self.spent) / 2);
         let (dispatcher, cancelled) = (self.grounds.dispatcher, self.cancelled);
         let compiled = dispatcher.in_parallel(|| {
-            let in_time = |_: &_| {
-                allowed.is_none_or(|allowed| start.elapsed() < allowed) && !cancelled.load(Relaxed)
-            };
+            let in_time =
+                |_: &_| allowed.is_none_or(|allowed| start.elapsed() < allowed) && !cancelled();
             let jobs = jobs.into_iter().take_while(in_time).par_bridge();
             jobs.filter_map(|(pick, candidate)| pick.compile(dispatcher, candidate).ok()).collect()
         });
@@ -236,7 +234,7 @@ impl<'a> Picker<'a> {
     ) -> Result<Arc<Pick>, Error> {
         let pick = self.recall(&pick.structure, &pick.device)?;
         let was_settled = pick.record.as_ref().is_some_and(|record| record.is_open_to(None));
-        if !(self.is_open(&pick) || always && was_settled) || self.cancelled.load(Relaxed) {
+        if !(self.is_open(&pick) || always && was_settled) || (self.cancelled)() {
             return Ok(pick);
         }
         let own_sizes = pick.structure.own_sizes(self.grounds.sizes);
@@ -393,7 +391,7 @@ impl<'a> Picker<'a> {
     }
 }
 
-fn schedules(
+pub(super) fn schedules(
     structure: &Structure,
     device: &Device,
     sizes: &Sizes,

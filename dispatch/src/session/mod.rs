@@ -44,9 +44,9 @@ impl Value {
 }
 
 impl Session {
-    pub(crate) fn new(
+    pub(crate) fn new<'a>(
         program: Program,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
     ) -> Result<Self, Error> {
         let values = vec![Value::Unset; program.inputs().len()];
         let (start, results, spares) = Default::default();
@@ -64,9 +64,9 @@ impl Session {
     }
 
     /// Gives an input or a state a new value, for all the steps that follow. Its named dimensions
-    /// may change; the next step checks them against the other inputs.
-    pub fn set(&mut self, name: &str, value: impl Into<Input>) -> Result<(), Error> {
-        let (signature, data) = (&self.program.planner().signature, value.into().0);
+    /// may change; the next step checks them against the other inputs. A borrowed slice is copied.
+    pub fn set<'a>(&mut self, name: &str, value: impl Into<Input<'a>>) -> Result<(), Error> {
+        let (signature, data) = (&self.program.planner().signature, value.into().into_data()?);
         let position = signature.position(name)?;
         self.program.check_device(position, &data)?;
         let old = self.values[position].data();
@@ -81,7 +81,7 @@ impl Session {
     /// Takes `count` steps. Nothing passes through the host between them, and a GPU is not waited
     /// for, so there a bad index is reported when a value that depends on it is read.
     pub fn step(&mut self, count: usize) -> Result<(), Error> {
-        self.advance(count, None)
+        self.advance(count, self.program.cancellation.clone().as_ref())
     }
 
     /// Like [`step`](Self::step), but stops after a whole step once `cancellation` says so.
@@ -91,9 +91,9 @@ impl Session {
     }
 
     /// Sets `inputs`, takes one step, and waits for the outputs. The state stays where it is.
-    pub fn run(
+    pub fn run<'a>(
         &mut self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input>)>,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
     ) -> Result<Outputs<Tensor>, Error> {
         inputs.into_iter().try_for_each(|(name, input)| self.set(name.as_ref(), input))?;
         self.step(1)?;

@@ -27,10 +27,10 @@ impl Session {
         cancellation: Option<&Cancellation>,
     ) -> Result<(), Error> {
         let (program, end) = (self.program.clone(), self.steps.saturating_add(count));
-        let planner = program.planner();
+        let (planner, _flight) = (program.planner(), program.board()?);
         while self.steps < end {
             cancellation.map_or(Ok(()), Cancellation::check)?;
-            let plan = planner.plan(request)?;
+            let plan = planner.plan(request, cancellation)?;
             self.move_to(&plan)?;
             let most = (end - self.steps).min(plan.runs_per_submit().clamp(1, MAX_BATCH) as u64);
             let outcome =

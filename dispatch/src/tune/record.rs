@@ -75,6 +75,8 @@ pub enum Stop {
     OverBudget(Duration),
     /// No candidate could be checked, as described, so the cost model chose.
     Uncheckable(String),
+    /// Nothing was measured: a pinned plan chose.
+    Pinned,
 }
 
 impl TuningRecord {
@@ -125,6 +127,7 @@ impl fmt::Display for Stop {
             Self::Finished => f.write_str("finished"),
             Self::NearFloor => f.write_str("stopped near the floor"),
             Self::OverBudget(budget) => write!(f, "not reached in the budget of {budget:?}"),
+            Self::Pinned => f.write_str("pinned"),
             Self::Uncheckable(why) => write!(f, "not measured: {why}"),
         }
     }

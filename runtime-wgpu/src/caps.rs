@@ -57,6 +57,7 @@ impl Caps {
         Self {
             limits: wgpu::Limits::defaults(),
             f64: false,
+            u16: false,
             subgroups: None,
             cooperative: false,
             reduced_precision: false,

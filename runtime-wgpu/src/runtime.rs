@@ -249,7 +249,8 @@ fn describe(device: &wgpu::Device, caps: &Caps) -> DeviceInfo {
         ),
         revision: REVISION,
         rates: Rates {
-            gflops,
+            // Matrix units also multiply `f32`s that are split into two `f16`s.
+            gflops: if caps.cooperative { 2.0 * gflops } else { gflops },
             half_gflops: if caps.cooperative { 8.0 * gflops } else { gflops },
             memory_gbps,
             upload_gbps: 12.0,

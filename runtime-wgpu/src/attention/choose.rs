@@ -26,7 +26,8 @@ pub(super) fn plans(kernel: &Kernel, sizes: &Sizes, caps: &Caps) -> Vec<Plan> {
     let fills =
         |tile_rows: f64| batches * (rows / tile_rows).ceil() >= UNITS && rows > tile_rows / 2.0;
 
-    let threads = (keys as u32).min(256).next_power_of_two().clamp(64, caps.threads());
+    let block = if keys <= KEYS_PER_PART { keys as u32 } else { 256 };
+    let threads = block.next_power_of_two().clamp(64, caps.max_threads());
     let parts = (4.0 * UNITS / (batches * rows)).min(keys / KEYS_PER_PART) as u32;
     let decode = |parts| first_that_fits(vec![Plan::Decode(Decode { threads, parts })]);
     let decode = decode(parts.clamp(1, MAX_PARTS).next_power_of_two());
@@ -34,20 +35,19 @@ pub(super) fn plans(kernel: &Kernel, sizes: &Sizes, caps: &Caps) -> Vec<Plan> {
         (first_that_fits(tiled(kernel, true)), first_that_fits(tiled(kernel, false)));
     let format = Format::for_precision(Operands::of(kernel).precision, caps);
     let cooperative =
-        |is_large| format.and_then(|format| first_that_fits(cooperative(kernel, format, is_large)));
+        |rows| format.and_then(|format| first_that_fits(cooperative(kernel, format, rows)));
 
+    let is_half = format == Some(Format::Half);
     let ranked = if rows <= MAX_DECODE_ROWS {
         vec![decode]
+    } else if fills(128.0) && is_half {
+        vec![cooperative(256).filter(|_| fills(256.0)), cooperative(128)]
     } else if fills(128.0) {
-        vec![cooperative(true), cooperative(false), large.filter(|_| format != Some(Format::Half))]
-    } else if fills(16.0) {
-        vec![
-            cooperative(false).filter(|_| format == Some(Format::Half) || keys > KEYS_PER_PART),
-            small,
-            large,
-        ]
+        vec![cooperative(128), large, small]
+    } else if is_half || keys > KEYS_PER_PART {
+        vec![cooperative(64), small, decode.filter(|_| !fills(16.0))]
     } else {
-        vec![small, decode]
+        vec![small, decode.filter(|_| !fills(16.0))]
     };
     let mut plans: Vec<_> = ranked.into_iter().flatten().collect();
     if plans.is_empty() {
@@ -60,24 +60,22 @@ pub(super) fn plans(kernel: &Kernel, sizes: &Sizes, caps: &Caps) -> Vec<Plan> {
 
 /// The best first; later ones need less of the device.
 fn tiled(kernel: &Kernel, is_large: bool) -> Vec<Plan> {
+    const SHAPES: [[u32; 3]; 5] =
+        [[128, 64, 32], [32, 64, 32], [32, 64, 16], [16, 64, 16], [16, 32, 8]];
     let across = if head_size(kernel, Role::Column) <= 32 { 8 } else { 16 };
-    let shapes: &[_] = if is_large {
-        &[(64, 64, 32), (32, 64, 16), (32, 32, 16)]
-    } else {
-        &[(32, 64, 32), (16, 64, 16), (16, 32, 8)]
-    };
-    let plan = |&(rows, keys, chunk): &(u32, u32, u32)| {
+    let plan = |&[rows, keys, chunk]: &[u32; 3]| {
         let across = across.min(keys / 4);
-        Plan::Tiled(Tiled { rows, keys, chunk, down: (rows / 4).min(128 / across), across })
+        Plan::Tiled(Tiled { rows, keys, chunk, down: (rows / 4).min(256 / across), across })
     };
-    shapes.iter().map(plan).collect()
+    SHAPES[usize::from(!is_large)..].iter().map(plan).collect()
 }
 
-/// Likewise.
-fn cooperative(kernel: &Kernel, format: Format, is_large: bool) -> Vec<Plan> {
+/// Likewise. More rows share the work of staging a block.
+fn cooperative(kernel: &Kernel, format: Format, tile_rows: u32) -> Vec<Plan> {
     let is_narrow = [Role::Depth, Role::Column].iter().all(|&role| head_size(kernel, role) <= 64);
-    let rows = if is_large && is_narrow { 32 } else { 16 };
+    let rows = if tile_rows > 128 && is_narrow { 32 } else { 16 };
+    let subgroups = (tile_rows / rows).min(8);
     let plan =
-        |(keys, step)| Plan::Cooperative(Cooperative { format, subgroups: 4, rows, keys, step });
+        |(keys, step)| Plan::Cooperative(Cooperative { format, subgroups, rows, keys, step });
     [(64, 32), (32, 32), (32, 16), (16, 16)].map(plan).into()
 }

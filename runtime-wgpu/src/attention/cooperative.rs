@@ -117,30 +117,24 @@ impl Cooperative {
             flags.and_then(|flags| Doubts::new(shader, &feeds, &mut query, flags, self.rows));
         let queries = stream.query_fragments(shader, &query);
 
-        let counter = frame.open_depth(shader);
-        doubts.iter().for_each(|doubts| doubts.observe_panels(shader));
-        feeds.iter().for_each(|feed| feed.stage(shader, "0u"));
-        shader.line("workgroupBarrier();");
-        frame.fetch_next(shader, &counter, fetch);
-        let first = shader.open_loop("0u", &format!("{}u", self.keys), self.step);
-        let products = stream.products(shader, &queries, &keys, &first);
-        let products =
-            doubts.iter().fold(products, |scaled, doubts| doubts.unscale_products(shader, &scaled));
-        let offsets = stream.offsets(self.step).into_iter().map(|at| format!("{first} + {at}"));
-        let block = frame.depth(&counter);
-        let scores: Vec<_> = (offsets.zip(&products))
-            .map(|(at, products)| {
-                softmax::scores(shader, wired, &stream.spot, (&block, &at), products)
-            })
-            .collect();
-        stream.make_room(shader, &scores, &format!("{counter} + {first} > 0u"));
-        let weights: Vec<_> =
-            scores.iter().map(|scores| stream.state.weigh(shader, kernel, scores)).collect();
-        doubts.iter().for_each(|doubts| doubts.observe_weights(shader, &weights));
-        stream.add_values(shader, &weights, &values, &first);
-        shader.close();
-        shader.line("workgroupBarrier();");
-        shader.close();
+        let put = |shader: &mut Shader| {
+            doubts.iter().for_each(|doubts| doubts.observe_panels(shader));
+            feeds.iter().for_each(|feed| feed.put(shader));
+        };
+        frame.pipeline(shader, put, fetch, |shader, counter| {
+            let first = shader.open_loop("0u", &format!("{}u", self.keys), self.step);
+            let mut products = stream.products(shader, &queries, &keys, &first);
+            if let Some(doubts) = &doubts {
+                products = doubts.unscale_products(shader, &products);
+            }
+            let scores = stream.scores(shader, &frame.depth(counter), &first, &products);
+            stream.make_room(shader, &scores, &format!("{counter} + {first} > 0u"));
+            let weights: Vec<_> =
+                scores.iter().map(|scores| stream.state.weigh(shader, kernel, scores)).collect();
+            doubts.iter().for_each(|doubts| doubts.observe_weights(shader, &weights));
+            stream.add_values(shader, &weights, &values, &first);
+            shader.close();
+        });
 
         stream.store(shader, doubts.as_ref());
         text.finish(frame.groups)
@@ -232,13 +226,13 @@ impl<'a> Stream<'a> {
     /// The subgroup's rows of `length` elements, of which this thread has `quads`.
     fn to_fragments(&self, shader: &mut Shader, quads: &[String], length: u32) -> Fragments {
         let row = format!("{} + {}", self.first_row, self.row);
-        let position = self.weights.position(shader, "0u", &row, &self.offsets(length)[0]);
+        let position = self.weights.position(shader, &row, &self.offsets(length)[0]);
         for (step, quad) in (0..).zip(quads) {
             let planes = self.plan.format.convert(shader, quad);
             self.weights.put(shader, &position, step, &planes);
         }
         synchronize(shader);
-        let position = self.weights.position(shader, "0u", &self.first_row, "0u");
+        let position = self.weights.position(shader, &self.first_row, "0u");
         let mut row = |row| {
             (0..length / FRAGMENT)
                 .map(|depth| self.weights.load(shader, Side::Left, &position, row, depth))
@@ -255,7 +249,7 @@ impl<'a> Stream<'a> {
         keys: &Halves,
         first: &str,
     ) -> Vec<String> {
-        let position = keys.position(shader, "0u", first, "0u");
+        let position = keys.position(shader, first, "0u");
         for column in 0..self.plan.step / FRAGMENT {
             let depths = 0..keys.panel.depth / FRAGMENT;
             let rights: Vec<_> = depths
@@ -268,6 +262,21 @@ impl<'a> Stream<'a> {
         }
         synchronize(shader);
         self.take_quads(shader, self.plan.step).iter().map(|quad| shader.snapshot(quad)).collect()
+    }
+
+    /// The scores for this thread's quads of `products`, in the step of `block` from `first`.
+    fn scores(
+        &self,
+        shader: &mut Shader,
+        block: &Span,
+        first: &str,
+        products: &[String],
+    ) -> Vec<String> {
+        let score = |(offset, products): (&String, &String)| {
+            let keys = (block, &format!("{first} + {offset}")[..]);
+            softmax::scores(shader, self.frame.wired, &self.spot, keys, products)
+        };
+        self.offsets(self.plan.step).iter().zip(products).map(score).collect()
     }
 
     /// Raises the tops of the subgroup's rows if any of `scores` needs it.
@@ -313,7 +322,7 @@ impl<'a> Stream<'a> {
         let scaled = |weights| shader.snapshot(&format!("{weights} * 0x1p{WEIGHT_EXPONENT}f"));
         let scaled: Vec<_> = weights.iter().map(scaled).collect();
         let weights = self.to_fragments(shader, &scaled, self.plan.step);
-        let position = values.position(shader, "0u", "0u", first);
+        let position = values.position(shader, "0u", first);
         for column in 0..self.sums[0].len() {
             let depths = 0..self.plan.step / FRAGMENT;
             let rights: Vec<_> = depths

@@ -6,8 +6,8 @@ use crate::contraction::tests::harness::Case;
 const TILED: &str = "attention/tiled/tile32x32x16/threads8x8";
 const DECODE: &str = "attention/decode/keys64/parts1";
 const DECODE_IN_PARTS: &str = "attention/decode/keys64/parts4";
-const HALF: &str = "attention/half/rows2x32/keys32/step16";
-const SPLIT: &str = "attention/split/rows2x16/keys32/step32";
+const HALF: &str = "attention/half/rows1x32/keys32/step16";
+const SPLIT: &str = "attention/split/rows2x16/keys32/step16";
 
 /// Inputs: queries, keys, values and mask.
 fn attention(dtype: DType, [rows, keys, depth, columns]: [usize; 4], safe: bool) -> Case {
@@ -23,12 +23,13 @@ fn attention(dtype: DType, [rows, keys, depth, columns]: [usize; 4], safe: bool)
     })
 }
 
-const SIZES: [usize; 4] = [37, 83, 24, 20];
+const SIZES: [usize; 4] = [37, 83, 16, 16];
 
 #[test]
 fn odd_sizes() {
-    attention(F32, [35, 70, 7, 9], false).check(&[TILED, DECODE_IN_PARTS, SPLIT]);
-    attention(F16, SIZES, false).check(&[HALF, "attention/half/rows2x16/keys32/step32", DECODE]);
+    attention(F32, [35, 70, 19, 9], false).check(&[TILED, DECODE_IN_PARTS, SPLIT]);
+    attention(F16, [37, 83, 24, 20], false)
+        .check_only(&["attention/half/rows2x16/keys32/step32", DECODE]);
 }
 
 #[test]
@@ -68,7 +69,7 @@ fn special_scores_and_values() {
 #[test]
 fn split_attention_keeps_the_range_of_f32() {
     let case = || attention(F32, SIZES, false);
-    let power = |at: usize| 2_f64.powi(at as i32 * 4 - 40);
+    let power = |at: usize| 2_f64.powi(at as i32 * 5 - 40);
     for case in [
         case().with(0, |_, _, x| x * 1e-25).with(1, |_, _, x| x * 1e25).with(2, |_, _, x| x * 1e30),
         case().with(0, |_, depth, x| x * power(depth)).with(1, |_, depth, x| x / power(depth)),

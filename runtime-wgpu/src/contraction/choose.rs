@@ -1,5 +1,7 @@
 //! Which plans are worth a pipeline, by a rough model of a large GPU. The tuner has the last word.
 
+use std::mem::discriminant;
+
 use pleach_graph::Sizes;
 use pleach_kernel::{Kernel, Role};
 
@@ -18,12 +20,15 @@ pub(crate) const UNITS: f64 = 128.0;
 /// Each plan costs a pipeline, which takes far longer to build than to time.
 const MAX_PLANS: usize = 3;
 
+/// So many of them may be of one family, in case the model is wrong about that.
+const MAX_ALIKE: usize = 2;
+
 /// A plan that is expected to be this much slower than the best is not offered.
 const HOPELESS: f64 = 1.6;
 
 /// Nanoseconds: for a load to arrive, and for one more pass.
 const LATENCY: f64 = 600.0;
-const PASS: f64 = 4000.0;
+const PASS: f64 = 3000.0;
 
 /// Bytes a nanosecond.
 const BANDWIDTH: f64 = 2500.0;
@@ -33,31 +38,32 @@ const MAX_THIN_ROWS: f64 = 8.0;
 const THIN_TILE_ROWS: u32 = 4;
 
 /// A tile, its threads or subgroups, and the multiply-adds that one unit does with it in a nanosecond.
-type Entry = ([u32; 3], [u32; 3], f64);
+type Entry<const N: usize> = ([u32; 3], [u32; N], f64);
 
-const TILED: [Entry; 8] = [
-    ([128, 128, 16], [16, 16, 1], 155.0),
-    ([128, 128, 8], [16, 16, 1], 140.0),
-    ([128, 64, 16], [16, 8, 1], 145.0),
-    ([64, 64, 16], [8, 8, 1], 125.0),
-    ([64, 64, 32], [16, 16, 1], 105.0),
-    ([128, 16, 16], [32, 4, 1], 60.0),
-    ([32, 32, 32], [8, 8, 4], 80.0),
-    ([16, 32, 64], [4, 8, 8], 55.0),
+const TILED: [Entry<3>; 7] = [
+    ([128, 128, 16], [16, 16, 1], 168.0),
+    ([128, 64, 16], [16, 8, 1], 163.0),
+    ([64, 64, 16], [8, 16, 1], 142.0),
+    ([64, 64, 32], [16, 16, 1], 130.0),
+    ([128, 16, 16], [32, 4, 1], 70.0),
+    ([32, 32, 32], [8, 8, 4], 110.0),
+    ([16, 32, 64], [4, 8, 8], 100.0),
 ];
 
-const HALF: [Entry; 4] = [
-    ([128, 128, 32], [2, 2, 2], 1000.0),
-    ([128, 64, 32], [2, 2, 2], 750.0),
-    ([64, 64, 64], [2, 2, 1], 550.0),
-    ([32, 32, 128], [2, 2, 1], 200.0),
+const HALF: [Entry<2>; 5] = [
+    ([128, 256, 32], [2, 4], 1150.0),
+    ([128, 128, 64], [2, 4], 1000.0),
+    ([128, 64, 64], [4, 2], 700.0),
+    ([64, 64, 64], [2, 2], 520.0),
+    ([32, 32, 128], [2, 2], 320.0),
 ];
 
-const SPLIT: [Entry; 3] = [
-    ([128, 128, 32], [2, 4, 1], 330.0),
-    ([128, 64, 32], [2, 2, 1], 300.0),
-    ([64, 64, 32], [2, 2, 1], 230.0),
-];
+const SPLIT: [Entry<2>; 3] =
+    [([128, 128, 32], [2, 4], 290.0), ([128, 64, 32], [4, 2], 240.0), ([64, 64, 32], [2, 4], 175.0)];
+
+/// The terms of a sum that take as long as the start and the epilogue of a tile.
+const TILED_EXTRA: f64 = 32.0;
+const COOPERATIVE_EXTRA: f64 = 128.0;
 
 /// The size of a product.
 #[derive(Clone, Copy)]
@@ -96,13 +102,12 @@ impl Problem {
         if parts == 1 { 0.0 } else { PASS + bytes / BANDWIDTH }
     }
 
-    /// The time in tiles that a unit goes through at `rate`.
-    fn time(&self, tile: Tile, rate: f64, parts: u32) -> f64 {
+    /// The time in tiles that a unit goes through at `rate`, and that each cost `extra` terms more.
+    fn time(&self, tile: Tile, rate: f64, extra: f64, parts: u32) -> f64 {
         let waves = (self.tiles(tile) * f64::from(parts) / UNITS).ceil();
         let step = f64::from(tile.rows * tile.columns * tile.depth) / rate;
-        // One more step stands for the epilogue.
-        (self.steps(tile, parts) + 1.0) * (waves * step).max(step + LATENCY)
-            + self.time_to_join(parts)
+        let steps = self.steps(tile, parts) + extra / f64::from(tile.depth);
+        steps * (waves * step).max(step + LATENCY / 4.0) + self.time_to_join(parts)
     }
 }
 
@@ -126,10 +131,12 @@ pub(super) fn plans(kernel: &Kernel, sizes: &Sizes, caps: &Caps) -> Vec<Plan> {
     timed.retain(|(plan, _)| plan.fits(kernel, caps));
     timed.sort_by(|a, b| a.1.total_cmp(&b.1));
 
-    let best = timed.first().map_or(0.0, |&(_, time)| time + PASS);
     let mut plans: Vec<Plan> = Vec::new();
+    let best = timed.first().map_or(0.0, |&(_, time)| time + PASS);
     for (plan, _) in timed.into_iter().take_while(|&(_, time)| time + PASS <= HOPELESS * best) {
-        if plans.iter().all(|other| other.method != plan.method) {
+        let alike =
+            plans.iter().filter(|other| discriminant(&other.method) == discriminant(&plan.method));
+        if alike.count() < MAX_ALIKE && plans.iter().all(|other| other.method != plan.method) {
             plans.push(plan);
         }
     }
@@ -143,36 +150,31 @@ fn powers_of_two(most: u32) -> impl Iterator<Item = u32> + Clone {
 
 fn in_tiles(kernel: &Kernel, problem: Problem, caps: &Caps) -> Vec<(Plan, f64)> {
     let tile = |[rows, columns, depth]: [u32; 3]| Tile { rows, columns, depth };
-    let tiled = TILED.map(|(sizes, [down, across, slices], rate)| {
-        (Method::Tiled(Tiled { tile: tile(sizes), down, across, slices }), sizes, rate)
-    });
-    let cooperative =
-        Format::for_precision(precision(kernel), caps).into_iter().flat_map(|format| {
-            let (entries, gain) = match format {
-                Format::Half => (&HALF[..], 1.0),
-                Format::Scaled => (&SPLIT[..], 2.0),
-                Format::Split => (&SPLIT[..], 1.0),
-            };
-            entries.iter().map(move |&(sizes, [down, across, copies], rate)| {
-                (
-                    Method::Cooperative(Cooperative {
-                        format,
-                        tile: tile(sizes),
-                        down,
-                        across,
-                        copies,
-                    }),
-                    sizes,
-                    rate * gain,
-                )
-            })
-        });
-    let methods = tiled.into_iter().chain(cooperative);
-    let in_parts = |(method, sizes, rate)| {
-        powers_of_two(MAX_PARTS)
-            .map(move |parts| (Plan { method, parts }, problem.time(tile(sizes), rate, parts)))
+    let mut timed = Vec::new();
+    let mut add = |method, sizes, rate, extra| {
+        let in_parts =
+            |parts| (Plan { method, parts }, problem.time(tile(sizes), rate, extra, parts));
+        timed.extend(powers_of_two(MAX_PARTS).map(in_parts));
     };
-    methods.flat_map(in_parts).collect()
+    for (sizes, [down, across, slices], rate) in TILED {
+        add(
+            Method::Tiled(Tiled { tile: tile(sizes), down, across, slices }),
+            sizes,
+            rate,
+            TILED_EXTRA,
+        );
+    }
+    if let Some(format) = Format::for_precision(precision(kernel), caps) {
+        let gain = if format == Format::Scaled { 1.5 } else { 1.0 };
+        for &(sizes, [down, across], rate) in
+            if format == Format::Half { &HALF[..] } else { &SPLIT }
+        {
+            let method =
+                Method::Cooperative(Cooperative { format, tile: tile(sizes), down, across });
+            add(method, sizes, rate * gain, COOPERATIVE_EXTRA);
+        }
+    }
+    timed
 }
 
 fn thin(kernel: &Kernel, problem: Problem, method: fn(Thin) -> Method) -> Vec<(Plan, f64)> {
@@ -189,7 +191,7 @@ fn thin(kernel: &Kernel, problem: Problem, method: fn(Thin) -> Method) -> Vec<(P
             let tile = thin.tile(kernel);
             // Short runs of neighbouring bytes waste part of each access.
             let run = if grain.along_depth { thin.slices } else { across };
-            let efficiency = [0.4, 0.7, 0.85, 0.97, 1.0][run.ilog2().min(4) as usize];
+            let efficiency = [0.3, 0.55, 0.78, 0.99, 1.0][run.ilog2().min(4) as usize];
             for parts in powers_of_two(MAX_PARTS) {
                 let (groups, steps) =
                     (problem.tiles(tile) * f64::from(parts), problem.steps(tile, parts));

@@ -12,12 +12,15 @@ use super::fragments::{
 use super::frame::{Frame, Tile};
 use super::operands;
 use super::panel::Panel;
-use super::registers::QUAD_BYTES;
-use super::span::{self, Span};
+use super::registers::{QUAD_BYTES};
+use super::span::{self, Span, Spot};
 use super::split::Guard;
 use crate::caps::Caps;
 use crate::program::Pass;
 use crate::wgsl::{Shader, Wired, emit};
+
+/// The quads whose epilogues a thread does together, so that their loads overlap.
+const BATCH_QUADS: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Cooperative {
@@ -26,8 +29,6 @@ pub(super) struct Cooperative {
     /// The subgroups that share out the rows, and the columns.
     pub down: u32,
     pub across: u32,
-    /// The copies of the panels. With two, a step needs one barrier and not two.
-    pub copies: u32,
 }
 
 impl Cooperative {
@@ -37,7 +38,7 @@ impl Cooperative {
 
     pub fn memory_bytes(&self, kernel: &Kernel) -> u32 {
         let guard = if self.format == Format::Half { 0 } else { Guard::memory_bytes(self.tile) };
-        self.halves(kernel)[1].end() * self.copies * Halves::QUAD_BYTES
+        self.halves(kernel)[1].end() * Halves::QUAD_BYTES
             + self.down * self.across * self.tray().quads() * QUAD_BYTES
             + guard
     }
@@ -59,16 +60,11 @@ impl Cooperative {
     }
 
     pub fn generate(&self, wired: &Wired, caps: &Caps) -> Pass {
-        let Self { format, tile, down, across, copies } = *self;
+        let Self { format, tile, down, across } = *self;
         let mut text = Shader::new(caps, self.threads());
         let shader = &mut text;
         let halves = self.halves(&wired.kernel);
-        declare_memory(
-            shader,
-            format,
-            halves[1].end() * copies,
-            down * across * self.tray().quads(),
-        );
+        declare_memory(shader, format, halves[1].end(), down * across * self.tray().quads());
         let frame = Frame::new(shader, wired, tile);
         let (rows, columns) = (tile.rows / down, tile.columns / across);
         let firsts = [
@@ -85,10 +81,9 @@ impl Cooperative {
                 feed.fetch(shader, wired, &frame.origin, [outer, depth]);
             }
         };
-        let stage = |shader: &mut Shader, copy: &str| {
+        let put = |shader: &mut Shader| {
             guard.iter().for_each(|guard| guard.observe(shader));
-            feeds.iter().for_each(|feed| feed.stage(shader, copy));
-            shader.line("workgroupBarrier();");
+            feeds.iter().for_each(|feed| feed.put(shader));
         };
 
         // The scales are guessed from the first panels. If later ones do not fit, the sum starts anew.
@@ -101,31 +96,15 @@ impl Cooperative {
             shader.close();
             sums.iter().flatten().for_each(|sums| emit!(shader, "{sums} = {NO_SUMS};"));
         }
-        if super::knob("LATE") && copies == 2 {
-            stage(shader, "0u");
-            let counter = frame.open_depth(shader);
-            let step = format!("({counter} - {}) / {}u", frame.start, tile.depth);
-            let copy = shader.bind(format!("{step} % 2u * {}u", halves[1].end()));
-            frame.fetch_next(shader, &counter, fetch);
-            self.multiply(shader, &halves, &copy, &firsts, &sums);
-            let other = shader.bind(format!("{}u - {copy}", halves[1].end()));
-            stage(shader, &other);
-            shader.close();
-        } else {
-            let counter = frame.open_depth(shader);
-            let copy = shader.bind(format!(
-                "{counter} / {}u % {copies}u * {}u",
-                tile.depth,
-                halves[1].end()
-            ));
-            stage(shader, &copy);
-            frame.fetch_next(shader, &counter, fetch);
-            self.multiply(shader, &halves, &copy, &firsts, &sums);
-            if copies == 1 {
-                shader.line("workgroupBarrier();");
-            }
-            shader.close();
-        }
+        frame.pipeline(shader, put, fetch, |shader, _| {
+            if super::knob("INNER") { shader.open_loop("0u", "1u", 1); }
+            if super::knob("ONCE") { shader.open("loop"); }
+            self.multiply(shader, &halves, &firsts, &sums);
+            if super::knob("ONCE") { shader.line("break;"); shader.close(); }
+            if super::knob("INNER") { shader.close(); }
+            if super::knob("SYNC") { synchronize(shader); }
+            if super::knob("DUMMY") { shader.open_loop("0u", "zero", 1); shader.line("workgroupBarrier();"); shader.close(); }
+        });
         if let Some(guard) = &guard {
             guard.accept_or_adjust(shader);
             shader.close();
@@ -140,12 +119,10 @@ impl Cooperative {
         &self,
         shader: &mut Shader,
         halves: &[Halves; 2],
-        copy: &str,
         firsts: &[String; 2],
         sums: &[Vec<String>],
     ) {
-        let [left, right] =
-            [0, 1].map(|side| halves[side].position(shader, copy, &firsts[side], "0u"));
+        let [left, right] = [0, 1].map(|side| halves[side].position(shader, &firsts[side], "0u"));
         // Split planes are summed a few steps at a time, to share the additions that follow.
         let steps: Vec<_> = (0..self.tile.depth / FRAGMENT).collect();
         for steps in steps.chunks(self.format.planes() as usize) {
@@ -165,7 +142,7 @@ impl Cooperative {
         }
     }
 
-    /// Does the epilogue a tray at a time, in a loop, so that it is compiled only once.
+    /// Does the epilogue a batch of trays at a time, in a loop, so that it is compiled only once.
     fn store(
         &self,
         shader: &mut Shader,
@@ -175,39 +152,64 @@ impl Cooperative {
         sums: &[Vec<String>],
     ) {
         let tray = self.tray();
-        let loads: Vec<_> =
+        let servings: Vec<_> =
             sums.iter().flat_map(|row| row.chunks((tray.columns / FRAGMENT) as usize)).collect();
-        let per_row = loads.len() / sums.len();
-        let load = shader.open_loop("0u", &format!("{}u", loads.len()), 1);
-        shader.open(&format!("switch {load}"));
-        for (case, fragments) in loads.iter().enumerate() {
-            shader.open(&if case == 0 { "default".to_owned() } else { format!("case {case}u") });
-            (0..).zip(*fragments).for_each(|(column, sums)| tray.put(shader, 0, column, sums));
-            shader.close();
-        }
-        shader.close();
-        synchronize(shader);
+        let per_row = servings.len() / sums.len();
+        let batch = if shader.caps.software || super::knob("SINGLE") {
+            1
+        } else {
+            BATCH_QUADS * SUBGROUP * 4 / (tray.rows * tray.columns)
+        };
+        let batch = servings.len().min(batch as usize);
 
+        let first = shader.open_loop("0u", &format!("{}u", servings.len()), batch as u32);
+        let mut results = Vec::new();
+        for place in 0..batch {
+            synchronize(shader);
+            shader.open(&format!("switch {first}"));
+            for (case, fragments) in servings[place..].iter().enumerate().step_by(batch) {
+                shader.open(&if case == 0 {
+                    "default".to_owned()
+                } else {
+                    format!("case {case}u")
+                });
+                (0..).zip(*fragments).for_each(|(column, sums)| tray.put(shader, 0, column, sums));
+                shader.close();
+            }
+            shader.close();
+            synchronize(shader);
+            let serving = format!("({first} + {place}u)");
+            let row = format!("{} + {serving} / {per_row}u * {FRAGMENT}u", firsts[0]);
+            let column = format!("{} + {serving} % {per_row}u * {}u", firsts[1], tray.columns);
+            results.extend(self.results(shader, frame, guard, [&row, &column]));
+        }
+        span::store(shader, frame.wired, &results);
+        shader.close();
+    }
+
+    /// This thread's share of the sums in the tray, which start at the row and column `firsts`.
+    fn results(
+        &self,
+        shader: &mut Shader,
+        frame: &Frame,
+        guard: Option<&Guard>,
+        firsts: [&str; 2],
+    ) -> Vec<Spot> {
+        let tray = self.tray();
         let quads = tray.columns / 4;
-        let column = shader.bind(format!("subgroup_invocation_id % {quads}u * 4u"));
+        let column = format!("subgroup_invocation_id % {quads}u * 4u");
         let mut results = Vec::new();
         for first in (0..tray.rows).step_by((SUBGROUP / quads) as usize) {
             let row = format!("subgroup_invocation_id / {quads}u + {first}u");
             let at = tray.position(shader, &row, &column);
             let mut quad = shader.snapshot(&format!("pool[{at}]"));
-            let row =
-                shader.bind(format!("{} + {load} / {per_row}u * {FRAGMENT}u + {row}", firsts[0]));
-            let column = shader.bind(format!(
-                "{} + {load} % {per_row}u * {}u + {column}",
-                firsts[1], tray.columns
-            ));
+            let [row, column] = [(firsts[0], &row), (firsts[1], &column)]
+                .map(|(first, own)| shader.bind(format!("{first} + {own}")));
             if let Some(guard) = guard {
                 quad = guard.settle(shader, frame, [&row, &column], &quad);
             }
             results.extend(frame.results(shader, &row, &column, &quad));
         }
-        span::store(shader, frame.wired, &results);
-        synchronize(shader);
-        shader.close();
+        results
     }
 }

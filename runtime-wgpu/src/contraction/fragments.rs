@@ -113,11 +113,11 @@ impl Halves {
         self.panel.oriented(self.panel.outer, self.panel.depth).1 / 4
     }
 
-    /// The position of the elements at these offsets, in the copy that is `copy` quads further on.
-    pub fn position(&self, shader: &mut Shader, copy: &str, outer: &str, depth: &str) -> String {
+    /// The position of the elements at these offsets.
+    pub fn position(&self, shader: &mut Shader, outer: &str, depth: &str) -> String {
         let (line, within) = self.panel.oriented(outer, depth);
         let (start, quads) = (self.start, self.line_quads());
-        shader.bind(format!("{copy} + {start}u + ({line}) * {quads}u + ({within}) / 4u"))
+        shader.bind(format!("{start}u + ({line}) * {quads}u + ({within}) / 4u"))
     }
 
     /// Puts a quad in each plane, `step` quads on from `position`.
@@ -164,7 +164,7 @@ pub(crate) enum Side {
 /// An operand on its way to `halves`, through registers.
 pub(crate) struct Feed {
     pub halves: Halves,
-    /// Each piece, and the variables that hold it: quads of `f16`s, or of `f32`s to be scaled.
+    /// Each piece, and the variables that hold it: quads of `f16`s, or one of `f32`s to be scaled.
     pub held: Vec<(Piece, Vec<String>)>,
     pub scale: Option<Scale>,
 }
@@ -199,24 +199,24 @@ impl Feed {
         }
     }
 
-    /// Puts what was read in the copy of the panel that is `copy` quads further on.
-    pub fn stage(&self, shader: &mut Shader, copy: &str) {
+    /// Observes what was read, and puts it in `halves`.
+    pub fn put(&self, shader: &mut Shader) {
         self.observe(shader);
         for (piece, held) in &self.held {
-            let position = self.halves.position(shader, copy, &piece.outer, &piece.depth);
+            let position = self.halves.position(shader, &piece.outer, &piece.depth);
             shader.when(&[&piece.exists], |shader| {
                 for (step, held) in (0..).zip(held) {
-                    let planes = match &self.scale {
-                        None => vec![held.clone()],
-                        Some(scale) => {
-                            let scaled = shader.snapshot(&format!("{held} * {}", scale.factor));
-                            self.halves.format.convert(shader, &scaled)
-                        }
-                    };
+                    let planes = self.planes(shader, held);
                     self.halves.put(shader, &position, step, &planes);
                 }
             });
         }
+    }
+
+    fn planes(&self, shader: &mut Shader, held: &str) -> Vec<String> {
+        let Some(scale) = &self.scale else { return vec![held.to_owned()] };
+        let scaled = shader.snapshot(&format!("{held} * {}", scale.factor));
+        self.halves.format.convert(shader, &scaled)
     }
 }
 

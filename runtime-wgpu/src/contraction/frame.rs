@@ -103,25 +103,33 @@ impl<'a> Frame<'a> {
 
     /// Has `fetch` read the first step's panels, if there is a first step.
     pub fn fetch_first(&self, shader: &mut Shader, fetch: impl FnOnce(&mut Shader, &Span)) {
-        shader.open(&format!("if {} < {}", self.start, self.end));
-        fetch(shader, &self.depth(&self.start));
+        self.fetch_from(shader, &self.start, fetch);
+    }
+
+    /// The loop over the depth, for panels that pass through workgroup memory. At each step `put`
+    /// leaves there what has been fetched, and `work` uses it while the next panels are on their way.
+    /// It is given the loop's counter.
+    pub fn pipeline(
+        &self,
+        shader: &mut Shader,
+        put: impl FnOnce(&mut Shader),
+        fetch: impl FnOnce(&mut Shader, &Span),
+        work: impl FnOnce(&mut Shader, &str),
+    ) {
+        let counter = self.open_depth(shader);
+        put(shader);
+        if !super::knob("BEFORE") { shader.line("workgroupBarrier();"); }
+        let next = shader.bind(format!("{counter} + {}u", self.tile.depth));
+        self.fetch_from(shader, &next, fetch);
+        if super::knob("BEFORE") { shader.line("workgroupBarrier();"); }
+        work(shader, &counter);
+        shader.line("workgroupBarrier();");
         shader.close();
     }
 
-    /// Has `fetch` read the panels of the step after that at `counter`.
-    pub fn fetch_next(
-        &self,
-        shader: &mut Shader,
-        counter: &str,
-        fetch: impl FnOnce(&mut Shader, &Span),
-    ) {
-        let next = shader.bind(format!("{counter} + {}u", self.tile.depth));
-        if super::knob("STRAIGHT") {
-            let next = shader.bind(format!("select({counter}, {next}, {next} < {})", self.end));
-            return fetch(shader, &self.depth(&next));
-        }
-        shader.open(&format!("if {next} < {}", self.end));
-        fetch(shader, &self.depth(&next));
+    fn fetch_from(&self, shader: &mut Shader, first: &str, fetch: impl FnOnce(&mut Shader, &Span)) {
+        shader.open(&format!("if {first} < {}", self.end));
+        fetch(shader, &self.depth(first));
         shader.close();
     }
 

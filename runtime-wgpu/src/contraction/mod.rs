@@ -96,10 +96,9 @@ impl Plan {
             Method::Tiled(Tiled { tile, down, across, slices }) => {
                 named("tiled", &[("tile", &sizes(tile)), ("threads", &[down, across, slices])])
             }
-            Method::Cooperative(Cooperative { format, tile, down, across, copies }) => named(
-                format.name(),
-                &[("tile", &sizes(tile)), ("subgroups", &[down, across]), ("copies", &[copies])],
-            ),
+            Method::Cooperative(Cooperative { format, tile, down, across }) => {
+                named(format.name(), &[("tile", &sizes(tile)), ("subgroups", &[down, across])])
+            }
             Method::Thin(Thin { rows, across, slices }) => {
                 named("thin", &[("rows", &[rows]), ("threads", &[across, slices])])
             }
@@ -118,14 +117,13 @@ impl Plan {
             ("tiled", &[rows, columns, depth, down, across, slices]) => {
                 Method::Tiled(Tiled { tile: Tile { rows, columns, depth }, down, across, slices })
             }
-            (_, &[rows, columns, depth, down, across, copies]) => {
+            (_, &[rows, columns, depth, down, across]) => {
                 let format = Format::for_precision(precision(kernel), caps)?;
                 Method::Cooperative(Cooperative {
                     format,
                     tile: Tile { rows, columns, depth },
                     down,
                     across,
-                    copies,
                 })
             }
             _ => return None,
@@ -154,8 +152,7 @@ impl Plan {
                     covers(
                         plan.tile,
                         [plan.down, plan.across, 1].map(|subgroups| FRAGMENT * subgroups),
-                    ) && plan.copies <= 2
-                        && holds(plan.threads(), &|| plan.memory_bytes(kernel))
+                    ) && holds(plan.threads(), &|| plan.memory_bytes(kernel))
                 }
                 Method::Thin(thin) => holds(thin.threads(), &|| thin.memory_bytes(kernel)),
                 Method::Narrow(thin) => {

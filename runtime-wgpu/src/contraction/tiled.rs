@@ -72,16 +72,15 @@ impl Tiled {
         };
 
         frame.fetch_first(shader, fetch);
-        let counter = frame.open_depth(shader);
-        blocks.step(shader, &format!("{counter} / {slices}u"));
-        held.iter().for_each(|(staged, _, piece, held)| staged.put_piece(shader, piece, held));
-        shader.line("workgroupBarrier();");
-        frame.fetch_next(shader, &counter, fetch);
-        let quads = tile.depth / 4 / slices;
-        let first = format!("{slice} * {quads}u");
-        multiply(shader, [(&left, &rows), (&right, &columns)], [&first, &first], quads, &sums);
-        shader.line("workgroupBarrier();");
-        shader.close();
+        let put = |shader: &mut Shader| {
+            held.iter().for_each(|(staged, _, piece, held)| staged.put_piece(shader, piece, held));
+        };
+        frame.pipeline(shader, put, fetch, |shader, counter| {
+            let quads = tile.depth / 4 / slices;
+            let first = format!("{slice} * {quads}u");
+            multiply(shader, [(&left, &rows), (&right, &columns)], [&first, &first], quads, &sums);
+            blocks.step(shader, &format!("{counter} / {slices}u"));
+        });
         blocks.finish(shader);
 
         if slices == 1 {

@@ -9,10 +9,10 @@ use self::harness::Case;
 const TILED: &str = "contraction/tiled/tile64x64x16/threads8x8x1/parts1";
 const SLICED: &str = "contraction/tiled/tile16x32x64/threads4x8x8/parts2";
 const THIN: &str = "contraction/thin/rows2/threads4x32/parts4";
-const HALF: &str = "contraction/half/tile32x64x32/subgroups1x2/copies2/parts1";
-const HALF_IN_PARTS: &str = "contraction/half/tile32x32x16/subgroups2x2/copies1/parts2";
-const SPLIT: &str = "contraction/split/tile32x32x32/subgroups2x2/copies1/parts1";
-const SPLIT_IN_PARTS: &str = "contraction/split/tile32x32x16/subgroups2x1/copies2/parts2";
+const HALF: &str = "contraction/half/tile32x64x32/subgroups1x2/parts1";
+const HALF_IN_PARTS: &str = "contraction/half/tile32x32x16/subgroups2x2/parts2";
+const SPLIT: &str = "contraction/split/tile32x32x32/subgroups2x2/parts1";
+const SPLIT_IN_PARTS: &str = "contraction/split/tile32x32x16/subgroups2x1/parts2";
 
 fn product(dtype: DType, rows: usize, depth: usize, columns: usize) -> Case {
     Case::new(&[], |g| {
@@ -168,7 +168,7 @@ fn reduced_precision_rounds_operands_but_keeps_their_range() {
         .with(0, |_, _, x| (x + 3.0) * 1e20)
         .with(1, |_, _, x| (x + 3.0) * 1e-30);
     let case = case.with_reduced_precision();
-    let rounded = case.result("contraction/scaled/tile32x32x32/subgroups2x2/copies1/parts1");
+    let rounded = case.result("contraction/scaled/tile32x32x32/subgroups2x2/parts1");
     if let (Some(rounded), Some(plain)) = (rounded, case.result(TILED)) {
         let errors = rounded
             .scalars()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pleach_fusion::{Lowered, lower};
 use pleach_graph::reference::Judge;
 use pleach_graph::{DType, Dag, Graph, NodeId, Op, Scalar, Sizes, Tensor, Value};
-use pleach_kernel::{Launch, Runtime, Schedule};
+use pleach_kernel::{Compiled, Launch, Runtime, Schedule};
 
 /// Results with more elements than this are judged by a sample.
 const JUDGED_IN_FULL: usize = 20_000;
@@ -125,8 +125,17 @@ impl<S: Subject> Case<S> {
         lowered: &Lowered,
         schedule: &Schedule,
     ) -> (Vec<Tensor>, u32) {
+        self.run_compiled(runtime, lowered, runtime.compile(&lowered.kernel, schedule).unwrap())
+    }
+
+    /// Like [`run`](Self::run), for a kernel that has been built.
+    pub fn run_compiled(
+        &self,
+        runtime: &dyn Runtime,
+        lowered: &Lowered,
+        compiled: Arc<dyn Compiled>,
+    ) -> (Vec<Tensor>, u32) {
         let Lowered { kernel, sources, starts_as } = lowered;
-        let compiled = runtime.compile(kernel, schedule).unwrap();
         let mut buffers = Vec::new();
         for (input, &id) in sources.iter().enumerate() {
             buffers.push(match compiled.packing(input) {

@@ -58,12 +58,15 @@ const HALF: [Entry<2>; 5] = [
     ([32, 32, 128], [2, 2], 320.0),
 ];
 
-const SPLIT: [Entry<2>; 3] =
-    [([128, 128, 32], [2, 4], 290.0), ([128, 64, 32], [4, 2], 240.0), ([64, 64, 32], [2, 4], 175.0)];
+const SPLIT: [Entry<2>; 3] = [
+    ([128, 128, 32], [2, 4], 290.0),
+    ([128, 64, 32], [4, 2], 240.0),
+    ([64, 64, 32], [2, 4], 175.0),
+];
 
 /// The terms of a sum that take as long as the start and the epilogue of a tile.
 const TILED_EXTRA: f64 = 32.0;
-const COOPERATIVE_EXTRA: f64 = 128.0;
+const COOPERATIVE_EXTRA: f64 = 144.0;
 
 /// The size of a product.
 #[derive(Clone, Copy)]

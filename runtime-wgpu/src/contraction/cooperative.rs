@@ -12,15 +12,12 @@ use super::fragments::{
 use super::frame::{Frame, Tile};
 use super::operands;
 use super::panel::Panel;
-use super::registers::{QUAD_BYTES};
+use super::registers::QUAD_BYTES;
 use super::span::{self, Span, Spot};
 use super::split::Guard;
 use crate::caps::Caps;
 use crate::program::Pass;
 use crate::wgsl::{Shader, Wired, emit};
-
-/// The quads whose epilogues a thread does together, so that their loads overlap.
-const BATCH_QUADS: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Cooperative {
@@ -97,13 +94,11 @@ impl Cooperative {
             sums.iter().flatten().for_each(|sums| emit!(shader, "{sums} = {NO_SUMS};"));
         }
         frame.pipeline(shader, put, fetch, |shader, _| {
-            if super::knob("INNER") { shader.open_loop("0u", "1u", 1); }
-            if super::knob("ONCE") { shader.open("loop"); }
+            // NVIDIA's compiler unrolls the innermost loop around a product eight times, which makes
+            // it five times as slow to build and no faster to run. So that loop runs once.
+            shader.open_loop("0u", "1u", 1);
             self.multiply(shader, &halves, &firsts, &sums);
-            if super::knob("ONCE") { shader.line("break;"); shader.close(); }
-            if super::knob("INNER") { shader.close(); }
-            if super::knob("SYNC") { synchronize(shader); }
-            if super::knob("DUMMY") { shader.open_loop("0u", "zero", 1); shader.line("workgroupBarrier();"); shader.close(); }
+            shader.close();
         });
         if let Some(guard) = &guard {
             guard.accept_or_adjust(shader);
@@ -142,7 +137,7 @@ impl Cooperative {
         }
     }
 
-    /// Does the epilogue a batch of trays at a time, in a loop, so that it is compiled only once.
+    /// Does the epilogue a tray at a time, in a loop, so that it is compiled only once.
     fn store(
         &self,
         shader: &mut Shader,
@@ -155,35 +150,20 @@ impl Cooperative {
         let servings: Vec<_> =
             sums.iter().flat_map(|row| row.chunks((tray.columns / FRAGMENT) as usize)).collect();
         let per_row = servings.len() / sums.len();
-        let batch = if shader.caps.software || super::knob("SINGLE") {
-            1
-        } else {
-            BATCH_QUADS * SUBGROUP * 4 / (tray.rows * tray.columns)
-        };
-        let batch = servings.len().min(batch as usize);
-
-        let first = shader.open_loop("0u", &format!("{}u", servings.len()), batch as u32);
-        let mut results = Vec::new();
-        for place in 0..batch {
-            synchronize(shader);
-            shader.open(&format!("switch {first}"));
-            for (case, fragments) in servings[place..].iter().enumerate().step_by(batch) {
-                shader.open(&if case == 0 {
-                    "default".to_owned()
-                } else {
-                    format!("case {case}u")
-                });
-                (0..).zip(*fragments).for_each(|(column, sums)| tray.put(shader, 0, column, sums));
-                shader.close();
-            }
+        let serving = shader.open_loop("0u", &format!("{}u", servings.len()), 1);
+        shader.open(&format!("switch {serving}"));
+        for (case, fragments) in servings.iter().enumerate() {
+            shader.open(&if case == 0 { "default".to_owned() } else { format!("case {case}u") });
+            (0..).zip(*fragments).for_each(|(column, sums)| tray.put(shader, 0, column, sums));
             shader.close();
-            synchronize(shader);
-            let serving = format!("({first} + {place}u)");
-            let row = format!("{} + {serving} / {per_row}u * {FRAGMENT}u", firsts[0]);
-            let column = format!("{} + {serving} % {per_row}u * {}u", firsts[1], tray.columns);
-            results.extend(self.results(shader, frame, guard, [&row, &column]));
         }
+        shader.close();
+        synchronize(shader);
+        let row = format!("{} + {serving} / {per_row}u * {FRAGMENT}u", firsts[0]);
+        let column = format!("{} + {serving} % {per_row}u * {}u", firsts[1], tray.columns);
+        let results = self.results(shader, frame, guard, [&row, &column]);
         span::store(shader, frame.wired, &results);
+        synchronize(shader);
         shader.close();
     }
 

@@ -118,10 +118,9 @@ impl<'a> Frame<'a> {
     ) {
         let counter = self.open_depth(shader);
         put(shader);
-        if !super::knob("BEFORE") { shader.line("workgroupBarrier();"); }
+        shader.line("workgroupBarrier();");
         let next = shader.bind(format!("{counter} + {}u", self.tile.depth));
         self.fetch_from(shader, &next, fetch);
-        if super::knob("BEFORE") { shader.line("workgroupBarrier();"); }
         work(shader, &counter);
         shader.line("workgroupBarrier();");
         shader.close();

@@ -37,10 +37,6 @@ use crate::wgsl::Wired;
 /// What a sweep's name follows, where a product is too small for tiles and runs as one.
 const AS_SWEEP: &str = "contraction/sweep/";
 
-pub(crate) fn knob(name: &str) -> bool {
-    std::env::var("KNOBS").is_ok_and(|knobs| knobs.contains(name))
-}
-
 /// A schedule as data.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Plan {

@@ -14,7 +14,7 @@ use pleach_kernel::Role;
 use super::fragments::Feed;
 use super::frame::{Blocks, Frame, Tile};
 use super::operands;
-use super::registers::{new_sums};
+use super::registers::new_sums;
 use super::span::{self, Span, quad};
 use crate::wgsl::{Shader, emit};
 

@@ -22,11 +22,6 @@ const REPLACEMENTS: [(&str, &str); 12] = [
     ("subgroup_invocation_id", "own"),
 ];
 
-/// The capabilities of a device like this one, but with matrix units.
-pub(super) fn pretend(caps: &Caps) -> Caps {
-    Caps { cooperative: true, ..caps.clone() }
-}
-
 /// Has naga translate `pass` as it is, and then replaces what the adapter lacks.
 pub(super) fn emulate(pass: &mut Pass, caps: &Caps) {
     let source = link(pass, caps, &Sizes::default()).source;

@@ -9,7 +9,7 @@ use self::harness::Case;
 const TILED: &str = "contraction/tiled/tile64x64x16/threads8x8x1/parts1";
 const SLICED: &str = "contraction/tiled/tile16x32x64/threads4x8x8/parts2";
 const THIN: &str = "contraction/thin/rows2/threads4x32/parts4";
-const HALF: &str = "contraction/half/tile32x64x32/subgroups1x2/parts1";
+const HALF: &str = "contraction/half/tile32x32x32/subgroups2x1/parts1";
 const HALF_IN_PARTS: &str = "contraction/half/tile32x32x16/subgroups2x2/parts2";
 const SPLIT: &str = "contraction/split/tile32x32x32/subgroups2x2/parts1";
 const SPLIT_IN_PARTS: &str = "contraction/split/tile32x32x16/subgroups2x1/parts2";
@@ -71,7 +71,7 @@ fn weights_are_dequantised_on_the_way() {
             let weights = g.input("w", I8, [48, 160]).cast(F32) * g.input("scale", F32, [48, 1]);
             g.input("x", F32, [rows, 160]).matmul(weights.transpose(0, 1))
         });
-        case.with(0, |_, _, x| x * 60.0).check(&[]);
+        case.with(0, |_, _, x| x * 40.0).check(&[]);
     }
 }
 

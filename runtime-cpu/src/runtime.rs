@@ -11,6 +11,7 @@ use pleach_kernel::{
 };
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::contraction::double;
 use crate::launch::{CpuKernel, Launcher};
 use crate::machine::{Isa, Machine, identify};
 use crate::memory::{Block, LINE, Pool};
@@ -158,7 +159,10 @@ impl Runtime for CpuRuntime {
         let mut schedules = match kernel.form {
             Form::Contraction { .. } => contraction::schedules(&self.machine, kernel, sizes),
             Form::Attention { .. } => attention::schedules(&self.machine, kernel, sizes),
-            Form::Sweep | Form::Serial => sweep::schedules(&self.machine, kernel, sizes),
+            Form::Sweep | Form::Serial => {
+                let product = double::schedule(kernel, sizes).into_iter();
+                product.chain(sweep::schedules(&self.machine, kernel, sizes)).collect()
+            }
         };
         if schedules.is_empty() {
             schedules.push(sweep::generic());
@@ -173,6 +177,7 @@ impl Runtime for CpuRuntime {
     ) -> Result<Arc<dyn Compiled>, RuntimeError> {
         let launcher = match kernel.form {
             _ if schedule.name == sweep::GENERIC => sweep::compile_generic(&self.machine, kernel),
+            _ if schedule.name == double::NAME => double::compile(&self.machine, kernel),
             Form::Contraction { .. } => contraction::compile(&self.machine, kernel, schedule),
             Form::Attention { .. } => attention::compile(&self.machine, kernel, schedule),
             Form::Sweep | Form::Serial => sweep::compile(&self.machine, kernel, schedule),

@@ -101,7 +101,7 @@ pub(crate) fn compile(
         threads: machine.threads,
         queries: Factor::by_lines(machine, kernel, query, QUERIES, recipe.dots)?,
         keys: if recipe.dots {
-            Factor::by_lines(machine, kernel, key, KEYS, true)?
+            Factor::by_dots(machine, kernel, key, KEYS)?
         } else {
             Factor::by_panels(machine, kernel, key, KEYS)?
         },

@@ -1,4 +1,4 @@
-//! Loads that need no code of their own: an `f32` at an affine index, under affine bounds.
+//! Loads that need no code of their own: an element at an affine index, under affine bounds.
 
 use std::fmt;
 use std::ops::Range;
@@ -33,6 +33,7 @@ pub(crate) struct Affine<T> {
 #[derive(Clone, Debug)]
 pub(crate) struct Access<T> {
     pub input: usize,
+    pub dtype: DType,
     pub index: Affine<T>,
     /// The element is 0 unless each of these is at least 0 and below its limit.
     pub bounds: Vec<(Affine<T>, T)>,
@@ -89,6 +90,16 @@ impl Walk<isize> {
         offset + rest * self.0[0].1
     }
 
+    /// Writes the offsets of its positions, from the `first`.
+    pub fn list(&self, first: usize, offsets: &mut [isize]) {
+        let stride = self.inner().1;
+        self.stretches(first, offsets, |stretch, mut at| {
+            for offset in stretch {
+                (*offset, at) = (at, at + stride);
+            }
+        });
+    }
+
     /// Matches `items` to its positions from the `first`. `visit` is given each stretch of them along
     /// the innermost axis, with the offset at which the stretch starts.
     #[inline]
@@ -125,10 +136,15 @@ impl Affine<Dim> {
 }
 
 impl Affine<isize> {
+    /// Its value at the start of a batch.
+    pub fn origin(&self, batch: usize) -> isize {
+        self.offset + self.batch.at(batch)
+    }
+
     /// Its value on the first line.
     #[inline]
     pub fn at(&self, batch: usize, depth: usize) -> isize {
-        self.offset + self.batch.at(batch) + self.depth.at(depth)
+        self.origin(batch) + self.depth.at(depth)
     }
 }
 
@@ -140,8 +156,20 @@ impl fmt::Display for Affine<isize> {
 }
 
 impl Access<Dim> {
-    /// The load that `value` is, if each of its runs is wholly in or wholly out of bounds.
+    /// The load from `f32`s that `value` is.
     pub fn of(kernel: &Kernel, value: Value, roles: Roles) -> Option<Self> {
+        Self::of_any(kernel, value, roles).filter(|access| access.dtype == DType::F32)
+    }
+
+    /// The unguarded load from 16-bit floats that `value` is.
+    pub fn of_halves(kernel: &Kernel, value: Value, roles: Roles) -> Option<Self> {
+        let is_half = |access: &Self| matches!(access.dtype, DType::F16 | DType::BF16);
+        Self::of_any(kernel, value, roles)
+            .filter(|access| is_half(access) && access.bounds.is_empty())
+    }
+
+    /// The load that `value` is, if each of its runs is wholly in or wholly out of bounds.
+    pub fn of_any(kernel: &Kernel, value: Value, roles: Roles) -> Option<Self> {
         let Inst::Load { input, index, guard, .. } = &kernel.body[value] else { return None };
         let index = Affine::of(kernel, index, roles)?;
         let bounds = guard.iter().map(|bound| {
@@ -150,7 +178,12 @@ impl Access<Dim> {
             (*run == Dim::ONE || *step == Dim::ZERO).then(|| (tested, bound.limit.clone()))
         });
         let bounds = bounds.collect::<Option<_>>()?;
-        (kernel.inputs[*input].dtype == DType::F32).then_some(Self { input: *input, index, bounds })
+        Some(Self { input: *input, dtype: kernel.inputs[*input].dtype, index, bounds })
+    }
+
+    /// Whether each of its lines is one contiguous run.
+    pub fn is_in_lines(&self) -> bool {
+        self.index.depth.is_dense() && self.index.depth.is_even()
     }
 
     /// Whether it is a matrix with its lines side by side, in full at every depth.
@@ -163,7 +196,7 @@ impl Access<Dim> {
         let bound =
             |(tested, limit): &(Affine<Dim>, _)| Ok((tested.bind(sizes)?, number(limit, sizes)?));
         let bounds = self.bounds.iter().map(bound).collect::<Result<_, RuntimeError>>()?;
-        Ok(Access { input: self.input, index: self.index.bind(sizes)?, bounds })
+        Ok(Access { input: self.input, dtype: self.dtype, index: self.index.bind(sizes)?, bounds })
     }
 }
 
@@ -195,12 +228,12 @@ impl Access<isize> {
     }
 
     /// Fills `table` with the start of each run of each line, or with `zeros` if it is out of bounds.
-    pub fn locate(
+    pub fn locate<T>(
         &self,
-        base: *const f32,
-        zeros: *const f32,
+        base: *const T,
+        zeros: *const T,
         Window { batch, lines, depths }: &Window,
-        table: &mut [*const f32],
+        table: &mut [*const T],
     ) {
         let mut depth = depths.start;
         for starts in table.chunks_mut(lines.len()) {

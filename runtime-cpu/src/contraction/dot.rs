@@ -3,6 +3,7 @@
 
 use fearless_simd::{dispatch, prelude::*};
 
+use super::element::Element;
 use super::layout::{Grid, Lines};
 use super::micro::{Micro, load};
 use super::parts::Parts;
@@ -16,7 +17,13 @@ impl Micro {
     /// # Safety
     /// Both must be readable, each line as one contiguous run of the same length. `sums` must be
     /// this thread's own, with a row for each left-hand line and a column for each right-hand one.
-    pub unsafe fn dots(self, left: Lines, right: Lines, sums: Grid, accumulates: bool) {
+    pub unsafe fn dots<T: Element>(
+        self,
+        left: Lines,
+        right: Lines<T>,
+        sums: Grid,
+        accumulates: bool,
+    ) {
         // SAFETY: the caller's promise is passed on.
         dispatch!(self.level, simd => unsafe { sweep(simd, left, right, sums, accumulates) });
     }
@@ -25,7 +32,13 @@ impl Micro {
 /// # Safety
 /// As for [`Micro::dots`].
 #[inline(always)]
-unsafe fn sweep<S: Simd>(simd: S, left: Lines, right: Lines, sums: Grid, accumulates: bool) {
+unsafe fn sweep<S: Simd, T: Element>(
+    simd: S,
+    left: Lines,
+    right: Lines<T>,
+    sums: Grid,
+    accumulates: bool,
+) {
     let tiles = Parts::of_at_most(left.count, 3, 1);
     // Lines far apart make long streams, which the processor prefetches well.
     let apart = right.count.div_ceil(STREAMS);
@@ -58,10 +71,10 @@ unsafe fn sweep<S: Simd>(simd: S, left: Lines, right: Lines, sums: Grid, accumul
 /// `length` elements must be readable from each start.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
-unsafe fn tile<S: Simd, const ROWS: usize>(
+unsafe fn tile<S: Simd, T: Element, const ROWS: usize>(
     simd: S,
     left: [*const f32; ROWS],
-    right: [*const f32; STREAMS],
+    right: [*const T; STREAMS],
     length: usize,
     put: &mut impl FnMut(usize, usize, f32),
 ) {
@@ -69,11 +82,13 @@ unsafe fn tile<S: Simd, const ROWS: usize>(
     let mut at = 0;
     while at + S::f32s::LEN <= length {
         for stream in 0..STREAMS {
-            for row in 0..ROWS {
-                // SAFETY: the vector ends within `length`.
-                let (a, b) =
-                    unsafe { (load(simd, left[row].add(at)), load(simd, right[stream].add(at))) };
-                totals[row][stream] = a.mul_add(b, totals[row][stream]);
+            // SAFETY: the vectors end within `length`.
+            unsafe {
+                let column = T::load(simd, right[stream].add(at));
+                for row in 0..ROWS {
+                    let total = &mut totals[row][stream];
+                    *total = load(simd, left[row].add(at)).mul_add(column, *total);
+                }
             }
         }
         at += S::f32s::LEN;
@@ -83,7 +98,7 @@ unsafe fn tile<S: Simd, const ROWS: usize>(
             let mut total = totals[row][stream].reduce_sum();
             for rest in at..length {
                 // SAFETY: `rest` is below `length`.
-                total += unsafe { *left[row].add(rest) * *right[stream].add(rest) };
+                total += unsafe { *left[row].add(rest) * right[stream].add(rest).read().widen() };
             }
             put(row, stream, total);
         }

@@ -5,7 +5,7 @@
 
 use std::slice;
 
-use pleach_graph::{Dim, Sizes};
+use pleach_graph::{DType, Dim, Sizes, bf16, f16};
 use pleach_kernel::{Inst, Kernel, Role, RuntimeError, Value};
 
 use super::FEW_ROWS;
@@ -41,6 +41,8 @@ pub(crate) enum Wanted {
 pub(crate) enum Factor {
     Loaded(Box<Access<Dim>>),
     Computed(TileMap, Along),
+    /// Contiguous lines of 16-bit floats, which dot products widen as they go.
+    Halves(Box<Access<Dim>>),
     /// The input holds whole panels, for each batch in turn.
     Packed {
         input: usize,
@@ -53,6 +55,7 @@ enum Source {
     /// With the run of zeros that stands for those out of bounds.
     Lines(Access<isize>, Vec<f32>),
     Rows(Access<isize>),
+    Halves(Access<isize>),
     Computed(BoundTileMap, Along),
     Packed {
         input: usize,
@@ -75,6 +78,8 @@ pub(crate) struct Reader {
 #[derive(Clone, Copy)]
 pub(crate) enum Right<'a> {
     Lines(Lines<'a>),
+    F16(Lines<'a, f16>),
+    Bf16(Lines<'a, bf16>),
     Panels { panels: Panels, count: usize, next: *const f32 },
 }
 
@@ -116,7 +121,7 @@ impl Along {
 }
 
 impl Factor {
-    /// A factor for the left-hand side, or for either side of dot products if `contiguous`.
+    /// A factor for the left-hand side, which for dot products must be `contiguous`.
     pub fn by_lines(
         machine: &Machine,
         kernel: &Kernel,
@@ -125,8 +130,7 @@ impl Factor {
         contiguous: bool,
     ) -> Result<Self, RuntimeError> {
         let suits = |access: &Access<Dim>| {
-            let depth = &access.index.depth;
-            if contiguous { depth.is_dense() && depth.is_even() } else { has_close_runs(access) }
+            if contiguous { access.is_in_lines() } else { has_close_runs(access) }
         };
         match Access::of(kernel, value, roles).filter(suits) {
             Some(access) => Ok(Self::Loaded(access.into())),
@@ -135,16 +139,27 @@ impl Factor {
         }
     }
 
-    /// A factor for the right-hand side.
+    /// A factor for the right-hand side of dot products.
+    pub fn by_dots(
+        machine: &Machine,
+        kernel: &Kernel,
+        value: Value,
+        roles: Roles,
+    ) -> Result<Self, RuntimeError> {
+        match Access::of_halves(kernel, value, roles).filter(Access::is_in_lines) {
+            Some(access) => Ok(Self::Halves(access.into())),
+            None => Self::by_lines(machine, kernel, value, roles, true),
+        }
+    }
+
+    /// A factor for the right-hand side of register tiles.
     pub fn by_panels(
         machine: &Machine,
         kernel: &Kernel,
         value: Value,
         roles: Roles,
     ) -> Result<Self, RuntimeError> {
-        let suits = |access: &Access<Dim>| {
-            access.is_in_rows() || (access.index.depth.is_dense() && access.index.depth.is_even())
-        };
+        let suits = |access: &Access<Dim>| access.is_in_rows() || access.is_in_lines();
         match Access::of(kernel, value, roles).filter(suits) {
             Some(access) => Ok(Self::Loaded(access.into())),
             None => Self::computed(machine, kernel, value, roles, Along::of(kernel, value, roles)),
@@ -168,7 +183,7 @@ impl Factor {
         match self {
             Self::Loaded(access) => access.is_in_rows(),
             Self::Computed(_, along) => *along == Along::Lines,
-            Self::Packed { .. } => false,
+            Self::Halves(_) | Self::Packed { .. } => false,
         }
     }
 
@@ -206,6 +221,7 @@ impl Factor {
                     if access.bounds.is_empty() { Vec::new() } else { vec![0.0; reach + 1] };
                 Source::Lines(access, zeros)
             }
+            Self::Halves(access) => Source::Halves(access.bind(sizes)?),
             Self::Computed(map, along) => {
                 values = match along {
                     Along::Depth => scratch.reserve_grid(lines, depths),
@@ -274,7 +290,7 @@ impl Reader {
                 }
                 Lines { starts, count, run: depth, step: step as isize }
             }
-            Source::Rows(_) | Source::Packed { .. } => unreachable!("these are read as panels"),
+            _ => unreachable!("the others are only right-hand factors"),
         }
     }
 
@@ -287,6 +303,15 @@ impl Reader {
         let (width, count) = (micro.width as isize, lines.div_ceil(micro.width));
         let (copy, gap) = (self.panels.start(worker.scratch()), micro.width * depth);
         let panels = match &self.source {
+            Source::Halves(access) => {
+                // SAFETY: the caller's promise is passed on.
+                return unsafe {
+                    match access.dtype {
+                        DType::F16 => Right::F16(self.halves(access, call, worker, window)),
+                        _ => Right::Bf16(self.halves(access, call, worker, window)),
+                    }
+                };
+            }
             _ if self.wanted == Wanted::Lines => {
                 // SAFETY: the caller's promise is passed on.
                 return Right::Lines(unsafe { self.lines(call, worker, window) });
@@ -333,6 +358,23 @@ impl Reader {
 
     /// # Safety
     /// As for [`lines`](Self::lines).
+    unsafe fn halves<'w, T>(
+        &self,
+        access: &Access<isize>,
+        call: &Call,
+        worker: &'w Worker,
+        window: &Window,
+    ) -> Lines<'w, T> {
+        let (count, base) = (window.lines.len(), call.input(access.input).cast());
+        // SAFETY: the table is this reader's own, and has room for every line of a window.
+        let starts =
+            unsafe { slice::from_raw_parts_mut(self.table.start(worker.scratch()), count) };
+        access.locate(base, base, window, starts);
+        Lines { starts, count, run: window.depths.len(), step: 1 }
+    }
+
+    /// # Safety
+    /// As for [`lines`](Self::lines).
     unsafe fn compute(
         &self,
         map: &BoundTileMap,
@@ -352,33 +394,21 @@ impl Reader {
 }
 
 impl Right<'_> {
-    /// Writes the product of `left` with it to `sums`, or adds it. `streams` are as in [`Block`].
+    /// Writes the product of `left` with it to `sums`, or adds it.
     ///
     /// # Safety
     /// The two must be readable and have the same depth; beside lines, `left` must be contiguous.
     /// `sums` must be this thread's own, with room for whole panels.
-    pub unsafe fn multiply(
-        self,
-        micro: Micro,
-        left: Lines,
-        sums: Grid,
-        accumulates: bool,
-        streams: &[Grid],
-    ) {
+    #[inline]
+    pub unsafe fn multiply(self, micro: Micro, left: Lines, sums: Grid, accumulates: bool) {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             match self {
                 Self::Lines(right) => micro.dots(left, right, sums, accumulates),
+                Self::F16(right) => micro.dots(left, right, sums, accumulates),
+                Self::Bf16(right) => micro.dots(left, right, sums, accumulates),
                 Self::Panels { panels: right, count: panels, next } => {
-                    micro.multiply(&Block {
-                        left,
-                        right,
-                        panels,
-                        sums,
-                        accumulates,
-                        next,
-                        streams,
-                    });
+                    micro.multiply(&Block { left, right, panels, sums, accumulates, next });
                 }
             }
         }

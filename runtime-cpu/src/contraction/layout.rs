@@ -1,4 +1,4 @@
-//! How the inner loops see their operands in memory. Distances count `f32`s.
+//! How the inner loops see their operands in memory. Distances count elements.
 //!
 //! A *line* is one row of a left-hand factor or one column of a right-hand one: its elements along
 //! the depth. A *run* is a stretch of depth over which every line is evenly spaced. A *panel* is as
@@ -6,9 +6,9 @@
 
 /// A block of a factor, by the address of each run of each line.
 #[derive(Clone, Copy)]
-pub(crate) struct Lines<'a> {
+pub(crate) struct Lines<'a, T = f32> {
     /// The starts of all the lines' first runs, then those of their second runs, and so on.
-    pub starts: &'a [*const f32],
+    pub starts: &'a [*const T],
     /// The number of lines.
     pub count: usize,
     /// The length of every run.

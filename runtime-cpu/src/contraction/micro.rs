@@ -34,25 +34,38 @@ pub(crate) struct Block<'a> {
     pub accumulates: bool,
     /// The panel that will be wanted after these. It is only prefetched.
     pub next: *const f32,
-    /// Matrices of the shape of `sums` that will be wanted next. They too are only prefetched.
-    pub streams: &'a [Grid],
 }
 
-/// Memory to ask for, a little at each turn, while a tile is computed.
+/// Panels to ask for, a little at each turn, while a tile is computed.
 #[derive(Clone, Copy)]
 struct Ahead {
     start: *const f32,
     step: isize,
+    /// If one line a turn is too few, the distance between the places from which more are taken.
+    /// Memory serves several streams faster than one.
+    spread: isize,
 }
 
 impl Ahead {
+    /// What the first of `tiles` asks for, so that together they cover `panels` over `depth`.
+    #[inline]
+    fn new(panels: Panels, depth: usize, tiles: usize) -> Self {
+        let (streams, spread) = if tiles < UNROLL { (UNROLL, depth / UNROLL) } else { (1, 0) };
+        let step = (panels.step.unsigned_abs() * UNROLL / streams).div_ceil(tiles) as isize;
+        Self { start: panels.start, step, spread: spread as isize * panels.step }
+    }
+
     #[inline(always)]
-    fn fetch(&mut self, panels: usize, gap: isize) {
+    fn fetch<S: Simd>(&mut self, panels: usize, gap: isize) {
         for panel in 0..panels as isize {
-            let start = self.start.wrapping_offset(panel * gap);
-            prefetch(start);
-            if self.step > CACHE_LINE as isize {
-                (1..4).for_each(|line| prefetch(start.wrapping_add(line * CACHE_LINE)));
+            for line in 0..(2 * S::f32s::LEN).div_ceil(CACHE_LINE) {
+                let start = self.start.wrapping_offset(panel * gap).wrapping_add(line * CACHE_LINE);
+                prefetch(start);
+                if self.spread != 0 {
+                    for stream in 1..UNROLL as isize {
+                        prefetch(start.wrapping_offset(stream * self.spread));
+                    }
+                }
             }
         }
         self.start = self.start.wrapping_offset(self.step);
@@ -95,7 +108,6 @@ unsafe fn sweep<S: Simd>(simd: S, height: usize, block: &Block) {
     let tiles = Parts::of_at_most(block.left.count, height, 1);
     let tallest = block.left.count.min(height);
     let (width, depth) = (2 * S::f32s::LEN, block.left.depth());
-    let step = (block.right.step.unsigned_abs() * UNROLL).div_ceil(tiles.count) as isize;
     let mut panel = 0;
     while panel < block.panels {
         let room = (capacity::<S>() / tallest).min(block.panels - panel);
@@ -108,19 +120,12 @@ unsafe fn sweep<S: Simd>(simd: S, height: usize, block: &Block) {
         let is_last = panel + group == block.panels;
         let next = if is_last { block.next } else { right.skip(group).start };
         // Each tile asks for its own share of what comes next.
-        let mut ahead = Ahead { start: next, step };
+        let mut ahead = Ahead::new(Panels { start: next, ..right }, depth, tiles.count);
         for rows in tiles.iter() {
             let sums = block.sums.at(rows.start, panel * width);
-            for stream in block.streams {
-                for row in rows.clone() {
-                    for line in 0..(group * width).div_ceil(CACHE_LINE) {
-                        prefetch(stream.at(row, panel * width + line * CACHE_LINE).start);
-                    }
-                }
-            }
             // SAFETY: the tile is a part of the block.
             unsafe { tile_of_shape(simd, block, rows, group, right, sums, ahead) };
-            ahead.start = ahead.start.wrapping_offset(step * (depth / UNROLL) as isize);
+            ahead.start = ahead.start.wrapping_offset(ahead.step * (depth / UNROLL) as isize);
         }
         panel += group;
     }
@@ -182,8 +187,8 @@ unsafe fn tile<S: Simd, const ROWS: usize, const PANELS: usize>(
                 let (mut at, mut remaining) = (0, run);
                 while step == 1 && remaining >= UNROLL {
                     // Fewer rows wait for memory, where the processor's own prefetching does better.
-                    if ROWS > 3 {
-                        ahead.fetch(PANELS, right.gap);
+                    if ROWS > 2 {
+                        ahead.fetch::<S>(PANELS, right.gap);
                     }
                     add_depth(simd, &mut totals, &lines, at, &mut right);
                     add_depth(simd, &mut totals, &lines, at + 1, &mut right);

@@ -8,6 +8,8 @@
 
 pub(crate) mod access;
 mod dot;
+pub(crate) mod double;
+mod element;
 pub(crate) mod factor;
 pub(crate) mod layout;
 pub(crate) mod micro;
@@ -17,29 +19,43 @@ mod plan;
 mod product;
 mod recipe;
 pub(crate) mod scratch;
-mod streams;
 mod weights;
 
 use pleach_graph::{Dim, Sizes, Tensor};
 use pleach_kernel::{Buffer, Inst, Kernel, Role, RuntimeError, Schedule};
 
-use self::access::Roles;
 use self::factor::{Factor, Wanted};
 use self::plan::{Extents, Limits, Plan};
 use self::product::Product;
 use self::recipe::{Method, Recipe, Sides};
 use self::scratch::Scratch;
-use self::streams::Stream;
 use self::weights::Weights;
 use crate::launch::{Launcher, Prepared, count};
 use crate::machine::Machine;
+use crate::sweep;
 use crate::tile::{TileMap, TileSpec};
 
 /// With this many rows or fewer, a product's time is that of reading its right-hand factor.
 pub(crate) const FEW_ROWS: usize = 6;
 
+/// How many of a sweep's schedules are offered beside a product's own.
+const MAX_SWEEPS: usize = 3;
+
 pub(crate) fn schedules(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Schedule> {
-    Recipe::ranked(machine.level, kernel, sizes).iter().map(Recipe::schedule).collect()
+    let recipes = Recipe::ranked(machine.level, kernel, sizes);
+    let mut schedules: Vec<_> = recipes.iter().map(Recipe::schedule).collect();
+    let is_likely = recipes.first().and_then(|best| best.yields_to_a_sweep(kernel, sizes));
+    if let (Some(is_likely), Some(sweep)) = (is_likely, as_sweep(kernel)) {
+        let sweeps = sweep::schedules(machine, &sweep, sizes).into_iter().take(MAX_SWEEPS);
+        let at = if is_likely { 0 } else { schedules.len() };
+        schedules.splice(at..at, sweeps);
+    }
+    schedules
+}
+
+fn as_sweep(kernel: &Kernel) -> Option<Kernel> {
+    Sides::of(kernel, false)
+        .map(|Sides { left, right, .. }| sweep::sum_of_products(kernel, left, right))
 }
 
 pub(crate) fn compile(
@@ -48,12 +64,17 @@ pub(crate) fn compile(
     schedule: &Schedule,
 ) -> Result<Box<dyn Launcher>, RuntimeError> {
     let unknown = || RuntimeError::Compile(format!("{} is no schedule for it", schedule.name));
-    let recipe = Recipe::named(machine.level, &schedule.name).ok_or_else(unknown)?;
+    let Some(recipe) = Recipe::named(machine.level, &schedule.name) else {
+        return sweep::compile(machine, &as_sweep(kernel).ok_or_else(unknown)?, schedule);
+    };
     let Sides { left, right, rows, columns } =
         Sides::of(kernel, recipe.swapped).ok_or_else(unknown)?;
     let is_dots = recipe.method == Method::Dots;
-    let weights = Weights::of(kernel, right, columns, recipe.micro)
-        .filter(|_| recipe.method == Method::Packed);
+    let weights = match recipe.method {
+        Method::Packed => Weights::in_panels(kernel, right, columns, recipe.micro),
+        Method::Panels => None,
+        Method::Dots => Weights::in_lines(kernel, right, columns, recipe.micro),
+    };
     let given =
         kernel.body.iter().find(|(_, inst)| **inst == Inst::Product).map(|(value, _)| value);
     let epilogue = TileSpec { rows: rows.line, columns: columns.line, given, yields: None };
@@ -65,11 +86,10 @@ pub(crate) fn compile(
         left: Factor::by_lines(machine, kernel, left, rows, is_dots)?,
         right: match &weights {
             Some(weights) => weights.factor(),
-            None if is_dots => Factor::by_lines(machine, kernel, right, columns, true)?,
+            None if is_dots => Factor::by_dots(machine, kernel, right, columns)?,
             None => Factor::by_panels(machine, kernel, right, columns)?,
         },
         weights,
-        streams: Stream::all_of(kernel, Roles { line: rows.line, depth: columns.line }),
         epilogue: TileMap::new(machine, kernel, epilogue)?,
     }))
 }
@@ -82,7 +102,6 @@ struct Contraction {
     left: Factor,
     right: Factor,
     weights: Option<Weights>,
-    streams: Vec<Stream<Dim>>,
     epilogue: TileMap,
 }
 
@@ -91,7 +110,7 @@ impl Contraction {
         self.weights.as_ref().filter(|weights| weights.input() == input)
     }
 
-    fn limits(&self, rows: usize) -> Limits {
+    fn limits(&self, Extents { rows, depth, .. }: Extents) -> Limits {
         let Recipe { micro, slice, method, .. } = self.recipe;
         let usual = Limits {
             rows: 144,
@@ -100,17 +119,21 @@ impl Contraction {
             row_unit: micro.height,
             column_unit: micro.width,
         };
-        match &self.right {
-            // Four streams of lines, which a computed factor must keep in the nearest cache.
-            Factor::Loaded(_) if method == Method::Dots => Limits { depth: 4096, ..usual },
-            _ if method == Method::Dots => Limits { columns: 16, depth: 1024, ..usual },
-            _ if rows > FEW_ROWS => usual,
-            Factor::Packed { .. } => Limits { depth: 2048, ..usual },
-            // A few long rows at a time, which the processor prefetches well.
-            right if right.is_in_rows() => {
-                Limits { columns: 4096 / rows.max(1), depth: 16, ..usual }
+        let (is_dots, is_in_rows) = (method == Method::Dots, self.right.is_in_rows());
+        match self.right {
+            // The computed lines must stay in the nearest cache.
+            Factor::Computed(..) if is_dots => Limits { columns: 8, depth: 768, ..usual },
+            _ if is_dots => Limits { depth: 4096, ..usual },
+            // When reading a row-major factor is most of the work, it goes a few long rows at a time,
+            // which the processor prefetches well. Very many slices would cost accuracy.
+            _ if is_in_rows && rows <= FEW_ROWS => {
+                let depth = (depth / 1024).next_power_of_two().clamp(16, 256);
+                Limits { columns: 4096, depth, ..usual }
             }
-            _ => Limits { columns: 32, ..usual },
+            _ if is_in_rows && rows <= 8 * FEW_ROWS => Limits { columns: 1024, depth: 64, ..usual },
+            Factor::Packed { .. } => usual,
+            _ if rows <= FEW_ROWS => Limits { columns: 32, ..usual },
+            _ => usual,
         }
     }
 }
@@ -142,8 +165,7 @@ impl Launcher for Contraction {
     fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, RuntimeError> {
         let [batches, rows, columns, depth] = self.extents.each_ref().map(|dim| count(dim, sizes));
         let extents = Extents { batches: batches?, rows: rows?, columns: columns?, depth: depth? };
-        let plan =
-            Plan::new(extents, self.left.run(sizes)?, self.limits(extents.rows), self.threads);
+        let plan = Plan::new(extents, self.left.run(sizes)?, self.limits(extents), self.threads);
         let (rows, columns, depth) =
             (plan.rows.largest(), plan.columns.largest(), plan.slices.largest());
         let wanted = match self.recipe.method {
@@ -157,12 +179,6 @@ impl Launcher for Contraction {
             sums: scratch.reserve_grid(rows, columns.next_multiple_of(micro.width)),
             left: self.left.reader(sizes, micro, Wanted::Lines, (rows, depth), &mut scratch)?,
             right: self.right.reader(sizes, micro, wanted, (columns, depth), &mut scratch)?,
-            streams: self
-                .streams
-                .iter()
-                .filter(|_| rows > FEW_ROWS)
-                .map(|stream| stream.bind(sizes))
-                .collect::<Result<_, _>>()?,
             epilogue: self.epilogue.bind(sizes)?,
             scratch_bytes: scratch.bytes,
         }))

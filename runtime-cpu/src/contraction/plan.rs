@@ -1,16 +1,17 @@
 //! How a product is cut into tasks.
 //!
 //! A *patch* is a block of one batch's result, small enough for its sums to stay in the second-level
-//! cache. Its depth is taken in *slices*, of which a panel fits the first-level cache; adding up
+//! cache. Its depth is taken in *slices*, of which a panel stays close at hand; adding up
 //! slices also keeps long sums accurate. With too few patches for the threads, the slices are shared
 //! out too, in *splits*.
 
 use std::ops::Range;
 
+use super::micro::CACHE_LINE;
 use super::parts::Parts;
 
-/// The time of a multiply-add on a panel's width, which is the unit of cost: about a cycle.
-const FLOPS_COST: f64 = 1.0;
+// The unit of cost is a multiply-add over a panel's width, which takes about a cycle.
+
 /// Fetching an element of the left-hand factor from a far cache.
 const LEFT_COST: f64 = 0.15;
 /// Fetching, and perhaps copying, an element of the right-hand factor.
@@ -75,11 +76,11 @@ pub(crate) struct Patch {
 
 impl Slices {
     fn new(depth: usize, run: Option<usize>, most: usize) -> Self {
-        const UNIT: usize = 16;
+        let least = most.min(CACHE_LINE);
         let (period, unit) = match run {
-            Some(run) if run > most => (run, UNIT),
+            Some(run) if run > most => (run, least),
             Some(run) => (depth, run.max(1)),
-            None => (depth, UNIT),
+            None => (depth, least),
         };
         let parts = Parts::of_at_most(period, most, unit);
         Self { parts, period, count: depth / period.max(1) * parts.count }
@@ -106,7 +107,7 @@ impl Plan {
             let panels = columns.largest().div_ceil(limits.column_unit);
             let [rows, columns, panels] =
                 [rows.largest(), columns.largest(), panels].map(|n| n as f64);
-            let per_depth = rows * panels * FLOPS_COST + rows * LEFT_COST + columns * RIGHT_COST;
+            let per_depth = rows * panels + rows * LEFT_COST + columns * RIGHT_COST;
             per_depth * depth as f64 + PATCH_COST
         };
         let cuts = |length, most, unit| {
@@ -150,13 +151,19 @@ impl Plan {
         best.expect("every length has a cut").1
     }
 
+    /// The same patches, each summed by one task.
+    pub fn unsplit(self) -> Self {
+        let tasks = Parts::new(self.patches, self.tasks.count, 1);
+        Self { splits: Parts::new(self.slices.count, 1, 1), tasks, ..self }
+    }
+
     pub fn splits(&self) -> usize {
         self.splits.count.max(1)
     }
 
     /// The depths of each slice in a split.
     #[inline]
-    pub fn slices_of(&self, split: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
+    pub fn slices_of(&self, split: usize) -> impl Iterator<Item = Range<usize>> {
         self.splits.get(split).map(|slice| self.slices.get(slice))
     }
 

@@ -6,7 +6,6 @@ use super::layout::Grid;
 use super::micro::Micro;
 use super::plan::{Patch, Plan};
 use super::scratch::Room;
-use super::streams::{MAX_STREAMS, Stream};
 use crate::launch::{Call, Needs, Prepared, Worker};
 use crate::tile::{BoundTileMap, Tile};
 
@@ -16,7 +15,6 @@ pub(super) struct Product {
     pub left: Reader,
     pub right: Reader,
     pub epilogue: BoundTileMap,
-    pub streams: Vec<Stream<isize>>,
     pub sums: Room,
     pub scratch_bytes: usize,
 }
@@ -86,19 +84,14 @@ impl Product {
         split: usize,
         sums: Grid,
     ) {
-        let mut guesses = [sums; MAX_STREAMS];
-        for (guess, stream) in guesses.iter_mut().zip(&self.streams) {
-            *guess = stream.guess(call, patch);
-        }
-        let (mut slices, mut accumulates) = (self.plan.slices_of(split), false);
-        while let Some(depths) = slices.next() {
-            let streams = if slices.len() == 0 { &guesses[..self.streams.len()] } else { &[] };
+        let mut accumulates = false;
+        for depths in self.plan.slices_of(split) {
             let window = |lines| Window { batch: patch.batch, lines, depths: depths.clone() };
             // SAFETY: the readers were made for this plan's patches and slices.
             unsafe {
                 let left = self.left.lines(call, worker, &window(patch.rows.clone()));
                 let right = self.right.right(call, worker, &window(patch.columns.clone()));
-                right.multiply(self.micro, left, sums, accumulates, streams);
+                right.multiply(self.micro, left, sums, accumulates);
             }
             accumulates = true;
         }

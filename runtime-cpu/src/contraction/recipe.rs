@@ -2,16 +2,19 @@
 
 use fearless_simd::Level;
 use pleach_graph::Sizes;
-use pleach_kernel::{Form, Kernel, Role, Schedule, Value};
+use pleach_kernel::{Form, Inst, Kernel, Role, Schedule, Value};
 
 use super::FEW_ROWS;
-use super::access::Roles;
+use super::access::{Access, Roles};
 use super::factor::Along;
 use super::micro::Micro;
 use super::weights::Weights;
 
-/// The depths in a slice, the best guess first.
-const SLICES: [usize; 2] = [512, 256];
+/// The depths in a slice. Panels that are made during the run must share the cache with the sums,
+/// and so do best with the shallow one.
+const SLICES: [usize; 2] = [DEEP, SHALLOW];
+const DEEP: usize = 1024;
+const SHALLOW: usize = 256;
 
 /// How the right-hand factor is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,24 +84,42 @@ impl Recipe {
         else {
             return Vec::new();
         };
-        let can_pack = Weights::of(kernel, sides.right, sides.columns, micro).is_some();
-        let method = if can_pack { Method::Packed } else { Method::Panels };
-        let usual = Self { method, swapped, micro, slice: SLICES[0] };
+        let can_pack = Weights::in_panels(kernel, sides.right, sides.columns, micro).is_some();
+        let (method, slice, other_slice) = if can_pack {
+            (Method::Packed, DEEP, SHALLOW)
+        } else {
+            (Method::Panels, SHALLOW, DEEP)
+        };
+        let (usual, depth) = (Self { method, swapped, micro, slice }, size(Role::Depth));
         if size(sides.rows.line) > FEW_ROWS {
-            let slices =
-                SLICES.into_iter().filter(|&slice| slice == SLICES[0] || size(Role::Depth) > slice);
-            return slices
-                .flat_map(|slice| {
-                    Micro::choices(level).map(move |micro| Self { micro, slice, ..usual })
-                })
-                .collect();
+            let slices = [slice].into_iter().chain((depth > SHALLOW).then_some(other_slice));
+            let tiles =
+                |slice| Micro::choices(level).map(move |micro| Self { micro, slice, ..usual });
+            return slices.flat_map(tiles).collect();
         }
-        let is_deep = size(Role::Depth) >= micro.width;
-        match Along::of(kernel, sides.right, sides.columns) {
-            Along::Depth if is_deep => vec![Self { method: Method::Dots, ..usual }, usual],
-            _ if can_pack => vec![usual, Self { method: Method::Panels, ..usual }],
-            _ => vec![usual],
+        let has_lines = Along::of(kernel, sides.right, sides.columns) == Along::Depth
+            || Weights::in_lines(kernel, sides.right, sides.columns, micro).is_some();
+        if has_lines && depth >= micro.width {
+            vec![Self { method: Method::Dots, ..usual }, usual]
+        } else if can_pack {
+            vec![usual, Self { method: Method::Panels, ..usual }]
+        } else {
+            vec![usual]
         }
+    }
+
+    /// Whether a sweep may beat it, and if so whether that is likely. A sweep computes a factor in
+    /// the registers in which it is summed, and leaves no lanes empty.
+    pub fn yields_to_a_sweep(&self, kernel: &Kernel, sizes: &Sizes) -> Option<bool> {
+        let Sides { left, right, rows, columns } = Sides::of(kernel, self.swapped)?;
+        let size = |role| kernel.extent(role).evaluate(sizes).unwrap_or(0) as usize;
+        let is_read_directly = Access::of(kernel, right, columns).is_some()
+            || (self.method == Method::Dots && Access::of_halves(kernel, right, columns).is_some());
+        let is_thin = size(rows.line) <= FEW_ROWS && !is_read_directly;
+        let is_narrow = 2 * size(columns.line) < self.micro.width;
+        let is_likely =
+            is_thin && size(rows.line) == 1 && matches!(kernel.body[left], Inst::Load { .. });
+        (is_thin || is_narrow).then_some(is_likely)
     }
 
     /// The recipe of a schedule.

@@ -1,9 +1,10 @@
-//! Constant right-hand factors, which are packed into panels once and for all.
+//! Constant right-hand factors, which are packed once and for all: `f32`s into panels, and 16-bit
+//! floats into contiguous lines for dot products.
 
-use pleach_graph::{Sizes, Tensor};
-use pleach_kernel::{Buffer, Inst, Kernel, Role, RuntimeError, Value};
+use pleach_graph::{DType, Dim, Sizes, Tensor};
+use pleach_kernel::{Buffer, Index, Inst, Kernel, Role, RuntimeError, Value};
 
-use super::access::{Access, Roles, Window};
+use super::access::{Access, Affine, Roles, Window};
 use super::factor::Factor;
 use super::layout::Lines;
 use super::micro::Micro;
@@ -21,6 +22,8 @@ const LINES_PER_TASK: usize = 128;
 pub(super) struct Weights {
     access: Access<isize>,
     is_in_rows: bool,
+    /// How it is read once it is packed into lines. Panels have no index.
+    as_lines: Option<Access<Dim>>,
     micro: Micro,
     elements: usize,
     batches: usize,
@@ -29,9 +32,37 @@ pub(super) struct Weights {
 }
 
 impl Weights {
-    /// `value` as weights, if it is a plain load of a constant that nothing else in the kernel reads.
-    pub fn of(kernel: &Kernel, value: Value, roles: Roles, micro: Micro) -> Option<Self> {
+    /// `value` as panels, if it is a plain load of constant `f32`s.
+    pub fn in_panels(kernel: &Kernel, value: Value, roles: Roles, micro: Micro) -> Option<Self> {
         let access = Access::of(kernel, value, roles).filter(|access| access.bounds.is_empty())?;
+        Self::of(kernel, value, &access, roles, micro)
+    }
+
+    /// `value` as lines, if it is a plain load of constant 16-bit floats that are not so already.
+    pub fn in_lines(kernel: &Kernel, value: Value, roles: Roles, micro: Micro) -> Option<Self> {
+        let access =
+            Access::of_halves(kernel, value, roles).filter(|access| !access.is_in_lines())?;
+        let axes = [Role::Batch, roles.line, roles.depth]
+            .into_iter()
+            .flat_map(|role| kernel.axes_of(role).iter());
+        let (at, shape): (Vec<Index>, Vec<Dim>) =
+            axes.map(|axis| (axis.into(), kernel.axes[axis.0].size.clone())).unzip();
+        let index = Affine::of(kernel, &Index::flatten(&at, &shape), roles)?;
+        let weights = Self::of(kernel, value, &access, roles, micro)?;
+        Some(Self {
+            as_lines: Some(Some(Access { index, ..access }).filter(Access::is_in_lines)?),
+            ..weights
+        })
+    }
+
+    /// None if anything else in the kernel reads the same input.
+    fn of(
+        kernel: &Kernel,
+        value: Value,
+        access: &Access<Dim>,
+        roles: Roles,
+        micro: Micro,
+    ) -> Option<Self> {
         let operand = &kernel.inputs[access.input];
         let is_other_use = |(other, inst): (Value, &Inst)| {
             inst.operands().contains(&value)
@@ -45,6 +76,7 @@ impl Weights {
         let weights = Self {
             is_in_rows: access.is_in_rows(),
             access: access.bind(&Sizes::default()).ok()?,
+            as_lines: None,
             micro,
             elements: operand.elements.known()? as usize,
             batches: known(Role::Batch)?,
@@ -61,58 +93,90 @@ impl Weights {
     }
 
     pub fn factor(&self) -> Factor {
-        Factor::Packed { input: self.input(), lines: self.lines, depth: self.depth }
+        match &self.as_lines {
+            Some(access) => Factor::Halves(access.clone().into()),
+            None => Factor::Packed { input: self.input(), lines: self.lines, depth: self.depth },
+        }
     }
 
     /// A name for the layout, which says where each element comes from.
     pub fn packing(&self) -> String {
-        format!("panels of {} from {}", self.micro.width, self.access.index)
+        format!("{} lines side by side from {}", self.width(), self.access.index)
     }
 
     pub fn packed_bytes(&self) -> usize {
-        self.packed_elements() * size_of::<f32>()
+        self.packed_elements() * self.access.dtype.size()
+    }
+
+    fn width(&self) -> usize {
+        if self.as_lines.is_some() { 1 } else { self.micro.width }
     }
 
     fn packed_elements(&self) -> usize {
-        let per_batch = self.lines.next_multiple_of(self.micro.width).saturating_mul(self.depth);
+        let per_batch = self.lines.next_multiple_of(self.width()).saturating_mul(self.depth);
         per_batch.saturating_mul(self.batches)
     }
 
     pub fn pack(&self, machine: &Machine, tensor: &Tensor) -> Result<Buffer, RuntimeError> {
-        let values = tensor.as_slice::<f32>().ok().filter(|values| values.len() >= self.elements);
-        let values = values.ok_or_else(|| {
-            RuntimeError::Validation(format!(
-                "{} is not {} weights of f32",
-                tensor.ty(),
-                self.elements
-            ))
-        })?;
+        let Self { access: Access { dtype, .. }, elements, .. } = *self;
+        if tensor.dtype() != dtype || tensor.len() < elements {
+            let problem = format!("{} is not {elements} weights of {dtype}", tensor.ty());
+            return Err(RuntimeError::Validation(problem));
+        }
         let packed = machine.pool.allocate(self.packed_bytes())?;
-        let (padded, gap) =
-            (self.lines.next_multiple_of(self.micro.width), self.micro.width * self.depth);
-        let parts = Parts::of_at_most(self.lines, LINES_PER_TASK, self.micro.width);
+        let padded = self.lines.next_multiple_of(self.width());
+        let parts = Parts::of_at_most(self.lines, LINES_PER_TASK, self.width());
         machine.team.parallel(self.batches * parts.count, &|task, _| {
             let (batch, lines) = (task / parts.count, parts.get(task % parts.count));
-            let to = packed
-                .as_mut_ptr()
-                .cast::<f32>()
-                .wrapping_add((batch * padded + lines.start) * self.depth);
-            let (count, step) = (lines.len(), self.access.step());
+            let at = (batch * padded + lines.start) * self.depth * dtype.size();
+            let (from, to) = (tensor.bytes().as_ptr(), packed.as_mut_ptr().wrapping_add(at));
             let window = Window { batch, lines, depths: 0..self.depth };
-            if self.is_in_rows {
-                let corner = self.access.corner(values.as_ptr(), &window);
-                // SAFETY: the load stays within the tensor, and these panels are this task's own.
-                unsafe { self.micro.pack_rows((corner, step), (count, self.depth), to, gap) };
-            } else {
-                let run = self.access.run();
-                let mut starts = vec![values.as_ptr(); count * self.depth / run];
-                self.access.locate(values.as_ptr(), values.as_ptr(), &window, &mut starts);
-                // SAFETY: as above.
-                unsafe {
-                    self.micro.pack_lines(Lines { starts: &starts, count, run, step }, to, gap)
-                };
+            // SAFETY: the tensor is the load's whole input, and this part is the task's own.
+            unsafe {
+                match dtype {
+                    DType::F32 => self.copy_to_panels(from.cast(), &window, to.cast()),
+                    _ => self.copy_to_lines(from.cast(), &window, to.cast()),
+                }
             }
         });
         Ok(packed.into())
+    }
+
+    /// # Safety
+    /// `from` must be the load's input, and `to` writable over the window's panels.
+    unsafe fn copy_to_panels(&self, from: *const f32, window: &Window, to: *mut f32) {
+        let Self { access, micro, depth, .. } = self;
+        let (count, run, step) = (window.lines.len(), access.run(), access.step());
+        let gap = micro.width * depth;
+        if self.is_in_rows {
+            // SAFETY: the caller's promise is passed on.
+            return unsafe {
+                micro.pack_rows((access.corner(from, window), step), (count, *depth), to, gap)
+            };
+        }
+        let mut starts = vec![from; count * depth / run];
+        access.locate(from, from, window, &mut starts);
+        // SAFETY: the caller's promise is passed on.
+        unsafe { micro.pack_lines(Lines { starts: &starts, count, run, step }, to, gap) };
+    }
+
+    /// # Safety
+    /// `from` must be the load's input, and `to` writable over the window's lines.
+    unsafe fn copy_to_lines(&self, from: *const u16, window: &Window, to: *mut u16) {
+        const DEPTHS_TOGETHER: usize = 16;
+        let index = &self.access.index;
+        let (mut lines, mut depths) = (vec![0; window.lines.len()], vec![0; self.depth]);
+        index.line.list(window.lines.start, &mut lines);
+        index.depth.list(0, &mut depths);
+        let from = from.wrapping_offset(index.origin(window.batch));
+        for (chunk, depths) in depths.chunks(DEPTHS_TOGETHER).enumerate() {
+            for (nth, line) in lines.iter().enumerate() {
+                let to = to.wrapping_add(nth * self.depth + chunk * DEPTHS_TOGETHER);
+                for (at, depth) in depths.iter().enumerate() {
+                    // SAFETY: it is an element of the window, on both sides.
+                    unsafe { *to.add(at) = *from.wrapping_offset(line + depth) };
+                }
+            }
+        }
     }
 }

@@ -10,13 +10,17 @@ pub(super) fn sweeps(kernel: &Kernel, phases: &mut Phases) -> Vec<(Kernel, Vec<S
     match kernel.form {
         Form::Sweep | Form::Serial => vec![(kernel.clone(), phases.operands())],
         Form::Contraction { left, right, .. } => {
-            let sweep = summing(kernel, Inst::Product, left, right);
-            vec![(over(sweep, Role::Depth, &[]), phases.operands())]
+            vec![(sum_of_products(kernel, left, right), phases.operands())]
         }
         Form::Attention { query, key, score, value, safe, .. } => {
             attention(kernel, [query, key, score, value], safe, phases)
         }
     }
+}
+
+/// The contraction `kernel`, whose factors are `left` and `right`, as a sweep.
+pub(crate) fn sum_of_products(kernel: &Kernel, left: Value, right: Value) -> Kernel {
+    over(summing(kernel, Inst::Product, left, right), Role::Depth, &[])
 }
 
 fn attention(

@@ -80,7 +80,7 @@ fn epilogues_with_several_outputs() {
 
 #[test]
 fn narrow_and_quantised_weights() {
-    for (rows, is_turned) in [(1, false), (1, true), (14, false), (14, true)] {
+    for (rows, is_turned) in [1, 5, 14].into_iter().flat_map(|rows| [(rows, false), (rows, true)]) {
         let stored = if is_turned { [70, 90] } else { [90, 70] };
         for dtype in [DType::F16, DType::BF16, DType::I8] {
             let g = Graph::new();
@@ -96,6 +96,15 @@ fn narrow_and_quantised_weights() {
             check(&g);
         }
     }
+}
+
+#[test]
+fn products_of_doubles() {
+    let g = Graph::new();
+    let a = g.input("a", DType::F64, shape!["batch", "depth", "rows"]).transpose(1, 2);
+    g.output("y", a.matmul(g.input("b", DType::F64, shape!["batch", "depth", "columns"])));
+    let sizes = [[2, 13, 300, 35], [1, 110, 20, 140], [2, 9, 0, 9], [0, 9, 9, 9]];
+    check_at(&g, ["batch", "rows", "depth", "columns"], &sizes);
 }
 
 #[test]

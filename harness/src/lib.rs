@@ -18,6 +18,11 @@ const POISON: u8 = 0xff;
 pub trait Subject {
     /// The runtime, in each configuration that matters.
     fn runtimes() -> Vec<Arc<dyn Runtime>>;
+
+    /// A schedule like `best`, with what only kernels too large for a test are offered.
+    fn enlarged(_best: &Schedule) -> Option<Schedule> {
+        None
+    }
 }
 
 /// A graph that lowers to one kernel, and values for its inputs.
@@ -71,6 +76,11 @@ impl<S: Subject> Case<S> {
             })
         };
         let inputs = dag.inputs().values().map(&mut input).collect();
+        Self::with_inputs(dag, sizes, inputs)
+    }
+
+    /// A case of a graph that is already built.
+    pub fn with_inputs(dag: Dag, sizes: Sizes, inputs: Vec<Tensor>) -> Self {
         Self { dag, sizes, inputs, also: vec!["generic".to_owned()], subject: PhantomData }
     }
 
@@ -93,6 +103,7 @@ impl<S: Subject> Case<S> {
         let lowered = lower(&self.dag).unwrap();
         for runtime in S::runtimes() {
             let mut schedules = runtime.schedules(&lowered.kernel, &self.sizes).unwrap();
+            schedules.extend(S::enlarged(&schedules[0]));
             for name in &self.also {
                 if schedules.iter().all(|offered| offered.name != *name) {
                     let generic = name == "generic";

@@ -117,22 +117,25 @@ impl Board {
     }
 
     fn help(&self, thread: usize) {
-        let (mut finished, mut idle_since) = (0, Instant::now());
-        while idle_since.elapsed() < LINGER {
+        let (mut finished, mut idle) = (0, Duration::ZERO);
+        while idle < LINGER {
             let enter =
                 |door: u64| (door & OPEN != 0 && door / NEXT_LOOP != finished).then_some(door + 1);
-            let mut entered = None;
+            let (mut entered, start) = (None, Instant::now());
             poll(|| {
                 entered = self.door.fetch_update(Acquire, Relaxed, enter).ok();
                 entered.is_some()
             });
+            // Time off the core does not count. A helper that was woken on the leader's core must stay
+            // runnable, or the system never finds a reason to move it to another.
+            idle += start.elapsed().min(LINGER / 16);
             let Some(door) = entered else { continue };
             // SAFETY: the leader set `body` before opening, and keeps it alive while anyone is in.
             if let Some(body) = unsafe { *self.body.get() } {
                 self.work(thread, body);
             }
             self.door.fetch_sub(1, Release);
-            (finished, idle_since) = (door / NEXT_LOOP, Instant::now());
+            (finished, idle) = (door / NEXT_LOOP, Duration::ZERO);
         }
         self.seats[thread].has_helper.store(false, Release);
     }

@@ -54,8 +54,9 @@ pub fn lower(region: &Dag) -> Result<Lowered, LowerError> {
     } else {
         lowering.sweep()
     };
-    let filled = region.results().enumerate().filter(|&(_, id)| region[id].ty.shape.elements() != Dim::ZERO);
- let stores = filled.map(|(output, id)| lowering.store(output, id));
+    let filled =
+        region.results().enumerate().filter(|&(_, id)| region[id].ty.shape.elements() != Dim::ZERO);
+    let stores = filled.map(|(output, id)| lowering.store(output, id));
     let stores = stores.collect::<Result<_, _>>()?;
     Ok(lowering.finish(form, stores, None))
 }

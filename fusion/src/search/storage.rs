@@ -18,6 +18,11 @@ use crate::spread::is_short_reduction;
 /// How many times over a light value may be computed. A five-point stencil of one stays within it.
 const MAX_RECOMPUTATION: f64 = 6.0;
 
+/// A value this many times as large as its sources, such as the distances between all pairs of
+/// points, is dearer to store than to compute again for each of a point's coordinates.
+const PAIRWISE_GROWTH: f64 = 16.0;
+const COORDINATES: f64 = 4.0;
+
 /// A value of this many plain operations on one buffer is cheaper to compute than to store.
 const TRIVIAL_COST: u32 = 2;
 
@@ -49,6 +54,8 @@ struct Ancestry {
     light: Option<u32>,
     /// How many buffers those operations read, counting repeats.
     buffers: u32,
+    /// The elements of the largest buffer that it would be computed from, if all were inlined.
+    largest_source: f64,
 }
 
 pub(super) fn stored_nodes(dag: &Dag, policy: Policy) -> Table<bool> {
@@ -150,7 +157,13 @@ fn ancestry(dag: &Dag) -> Table<Ancestry> {
             }
             _ => (None, 1),
         };
-        ancestry[id] = Ancestry { fixed, light, buffers };
+        let is_inlinable = is_short_reduction(dag, id)
+            || matches!(node.op.class(), OpClass::View | OpClass::Elementwise);
+        let largest_source = match is_inlinable {
+            true => operands().map(|operand| operand.largest_source).fold(0.0, f64::max),
+            false => elements(dag, id),
+        };
+        ancestry[id] = Ancestry { fixed, light, buffers, largest_source };
     }
     ancestry
 }
@@ -177,8 +190,10 @@ fn may_inline(dag: &Dag, id: NodeId, reads: &[Read], ancestry: Ancestry, policy:
     let repeats = reads.iter().map(|read| read.times).sum::<f64>() / elements(dag, id).max(1.0);
     let is_trivial =
         ancestry.light.is_some_and(|cost| cost <= TRIVIAL_COST) && ancestry.buffers <= 1;
+    let is_pairwise =
+        elements(dag, id) >= PAIRWISE_GROWTH * ancestry.largest_source && repeats <= COORDINATES;
     let is_worth_recomputing = policy.bold
-        && ancestry.light.is_some()
+        && (ancestry.light.is_some() || is_pairwise)
         && repeats <= MAX_RECOMPUTATION
         && reads.iter().all(|read| read.root == reads[0].root);
     repeats <= 1.0 || is_trivial || is_worth_recomputing

@@ -16,6 +16,8 @@ pub(crate) struct Invocation {
     function: Function,
     result: usize,
     inputs: [usize; 3],
+    /// For each input of arithmetic: 0 if its lanes are all equal, and otherwise all ones.
+    varying: [usize; 3],
     lanes: usize,
     word: i64,
     level: Level,
@@ -38,7 +40,7 @@ impl Invocation {
         home: &dyn Fn(Reg) -> usize,
         result: usize,
     ) -> Option<Self> {
-        let mut inputs = [0; 3];
+        let (mut inputs, mut varying) = ([0; 3], [usize::MAX; 3]);
         let (mut lanes, mut word) = (routine.lanes, 0);
         let mut describe = |access: &Access| match access.lanes {
             Lanes::Strided { stride, count } => (word, lanes) = (stride.into(), count),
@@ -56,14 +58,16 @@ impl Invocation {
                 transfer::store(access.dtype, access.lanes)
             }
             Step::Set(reg, op) => {
-                let reads = op.reads().into_iter().map(home);
-                inputs.iter_mut().zip(reads).for_each(|(input, home)| *input = home);
+                for (position, read) in op.reads().into_iter().enumerate() {
+                    inputs[position] = home(read);
+                    varying[position] = if routine[read].is_uniform { 0 } else { usize::MAX };
+                }
                 word = routine[reg].constant.unwrap_or(0) as i64;
                 lanewise::function(op, routine[reg].class, level)?
             }
             _ => return None,
         };
-        Some(Self { function, result, inputs, lanes, word, level })
+        Some(Self { function, result, inputs, varying, lanes, word, level })
     }
 
     /// # Safety
@@ -77,21 +81,30 @@ impl Invocation {
 }
 
 impl Operands<'_> {
+    #[inline]
     pub(super) fn lanes(&self) -> usize {
         self.invocation.lanes
     }
 
     /// A constant's bits, or a stride.
+    #[inline]
     pub(super) fn word(&self) -> i64 {
         self.invocation.word
     }
 
+    #[inline]
     pub(super) fn result<T>(&self) -> *mut T {
         self.workspace.wrapping_add(self.invocation.result).cast()
     }
 
+    #[inline]
     pub(super) fn input<T>(&self, position: usize) -> *const T {
         self.workspace.wrapping_add(self.invocation.inputs[position]).cast()
+    }
+
+    #[inline]
+    pub(super) fn groups<T>(&self, position: usize) -> Groups<T> {
+        Groups { start: self.input(position), varying: self.invocation.varying[position] }
     }
 
     /// Calls `body` with the first lane of each group, compiled for the processor's widest vectors.
@@ -101,5 +114,23 @@ impl Operands<'_> {
         dispatch!(self.invocation.level, _ => for group in 0..groups {
             body(group * GROUP);
         });
+    }
+}
+
+/// An input, to be read a group at a time. If its lanes are all equal only the first group is
+/// read, so constants take little of the cache.
+#[derive(Clone, Copy)]
+pub(super) struct Groups<T> {
+    start: *const T,
+    varying: usize,
+}
+
+impl<T> Groups<T> {
+    /// # Safety
+    /// The input must have lanes of this type, and a group of them from `first`.
+    #[inline(always)]
+    pub(super) unsafe fn at(&self, first: usize) -> [T; GROUP] {
+        // SAFETY: the caller's promise.
+        unsafe { self.start.add(first & self.varying).cast::<[T; GROUP]>().read() }
     }
 }

@@ -33,6 +33,19 @@ macro_rules! with_type {
     };
 }
 
+/// The function that applies a closure to each lane.
+macro_rules! mapping {
+    (|$operands:tt: $ty:ty| $body:expr) => {
+        |on| {
+            map(
+                on,
+                #[inline(always)]
+                |$operands: $ty| $body,
+            )
+        }
+    };
+}
+
 /// The function of `op`, whose result has `class`; none if that is an integer.
 pub(super) fn function(op: Op, class: Class, level: Level) -> Option<Function> {
     let bits = if class == Class::Wide { Ty::I64 } else { Ty::I32 };
@@ -43,7 +56,7 @@ pub(super) fn function(op: Op, class: Class, level: Level) -> Option<Function> {
         Op::Constant(..) => with_type!(bits, T in integers => |on| fill(on, on.word() as T)),
         Op::LaneNumbers => |on| write_each(on, |lane| lane as i32),
         Op::Splat(_) => |on| fill(on, read::<i64>(on, 0, 0) as i32),
-        Op::Copy(_) => with_type!(bits, T in integers => |on| map(on, |[a]: [T; 1]| a)),
+        Op::Copy(_) => with_type!(bits, T in integers => mapping!(|[a]: [T; 1]| a)),
         Op::Unary(op, ty, _) => unary(op, ty),
         Op::Binary(op, ty, ..) => binary(op, ty),
         Op::Fma { ty, negated, .. } => {
@@ -53,9 +66,9 @@ pub(super) fn function(op: Op, class: Class, level: Level) -> Option<Function> {
         Op::Select(..) if class == Class::Wide => select::<i64>,
         Op::Select(..) => select::<i32>,
         Op::Convert { from, to, .. } => with_type!(from, A in numbers => {
-            with_type!(to, B in numbers => |on| map(on, |[a]: [A; 1]| a as B))
+            with_type!(to, B in numbers => mapping!(|[a]: [A; 1]| a as B))
         }),
-        Op::RoundToHalf(_) => |on| map(on, |[a]: [f32; 1]| f16::from_f32(a).to_f32()),
+        Op::RoundToHalf(_) => mapping!(|[a]: [f32; 1]| f16::from_f32(a).to_f32()),
         Op::Shuffle(Shuffle::Last, _) => {
             with_type!(bits, T in integers => |on| fill(on, read::<T>(on, 0, on.lanes() - 1)))
         }
@@ -77,10 +90,10 @@ pub(super) fn function(op: Op, class: Class, level: Level) -> Option<Function> {
 
 fn unary(op: UnaryOp, ty: Ty) -> Function {
     with_type!(ty, T in floats => match op {
-        UnaryOp::Floor => |on| map(on, |[a]: [T; 1]| a.floor()),
-        UnaryOp::Ceil => |on| map(on, |[a]: [T; 1]| a.ceil()),
-        UnaryOp::Round => |on| map(on, |[a]: [T; 1]| a.round_ties_even()),
-        UnaryOp::Sqrt => |on| map(on, |[a]: [T; 1]| a.sqrt()),
+        UnaryOp::Floor => mapping!(|[a]: [T; 1]| a.floor()),
+        UnaryOp::Ceil => mapping!(|[a]: [T; 1]| a.ceil()),
+        UnaryOp::Round => mapping!(|[a]: [T; 1]| a.round_ties_even()),
+        UnaryOp::Sqrt => mapping!(|[a]: [T; 1]| a.sqrt()),
         _ => unreachable!("{op} is expanded before it reaches a routine"),
     })
 }
@@ -88,7 +101,7 @@ fn unary(op: UnaryOp, ty: Ty) -> Function {
 fn binary(op: BinaryOp, ty: Ty) -> Function {
     macro_rules! each {
         ($types:ident, |$a:ident, $b:ident| $body:expr) => {
-            with_type!(ty, T in $types => |on| map(on, |[$a, $b]: [T; 2]| $body))
+            with_type!(ty, T in $types => mapping!(|[$a, $b]: [T; 2]| $body))
         };
     }
     match op {
@@ -112,6 +125,7 @@ fn binary(op: BinaryOp, ty: Ty) -> Function {
     }
 }
 
+#[inline(always)]
 fn shift_count(count: i64) -> u32 {
     u32::try_from(count).unwrap_or(u32::MAX)
 }
@@ -124,10 +138,10 @@ fn fma<const FUSED: bool>(ty: Ty, negated: [bool; 2]) -> Function {
             if FUSED { a.mul_add(b, c) } else { a * b + c }
         }
         match negated {
-            [false, false] => |on| map(on, |[a, b, c]| of::<FUSED>(a, b, c)),
-            [true, false] => |on| map(on, |[a, b, c]: [T; 3]| of::<FUSED>(-a, b, c)),
-            [false, true] => |on| map(on, |[a, b, c]: [T; 3]| of::<FUSED>(a, b, -c)),
-            [true, true] => |on| map(on, |[a, b, c]| -of::<FUSED>(a, b, c)),
+            [false, false] => mapping!(|[a, b, c]: [T; 3]| of::<FUSED>(a, b, c)),
+            [true, false] => mapping!(|[a, b, c]: [T; 3]| of::<FUSED>(-a, b, c)),
+            [false, true] => mapping!(|[a, b, c]: [T; 3]| of::<FUSED>(a, b, -c)),
+            [true, true] => mapping!(|[a, b, c]: [T; 3]| -of::<FUSED>(a, b, c)),
         }
     })
 }
@@ -173,43 +187,51 @@ numbers!([i32, u32, i64] {
     lesser(a, b) = a.min(b);
 });
 
+#[inline(always)]
 fn read<T>(on: &Operands<'_>, input: usize, lane: usize) -> T {
     // SAFETY: each caller names an input of this type, and one of its lanes.
     unsafe { on.input::<T>(input).add(lane).read() }
 }
 
+// Groups are worked on by plain loops, which inline however the crate is built.
 #[inline(always)]
+#[allow(clippy::needless_range_loop)]
 fn map<const N: usize, A: Copy, R>(on: &Operands<'_>, function: impl Fn([A; N]) -> R) {
-    let (inputs, result): ([*const A; N], *mut R) =
-        (std::array::from_fn(|n| on.input(n)), on.result());
+    let (mut inputs, result) = ([on.groups::<A>(0); N], on.result::<R>());
+    for n in 1..N {
+        inputs[n] = on.groups(n);
+    }
     on.for_each_group(
         #[inline(always)]
         // SAFETY: the vectors have these types and whole groups, each read before it is written.
-        |first| unsafe {
-            let inputs = inputs.map(|input| input.add(first).cast::<[A; GROUP]>().read());
+        move |first| unsafe {
+            let mut groups = [inputs[0].at(first); N];
+            for n in 1..N {
+                groups[n] = inputs[n].at(first);
+            }
             for lane in 0..GROUP {
-                result.add(first + lane).write(function(std::array::from_fn(|n| inputs[n][lane])));
+                let mut operands = [groups[0][lane]; N];
+                for n in 1..N {
+                    operands[n] = groups[n][lane];
+                }
+                result.add(first + lane).write(function(operands));
             }
         },
     );
 }
 
 fn select<T: Copy>(on: &Operands<'_>) {
-    let (mask, arms, result) =
-        (on.input::<i32>(0), [1, 2].map(|n| on.input::<T>(n)), on.result::<T>());
+    let (mask, if_set, if_clear) = (on.groups::<i32>(0), on.groups::<T>(1), on.groups::<T>(2));
+    let result = on.result::<T>();
     on.for_each_group(
         #[inline(always)]
         // SAFETY: as in `map`.
-        |first| unsafe {
-            let mask = mask.add(first).cast::<[i32; GROUP]>().read();
-            let [if_set, if_clear] = arms.map(|arm| arm.add(first).cast::<[T; GROUP]>().read());
+        move |first| unsafe {
+            let (mask, if_set, if_clear) = (mask.at(first), if_set.at(first), if_clear.at(first));
             for lane in 0..GROUP {
-                let (set, clear) = (if_set[lane], if_clear[lane]);
-                result.add(first + lane).write(std::hint::select_unpredictable(
-                    mask[lane] < 0,
-                    set,
-                    clear,
-                ));
+                let chosen =
+                    std::hint::select_unpredictable(mask[lane] < 0, if_set[lane], if_clear[lane]);
+                result.add(first + lane).write(chosen);
             }
         },
     );
@@ -217,10 +239,11 @@ fn select<T: Copy>(on: &Operands<'_>) {
 
 pub(super) fn fill<T: Copy>(on: &Operands<'_>, value: T) {
     let result = on.result::<T>();
-    // SAFETY: the result has this type and whole groups.
-    on.for_each_group(|first| unsafe {
-        result.add(first).cast::<[T; GROUP]>().write([value; GROUP])
-    });
+    on.for_each_group(
+        #[inline(always)]
+        // SAFETY: the result has this type and whole groups.
+        move |first| unsafe { result.add(first).cast::<[T; GROUP]>().write([value; GROUP]) },
+    );
 }
 
 fn write_each<T>(on: &Operands<'_>, mut value: impl FnMut(usize) -> T) {
@@ -229,11 +252,17 @@ fn write_each<T>(on: &Operands<'_>, mut value: impl FnMut(usize) -> T) {
 }
 
 fn fold<T: Copy>(on: &Operands<'_>, combine: impl Fn(T, T) -> T) {
-    let groups = (0..on.lanes() / GROUP).map(|group| read::<[T; GROUP]>(on, 0, group));
-    let sums = groups.reduce(|a, b| std::array::from_fn(|lane| combine(a[lane], b[lane])));
-    let mut sums = sums.expect("a vector has a group");
+    let mut sums = read::<[T; GROUP]>(on, 0, 0);
+    for position in 1..on.lanes() / GROUP {
+        let next = read::<[T; GROUP]>(on, 0, position);
+        for lane in 0..GROUP {
+            sums[lane] = combine(sums[lane], next[lane]);
+        }
+    }
     for half in [8, 4, 2, 1] {
-        (0..half).for_each(|lane| sums[lane] = combine(sums[lane], sums[lane + half]));
+        for lane in 0..half {
+            sums[lane] = combine(sums[lane], sums[lane + half]);
+        }
     }
     fill(on, sums[0]);
 }

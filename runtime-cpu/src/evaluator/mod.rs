@@ -51,6 +51,11 @@ impl Evaluator {
         let actions = routine.steps.iter().zip(routine.loop_ends()).map(action).collect();
         Self { routine, actions, homes, workspace }
     }
+
+    #[inline]
+    fn home(&self, workspace: *mut u8, reg: Reg) -> *mut u8 {
+        workspace.wrapping_add(self.homes[reg.index()])
+    }
 }
 
 /// A place for each register, and the bytes that they take. Registers whose lives do not meet
@@ -90,7 +95,7 @@ impl Runnable for Evaluator {
     }
 
     unsafe fn run(&self, tables: &Tables, workspace: *mut u8) {
-        let home = |reg: Reg| workspace.wrapping_add(self.homes[reg.index()]);
+        let home = |reg| self.home(workspace, reg);
         // SAFETY: every register has an aligned home within the workspace. The caller vouches for
         // the tables, and for the addresses that the routine works out from them.
         unsafe {
@@ -134,6 +139,7 @@ impl Runnable for Evaluator {
                             set(counter, get(counter) + i64::from(step));
                             at = if get(counter) < get(end) { partner } else { at };
                         }
+                        Step::Prefetch(..) => {}
                         Step::Set(..) | Step::Store(..) => unreachable!("it has an invocation"),
                     },
                 }

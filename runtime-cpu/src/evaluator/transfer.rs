@@ -16,30 +16,31 @@ trait Stored: Copy {
 }
 
 macro_rules! stored {
-    ($($rust:ty as $lane:ty: $widen:expr, $narrow:expr;)*) => {$(
+    ($($rust:ty as $lane:ty: |$own:ident| $widen:expr, |$wide:ident| $narrow:expr;)*) => {$(
         impl Stored for $rust {
             type Lane = $lane;
 
             #[inline(always)]
             fn widen(self) -> $lane {
-                $widen(self)
+                let $own = self;
+                $widen
             }
 
             #[inline(always)]
-            fn narrow(lane: $lane) -> Self {
-                $narrow(lane)
+            fn narrow($wide: $lane) -> Self {
+                $narrow
             }
         }
     )*};
 }
 
 stored! {
-    i64 as i64: i64::from, i64::from;
-    i32 as i32: i32::from, i32::from;
-    i8 as i32: i32::from, |lane| lane as i8;
-    u8 as i32: i32::from, |lane| lane as u8;
-    f16 as f32: f16::to_f32, f16::from_f32;
-    bf16 as u32: |own: bf16| u32::from(own.to_bits()) << 16, |lane| bf16::from_bits((lane >> 16) as u16);
+    i64 as i64: |own| own, |lane| lane;
+    i32 as i32: |own| own, |lane| lane;
+    i8 as i32: |own| own.into(), |lane| lane as i8;
+    u8 as i32: |own| own.into(), |lane| lane as u8;
+    f16 as f32: |own| own.to_f32(), |lane| f16::from_f32(lane);
+    bf16 as u32: |own| u32::from(own.to_bits()) << 16, |lane| bf16::from_bits((lane >> 16) as u16);
 }
 
 macro_rules! with_stored {
@@ -69,8 +70,8 @@ fn load_as<T: Stored>(lanes: Lanes) -> Function {
             // SAFETY: the lanes reach this element.
             fill(on, unsafe { on.memory.cast::<T>().read() }.widen());
         },
-        Lanes::Strided { stride: 1, .. } => |on| adjacent(on, false, Load::<T>::new(on)),
-        Lanes::Masked(_) => |on| adjacent(on, true, Load::<T>::new(on)),
+        Lanes::Strided { stride: 1, .. } => |on| adjacent(on, Load::<T>::new(on)),
+        Lanes::Masked(_) => |on| masked(on, Load::<T>::new(on)),
         Lanes::Strided { .. } => |on| strided(on, Load::<T>::new(on)),
         Lanes::Scattered { .. } => |on| scattered(on, Load::<T>::new(on)),
     }
@@ -78,8 +79,8 @@ fn load_as<T: Stored>(lanes: Lanes) -> Function {
 
 fn store_as<T: Stored>(lanes: Lanes) -> Function {
     match lanes {
-        Lanes::Strided { stride: 1, .. } => |on| adjacent(on, false, Store::<T>::new(on)),
-        Lanes::Masked(_) => |on| adjacent(on, true, Store::<T>::new(on)),
+        Lanes::Strided { stride: 1, .. } => |on| adjacent(on, Store::<T>::new(on)),
+        Lanes::Masked(_) => |on| masked(on, Store::<T>::new(on)),
         Lanes::Strided { .. } => |on| strided(on, Store::<T>::new(on)),
         Lanes::Scattered { .. } => |on| scattered(on, Store::<T>::new(on)),
     }
@@ -121,7 +122,9 @@ impl<T: Stored> Mover for Load<T> {
         // SAFETY: the caller's promise.
         unsafe {
             let elements = self.1.wrapping_offset(element).cast::<[T; N]>().read();
-            self.0.add(lane).cast::<[T::Lane; N]>().write(elements.map(T::widen));
+            for (offset, element) in elements.iter().enumerate() {
+                self.0.add(lane + offset).write(element.widen());
+            }
         }
     }
 
@@ -138,21 +141,40 @@ impl<T: Stored> Mover for Store<T> {
         // SAFETY: the caller's promise.
         unsafe {
             let lanes = self.0.add(lane).cast::<[T::Lane; N]>().read();
-            self.1.wrapping_offset(element).cast::<[T; N]>().write(lanes.map(T::narrow));
+            for (offset, &lane) in lanes.iter().enumerate() {
+                self.1.wrapping_offset(element).add(offset).write(T::narrow(lane));
+            }
         }
     }
 }
 
-#[inline(always)]
-fn adjacent(on: &Operands<'_>, is_masked: bool, mover: impl Mover) {
-    let (lanes, mask) = (on.lanes(), on.input::<i32>(1));
+fn adjacent(on: &Operands<'_>, mover: impl Mover) {
+    let lanes = on.lanes();
     on.for_each_group(
         #[inline(always)]
-        // SAFETY: a mask has whole groups, and only lanes that it or their count selects move.
-        |first| unsafe {
-            let mask =
-                if is_masked { mask.add(first).cast::<[i32; GROUP]>().read() } else { [-1; GROUP] };
-            if first + GROUP <= lanes && mask.iter().fold(-1, |all, lane| all & lane) < 0 {
+        // SAFETY: only the lanes that are counted move.
+        move |first| unsafe {
+            if first + GROUP <= lanes {
+                return mover.carry::<GROUP>(first, first as isize);
+            }
+            for lane in first..lanes {
+                mover.carry::<1>(lane, lane as isize);
+            }
+        },
+    );
+}
+
+fn masked(on: &Operands<'_>, mover: impl Mover) {
+    let (lanes, mask) = (on.lanes(), on.groups::<i32>(1));
+    on.for_each_group(
+        #[inline(always)]
+        // SAFETY: a mask has whole groups, and only the lanes that it selects move.
+        move |first| unsafe {
+            let (mask, mut all) = (mask.at(first), -1);
+            for lane in &mask {
+                all &= lane;
+            }
+            if first + GROUP <= lanes && all < 0 {
                 return mover.carry::<GROUP>(first, first as isize);
             }
             for (lane, is_set) in (first..lanes).zip(mask) {
@@ -164,8 +186,10 @@ fn adjacent(on: &Operands<'_>, is_masked: bool, mover: impl Mover) {
 
 fn strided(on: &Operands<'_>, mover: impl Mover) {
     let stride = on.word() as isize;
-    // SAFETY: these are the elements that the lanes reach.
-    (0..on.lanes()).for_each(|lane| unsafe { mover.carry::<1>(lane, lane as isize * stride) });
+    for lane in 0..on.lanes() {
+        // SAFETY: these are the elements that the lanes reach.
+        unsafe { mover.carry::<1>(lane, lane as isize * stride) }
+    }
 }
 
 fn scattered(on: &Operands<'_>, mover: impl Mover) {

@@ -10,7 +10,7 @@ use super::emitter::{
 };
 use crate::evaluator::Invocation;
 use crate::memory::LINE;
-use crate::routine::{Access, Class, IntegerOp, Op, Reg, Step};
+use crate::routine::{Address, Class, IntegerOp, Op, Reg, Step};
 
 const CALLEE_SAVED: [AsmRegister64; 6] = [rbx, rbp, r12, r13, r14, r15];
 /// The stack holds the three tables, then the invocations, then a word that aligns it for calls.
@@ -64,11 +64,24 @@ impl Emitter<'_> {
         self.asm.mov(CONSTANTS, rdx)?;
         self.asm.mov(rsp + INVOCATIONS, rcx)?;
         let mut open_loops = Vec::new();
-        self.routine.steps.iter().try_for_each(|step| self.step(step, &mut open_loops))?;
+        let steps = &self.routine.steps;
+        for (at, step) in steps.iter().enumerate() {
+            self.borrow(step, steps.get(at + 1).unwrap_or(step))?;
+            self.step(step, &mut open_loops)?;
+        }
+        if !self.detours.is_empty() {
+            // Stores past the caches are not ordered with the others.
+            self.asm.sfence()?;
+        }
         self.asm.vzeroupper()?;
         self.asm.add(rsp, FRAME_BYTES)?;
         CALLEE_SAVED.into_iter().rev().try_for_each(|register| self.asm.pop(register))?;
         self.asm.ret()?;
+        for ([mut unaligned, after], value) in std::mem::take(&mut self.detours) {
+            self.place(&mut unaligned)?;
+            self.spill(ptr(rax), value)?;
+            self.asm.jmp(after)?;
+        }
         self.asm.assemble(0)
     }
 
@@ -84,6 +97,9 @@ impl Emitter<'_> {
             },
             Step::Store(access, value) if self.can_store(&access) => self.store(&access, value),
             Step::Store(..) => self.delegate(step, T0),
+            Step::Prefetch(address, size) => {
+                self.address(address, size).and_then(|address| self.asm.prefetcht1(address))
+            }
             Step::Report { failed, address, code } => self.report(failed, address, code),
             Step::Loop { counter, start, end } => {
                 let (mut top, after) = (self.asm.create_label(), self.asm.create_label());
@@ -202,12 +218,24 @@ impl Emitter<'_> {
         }
     }
 
-    /// The first element of `access`. It may be held in `rax` and `rdx`.
-    pub(super) fn address(&mut self, access: &Access) -> Emitted<AsmMemoryOperand> {
-        let base = self.in_register(access.address.base, rax)?;
-        let Some(index) = access.address.index else { return Ok(base + access.address.offset) };
+    /// The element of `size` bytes at `address`. It may be held in `rax` and `rdx`.
+    pub(super) fn address(&mut self, address: Address, size: usize) -> Emitted<AsmMemoryOperand> {
+        let base = self.in_register(address.base, rax)?;
+        let Some(index) = address.index else { return Ok(base + address.offset) };
         let index = self.in_register(index, rdx)?;
-        Ok(base + index * access.dtype.size() as i32 + access.address.offset)
+        Ok(base + index * size as i32 + address.offset)
+    }
+
+    /// Stores a whole register past the caches, which can be done only at an aligned address.
+    pub(super) fn stream(&mut self, to: AsmMemoryOperand, value: u8) -> Emitted {
+        let (unaligned, mut after) = (self.asm.create_label(), self.asm.create_label());
+        self.asm.lea(rax, to)?;
+        self.asm.test(al, 4 * self.isa.lanes() as i32 - 1)?;
+        self.asm.jnz(unaligned)?;
+        sized!(self, |full, _| self.asm.vmovntps(ptr(rax), full(value)))?;
+        self.place(&mut after)?;
+        self.detours.push(([unaligned, after], value));
+        Ok(())
     }
 
     fn report(&mut self, failed: Reg, address: Reg, code: Reg) -> Emitted {
@@ -238,7 +266,7 @@ impl Emitter<'_> {
             self.spill(slot(exchange(position + 1)), register)?;
         }
         if let Step::Set(_, Op::Load(access)) | Step::Store(access, _) = step {
-            let address = self.address(access)?;
+            let address = self.address(access.address, access.dtype.size())?;
             self.asm.lea(rdx, address)?;
         }
         let home = |reg| exchange(1 + operands.iter().take_while(|&&other| other != reg).count());
@@ -246,6 +274,7 @@ impl Emitter<'_> {
         let invocation = Invocation::of(routine, step, self.level, &home, exchange(0));
         self.invocations.push(invocation.expect("the step is on vectors"));
         self.call(position)?;
+        self.borrowed = None;
 
         let Some(result) = step.writes().map(|reg| routine[reg]) else { return Ok(()) };
         self.copy(to, slot(exchange(0)))?;

@@ -11,9 +11,9 @@ use super::allocate::{Home, Homes, Registers};
 use crate::evaluator::{GROUP, Invocation};
 use crate::machine::Isa;
 use crate::memory::LINE;
-use crate::routine::{Access, Class, Lanes, Op, Reg, Routine, Step};
+use crate::routine::{Class, Op, Reg, Routine, Step};
 
-/// Vector registers that no value has. The third is kept only where a gather needs it.
+/// Vector registers that no value has. The third mostly holds a value that is [borrowed](Emitter::borrow).
 pub(super) const T0: u8 = 0;
 pub(super) const T1: u8 = 1;
 pub(super) const T2: u8 = 2;
@@ -54,6 +54,10 @@ pub(super) struct Emitter<'a> {
     pub(super) vectors: Vec<u8>,
     pub(super) constants: IndexSet<Line, FxBuildHasher>,
     pub(super) invocations: Vec<Invocation>,
+    /// The value from memory that `T2` holds.
+    pub(super) borrowed: Option<Reg>,
+    /// For each store past the caches: where to go if it is not aligned, where to return, and its value.
+    pub(super) detours: Vec<([CodeLabel; 2], u8)>,
 }
 
 /// Evaluates `$body` with `$full` and `$half` as the functions that name a whole vector register
@@ -128,18 +132,14 @@ pub(super) fn slot(offset: usize) -> AsmMemoryOperand {
 
 impl<'a> Emitter<'a> {
     pub(super) fn new(routine: &'a Routine, isa: Isa, level: Level) -> Emitted<Self> {
-        let gathers = routine.steps.iter().any(|step| {
-            matches!(step, Step::Set(_, Op::Load(Access { lanes: Lanes::Scattered { .. }, .. })))
-        });
-        let vectors = match isa {
-            Isa::Avx512 => T2 + 1..32,
-            _ if gathers => T2 + 1..16,
-            _ => T1 + 1..16,
-        };
+        let vectors = T2 + 1..if isa == Isa::Avx512 { 32 } else { 16 };
         let registers =
             Registers { integers: (0..INTEGERS.len() as u8).collect(), vectors: vectors.collect() };
+        let mut asm = CodeAssembler::new(64)?;
+        // The older encoding cannot name the upper 16 registers.
+        asm.set_prefer_vex(isa != Isa::Avx512);
         Ok(Self {
-            asm: CodeAssembler::new(64)?,
+            asm,
             routine,
             isa,
             level,
@@ -147,6 +147,8 @@ impl<'a> Emitter<'a> {
             vectors: registers.vectors,
             constants: IndexSet::default(),
             invocations: Vec::new(),
+            borrowed: None,
+            detours: Vec::new(),
         })
     }
 
@@ -176,8 +178,31 @@ impl<'a> Emitter<'a> {
         self.bytes(|at| bits.to_le_bytes()[at % size])
     }
 
+    /// If `step` and the `next` read the same value from memory, loads it once for both. The steps of
+    /// an unrolled loop share their constants like this, and would otherwise wait on the load ports.
+    pub(super) fn borrow(&mut self, step: &Step, next: &Step) -> Emitted {
+        let Step::Set(result, Op::Binary(..) | Op::Fma { .. } | Op::Select(..)) = *step else {
+            self.borrowed = None;
+            return Ok(());
+        };
+        let (reads, next_reads) = (step.reads(), next.reads());
+        self.borrowed = self.borrowed.filter(|reg| reads.contains(reg) && *reg != result);
+        let is_shared = |reg: &&Reg| {
+            **reg != result
+                && next_reads.contains(reg)
+                && !matches!(self.homes.of(**reg), Home::Register(_))
+        };
+        if let (None, Some(&reg)) = (self.borrowed, reads.iter().find(is_shared)) {
+            let from = self.source(reg);
+            self.copy(T2, from)?;
+            self.borrowed = Some(reg);
+        }
+        Ok(())
+    }
+
     pub(super) fn source(&mut self, reg: Reg) -> Source {
         match self.homes.of(reg) {
+            _ if self.borrowed == Some(reg) => T2.into(),
             Home::Register(number) => number.into(),
             Home::Slot(offset) => slot(offset).into(),
             Home::Constant => {

@@ -30,7 +30,8 @@ impl Emitter<'_> {
     }
 
     pub(super) fn load(&mut self, access: &Access, to: u8) -> Emitted {
-        let (dtype, size, from) = (access.dtype, access.dtype.size(), self.address(access)?);
+        let (dtype, size) = (access.dtype, access.dtype.size());
+        let from = self.address(access.address, size)?;
         match access.lanes {
             Lanes::Strided { stride: 0, .. } => self.broadcast(dtype, to, from),
             Lanes::Strided { stride: 1, count } if self.fills_register(dtype, count) => {
@@ -67,6 +68,11 @@ impl Emitter<'_> {
                 self.copy_elements(size, count, (slot(exchange(0)), 1), (ptr(rax), stride))?;
                 self.widen(dtype, to, slot(exchange(0)).into())
             }
+            Lanes::Strided { stride: stride @ -4..=4, count }
+                if size == 4 && count == self.isa.lanes() =>
+            {
+                self.load_by_windows(to, from, stride)
+            }
             // Gathers are slower than this on most processors that have only AVX2.
             Lanes::Strided { stride, count } if !self.has_avx512() => {
                 self.broadcast(dtype, to, from)?;
@@ -78,6 +84,32 @@ impl Emitter<'_> {
             }
             _ => self.gather(access, to, from),
         }
+    }
+
+    /// Loads 32-bit elements that are close together, from a few whole vectors that cover them.
+    fn load_by_windows(&mut self, to: u8, first: AsmMemoryOperand, stride: i32) -> Emitted {
+        let lanes = self.isa.lanes() as i32;
+        let (least, greatest) = ((lanes - 1) * stride.min(0), (lanes - 1) * stride.max(0));
+        for start in (least..=greatest).step_by(lanes as usize) {
+            let (target, start) =
+                (if start == least { to } else { T1 }, start.min(greatest + 1 - lanes));
+            let within = |lane: i32| lane * stride - start;
+            self.permute(target, (first + 4 * start).into(), |lane| {
+                within(lane as i32).rem_euclid(lanes) as usize
+            })?;
+            let picked: i32 = (0..lanes)
+                .filter(|&lane| (0..lanes).contains(&within(lane)))
+                .map(|lane| 1 << lane)
+                .sum();
+            if target == T1 && self.has_avx512() {
+                let picked = self.words(|_| picked);
+                self.asm.kmovw(k1, picked)?;
+                self.asm.vmovups(zmm(to).k1(), zmm(T1))?;
+            } else if target == T1 {
+                self.asm.vblendps(ymm(to), ymm(to), ymm(T1), picked)?;
+            }
+        }
+        Ok(())
     }
 
     fn broadcast(&mut self, dtype: DType, to: u8, from: AsmMemoryOperand) -> Emitted {
@@ -158,12 +190,13 @@ impl Emitter<'_> {
     }
 
     pub(super) fn store(&mut self, access: &Access, value: Reg) -> Emitted {
-        let (dtype, size, to) = (access.dtype, access.dtype.size(), self.address(access)?);
+        let (dtype, size) = (access.dtype, access.dtype.size());
+        let to = self.address(access.address, size)?;
         let value = self.held(value, T0)?;
         let value = self.pack(dtype, value)?;
         match access.lanes {
             Lanes::Strided { stride: 1, count } if count * size == 4 * self.isa.lanes() => {
-                self.spill(to, value)
+                if access.streams { self.stream(to, value) } else { self.spill(to, value) }
             }
             Lanes::Strided { stride: 1, count }
                 if !self.has_avx512() || (count * size).is_power_of_two() =>

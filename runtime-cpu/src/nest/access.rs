@@ -215,7 +215,12 @@ impl Writer<'_> {
                 }
             }
         };
-        Access { dtype: if dtype == DType::Bool { DType::U8 } else { dtype }, address, lanes }
+        Access {
+            dtype: if dtype == DType::Bool { DType::U8 } else { dtype },
+            address,
+            lanes,
+            streams: false,
+        }
     }
 
     /// Reads `place`. Memory that the routine writes `may_change`, and is read where it stands.
@@ -242,8 +247,8 @@ impl Writer<'_> {
         }
     }
 
-    /// Writes `value` to `place`.
-    pub(super) fn write(&mut self, mut place: Place, value: Vector) {
+    /// Writes `value` to `place`, past the caches if it `streams`.
+    pub(super) fn write(&mut self, mut place: Place, value: Vector, streams: bool) {
         if place.offsets.is_uniform() {
             (place.offsets.stride, place.active) = (1.into(), Active::First(1));
         }
@@ -252,7 +257,7 @@ impl Writer<'_> {
             DType::BF16 => self.code.narrow(DType::BF16, value),
             _ => value,
         };
-        let access = self.access(place);
+        let access = Access { streams, ..self.access(place) };
         self.code.push(Step::Store(access, value.reg));
     }
 
@@ -265,7 +270,7 @@ impl Writer<'_> {
             value = self.code.binary(op.binary(), old, value);
         }
         let place = self.place(output, &store.index, &[], frame);
-        self.write(place, value);
+        self.write(place, value, frame.point.streams);
     }
 
     /// The elements of the caller's tile.

@@ -6,6 +6,7 @@
 
 mod access;
 mod passes;
+mod streams;
 mod uses;
 mod values;
 mod walk;
@@ -47,6 +48,10 @@ pub(crate) struct Nest {
     pub(crate) unrolled: Vec<(Axis, usize)>,
     pub(crate) blocks: Vec<Blocks>,
     pub(crate) tile: Option<TileUse>,
+    /// Whether large operands are fetched ahead.
+    pub(crate) prefetches: bool,
+    /// Whether outputs are written past the caches.
+    pub(crate) streams: bool,
 }
 
 /// An axis that is cut into blocks. Its loop covers only the one that an outer axis selects.
@@ -89,6 +94,8 @@ struct Writer<'a> {
     scratch: Dim,
     /// The values that an earlier pass left in scratch memory, and where.
     kept: FxHashMap<Value, Dim>,
+    /// How many positions of the outer loops are being worked on side by side.
+    rows: usize,
     /// For each scan, what it has gathered at each point.
     carries: FxHashMap<Value, Vec<Accumulator>>,
 }
@@ -107,6 +114,7 @@ impl Nest {
             dimensions: IndexSet::new(),
             scratch: Dim::ZERO,
             kept: FxHashMap::default(),
+            rows: 1,
             carries: FxHashMap::default(),
         };
         writer.outer_loops(&self.outer, &[walk::Point::origin(kernel, target)]);

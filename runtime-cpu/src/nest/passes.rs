@@ -5,13 +5,14 @@ use pleach_graph::{BinaryOp, Dim, ReduceOp};
 use pleach_kernel::{Axis, AxisSet, Form, Index, Inst, Store, Ty, Value, binary_cost, unary_cost};
 
 use super::access::Place;
+use super::streams::Fetch;
 use super::values::Frame;
 use super::walk::{Active, Point, Span};
 use super::{Local, Writer};
 use crate::routine::{Accumulator, Vector};
 
 /// Inner axes with this many positions in all are written out without a loop.
-const WRITTEN_OUT: i64 = 9;
+const WRITTEN_OUT: i64 = 12;
 /// The most turns over which one register sums floats. Longer sums would lose accuracy.
 const SERIAL_SUM: usize = 256;
 /// A value that takes this many operations is kept for later passes instead of being recomputed.
@@ -26,6 +27,7 @@ struct Pass<'a> {
     stores: Vec<&'a Store>,
     /// What it leaves in scratch memory, and where.
     keeps: Vec<(Value, Dim)>,
+    fetches: Vec<Fetch>,
 }
 
 /// For each reduction of a pass, an accumulator for each point.
@@ -43,7 +45,8 @@ impl<'a> Writer<'a> {
         match axes.split_first() {
             Some((&axis, rest)) => {
                 let span = self.span(axis, &points[0]);
-                self.walk(axis, &span, points, &mut |writer, points| {
+                let stores = Vec::from_iter(&self.kernel.stores);
+                self.walk_storing(axis, &span, points, &stores, &mut |writer, points| {
                     writer.outer_loops(rest, points)
                 });
             }
@@ -58,7 +61,7 @@ impl<'a> Writer<'a> {
     fn fill_tile(&mut self, value: Value, points: &[Point]) {
         for frame in self.evaluate(&[value], points).frames() {
             let place = self.tile_place(frame);
-            self.write(place, frame.get(value));
+            self.write(place, frame.get(value), false);
         }
     }
 
@@ -77,14 +80,13 @@ impl<'a> Writer<'a> {
     fn passes(&mut self, mut points: Vec<Point>) {
         let (mut passes, last) = self.sort_into_passes();
         self.kept.clear();
+        self.rows = points.len();
         let mut scratch = Dim::ZERO;
         while !passes.is_empty() {
             let mut pass = passes.remove(0);
-            for value in
-                self.worth_keeping(&pass, &passes).into_iter().filter(|_| points.len() == 1)
-            {
+            for value in self.worth_keeping(&pass, &passes) {
                 pass.keeps.push((value, scratch.clone()));
-                scratch = scratch + self.kept_bytes();
+                scratch = scratch + self.kept_bytes() * self.rows as i64;
             }
             let mut sums = self.sums(&pass, points.len());
             self.inner_loops(&self.nest.inner, &points, &pass, &mut sums);
@@ -92,7 +94,7 @@ impl<'a> Writer<'a> {
             for ((reduction, op, _), sums) in pass.reductions.into_iter().zip(sums) {
                 for (point, sum) in points.iter_mut().zip(sums) {
                     let total = match sum.finish() {
-                        Some(sum) if self.nest.works_along_rows() => self.fold(op, sum),
+                        Some(sum) if self.nest.works_along_rows() => self.code.fold(op, sum),
                         Some(sum) => sum,
                         None => self.code.identity(op, self.kernel.body.ty(reduction)),
                     };
@@ -103,20 +105,8 @@ impl<'a> Writer<'a> {
                 }
             }
         }
-        if scratch != Dim::ZERO {
-            self.scratch = scratch;
-        }
+        self.scratch = self.scratch.at_least(scratch);
         self.innermost(&points, &last, &mut Sums::new());
-    }
-
-    fn fold(&mut self, op: ReduceOp, sum: Vector) -> Vector {
-        if sum.ty != Ty::Bool {
-            return self.code.fold(op, sum);
-        }
-        // A set lane is -1, so the order of `bool`s is turned round.
-        let any = matches!(op, ReduceOp::Max | ReduceOp::Sum);
-        let op = if any { ReduceOp::Min } else { ReduceOp::Max };
-        self.code.fold(op, sum.as_type(Ty::I32)).as_type(Ty::Bool)
     }
 
     /// The passes, and the stores that are made once for each row.
@@ -137,6 +127,11 @@ impl<'a> Writer<'a> {
             pass.stores.push(store);
         }
         passes.retain(|pass| !pass.roots().is_empty());
+        let count = passes.len();
+        for (turn, fetch) in self.fetches(count).into_iter().enumerate() {
+            let pass = if fetch.is_next_row { 1 + turn % (count - 1) } else { 0 };
+            passes.get_mut(pass).unwrap_or(&mut last).fetches.push(fetch);
+        }
         (passes, last)
     }
 
@@ -193,9 +188,10 @@ impl<'a> Writer<'a> {
             .map(|&axis| (axis.into(), self.kernel.axes[axis.0].size.clone()))
             .unzip();
         let ty = self.kernel.body.ty(value);
+        let offset = offset + self.kept_bytes() * (frame.position % self.rows) as i64;
         Place {
             dtype: if ty == Ty::Bool { Ty::I32 } else { ty }.dtype(),
-            start: self.local(Local::Memory) + self.dimension(offset),
+            start: self.local(Local::Memory) + self.dimension(&offset),
             offsets: self.offsets(&Index::flatten(&at, &sizes), frame),
             guard: self.code.whole(Ty::Bool, 1),
             active: Active::First(self.code.target.lanes),
@@ -254,7 +250,7 @@ impl<'a> Writer<'a> {
         sums: &mut Sums,
     ) {
         let mut own = self.sums(pass, points.len() * self.nest.unrolling(axis));
-        self.walk(axis, span, points, &mut |writer, at| {
+        self.walk_storing(axis, span, points, &pass.stores, &mut |writer, at| {
             writer.inner_loops(rest, at, pass, &mut own)
         });
         for ((&(_, op, _), own), sums) in pass.reductions.iter().zip(own).zip(sums) {
@@ -279,6 +275,7 @@ impl<'a> Writer<'a> {
 
     fn innermost(&mut self, points: &[Point], pass: &Pass<'_>, sums: &mut Sums) {
         let values = self.evaluate(&pass.roots(), points);
+        pass.fetches.iter().for_each(|fetch| self.prefetch(fetch, &values));
         for (&(_, op, operand), sums) in pass.reductions.iter().zip(sums) {
             for (frame, sum) in values.frames().zip(sums) {
                 let element = self.padded(op, frame.get(operand), frame);
@@ -292,7 +289,7 @@ impl<'a> Writer<'a> {
         for (value, offset) in &pass.keeps {
             for frame in values.frames() {
                 let place = self.scratch_place(*value, offset, frame);
-                self.write(place, frame.get(*value));
+                self.write(place, frame.get(*value), false);
             }
         }
         for store in &pass.stores {

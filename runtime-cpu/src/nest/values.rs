@@ -20,11 +20,11 @@ pub(super) struct Values<'p> {
 pub(super) struct Frame<'v> {
     pub(super) point: &'v Point,
     values: &'v Values<'v>,
-    position: usize,
+    pub(super) position: usize,
 }
 
 impl Values<'_> {
-    fn frame(&self, position: usize) -> Frame<'_> {
+    pub(super) fn frame(&self, position: usize) -> Frame<'_> {
         Frame { point: &self.points[position], values: self, position }
     }
 

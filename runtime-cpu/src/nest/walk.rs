@@ -1,7 +1,7 @@
 //! The loop over one axis: cut into pieces, unrolled, and with a tail for the last few positions.
 
 use pleach_graph::Dim;
-use pleach_kernel::{Axis, Bound, Kernel, Term, Value};
+use pleach_kernel::{Axis, Bound, Kernel, MAX_INDEX, Term, Value};
 use smallvec::SmallVec;
 
 use super::{LOCALS, Nest, Writer};
@@ -9,12 +9,16 @@ use crate::routine::{IntegerOp, Linear, Table, Target, Vector};
 
 /// Cutting loops copies the body, and stops before the copies have this many instructions in all.
 const CUT_BUDGET: usize = 1200;
+/// The limits of a coordinate of which nothing is known.
+const ANYWHERE: [i64; 2] = [0, MAX_INDEX];
 
 /// One position of the loops so far, or one vector of positions.
 #[derive(Clone)]
 pub(super) struct Point {
     pub(super) at: SmallVec<[Coordinate; 4]>,
     pub(super) active: Active,
+    /// Whether its stores fill whole lines, and go past the caches.
+    pub(super) streams: bool,
     /// The results of the reductions that have ended.
     pub(super) results: Vec<(Value, Vector)>,
 }
@@ -47,9 +51,9 @@ pub(super) type LoopBody<'f, 'a> = dyn FnMut(&mut Writer<'a>, &[Point]) + 'f;
 
 impl Point {
     pub(super) fn origin(kernel: &Kernel, target: Target) -> Self {
-        let start = Coordinate { position: 0.into(), limits: [0, i32::MAX.into()] };
+        let start = Coordinate { position: 0.into(), limits: ANYWHERE };
         let at = kernel.axes.iter().map(|_| start.clone()).collect();
-        Self { at, active: Active::First(target.lanes), results: Vec::new() }
+        Self { at, active: Active::First(target.lanes), streams: false, results: Vec::new() }
     }
 }
 
@@ -66,6 +70,10 @@ pub(super) fn cuts(kernel: &Kernel, nest: &Nest) -> Vec<Vec<i64>> {
     let loops = nest.outer.iter().chain(&nest.inner).rev().copied();
     for axis in nest.lane.into_iter().chain(loops.filter(|&axis| Some(axis) != nest.lane)) {
         let size = kernel.axes[axis.0].size.known().unwrap_or(i64::MAX);
+        // Where one turn takes the whole axis, each step knows its position without a cut.
+        if size <= nest.unrolling(axis) as i64 && !nest.outer[..nest.ranged].contains(&axis) {
+            continue;
+        }
         let bounds = kernel.body.iter().flat_map(|(_, inst)| inst.bounds());
         let alone = |bound: &&Bound| bound.index.terms().len() == 1 || Some(axis) == nest.lane;
         let edges = bounds.filter(alone).filter_map(|bound| edges(bound, axis, kernel));
@@ -140,7 +148,7 @@ impl<'a> Writer<'a> {
         from: &[Point],
         body: &mut LoopBody<'_, 'a>,
     ) {
-        let size = self.kernel.axes[axis.0].size.known().unwrap_or(i32::MAX.into());
+        let size = self.kernel.axes[axis.0].size.known().unwrap_or(MAX_INDEX);
         let edges = [&[0], &self.cuts[axis.0][..], &[size]].concat();
         for piece in edges.windows(2) {
             let mut span = span.clone();
@@ -180,7 +188,20 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn any_length(&mut self, piece: &Piece<'_>, mut span: Span, body: &mut LoopBody<'_, 'a>) {
+    fn any_length(&mut self, piece: &Piece<'_>, span: Span, body: &mut LoopBody<'_, 'a>) {
+        let start = self.whole_steps(piece, span.clone(), body);
+        if self.width(piece.axis) > 1 {
+            self.masked(piece, &Span { start, ..span }, body);
+        }
+    }
+
+    /// The loops over as much of `span` as whole steps cover. It gives where they end.
+    fn whole_steps(
+        &mut self,
+        piece: &Piece<'_>,
+        mut span: Span,
+        body: &mut LoopBody<'_, 'a>,
+    ) -> Linear {
         let width = self.width(piece.axis);
         let mut turns = vec![width * self.nest.unrolling(piece.axis), width];
         turns.dedup();
@@ -189,15 +210,39 @@ impl<'a> Writer<'a> {
             self.turns(piece, &Span { start: span.start, end: end.clone() }, turn, body);
             span.start = end;
         }
-        if width > 1 {
-            // A loop of one turn, or of none.
-            let tail = self.code.open(&span.start, &span.end, width);
-            let mask = self.code.first_lanes(&span.length());
-            let mut points = self.steps(piece, tail.counter.into(), width);
-            points.iter_mut().for_each(|point| point.active = Active::Masked(mask));
-            body(self, &points);
-            self.code.close(tail);
-        }
+        span.start
+    }
+
+    fn masked(&mut self, piece: &Piece<'_>, span: &Span, body: &mut LoopBody<'_, 'a>) {
+        let width = self.width(piece.axis);
+        let open = self.code.open(&span.start, &span.end, width);
+        let mask = self.code.first_lanes(&(span.end.clone() - open.counter));
+        let mut points = self.steps(piece, open.counter.into(), width);
+        points.iter_mut().for_each(|point| point.active = Active::Masked(mask));
+        body(self, &points);
+        self.code.close(open);
+    }
+
+    /// The loop over a short `span` of the lane axis, with every step masked.
+    pub(super) fn walk_masked(
+        &mut self,
+        axis: Axis,
+        span: &Span,
+        from: &[Point],
+        body: &mut LoopBody<'_, 'a>,
+    ) {
+        self.masked(&Piece { axis, limits: ANYWHERE, from }, span, body);
+    }
+
+    /// The loop over a `span` of the lane axis that is a number of whole vectors.
+    pub(super) fn walk_whole_vectors(
+        &mut self,
+        axis: Axis,
+        span: &Span,
+        from: &[Point],
+        body: &mut LoopBody<'_, 'a>,
+    ) {
+        self.whole_steps(&Piece { axis, limits: ANYWHERE, from }, span.clone(), body);
     }
 
     fn turns(&mut self, piece: &Piece<'_>, span: &Span, turn: usize, body: &mut LoopBody<'_, 'a>) {

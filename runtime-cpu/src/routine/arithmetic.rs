@@ -33,6 +33,15 @@ pub(super) fn binary_op(op: BinaryOp, a: Vector, b: Vector) -> Op {
     }
 }
 
+/// The reduction of numbers that does what `op` does to `ty`. A lane of a mask that is set is -1.
+fn on_numbers(op: ReduceOp, ty: Ty) -> (ReduceOp, Ty) {
+    match (op, ty) {
+        (ReduceOp::Max | ReduceOp::Sum, Ty::Bool) => (ReduceOp::Min, Ty::I32),
+        (ReduceOp::Min | ReduceOp::Product, Ty::Bool) => (ReduceOp::Max, Ty::I32),
+        _ => (op, ty),
+    }
+}
+
 impl Builder {
     pub(crate) fn vector(&mut self, ty: Ty, op: Op) -> Vector {
         Vector { reg: self.pure(Class::of(ty), op), ty }
@@ -220,7 +229,8 @@ impl Builder {
     /// All lanes of `a` combined, in every lane.
     pub(crate) fn fold(&mut self, op: ReduceOp, mut a: Vector) -> Vector {
         if !self.target.in_registers {
-            a = self.vector(a.ty, Op::Fold(op, a.ty, a.reg));
+            let (op, ty) = on_numbers(op, a.ty);
+            a = self.vector(a.ty, Op::Fold(op, ty, a.reg));
         } else {
             for distance in self.doublings() {
                 let swapped = self.shuffle(Shuffle::Swap(distance), a);
@@ -234,7 +244,8 @@ impl Builder {
     /// Each lane of `a` combined with those before it.
     pub(crate) fn prefix(&mut self, op: ReduceOp, mut a: Vector) -> Vector {
         if !self.target.in_registers {
-            return self.vector(a.ty, Op::Prefix(op, a.ty, a.reg));
+            let (op, ty) = on_numbers(op, a.ty);
+            return self.vector(a.ty, Op::Prefix(op, ty, a.reg));
         }
         for distance in self.doublings() {
             let earlier = self.shuffle(Shuffle::Up(distance), a);

@@ -154,6 +154,7 @@ impl Builder {
 }
 
 impl IntegerOp {
+    #[inline]
     pub(crate) fn apply(self, a: i64, b: i64) -> i64 {
         match self {
             Self::Add => a.wrapping_add(b),

@@ -134,6 +134,8 @@ pub(crate) struct Access {
     pub(crate) dtype: DType,
     pub(crate) address: Address,
     pub(crate) lanes: Lanes,
+    /// A hint that a store had best go past the caches.
+    pub(crate) streams: bool,
 }
 
 /// What a register is set to. No type here is `Bool`.
@@ -182,6 +184,8 @@ pub(crate) enum Op {
 pub(crate) enum Step {
     Set(Reg, Op),
     Store(Access, Reg),
+    /// A hint that an element of this size will soon be accessed. The address need not be valid.
+    Prefetch(Address, usize),
     /// If any lane of the mask `failed` is set, writes `code` as a `u32` to `address`.
     Report {
         failed: Reg,
@@ -204,9 +208,15 @@ pub(crate) enum Step {
 
 type Regs = SmallVec<[Reg; 6]>;
 
+impl Address {
+    fn reads(&self) -> Regs {
+        [self.base].into_iter().chain(self.index).collect()
+    }
+}
+
 impl Access {
     fn reads(&self) -> Regs {
-        let mut reads: Regs = [self.address.base].into_iter().chain(self.address.index).collect();
+        let mut reads = self.address.reads();
         match self.lanes {
             Lanes::Strided { .. } => {}
             Lanes::Masked(mask) => reads.push(mask),
@@ -243,6 +253,7 @@ impl Step {
         match *self {
             Self::Set(_, op) => op.reads(),
             Self::Store(access, value) => access.reads().into_iter().chain([value]).collect(),
+            Self::Prefetch(address, _) => address.reads(),
             Self::Report { failed, address, code } => smallvec![failed, address, code],
             Self::Loop { start, end, .. } => smallvec![start, end],
             Self::Repeat { counter, end, .. } => smallvec![counter, end],

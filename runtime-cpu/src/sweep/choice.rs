@@ -3,6 +3,7 @@
 use pleach_graph::{Dim, Sizes};
 use pleach_kernel::{Axis, AxisSet, Form, Index, Inst, Kernel, Role, binary_cost, unary_cost};
 
+use super::phases::INLINE_NS;
 use super::plan::{Plan, lane_axes};
 use crate::evaluator::GROUP;
 use crate::machine::{Isa, Machine};
@@ -16,6 +17,8 @@ const PORTABLE_LANES: usize = 256;
 const OPERATION_NS: f64 = 0.13;
 /// The time to move a byte, for a core with the data in its second cache.
 const BYTE_NS: f64 = 0.012;
+/// What a core is taken to keep in a cache of its own.
+const CORE_CACHE_BYTES: usize = 512 << 10;
 /// A lane axis that costs this many times as much as the best is not offered.
 const HOPELESS: f64 = 2.5;
 /// The rows of a chunk of a column reduction: enough to make its partial results few, and few
@@ -41,18 +44,12 @@ pub(super) fn plans(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Pl
         if let Some((split, is_better)) = survey.split(&whole) {
             shapes.insert(usize::from(!is_better), split);
         }
-        if let Some(axis) = survey.transposed(&whole) {
-            shapes.insert(0, Plan { tiled: Some(axis), family: "transpose".into(), ..whole });
+        if let Some(tiled) = survey.tiled(&whole) {
+            shapes.insert(0, tiled);
         }
-        let best = shapes[0].clone();
-        plans.extend(shapes);
-        if rank == 0 && best.renderer == Renderer::Jit {
-            let length = best.lane.map_or(1, |lane| survey.size(lane) as usize);
-            let others = [best.unroll / 2, best.unroll * 2].into_iter();
-            let fitting =
-                others.filter(|&unroll| unroll > 0 && unroll * machine.isa.lanes() <= length);
-            plans.extend(fitting.map(|unroll| Plan { unroll, ..best.clone() }));
-        }
+        shapes.iter_mut().for_each(|plan| survey.add_hints(plan));
+        let variants = if rank == 0 { survey.variants(&shapes[0]) } else { Vec::new() };
+        plans.extend(shapes.into_iter().chain(variants));
     }
     if machine.jit {
         plans.extend(survey.ranked(false).into_iter().take(1));
@@ -71,10 +68,7 @@ pub(super) fn cost_per_position(machine: &Machine, kernel: &Kernel, plan: &Plan)
     let survey = Survey::new(machine, kernel, &sizes);
     let is_looped = |axis: &Axis| plan.chunk.is_none() || axis.0 + 1 < kernel.axes.len();
     let axes: AxisSet = (0..kernel.axes.len()).map(Axis).filter(is_looped).collect();
-    let operands = kernel.inputs.iter().chain(&kernel.outputs);
-    let bytes: f64 = operands
-        .map(|operand| (survey.number(&operand.elements) * operand.dtype.size() as i64) as f64)
-        .sum();
+    let bytes = survey.footprint() as f64;
     let positions = survey.count(axes).max(1.0);
     (survey.ns(plan.lane, plan.renderer, axes) / positions)
         + (bytes / positions).min(64.0) * BYTE_NS
@@ -87,8 +81,13 @@ pub(crate) fn unrolling(machine: &Machine, kernel: &Kernel, renderer: Renderer) 
     if renderer != Renderer::Jit || kernel.body.len() > LONG_BODY {
         return 1;
     }
-    let registers = if machine.isa == Isa::Avx512 { 28 } else { 16 };
-    if 4 * most_live(kernel) <= registers { 4 } else { 2 }
+    let (registers, live) = (if machine.isa == Isa::Avx512 { 28 } else { 12 }, most_live(kernel));
+    // A few values in memory cost less than a chain that runs alone.
+    match registers / live {
+        4.. => 4,
+        _ if 4 * live <= 3 * registers => 2,
+        _ => 1,
+    }
 }
 
 /// The most values that are needed at once, leaving out those that never change.
@@ -124,18 +123,21 @@ impl<'a> Survey<'a> {
         axes.iter().map(|axis| self.size(axis) as f64).product()
     }
 
+    fn all_axes(&self) -> AxisSet {
+        self.kernel.axes_of(Role::Parallel) | self.inner_axes()
+    }
+
     fn inner_axes(&self) -> AxisSet {
         self.kernel.axes_of(Role::Reduced) | self.kernel.axes_of(Role::Serial)
     }
 
     /// A plan of one phase for each promising lane axis, the best first.
     fn ranked(&self, jit: bool) -> Vec<Plan> {
-        let all = self.kernel.axes_of(Role::Parallel) | self.inner_axes();
         let lanes: Vec<_> = lane_axes(self.kernel).map(Some).collect();
         let mut costed: Vec<(f64, Plan)> = (lanes.iter().rev().copied())
             .chain(lanes.is_empty().then_some(None))
             .map(|lane| self.plan(lane, jit))
-            .map(|plan| (self.ns(plan.lane, plan.renderer, all), plan))
+            .map(|plan| (self.ns(plan.lane, plan.renderer, self.all_axes()), plan))
             .collect();
         costed.sort_by(|a, b| a.0.total_cmp(&b.0));
         let best = costed[0].0;
@@ -157,8 +159,86 @@ impl<'a> Survey<'a> {
             _ if is_along => "row",
             _ => "column",
         };
-        let unroll = unrolling(self.machine, self.kernel, renderer);
-        Plan { renderer, family: family.into(), lane, unroll, tiled: None, chunk: None }
+        let mut plan = Plan::new(renderer, family, lane);
+        plan.unroll = unrolling(self.machine, self.kernel, renderer);
+        // Short rows have too little work of their own to hide the latency of their reductions.
+        if self.has_rows(&plan, 4) && renderer == Renderer::Jit {
+            match self.vectors(&plan) {
+                _ if self.rows_share_strided_loads(&plan) => (plan.unroll, plan.rows) = (1, 8),
+                1 | 2 => (plan.unroll, plan.rows) = (2, plan.unroll),
+                3..=8 if is_along => (plan.unroll, plan.rows) = (plan.unroll.div_ceil(2), 2),
+                _ => {}
+            }
+        }
+        plan
+    }
+
+    /// Whether some costly load is the same for all rows, as when every pair of points is compared.
+    fn rows_share_strided_loads(&self, plan: &Plan) -> bool {
+        let (Some(lane), Some(row)) = (plan.lane, plan.row_axis(self.kernel, None)) else {
+            return false;
+        };
+        let is_strided = |index: &Index| !matches!(self.stride(index, lane), Some(0 | 1));
+        // With the lanes outside the row's loop, such a load has left that loop already.
+        let is_shared =
+            |index: &Index| self.stride(index, row) == Some(0) && !self.inner_axes().contains(row);
+        self.accesses().any(|index| is_strided(index) && is_shared(index))
+    }
+
+    /// The machine registers that the lane axis fills.
+    fn vectors(&self, plan: &Plan) -> usize {
+        (plan.lane.map_or(1, |lane| self.size(lane)) as usize).div_ceil(self.machine.isa.lanes())
+    }
+
+    /// Whether `plan` has an axis from which to take this many `rows` at a time.
+    fn has_rows(&self, plan: &Plan, rows: usize) -> bool {
+        plan.row_axis(self.kernel, None).is_some_and(|axis| self.size(axis) >= rows as i64)
+    }
+
+    /// The bytes of all the operands.
+    fn footprint(&self) -> usize {
+        let operands = self.kernel.inputs.iter().chain(&self.kernel.outputs);
+        operands
+            .map(|operand| self.number(&operand.elements).max(0) as usize * operand.dtype.size())
+            .sum()
+    }
+
+    /// Outputs that would fit the last cache are left there for the kernel that reads them next.
+    fn add_hints(&self, plan: &mut Plan) {
+        let takes_hints = plan.takes_hints(self.kernel);
+        plan.prefetches = takes_hints && self.footprint() > CORE_CACHE_BYTES * self.machine.threads;
+        plan.streams = takes_hints && 2 * self.footprint() > self.machine.cache_bytes;
+    }
+
+    /// Plans that differ from `best` in one respect.
+    fn variants(&self, best: &Plan) -> Vec<Plan> {
+        let (unroll, rows) = (best.unroll, best.rows);
+        let shapes = [
+            (unroll / 2, rows),
+            (unroll * 2, rows),
+            (unroll, rows / 2),
+            (unroll.div_ceil(2), rows * 2),
+        ];
+        let fits = |&(unroll, rows): &(usize, usize)| {
+            let is_filled = unroll == best.unroll || unroll < self.vectors(best);
+            best.renderer == Renderer::Jit
+                && unroll * rows > 0
+                && is_filled
+                && (rows == 1 || self.has_rows(best, rows))
+        };
+        let shaped = shapes.into_iter().filter(fits).map(|(unroll, rows)| Plan {
+            unroll,
+            rows,
+            ..best.clone()
+        });
+        let without_hints =
+            [Plan { streams: false, ..best.clone() }, Plan { prefetches: false, ..best.clone() }];
+        // Near the threshold, only a measurement can say whether threads are worth starting.
+        let ns =
+            self.ns(best.lane, best.renderer, self.all_axes()) + self.footprint() as f64 * BYTE_NS;
+        let inline = self.machine.threads > 1 && (INLINE_NS..4.0 * INLINE_NS).contains(&ns);
+        let others = [Plan { inline, ..best.clone() }].into_iter().chain(without_hints);
+        others.filter(|plan| plan != best).chain(shaped).collect()
     }
 
     /// As many as cover the axis in equal blocks.
@@ -212,27 +292,37 @@ impl<'a> Survey<'a> {
             let used = lane.map_or(1.0, |lane| lanes.min(self.size(lane) as f64));
             let each = match lane.map_or(Some(0), |lane| self.stride(index, lane)) {
                 Some(0 | 1) => 0.0,
-                Some(-8..=8) => 1.5 * used,
-                _ => 3.0 * used,
+                _ if renderer != Renderer::Jit => 12.0 * used,
+                Some(-4..=4) => 1.5 * used,
+                Some(-16..=16) => 3.0 * used,
+                _ => 8.0 * used,
             };
             (operation + each) * runs(index.axes(&self.dependence))
         });
         (arithmetic.sum::<f64>() * operation + accesses.sum::<f64>()) * OPERATION_NS
     }
 
-    /// If `plan` is for a map that steps from line to line of some operand, the axis along which
-    /// that operand is contiguous.
-    fn transposed(&self, plan: &Plan) -> Option<Axis> {
-        let lane = plan.lane.filter(|_| self.inner_axes().is_empty())?;
+    /// `whole` in tiles, if its lanes stride through some operand. Several rows of a tile are taken
+    /// at once, so that each line of that operand is used up while it is at hand. A short axis,
+    /// such as that of a point's coordinates, is taken whole, and its rows share what they can.
+    fn tiled(&self, whole: &Plan) -> Option<Plan> {
+        const SHORT: usize = 4;
+        let parallel = self.kernel.axes_of(Role::Parallel);
+        let lane = whole.lane.filter(|&lane| parallel.contains(lane))?;
         let mut strided = self
             .accesses()
-            .filter(|index| self.stride(index, lane).is_some_and(|stride| stride.abs() > 8));
-        strided.find_map(|index| {
-            self.kernel
-                .axes_of(Role::Parallel)
-                .iter()
-                .find(|&axis| self.stride(index, axis) == Some(1))
-        })
+            .filter(|index| self.stride(index, lane).is_some_and(|stride| stride.abs() > 1));
+        let axis = strided
+            .find_map(|index| parallel.iter().find(|&axis| self.stride(index, axis) == Some(1)))?;
+        let (size, is_map) = (self.size(axis) as usize, self.inner_axes().is_empty());
+        let (unroll, rows) = match whole.renderer {
+            _ if size > SHORT && !is_map => return None,
+            Renderer::Jit if size <= SHORT => (whole.unroll.div_ceil(2), size),
+            Renderer::Jit => (whole.unroll.min(2), whole.unroll),
+            Renderer::Portable(_) => (1, 1),
+        };
+        let family = if is_map { "transpose".into() } else { whole.family.clone() };
+        Some(Plan { tiled: Some(axis), family, unroll, rows, ..whole.clone() })
     }
 
     /// `whole` with a reduced axis split, if that may help, and whether it is likely to.

@@ -17,7 +17,7 @@ use crate::nest::{Blocks, LOCALS};
 use crate::render::{Rendered, with_locals};
 
 /// A phase that takes less than this runs on the calling thread alone.
-const INLINE_NS: f64 = 6000.0;
+pub(super) const INLINE_NS: f64 = 6000.0;
 /// About how long a task is, unless that would make too many.
 const TASK_NS: f64 = 3000.0;
 /// Enough tasks that a thread which starts late or runs slowly does not hold up the rest.
@@ -93,7 +93,7 @@ impl Phases {
                 .collect(),
             positions,
             ns_per_position,
-            threads: machine.threads,
+            threads: if plan.inline { 1 } else { machine.threads },
         }));
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use pleach_graph::Dim;
-use pleach_kernel::{Axis, Extent, Kernel, Role, Schedule};
+use pleach_kernel::{Axis, Extent, Form, Kernel, Role, Schedule};
 
 use crate::evaluator::GROUP;
 use crate::nest::{Blocks, Nest};
@@ -27,6 +27,14 @@ pub(super) struct Plan {
     pub(super) lane: Option<Axis>,
     /// The vectors that a turn of the lane axis's loop takes.
     pub(super) unroll: usize,
+    /// The positions that a turn of the next loop takes.
+    pub(super) rows: usize,
+    /// See [`Nest::prefetches`].
+    pub(super) prefetches: bool,
+    /// See [`Nest::streams`].
+    pub(super) streams: bool,
+    /// Whether it runs on the calling thread alone, however long that is thought to take.
+    pub(super) inline: bool,
     /// An axis along which some operand is contiguous, to be tiled together with the lane axis.
     pub(super) tiled: Option<Axis>,
     /// A reduced axis that is split among tasks, and how much of it each takes.
@@ -34,14 +42,37 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// Its name is like `jit/split/a1/x4/c0-32`, where `a` gives the lane axis, `x` the unrolling,
-    /// `t` the tiled axis and `c` the chunk.
+    /// One with nothing unrolled, tiled or split.
+    pub(super) fn new(renderer: Renderer, family: &str, lane: Option<Axis>) -> Self {
+        Self {
+            renderer,
+            family: family.into(),
+            lane,
+            unroll: 1,
+            rows: 1,
+            prefetches: false,
+            streams: false,
+            inline: false,
+            tiled: None,
+            chunk: None,
+        }
+    }
+
+    /// Its name is like `jit/split/a1/x4/c0-32/p`: `a` gives the lane axis, `x` the unrolling, `r`
+    /// the rows, `t` the tiled axis and `c` the chunk; `p` prefetches, `s` streams and `i` is inline.
     pub(super) fn schedule(&self) -> Schedule {
         let mut group = format!("{}/{}", self.renderer, self.family);
         self.lane.inspect(|lane| _ = write!(group, "/a{}", lane.0));
         let mut name = format!("{group}/x{}", self.unroll);
+        if self.rows > 1 {
+            _ = write!(name, "/r{}", self.rows);
+        }
         self.tiled.inspect(|axis| _ = write!(name, "/t{}", axis.0));
         self.chunk.inspect(|(axis, size)| _ = write!(name, "/c{}-{size}", axis.0));
+        name.extend(
+            [("/p", self.prefetches), ("/s", self.streams), ("/i", self.inline)]
+                .map(|(flag, is_set)| if is_set { flag } else { "" }),
+        );
         Schedule { name, group, generic: false }
     }
 
@@ -51,13 +82,16 @@ impl Plan {
             "jit" => Renderer::Jit,
             other => Renderer::Portable(other.strip_prefix("portable")?.parse().ok()?),
         };
-        let family = parts.next()?.into();
-        let mut plan = Self { renderer, family, lane: None, unroll: 1, tiled: None, chunk: None };
+        let mut plan = Self::new(renderer, parts.next()?, None);
         let axis = |digits: &str| digits.parse().ok().map(Axis);
         for part in parts {
             match part.split_at_checked(1)? {
                 ("a", digits) => plan.lane = Some(axis(digits)?),
                 ("x", digits) => plan.unroll = digits.parse().ok()?,
+                ("r", digits) => plan.rows = digits.parse().ok()?,
+                ("p", "") => plan.prefetches = true,
+                ("s", "") => plan.streams = true,
+                ("i", "") => plan.inline = true,
                 ("t", digits) => plan.tiled = Some(axis(digits)?),
                 ("c", pair) => {
                     let (digits, size) = pair.split_once('-')?;
@@ -79,7 +113,7 @@ impl Plan {
             }
         };
         lanes_suit
-            && (1..=MAX_UNROLL).contains(&self.unroll)
+            && (1..=MAX_UNROLL).contains(&self.unroll.saturating_mul(self.rows))
             && self.lane.is_none_or(|lane| lane_axes(kernel).any(|axis| axis == lane))
             && self
                 .tiled
@@ -94,9 +128,11 @@ impl Plan {
     pub(super) fn nest(&self, kernel: &mut Kernel, chunks: Option<Blocks>) -> Nest {
         let parallel = kernel.axes_of(Role::Parallel);
         let selector = chunks.map(|chunks| chunks.selector);
+        let row = self.row_axis(kernel, selector);
         let placed = [self.lane, self.tiled, selector];
         let mut outer = Vec::from_iter(selector);
         outer.extend(parallel.iter().filter(|&axis| !placed.contains(&Some(axis))));
+
         let mut blocks = Vec::from_iter(chunks);
         let innermost = Vec::from_iter(
             self.tiled.into_iter().chain(self.lane.filter(|&lane| parallel.contains(lane))),
@@ -113,8 +149,38 @@ impl Plan {
         let mut inner = Vec::from_iter(kernel.axes_of(Role::Reduced).iter());
         inner.sort_by_key(|&axis| Some(axis) == self.lane);
         inner.extend(kernel.axes_of(Role::Serial).iter());
-        let unrolled = Vec::from_iter(self.lane.map(|lane| (lane, self.unroll)));
-        Nest { outer, ranged, inner, lane: self.lane, unrolled, blocks, tile: None }
+        let unrolled = [self.lane.zip(Some(self.unroll)), row.zip(Some(self.rows))]
+            .into_iter()
+            .flatten()
+            .collect();
+        let takes_hints = self.takes_hints(kernel);
+        let [prefetches, streams] = [self.prefetches, self.streams].map(|hint| hint && takes_hints);
+        Nest {
+            outer,
+            ranged,
+            inner,
+            lane: self.lane,
+            unrolled,
+            blocks,
+            tile: None,
+            prefetches,
+            streams,
+        }
+    }
+
+    /// Whether it can prefetch and stream.
+    pub(super) fn takes_hints(&self, kernel: &Kernel) -> bool {
+        self.renderer == Renderer::Jit && kernel.form == Form::Sweep
+    }
+
+    /// The axis from which a turn takes [`rows`](Self::rows), in a kernel that may have been given a
+    /// `selector` of chunks.
+    pub(super) fn row_axis(&self, kernel: &Kernel, selector: Option<Axis>) -> Option<Axis> {
+        let last = |role| {
+            kernel.axes_of(role).iter().rfind(|&axis| ![self.lane, selector].contains(&Some(axis)))
+        };
+        let is_across = self.lane.is_some_and(|lane| kernel.axes[lane.0].role == Role::Parallel);
+        self.tiled.or(last(Role::Parallel)).or(last(Role::Reduced).filter(|_| is_across))
     }
 
     /// The blocks into which the parallel `axis`, one of the two innermost, is cut.
@@ -126,15 +192,21 @@ impl Plan {
         let turn = if Some(axis) == self.lane { (lanes * self.unroll) as i64 } else { 1 };
         let size = kernel.axes[axis.0].size.known().unwrap_or(i64::MAX);
         let inner = (kernel.extent(Role::Reduced) * kernel.extent(Role::Serial)).known();
+        let inner = inner.unwrap_or(LANE_BLOCK).clamp(1, LANE_BLOCK);
         let others =
             kernel.positions(kernel.axes_of(Role::Parallel).without([axis].into_iter().collect()));
         // With few other positions to share, even a short axis must be cut.
         let has_many_others = others.known().is_none_or(|others| others >= 64);
         let length = match (self.tiled, self.chunk) {
-            (Some(_), _) => TILE,
+            (Some(tiled), _) if tiled == axis => TILE,
+            (Some(tiled), _) => {
+                TILE * TILE
+                    / inner
+                    / kernel.axes[tiled.0].size.known().unwrap_or(TILE).clamp(1, TILE)
+            }
             _ if size <= LONGEST_WHOLE && (has_many_others || self.chunk.is_some()) => return None,
             (_, Some(_)) => LANE_BLOCK,
-            _ => LANE_BLOCK / inner.unwrap_or(LANE_BLOCK).clamp(1, LANE_BLOCK),
+            _ => LANE_BLOCK / inner,
         };
         Some((length / turn).max(1) * turn).filter(|&length| length < size)
     }

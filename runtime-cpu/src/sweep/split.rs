@@ -48,6 +48,8 @@ pub(super) fn add_phases(
     for stage in 0..=stages.iter().copied().max().unwrap_or(0) {
         let (mut part, mut sources) = (splitter.kernel.clone(), splitter.sources.clone());
         part.stores.retain(|store| is_full(&store) && stages[store.value.index()] == stage);
+        // Partial results are read again at once.
+        let plan = &Plan { streams: plan.streams && !part.stores.is_empty(), ..plan.clone() };
         let mut partials = Vec::new();
         for (value, inst) in
             kernel.body.iter().filter(|(value, _)| stages[value.index()] == stage + 1)

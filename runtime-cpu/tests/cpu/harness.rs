@@ -1,152 +1,35 @@
-//! Runs a graph as one kernel, between guard pages and over poisoned memory.
+//! The runtimes under test: with and without the code generator, between guard pages and over
+//! poisoned memory.
 
-use pleach_fusion::{Lowered, lower};
-use pleach_graph::reference::Judge;
-use pleach_graph::{DType, Dag, Graph, NodeId, Op, Scalar, Sizes, Tensor, Value};
-use pleach_kernel::{Launch, Runtime, Schedule};
+use std::sync::Arc;
+
+use pleach_graph::{Graph, Value};
+use pleach_harness::Subject;
+use pleach_kernel::{Runtime, Schedule};
 use pleach_runtime_cpu::{CpuOptions, CpuRuntime};
 
-/// Results with more elements than this are judged by a sample.
-const JUDGED_IN_FULL: usize = 20_000;
+pub type Case = pleach_harness::Case<Cpu>;
 
-/// A graph that lowers to one kernel, and values for its inputs.
-pub struct Case {
-    pub dag: Dag,
-    pub sizes: Sizes,
-    pub inputs: Vec<Tensor>,
-}
+pub struct Cpu;
 
 pub fn runtime(jit: bool) -> CpuRuntime {
     let options = CpuOptions { threads: Some(3), pool: None, jit, guard_pages: true, poison: true };
     CpuRuntime::new(options).unwrap()
 }
 
+impl Subject for Cpu {
+    fn runtimes() -> Vec<Arc<dyn Runtime>> {
+        vec![Arc::new(runtime(true)), Arc::new(runtime(false))]
+    }
+
+    fn enlarged(best: &Schedule) -> Option<Schedule> {
+        let name = format!("{}/p/s", best.name);
+        name.starts_with("jit/").then(|| Schedule { name, ..best.clone() })
+    }
+}
+
 /// Checks the graph that `build` makes, with random inputs.
 #[track_caller]
 pub fn check(build: impl for<'g> FnOnce(&'g Graph) -> Vec<Value<'g>>) {
     Case::new(&[], build).check();
-}
-
-impl Case {
-    /// Floats are from -2 to 2, and integers from -3 to 3 as far as their type allows.
-    pub fn new(
-        sizes: &[(&str, i64)],
-        build: impl for<'g> FnOnce(&'g Graph) -> Vec<Value<'g>>,
-    ) -> Self {
-        let graph = Graph::new();
-        for (position, value) in build(&graph).into_iter().enumerate() {
-            graph.output(&format!("y{position}"), value);
-        }
-        let (dag, sizes) = (graph.finish().unwrap(), sizes.iter().copied().collect());
-        let mut random = fastrand::Rng::with_seed(7);
-        let mut input = |&id: &NodeId| {
-            let ty = &dag[id].ty;
-            Tensor::from_scalars(ty.dtype, &ty.shape.evaluate(&sizes).unwrap(), |_| {
-                match ty.dtype.integer_range() {
-                    Some((least, greatest)) => {
-                        Scalar::Int(random.i64(least.max(-3)..=greatest.min(3)))
-                    }
-                    None => Scalar::Float(random.f64() * 4.0 - 2.0),
-                }
-            })
-        };
-        let inputs = dag.inputs().values().map(&mut input).collect();
-        Self { dag, sizes, inputs }
-    }
-
-    /// Checks every schedule, with and without the code generator.
-    #[track_caller]
-    pub fn check(&self) {
-        let mut judge = Judge::new(&self.dag, &self.inputs, &self.sizes).unwrap();
-        self.for_each_schedule(|results, fault, described| {
-            assert_eq!(fault, 0, "{}", described());
-            let report = match results.iter().map(Tensor::len).sum() {
-                0..=JUDGED_IN_FULL => judge.check(results),
-                _ => judge.check_sampled(results, 300),
-            };
-            report.unwrap_or_else(|mismatch| panic!("{mismatch}\n{}", described()));
-        });
-    }
-
-    /// Calls `inspect` with each schedule's results, what it reported as a fault, and a description.
-    pub fn for_each_schedule(&self, mut inspect: impl FnMut(&[Tensor], u32, &dyn Fn() -> String)) {
-        let lowered = lower(&self.dag).unwrap();
-        let generic = Schedule { name: "generic".into(), group: "generic".into(), generic: true };
-        for runtime in [runtime(true), runtime(false)] {
-            let offered = runtime.schedules(&lowered.kernel, &self.sizes).unwrap();
-            let is_offered = offered.contains(&generic);
-            for schedule in offered.iter().chain((!is_offered).then_some(&generic)) {
-                let (results, fault) = self.run(&runtime, &lowered, schedule);
-                inspect(&results, fault, &|| {
-                    format!("by {} at {:?}\n{}", schedule.name, self.sizes, lowered.kernel)
-                });
-            }
-        }
-    }
-
-    pub fn source(&self, id: NodeId) -> Tensor {
-        match &self.dag[id].op {
-            Op::Constant(tensor) => tensor.clone(),
-            _ => self.inputs[self.dag.inputs().values().position(|&input| input == id).unwrap()]
-                .clone(),
-        }
-    }
-
-    /// The results of one schedule, and what it reported as a fault.
-    pub fn run(
-        &self,
-        runtime: &CpuRuntime,
-        lowered: &Lowered,
-        schedule: &Schedule,
-    ) -> (Vec<Tensor>, u32) {
-        let Lowered { kernel, sources, starts_as } = lowered;
-        let compiled = runtime.compile(kernel, schedule).unwrap();
-        let mut buffers = Vec::new();
-        for (input, &id) in sources.iter().enumerate() {
-            buffers.push(match compiled.packing(input) {
-                Some(_) => compiled.pack(input, &self.source(id)).unwrap(),
-                None => runtime.upload(&self.source(id)).unwrap(),
-            });
-        }
-        let first_output = buffers.len();
-        for output in &kernel.outputs {
-            let bytes =
-                output.elements.evaluate(&self.sizes).unwrap() as usize * output.dtype.size();
-            buffers.push(runtime.allocate(bytes).unwrap());
-        }
-        let mut launches = vec![Launch {
-            compiled,
-            inputs: (0..first_output).collect(),
-            outputs: (first_output..buffers.len()).collect(),
-        }];
-        let fault = kernel.fault_output.map(|output| buffers[first_output + output].clone());
-        fault.iter().for_each(|fault| runtime.fill(fault, 0).unwrap());
-        if let Some(start) = starts_as.map(|id| self.source(id)) {
-            launches.insert(0, copy(runtime, &start, buffers.len(), first_output));
-            buffers.push(runtime.upload(&start).unwrap());
-        }
-
-        let mut sequence = runtime.sequence(&launches).unwrap();
-        sequence.resize(&self.sizes).unwrap();
-        sequence.run(&buffers).unwrap();
-        let results = self.dag.results().zip(&buffers[first_output..]).map(|(id, buffer)| {
-            let ty = &self.dag[id].ty;
-            runtime.download(buffer, ty.dtype, &ty.shape.evaluate(&self.sizes).unwrap()).unwrap()
-        });
-        let fault = fault.map(|fault| runtime.download(&fault, DType::U32, &[]).unwrap());
-        (results.collect(), fault.map_or(0, |fault| fault.get(0).to_i64() as u32))
-    }
-}
-
-/// A launch that copies a buffer that holds something like `tensor`.
-pub fn copy(runtime: &CpuRuntime, tensor: &Tensor, from: usize, to: usize) -> Launch {
-    let graph = Graph::new();
-    graph.output("y", graph.input("x", tensor.dtype(), tensor.shape()));
-    let kernel = lower(&graph.finish().unwrap()).unwrap().kernel;
-    let schedules = runtime.schedules(&kernel, &Sizes::default()).unwrap();
-    Launch {
-        compiled: runtime.compile(&kernel, &schedules[0]).unwrap(),
-        inputs: vec![from],
-        outputs: vec![to],
-    }
 }

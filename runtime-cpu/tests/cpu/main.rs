@@ -4,5 +4,6 @@ mod harness;
 mod ops;
 mod products;
 mod reductions;
+mod runtime;
 mod serial;
 mod views;

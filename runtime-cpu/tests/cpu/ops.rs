@@ -1,21 +1,9 @@
 //! Each elementwise op on each dtype, at the values where implementations differ.
 
 use pleach_graph::{BinaryOp, DType, Op, Scalar, Tensor, UnaryOp, shape};
+use pleach_harness::awkward;
 
 use crate::harness::{Case, check};
-
-fn awkward(dtype: DType) -> Vec<Scalar> {
-    let floats =
-        [0.0, -0.0, 0.5, 1.0, -1.0, 1.5, 2.5, -3.0, 0.1, 7.0, 88.0, -200.0, 300.0, 65520.0];
-    let extremes = [3e9, -3e9, 5e9, 1e19, -1e30, f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 1e-20];
-    let integers = [0, 1, -1, 2, -3, 7, 8, 31, 32, 33, 63, 64, 127, -128, 255, 16_777_217];
-    let ends =
-        [i32::MIN.into(), i32::MAX.into(), u32::MAX.into(), i64::MIN, i64::MAX, 1 << 32, -5 << 40];
-    match dtype.is_float() {
-        true => floats.into_iter().chain(extremes).map(Scalar::Float).collect(),
-        false => integers.into_iter().chain(ends).map(Scalar::Int).collect(),
-    }
-}
 
 /// Checks `op` of all pairs of awkward values.
 fn check_op(op: &Op, operands: usize, dtype: DType) {

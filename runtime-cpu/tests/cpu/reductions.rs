@@ -82,6 +82,20 @@ fn a_broadcast_that_is_never_stored() {
 }
 
 #[test]
+fn a_short_axis_of_coordinates() {
+    check(|g| {
+        let gap =
+            g.input("p", DType::F32, shape![83, 1, 3]) - g.input("c", DType::F32, shape![1, 31, 3]);
+        vec![(gap * (gap * gap).sum(2).sqrt()).sum(1)]
+    });
+    check(|g| {
+        let x = g.input("x", DType::F32, shape![2003, 3]);
+        let [a, b, c] = [0, 1, 2].map(|at| x.slice(1, at, 1));
+        vec![g.concat(&[b * c, a.exp(), a - c], 1)]
+    });
+}
+
+#[test]
 fn a_nan_anywhere_in_a_row_wins() {
     for op in [ReduceOp::Max, ReduceOp::Min] {
         for axis in [0, 1] {

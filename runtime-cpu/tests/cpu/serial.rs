@@ -14,6 +14,9 @@ fn scans_along_each_axis() {
             }
         }
     }
+    for op in [ReduceOp::Max, ReduceOp::Min] {
+        check(|g| vec![g.input("x", DType::Bool, shape![9, 21]).scan(op, 1)]);
+    }
     check(|g| vec![g.input("x", DType::F32, shape![2, 3001]).scan(ReduceOp::Sum, 1)]);
 }
 

@@ -28,6 +28,6 @@ fn check_at<const N: usize>(graph: &Graph, names: [&str; N], values: &[[i64; N]]
         let input =
             |&id: &NodeId| random(dag[id].ty.dtype, &dag[id].ty.shape.evaluate(&sizes).unwrap());
         let inputs = dag.inputs().values().map(input).collect();
-        Case { dag, sizes, inputs }.check();
+        Case::with_inputs(dag, sizes, inputs).check();
     }
 }

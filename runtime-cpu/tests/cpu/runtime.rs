@@ -1,0 +1,113 @@
+//! What the runtime promises beside right results.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::sync::Arc;
+
+use pleach_fusion::lower;
+use pleach_graph::{DType, Sizes, Tensor, shape};
+use pleach_harness::copy;
+use pleach_kernel::{Runtime, RuntimeError, Schedule};
+use pleach_runtime_cpu::{CpuOptions, CpuRuntime};
+
+use crate::harness::{Case, runtime};
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: it is the system's allocator, with a count beside it.
+#[allow(unsafe_code)]
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn with_threads(threads: usize) -> CpuRuntime {
+    CpuRuntime::new(CpuOptions { threads: Some(threads), ..CpuOptions::default() }).unwrap()
+}
+
+#[test]
+fn a_run_allocates_nothing() {
+    let (runtime, x) = (with_threads(1), Tensor::from_fn(&[100_000], |at| at as f32));
+    let buffers = [runtime.upload(&x).unwrap(), runtime.allocate(400_000).unwrap()];
+    let mut sequence = runtime.sequence(&[copy(&runtime, &x, 0, 1)]).unwrap();
+    sequence.resize(&Sizes::default()).unwrap();
+    let before = ALLOCATIONS.get();
+    sequence.run(&buffers).unwrap();
+    assert_eq!(ALLOCATIONS.get(), before);
+    assert_eq!(runtime.download(&buffers[1], DType::F32, &[100_000]).unwrap(), x);
+}
+
+#[test]
+fn buffers_that_do_not_fit_the_launch_are_refused() {
+    let (runtime, x) = (runtime(true), Tensor::from_fn(&[10], |at| at as f32));
+    let host = runtime.upload(&x).unwrap();
+    let mut sequence = runtime.sequence(&[copy(&runtime, &x, 0, 1)]).unwrap();
+    sequence.resize(&Sizes::default()).unwrap();
+    for (buffers, why) in [
+        (vec![host.clone()], "buffer 1 was not given"),
+        (vec![host.clone(), host.clone()], "buffer 1 cannot be written"),
+        (vec![host, runtime.allocate(36).unwrap()], "buffer 1 has 36 bytes, and needs 40"),
+    ] {
+        assert_eq!(sequence.run(&buffers), Err(RuntimeError::Validation(why.into())));
+    }
+    assert!(runtime.sequence(&[copy(&runtime, &x, 0, 0)]).is_err());
+    assert!(runtime.sequence(&[copy(&with_threads(1), &x, 0, 1)]).is_err());
+}
+
+#[test]
+fn a_name_that_is_no_schedule_of_the_kernel_is_refused() {
+    let case = Case::new(&[], |g| vec![g.input("x", DType::F32, shape![9, 9]).sum(1)]);
+    let (runtime, kernel) = (runtime(true), lower(&case.dag).unwrap().kernel);
+    for name in [
+        "",
+        "jit",
+        "jit/row/a2",
+        "jit/row/x0",
+        "jit/row/t1",
+        "jit/row/c0-4",
+        "portable7/row",
+        "jit/row/é",
+    ] {
+        let schedule = Schedule { name: name.into(), group: String::new(), generic: false };
+        assert!(
+            matches!(runtime.compile(&kernel, &schedule), Err(RuntimeError::Compile(_))),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_split_sum_has_the_same_bits_on_any_threads_even_from_within_the_users_pool() {
+    let case = Case::new(&[], |g| vec![g.input("x", DType::F32, shape![200_003]).sum(0)]);
+    let lowered = lower(&case.dag).unwrap();
+    let pool = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap());
+    let shared =
+        CpuRuntime::new(CpuOptions { pool: Some(pool.clone()), ..CpuOptions::default() }).unwrap();
+    let schedule = shared.schedules(&lowered.kernel, &case.sizes).unwrap().remove(0);
+    assert!(schedule.name.contains("split"), "{schedule:?}");
+    let alone = case.run(&with_threads(1), &lowered, &schedule);
+    for results in pool.broadcast(|_| case.run(&shared, &lowered, &schedule)) {
+        assert_eq!(results, alone);
+    }
+}
+
+#[test]
+fn no_threads_is_an_error() {
+    let refusal = CpuRuntime::new(CpuOptions { threads: Some(0), ..CpuOptions::default() });
+    assert!(matches!(refusal, Err(RuntimeError::Unsupported(why)) if why.contains("not 0")));
+}

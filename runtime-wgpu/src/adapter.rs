@@ -1,8 +1,8 @@
 //! Finding the machine's adapters, and opening one.
 
-use parking_lot::Mutex;
 use wgpu::{Backends, DeviceType, Features, InstanceFlags};
 
+use crate::drivers::{self, Instances};
 use crate::options::Settings;
 use crate::selector::{self, AdapterInfo, AdapterKind};
 use crate::{Api, GpuError};
@@ -18,15 +18,11 @@ const FEATURES: Features = Features::TIMESTAMP_QUERY
     .union(Features::SHADER_INT64)
     .union(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
 
-/// The Vulkan loader is not safe against instances being made or dropped at the same time, so they
-/// are made under this lock and kept.
-static INSTANCES: Mutex<Vec<((Api, bool), wgpu::Instance)>> = Mutex::new(Vec::new());
-
 /// Every adapter on every graphics API, the preferred first. None is opened.
 pub fn adapters() -> Vec<AdapterInfo> {
     let mut found = Found::default();
     for api in Api::ALL {
-        pollster::block_on(found.add(api, false));
+        found.add(api, false);
     }
     found.infos.sort_by_key(|adapter| (adapter.kind, adapter.index, adapter.api));
     found.infos
@@ -39,14 +35,16 @@ struct Found {
 }
 
 impl Found {
-    async fn add(&mut self, api: Api, validation: bool) {
+    fn add(&mut self, api: Api, validation: bool) {
         let backends = match api {
             Api::Metal => Backends::METAL,
             Api::Vulkan => Backends::VULKAN,
             Api::Dx12 => Backends::DX12,
             Api::Gl => Backends::GL,
         };
-        for adapter in instance(api, backends, validation).enumerate_adapters(backends).await {
+        let instances = &mut drivers::exclusive();
+        let listing = instance(instances, api, backends, validation).enumerate_adapters(backends);
+        for adapter in pollster::block_on(listing) {
             let info = adapter.get_info();
             let (kind, driver) = (kind(&info), driver(&info));
             let bus = info.device_pci_bus_id;
@@ -57,8 +55,12 @@ impl Found {
     }
 }
 
-fn instance(api: Api, backends: Backends, validation: bool) -> wgpu::Instance {
-    let mut instances = INSTANCES.lock();
+fn instance(
+    instances: &mut Instances,
+    api: Api,
+    backends: Backends,
+    validation: bool,
+) -> wgpu::Instance {
     if let Some((_, instance)) = instances.iter().find(|(key, _)| *key == (api, validation)) {
         return instance.clone();
     }
@@ -86,15 +88,16 @@ pub(crate) fn driver(info: &wgpu::AdapterInfo) -> String {
 }
 
 /// The adapter that `settings` ask for.
-pub(crate) async fn choose(settings: &Settings) -> Result<wgpu::Adapter, GpuError> {
+pub(crate) fn choose(settings: &Settings) -> Result<wgpu::Adapter, GpuError> {
     let (selector, mut found) = (&settings.selector, Found::default());
     for api in Api::ALL {
-        found.add(api, settings.validation).await;
-        // Starting an API takes long, and a later one cannot better this choice.
-        let is_settled = |&at: &usize| {
-            selector.api.is_some()
-                || !selector.is_for_any_device()
-                || found.infos[at].kind == AdapterKind::Discrete
+        found.add(api, settings.validation);
+        // Starting an API takes long, so stop once a later one cannot better the choice. OpenGL
+        // never calls a GPU discrete.
+        let is_settled = |&at: &usize| match found.infos[at].kind {
+            _ if selector.api.is_some() || !selector.is_for_any_device() => true,
+            AdapterKind::Discrete => true,
+            kind => api == Api::Dx12 && kind != AdapterKind::Software,
         };
         if let Some(position) = selector.choose(&found.infos).filter(is_settled) {
             return Ok(found.adapters.swap_remove(position));
@@ -115,7 +118,7 @@ pub(crate) async fn choose(settings: &Settings) -> Result<wgpu::Adapter, GpuErro
     })
 }
 
-pub(crate) async fn open(
+pub(crate) fn open(
     adapter: &wgpu::Adapter,
     settings: &Settings,
 ) -> Result<(wgpu::Device, wgpu::Queue), GpuError> {
@@ -127,8 +130,8 @@ pub(crate) async fn open(
         // on workgroup memory, within bounds and in uniform control flow.
         descriptor.experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
     }
-    adapter.request_device(&descriptor).await.map_err(|error| GpuError::DeviceRefused {
-        adapter: adapter.get_info().name,
-        cause: error.to_string(),
+    let _alone = drivers::exclusive();
+    pollster::block_on(adapter.request_device(&descriptor)).map_err(|error| {
+        GpuError::DeviceRefused { adapter: adapter.get_info().name, cause: error.to_string() }
     })
 }

@@ -12,7 +12,6 @@ use crate::program::{Program, Slot};
 
 /// Dispatches that run in order. It is this runtime's only [`Compiled`].
 pub(crate) struct Executable {
-    pub gpu: Arc<Gpu>,
     pub dispatches: Vec<Arc<Dispatch>>,
     /// The bytes of each scratch buffer.
     pub scratch: Vec<Dim>,
@@ -20,6 +19,8 @@ pub(crate) struct Executable {
     pub generated: Option<Generated>,
     /// For each input of a user's kernel, how the user repacks it.
     pub preparations: Vec<Option<Preparation>>,
+    /// Last, because it keeps the device.
+    pub gpu: Arc<Gpu>,
 }
 
 pub(crate) struct Generated {

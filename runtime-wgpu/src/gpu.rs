@@ -10,6 +10,7 @@ use pleach_kernel::RuntimeError;
 use wgpu::{ErrorFilter, PollType, SubmissionIndex};
 
 use crate::caps::Caps;
+use crate::drivers;
 use crate::pipelines::Pipelines;
 use crate::pool::Pool;
 use crate::transfer::Staging;
@@ -23,7 +24,6 @@ pub(crate) struct Gpu {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub caps: Caps,
-    pub pool: Arc<Pool>,
     pub staging: Staging,
     pub pipelines: Pipelines,
     /// The most dispatches in one submit.
@@ -31,11 +31,14 @@ pub(crate) struct Gpu {
     /// Why the device was lost, once it is.
     pub lost: Arc<OnceLock<String>>,
     pub recent_submits: Mutex<VecDeque<SubmissionIndex>>,
+    /// Last, because it keeps the device.
+    pub pool: Arc<Pool>,
 }
 
 impl Gpu {
     /// Runs `calls`, and gives the first error that the device reported for them.
     pub fn checked<T>(&self, calls: impl FnOnce() -> T) -> Result<T, RuntimeError> {
+        let _in_use = drivers::shared();
         let internal = self.device.push_error_scope(ErrorFilter::Internal);
         let validation = self.device.push_error_scope(ErrorFilter::Validation);
         let memory = self.device.push_error_scope(ErrorFilter::OutOfMemory);
@@ -74,6 +77,7 @@ impl Gpu {
     /// Waits for one submit, or for all so far.
     pub fn wait(&self, submission_index: Option<SubmissionIndex>) -> Result<(), RuntimeError> {
         let wait = PollType::Wait { submission_index, timeout: None };
+        let _in_use = drivers::shared();
         // wgpu panics if the driver fails during the wait.
         match catch_unwind(AssertUnwindSafe(|| self.device.poll(wait))) {
             Ok(Ok(_)) => self.check_not_lost(),

@@ -17,6 +17,7 @@ mod caps;
 mod chain;
 mod contraction;
 mod draft;
+mod drivers;
 mod error;
 mod executable;
 mod generic;

@@ -11,6 +11,7 @@ use pleach_kernel::RuntimeError;
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
+use crate::drivers;
 use crate::executable::Binding;
 use crate::gpu::{Gpu, panic_message};
 
@@ -50,6 +51,7 @@ impl Pipelines {
                 .filter(|(sum, data)| u64::from_le_bytes(**sum) == xxh3_64(data))
                 .map(|(_, data)| data);
             let descriptor = wgpu::PipelineCacheDescriptor { label: None, data, fallback: true };
+            let _in_use = drivers::shared();
             // SAFETY: the checksum shows that the data is what `save` had from `get_data`. wgpu
             // discards it if it came from another adapter, driver or version.
             (unsafe { device.create_pipeline_cache(&descriptor) }, path)
@@ -60,6 +62,7 @@ impl Pipelines {
     /// Writes the driver's cache, if it has grown. A failure costs only a warning.
     pub fn save(&self) {
         let Some((cache, path)) = &self.disk else { return };
+        let _in_use = drivers::shared();
         let news = self.has_news.swap(false, Ordering::Relaxed).then(|| cache.get_data()).flatten();
         let Some(data) = news else { return };
         if std::fs::metadata(path).is_ok_and(|file| file.len() == data.len() as u64 + 8) {

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use pleach_kernel::{Buffer, MemoryUse, RuntimeError};
 use wgpu::BufferUsages;
 
+use crate::drivers::Keeper;
 use crate::gpu::Gpu;
 
 /// Bindings cannot be empty, and drivers round up to about this anyway.
@@ -21,6 +22,8 @@ const MAX_POOLED_BUFFERS: usize = 1024;
 pub(crate) struct Pool {
     limit: u64,
     state: Mutex<State>,
+    /// Buffers may outlive all else, and each has the pool.
+    _device: Keeper,
 }
 
 #[derive(Default)]
@@ -40,8 +43,8 @@ pub(crate) struct GpuBuffer {
 }
 
 impl Pool {
-    pub fn new(limit: u64) -> Arc<Self> {
-        Arc::new(Self { limit, state: Mutex::default() })
+    pub fn new(limit: u64, device: Keeper) -> Arc<Self> {
+        Arc::new(Self { limit, state: Mutex::default(), _device: device })
     }
 
     pub fn memory(&self) -> MemoryUse {

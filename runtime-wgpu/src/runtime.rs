@@ -1,7 +1,11 @@
 //! The [`Runtime`] that drives a wgpu device.
 
-use std::sync::Arc;
+use std::future::poll_fn;
+use std::panic::{catch_unwind, resume_unwind};
+use std::sync::{Arc, mpsc};
+use std::task::{Poll, Waker};
 
+use parking_lot::Mutex;
 use pleach_graph::{DType, DeviceKind, Sizes, Tensor};
 use pleach_kernel::{
     Buffer, Compiled, DeviceInfo, Kernel, Launch, MemoryUse, Rates, Runtime, RuntimeError,
@@ -9,6 +13,7 @@ use pleach_kernel::{
 };
 
 use crate::caps::Caps;
+use crate::drivers::Keeper;
 use crate::executable::Executable;
 use crate::gpu::Gpu;
 use crate::options::Settings;
@@ -17,7 +22,7 @@ use crate::pool::Pool;
 use crate::{AdapterKind, GpuError, GpuOptions, GpuSequence, adapter, chain, schedule};
 
 /// See [`DeviceInfo::revision`].
-const REVISION: u32 = 1;
+const REVISION: u32 = 2;
 
 /// The least that the generators can work with.
 const MIN_THREADS: u32 = 64;
@@ -32,14 +37,9 @@ pub struct WgpuRuntime {
 impl WgpuRuntime {
     /// Opens the adapter that `options` ask for, by default the best.
     pub fn open(options: &GpuOptions) -> Result<Self, GpuError> {
-        pollster::block_on(Self::open_async(options))
-    }
-
-    /// Like [`open`](Self::open), for async code.
-    pub async fn open_async(options: &GpuOptions) -> Result<Self, GpuError> {
         let settings = options.settings()?;
-        let adapter = adapter::choose(&settings).await?;
-        let (device, queue) = adapter::open(&adapter, &settings).await?;
+        let adapter = adapter::choose(&settings)?;
+        let (device, queue) = adapter::open(&adapter, &settings)?;
         let runtime = Self::new(device, queue, Some(&adapter), options, &settings)?;
         let lost = runtime.gpu.lost.clone();
         runtime.gpu.device.set_device_lost_callback(move |reason, message| {
@@ -48,6 +48,22 @@ impl WgpuRuntime {
             });
         });
         Ok(runtime)
+    }
+
+    /// Like [`open`](Self::open), on a thread of its own, since a driver blocks while it starts.
+    pub async fn open_async(options: &GpuOptions) -> Result<Self, GpuError> {
+        let (options, (sender, receiver)) = (options.clone(), mpsc::channel());
+        let waker = Arc::new(Mutex::new(Waker::noop().clone()));
+        let latest = waker.clone();
+        std::thread::spawn(move || {
+            let _ = sender.send(catch_unwind(|| Self::open(&options)));
+            latest.lock().wake_by_ref();
+        });
+        let opened = poll_fn(move |context| {
+            waker.lock().clone_from(context.waker());
+            receiver.try_recv().map_or(Poll::Pending, Poll::Ready)
+        });
+        opened.await.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     /// Runs on the application's device, with the features and limits that it has. The options that
@@ -82,12 +98,10 @@ impl WgpuRuntime {
             return Err(GpuError::DeviceRefused { adapter: info.name, cause });
         }
         let is_discrete = adapter::kind(&device.adapter_info()) == AdapterKind::Discrete;
+        let pool_bytes =
+            options.pool_bytes.unwrap_or(if is_discrete { 2 << 30 } else { 512 << 20 });
         let gpu = Gpu {
-            pool: Pool::new(options.pool_bytes.unwrap_or(if is_discrete {
-                2 << 30
-            } else {
-                512 << 20
-            })),
+            pool: Pool::new(pool_bytes, Keeper(adapter.map(|_| (device.clone(), queue.clone())))),
             staging: Default::default(),
             pipelines: Pipelines::new(&device, options.pipeline_cache.as_deref()),
             submit_batch: settings.submit_batch,

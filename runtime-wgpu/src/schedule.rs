@@ -7,6 +7,10 @@ use crate::caps::Caps;
 use crate::program::Program;
 use crate::{attention, contraction, generic, link, sweep};
 
+/// Lavapipe silently ends a thread's loops after 65,535 trips in all, which a scatter of twice this
+/// many updates would pass.
+const MAX_SOFTWARE_UPDATES: i64 = 1 << 19;
+
 /// The schedules for `kernel`, the most promising first.
 pub(crate) fn list(
     kernel: &Kernel,
@@ -51,6 +55,14 @@ fn check(kernel: &Kernel, sizes: &Sizes, caps: &Caps) -> Result<(), RuntimeError
                 "a kernel over {count} positions is past the limit of {MAX_INDEX}"
             ));
         }
+    }
+
+    let is_scatter = kernel.stores.iter().any(|store| !store.index.values().is_empty());
+    let updates = kernel.extent(Role::Serial).evaluate(sizes).unwrap_or(0);
+    if caps.software && is_scatter && updates > MAX_SOFTWARE_UPDATES {
+        return refuse(format!(
+            "a scatter of {updates} updates is past a software adapter's limit of {MAX_SOFTWARE_UPDATES}"
+        ));
     }
 
     let operands = kernel.inputs.iter().chain(&kernel.outputs);

@@ -30,7 +30,6 @@ pub(crate) struct Call {
 
 /// The [`Sequence`] of a [`WgpuRuntime`](crate::WgpuRuntime).
 pub struct GpuSequence {
-    gpu: Arc<Gpu>,
     calls: Vec<Call>,
     /// The calls as they were given, while `calls` has chains in their place.
     unchained: Option<Vec<Call>>,
@@ -44,6 +43,8 @@ pub struct GpuSequence {
     /// Whether commands that the application has yet to submit may read `arguments`.
     recorded: bool,
     stopwatch: Option<Stopwatch>,
+    /// Last, because it keeps the device.
+    gpu: Arc<Gpu>,
 }
 
 /// One dispatch at the current sizes.

@@ -1,7 +1,7 @@
 //! The few plans that are worth timing for a kernel, the most promising first.
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{Kernel, Role};
+use pleach_kernel::{Inst, Kernel, Role};
 
 use super::traffic::{Traffic, nominal};
 use super::{Map, Plan, Reduce, Scan, fit_lanes, scan, serial};
@@ -17,7 +17,7 @@ const SMALL_POSITIONS: u64 = 1 << 16;
 const MAX_INSTRUCTIONS: usize = 4096;
 
 /// The most elements of a row that one thread keeps in registers.
-const MAX_HELD: u32 = 32;
+const MAX_HELD: u32 = 36;
 
 /// An operand that is shared within a tile saves traffic only if it outgrows the nearest cache.
 const NEAR_CACHE_BYTES: f64 = 128e3;
@@ -46,14 +46,13 @@ pub(super) fn plans(kernel: &Kernel, sizes: &Sizes, caps: &Caps) -> Vec<Plan> {
     if positions.into_iter().fold(1, u64::saturating_mul) < SMALL_POSITIONS {
         plans.truncate(1);
     }
-    let mut seen = Vec::new();
-    plans.retain(|plan| {
-        !seen.contains(plan) && {
-            seen.push(*plan);
-            true
+    let mut distinct = Vec::new();
+    for plan in plans {
+        if !distinct.contains(&plan) {
+            distinct.push(plan);
         }
-    });
-    plans
+    }
+    distinct
 }
 
 /// The plan of one pass for a sweep that a single workgroup of `threads` is to run.
@@ -123,79 +122,87 @@ impl<'a> Chooser<'a> {
             wanted.min((self.max_points / lanes).max(1)).min(floor_power(tiles * 4 / BUSY_THREADS))
         };
         let flat = Map { lanes, repeats: depth((4 / lanes).max(1)), ..Map::PLAIN };
-        let maps = match (self.traffic.transposed_axis(), self.traffic.second_axis()) {
-            (Some(_), _) => {
-                let tile =
-                    Map { lanes: lanes.min(8), rows: 4.min(self.max_points), width: 8, repeats: 1 };
-                vec![tile, Map { rows: 2 * tile.rows, width: 16, ..tile }, flat]
-            }
-            (_, Some(axis)) if self.traffic.shared_bytes(axis) > NEAR_CACHE_BYTES => {
-                let rows = |rows| Map { lanes, rows: depth(rows), ..Map::PLAIN };
-                vec![rows(4), rows(if lanes < 4 { 8 } else { 2 }), flat]
-            }
-            _ => vec![flat, Map { repeats: depth(2 * flat.repeats), ..flat }],
+        let rows = |rows| Map { lanes, rows: depth(rows), ..Map::PLAIN };
+        let shared = self.traffic.second_axis().map(|axis| self.traffic.shared_bytes(axis));
+        let maps = if self.traffic.transposed_axis().is_some() {
+            // A workgroup's row is 128 bytes of `f32` either way.
+            let tile = Map {
+                lanes: lanes.min(8),
+                rows: 4.min(self.max_points),
+                width: (32 / lanes).max(8),
+                repeats: 1,
+            };
+            vec![
+                tile,
+                if lanes < 4 {
+                    Map { rows: 2 * tile.rows, ..tile }
+                } else {
+                    Map { width: 4, ..tile }
+                },
+            ]
+        } else if shared.is_some_and(|bytes| bytes >= self.count(Role::Parallel) as f64) {
+            vec![rows(4), rows(if lanes < 4 { 8 } else { 2 }), flat]
+        } else if shared.is_some_and(|bytes| lanes < 4 || bytes > NEAR_CACHE_BYTES) {
+            vec![flat, rows(if lanes < 4 { 8 } else { 4 })]
+        } else {
+            vec![flat]
         };
         maps.into_iter().map(Plan::Map).collect()
+    }
+
+    /// Whether the kernel goes over its reduced axes more than once.
+    fn revisits(&self) -> bool {
+        let (reduced, dependence) = (self.kernel.axes_of(Role::Reduced), self.kernel.dependence());
+        self.kernel.stages().into_iter().any(|stage| stage > 1)
+            || self.kernel.stores.iter().any(|store| store.index.axes(&dependence).meets(reduced))
+    }
+
+    /// The steps for one trip of a thread that has `steps` of `points` each, and whether that is all.
+    fn unroll(&self, steps: u64, points: u32) -> (u32, bool) {
+        let (all, is_known) =
+            (ceil_power(steps), self.kernel.extent(Role::Reduced).known().is_some());
+        if is_known && steps * u64::from(points) <= MAX_HELD.min(self.max_points).into() {
+            return (all.min(32), steps <= 32);
+        }
+        (all.min((16.min(self.max_points) / points).clamp(1, 4)), false)
     }
 
     fn rows(&self) -> Vec<Plan> {
         let (threads, most) = (self.caps.threads(), self.caps.max_threads());
         let (lanes, rows) = (self.lanes(Role::Reduced), self.count(Role::Parallel));
         let steps = self.count(Role::Reduced).div_ceil(lanes.into());
+        let inner = self.innermost(Role::Parallel);
         let is_shared =
-            self.innermost(Role::Parallel).is_some_and(|axis| self.traffic.is_shared_along(axis));
-        let spread = fit_lanes(
-            self.kernel,
-            self.kernel.axes_of(Role::Parallel),
-            if is_shared && rows >= 1024 { 4 } else { 1 },
-        );
+            rows >= 1024 && inner.is_some_and(|axis| self.traffic.is_shared_along(axis));
+        let spread = if is_shared { 4 } else { 1 };
         let teams = rows / u64::from(spread);
-        let stages = self.kernel.stages().into_iter().max().unwrap_or(0);
-        let revisits = stages > 1
-            || self.kernel.stores.iter().any(|store| {
-                store
-                    .index
-                    .axes(&self.kernel.dependence())
-                    .meets(self.kernel.axes_of(Role::Reduced))
-            });
-        let holds = |along: u32| {
-            let points = ceil_power(steps.div_ceil(along.into())).saturating_mul(lanes * spread);
-            self.kernel.extent(Role::Reduced).known().is_some()
-                && points <= MAX_HELD.min(self.max_points)
-        };
-        let plan = |along: u32| {
-            let trip = ceil_power(steps.div_ceil(along.into()));
-            let looped = (16.min(self.max_points) / (lanes * spread)).clamp(1, 4);
-            let unroll = if holds(along) { trip } else { trip.min(looped) };
-            Reduce {
-                along,
-                across: (threads / along).max(1),
-                columns: false,
-                spread,
-                lanes,
-                unroll,
-                shuffles: true,
-            }
+        let unroll = |along: u32| self.unroll(steps.div_ceil(along.into()), lanes * spread);
+        let plan = |along: u32| Reduce {
+            along,
+            spread,
+            lanes,
+            unroll: unroll(along).0,
+            ..Reduce::plain((threads / along).max(1))
         };
 
-        // About 16 elements a thread, but fewer while that leaves the device idle.
-        let filling = ceil_power(BUSY_THREADS / teams).min(ceil_power(steps));
-        let wanted = ceil_power(steps * u64::from(lanes) / 16)
-            .max(ceil_power(steps).min(32 / lanes.min(8)))
-            .max(filling);
-        let mut along = if is_shared { filling.min(threads) } else { wanted.min(threads) };
-        if revisits && !holds(along) {
-            along = [2 * along, 4 * along]
-                .into_iter()
-                .find(|&along| along <= most && holds(along))
-                .unwrap_or(along);
+        // About 16 elements a thread and at least 128 bytes a team, but fewer elements while that
+        // leaves the device idle.
+        let filling = ceil_power(2 * BUSY_THREADS / teams);
+        let wanted = ceil_power(steps * u64::from(lanes) / 16).max(32 / lanes.min(8));
+        let mut along = if is_shared { filling } else { wanted.max(filling) };
+        along = along.min(ceil_power(steps)).min(threads);
+        // A row that is not in registers should at least stay in the cache, so few may be under way.
+        let rereads = self.revisits() && !is_shared;
+        if rereads && !unroll(along).1 && along == threads {
+            along =
+                if unroll(2 * along).1 || steps <= 8192 { 2 * along } else { 4 * along }.min(most);
         }
-        let mut plans = vec![plan(along), plan((along / 2).max(1))];
+        let mut plans = vec![plan(along)];
+        plans.extend((along > 1 && (!rereads || unroll(along / 2).1)).then(|| plan(along / 2)));
         plans.extend((2 * along <= most && u64::from(along) < steps).then(|| plan(2 * along)));
-        plans.extend(
-            (along > 1 && self.caps.subgroups.is_some())
-                .then(|| Reduce { shuffles: false, ..plan(along) }),
-        );
+        if along > 1 && self.caps.subgroups.is_some() {
+            plans.push(Reduce { shuffles: false, ..plan(along) });
+        }
         self.with_splits(
             plans,
             Reduce { unroll: plan(1).unroll.min(4), ..plan(threads) },
@@ -212,45 +219,43 @@ impl<'a> Chooser<'a> {
             let across =
                 across.min(ceil_power(teams)).max(threads / ceil_power(steps).min(threads));
             let along = threads / across;
-            let unroll = ceil_power(steps.div_ceil(along.into()))
-                .min((self.max_points / spread).clamp(1, 4));
-            Reduce { along, across, columns: true, spread, lanes: 1, unroll, shuffles: true }
+            let (unroll, _) = self.unroll(steps.div_ceil(along.into()), spread);
+            Reduce { along, columns: true, spread, unroll, ..Reduce::plain(across) }
         };
-        // The widest workgroup that still fills the device, but at least one full memory sector.
-        let across = floor_power(teams * u64::from(threads) / BUSY_THREADS)
-            .clamp((16 / spread).max(2), threads);
-        self.with_splits(
-            vec![plan(across), plan((4 * across).min(threads))],
-            plan(32),
-            teams,
-            steps,
-        )
+        // The widest workgroup that still fills the device, but at least two memory sectors.
+        let across =
+            floor_power(teams * u64::from(threads) / BUSY_THREADS).clamp(16 / spread, threads);
+        let plans = vec![plan(across), plan((4 * across).min(threads))];
+        self.with_splits(plans, Reduce { unroll: plan(32).unroll.min(4), ..plan(32) }, teams, steps)
     }
 
-    /// `plans`, after splits of `whole` if they would leave much of the device idle for long.
+    /// `plans`, with splits of `whole` if they would leave much of the device idle for long.
     fn with_splits(&self, plans: Vec<Reduce>, whole: Reduce, teams: u64, steps: u64) -> Vec<Plan> {
         let threads = teams.next_multiple_of(whole.across.into()) * u64::from(whole.along);
         let trips = steps / u64::from(whole.along * whole.unroll);
         let chunks = floor_power(2 * BUSY_THREADS / threads).min(floor_power(trips)).min(1024);
         let own_trips = steps / u64::from(plans[0].along * plans[0].unroll);
-        let mut plans: Vec<_> = plans.into_iter().map(Plan::Reduce).collect();
-        if chunks >= 4 && own_trips >= 8 {
-            let splits = [Plan::Split(whole, chunks), Plan::Split(whole, chunks / 2)];
-            plans = if own_trips >= 32 {
-                [&splits, &plans[..1]].concat()
-            } else {
-                [&plans[..2], &splits[..1]].concat()
-            };
+        let plans = plans.into_iter().map(Plan::Reduce);
+        let splits = [chunks, chunks / 2].map(|chunks| Plan::Split(whole, chunks));
+        match own_trips {
+            _ if chunks < 4 => plans.collect(),
+            0..4 => plans.collect(),
+            4..16 => plans.take(2).chain([splits[0]]).collect(),
+            16..128 => splits.into_iter().chain(plans.take(1)).collect(),
+            _ => splits.into(),
         }
-        plans
     }
 
     fn serial(&self) -> Vec<Plan> {
         let (rows, length) = (self.count(Role::Parallel), self.count(Role::Serial));
         let spare = floor_power(BUSY_THREADS / rows);
         if scan::running(self.kernel).is_none() {
-            let owners = spare.min(floor_power(length / 4)).min(4096);
-            let owners = if serial::target(self.kernel).is_some() { owners } else { 1 };
+            let targets = match serial::target(self.kernel).map(|target| &self.kernel.body[target])
+            {
+                Some(Inst::Position { limit, .. }) => self.number(limit),
+                _ => 1,
+            };
+            let owners = spare.min(floor_power(targets.min(length / 4))).min(4096);
             return vec![Plan::Scatter(owners), Plan::Scatter((owners / 8).max(1))];
         }
         let lanes = fit_lanes(self.kernel, self.kernel.axes_of(Role::Serial), 4);
@@ -260,7 +265,7 @@ impl<'a> Chooser<'a> {
             if is_wide { 1 } else { ceil_power(steps).min(spare.clamp(32, self.caps.threads())) };
         let chunks = (spare / along).max(1).min(floor_power(steps / u64::from(along) / 8));
         let chunks = if chunks < 4 { 1 } else { chunks.min(if is_wide { 128 } else { 1024 }) };
-        [chunks, (chunks / 4).max(1)].map(|chunks| Plan::Scan(Scan { along, lanes, chunks })).into()
+        vec![Plan::Scan(Scan { along, lanes, chunks })]
     }
 }
 

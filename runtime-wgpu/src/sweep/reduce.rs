@@ -6,7 +6,7 @@
 //! registers from stage to stage.
 
 use pleach_graph::{Dim, ReduceOp};
-use pleach_kernel::{Axis, AxisSet, Inst, Role, Store, Value};
+use pleach_kernel::{Axis, AxisSet, Inst, Kernel, Role, Store, Value};
 
 use super::fit_lanes;
 use crate::program::div_ceil;
@@ -82,14 +82,20 @@ impl Reduce {
     ) -> Dim {
         let kernel = &wired.kernel;
         let (parallel, reduced) = (kernel.axes_of(Role::Parallel), kernel.axes_of(Role::Reduced));
-        self.spread = fit_lanes(kernel, parallel, self.spread);
+        if self.columns || parallel.is_empty() {
+            self.spread = fit_lanes(kernel, parallel, self.spread);
+        }
         self.lanes = fit_lanes(kernel, reduced, self.lanes);
         let Self { along, across, .. } = self;
-        let teams = kernel.positions(parallel).floor_div(i64::from(self.spread));
+        let mut counts: Vec<Dim> =
+            parallel.iter().rev().map(|axis| kernel.axes[axis.0].size.clone()).collect();
+        counts.iter_mut().take(1).for_each(|inner| *inner = div_ceil(inner, self.spread));
+        let teams: Dim = counts.iter().product();
         let groups = div_ceil(&teams, across);
 
         let (mut origin, mut group) = (Point::origin(kernel), "group".to_owned());
         let (team, member) = match self.columns {
+            _ if along == 1 => ("thread".to_owned(), "0u".to_owned()),
             true => (format!("thread % {across}u"), shader.bind(format!("thread / {across}u"))),
             false => (format!("thread / {along}u"), shader.bind(format!("thread % {along}u"))),
         };
@@ -102,7 +108,8 @@ impl Reduce {
         }
         let team = shader.bind(format!("{group} * {across}u + {team}"));
         let (team, live) = shader.clamp(&team, &teams, across);
-        let row = shader.locate(kernel, &origin, parallel, &team, self.spread);
+        let digits = shader.digits(&team, &counts);
+        let rows = self.rows(shader, kernel, origin, digits);
         let mut walk = Walk {
             plan: self,
             wired,
@@ -111,7 +118,7 @@ impl Reduce {
             first,
             gap: along * count,
             backwards: chunks.is_some_and(|chunks| chunks.backwards),
-            rows: row.lanes(parallel.iter().next_back(), self.spread),
+            rows,
         };
 
         for stage in reductions_by_stage(wired) {
@@ -135,6 +142,32 @@ impl Reduce {
             shader.when(&[&live, &leads], |shader| shader.store(wired, &walk.rows, &once));
         }
         groups * i64::from(count)
+    }
+
+    /// A team's parallel positions, from the `digits` of its number. Those past the end of the
+    /// innermost axis repeat its last.
+    fn rows(
+        self,
+        shader: &mut Shader,
+        kernel: &Kernel,
+        mut first: Point,
+        digits: Vec<String>,
+    ) -> Vec<Point> {
+        let parallel = kernel.axes_of(Role::Parallel);
+        let Some(inner) = parallel.iter().next_back() else { return vec![first] };
+        for (axis, digit) in parallel.iter().rev().zip(digits) {
+            let step = if axis == inner { self.spread } else { 1 };
+            first.coordinates[axis.0] = Linear::scaled(digit, i64::from(step));
+        }
+        let (mut rows, size) = (first.lanes(Some(inner), self.spread), &kernel.axes[inner.0].size);
+        if !size.is_multiple_of(self.spread.into()) {
+            for row in &mut rows[1..] {
+                let position = shader.sum(&row.coordinates[inner.0]);
+                row.coordinates[inner.0] =
+                    Linear::scaled(shader.clamp(&position, size, self.spread).0, 1);
+            }
+        }
+        rows
     }
 }
 

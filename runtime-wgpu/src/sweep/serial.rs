@@ -11,6 +11,9 @@ use super::reduce::update;
 use crate::program::div_ceil;
 use crate::wgsl::{Partial, Point, Shader, Wired, scalar};
 
+/// An owner reads this many indices before it acts on any, so that the reads overlap.
+const INDICES_AHEAD: u32 = 16;
+
 /// The position that alone decides where a scatter's serial steps write.
 pub(super) fn target(kernel: &Kernel) -> Option<Value> {
     let [store] = &kernel.stores[..] else { return None };
@@ -48,20 +51,31 @@ pub(super) fn emit(shader: &mut Shader, wired: &Wired, owners: u32) -> Dim {
     });
     let running: Vec<_> = running.collect();
 
-    let steps = shader.dim(&kernel.extent(Role::Serial));
-    let step = shader.open_loop("0u", &steps, 1);
-    let mut points = [shader.locate(kernel, &row, kernel.axes_of(Role::Serial), &step, 1)];
-    for (value, operand, total) in &running {
-        let term = shader.evaluate(wired, &points, *operand).remove(0);
-        update(shader, total, &term);
-        shader.give(&mut points[0], *value, &total.value);
+    let (steps, stores) = (kernel.extent(Role::Serial), kernel.stores.iter().collect::<Vec<_>>());
+    let (end, trip) =
+        (shader.dim(&steps), if target(kernel).is_some() { INDICES_AHEAD } else { 1 });
+    let first = shader.open_loop("0u", &end, trip);
+    let look_ahead = |offset| {
+        let step = shader.snapshot(&format!("{first} + {offset}u"));
+        let (step, is_inside) = shader.clamp(&step, &steps, trip);
+        let points = [shader.locate(kernel, &row, kernel.axes_of(Role::Serial), &step, 1)];
+        let is_own = target(kernel).filter(|_| owners > 1).map(|target| {
+            format!(
+                "u32({}) % {owners}u == {}",
+                shader.evaluate(wired, &points, target)[0],
+                digits[1]
+            )
+        });
+        (points, [is_inside, is_own])
+    };
+    for (mut points, [is_inside, is_own]) in (0..trip).map(look_ahead).collect::<Vec<_>>() {
+        for (value, operand, total) in &running {
+            let term = shader.evaluate(wired, &points, *operand).remove(0);
+            update(shader, total, &term);
+            shader.give(&mut points[0], *value, &total.value);
+        }
+        shader.when(&[&is_inside, &is_own], |shader| shader.store(wired, &points, &stores));
     }
-    let is_own = target(kernel).filter(|_| owners > 1).map(|target| {
-        format!("u32({}) % {owners}u == {}", shader.evaluate(wired, &points, target)[0], digits[1])
-    });
-    shader.when(&[&is_own], |shader| {
-        shader.store(wired, &points, &kernel.stores.iter().collect::<Vec<_>>())
-    });
     shader.close();
     shader.close();
     div_ceil(&tasks, threads)

@@ -6,27 +6,11 @@ use pleach_runtime_wgpu::{GpuError, GpuOptions, WgpuRuntime};
 use wgpu::BufferUsages;
 use wgpu::util::DeviceExt;
 
-use crate::harness::{launch, open};
-
-/// A device as an application would open it, if the machine has an adapter.
-pub fn own_device(required_limits: wgpu::Limits) -> Option<(wgpu::Device, wgpu::Queue)> {
-    // Instances are kept, because dropping one is not safe while other threads use theirs.
-    static LOCK: std::sync::Mutex<Vec<wgpu::Instance>> = std::sync::Mutex::new(Vec::new());
-    open(GpuOptions::default())?;
-    let mut instances = LOCK.lock().unwrap();
-    instances.push(wgpu::Instance::new(wgpu::InstanceDescriptor {
-        flags: wgpu::InstanceFlags::empty(),
-        ..wgpu::InstanceDescriptor::new_without_display_handle()
-    }));
-    let adapter =
-        pollster::block_on(instances.last()?.request_adapter(&Default::default())).unwrap();
-    let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
-    Some(pollster::block_on(adapter.request_device(&descriptor)).unwrap())
-}
+use crate::harness::{OWN_DEVICES, launch};
 
 #[test]
 fn runs_are_recorded_between_the_applications_commands() {
-    let Some((device, queue)) = own_device(wgpu::Limits::default()) else { return };
+    let Some((device, queue)) = OWN_DEVICES.as_ref().map(|own| own.plain.clone()) else { return };
     let runtime =
         WgpuRuntime::from_device(device.clone(), queue.clone(), &GpuOptions::default()).unwrap();
     let [start, x, y, end] = [1_f32, 0.0, 0.0, 0.0].map(|value| {
@@ -58,7 +42,7 @@ fn runs_are_recorded_between_the_applications_commands() {
 
 #[test]
 fn a_device_without_compute_shaders_is_refused() {
-    let Some((device, queue)) = own_device(wgpu::Limits::downlevel_webgl2_defaults()) else {
+    let Some((device, queue)) = OWN_DEVICES.as_ref().map(|own| own.without_compute.clone()) else {
         return;
     };
     let refusal = WgpuRuntime::from_device(device, queue, &GpuOptions::default()).err();

@@ -4,7 +4,7 @@ use pleach_graph::{DType, Sizes, Tensor, shape};
 use pleach_kernel::{Runtime, RuntimeError, Sequence};
 use pleach_runtime_wgpu::{Api, GpuError, GpuOptions, WgpuRuntime, adapters};
 
-use crate::harness::{launch, open};
+use crate::harness::{OWN_DEVICES, launch, open};
 
 fn negation(runtime: &dyn Runtime) -> Box<dyn Sequence> {
     let negate = launch(runtime, &[0], 1, |g| -g.input("x", DType::F32, shape![1000]));
@@ -19,6 +19,8 @@ fn listed_adapters_open_and_others_do_not() {
     let (listed, by_selector) =
         (adapters(), |selector: &str| WgpuRuntime::open(&GpuOptions::default().adapter(selector)));
     assert_eq!(by_selector(&listed[0].selector()).unwrap().info(), best.info());
+    let awaited = pollster::block_on(WgpuRuntime::open_async(&GpuOptions::default()));
+    assert_eq!(awaited.unwrap().info(), best.info());
     let message = by_selector("discrete:99").err().unwrap().to_string();
     assert!(message.contains("discrete:99") && message.contains(&listed[0].name), "{message}");
     let absent = if cfg!(windows) { Api::Metal } else { Api::Dx12 };
@@ -92,7 +94,7 @@ fn foreign_short_and_doubled_buffers_are_errors() {
 #[test]
 fn a_lost_device_is_an_error() {
     let Some(owner) = open(GpuOptions::default()) else { return };
-    let Some((device, queue)) = crate::application::own_device(Default::default()) else { return };
+    let Some((device, queue)) = OWN_DEVICES.as_ref().map(|own| own.doomed.clone()) else { return };
     for runtime in [owner, WgpuRuntime::from_device(device, queue, &GpuOptions::default()).unwrap()]
     {
         let (mut sequence, buffers) =

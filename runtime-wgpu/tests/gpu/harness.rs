@@ -21,8 +21,49 @@ pub struct Both;
 pub struct Full;
 pub struct Limited;
 
-/// A device of the test's own, or none if the machine has no adapter.
+/// Devices as an application would open them.
+pub struct OwnDevices {
+    pub plain: (wgpu::Device, wgpu::Queue),
+    pub without_compute: (wgpu::Device, wgpu::Queue),
+    /// With limits that small tensors pass.
+    pub cramped: (wgpu::Device, wgpu::Queue),
+    /// For a test to destroy.
+    pub doomed: (wgpu::Device, wgpu::Queue),
+}
+
+/// They are opened before any runtime and kept, since the runtimes' lock on the drivers is private.
+pub static OWN_DEVICES: LazyLock<Option<OwnDevices>> = LazyLock::new(|| {
+    open_now(GpuOptions::default())?;
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+        backends: wgpu::Backends::PRIMARY,
+        flags: wgpu::InstanceFlags::empty(),
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    });
+    let open = |required_limits| {
+        let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();
+        let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+        pollster::block_on(adapter.request_device(&descriptor)).unwrap()
+    };
+    Some(OwnDevices {
+        plain: open(wgpu::Limits::default()),
+        without_compute: open(wgpu::Limits::downlevel_webgl2_defaults()),
+        cramped: open(wgpu::Limits {
+            max_storage_buffer_binding_size: 16 << 10,
+            max_buffer_size: 4 << 20,
+            max_compute_workgroups_per_dimension: 9,
+            max_compute_invocations_per_workgroup: 128,
+            ..Default::default()
+        }),
+        doomed: open(wgpu::Limits::default()),
+    })
+});
+
+/// A runtime of the test's own, or none if the machine has no adapter.
 pub fn open(options: GpuOptions) -> Option<WgpuRuntime> {
+    OWN_DEVICES.as_ref().and_then(|_| open_now(options))
+}
+
+fn open_now(options: GpuOptions) -> Option<WgpuRuntime> {
     match WgpuRuntime::open(&options) {
         Err(GpuError::NoSuchAdapter { selector: None, .. })
             if !std::env::var("CI").is_ok_and(|ci| ci == "true") =>

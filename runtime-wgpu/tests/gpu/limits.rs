@@ -8,21 +8,14 @@ use pleach_harness::{Case, Subject};
 use pleach_kernel::{Runtime, RuntimeError};
 use pleach_runtime_wgpu::{GpuOptions, WgpuRuntime};
 
-use crate::application::own_device;
-use crate::harness::LimitedCase;
+use crate::harness::{LimitedCase, OWN_DEVICES};
 
 struct Cramped;
 
 impl Subject for Cramped {
     fn runtimes() -> Vec<Arc<dyn Runtime>> {
         static DEVICE: LazyLock<Option<Arc<dyn Runtime>>> = LazyLock::new(|| {
-            let (device, queue) = own_device(wgpu::Limits {
-                max_storage_buffer_binding_size: 16 << 10,
-                max_buffer_size: 4 << 20,
-                max_compute_workgroups_per_dimension: 9,
-                max_compute_invocations_per_workgroup: 128,
-                ..Default::default()
-            })?;
+            let (device, queue) = OWN_DEVICES.as_ref()?.cramped.clone();
             Some(Arc::new(WgpuRuntime::from_device(device, queue, &GpuOptions::default()).unwrap()))
         });
         DEVICE.iter().cloned().collect()

@@ -162,6 +162,17 @@ fn scatters_keep_the_order_of_their_updates() {
 }
 
 #[test]
+fn a_long_scatter_applies_every_update() {
+    let length = 1 << 19;
+    let mut case = FullCase::new(&[], |g| {
+        let [indices, updates] = ["i", "u"].map(|name| g.input(name, DType::I32, shape![length]));
+        vec![g.input("x", DType::I32, shape![4]).scatter(indices, updates, Some(ReduceOp::Sum))]
+    });
+    case.also.clear();
+    case.check();
+}
+
+#[test]
 fn slice_updates_leave_their_neighbours() {
     let mut case = Case::new(&[], |g| {
         let (start, update) =

@@ -67,7 +67,9 @@ def from_one(
     name: str, formula: str, interval: tuple[mpf, mpf], degrees: tuple[int, int], whole: Function
 ) -> Fit:
     """`1 + t P(t)` close to `whole(t)`, so that the value at 0 is exact."""
-    return Fit(name, formula, interval, degrees, lambda t: (whole(t) - 1) / t, lambda t: t / whole(t))
+    return Fit(
+        name, formula, interval, degrees, lambda t: (whole(t) - 1) / t, lambda t: t / whole(t)
+    )
 
 
 def odd(name: str, function: Function, reach: mpf, degrees: tuple[int, int]) -> Fit:
@@ -183,7 +185,9 @@ def main() -> None:
     print(f"\n/// `B` in the same.\npub const ERF_BELOW: &[f64] = {literals(b, 24)};")
     print("\n/// The end of that fit, from where erf rounds to 1 in `F32`.")
     print(f"pub const ERF_SATURATION: f64 = {ERF_SATURATION};")
-    print("\n/// The bits of 1/2π in words of the float's width, after a zero for each fraction bit.")
+    print(
+        "\n/// The bits of 1/2π in words of the float's width, after a zero for each fraction bit."
+    )
     print("pub const TURNS_PER_RADIAN: PerFloat<&[u64]> = PerFloat {")
     print(f"single: {turn_words(32, 23, 6)}, double: {turn_words(64, 52, 18)} }};")
 

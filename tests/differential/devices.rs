@@ -26,7 +26,7 @@ pub fn gpu(webgpu_limits: bool) -> Option<pleach_runtime_wgpu::WgpuRuntime> {
 
     if adapters().is_empty() && !std::env::var("CI").is_ok_and(|ci| ci == "true") {
         // The test runner hides what `eprintln!` writes.
-        writeln!(std::io::stderr(), "GPU test skipped: no adapter").unwrap();
+        _ = writeln!(std::io::stderr(), "GPU test skipped: no adapter");
         return None;
     }
     let options = GpuOptions::default().webgpu_limits(webgpu_limits).validation(true);

@@ -33,9 +33,9 @@ fn what_finished_processes_stored_survives_those_that_were_killed() {
     let finished: Vec<bool> =
         children.iter_mut().map(|child| child.wait().unwrap().success()).collect();
     assert!([0, 2, 3, 5, 7].iter().all(|&number| finished[number]));
-    for number in 0..8 {
+    for (number, finished) in finished.into_iter().enumerate() {
         let again = desk.command(&tune(number)).output().unwrap();
         assert!(again.status.success() && again.stderr.is_empty(), "{again:?}");
-        assert!(!finished[number] || again.stdout.starts_with(b"measured 0 "), "{again:?}");
+        assert!(!finished || again.stdout.starts_with(b"measured 0 "), "{again:?}");
     }
 }

@@ -108,9 +108,9 @@ impl<'a> Trial<'a> {
         }
         let mut entered = self.prepare(compiled).map_err(|error| self.failure(error))?;
         let inputs = entered.buffers.len();
-        if self.check.is_some() {
-            let results = self.results(&mut entered).map_err(|error| self.failure(error))?;
-            let check = self.check.as_mut().expect("seen above");
+        let results = self.check.as_ref().map(|_| self.results(&mut entered)).transpose();
+        let results = results.map_err(|error| self.failure(error))?;
+        if let Some((check, results)) = self.check.as_mut().zip(results) {
             dispatcher.in_parallel(|| check.judge(results)).map_err(Outcome::Wrong)?;
             entered.buffers.truncate(inputs);
         }

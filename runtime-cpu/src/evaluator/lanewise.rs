@@ -115,8 +115,8 @@ fn binary(op: BinaryOp, ty: Ty) -> Function {
         BinaryOp::And => each!(integers, |a, b| a.bitand(b)),
         BinaryOp::Or => each!(integers, |a, b| a.bitor(b)),
         BinaryOp::Xor => each!(integers, |a, b| a.bitxor(b)),
-        BinaryOp::Shl => each!(integers, |a, b| a.unbounded_shl(shift_count(b.into()))),
-        BinaryOp::Shr => each!(integers, |a, b| a.unbounded_shr(shift_count(b.into()))),
+        BinaryOp::Shl => each!(integers, |a, b| a.unbounded_shl(shift_count(b))),
+        BinaryOp::Shr => each!(integers, |a, b| a.unbounded_shr(shift_count(b))),
         BinaryOp::Eq => each!(numbers, |a, b| -i32::from(a == b)),
         BinaryOp::Ne => each!(numbers, |a, b| -i32::from(a != b)),
         BinaryOp::Lt => each!(numbers, |a, b| -i32::from(a < b)),
@@ -126,8 +126,8 @@ fn binary(op: BinaryOp, ty: Ty) -> Function {
 }
 
 #[inline(always)]
-fn shift_count(count: i64) -> u32 {
-    u32::try_from(count).unwrap_or(u32::MAX)
+fn shift_count(count: impl TryInto<u32>) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
 }
 
 /// Without an instruction for it, rounding once would be far slower than rounding twice.

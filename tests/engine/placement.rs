@@ -153,7 +153,8 @@ fn a_real_split_gives_right_results() {
     let Ok(engine) = pleach::Engine::builder().add_gpu(Default::default()).build() else {
         assert!(std::env::var("CI").as_deref() != Ok("true"), "CI needs a GPU adapter");
         // The test runner hides what `eprintln!` writes.
-        return _ = std::io::Write::write_all(&mut std::io::stderr(), b"GPU test skipped: no adapter\n");
+        _ = std::io::Write::write_all(&mut std::io::stderr(), b"GPU test skipped: no adapter\n");
+        return;
     };
     let g = Graph::new();
     let x = g.input("x", DType::F32, [37, 50]);

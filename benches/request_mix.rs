@@ -8,7 +8,6 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use pleach::onnx::Importer;
 use pleach::{DeviceKind, Engine, Placement, Program, ProgramOptions, Tensor, Tuning};
 use serde_json::{Value, json};
 
@@ -73,17 +72,18 @@ fn main() -> Outcome<()> {
     let numbers = numbers.iter().map(|number| number.parse()).collect::<Result<Vec<usize>, _>>()?;
     let builder = Engine::builder().placement(Placement::Cpu).cache_dir(cache);
     let engine = builder.tuning(Tuning::default().budget(None)).build()?;
-    let importer = || Importer::new().dim("batch_size", 1);
-    let options = ProgramOptions::new().range("sequence_length", 1..=MAX_LENGTH);
-    let program = engine.compile_with(&importer().import(model)?, options)?;
+    let graph = pleach::onnx::import(model)?;
+    let compile = |lengths| {
+        let options = ProgramOptions::new().range("batch_size", 1..=1);
+        engine.compile_with(&graph, options.range("sequence_length", lengths))
+    };
+    let program = compile(1..=MAX_LENGTH)?;
     program.warm_up()?;
     let report = match (mode.as_str(), &numbers[..]) {
         ("mix", [threads, lengths @ ..]) => mix(&engine, &program, *threads, lengths)?,
         ("exact", lengths) => {
             let compare = |&length: &usize| {
-                let exact =
-                    engine.compile(&importer().dim("sequence_length", length).import(model)?)?;
-                let [bucket_ms, exact_ms] = race([&program, &exact], length)?;
+                let [bucket_ms, exact_ms] = race([&program, &compile(length..=length)?], length)?;
                 Ok(json!({ "length": length, "bucket_ms": bucket_ms, "exact_ms": exact_ms }))
             };
             lengths.iter().map(compare).collect::<Outcome<_>>()?

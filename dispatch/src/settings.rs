@@ -208,7 +208,7 @@ impl ProgramOptions {
     }
 
     /// The sizes that the named `dimension` may have. Any other is an error, and
-    /// [`Program::warm_up`](crate::Program::warm_up) prepares them all.
+    /// [`Program::warm_up`](crate::Program::warm_up) prepares them all. A single size is compiled in.
     pub fn range(mut self, dimension: &str, sizes: RangeInclusive<usize>) -> Self {
         self.ranges.declare(dimension, sizes);
         self

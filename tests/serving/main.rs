@@ -8,3 +8,4 @@ mod harness;
 mod pinned;
 mod sessions;
 mod sizes;
+mod swapping;

@@ -68,6 +68,17 @@ fn a_warm_up_leaves_out_the_sizes_that_the_graph_refuses() {
         program.run([("a", noise(&[n], 1)), ("b", noise(&[m], 2))]).unwrap();
     }
     assert_eq!(engine.statistics(), warm);
+    let past_the_end = program.run([("a", noise(&[5], 1)), ("b", noise(&[6], 2))]);
+    assert_says(past_the_end, "out of range for an axis of size 5");
+}
+
+#[test]
+fn a_range_of_one_size_is_compiled_in() {
+    let program = cpu().compile_with(&encoder(), lengths(7..=7)).unwrap();
+    program.warm_up().unwrap();
+    judge_encoder(7, &[program.run([("words", words(7))]).unwrap()]);
+    assert!(!program.explain().unwrap().graph.contains("length]"));
+    assert_says(program.run([("words", words(8))]), "outside its declared range 7..=7");
 }
 
 #[test]

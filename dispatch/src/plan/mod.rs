@@ -56,7 +56,7 @@ pub(crate) struct Plan {
     pub(crate) counter: PlanCounter,
     pub(crate) observer: Option<Observer>,
     expected_ns: f64,
-    source: Arc<Dag>,
+    size_rules: Arc<Dag>,
     /// Those that were considered.
     pub(crate) devices: Vec<Device>,
     adopted: Vec<Arc<Entry>>,
@@ -79,7 +79,7 @@ struct Gated {
 impl Plan {
     pub(crate) fn new(
         grounds: Grounds<'_>,
-        source: &Arc<Dag>,
+        size_rules: &Arc<Dag>,
         optimized: &Arc<Optimized>,
         request: &Request,
         selection: Selection,
@@ -116,7 +116,7 @@ impl Plan {
             last_used: AtomicU64::new(0),
             counter: PlanCounter::default(),
             observer: None,
-            source: Arc::clone(source),
+            size_rules: Arc::clone(size_rules),
             devices,
             varying,
             budget: Arc::clone(budget),
@@ -192,7 +192,7 @@ impl Plan {
 
     fn check_sizes(&self, sizes: &Sizes) -> Result<(), Error> {
         if *sizes != self.request.sizes {
-            self.source.verify_sizes(sizes)?;
+            self.size_rules.verify_sizes(sizes)?;
             self.varying.iter().try_for_each(|ty| check_indexable(ty, sizes))?;
         }
         Ok(())

@@ -6,6 +6,7 @@ mod flight;
 mod outputs;
 mod planner;
 mod ranges;
+mod rules;
 mod signature;
 mod submit;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use pleach_graph::Sizes;
+use pleach_graph::{Dag, Dim, GraphError, Sizes};
 
 use super::Program;
 use crate::Error;
@@ -45,6 +45,15 @@ impl Ranges {
             }
             _ => Ok(()),
         })
+    }
+
+    /// `dag`, with a number in the place of each name that can have only one size.
+    pub(super) fn apply(&self, dag: Dag) -> Result<Dag, GraphError> {
+        let only = |name: &str| {
+            let range = self.0.get(name).filter(|range| range.start() == range.end())?;
+            i64::try_from(*range.start()).ok().map(Dim::from)
+        };
+        if self.0.keys().any(|name| only(name).is_some()) { dag.substitute(&only) } else { Ok(dag) }
     }
 
     /// How many plans a warm-up may make.
@@ -97,8 +106,8 @@ impl Program {
         let planner = self.planner();
         let signature = &planner.signature;
         let mut samples = signature.ranges.samples(&signature.dimensions)?;
-        let first = planner.source.verify_sizes(&samples[0]);
-        samples.retain(|sizes| planner.source.verify_sizes(sizes).is_ok());
+        let first = planner.size_rules.verify_sizes(&samples[0]);
+        samples.retain(|sizes| planner.size_rules.verify_sizes(sizes).is_ok());
         if samples.is_empty() {
             first?;
         }

@@ -15,6 +15,7 @@ use arc_swap::ArcSwap;
 use parking_lot::{Mutex, MutexGuard};
 use pleach_graph::{Dag, Sizes};
 
+use super::rules::size_rules;
 use super::signature::Signature;
 use crate::dispatcher::lock_unless_unsafe;
 use crate::plan::{Budget, Plan, Request, check_indexable};
@@ -39,6 +40,7 @@ pub(crate) struct Planner {
     pub(crate) settings: Settings,
     pub(crate) signature: Signature,
     pub(crate) source: Arc<Dag>,
+    pub(super) size_rules: Arc<Dag>,
     pub(super) options: ProgramOptions,
     weights: Weights,
     budget: Arc<Budget>,
@@ -68,14 +70,18 @@ impl Planner {
         if source.dimension_names().is_empty() {
             source.verify_sizes(&Sizes::default())?;
         }
+        let signature = Signature::of(&source, options.ranges.clone())?;
+        let size_rules = Arc::new(size_rules(&source)?);
+        let source = signature.ranges.apply(source)?;
         let offered = options.pinned_plans.as_ref().map(|pinned| pinned.offered_in(&table));
         let table = offered.transpose()?.map_or(table, Arc::new);
         let optimized = Arc::new(Optimized::new(&source, settings.fusion, &table, Arc::default())?);
         let planner = Self {
             dispatcher,
             settings,
-            signature: Signature::of(&source, options.ranges.clone())?,
+            signature,
             budget: Budget::new(options.max_memory),
+            size_rules,
             source: Arc::new(source),
             options,
             weights: Weights::default(),
@@ -253,7 +259,7 @@ impl Planner {
         optimized: &Optimized,
         sizes: &'a Sizes,
     ) -> Result<Grounds<'a>, Error> {
-        self.source.verify_sizes(sizes)?;
+        self.size_rules.verify_sizes(sizes)?;
         for region in optimized.sites.steps.iter().map(|site| &site.work.region) {
             region
                 .input_types()
@@ -271,9 +277,9 @@ impl Planner {
         selection: Selection,
         cancellation: Option<&Cancellation>,
     ) -> Result<Arc<Plan>, Error> {
-        let Self { source, budget, .. } = self;
+        let Self { size_rules, budget, .. } = self;
         let mut plan =
-            Plan::new(grounds, source, optimized, request, selection, budget, cancellation)?;
+            Plan::new(grounds, size_rules, optimized, request, selection, budget, cancellation)?;
         plan.counter = feed::register(
             &self.dispatcher.recorder,
             &plan,

@@ -1,6 +1,8 @@
 //! Products of `f64`s. They are lowered as sweeps, and one with no prologue or epilogue is
 //! recognised here. Both factors are copied into panels, a patch and a slice at a time.
 
+#![allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
+
 use fearless_simd::{Level, dispatch, prelude::*};
 use pleach_graph::{BinaryOp, DType, Dim, ReduceOp, Sizes};
 use pleach_kernel::{Form, Inst, Kernel, Role, RuntimeError, Schedule};
@@ -166,10 +168,16 @@ impl Planned {
                     pack(right, call, &window(patch.columns.clone()), width, &mut buffers.right),
                 )
             };
-            let mut tiles = sums.chunks_exact_mut(HEIGHT * width);
-            for right in right.chunks_exact(width * depths.len()) {
-                for (left, sums) in left.chunks_exact(HEIGHT * depths.len()).zip(&mut tiles) {
-                    add_tile(simd, left, right, sums);
+            for column in 0..across {
+                let right = &right[column * width * depths.len()..][..width * depths.len()];
+                for row in 0..down {
+                    let left = &left[row * HEIGHT * depths.len()..][..HEIGHT * depths.len()];
+                    add_tile(
+                        simd,
+                        left,
+                        right,
+                        &mut sums[(column * down + row) * HEIGHT * width..],
+                    );
                 }
             }
         }
@@ -208,11 +216,13 @@ unsafe fn pack<'a>(
     let from =
         call.input(access.input).cast::<f64>().wrapping_offset(access.index.origin(window.batch));
     let panels = &mut to[..padded * depth];
-    for (panel, lines) in panels.chunks_exact_mut(width * depth).zip(lines.chunks_exact(width)) {
-        for (across, depth) in panel.chunks_exact_mut(width).zip(&depths) {
-            for (element, line) in across.iter_mut().zip(lines) {
+    for panel in 0..padded / width {
+        let lines = &lines[panel * width..][..width];
+        for at in 0..depth {
+            let across = &mut panels[(panel * depth + at) * width..][..width];
+            for line in 0..width {
                 // SAFETY: it is an element of the window.
-                *element = unsafe { *from.wrapping_offset(line + depth) };
+                across[line] = unsafe { *from.wrapping_offset(lines[line] + depths[at]) };
             }
         }
     }
@@ -220,11 +230,14 @@ unsafe fn pack<'a>(
 }
 
 #[inline(always)]
-#[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
 fn add_tile<S: Simd>(simd: S, left: &[f64], right: &[f64], sums: &mut [f64]) {
     let lanes = S::f64s::LEN;
     let mut totals = [[S::f64s::splat(simd, 0.0); 2]; HEIGHT];
-    for (left, right) in left.chunks_exact(HEIGHT).zip(right.chunks_exact(2 * lanes)) {
+    let (mut lefts, mut rights) = (left, right);
+    while let (Some((left, more_lefts)), Some((right, more_rights))) =
+        (lefts.split_first_chunk::<HEIGHT>(), rights.split_at_checked(2 * lanes))
+    {
+        (lefts, rights) = (more_lefts, more_rights);
         let low = S::f64s::from_slice(simd, &right[..lanes]);
         let high = S::f64s::from_slice(simd, &right[lanes..]);
         for row in 0..HEIGHT {

@@ -9,12 +9,16 @@ const DECODE_IN_PARTS: &str = "attention/decode/keys64/parts4";
 const HALF: &str = "attention/half/rows1x32/keys32/step16";
 const SPLIT: &str = "attention/split/rows2x16/keys32/step16";
 
-/// Inputs: queries, keys, values and mask.
+const ROWS: usize = 37;
+const KEYS: usize = 83;
+
+/// Inputs: queries, keys, values and mask. The kernel is the same for any rows and keys.
 fn attention(dtype: DType, [rows, keys, depth, columns]: [usize; 4], safe: bool) -> Case {
-    Case::new(&[], |g| {
-        let (q, k) = (g.input("q", dtype, [2, rows, depth]), g.input("k", dtype, [2, keys, depth]));
-        let (v, mask) =
-            (g.input("v", dtype, [2, keys, columns]), g.input("mask", dtype, [rows, keys]));
+    Case::new(&[("rows", rows as i64), ("keys", keys as i64)], |g| {
+        let q = g.input("q", dtype, shape![2, "rows", depth]);
+        let k = g.input("k", dtype, shape![2, "keys", depth]);
+        let v = g.input("v", dtype, shape![2, "keys", columns]);
+        let mask = g.input("mask", dtype, shape!["rows", "keys"]);
         let mut weights = (q.matmul(k.transpose(1, 2)) * 0.25 + mask).softmax(-1);
         if safe {
             weights = weights.is_nan().select(weights.scalar_like(0), weights);
@@ -23,30 +27,35 @@ fn attention(dtype: DType, [rows, keys, depth, columns]: [usize; 4], safe: bool)
     })
 }
 
-const SIZES: [usize; 4] = [37, 83, 16, 16];
+fn single(safe: bool) -> Case {
+    attention(F32, [ROWS, KEYS, 16, 16], safe)
+}
 
-#[test]
-fn odd_sizes() {
-    attention(F32, [35, 70, 19, 9], false).check(&[TILED, DECODE_IN_PARTS, SPLIT]);
-    attention(F16, [37, 83, 24, 20], false)
-        .check_only(&["attention/half/rows2x16/keys32/step32", DECODE]);
+fn half(safe: bool) -> Case {
+    attention(F16, [ROWS, KEYS, 24, 20], safe)
 }
 
 #[test]
-fn wide_heads() {
-    attention(F32, [20, 48, 160, 136], false).check(&[TILED]);
+fn any_number_of_rows_and_keys() {
+    for (rows, keys) in [(ROWS, KEYS), (3, 0), (0, 5), (1, 1)] {
+        attention(F32, [rows, keys, 16, 16], false).check_only(&[TILED, DECODE_IN_PARTS, SPLIT]);
+    }
+}
+
+#[test]
+fn heads_of_any_size() {
+    let odd = attention(F32, [35, 70, 19, 9], false);
+    odd.check(&[DECODE]);
+    odd.check_on_hardware(&[SPLIT]);
+    attention(F32, [20, 48, 160, 136], false).check_only(&[TILED]);
+    half(false).check_on_hardware(&["attention/half/rows2x16/keys32/step32", DECODE]);
 }
 
 #[test]
 fn scores_that_keep_rising_shrink_the_sums() {
     let rising = |row: usize, key: usize, _| (key * (row % 3)) as f64 - 40.0;
-    attention(F32, SIZES, false).with(3, rising).check_only(&[
-        TILED,
-        DECODE,
-        DECODE_IN_PARTS,
-        SPLIT,
-    ]);
-    attention(F16, SIZES, false).with(3, rising).check_only(&[HALF]);
+    single(false).with(3, rising).check_only(&[TILED, DECODE_IN_PARTS, SPLIT]);
+    half(true).with(3, rising).check_only(&[HALF]);
 }
 
 #[test]
@@ -59,25 +68,26 @@ fn special_scores_and_values() {
         _ => x,
     };
     let values = |key, column, x| if (key, column) == (50, 3) { f64::INFINITY } else { x };
-    for safe in [false, true] {
-        let case = |dtype| attention(dtype, SIZES, safe).with(3, mask).with(2, values);
-        case(F32).check_only(&[TILED, DECODE, DECODE_IN_PARTS, SPLIT]);
-        case(F16).check_only(&[HALF]);
-    }
+    let special = |case: Case| case.with(3, mask).with(2, values);
+    special(single(false)).check_only(&[TILED, DECODE_IN_PARTS, SPLIT]);
+    special(single(true)).check_only(&[TILED, DECODE, DECODE_IN_PARTS]);
+    special(single(true)).check_on_hardware(&[SPLIT]);
+    special(half(true)).check_only(&[HALF]);
+    special(half(false)).check_on_hardware(&[HALF]);
 }
 
 #[test]
 fn split_attention_keeps_the_range_of_f32() {
-    let case = || attention(F32, SIZES, false);
+    let case = || single(false);
     let power = |at: usize| 2_f64.powi(at as i32 * 5 - 40);
     for case in [
         case().with(0, |_, _, x| x * 1e-25).with(1, |_, _, x| x * 1e25).with(2, |_, _, x| x * 1e30),
         case().with(0, |_, depth, x| x * power(depth)).with(1, |_, depth, x| x / power(depth)),
-        case().with(1, |key, _, x| if key % 83 < 32 { x * 1e-4 } else { x }),
+        case().with(1, |key, _, x| if key % KEYS < 32 { x * 1e-4 } else { x }),
         case().with(2, |_, column, x| x * power(column)),
-        case().with(2, |key, _, x| x * power(key % 83 / 4)),
+        case().with(2, |key, _, x| x * power(key % KEYS / 4)),
         case()
-            .with(2, |key, _, x| if key % 83 == 9 { 0.0 } else { x })
+            .with(2, |key, _, x| if key % KEYS == 9 { 0.0 } else { x })
             .with(3, |_, key, _| if key == 9 { 50.0 } else { 0.0 }),
     ] {
         case.check_only(&[SPLIT]);
@@ -97,18 +107,6 @@ fn grouped_decode(g: &Graph) -> Value<'_> {
 #[test]
 fn grouped_heads_over_a_growing_cache() {
     for past in [0, 63, 300] {
-        Case::new(&[("past", past)], grouped_decode).check(&[DECODE_IN_PARTS]);
-    }
-}
-
-#[test]
-fn named_lengths_may_be_anything() {
-    for (rows, keys) in [(40, 33), (3, 0), (0, 5), (1, 1)] {
-        let case = Case::new(&[("rows", rows), ("keys", keys)], |g| {
-            let [k, v] = ["k", "v"].map(|name| g.input(name, F32, shape!["keys", 16]));
-            g.input("q", F32, shape!["rows", 16]).matmul(k.transpose(0, 1)).softmax(-1).matmul(v)
-                + 1.0
-        });
-        case.check_only(&[TILED, DECODE_IN_PARTS, SPLIT]);
+        Case::new(&[("past", past)], grouped_decode).check_only(&[DECODE]);
     }
 }

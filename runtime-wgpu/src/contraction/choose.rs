@@ -194,7 +194,7 @@ fn thin(kernel: &Kernel, problem: Problem, method: fn(Thin) -> Method) -> Vec<(P
             let tile = thin.tile(kernel);
             // Short runs of neighbouring bytes waste part of each access.
             let run = if grain.along_depth { thin.slices } else { across };
-            let efficiency = [0.3, 0.55, 0.78, 0.99, 1.0][run.ilog2().min(4) as usize];
+            let efficiency = [0.3, 0.55, 0.78, 0.98, 0.99, 1.0][run.ilog2().min(5) as usize];
             for parts in powers_of_two(MAX_PARTS) {
                 let (groups, steps) =
                     (problem.tiles(tile) * f64::from(parts), problem.steps(tile, parts));

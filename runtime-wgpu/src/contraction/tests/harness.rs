@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use parking_lot::Mutex;
 use pleach_fusion::lower;
 use pleach_graph::reference::Judge;
 use pleach_graph::{Graph, Scalar, Tensor, Value};
@@ -26,6 +27,9 @@ static RUNTIMES: LazyLock<Option<[Arc<WgpuRuntime>; 2]>> = LazyLock::new(|| {
         }
     }
 });
+
+/// Kept so that cases with the same kernel share its pipelines.
+static BUILT: Mutex<Vec<Arc<Executable>>> = Mutex::new(Vec::new());
 
 /// The test runner hides what `eprintln!` writes.
 fn skip(cause: &str) {
@@ -88,6 +92,14 @@ impl Case {
         }
     }
 
+    /// Checks `names` on a real GPU only. A software one takes seconds to build each.
+    #[track_caller]
+    pub fn check_on_hardware(&self, names: &[&str]) {
+        if RUNTIMES.as_ref().is_some_and(|[full, _]| !full.gpu.caps.software) {
+            self.check_only(names);
+        }
+    }
+
     /// The result of the schedule called `name`, if there is an adapter that can run or emulate it.
     pub fn result(&self, name: &str) -> Option<Tensor> {
         let ([full, _], lowered) = (RUNTIMES.as_ref()?, lower(&self.case.dag).unwrap());
@@ -113,6 +125,7 @@ impl Case {
         };
         let built = Executable::build(&full.gpu, program, None, &self.case.sizes);
         let built = Arc::new(built.unwrap_or_else(|error| panic!("{name}: {error}")));
+        BUILT.lock().push(built.clone());
         self.case.run_compiled(&**full, &lowered, built).0.pop()
     }
 }

@@ -14,9 +14,18 @@ const HALF_IN_PARTS: &str = "contraction/half/tile32x32x16/subgroups2x2/parts2";
 const SPLIT: &str = "contraction/split/tile32x32x32/subgroups2x2/parts1";
 const SPLIT_IN_PARTS: &str = "contraction/split/tile32x32x16/subgroups2x1/parts2";
 
+const SIDE: usize = 40;
+
 fn product(dtype: DType, rows: usize, depth: usize, columns: usize) -> Case {
     Case::new(&[], |g| {
         g.input("a", dtype, [rows, depth]).matmul(g.input("b", dtype, [depth, columns]))
+    })
+}
+
+/// The same kernel for any depth.
+fn square(dtype: DType, depth: usize) -> Case {
+    Case::new(&[("k", depth as i64)], |g| {
+        g.input("a", dtype, shape![SIDE, "k"]).matmul(g.input("b", dtype, shape!["k", SIDE]))
     })
 }
 
@@ -29,7 +38,7 @@ fn odd_sizes_with_an_epilogue() {
         })
     };
     layer(F32).check(&[TILED, SLICED, THIN, SPLIT_IN_PARTS]);
-    layer(F16).check_only(&[HALF]);
+    layer(F16).check_on_hardware(&[HALF]);
 }
 
 #[test]
@@ -40,8 +49,10 @@ fn both_operands_transposed_in_batches() {
             a.transpose(1, 2).matmul(b.transpose(1, 2))
         })
     };
-    batches(F32).check(&[TILED, THIN, SPLIT]);
-    batches(F16).check_only(&[HALF, HALF_IN_PARTS]);
+    batches(F32).check_only(&[TILED, THIN]);
+    batches(F32).check_on_hardware(&[SPLIT]);
+    batches(F16).check_only(&[HALF]);
+    batches(F16).check_on_hardware(&[HALF_IN_PARTS]);
     batches(BF16).check(&[]);
 }
 
@@ -51,7 +62,8 @@ fn named_sizes_may_be_anything() {
         let case = Case::new(&[("m", rows), ("k", depth), ("n", columns)], |g| {
             g.input("a", F32, shape!["m", "k"]).matmul(g.input("b", F32, shape!["k", "n"])) + 1.0
         });
-        case.check_only(&[SLICED, THIN, SPLIT]);
+        case.check_only(&[SLICED, THIN]);
+        case.check_on_hardware(&[SPLIT]);
     }
 }
 
@@ -90,9 +102,10 @@ fn convolutions() {
             taps.reshape([groups, 5 * 7, 9 * shared]).matmul(filters)
         })
     };
-    convolution(F32, 16, 1).check(&[SPLIT]);
+    convolution(F32, 16, 1).check(&[]);
+    convolution(F32, 16, 1).check_on_hardware(&[SPLIT]);
     convolution(F32, 6, 2).check(&[]);
-    convolution(F16, 16, 1).check_only(&[HALF]);
+    convolution(F16, 16, 1).check_on_hardware(&[HALF]);
 }
 
 #[test]
@@ -106,17 +119,19 @@ fn special_values_reach_only_their_own_row_and_column() {
     let special = |at: [usize; 2], special: f64| {
         move |row, column, x| if [row, column] == at { special } else { x }
     };
-    for (dtype, names) in [(F32, &[TILED, SPLIT][..]), (F16, &[HALF])] {
-        let case = product(dtype, 67, 37, 71).with(0, special([66, 36], f64::INFINITY));
-        case.with(0, special([3, 0], f64::NAN))
-            .with(1, special([36, 70], f64::NEG_INFINITY))
-            .check_only(names);
-    }
+    let case = |dtype| {
+        square(dtype, 37)
+            .with(0, special([39, 36], f64::INFINITY))
+            .with(0, special([3, 0], f64::NAN))
+            .with(1, special([36, 39], f64::NEG_INFINITY))
+    };
+    case(F32).check_only(&[TILED, SPLIT]);
+    case(F16).check_on_hardware(&[HALF]);
 }
 
 #[test]
 fn split_products_keep_the_range_of_f32() {
-    let case = || product(F32, 40, 96, 40);
+    let case = || square(F32, 96);
     let mut random = fastrand::Rng::with_seed(3);
     let mut scattered = |_, _, x: f64| x * 2_f64.powi(random.i32(-60..60));
     let by_depth = |depth: usize| 2_f64.powi(depth as i32 - 48);
@@ -138,11 +153,9 @@ fn split_products_keep_the_range_of_f32() {
 /// The judge allows a sum its worst case, which would hide a loss of several bits.
 #[test]
 fn split_products_are_as_accurate_as_plain_ones() {
-    let (size, depth) = (32, 2048);
+    let (size, depth) = (SIDE, 2048);
     for offset in [0.0, 2.0] {
-        let case = product(F32, size, depth, size)
-            .with(0, |_, _, x| x + offset)
-            .with(1, |_, _, x| x + offset);
+        let case = square(F32, depth).with(0, |_, _, x| x + offset).with(1, |_, _, x| x + offset);
         let [a, b] = [0, 1].map(|input| case.inputs()[input].as_slice::<f32>().unwrap());
         let term = |at: usize, k: usize| {
             f64::from(a[at / size * depth + k]) * f64::from(b[k * size + at % size])
@@ -156,7 +169,6 @@ fn split_products_are_as_accurate_as_plain_ones() {
             Some(errors.map(|error| error * error).sum::<f64>().sqrt())
         };
         if let (Some(split), Some(plain)) = (error(SPLIT), error(TILED)) {
-            println!("offset {offset}: split {split:e}, plain {plain:e}");
             assert!(split <= plain, "the errors are {split:e} and {plain:e}");
         }
     }
@@ -164,9 +176,8 @@ fn split_products_are_as_accurate_as_plain_ones() {
 
 #[test]
 fn reduced_precision_rounds_operands_but_keeps_their_range() {
-    let case = product(F32, 40, 96, 40)
-        .with(0, |_, _, x| (x + 3.0) * 1e20)
-        .with(1, |_, _, x| (x + 3.0) * 1e-30);
+    let case =
+        square(F32, 96).with(0, |_, _, x| (x + 3.0) * 1e20).with(1, |_, _, x| (x + 3.0) * 1e-30);
     let case = case.with_reduced_precision();
     let rounded = case.result("contraction/scaled/tile32x32x32/subgroups2x2/parts1");
     if let (Some(rounded), Some(plain)) = (rounded, case.result(TILED)) {

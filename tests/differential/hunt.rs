@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pleach_graph::reference::{Judge, Report, evaluate};
 use pleach_graph::{Dag, NodeId, Op, OpClass, Origin, Tensor};
+use proptest::prop_assume;
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
 
 use crate::random::{Case, Run, pruned, recipes};
@@ -19,16 +20,24 @@ const MOST_ILL_CONDITIONED: f64 = 0.05;
 
 /// Holds `check` to `cases` random graphs, or to as many as `PLEACH_CASES` says.
 pub fn hunt(cases: u32, check: impl Fn(&Case) -> Outcome) {
+    hunt_among(cases, |_| true, check);
+}
+
+/// Like [`hunt`], among the graphs that are `wanted`.
+pub fn hunt_among(cases: u32, wanted: impl Fn(&Case) -> bool, check: impl Fn(&Case) -> Outcome) {
     let config = Config {
         cases: setting("PLEACH_CASES").unwrap_or(cases),
         rng_seed: RngSeed::Fixed(setting("PLEACH_SEED").unwrap_or(0)),
         failure_persistence: None,
         max_shrink_iters: 100,
+        max_global_rejects: u32::MAX,
         ..Config::default()
     };
     let (cases, total) = (config.cases, Cell::new(Report::default()));
     let outcome = TestRunner::new(config).run(&recipes(), |recipe| {
-        let mut report = attempt(&check, &recipe.case()).map_err(TestCaseError::fail)?;
+        let case = recipe.case();
+        prop_assume!(wanted(&case));
+        let mut report = attempt(&check, &case).map_err(TestCaseError::fail)?;
         report += total.get();
         total.set(report);
         Ok(())

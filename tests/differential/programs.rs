@@ -2,11 +2,13 @@
 //! forced in turn, and with the tuner in charge.
 
 use pleach::{
-    Engine, EngineBuilder, Error, Graph, Placement, Program, ProgramOptions, Tuning, TuningMode,
+    Engine, EngineBuilder, Error, Graph, Placement, Program, ProgramOptions, Scalar, Session,
+    Tensor, Tuning, TuningMode,
 };
-use pleach_graph::reference::Report;
+use pleach_graph::reference::{Judge, JudgeError, Report, evaluate};
+use pleach_graph::{Dag, Op};
 
-use crate::hunt::{Outcome, Panel, hunt};
+use crate::hunt::{Failure, Outcome, Panel, hunt, hunt_among};
 use crate::random::{Case, Run};
 use crate::rewrites::ARMS;
 
@@ -45,6 +47,99 @@ fn every_arm_is_right_on_a_gpu() {
     });
 }
 
+#[test]
+fn sessions_carry_state_from_step_to_step() {
+    let engine = strict(Placement::Cpu).memory_checks(false, true).build().unwrap();
+    hunt_among(200, |case| !case.dag.updates().is_empty(), |case| check_session(&engine, case));
+}
+
+#[test]
+fn an_index_out_of_range_fails_the_run_and_touches_nothing() {
+    let engine = strict(Placement::Cpu).memory_checks(true, true).build().unwrap();
+    let has_indices = |case: &Case| index_input(&case.dag).is_some();
+    hunt_among(100, has_indices, |case| check_bad_index(&engine, case));
+}
+
+/// Judges each of a few steps from the state that the session had before it.
+fn check_session(engine: &Engine, case: &Case) -> Outcome {
+    const STEPS: usize = 3;
+    let (dag, mut run, mut report) = (&case.dag, case.runs[0].clone(), Report::default());
+    let options = ProgramOptions::new().forced(dag.len(), 0);
+    let program = engine.compile_with(&Graph::from(dag.clone()), options)?;
+    let mut session = program.session(dag.inputs().keys().zip(&run.inputs))?;
+    let position = |id| dag.inputs().values().position(|&input| input == id).unwrap();
+    let states: Vec<_> = dag.updates().iter().map(|update| position(update.state)).collect();
+    let read = |session: &Session| -> Result<Vec<Tensor>, Failure> {
+        let outputs = dag.outputs().keys().map(|name| session.output(name));
+        let states = states.iter().map(|&state| session.state(&dag.inputs().keys()[state]));
+        outputs.chain(states).map(|tensor| Ok(copy(&tensor?.to_host()?))).collect()
+    };
+    let mut results = Vec::new();
+    for step in 0..STEPS {
+        session.step(1)?;
+        results = read(&session)?;
+        let judged = Panel::new(dag, &run).check(results.clone());
+        report += judged.map_err(|why| format!("step {step}: {why}"))?;
+        for (&state, next) in states.iter().zip(&results[dag.outputs().len()..]) {
+            run.inputs[state] = next.clone();
+        }
+    }
+    session.reset();
+    session.step(STEPS)?;
+    if read(&session)? != results {
+        return Err("steps taken at once give other bits than steps taken singly".into());
+    }
+    Ok(report)
+}
+
+/// Holding on to a session's own buffer would stop it from writing there.
+fn copy(tensor: &Tensor) -> Tensor {
+    Tensor::from_bytes(tensor.dtype(), tensor.shape(), tensor.bytes()).unwrap()
+}
+
+/// The position of an input that an op takes as its indices.
+fn index_input(dag: &Dag) -> Option<usize> {
+    dag.nodes().find_map(|(_, node)| {
+        let indices = match node.op {
+            Op::Gather { .. } | Op::Scatter { .. } => node.args[1],
+            Op::UpdateSlice { .. } => node.args[2],
+            _ => return None,
+        };
+        dag.inputs().values().position(|&input| input == indices)
+    })
+}
+
+/// A bad index may go unnoticed only if no result depends on it.
+fn check_bad_index(engine: &Engine, case: &Case) -> Outcome {
+    let Some(input) = index_input(&case.dag) else { return Ok(Report::default()) };
+    let (mut report, good) = (Report::default(), &case.runs[0].inputs[input]);
+    let (least, greatest) = good.dtype().integer_range().unwrap();
+    for (arm, bad) in
+        [greatest, least, greatest.min(1 << 32), greatest.min(200_000)].into_iter().enumerate()
+    {
+        let mut run = case.runs[0].clone();
+        let element = |i| if i + 1 == good.len() { Scalar::Int(bad) } else { good.get(i) };
+        run.inputs[input] = Tensor::from_scalars(good.dtype(), good.shape(), element);
+        let options = ProgramOptions::new().forced(arm, arm);
+        let program = engine.compile_with(&Graph::from(case.dag.clone()), options)?;
+        match results(&program, case, &run) {
+            Ok(results) => match Judge::new(&case.dag, &run.inputs, &run.sizes)?.check(&results) {
+                Err(JudgeError::Graph(why)) => return Err(format!("it missed: {why}").into()),
+                judged => report += judged?,
+            },
+            Err(Error::IndexOutOfRange { .. }) if is_refused(&case.dag, &run) => {}
+            Err(other) => return Err(format!("with the index {bad}: {other}").into()),
+        }
+        report +=
+            Panel::new(&case.dag, &case.runs[0]).check(results(&program, case, &case.runs[0])?)?;
+    }
+    Ok(report)
+}
+
+fn is_refused(dag: &Dag, run: &Run) -> bool {
+    evaluate(dag, &run.inputs, &run.sizes).is_err()
+}
+
 fn check_programs(engine: &Engine, case: &Case, choices: Vec<ProgramOptions>) -> Outcome {
     let graph = Graph::from(case.dag.clone());
     let mut panels: Vec<_> = case.runs.iter().map(|run| Panel::new(&case.dag, run)).collect();
@@ -65,7 +160,7 @@ fn check_programs(engine: &Engine, case: &Case, choices: Vec<ProgramOptions>) ->
     Ok(report)
 }
 
-fn results(program: &Program, case: &Case, run: &Run) -> Result<Vec<pleach::Tensor>, Error> {
+fn results(program: &Program, case: &Case, run: &Run) -> Result<Vec<Tensor>, Error> {
     let outputs = program.run(case.dag.inputs().keys().zip(&run.inputs))?;
     Ok(outputs.iter().chain(outputs.next_state()).map(|(_, tensor)| tensor.clone()).collect())
 }

@@ -220,7 +220,7 @@ impl<'t> Tokens<'t> {
             if !after.starts_with('#') {
                 return;
             }
-            self.rest = &after[after.find('\n').unwrap_or(after.len())..];
+            self.rest = &after[after.find(['\n', '\r']).unwrap_or(after.len())..];
         }
     }
 }

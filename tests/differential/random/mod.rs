@@ -281,16 +281,31 @@ impl<'g> Draft<'g> {
         earlier.unwrap_or_else(|| self.fresh(dtype, shape, Fill::Signed))
     }
 
+    /// Writes into part of an input, which a session does in place once nothing else will read it.
+    fn write_into_state(&mut self) {
+        let state = self.pick(&self.inputs.clone());
+        let mut written = state;
+        for _ in 0..self.pick(&[1, 1, 2]) {
+            let write = self.pick(&[primitives::scatter as Action, primitives::update_slice]);
+            written = write(self, written).unwrap_or(written);
+        }
+        self.values.push(written);
+    }
+
     fn finish(mut self, mut outputs: Vec<Value<'g>>) -> Case {
         outputs.extend(self.values.last());
         for (position, &output) in outputs.iter().enumerate() {
             self.graph.output(&format!("y{position}"), output);
         }
         if self.one_in(4) {
+            if self.one_in(3) {
+                self.write_into_state();
+            }
             for state in self.inputs.clone() {
                 let pool = self.values.iter().chain(&self.inputs).copied();
                 let nexts: Vec<_> = pool.filter(|next| next.ty() == state.ty()).collect();
-                let next = self.pick(&nexts);
+                let made = self.values.iter().rfind(|next| next.ty() == state.ty()).copied();
+                let next = made.filter(|_| self.one_in(2)).unwrap_or_else(|| self.pick(&nexts));
                 if next.id() != state.id() || self.one_in(4) {
                     self.graph.update(state, next);
                 }

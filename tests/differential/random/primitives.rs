@@ -215,7 +215,7 @@ fn gather<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
     Some(x.gather(axis, picks))
 }
 
-fn scatter<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
+pub fn scatter<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
     let count = draft.dim_beside(x.shape().get(1..)?);
     let picks = indices(draft, vec![count.clone()], x.dim(0))?;
     let updates = draft.exactly(x.dtype(), x.shape().with_axis(0, [count]));
@@ -223,7 +223,7 @@ fn scatter<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
     Some(x.scatter(picks, combine.map_or(updates, |op| factors(updates, op)), combine))
 }
 
-fn update_slice<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
+pub fn update_slice<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
     let axis = draft.axis(x)?;
     let least = draft.least(&x.dim(axis));
     let (length, dtype) = (draft.size(least).min(least), draft.pick(&INDEX_DTYPES));

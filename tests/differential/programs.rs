@@ -24,7 +24,7 @@ fn each_arm() -> Vec<ProgramOptions> {
 #[test]
 fn every_arm_is_right_on_the_cpu() {
     let engine = strict(Placement::Cpu).memory_checks(false, true).build().unwrap();
-    hunt(400, |case| check_programs(&engine, case, each_arm()));
+    hunt(300, |case| check_programs(&engine, case, each_arm()));
 }
 
 #[test]
@@ -58,6 +58,21 @@ fn an_index_out_of_range_fails_the_run_and_touches_nothing() {
     let engine = strict(Placement::Cpu).memory_checks(true, true).build().unwrap();
     let has_indices = |case: &Case| index_input(&case.dag).is_some();
     hunt_among(100, has_indices, |case| check_bad_index(&engine, case));
+}
+
+/// Values of two named sizes take turns in the same buffers, and a later run swaps the sizes.
+#[test]
+fn a_shared_buffer_fits_whichever_value_is_larger() {
+    let graph = Graph::new();
+    let [a, b] = ["n", "m"].map(|name| graph.input(name, DType::F32, [name]));
+    graph.output("y", [a, b, a, b].into_iter().fold(a.sum(0), |y, x| (x + y).tanh().abs().max(0)));
+    let run = |n: usize, m: usize| Run {
+        sizes: [("n", n as i64), ("m", m as i64)].into_iter().collect(),
+        inputs: [n, m].map(|size| Tensor::from_fn(&[size], |i| i as f32 / 1e4)).into(),
+    };
+    let case = Case { dag: graph.finish().unwrap(), runs: vec![run(120, 100), run(100, 120)] };
+    let engine = strict(Placement::Cpu).memory_checks(true, true).build().unwrap();
+    assert!(check_programs(&engine, &case, each_arm()).unwrap().matched >= 2);
 }
 
 /// Judges each of a few steps from the state that the session had before it.

@@ -192,8 +192,9 @@ pub(super) fn picked(index: i64, size: usize) -> Result<usize, String> {
         .ok_or_else(|| format!("the index {index} is out of range for an axis of size {size}"))
 }
 
-/// Where `length` elements from `start` begin on an axis of `size`.
+/// Where `length` elements from `start` begin on an axis of `size`. No elements fit anywhere.
 pub(super) fn placed(start: i64, length: usize, size: usize) -> Result<usize, String> {
+    let start = if length == 0 { 0 } else { start };
     usize::try_from(start).ok().filter(|&start| start <= size - length).ok_or_else(|| {
         format!("{length} elements from {start} are out of range for an axis of size {size}")
     })

@@ -131,9 +131,13 @@ impl<'g> Draft<'g> {
         if draft.one_in(3) {
             draft.dtype = draft.pick(DType::ALL);
         }
-        for (run, name) in (0..2).flat_map(|run| NAMES.map(|name| (run, name))) {
-            let size = draft.size(recipe.room.isqrt());
-            draft.sizes[run].set(name, size as i64);
+        // Sizes near each other share a plan.
+        let stays_near = draft.one_in(2);
+        for name in NAMES {
+            let [first, other] = [(); 2].map(|()| draft.size(recipe.room.isqrt()));
+            let near = draft.random.usize(first * 3 / 4..=first * 5 / 4);
+            draft.sizes[0].set(name, first as i64);
+            draft.sizes[1].set(name, if stays_near { near } else { other } as i64);
         }
         let rank = draft.pick(&[0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5]);
         let shape = draft.shape(rank);

@@ -28,6 +28,9 @@ pub const ACTIONS: &[(u32, Action)] = &[
     (8, matmul),
     (2, generated),
     (1, opaque),
+    (6, twice),
+    (2, narrowed),
+    (2, emptied),
 ];
 
 const INDEX_DTYPES: [DType; 6] =
@@ -162,13 +165,17 @@ fn broadcast<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
 
 fn slice<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
     let axis = draft.axis(x)?;
+    Some(slice_along(draft, x, axis))
+}
+
+fn slice_along<'g>(draft: &mut Draft<'g>, x: Value<'g>, axis: isize) -> Value<'g> {
     let (size, step) = (x.dim(axis), draft.pick(&[1_i64, 1, 1, 1, 2, 3, -1, -1, -2]));
     let most_cut = draft.least(&size).saturating_sub(1);
     let before = draft.pick(&[0, 1, most_cut / 2, most_cut]).min(most_cut);
     let after = draft.random.usize(..=most_cut - before) * usize::from(draft.one_in(2));
     let length = (&size - before - after + step.abs() - 1).floor_div(step.abs());
     let start = if step > 0 { before.into() } else { size - after - 1 };
-    Some(x.strided_slice(axis, start, length, step))
+    x.strided_slice(axis, start, length, step)
 }
 
 fn pad<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
@@ -274,4 +281,31 @@ fn opaque<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
     let op = Opaque::new("reverse", |types| Ok(types[0].clone()), move |x| Ok(reversed(&x[0])));
     // The judge knows nothing of an opaque op on inexact operands.
     (!x.dtype().is_float() || x.definition().1.is_empty()).then(|| draft.graph.opaque(&op, &[x]))
+}
+
+/// Two views of one kind, which a rewrite merges.
+fn twice<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
+    if draft.one_in(2) {
+        let axis = draft.axis(x)?;
+        let part = slice_along(draft, x, axis);
+        return Some(slice_along(draft, part, axis));
+    }
+    let view = draft.pick(&[reshape as Action, permute, broadcast, pad]);
+    view(draft, x).and_then(|once| view(draft, once))
+}
+
+/// A cast and its opposite, which must not cancel.
+fn narrowed<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
+    let narrow = draft.pick(&[DType::F16, DType::F16, DType::BF16, DType::I8, DType::I32]);
+    Some(x.cast(narrow).cast(x.dtype()))
+}
+
+/// An op that makes elements out of a value that has none.
+fn emptied<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
+    let axis = draft.axis(x)?;
+    let nothing = x.slice(axis, 0, 0);
+    if draft.one_in(2) {
+        return Some(nothing.reduce(combiner(draft, x.dtype())?, &[axis]));
+    }
+    draft.pick(&[pad as Action, concat, matmul])(draft, nothing)
 }

@@ -1,9 +1,12 @@
 //! Whole programs through the engine: selection, the memory plan and the executor, with each arm
 //! forced in turn, and with the tuner in charge.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use pleach::{
-    Engine, EngineBuilder, Error, Graph, Placement, Program, ProgramOptions, Scalar, Session,
-    Tensor, Tuning, TuningMode,
+    DType, Engine, EngineBuilder, Error, Gate, Graph, Kernel, Pattern, Placement, Program,
+    ProgramOptions, Scalar, Session, Tensor, Tuning, TuningMode,
 };
 use pleach_graph::reference::{Judge, JudgeError, Report, evaluate};
 use pleach_graph::{Dag, Op};
@@ -58,6 +61,34 @@ fn an_index_out_of_range_fails_the_run_and_touches_nothing() {
     let engine = strict(Placement::Cpu).memory_checks(true, true).build().unwrap();
     let has_indices = |case: &Case| index_input(&case.dag).is_some();
     hunt_among(100, has_indices, |case| check_bad_index(&engine, case));
+}
+
+#[test]
+fn adopted_kernels_are_right_wherever_they_match() {
+    type Function = fn(f32, f32) -> f32;
+    let engine = strict(Placement::Cpu).memory_checks(false, true).build().unwrap();
+    let calls = Arc::new(AtomicUsize::new(0));
+    let kernels: [(_, Function); 3] = [
+        (Pattern::new(|[a, b]| (a - b).exp()), |a, b| (a - b).exp()),
+        (Pattern::new(|[a, b]| a - b), |a, b| a - b),
+        (Pattern::new(|[a, b]| a.less(b).select(a, b)), |a, b| if a < b { a } else { b }),
+    ];
+    for (nth, (pattern, function)) in kernels.into_iter().enumerate() {
+        let calls = calls.clone();
+        let kernel = Kernel::cpu(&format!("kernel{nth}"), pattern.unwrap(), move |call| {
+            calls.fetch_add(1, Ordering::Relaxed);
+            let operands = call.input::<f32>(0).iter().zip(call.input::<f32>(1));
+            for (y, (&a, &b)) in call.output::<f32>(0).iter_mut().zip(operands) {
+                *y = function(a, b);
+            }
+        });
+        engine.adopt(kernel.gate(Gate::dtype(DType::F32))).unwrap();
+    }
+    calls.store(0, Ordering::Relaxed);
+    let subtracts = |case: &Case| case.dag.nodes().any(|(_, node)| node.op.name() == "sub");
+    let more_arms = || (0..2 * ARMS).map(|arm| ProgramOptions::new().forced(arm, 0)).collect();
+    hunt_among(60, subtracts, |case| check_programs(&engine, case, more_arms()));
+    assert!(calls.load(Ordering::Relaxed) > 0);
 }
 
 /// Values of two named sizes take turns in the same buffers, and a later run swaps the sizes.

@@ -83,12 +83,10 @@ unsafe impl Sync for Call<'_> {}
 
 /// The memory that one thread has to itself.
 pub(crate) struct Worker {
-    pub(crate) index: usize,
     pub(crate) scratch: *mut u8,
     pub(crate) workspace: *mut u8,
 }
 
-#[allow(dead_code)]
 impl Call<'_> {
     pub(crate) fn input(&self, position: usize) -> *const u8 {
         self.operands[position]
@@ -121,13 +119,7 @@ impl Call<'_> {
     }
 }
 
-#[allow(dead_code)]
 impl Worker {
-    /// Which of the call's threads it is.
-    pub(crate) fn index(&self) -> usize {
-        self.index
-    }
-
     pub(crate) fn scratch(&self) -> *mut u8 {
         self.scratch
     }

@@ -120,14 +120,11 @@ fn checked_kernel(machine: &Arc<Machine>, launch: &Launch) -> Result<Arc<CpuKern
 impl Scratch {
     fn new(machine: &Machine, needs: Needs) -> Result<Self, RuntimeError> {
         let (mut workers, mut private) = (Vec::new(), Vec::new());
-        for index in 0..machine.threads {
+        for _ in 0..machine.threads {
             let scratch = machine.pool.allocate(needs.per_worker)?;
             let workspace = machine.pool.allocate(needs.workspace)?;
-            workers.push(Worker {
-                index,
-                scratch: scratch.as_mut_ptr(),
-                workspace: workspace.as_mut_ptr(),
-            });
+            workers
+                .push(Worker { scratch: scratch.as_mut_ptr(), workspace: workspace.as_mut_ptr() });
             private.extend([scratch, workspace]);
         }
         Ok(Self { needs, shared: machine.pool.allocate(needs.shared)?, workers, _private: private })

@@ -125,7 +125,8 @@ impl Nest {
         }
     }
 
-    fn unrolling(&self, axis: Axis) -> usize {
+    /// The steps that a turn of the loop over `axis` takes.
+    pub(crate) fn unrolling(&self, axis: Axis) -> usize {
         self.unrolled.iter().find(|(unrolled, _)| *unrolled == axis).map_or(1, |&(_, steps)| steps)
     }
 

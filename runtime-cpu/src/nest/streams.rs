@@ -96,9 +96,15 @@ impl<'a> Writer<'a> {
         let (axis, steps, is_next_row) = match (tile, row, row_bytes) {
             _ if is_across => {
                 match nest.blocks.iter().find(|blocks| nest.inner.contains(&blocks.axis)) {
-                    Some(chunks) => (chunks.axis, chunks.size, false),
+                    Some(chunks)
+                        if row_bytes.is_some_and(|bytes| {
+                            bytes * chunks.size <= 2 * LONGEST_ROW_FETCHED
+                        }) =>
+                    {
+                        (chunks.axis, chunks.size, false)
+                    }
                     // The next strip of columns but one.
-                    None => (lane, 2 * (self.width(lane) * nest.unrolling(lane)) as i64, false),
+                    _ => (lane, 2 * (self.width(lane) * nest.unrolling(lane)) as i64, false),
                 }
             }
             (Some((_, columns)), ..) => (lane, columns.size, false),

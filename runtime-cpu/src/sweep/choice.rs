@@ -164,7 +164,7 @@ impl<'a> Survey<'a> {
         // Short rows have too little work of their own to hide the latency of their reductions.
         if self.has_rows(&plan, 4) && renderer == Renderer::Jit {
             match self.vectors(&plan) {
-                _ if self.rows_share_strided_loads(&plan) => (plan.unroll, plan.rows) = (1, 8),
+                _ if self.rows_share_strided_loads(&plan) => (plan.unroll, plan.rows) = (1, 4),
                 1 | 2 => (plan.unroll, plan.rows) = (2, plan.unroll),
                 3..=8 if is_along => (plan.unroll, plan.rows) = (plan.unroll.div_ceil(2), 2),
                 _ => {}
@@ -203,11 +203,12 @@ impl<'a> Survey<'a> {
             .sum()
     }
 
-    /// Outputs that would fit the last cache are left there for the kernel that reads them next.
+    /// Operands that fit the last cache need no hints, and outputs are best left there for the
+    /// kernel that reads them next.
     fn add_hints(&self, plan: &mut Plan) {
-        let takes_hints = plan.takes_hints(self.kernel);
-        plan.prefetches = takes_hints && self.footprint() > CORE_CACHE_BYTES * self.machine.threads;
-        plan.streams = takes_hints && 2 * self.footprint() > self.machine.cache_bytes;
+        let is_large =
+            plan.takes_hints(self.kernel) && 2 * self.footprint() > self.machine.cache_bytes;
+        (plan.prefetches, plan.streams) = (is_large, is_large);
     }
 
     /// Plans that differ from `best` in one respect.
@@ -231,13 +232,15 @@ impl<'a> Survey<'a> {
             rows,
             ..best.clone()
         });
-        let without_hints =
-            [Plan { streams: false, ..best.clone() }, Plan { prefetches: false, ..best.clone() }];
+        let leaves_cores = self.footprint() > CORE_CACHE_BYTES * self.machine.threads;
+        let prefetches = !best.prefetches && leaves_cores && best.takes_hints(self.kernel);
+        let other_hints =
+            [Plan { streams: false, ..best.clone() }, Plan { prefetches, ..best.clone() }];
         // Near the threshold, only a measurement can say whether threads are worth starting.
         let ns =
             self.ns(best.lane, best.renderer, self.all_axes()) + self.footprint() as f64 * BYTE_NS;
         let inline = self.machine.threads > 1 && (INLINE_NS..4.0 * INLINE_NS).contains(&ns);
-        let others = [Plan { inline, ..best.clone() }].into_iter().chain(without_hints);
+        let others = [Plan { inline, ..best.clone() }].into_iter().chain(other_hints);
         others.filter(|plan| plan != best).chain(shaped).collect()
     }
 

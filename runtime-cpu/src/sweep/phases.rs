@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{Kernel, Operand, Role, RuntimeError};
+use pleach_kernel::{Axis, Kernel, Operand, Role, RuntimeError};
 use smallvec::SmallVec;
 
 use super::choice::cost_per_position;
@@ -44,6 +44,8 @@ struct Phase {
     sources: Option<Vec<Source>>,
     /// The sizes of the axes that threads share.
     grid: Vec<Dim>,
+    /// The cells of the grid that a turn of its loops takes, which tasks should not part.
+    turn: Dim,
     /// The number of positions over the parallel axes, and over the others.
     positions: [Dim; 2],
     ns_per_position: f64,
@@ -84,13 +86,20 @@ impl Phases {
         let positions = [parallel, kernel.extent(Role::Reduced) * kernel.extent(Role::Serial)];
         let ns_per_position = cost_per_position(machine, &kernel, plan);
         let nest = plan.nest(&mut kernel, chunks);
+        let size = |axis: &Axis| kernel.axes[axis.0].size.clone();
+        let shared = &nest.outer[..nest.ranged];
+        let turn = match shared.iter().position(|&axis| nest.unrolling(axis) > 1) {
+            Some(row) => shared[row + 1..]
+                .iter()
+                .map(size)
+                .fold(Dim::from(plan.rows as i64), |turn, size| turn * size),
+            None => Dim::ONE,
+        };
         self.phases.push(Arc::new(Phase {
             rendered: Rendered::new(machine, &kernel, &nest, plan.renderer)?,
             sources: Some(sources).filter(|sources| *sources != self.operands()),
-            grid: nest.outer[..nest.ranged]
-                .iter()
-                .map(|axis| kernel.axes[axis.0].size.clone())
-                .collect(),
+            grid: shared.iter().map(size).collect(),
+            turn,
             positions,
             ns_per_position,
             threads: if plan.inline { 1 } else { machine.threads },
@@ -128,13 +137,23 @@ impl Launcher for Phases {
                 threads if threads == 1 || ns < INLINE_NS => 1,
                 threads => ((ns / TASK_NS) as usize).min(threads * TASKS_PER_THREAD),
             };
-            let tasks = if tasks > phase.threads { tasks - tasks % phase.threads } else { tasks }
-                .min(cells);
+            let tasks = if tasks > phase.threads { tasks - tasks % phase.threads } else { tasks };
+            let turn = Some(count(&phase.turn, sizes)?)
+                .filter(|turn| cells / turn >= 2 * phase.threads)
+                .unwrap_or(1);
+            let tasks = tasks.min(cells / turn);
             let (per_worker, workspace) =
                 (phase.rendered.scratch(sizes)?, phase.rendered.workspace());
             sized.needs = sized.needs.max(Needs { shared: 0, per_worker, workspace });
             let dimensions = phase.rendered.dimensions(sizes)?;
-            sized.phases.push(SizedPhase { phase: phase.clone(), dimensions, grid, cells, tasks });
+            sized.phases.push(SizedPhase {
+                phase: phase.clone(),
+                dimensions,
+                grid,
+                cells,
+                turn,
+                tasks,
+            });
         }
         Ok(Box::new(sized))
     }
@@ -153,6 +172,7 @@ struct SizedPhase {
     dimensions: Vec<i64>,
     grid: SmallVec<[usize; 4]>,
     cells: usize,
+    turn: usize,
     tasks: usize,
 }
 
@@ -187,10 +207,12 @@ impl SizedPhase {
     /// `call` must have this phase's operands, and the memory that it needs.
     unsafe fn run(&self, call: &Call<'_>) {
         call.parallel(self.tasks, |task, worker| {
-            let cells = match self.tasks {
-                1 => 0..self.cells,
-                tasks => task * self.cells / tasks..(task + 1) * self.cells / tasks,
+            let start = |task: usize| match task {
+                0 => 0,
+                _ if task == self.tasks => self.cells,
+                _ => task * (self.cells / self.turn) / self.tasks * self.turn,
             };
+            let cells = start(task)..start(task + 1);
             with_locals(worker.scratch(), self.grid.len(), |locals| {
                 for_each_box(&self.grid, cells, locals, LOCALS, |locals| {
                     // SAFETY: the box is within the grid, and no other task writes what it does.

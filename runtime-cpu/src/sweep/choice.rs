@@ -281,12 +281,14 @@ impl<'a> Survey<'a> {
             loops[..depth].iter().map(turns).product::<f64>()
         };
         let is_along = lane.is_some_and(|lane| self.inner_axes().contains(lane));
+        // Combining the lanes is a chain of shuffles in a register, and one call in the evaluator.
+        let fold: f64 = if renderer == Renderer::Jit { 30.0 } else { 3.0 };
         let arithmetic = self.kernel.body.iter().map(|(value, inst)| {
             let varies = self.dependence[value.index()];
             match *inst {
                 Inst::Unary(op, _) => f64::from(unary_cost(op)) * runs(varies),
                 Inst::Binary(op, ..) => f64::from(binary_cost(op)) * runs(varies),
-                Inst::Reduce(..) => runs(axes) + if is_along { 30.0 * runs(varies) } else { 0.0 },
+                Inst::Reduce(..) => runs(axes) + if is_along { fold * runs(varies) } else { 0.0 },
                 Inst::Running(..) if is_along => 12.0 * runs(varies),
                 _ => runs(varies),
             }

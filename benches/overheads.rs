@@ -17,7 +17,7 @@ type Step = (for<'g> fn(Value<'g>) -> Value<'g>, fn(f32) -> f32);
 
 /// Ops that transformers are full of, so that the matcher has to look.
 const STEPS: [Step; 6] = [
-    (|x| x + 0.25, |x| x + 0.25),
+    (|x| x + 0.3, |x| x + 0.3),
     (|x| x * 0.75, |x| x * 0.75),
     (|x| x.exp(), f32::exp),
     (|x| x.sqrt(), f32::sqrt),

@@ -5,7 +5,7 @@
 
 use pleach::{DType, Engine, Graph, Kernel, Pattern, Placement, Tensor, Wgsl, shape};
 
-const LENGTH: usize = 4096;
+const LENGTH: usize = 1024;
 const FEATURES: usize = 16;
 
 const PATTERN: &str = "

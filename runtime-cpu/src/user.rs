@@ -197,6 +197,11 @@ impl Launcher for UserKernel {
         Some(self.site.inputs.get(input)?.preparation.as_ref()?.layout.clone())
     }
 
+    /// Only the header's size is known ahead; it gives the size of the rest.
+    fn packed_bytes(&self, input: usize) -> Option<usize> {
+        self.packing(input).map(|_| LINE)
+    }
+
     fn pack(&self, machine: &Machine, input: usize, from: &Tensor) -> Result<Buffer, RuntimeError> {
         let preparation = self.site.inputs[input].preparation.as_ref();
         let unprepared = || RuntimeError::Unsupported(format!("input {input} is not prepared"));

@@ -118,6 +118,19 @@ fn an_int8_weight_is_prepared_once() {
 }
 
 #[test]
+fn a_prepared_input_may_be_smaller_than_its_constant() {
+    let pattern = Pattern::shaped([shape!["m"], shape!["n"]], |[x, w]| [x + w.max(0)]).unwrap();
+    let kernel = Kernel::cpu("peak", pattern, |call| {
+        let x = call.input::<f32>(0);
+        call.output::<f32>(0).iter_mut().zip(x).for_each(|(y, x)| *y = x + call.scalar::<f32>(1));
+    });
+    let peak = |w: &Tensor| Tensor::scalar(floats(w).iter().copied().fold(f32::MIN, f32::max));
+    let g = Graph::new();
+    g.output("y", g.input("x", DType::F32, [3]) + g.constant(values(&[500], 1)).max(0));
+    assert_serves(kernel.prepare(1, peak).domain(1, -9.0..=9.0), &g, &[("x", values(&[3], 0))]);
+}
+
+#[test]
 fn a_kernel_takes_over_from_an_opaque_ops_reference() {
     let sorted = |x: &[f32]| {
         let mut sorted = x.to_vec();

@@ -68,6 +68,16 @@ fn an_engine_keeps_in_step_with_a_folder() {
 }
 
 #[test]
+fn a_manifest_of_the_first_version_still_serves() {
+    let Some(engine) = gpu_engine(builder()) else { return };
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/manifest-v1/relu_add.toml");
+    engine.adopt(Kernel::from_manifest(path).unwrap()).unwrap();
+    let program = engine.compile(&graph([4, 8])).unwrap();
+    run(&program, &[4, 8]);
+    assert_eq!(serving(&program), ["relu_add"]);
+}
+
+#[test]
 fn a_mistake_is_named_with_its_file_and_key() {
     for (right, wrong, cause) in [
         ("gate", "gaet", "line 4: unknown field `gaet`"),

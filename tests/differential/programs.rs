@@ -91,7 +91,7 @@ fn adopted_kernels_are_right_wherever_they_match() {
     assert!(calls.load(Ordering::Relaxed) > 0);
 }
 
-/// Values of two named sizes take turns in the same buffers, and a later run swaps the sizes.
+/// Values of two named sizes take turns in the same buffers, and then the lesser one grows.
 #[test]
 fn a_shared_buffer_fits_whichever_value_is_larger() {
     let graph = Graph::new();
@@ -101,7 +101,7 @@ fn a_shared_buffer_fits_whichever_value_is_larger() {
         sizes: [("n", n as i64), ("m", m as i64)].into_iter().collect(),
         inputs: [n, m].map(|size| Tensor::from_fn(&[size], |i| i as f32 / 1e4)).into(),
     };
-    let case = Case { dag: graph.finish().unwrap(), runs: vec![run(120, 100), run(100, 120)] };
+    let case = Case { dag: graph.finish().unwrap(), runs: vec![run(100, 90), run(70, 125)] };
     let engine = strict(Placement::Cpu).memory_checks(true, true).build().unwrap();
     assert!(check_programs(&engine, &case, each_arm()).unwrap().matched >= 2);
 }

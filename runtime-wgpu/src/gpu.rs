@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use pleach_kernel::RuntimeError;
 use wgpu::{ErrorFilter, PollType, SubmissionIndex};
 
+use crate::backlog::Backlog;
 use crate::caps::Caps;
 use crate::drivers;
 use crate::pipelines::Pipelines;
@@ -31,6 +32,7 @@ pub(crate) struct Gpu {
     /// Why the device was lost, once it is.
     pub lost: Arc<OnceLock<String>>,
     pub recent_submits: Mutex<VecDeque<SubmissionIndex>>,
+    pub backlog: Mutex<Backlog>,
     /// Last, because it keeps the device.
     pub pool: Arc<Pool>,
 }
@@ -52,8 +54,17 @@ impl Gpu {
         }
     }
 
-    /// Submits what `encode` records.
+    /// Submits what `encode` records, after the runs issued so far.
     pub fn submit(
+        &self,
+        encode: impl FnOnce(&mut wgpu::CommandEncoder),
+    ) -> Result<SubmissionIndex, RuntimeError> {
+        self.after_backlog(|| ())?;
+        self.submit_now(encode)
+    }
+
+    /// Submits what `encode` records, ahead of the backlog.
+    pub fn submit_now(
         &self,
         encode: impl FnOnce(&mut wgpu::CommandEncoder),
     ) -> Result<SubmissionIndex, RuntimeError> {

@@ -13,6 +13,7 @@
 
 mod adapter;
 mod attention;
+mod backlog;
 mod caps;
 mod chain;
 mod contraction;

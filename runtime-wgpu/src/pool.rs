@@ -52,8 +52,11 @@ impl Pool {
         MemoryUse::new(state.in_use, state.pooled)
     }
 
+    /// Frees the unused buffers, also those in cached bind groups. The backlog must be empty.
     pub fn trim(&self) {
-        self.state.lock().shrink_to(0);
+        let mut state = self.state.lock();
+        state.free.iter().for_each(wgpu::Buffer::destroy);
+        state.shrink_to(0);
     }
 
     /// `raw` as one of the runtime's buffers.
@@ -76,8 +79,6 @@ impl State {
             && let Some(oldest) = self.free.pop_front()
         {
             self.pooled -= oldest.size();
-            // Cached bind groups would keep the memory alive.
-            oldest.destroy();
         }
     }
 }
@@ -133,7 +134,7 @@ impl Gpu {
             other => other,
         };
         create().or_else(|_| {
-            self.pool.trim();
+            self.after_backlog(|| self.pool.trim())?;
             self.wait(None)?;
             create()
         })

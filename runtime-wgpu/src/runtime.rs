@@ -107,20 +107,26 @@ impl WgpuRuntime {
             submit_batch: settings.submit_batch,
             lost: Arc::default(),
             recent_submits: Default::default(),
+            backlog: Default::default(),
             device,
             queue,
             caps,
         };
+        if adapter.is_none() {
+            gpu.share_queue();
+        }
         Ok(Self { gpu: Arc::new(gpu), info })
     }
 
     /// The device that it runs on.
     pub fn device(&self) -> &wgpu::Device {
+        self.gpu.share_queue();
         &self.gpu.device
     }
 
     /// The queue that it submits to.
     pub fn queue(&self) -> &wgpu::Queue {
+        self.gpu.share_queue();
         &self.gpu.queue
     }
 
@@ -232,7 +238,8 @@ impl Runtime for WgpuRuntime {
     }
 
     fn trim(&self) {
-        self.gpu.pool.trim();
+        // A lost device has no memory left to give back.
+        let _ = self.gpu.after_backlog(|| self.gpu.pool.trim());
         self.gpu.staging.trim();
     }
 }

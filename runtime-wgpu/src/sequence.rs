@@ -10,6 +10,7 @@ use pleach_graph::{Dim, Sizes};
 use pleach_kernel::{Buffer, Clock, Launch, RuntimeError, Sequence, Timing};
 use wgpu::BufferUsages;
 
+use crate::backlog::Command;
 use crate::chain;
 use crate::executable::{Dispatch, Executable, Grid};
 use crate::gpu::Gpu;
@@ -35,8 +36,10 @@ pub struct GpuSequence {
     unchained: Option<Vec<Call>>,
     sizes: Sizes,
     steps: Vec<Step>,
-    /// The steps that were enqueued and are not yet submitted, by position.
-    held_back: Vec<(usize, wgpu::BindGroup)>,
+    /// What was enqueued and is not yet issued.
+    held_back: Vec<Command>,
+    /// Whether the device has accepted a run with every bind group that is kept.
+    is_accepted: bool,
     /// Shared by all the calls.
     scratch: Vec<Buffer>,
     arguments: Option<wgpu::Buffer>,
@@ -84,6 +87,7 @@ impl GpuSequence {
             sizes: Sizes::default(),
             steps: Vec::new(),
             held_back: Vec::new(),
+            is_accepted: false,
             scratch: Vec::new(),
             arguments: None,
             recorded: false,
@@ -134,6 +138,7 @@ impl GpuSequence {
                 return self.bind(buffers);
             }
             let bind_group = step.bind_group(&self.gpu, &bound, self.arguments.as_ref())?;
+            self.is_accepted = false;
             step.bind_groups.truncate(BIND_GROUPS_KEPT - 1);
             step.bind_groups.insert(0, (bound, bind_group));
         }
@@ -171,6 +176,8 @@ impl GpuSequence {
         };
         self.recorded = false;
         let buffer = self.arguments.insert(buffer);
+        // The write goes ahead of the next submit, and runs in the backlog need the old values.
+        self.gpu.after_backlog(|| ())?;
         self.gpu.checked(|| self.gpu.queue.write_buffer(buffer, 0, bytemuck::cast_slice(words)))
     }
 }
@@ -211,21 +218,20 @@ impl Sequence for GpuSequence {
 
     fn enqueue(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError> {
         self.bind(buffers)?;
-        let live = self.steps.iter().enumerate().filter(|(_, step)| step.is_live());
-        self.held_back.extend(live.map(|(at, step)| (at, step.bind_groups[0].1.clone())));
+        self.held_back.extend(self.steps.iter().filter(|step| step.is_live()).map(Step::command));
         Ok(())
     }
 
     fn flush(&mut self) -> Result<(), RuntimeError> {
-        let submitted = self.held_back.chunks(self.gpu.submit_batch).try_for_each(|batch| {
-            let encode = |encoder: &mut wgpu::CommandEncoder| {
-                let mut pass = encoder.begin_compute_pass(&Default::default());
-                batch.iter().for_each(|(at, group)| self.steps[*at].encode(&mut pass, group));
-            };
-            self.gpu.submit(encode).map(drop)
-        });
-        self.held_back.clear();
-        submitted
+        if self.held_back.is_empty() {
+            return Ok(());
+        }
+        let issued = self.gpu.issue(&mut self.held_back, self.is_accepted);
+        self.is_accepted = issued.is_ok();
+        if issued.is_err() {
+            self.steps.iter_mut().for_each(|step| step.bind_groups.clear());
+        }
+        issued
     }
 
     fn record(&mut self, buffers: &[Buffer], encoder: &mut dyn Any) -> Result<(), RuntimeError> {
@@ -238,6 +244,7 @@ impl Sequence for GpuSequence {
         if self.stopwatch.is_none() {
             self.stopwatch = Stopwatch::new(&self.gpu)?;
         }
+        self.gpu.after_backlog(|| ())?;
         self.gpu.wait(None)?;
         let (start, stopwatch) = (Instant::now(), self.stopwatch.as_ref());
         let submit = self.gpu.submit(|encoder| {
@@ -293,11 +300,10 @@ impl Step {
         !self.grid.contains(&0)
     }
 
-    fn encode(&self, pass: &mut wgpu::ComputePass<'_>, bind_group: &wgpu::BindGroup) {
-        let [x, y, z] = self.grid;
-        pass.set_pipeline(&self.dispatch.pipeline.raw);
-        pass.set_bind_group(0, bind_group, &[]);
-        pass.dispatch_workgroups(x, y, z);
+    fn command(&self) -> Command {
+        let (pipeline, bind_group) =
+            (self.dispatch.pipeline.raw.clone(), self.bind_groups[0].1.clone());
+        Command { pipeline, bind_group, grid: self.grid }
     }
 
     /// Whether equal buffers give the two equal bind groups.
@@ -359,7 +365,7 @@ fn encode(
     let mut pass =
         encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
     for step in std::iter::repeat_n(steps, repeats).flatten().filter(|step| step.is_live()) {
-        step.encode(&mut pass, &step.bind_groups[0].1);
+        step.command().encode(&mut pass);
     }
 }
 

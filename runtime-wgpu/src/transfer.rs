@@ -47,6 +47,8 @@ impl Gpu {
     /// A buffer that holds `bytes`.
     pub fn upload(&self, bytes: &[u8]) -> Result<Arc<GpuBuffer>, RuntimeError> {
         let buffer = self.allocate(bytes.len() as u64)?;
+        // A write goes ahead of the next submit, and a run in the backlog may use the same memory.
+        self.after_backlog(|| ())?;
         let small = if bytes.len() <= SMALL_BYTES { 0 } else { bytes.len() / 4 * 4 };
         let (staged, rest) = bytes.split_at(small);
         let (words, tail) = rest.split_at(rest.len() / 4 * 4);

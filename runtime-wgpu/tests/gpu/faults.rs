@@ -92,6 +92,28 @@ fn foreign_short_and_doubled_buffers_are_errors() {
 }
 
 #[test]
+fn runs_that_share_a_submit_keep_their_order() {
+    let Some(runtime) = open(GpuOptions::default()) else { return };
+    let increment = launch(&runtime, &[0], 1, |g| g.input("x", DType::I32, shape!["n"]) + 1);
+    let mut sequence = runtime.sequence(&[increment]).unwrap();
+    let zeros = || runtime.upload(&Tensor::from_fn(&[2], |_| 0_i32)).unwrap();
+    let mut buffers = [zeros(), zeros()];
+    for (length, runs) in [(2, 22), (1, 46)] {
+        sequence.resize(&[("n", length)].into_iter().collect()).unwrap();
+        for _ in 0..runs {
+            sequence.run(&buffers).unwrap();
+            buffers.reverse();
+        }
+    }
+    let [result, spare] = buffers;
+    drop(spare);
+    let reused = zeros();
+    let read = |buffer| runtime.download(buffer, DType::I32, &[2]).unwrap();
+    assert_eq!(read(&result).as_slice::<i32>().unwrap(), [68, 22]);
+    assert_eq!(read(&reused).as_slice::<i32>().unwrap(), [0, 0]);
+}
+
+#[test]
 fn a_lost_device_is_an_error() {
     let Some(owner) = open(GpuOptions::default()) else { return };
     let Some((device, queue)) = OWN_DEVICES.as_ref().map(|own| own.doomed.clone()) else { return };

@@ -1,23 +1,79 @@
 //! Finds the places at which templates are worth trying.
 //!
-//! Each template's *spine*, the ops on its longest path, goes into a trie. One walk down from each
-//! node of the graph then meets only the templates whose spine is there, however many others the
-//! trie holds.
+//! Each template's *spine*, the ops and constants on its longest path, goes into a trie. One walk
+//! down from each node of the graph then meets only the templates whose spine is there, however many
+//! others the trie holds.
 
-use pleach_graph::{Dag, NodeId};
+use pleach_graph::{Dag, NodeId, Table};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Template;
+use super::scalars::fixed_scalars;
 use super::search::{Match, Subject};
 use super::terms::Head;
 
 /// How deep the walk goes within one sum or product, which keeps it short in a long chain of them.
 const MAX_REGROUPING: usize = 32;
 
+/// One op of a spine.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Vertebra {
+    pub(super) head: Head,
+    /// What the fixed scalars of a sum or product come to, if a site must have some too.
+    pub(super) constant: Option<f64>,
+}
+
+/// Whether two constants are near enough in size for the matcher to compare them, in any dtype.
+pub(super) fn resembles(a: f64, b: f64) -> bool {
+    (a.abs() - b.abs()).abs() <= 0.05 * b.abs()
+}
+
+/// The fixed scalars in a site's sum or product, however far it is taken apart.
+#[derive(Clone, Copy)]
+enum Constants {
+    None,
+    One(f64),
+    Unknown,
+}
+
+impl Constants {
+    fn of_each_node(dag: &Dag) -> Table<Self> {
+        let (is_scalar, mut found) = (fixed_scalars(dag), dag.table(Self::None));
+        for (id, node) in dag.nodes().filter(|(_, node)| Head::of(node).is_group()) {
+            for &arg in &node.args {
+                let more = match dag[arg].as_scalar() {
+                    Some(value) => Self::One(value.to_f64()),
+                    None if is_scalar[arg] => Self::Unknown,
+                    None if Head::of(&dag[arg]) == Head::of(node) => found[arg],
+                    None => Self::None,
+                };
+                found[id] = match (found[id], more) {
+                    (Self::None, only) | (only, Self::None) => only,
+                    _ => Self::Unknown,
+                };
+            }
+        }
+        found
+    }
+
+    fn may_come_to(self, wanted: Option<f64>) -> bool {
+        match (self, wanted) {
+            (_, None) | (Self::Unknown, _) => true,
+            (Self::None, _) => false,
+            (Self::One(own), Some(wanted)) => {
+                resembles(own, wanted) || resembles(own.recip(), wanted)
+            }
+        }
+    }
+}
+
+/// A state of the trie, and the constant on the way to it.
+type Edge = (Option<f64>, usize);
+
 /// A trie of spines. State 0 is its root.
 pub(crate) struct Index<'t> {
     templates: Vec<&'t Template>,
-    next: FxHashMap<(usize, Head), usize>,
+    next: FxHashMap<(usize, Head), Vec<Edge>>,
     /// For each state, the templates whose spine ends there.
     ending: Vec<Vec<usize>>,
 }
@@ -26,11 +82,15 @@ impl<'t> Index<'t> {
     pub(crate) fn new(templates: Vec<&'t Template>) -> Self {
         let (mut next, mut ending) = (FxHashMap::default(), vec![Vec::new()]);
         for (position, template) in templates.iter().enumerate() {
-            let end = template.spine.iter().fold(0, |state, &head| {
-                *next.entry((state, head)).or_insert_with(|| {
-                    ending.push(Vec::new());
-                    ending.len() - 1
-                })
+            let end = template.spine.iter().fold(0, |state, &Vertebra { head, constant }| {
+                let edges: &mut Vec<Edge> = next.entry((state, head)).or_default();
+                edges.iter().find(|edge| edge.0 == constant).map(|edge| edge.1).unwrap_or_else(
+                    || {
+                        edges.push((constant, ending.len()));
+                        ending.push(Vec::new());
+                        ending.len() - 1
+                    },
+                )
             });
             ending[end].push(position);
         }
@@ -44,9 +104,12 @@ impl<'t> Index<'t> {
 
     /// Every match in `dag`, in the order of its nodes, each with the position of its template.
     pub(crate) fn matches(&self, dag: &Dag) -> Vec<(usize, Match)> {
-        let (mut found, mut subject) = (Vec::new(), None);
+        if self.templates.is_empty() {
+            return Vec::new();
+        }
+        let (mut found, mut subject, constants) = (Vec::new(), None, Constants::of_each_node(dag));
         for (id, _) in dag.nodes() {
-            for position in self.candidates(dag, id) {
+            for position in self.candidates(dag, &constants, id) {
                 let subject = subject.get_or_insert_with(|| Subject::new(dag));
                 found.extend(self.templates[position].match_at(subject, id).map(|m| (position, m)));
             }
@@ -55,9 +118,13 @@ impl<'t> Index<'t> {
     }
 
     /// The templates whose spine starts at `root`.
-    fn candidates(&self, dag: &Dag, root: NodeId) -> Vec<usize> {
-        let Some(&first) = self.next.get(&(0, Head::of(&dag[root]))) else { return Vec::new() };
-        let (mut pending, mut seen) = (vec![(first, root, 0)], FxHashSet::default());
+    fn candidates(&self, dag: &Dag, constants: &Table<Constants>, root: NodeId) -> Vec<usize> {
+        let onward = |state: usize, id: NodeId| {
+            let edges = self.next.get(&(state, Head::of(&dag[id]))).into_iter().flatten();
+            let open = edges.filter(move |(constant, _)| constants[id].may_come_to(*constant));
+            open.map(move |&(_, next)| (next, id, 0))
+        };
+        let (mut pending, mut seen) = (Vec::from_iter(onward(0, root)), FxHashSet::default());
         let mut candidates = Vec::new();
         while let Some((state, id, regrouped)) = pending.pop() {
             if !seen.insert((state, id)) {
@@ -72,7 +139,7 @@ impl<'t> Index<'t> {
                 if below == head && head.is_group() && regrouped < MAX_REGROUPING {
                     pending.push((state, arg, regrouped + 1));
                 }
-                pending.extend(self.next.get(&(state, below)).map(|&next| (next, arg, 0)));
+                pending.extend(onward(state, arg));
             }
         }
         candidates.sort_unstable();

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use pleach_graph::{Dag, Dim, GraphError, NodeId, Op, OpClass, Table, Type};
 
-use super::scalars::fixed_scalars;
+use super::index::{Vertebra, resembles};
+use super::scalars::{combine, fixed_scalars};
 use super::terms::{Head, Term, parts};
 use super::{MAX_PATTERN_NODES, PatternError};
 use crate::lower::beneath_reshapes;
@@ -25,7 +26,7 @@ pub struct Template {
     /// Which nodes must have a counterpart at a site, however sums and products are grouped there.
     pub(super) is_shared: Table<bool>,
     /// The ops on the longest path down from the [anchor](Self::anchor).
-    pub(super) spine: Vec<Head>,
+    pub(super) spine: Vec<Vertebra>,
 }
 
 impl Template {
@@ -118,8 +119,18 @@ impl Template {
         terms
     }
 
-    fn longest_path(&self) -> Vec<Head> {
-        let mut paths: Table<Vec<Head>> = self.dag.table(Vec::new());
+    /// What the fixed scalars of the sum or product `id` come to, if a site must have some too.
+    fn constant_of(&self, id: NodeId) -> Option<f64> {
+        let group = Some(Head::of(&self.dag[id])).filter(|head| head.is_group())?;
+        let mut scalars = self.terms(id);
+        scalars.retain(|term| self.is_scalar[term.node]);
+        let total = combine(&self.dag, group, &scalars, &Default::default())?.to_f64();
+        let is_idle = resembles(total, if group == Head::Sum { 0.0 } else { 1.0 });
+        (self.dag[id].ty.dtype.is_float() && total.is_normal() && !is_idle).then_some(total)
+    }
+
+    fn longest_path(&self) -> Vec<Vertebra> {
+        let mut paths: Table<Vec<Vertebra>> = self.dag.table(Vec::new());
         for (id, node) in self.dag.nodes() {
             if self.is_hole(id) || self.is_scalar[id] {
                 continue;
@@ -129,7 +140,8 @@ impl Template {
                 &paths[arg][usize::from(head.is_group() && self.dissolves_in(arg, head))..]
             };
             let longest = node.args.iter().map(below).max_by_key(|path| path.len());
-            let path = [head].into_iter().chain(longest.unwrap_or_default().iter().copied());
+            let own = Vertebra { head, constant: self.constant_of(id) };
+            let path = [own].into_iter().chain(longest.unwrap_or_default().iter().copied());
             paths[id] = path.take(MAX_SPINE).collect();
         }
         std::mem::take(&mut paths[self.anchor()])

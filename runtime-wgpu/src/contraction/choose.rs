@@ -30,6 +30,9 @@ const HOPELESS: f64 = 1.6;
 const LATENCY: f64 = 600.0;
 const PASS: f64 = 3000.0;
 
+/// A shorter sum takes about as long as the launch that would join its parts.
+const MIN_SPLIT_DEPTH: f64 = 512.0;
+
 /// Bytes a nanosecond.
 const BANDWIDTH: f64 = 2500.0;
 
@@ -131,6 +134,7 @@ pub(super) fn plans(kernel: &Kernel, sizes: &Sizes, caps: &Caps) -> Vec<Plan> {
         let kernel = transposed(kernel);
         thin(&kernel, Problem::of(&kernel, sizes), Method::Narrow)
     };
+    timed.retain(|(plan, _)| plan.parts == 1 || problem.depth >= MIN_SPLIT_DEPTH);
     timed.retain(|(plan, _)| plan.fits(kernel, caps));
     timed.sort_by(|a, b| a.1.total_cmp(&b.1));
 

@@ -203,14 +203,31 @@ fn binary(body: &Body, op: BinaryOp, operands: [Value; 2], names: [&String; 2]) 
     }
 }
 
+/// What a shader compiler can see `value` to be, but for its sign.
+fn essence(body: &Body, mut value: Value) -> Value {
+    use BinaryOp::*;
+    let is =
+        |value, number: f64| body.as_constant(value).is_some_and(|x| x.to_f64().abs() == number);
+    loop {
+        value = match body[value] {
+            Inst::Unary(UnaryOp::Neg, x) => x,
+            Inst::Select(_, x, y) | Inst::Binary(Max | Min, x, y) if x == y => x,
+            Inst::Binary(Mul | Div, x, one) | Inst::Binary(Mul, one, x) if is(one, 1.0) => x,
+            Inst::Binary(Add | Sub, x, zero) | Inst::Binary(Add | Sub, zero, x)
+                if is(zero, 0.0) =>
+            {
+                x
+            }
+            _ => return value,
+        };
+    }
+}
+
 /// Whether a shader compiler may rewrite `own op other` by rules that hold only for real numbers:
 /// `x - x`, `(x + y) - y`, `(x * 2) * 3` and the like.
 fn invites_algebra(body: &Body, op: BinaryOp, own: Value, other: Value) -> bool {
     use BinaryOp::*;
-    let unsigned = |value| match body[value] {
-        Inst::Unary(UnaryOp::Neg, inner) => inner,
-        _ => value,
-    };
+    let unsigned = |value| essence(body, value);
     let (own, other) = (unsigned(own), unsigned(other));
     let is_constant = |value| body.as_constant(value).is_some();
     match (op, &body[own]) {

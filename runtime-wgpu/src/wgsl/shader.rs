@@ -105,7 +105,7 @@ impl<'a> Shader<'a> {
 
     /// Opens a loop from `start` to below `end`, and gives its counter.
     pub fn open_loop(&mut self, start: &str, end: &str, step: u32) -> String {
-        let counter = self.name("i");
+        let counter = self.name("turn");
         self.open(&format!(
             "for (var {counter} = {start}; {counter} < {end}; {counter} += {step}u)"
         ));

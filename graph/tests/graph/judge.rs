@@ -39,6 +39,15 @@ fn refuses(judge: &mut Judge, got: f32) -> bool {
 }
 
 #[test]
+fn a_tiny_addend_may_break_the_tie_of_a_fused_product() {
+    let mut judge = judge(&scalars([3.0, 1e30, -0.5]), |[a, b, c]| a * b + c);
+    let fused = 3.0_f32.mul_add(1e30, -0.5);
+    assert_ne!(fused, 3.0 * 1e30);
+    assert!(!refuses(&mut judge, fused) && !refuses(&mut judge, 3.0 * 1e30));
+    assert!(refuses(&mut judge, fused.next_down()));
+}
+
+#[test]
 fn it_agrees_with_the_interpreter_on_every_primitive() {
     let dag: Dag = "pleach 1
         input x: f32[4, 6]

@@ -21,6 +21,13 @@ fn scans_along_each_axis() {
 }
 
 #[test]
+fn a_scan_of_equal_elements_still_varies() {
+    check(|g| {
+        vec![g.input("x", DType::F32, shape![1]).broadcast(shape![96]).scan(ReduceOp::Sum, 0)]
+    });
+}
+
+#[test]
 fn scatters_apply_their_updates_in_order() {
     for dtype in [DType::F32, DType::I64, DType::I8] {
         for combine in [None, Some(ReduceOp::Sum), Some(ReduceOp::Max)] {

@@ -195,7 +195,10 @@ fn binary(body: &Body, op: BinaryOp, operands: [Value; 2], names: [&String; 2]) 
         // Where the reciprocal underflows, so does this quotient.
         (BinaryOp::Div, Ty::F32, Some(-1.0..=1.0), _) => format!("{x} / {y}"),
         // A compiler would fold the scaling of a huge divisor into a reciprocal that underflows.
-        (BinaryOp::Div, Ty::F32, _, Some(_)) => scalar::binary(op, ty, &x, &scalar::fenced(ty, &y)),
+        // If it is the dividend too, it gets one fence more, or the two would cancel.
+        (BinaryOp::Div, Ty::F32, _, Some(_)) => {
+            scalar::binary(op, ty, &x, &scalar::fenced(ty, if a == b { &x } else { &y }))
+        }
         (BinaryOp::Max | BinaryOp::Min, Ty::F32, _, Some(bound)) if !bound.is_nan() => {
             format!("select({op}({x}, {y}), {x}, f32_is_nan({x}))")
         }

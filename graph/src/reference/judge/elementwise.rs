@@ -156,8 +156,17 @@ fn float_binary(op: BinaryOp, dtype: DType, value: Scalar, a: Estimate, b: Estim
             let ends = range(&[0.0]).with(0.0);
             ends.with(a.low.clamp(-size, 0.0)).with(a.high.clamp(0.0, size))
         }
+        // An unrounded product may lie on a tie, which an addend too small for `f64` still breaks.
+        BinaryOp::Add | BinaryOp::Sub if dtype != DType::F64 && one_dwarfs_other(a, b, epsilon) => {
+            range(&[0.0]).widened(f64::EPSILON, 0.0).rounded(dtype)
+        }
         _ => range(&[0.0]).rounded(dtype),
     }
+}
+
+fn one_dwarfs_other(a: Estimate, b: Estimate, epsilon: f64) -> bool {
+    let (a, b) = (a.magnitude(), b.magnitude());
+    a.min(b) > 0.0 && a.min(b) < a.max(b) * epsilon
 }
 
 /// Whether the remainder may jump within these ranges.

@@ -44,15 +44,17 @@ def main() -> None:
         for batch, length in BATCHES_AND_LENGTHS:
             inputs = sentences(batch, length)
             options = [model, "--device", args.device, "--tune", args.tune]
-            options += ["--cache-dir", str(folder / "cache"), "--output-dir", name]
+            options += ["--cache-dir", str(folder / "cache")]
             for key, array in inputs.items():
                 np.save(folder / f"{key}.npy", array)
                 options += ["--input", f"{key}={folder / key}.npy"]
-            report = json.loads(subprocess.check_output([args.pleach, "bench", "--json", *options]))
+            subprocess.run([args.pleach, "run", "--output-dir", name, *options], check=True)
+            explained = subprocess.check_output([args.pleach, "explain", "--json", *options])
+            launches = json.loads(explained)["plan"]["launches"]
             got, want = np.load(folder / "last_hidden_state.npy"), peer.run(None, inputs)[0]
             difference = float(abs(got - want).max()) if got.shape == want.shape else np.inf
-            failed += not (difference <= MAX_DIFFERENCE and report["kernels"] <= MAX_LAUNCHES)
-            print(f"{batch} x {length}: off by {difference:.1e}, in {report['kernels']} launches")
+            failed += not (difference <= MAX_DIFFERENCE and launches <= MAX_LAUNCHES)
+            print(f"{batch} x {length}: off by {difference:.1e}, in {launches} launches")
     print(f"{len(BATCHES_AND_LENGTHS) - failed} passed, {failed} failed")
     sys.exit(bool(failed))
 

@@ -139,7 +139,7 @@ fn an_arm_whose_floor_is_behind_is_not_run_and_a_faster_one_wins() {
     assert_eq!(arm_with(|_, _| 9e3), (1, 2));
     assert_eq!(
         arm_with(|kernel, _| if kernel.body.len() > 3 { 30e3 } else { 9e3 }),
-        (0, 2 + 4 + 1)
+        (0, 2 + 4 + 3)
     );
     assert_eq!(arm_with(|kernel, _| if kernel.body.len() > 3 { 19e3 } else { 9e3 }).0, 1);
 }

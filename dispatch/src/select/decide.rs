@@ -9,7 +9,7 @@ use pleach_graph::{Sizes, Tensor};
 use pleach_telemetry::Reason;
 
 use super::pick::{Means, Pick};
-use super::picker::Picker;
+use super::picker::{Picker, REMATCHES};
 use crate::flow::{Step, Wire};
 use crate::site::{Piece, Site, adopted_in, piece_count};
 use crate::{Device, Error, Outcome, Stop};
@@ -18,6 +18,10 @@ use crate::{Device, Error, Outcome, Stop};
 /// alone, each of them has its operands in a cache, and none pays for waiting on the one before.
 /// And arms are timed at different moments, at which a busy machine may have slowed the leader.
 const MARGIN: f64 = 1.1;
+
+/// It must also gain this much for each further kernel. In a batch a kernel's code and operands stay
+/// at hand, so it takes less than it does once in a long run.
+const EXTRA_KERNEL_NS: f64 = 2e3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Effort {
@@ -83,7 +87,10 @@ impl Standing {
         match (self.measured_ns(), leader.time_to_beat()) {
             _ if self.pins() != leader.pins() => self.pins() > leader.pins(),
             _ if is_adopted => self.expected_ns() < leader.expected_ns(),
-            (Some(own), Some(leader)) => own < leader,
+            (Some(own), Some(to_beat)) => {
+                let extra = self.picks().len().saturating_sub(leader.picks().len());
+                own + extra as f64 * EXTRA_KERNEL_NS < to_beat
+            }
             _ => false,
         }
     }
@@ -137,8 +144,10 @@ impl Picker<'_> {
                 matches!(standing, Standing::Ready(_))
                     && decision.leader().is_none_or(|leader| standing.beats(leader))
             };
-            if wins(&decision) && effort == Effort::Measure {
-                self.give_leader_a_rematch(site, &mut decision)?;
+            for _ in 0..REMATCHES {
+                if wins(&decision) && effort == Effort::Measure {
+                    self.give_leader_a_rematch(site, &mut decision)?;
+                }
             }
             if wins(&decision) {
                 decision.winner = Some(arm);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use pleach_graph::{Sizes, Tensor};
 use pleach_kernel::{Compiled, RuntimeError, Schedule};
 use rayon::prelude::*;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::pick::{Means, Pick};
 use crate::dispatcher::lock_unless_unsafe;
@@ -16,6 +16,9 @@ use crate::site::Optimized;
 use crate::structure::{Structure, Wiring};
 use crate::tune::{Grounds, Trial, race};
 use crate::{Device, Error, Outcome, Records, Settings, Stop, TuningRecord};
+
+/// How often a leader is timed again before it gives way.
+pub(super) const REMATCHES: usize = 3;
 
 pub(super) struct Picker<'a> {
     pub(super) grounds: Grounds<'a>,
@@ -28,8 +31,8 @@ pub(super) struct Picker<'a> {
     floors: FxHashMap<(usize, usize), f64>,
     spent: Duration,
     has_measured: bool,
-    /// The picks that were measured for this plan, and only once.
-    fresh: FxHashSet<(usize, usize)>,
+    /// For the picks that were tuned for this plan, how often they may still be timed again.
+    rematches: FxHashMap<(usize, usize), usize>,
 }
 
 fn identity(structure: &Arc<Structure>, device: &Device) -> (usize, usize) {
@@ -45,7 +48,7 @@ impl<'a> Picker<'a> {
     ) -> Self {
         let regions = optimized.sites.steps.iter().map(|site| &site.work.region);
         let weight_bytes = regions.map(|region| weights_read(region, grounds.sizes)).sum();
-        let (picks, floors, spent, has_measured, fresh) = Default::default();
+        let (picks, floors, spent, has_measured, rematches) = Default::default();
         Self {
             grounds,
             settings,
@@ -56,7 +59,7 @@ impl<'a> Picker<'a> {
             floors,
             spent,
             has_measured,
-            fresh,
+            rematches,
         }
     }
 
@@ -245,7 +248,7 @@ impl<'a> Picker<'a> {
                 None => self.measure(&pick, constants, &own_sizes)?,
             },
         };
-        self.fresh.insert(identity(&pick.structure, &pick.device));
+        self.rematches.insert(identity(&pick.structure, &pick.device), REMATCHES);
         Ok(self.replace(&pick, record))
     }
 
@@ -255,8 +258,9 @@ impl<'a> Picker<'a> {
         pick: &Arc<Pick>,
         constants: &[Option<Tensor>],
     ) -> Result<Arc<Pick>, Error> {
-        let is_due = self.fresh.remove(&identity(&pick.structure, &pick.device))
-            && matches!(pick.means, Means::Generated);
+        let left = self.rematches.entry(identity(&pick.structure, &pick.device)).or_default();
+        let is_due = *left > 0 && matches!(pick.means, Means::Generated);
+        *left = left.saturating_sub(1);
         let Some((record, time)) = pick.record.as_deref().zip(pick.time()).filter(|_| is_due)
         else {
             return Ok(Arc::clone(pick));
@@ -266,10 +270,10 @@ impl<'a> Picker<'a> {
             self.measure(&alone, constants, &pick.structure.own_sizes(self.grounds.sizes))?;
         let mut record = record.clone();
         let old = record.candidates.iter_mut().find(|candidate| candidate.outcome == Outcome::Won);
-        if let Some((old, new)) =
-            old.zip(again.winner()).filter(|(_, new)| new.time.is_some_and(|new| new.ns < time.ns))
-        {
-            *old = new.clone();
+        if let Some((old, new)) = old.zip(again.winner()) {
+            old.time = new.time.filter(|new| new.ns < time.ns).or(old.time);
+            old.least_ns = old.least_ns.into_iter().chain(new.least_ns).reduce(f64::min);
+            old.samples += new.samples;
         }
         Ok(self.replace(pick, record))
     }

@@ -31,6 +31,20 @@ impl Engine {
 
     /// Verifies and rewrites `graph`. Kernels are made and tuned at the first run, or by
     /// [`Program::prepare`].
+    ///
+    /// ```
+    /// use pleach::{DType, Engine, Graph, Tensor};
+    ///
+    /// let g = Graph::new();
+    /// let total = g.state("total", DType::F32, [2]);
+    /// g.update(total, total + g.input("x", DType::F32, [2]));
+    /// let program = Engine::new()?.compile(&g)?;
+    ///
+    /// let mut session = program.session([("x", Tensor::from(vec![1.0_f32, 0.5]))])?;
+    /// session.step(10)?;
+    /// assert_eq!(session.state("total")?.to_host()?.as_slice::<f32>()?, [10.0, 5.0]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn compile(&self, graph: &Graph) -> Result<Program, Error> {
         self.compile_with(graph, ProgramOptions::new())
     }

@@ -36,15 +36,15 @@ pub use kernel::Kernel;
 #[cfg(feature = "wgpu")]
 pub use kernel::{FolderChanges, KernelFolder, ManifestError, Scaffold};
 pub use pleach_dispatch::{
-    AdoptError, AdoptedKernel, Cancellation, Destination, Device, DeviceTensor, Error,
-    Fault as KernelFault, Input, Observation, Observer, Outputs, PendingOutputs, PinnedPlans,
-    Placement, Program, ProgramOptions, Progress, Records, Session, Statistics, Tuning, TuningMode,
+    AdoptError, AdoptedKernel, Cancellation, Destination, Device, DeviceTensor, Error, Input,
+    KernelFault, NO_INPUTS, Observation, Observer, Outputs, PendingOutputs, PinnedPlans, Placement,
+    Program, ProgramOptions, Progress, Records, Session, Statistics, Tuning, TuningMode,
 };
 pub use pleach_fusion::{Fusion, Pattern, PatternError};
 pub use pleach_graph::{
     Condition, DType, DeviceKind, Dim, Element, Gate, Graph, GraphError, KernelId, Opaque, Operand,
-    ParseError, ReduceOp, Scalar, Shape, Sliding, Tensor, TensorError, Type, Value, bf16, f16,
-    shape,
+    Origin, ParseError, ReduceOp, Scalar, Shape, Sliding, Tensor, TensorError, Type, Value, bf16,
+    f16, shape,
 };
 pub use pleach_kernel::{Clock, MemoryUse, RuntimeError as DeviceError, Timing};
 pub use pleach_runtime_cpu::CpuCall;

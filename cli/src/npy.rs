@@ -73,6 +73,7 @@ pub fn write(path: &Path, tensor: &Tensor) -> Result<()> {
         DType::U8 => write_as::<u8, _>(path, tensor, |x| x),
         DType::U32 => write_as::<u32, _>(path, tensor, |x| x),
         DType::Bool => write_as::<bool, _>(path, tensor, |x| x),
+        other => bail!("{}: an npy file cannot hold {other}", path.display()),
     };
     written.with_context(|| path.display().to_string())
 }

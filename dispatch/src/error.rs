@@ -1,15 +1,28 @@
 //! What can go wrong in compiling and running a program.
 
-use pleach_graph::{GraphError, TensorError, Type};
+use pleach_fusion::PatternError;
+use pleach_graph::{GraphError, ParseError, TensorError, Type};
 use pleach_kernel::{MAX_INDEX, RuntimeError};
 
-/// A graph could not be compiled or run.
+use crate::AdoptError;
+
+/// A graph could not be compiled or run. The errors of graphs, tensors, patterns and adoptions convert
+/// to it, so that `?` works on them all.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The graph is malformed, or does not fit the sizes of its inputs.
     #[error(transparent)]
     Graph(#[from] GraphError),
+    /// The text of a graph could not be read.
+    #[error(transparent)]
+    Parse(#[from] ParseError),
+    /// A graph cannot serve as a pattern.
+    #[error(transparent)]
+    Pattern(#[from] PatternError),
+    /// A kernel was refused.
+    #[error(transparent)]
+    Adopt(#[from] AdoptError),
     /// A tensor could not be made.
     #[error(transparent)]
     Tensor(#[from] TensorError),

@@ -5,6 +5,9 @@ use pleach_graph::{DType, Element, Tensor, TensorError, bf16, f16};
 use crate::DeviceTensor;
 use crate::tensor::{Data, Extents};
 
+/// The inputs of a graph that has none, or of a session that starts from zeros.
+pub const NO_INPUTS: [(&str, Tensor); 0] = [];
+
 /// A [`Tensor`], a [`DeviceTensor`] or a borrowed slice, as given to a run. Making one copies no
 /// elements.
 #[derive(Clone, Debug)]

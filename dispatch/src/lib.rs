@@ -33,7 +33,7 @@ mod tensor;
 mod tune;
 mod weights;
 
-pub use adopt::{AdoptError, AdoptedKernel, Build, Fault, Recipe};
+pub use adopt::{AdoptError, AdoptedKernel, Build, KernelFault, Recipe};
 pub use cancel::Cancellation;
 pub use device::{Device, DeviceSource};
 pub use dispatcher::{Dispatcher, MemoryRecord, Statistics};
@@ -42,7 +42,7 @@ pub use explain::{
     ArmReport, ChoiceReport, Explanation, KernelReport, PlanReport, RegionReport, StandingReport,
     UnmatchedReport,
 };
-pub use input::{Destination, Input};
+pub use input::{Destination, Input, NO_INPUTS};
 pub use pinned::PinnedPlans;
 pub use program::{Outputs, PendingOutputs, Program};
 pub use session::Session;
@@ -51,4 +51,4 @@ pub use settings::{
     TuningMode,
 };
 pub use tensor::DeviceTensor;
-pub use tune::{Cache, CandidateRecord, Outcome, Stop, TuningRecord};
+pub use tune::{Cache, CandidateRecord, Outcome, Stop, TuningRecord, replace_file};

@@ -49,7 +49,7 @@ fn generate(Arguments { prompt, tokens: limit, ids, options }: Arguments) -> hub
     let capacity = (new.len() + usize::from(limit)).next_power_of_two();
     let weights = options.file(REPOSITORY, "model.safetensors")?;
     let graph = llama::build(&config, &fs::read(weights)?, capacity)?;
-    let mut session = options.engine()?.compile(&graph)?.session(None::<(&str, Tensor)>)?;
+    let mut session = options.engine()?.compile(&graph)?.session(pleach::NO_INPUTS)?;
 
     let (mut seen, mut times) = (Vec::<u32>::new(), Vec::new());
     let mut text = tokenizer.decode_stream(true);

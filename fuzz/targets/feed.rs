@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use pleach_telemetry::{Filter, Ranking, Reader};
+use pleach::telemetry::{Filter, Ranking, Reader};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let file = tempfile::NamedTempFile::new().unwrap();

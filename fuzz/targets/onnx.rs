@@ -6,7 +6,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.onnx");
     std::fs::write(&path, bytes).unwrap();
-    if let Ok(graph) = pleach_onnx::import(&path) {
+    if let Ok(graph) = pleach::onnx::import(&path) {
         graph.check().unwrap();
     }
 });

@@ -35,11 +35,13 @@ pub enum Origin {
     Described(Arc<str>),
     /// At that place, and with the wish that it run on this kind of device. Being part of the origin,
     /// the wish passes to whatever a rewrite puts in the node's place.
+    #[doc(hidden)]
     Pinned(DeviceKind, Arc<Self>),
 }
 
 impl Origin {
     /// The kind of device that the node must run on.
+    #[doc(hidden)]
     pub fn pin(&self) -> Option<DeviceKind> {
         if let Self::Pinned(device, _) = self { Some(*device) } else { None }
     }

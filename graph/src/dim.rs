@@ -8,13 +8,20 @@ use std::fmt;
 use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
 
-use smallvec::SmallVec;
+use crate::Sizes;
 
 /// The most symbols in one dimension, multiplied out. Real ones have a handful, and the limit keeps
 /// a few products of sums from filling memory.
 pub(crate) const MAX_DIM_SYMBOLS: usize = 256;
 
 /// The size of an axis: a number, or an expression over names such as `past + 1`.
+///
+/// ```
+/// # use pleach_graph::Dim;
+/// let total = Dim::named("past") + 1;
+/// assert_eq!((&total * 2).to_string(), "2 * past + 2");
+/// assert_eq!((total - "past").known(), Some(1));
+/// ```
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Dim(Repr);
 
@@ -73,6 +80,7 @@ impl Dim {
     }
 
     /// The names in it, each once, in order of appearance.
+    #[doc(hidden)]
     pub fn names(&self) -> Vec<Arc<str>> {
         let mut names = Vec::new();
         self.evaluate_with(&mut |name| {
@@ -85,11 +93,13 @@ impl Dim {
     }
 
     /// Its value, if `sizes` gives every name in it.
+    #[doc(hidden)]
     pub fn evaluate(&self, sizes: &Sizes) -> Option<i64> {
         self.evaluate_with(&mut |name| sizes.get(name))
     }
 
     /// Its value, with each name looked up by `size`.
+    #[doc(hidden)]
     pub fn evaluate_with(&self, size: &mut dyn FnMut(&Arc<str>) -> Option<i64>) -> Option<i64> {
         let terms = match &self.0 {
             Repr::Known(value) => return Some(*value),
@@ -111,6 +121,7 @@ impl Dim {
     }
 
     /// The expression with names replaced where `replacement` gives one.
+    #[doc(hidden)]
     pub fn substitute(&self, replacement: &dyn Fn(&str) -> Option<Self>) -> Self {
         let Repr::Sum(terms) = &self.0 else { return self.clone() };
         let atom = |atom: &Atom| match atom {
@@ -126,6 +137,7 @@ impl Dim {
     }
 
     /// The quotient, if `divisor` divides it whatever the names stand for.
+    #[doc(hidden)]
     pub fn exact_div(&self, divisor: &Self) -> Option<Self> {
         if let (Some(a), Some(b)) = (self.known(), divisor.known()) {
             return (a.checked_rem(b)? == 0).then(|| Self::from(a / b));
@@ -198,6 +210,7 @@ impl Dim {
     }
 
     /// Whether it is at least 0 whatever the names stand for. `false` may mean "cannot tell".
+    #[doc(hidden)]
     pub fn is_never_negative(&self) -> bool {
         let atom = |atom: &Atom| match atom {
             Atom::Name(_) => true,
@@ -215,6 +228,7 @@ impl Dim {
     }
 
     /// Whether it is a multiple of `factor` whatever the names stand for.
+    #[doc(hidden)]
     pub fn is_multiple_of(&self, factor: i64) -> bool {
         self.exact_div(&factor.into()).is_some()
     }
@@ -430,39 +444,6 @@ impl fmt::Debug for Dim {
 pub(crate) fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-}
-
-/// The values of named dimensions.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Sizes(SmallVec<[(Arc<str>, i64); 4]>);
-
-impl Sizes {
-    /// The value of `name`.
-    pub fn get(&self, name: &str) -> Option<i64> {
-        self.0.iter().find(|(other, _)| **other == *name).map(|&(_, value)| value)
-    }
-
-    /// Gives `name` a value, in place of any that it had.
-    pub fn set(&mut self, name: impl Into<Arc<str>>, value: i64) {
-        let name = name.into();
-        match self.0.binary_search_by(|(other, _)| other.cmp(&name)) {
-            Ok(position) => self.0[position].1 = value,
-            Err(position) => self.0.insert(position, (name, value)),
-        }
-    }
-
-    /// The names and their values, sorted by name.
-    pub fn iter(&self) -> impl Iterator<Item = (&Arc<str>, i64)> {
-        self.0.iter().map(|(name, value)| (name, *value))
-    }
-}
-
-impl<N: Into<Arc<str>>> FromIterator<(N, i64)> for Sizes {
-    fn from_iter<I: IntoIterator<Item = (N, i64)>>(pairs: I) -> Self {
-        let mut sizes = Self::default();
-        pairs.into_iter().for_each(|(name, value)| sizes.set(name, value));
-        sizes
-    }
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use half::{bf16, f16};
 
 named_enum! {
     /// The type of a tensor's elements.
+    #[non_exhaustive]
     pub enum DType {
         F32 = "f32",
         F16 = "f16",
@@ -117,6 +118,12 @@ fn to_odd(value: f64) -> f32 {
     }
 }
 
+impl<T: Element> From<T> for Scalar {
+    fn from(element: T) -> Self {
+        element.to_scalar()
+    }
+}
+
 impl std::fmt::Display for Scalar {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match *self {
@@ -191,6 +198,8 @@ macro_rules! with_element {
                 type $T = $rust;
                 $body
             })*
+            #[allow(unreachable_patterns, reason = "only other crates need it")]
+            other => unreachable!("{other} has no Rust type"),
         }
     };
 }

@@ -16,6 +16,7 @@ pub enum TensorError {
     },
     /// The elements were asked for as another type.
     #[error("the tensor holds {held}, not {asked}")]
+    #[non_exhaustive]
     DType {
         /// The tensor's dtype.
         held: DType,
@@ -36,6 +37,7 @@ pub enum TensorError {
 pub enum GraphError {
     /// An op does not accept its operands.
     #[error("{op}{}: {problem}", origin.as_suffix())]
+    #[non_exhaustive]
     Op {
         /// The op's name.
         op: String,
@@ -54,6 +56,7 @@ pub enum GraphError {
 
 impl GraphError {
     /// An error in the op called `op`.
+    #[doc(hidden)]
     pub fn op(op: &str, origin: &Origin, problem: impl Into<String>) -> Self {
         Self::Op { op: op.into(), origin: origin.clone(), problem: problem.into() }
     }

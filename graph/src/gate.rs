@@ -14,7 +14,15 @@ named_enum! {
 }
 
 /// Conditions that must all hold. The default gate has none, and admits everything.
+///
+/// ```
+/// # use pleach_graph::{Condition, DType, Gate};
+/// let gate = Gate::dtype(DType::F16).inner_multiple_of(8).and(Condition::Constant { input: 1 });
+/// assert_eq!(gate, "dtype(f16) and multiple_of(0, -1, 8) and constant(1)".parse()?);
+/// # Ok::<(), pleach_graph::ParseError>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[must_use]
 pub struct Gate {
     conditions: Vec<Condition>,
 }
@@ -84,6 +92,7 @@ impl Gate {
     }
 
     /// The first condition that does not hold for these inputs on this device.
+    #[doc(hidden)]
     pub fn refusal(&self, device: DeviceKind, inputs: &[GateOperand<'_>]) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.holds(device, inputs) != Some(true))
     }

@@ -114,6 +114,7 @@ named_enum! {
 
 impl ReduceOp {
     /// The function that combines two elements.
+    #[doc(hidden)]
     pub fn binary(self) -> BinaryOp {
         match self {
             Self::Sum => BinaryOp::Add,
@@ -124,6 +125,7 @@ impl ReduceOp {
     }
 
     /// The result for no elements.
+    #[doc(hidden)]
     pub fn identity(self, dtype: DType) -> Scalar {
         match self {
             Self::Sum => Scalar::Int(0),

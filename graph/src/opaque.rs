@@ -13,6 +13,18 @@ type Reference = dyn Fn(&[Tensor]) -> Result<Tensor, String> + Send + Sync;
 ///
 /// The name identifies it, in patterns, caches and feeds. The reference function runs on the host
 /// until a faster kernel is adopted for the op, and is what such kernels are checked against.
+///
+/// ```
+/// # use pleach_graph::{DType, Graph, Opaque, Tensor};
+/// let sort = Opaque::new("sort", |types| Ok(types[0].clone()), |operands| {
+///     let mut elements = operands[0].as_slice::<f32>().map_err(|e| e.to_string())?.to_vec();
+///     elements.sort_by(f32::total_cmp);
+///     Ok(elements.into())
+/// });
+/// let g = Graph::new();
+/// g.output("median", g.opaque(&sort, &[g.input("x", DType::F32, [9])]).slice(0, 4, 1));
+/// assert_eq!(g.check(), Ok(()));
+/// ```
 #[derive(Clone)]
 pub struct Opaque {
     name: Arc<str>,

@@ -32,6 +32,7 @@ impl Shape {
     }
 
     /// The sizes as numbers, if `sizes` gives every name and none comes out negative.
+    #[doc(hidden)]
     pub fn evaluate(&self, sizes: &Sizes) -> Option<SmallVec<[usize; 6]>> {
         self.iter().map(|dim| usize::try_from(dim.evaluate(sizes)?).ok()).collect()
     }

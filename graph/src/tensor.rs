@@ -26,6 +26,15 @@ impl<T: Element> Storage for Vec<T> {
 /// An immutable array in host memory, in row-major order. Cloning shares the elements.
 ///
 /// Tensors are equal if they have the same dtype, shape and bits.
+///
+/// ```
+/// # use pleach_graph::{DType, Tensor};
+/// let tensor = Tensor::new(&[2, 2], vec![1.0_f32, 2.0, 3.0, 4.0])?;
+/// assert_eq!(tensor, Tensor::from_fn(&[2, 2], |position| position as f32 + 1.0));
+/// assert_eq!(tensor.as_slice::<f32>()?[2], 3.0);
+/// assert_eq!(Tensor::zeros(DType::I64, &[3]).as_slice::<i64>()?, [0; 3]);
+/// # Ok::<(), pleach_graph::TensorError>(())
+/// ```
 #[derive(Clone)]
 pub struct Tensor {
     dtype: DType,
@@ -48,9 +57,17 @@ impl Tensor {
         Self::from_fn(&[], |_| value)
     }
 
+    /// A tensor of zeros.
+    pub fn zeros(dtype: DType, shape: &[usize]) -> Self {
+        Self::from_scalars(dtype, shape, |_| Scalar::Int(0))
+    }
+
     /// A tensor whose element at each row-major position is `element(position)`.
+    ///
+    /// # Panics
+    /// As a `Vec` does, if the elements would take more than `isize::MAX` bytes.
     pub fn from_fn<T: Element>(shape: &[usize], element: impl FnMut(usize) -> T) -> Self {
-        let elements: Vec<T> = (0..shape.iter().product()).map(element).collect();
+        let elements: Vec<T> = (0..count(shape).unwrap_or(usize::MAX)).map(element).collect();
         Self { dtype: T::DTYPE, shape: shape.into(), storage: Arc::new(elements) }
     }
 
@@ -72,6 +89,7 @@ impl Tensor {
     }
 
     /// A tensor over the start of `storage`, which must be aligned for `dtype`.
+    #[doc(hidden)]
     pub fn from_storage(
         dtype: DType,
         shape: &[usize],
@@ -116,6 +134,7 @@ impl Tensor {
     }
 
     /// Says that the elements will not be read soon, as by [`Storage::release`]. They stay readable.
+    #[doc(hidden)]
     pub fn release(&self) {
         self.storage.release();
     }

@@ -31,6 +31,7 @@ impl Ty {
             DType::U32 => Self::U32,
             DType::I64 => Self::I64,
             DType::Bool => Self::Bool,
+            other => unreachable!("{other} has no type to be computed in"),
         }
     }
 

@@ -188,5 +188,6 @@ fn from_fields(
         DType::I8 => narrowed(shape, words, |word| word as i8),
         DType::U8 => narrowed(shape, words, |word| word as u8),
         DType::Bool => narrowed(shape, words, |word| word != 0),
+        other => unreachable!("no ONNX type is imported as {other}"),
     }
 }

@@ -1,8 +1,9 @@
 //! The capability matrix as it is stored, in `devices-v1.json` in a cache folder.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
+use pleach_dispatch::replace_file;
 use pleach_kernel::{DeviceInfo, Rates};
 use serde::{Deserialize, Serialize};
 
@@ -36,11 +37,7 @@ impl Matrix {
     pub(super) fn store(&self, folder: &Path) {
         let write = || -> io::Result<()> {
             std::fs::create_dir_all(folder)?;
-            let create = |path: &Path| std::fs::File::create_new(path);
-            let mut unfinished = tempfile::Builder::new().make_in(folder, create)?;
-            unfinished.write_all(&serde_json::to_vec_pretty(self)?)?;
-            unfinished.persist(folder.join(FILE))?;
-            Ok(())
+            replace_file(folder, FILE, &serde_json::to_vec_pretty(self)?)
         };
         if let Err(error) = write() {
             tracing::warn!("the capability matrix is not saved in {}: {error}", folder.display());
@@ -76,12 +73,26 @@ impl Matrix {
     }
 
     /// The fastest adapter that is not software, if that is not the one preferred anyway.
-    #[cfg_attr(not(feature = "wgpu"), expect(dead_code, reason = "only GPUs are chosen among"))]
+    #[cfg(any(feature = "wgpu", test))]
     pub(crate) fn upset(&self) -> Option<&Capability> {
         let mut adapters =
             self.devices.iter().filter(|row| row.kind != CPU && row.kind != "software");
         adapters
             .find(|row| row.score.is_some())
             .filter(|best| Some(&best.selector) != self.default.as_ref())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_matrix_of_version_1_opens_and_prefers_the_adapter_that_worked() {
+        let mut matrix = Matrix::load(Path::new("tests/fixtures"));
+        assert_eq!(matrix.devices.len(), 3);
+        assert_eq!(matrix.upset().unwrap().name, "Built-in GPU");
+        matrix.default = Some("integrated:0@vulkan".into());
+        assert_eq!(matrix.upset(), None);
     }
 }

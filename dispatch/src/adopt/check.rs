@@ -10,7 +10,7 @@ use pleach_graph::reference::{Judge, JudgeError, Report};
 use pleach_graph::{DType, GraphError, Origin, Sizes, Tensor};
 use pleach_kernel::{Buffer, Compiled, Launch, RuntimeError};
 
-use super::Fault;
+use super::KernelFault;
 use super::recipe::UserKernel;
 use super::values::Values;
 use crate::Device;
@@ -38,7 +38,7 @@ impl Bench<'_> {
         &self,
         variants: &[Arc<dyn Compiled>],
         sizes: &[Sizes],
-    ) -> Result<(), (usize, Fault)> {
+    ) -> Result<(), (usize, KernelFault)> {
         let mut conclusive = 0;
         for sizes in sizes {
             // Each kind is for the patterns that the one before it leaves mostly NaN or undefined.
@@ -53,7 +53,7 @@ impl Bench<'_> {
             self.trial(variants, sizes, Values::Large)?;
             self.trial(variants, sizes, Values::Special)?;
         }
-        if 2 * conclusive >= sizes.len() { Ok(()) } else { Err((0, Fault::Inconclusive)) }
+        if 2 * conclusive >= sizes.len() { Ok(()) } else { Err((0, KernelFault::Inconclusive)) }
     }
 
     /// Whether the trial is evidence that the variants are right.
@@ -62,7 +62,7 @@ impl Bench<'_> {
         variants: &[Arc<dyn Compiled>],
         sizes: &Sizes,
         values: Values,
-    ) -> Result<bool, (usize, Fault)> {
+    ) -> Result<bool, (usize, KernelFault)> {
         let Ok(inputs) = self.kernel.make_up(self.site, self.constants, sizes, values) else {
             return Ok(false);
         };
@@ -71,7 +71,10 @@ impl Bench<'_> {
         for (position, compiled) in variants.iter().enumerate() {
             let fault = |problem: String| {
                 let inputs = self.kernel.describe_inputs(self.site, sizes);
-                (position, Fault::Trial { inputs: format!("{inputs}{}", values.remark()), problem })
+                (
+                    position,
+                    KernelFault::Trial { inputs: format!("{inputs}{}", values.remark()), problem },
+                )
             };
             let results = match self.run_twice(compiled, &inputs, sizes) {
                 Ok(results) => results,

@@ -31,13 +31,13 @@ pub struct AdoptError {
     /// Its name, with the setting of its tunable constants if the fault is in one of those.
     pub kernel: String,
     /// Why.
-    pub fault: Fault,
+    pub fault: KernelFault,
 }
 
 /// What is wrong with a kernel.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
-pub enum Fault {
+pub enum KernelFault {
     /// Its pattern, gate and options do not fit together.
     #[error("{0}")]
     Declaration(String),
@@ -146,8 +146,12 @@ impl Dispatcher {
     }
 
     /// The pattern of a kernel as a graph with no named dimensions, in which its gate holds.
-    pub fn example_for(&self, id: KernelId, given: &[(String, usize)]) -> Result<Graph, Fault> {
-        let fault = |problem: &dyn Display| Fault::Declaration(problem.to_string());
+    pub fn example_for(
+        &self,
+        id: KernelId,
+        given: &[(String, usize)],
+    ) -> Result<Graph, KernelFault> {
+        let fault = |problem: &dyn Display| KernelFault::Declaration(problem.to_string());
         let entry = self.table.load().entries.get(&id).cloned();
         let kernel = &entry.as_ref().ok_or_else(|| fault(&"it is not adopted"))?.kernel;
         let site = kernel.own_site();
@@ -175,18 +179,18 @@ impl Dispatcher {
     fn try_out(&self, kernel: &UserKernel) -> Result<(), AdoptError> {
         let refuse = |name: &str, fault| AdoptError { kernel: name.into(), fault };
         let device = (self.device(kernel.recipe.device))
-            .map_err(|error| refuse(kernel.name(), Fault::NoDevice(error.to_string())))?;
+            .map_err(|error| refuse(kernel.name(), KernelFault::NoDevice(error.to_string())))?;
         let site = kernel.own_site();
         let sizes = kernel.sizes_for_adoption(&site);
         if sizes.is_empty() {
             let problem = format!("no sizes were found for its pattern at which {}", kernel.gate);
-            return Err(refuse(kernel.name(), Fault::Declaration(problem)));
+            return Err(refuse(kernel.name(), KernelFault::Declaration(problem)));
         }
         let names = kernel.variants();
         let compile = |name: &String| {
             kernel.compile(&device, &site, name).map_err(|error| match error {
-                RuntimeError::Compile(cause) => refuse(name, Fault::Compile(cause)),
-                other => refuse(name, Fault::Compile(other.to_string())),
+                RuntimeError::Compile(cause) => refuse(name, KernelFault::Compile(cause)),
+                other => refuse(name, KernelFault::Compile(other.to_string())),
             })
         };
         let variants: Vec<_> = names.iter().map(compile).collect::<Result<_, _>>()?;

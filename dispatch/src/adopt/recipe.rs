@@ -11,7 +11,7 @@ use pleach_kernel::{
     Compiled, Operand, Port, Preparation, Repack, Runtime, RuntimeError, UserSite,
 };
 
-use super::Fault;
+use super::KernelFault;
 use crate::Device;
 use crate::error::contain;
 use crate::structure::Outline;
@@ -58,9 +58,9 @@ pub(crate) struct UserKernel {
 }
 
 impl UserKernel {
-    pub(super) fn new(id: KernelId, recipe: Recipe) -> Result<Self, Fault> {
+    pub(super) fn new(id: KernelId, recipe: Recipe) -> Result<Self, KernelFault> {
         let template = template_for(&recipe)?;
-        validate(&recipe, &template).map_err(Fault::Declaration)?;
+        validate(&recipe, &template).map_err(KernelFault::Declaration)?;
         let dtypes = template.holes().enumerate();
         let dtypes =
             dtypes.map(|(i, (_, ty))| Condition::DType { input: Some(i), dtype: ty.dtype });
@@ -186,7 +186,7 @@ impl UserKernel {
 }
 
 /// The pattern at the first dtype that the gate admits.
-fn template_for(recipe: &Recipe) -> Result<Arc<Template>, Fault> {
+fn template_for(recipe: &Recipe) -> Result<Arc<Template>, KernelFault> {
     let is_admitted = |template: &&Arc<Template>| {
         let dtypes: Vec<_> = template.holes().map(|(_, ty)| ty.dtype).collect();
         recipe.gate.conditions().iter().all(|condition| match *condition {
@@ -198,7 +198,7 @@ fn template_for(recipe: &Recipe) -> Result<Arc<Template>, Fault> {
     let problem =
         || format!("its pattern has no form with the dtypes of its gate, {}", recipe.gate);
     let template = recipe.pattern.templates().iter().find(is_admitted);
-    template.cloned().ok_or_else(|| Fault::Declaration(problem()))
+    template.cloned().ok_or_else(|| KernelFault::Declaration(problem()))
 }
 
 fn validate(recipe: &Recipe, template: &Template) -> Result<(), String> {

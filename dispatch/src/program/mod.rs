@@ -63,7 +63,7 @@ impl Program {
     }
 
     /// Runs it on `inputs`, each a name with a [`Tensor`] or another [`Input`], and waits for the
-    /// outputs. For a graph without inputs, pass `None::<(&str, Tensor)>`.
+    /// outputs. For a graph without inputs, pass [`NO_INPUTS`](crate::NO_INPUTS).
     pub fn run<'a>(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
@@ -80,7 +80,7 @@ impl Program {
     }
 
     /// A session that starts with these values of any of the inputs. State that is given no value
-    /// starts as zeros. To give none, pass `None::<(&str, Tensor)>`.
+    /// starts as zeros. To give none, pass [`NO_INPUTS`](crate::NO_INPUTS).
     pub fn session<'a>(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,

@@ -46,6 +46,17 @@ impl Outputs<DeviceTensor> {
     }
 }
 
+impl<T> IntoIterator for Outputs<T> {
+    type Item = (String, T);
+    type IntoIter = std::vec::IntoIter<Self::Item>;
+
+    /// The outputs with their names, in the graph's order.
+    fn into_iter(self) -> Self::IntoIter {
+        let names = self.names.outputs.iter().map(ToString::to_string);
+        Vec::from_iter(names.zip(self.tensors)).into_iter()
+    }
+}
+
 impl<T> Index<&str> for Outputs<T> {
     type Output = T;
 

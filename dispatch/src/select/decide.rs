@@ -8,8 +8,9 @@ use pleach_fusion::Fusion;
 use pleach_graph::{Sizes, Tensor};
 use pleach_telemetry::Reason;
 
+use super::measure::REMATCHES;
 use super::pick::{Means, Pick};
-use super::picker::{Picker, REMATCHES};
+use super::picker::Picker;
 use crate::flow::{Step, Wire};
 use crate::site::{Piece, Site, adopted_in, piece_count};
 use crate::{Device, Error, Outcome, Stop};

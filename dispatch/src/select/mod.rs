@@ -5,6 +5,7 @@
 
 mod decide;
 mod gates;
+mod measure;
 mod pick;
 mod picker;
 mod placement;

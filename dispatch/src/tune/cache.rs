@@ -109,18 +109,18 @@ impl Heading {
         Self { version: VERSION, device, key: key.to_owned() }
     }
 
+    fn file_name(&self) -> String {
+        format!("{PREFIX}{:032x}.json", self.hash())
+    }
+
     fn hash(&self) -> u128 {
         xxh3_128(format!("{}\n{}\n{}", self.version, self.device, self.key).as_bytes())
     }
 }
 
 impl Folder {
-    fn file(&self, heading: &Heading) -> PathBuf {
-        self.path.join(format!("{PREFIX}{:032x}.json", heading.hash()))
-    }
-
     fn read(&self, heading: &Heading) -> Option<TuningRecord> {
-        let path = self.file(heading);
+        let path = self.path.join(heading.file_name());
         match read_file(&path) {
             Ok(file) if file.heading == *heading => return Some(file.record),
             Ok(_) => tracing::warn!("{} is another kernel's record; tuning again", path.display()),
@@ -151,12 +151,7 @@ impl Folder {
         if self.allowance.fetch_update(Relaxed, Relaxed, spend).is_err() {
             self.make_room(text.len() as u64)?;
         }
-        // The default is a file for its owner alone, but others may share or copy the folder.
-        let create = |path: &Path| std::fs::File::create_new(path);
-        let mut unfinished = tempfile::Builder::new().prefix(PREFIX).make_in(&self.path, create)?;
-        unfinished.write_all(&text)?;
-        unfinished.persist(self.file(&file.heading))?;
-        Ok(())
+        replace_file(&self.path, &file.heading.file_name(), &text)
     }
 
     /// Deletes the oldest files, until `needed` bytes and an eighth of the bound are free.
@@ -182,6 +177,16 @@ impl Folder {
         self.allowance.store(allowance, Relaxed);
         Ok(())
     }
+}
+
+/// Writes the file `name` in `folder` so that a reader sees all of the old one or all of the new.
+pub fn replace_file(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
+    // The default is a file for its owner alone, but others may share or copy the folder.
+    let create = |path: &Path| std::fs::File::create_new(path);
+    let mut unfinished = tempfile::Builder::new().prefix(name).make_in(folder, create)?;
+    unfinished.write_all(bytes)?;
+    unfinished.persist(folder.join(name))?;
+    Ok(())
 }
 
 fn read_file(path: &Path) -> io::Result<File<TuningRecord>> {

@@ -7,7 +7,7 @@ mod race;
 mod record;
 mod trial;
 
-pub use cache::Cache;
+pub use cache::{Cache, replace_file};
 pub(crate) use inputs::{Domain, made_up};
 pub(crate) use race::{Course, race};
 pub use record::{CandidateRecord, Outcome, Stop, TuningRecord};

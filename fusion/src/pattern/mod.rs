@@ -36,6 +36,15 @@ const MAX_PATTERN_NODES: usize = 1024;
 ///
 /// Axes count from the end. The first axis of a hole stands for all of a site's leading axes, so
 /// `[rows, columns]` fits any rank. A hole with no axes captures a scalar, such as an epsilon.
+///
+/// ```
+/// # use pleach_fusion::Pattern;
+/// # use pleach_graph::shape;
+/// let shapes = [shape!["m", "k"], shape!["k", "n"], shape!["n"]];
+/// let dense = Pattern::shaped(shapes, |[x, weights, bias]| [(x.matmul(weights) + bias).relu()])?;
+/// assert_eq!(dense.dimensions().len(), 3);
+/// # Ok::<(), pleach_fusion::PatternError>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Pattern {
     /// One for each dtype that it can be built at; the one for `f32`, or the only one, first.

@@ -5,41 +5,56 @@ use std::ops;
 use super::Value;
 use crate::{BinaryOp, DType, Op, Scalar, UnaryOp};
 
-/// The other operand of an elementwise operation: a [`Value`] or a number.
+/// The other operand of an elementwise operation: a [`Value`] or a number. It cannot be implemented
+/// outside this crate.
 pub trait Operand<'g>: Copy {
+    #[doc(hidden)]
+    fn spelling(self) -> Spelling<'g>;
+
     /// The operand as a value, to be combined with `other`.
     #[doc(hidden)]
     #[track_caller]
-    fn beside(self, other: Value<'g>) -> Value<'g>;
-}
-
-impl<'g> Operand<'g> for Value<'g> {
-    fn beside(self, _: Value<'g>) -> Value<'g> {
-        self
+    fn beside(self, other: Value<'g>) -> Value<'g> {
+        let (number, dtype) = match self.spelling() {
+            Spelling::Value(value) => return value,
+            Spelling::Number(number) => (number, other.dtype()),
+        };
+        if !dtype.is_float() && number.cast(dtype).to_f64() != number.to_f64() {
+            return other.graph.fail("constant", format!("{number} is not a value of {dtype}"));
+        }
+        other.graph.scalar(dtype, number)
     }
 }
 
-impl<'g> Operand<'g> for Scalar {
-    fn beside(self, other: Value<'g>) -> Value<'g> {
-        let dtype = other.dtype();
-        if !dtype.is_float() && self.cast(dtype).to_f64() != self.to_f64() {
-            return other.graph.fail("constant", format!("{self} is not a value of {dtype}"));
-        }
-        other.graph.scalar(dtype, self)
+/// What an [`Operand`] is. It is not exported, which seals that trait.
+pub enum Spelling<'g> {
+    Value(Value<'g>),
+    Number(Scalar),
+}
+
+impl<'g> Operand<'g> for Value<'g> {
+    fn spelling(self) -> Spelling<'g> {
+        Spelling::Value(self)
     }
 }
 
 macro_rules! numbers {
-    ($($number:ty => $kind:ident),*) => {$(
+    ($($number:ty),*) => {$(
         impl<'g> Operand<'g> for $number {
-            fn beside(self, other: Value<'g>) -> Value<'g> {
-                Scalar::$kind(self.into()).beside(other)
+            fn spelling(self) -> Spelling<'g> {
+                Spelling::Number(self.into())
             }
         }
     )*};
 }
 
-numbers!(f32 => Float, f64 => Float, i32 => Int, i64 => Int);
+numbers!(Scalar, f32, f64, i32, i64, u32);
+
+impl<'g> Operand<'g> for usize {
+    fn spelling(self) -> Spelling<'g> {
+        Spelling::Number(i64::try_from(self).map_or(Scalar::Float(self as f64), Scalar::Int))
+    }
+}
 
 macro_rules! unary_methods {
     ($($(#[$doc:meta])* $method:ident => $op:ident;)*) => {$(
@@ -130,9 +145,19 @@ impl<'g> Value<'g> {
         self.maximum(least).minimum(greatest)
     }
 
-    /// `if_true` where `self` holds, and `if_false` elsewhere.
+    /// `if_true` where `self` holds, and `if_false` elsewhere. Two numbers give `i64` if both are
+    /// integers, and otherwise `f32`.
     #[track_caller]
-    pub fn select(self, if_true: Self, if_false: impl Operand<'g>) -> Self {
+    pub fn select(self, if_true: impl Operand<'g>, if_false: impl Operand<'g>) -> Self {
+        use Spelling::{Number, Value};
+        let if_true = match (if_true.spelling(), if_false.spelling()) {
+            (Value(value), _) => value,
+            (Number(number), Value(other)) => number.beside(other),
+            (Number(number @ Scalar::Int(_)), Number(Scalar::Int(_))) => {
+                self.graph.scalar(DType::I64, number)
+            }
+            (Number(number), Number(_)) => self.graph.scalar(DType::F32, number),
+        };
         self.graph.apply(Op::Select, &[self, if_true, if_false.beside(if_true)])
     }
 
@@ -188,6 +213,24 @@ operators! {
     Xor: BitXor bitxor;
     Shl: Shl shl;
     Shr: Shr shr;
+}
+
+macro_rules! assignments {
+    ($($trait:ident $method:ident $operator:tt;)*) => {$(
+        impl<'g, T: Operand<'g>> ops::$trait<T> for Value<'g> {
+            #[track_caller]
+            fn $method(&mut self, other: T) {
+                *self = *self $operator other;
+            }
+        }
+    )*};
+}
+
+assignments! {
+    AddAssign add_assign +;
+    SubAssign sub_assign -;
+    MulAssign mul_assign *;
+    DivAssign div_assign /;
 }
 
 impl ops::Neg for Value<'_> {

@@ -73,7 +73,7 @@ impl Value<'_> {
         let features = self.graph.size(self.dim(-1)).cast(self.dtype());
         let mut scores = self.matmul(keys.transpose(-1, -2)) / features.sqrt();
         if let Some(mask) = mask {
-            scores = scores + mask;
+            scores += mask;
         }
         scores.softmax(-1).matmul(values)
     }

@@ -12,6 +12,7 @@ mod views;
 use std::cell::RefCell;
 use std::fmt;
 use std::panic::Location;
+use std::sync::Arc;
 
 pub use convolution::Sliding;
 pub use elementwise::Operand;
@@ -21,6 +22,19 @@ use crate::{
 };
 
 /// A dataflow graph under construction.
+///
+/// No call fails. The first mistake is kept with its file and line, and compiling reports it.
+///
+/// ```
+/// # use pleach_graph::{DType, Graph, shape};
+/// let g = Graph::new();
+/// let x = g.input("x", DType::F32, shape!["batch", 8]);
+/// g.output("centred", x - x.mean(-1));
+/// assert_eq!(g.check(), Ok(()));
+///
+/// g.output("wrong", x.matmul(g.input("w", DType::F32, [7, 2])));
+/// assert!(g.check().is_err_and(|error| error.to_string().contains("inner sizes differ")));
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     dag: RefCell<Dag>,
@@ -31,7 +45,17 @@ pub struct Graph {
 /// A tensor in a [`Graph`]. Its methods and operators add nodes to that graph.
 ///
 /// Axes count from 0, or from the end if negative. Elementwise operations broadcast as in NumPy,
-/// and a number takes the dtype of the other operand.
+/// and a number takes the dtype of the other operand. On the left of an operator it must be an `f64`;
+/// for any other, use [`scalar_like`](Self::scalar_like).
+///
+/// ```
+/// # use pleach_graph::{DType, Graph, shape};
+/// let g = Graph::new();
+/// let scores = g.input("scores", DType::F32, shape!["n", "n"]);
+/// let is_future = g.iota("n").greater(g.iota("n").unsqueeze(-1));
+/// let weights = is_future.select(f32::NEG_INFINITY, scores * 0.125).softmax(-1);
+/// assert_eq!(weights.ty(), scores.ty());
+/// ```
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Value<'g> {
@@ -66,7 +90,8 @@ impl Graph {
 
     /// A constant with no axes: `value` cast to `dtype`.
     #[track_caller]
-    pub fn scalar(&self, dtype: DType, value: Scalar) -> Value<'_> {
+    pub fn scalar(&self, dtype: DType, value: impl Into<Scalar>) -> Value<'_> {
+        let value = value.into();
         self.constant(Tensor::from_scalars(dtype, &[], |_| value))
     }
 
@@ -109,6 +134,16 @@ impl Graph {
             let added = self.dag.borrow_mut().add_update(update, &self.origin());
             self.keep_error(added);
         }
+    }
+
+    /// The inputs with their names, state among them, in the order in which they were added.
+    pub fn inputs(&self) -> Vec<(String, Value<'_>)> {
+        self.dag.borrow().inputs().iter().map(|port| self.named(port)).collect()
+    }
+
+    /// The outputs with their names, in the order in which they were added.
+    pub fn outputs(&self) -> Vec<(String, Value<'_>)> {
+        self.dag.borrow().outputs().iter().map(|port| self.named(port)).collect()
     }
 
     /// The input called `name`.
@@ -193,6 +228,10 @@ impl Graph {
     #[track_caller]
     fn origin(&self) -> Origin {
         self.described.borrow().clone().unwrap_or(Origin::Source(Location::caller()))
+    }
+
+    fn named(&self, (name, &id): (&Arc<str>, &NodeId)) -> (String, Value<'_>) {
+        (name.to_string(), Value { graph: self, id })
     }
 
     fn keep_error<T>(&self, result: Result<T, GraphError>) -> Option<T> {

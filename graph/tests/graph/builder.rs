@@ -110,3 +110,23 @@ fn regions_nest_only_as_a_fused_node_in_a_later_arm() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn numbers_in_a_select_take_the_dtype_of_the_value_beside_them() {
+    let g = Graph::new();
+    let x = g.input("x", DType::F16, [4]);
+    let negative = x.less(0);
+    let dtypes = [negative.select(0, x), negative.select(1, 0), negative.select(1, 0.5)];
+    assert_eq!(dtypes.map(Value::dtype), [DType::F16, DType::I64, DType::F32]);
+    assert_eq!(g.check(), Ok(()));
+}
+
+#[test]
+fn inputs_and_outputs_are_listed_in_order() {
+    let g = Graph::new();
+    let (mut b, a) = (g.input("b", DType::F32, [2]), g.input("a", DType::F32, [3, 1]));
+    b -= a / 3_usize;
+    g.output("y", b);
+    assert_eq!(Vec::from_iter(g.inputs().into_iter().map(|(name, _)| name)), ["b", "a"]);
+    assert_eq!(g.outputs()[0].1.shape(), shape![3, 2]);
+}

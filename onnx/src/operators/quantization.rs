@@ -36,7 +36,7 @@ fn dequantize<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let (x, scale) = (node.input(0)?, node.input(1)?);
     let mut steps = x.cast(DType::F32);
     if let Some(zero) = node.optional_input(2) {
-        steps = steps - spread(node, zero, x)?.cast(DType::F32);
+        steps -= spread(node, zero, x)?.cast(DType::F32);
     }
     let y = steps * spread(node, scale, x)?.cast(DType::F32);
     Ok(y.cast(node.dtype("output_dtype")?.unwrap_or(scale.dtype())))
@@ -48,7 +48,7 @@ fn quantize<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let ratio = x.cast(precision) / spread(node, scale, x)?.cast(precision);
     let mut steps = ratio.cast(DType::F32).round();
     if let Some(zero) = zero {
-        steps = steps + spread(node, zero, x)?.cast(DType::F32);
+        steps += spread(node, zero, x)?.cast(DType::F32);
     }
     Ok(steps.cast(zero.map(Value::dtype).or(node.dtype("output_dtype")?).unwrap_or(DType::U8)))
 }

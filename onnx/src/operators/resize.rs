@@ -196,7 +196,7 @@ impl Stretch {
                 *weight = self.holds(place).select(*weight, 0);
             }
             let total = sum(&weights);
-            weights.iter_mut().for_each(|weight| *weight = *weight / total);
+            weights.iter_mut().for_each(|weight| *weight /= total);
         }
         let term = |(place, weight): (_, Value<'g>)| {
             let weight = node.known.precomputed(weight.cast(x.dtype()));

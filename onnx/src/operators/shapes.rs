@@ -68,10 +68,10 @@ fn range<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     };
     let mut values = node.graph().iota(length).cast(start.widened().dtype());
     if node.known.single(step) != Some(Dim::ONE) {
-        values = values * step.widened();
+        values *= step.widened();
     }
     if node.known.single(start) != Some(Dim::ZERO) {
-        values = values + start.widened();
+        values += start.widened();
     }
     Ok(values.cast(start.dtype()))
 }

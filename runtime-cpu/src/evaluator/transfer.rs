@@ -52,6 +52,7 @@ macro_rules! with_stored {
             DType::BF16 => $function::<bf16>($lanes),
             DType::I8 => $function::<i8>($lanes),
             DType::U8 | DType::Bool => $function::<u8>($lanes),
+            other => unreachable!("{other} has no lanes"),
         }
     };
 }

@@ -217,7 +217,7 @@ fn gather<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
     }
     let mut picks = indices(draft, shape, x.dim(axis))?;
     if draft.one_in(4) {
-        picks = picks / 2;
+        picks /= 2;
     }
     Some(x.gather(axis, picks))
 }

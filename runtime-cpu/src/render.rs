@@ -8,7 +8,7 @@ use pleach_kernel::{Kernel, RuntimeError};
 use crate::evaluator::Evaluator;
 use crate::launch::{Call, Worker, count, evaluate};
 use crate::machine::{Isa, Machine};
-use crate::nest::{LOCALS, Local, Nest, Written};
+use crate::nest::{LOCALS, Local, Nest, Written, ZERO_BYTES};
 use crate::routine::{Tables, Target};
 
 /// The most axes that a kernel has.
@@ -135,7 +135,7 @@ impl Rendered {
 #[inline]
 pub(crate) fn with_locals(memory: *mut u8, ranged: usize, body: impl FnOnce(&mut [i64])) {
     const FEW_AXES: usize = 6;
-    static ZERO: u64 = 0;
+    static ZEROS: [u64; ZERO_BYTES / 8] = [0; ZERO_BYTES / 8];
     let (mut few, mut many);
     let locals: &mut [i64] = if ranged <= FEW_AXES {
         few = [0; LOCALS + 2 * FEW_AXES];
@@ -145,6 +145,6 @@ pub(crate) fn with_locals(memory: *mut u8, ranged: usize, body: impl FnOnce(&mut
         &mut many
     };
     locals[Local::Memory as usize] = memory.expose_provenance() as i64;
-    locals[Local::Zero as usize] = (&raw const ZERO).expose_provenance() as i64;
+    locals[Local::Zeros as usize] = ZEROS.as_ptr().expose_provenance() as i64;
     body(locals);
 }

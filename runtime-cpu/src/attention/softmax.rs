@@ -9,6 +9,9 @@ use fearless_simd::{Level, dispatch, prelude::*};
 /// Rows of scores are padded with `-inf` to a multiple of this, which is whole vectors everywhere.
 pub(super) const ROW_UNIT: usize = 32;
 
+/// The logarithm of the least normal number.
+const UNDERFLOW: f32 = -87.336_54;
+
 /// What a row has seen of its scores.
 #[derive(Clone, Copy)]
 pub(super) struct Seen {
@@ -20,6 +23,14 @@ pub(super) struct Seen {
 
 impl Seen {
     pub const NOTHING: Self = Self { greatest: f32::NEG_INFINITY, total: 0.0 };
+
+    /// Whether all `scores` would get a weight of 0, as those that a mask hides do.
+    #[inline]
+    pub fn outweighs(&self, scores: &[f32]) -> bool {
+        let shift = self.greatest.max(f32::MIN);
+        let vanish = |all: bool, score: &f32| all & (score - shift < UNDERFLOW);
+        scores.chunks(ROW_UNIT).all(|scores| scores.iter().fold(true, vanish))
+    }
 
     /// Turns `scores` into weights, and brings the `weighted` sums of earlier blocks to their scale.
     #[inline]
@@ -81,8 +92,6 @@ fn decay<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     /// Adding this rounds to a whole number, and leaves it as a biased exponent in the low bits.
     const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
     const LN_2_PARTS: [f32; 2] = [0.693_359_4, -2.121_944_4e-4];
-    /// The logarithm of the least normal number.
-    const UNDERFLOW: f32 = -87.336_54;
     /// `(exp r - 1) / r` for `|r| <= ln 2 / 2`, highest power first; good to 2 ulp of `exp r`.
     const SERIES: [f32; 5] = [0.008_290_229, 0.041_898_392, 0.166_676_4, 0.499_991_45, 0.999_999_7];
 

@@ -6,10 +6,10 @@ use std::slice;
 use super::BAND;
 use super::softmax::{ROW_UNIT, Seen};
 use crate::contraction::access::Window;
-use crate::contraction::factor::Reader;
 use crate::contraction::layout::{Grid, Lines};
 use crate::contraction::micro::Micro;
 use crate::contraction::parts::Parts;
+use crate::contraction::reader::Reader;
 use crate::contraction::scratch::Room;
 use crate::launch::{Call, Needs, Prepared, Worker};
 use crate::tile::{BoundTileMap, Tile};
@@ -74,6 +74,7 @@ impl Stream {
                 let keys = (depth > 0)
                     .then(|| self.keys.right(call, worker, &window(block.clone(), 0..depth)));
                 let values = self.values.right(call, worker, &window(0..columns, block.clone()));
+                let mut values_are_finite = None;
                 for band in Parts::of_at_most(rows.len(), BAND, micro.height).iter() {
                     let own = rows.start + band.start..rows.start + band.end;
                     match keys {
@@ -86,6 +87,15 @@ impl Stream {
                     }
                     if let Some(score) = &self.score {
                         score.run(call, worker, tile(batch, own, block.clone(), scores));
+                    }
+                    // Weights of 0 add nothing, unless they meet an infinity or a NaN.
+                    let is_hidden =
+                        |at: usize| seen[band.start + at].outweighs(scores.row(at, block.len()));
+                    if (0..band.len()).rev().all(is_hidden)
+                        && *values_are_finite
+                            .get_or_insert_with(|| values.is_finite(micro, block.len()))
+                    {
+                        continue;
                     }
                     let mut starts = [scores.start.cast_const(); BAND];
                     for (at, row) in band.clone().enumerate() {

@@ -7,6 +7,7 @@ use pleach_graph::{DType, Dim, Sizes};
 use pleach_kernel::{Axis, Index, Inst, Kernel, Role, RuntimeError, Term, Value};
 use smallvec::SmallVec;
 
+use super::layout::Rows;
 use crate::launch::evaluate;
 
 /// The roles along which a matrix extends, within one batch.
@@ -221,10 +222,11 @@ impl Access<isize> {
         self.index.depth.inner().1
     }
 
-    /// The address of a window's first element, in the buffer at `base`.
-    pub fn corner(&self, base: *const f32, window: &Window) -> *const f32 {
-        let Window { batch, lines, depths } = window;
-        base.wrapping_offset(self.index.at(*batch, depths.start) + self.index.line.at(lines.start))
+    /// A window of a matrix that [is in rows](Access::is_in_rows), in the buffer at `base`.
+    pub fn rows(&self, base: *const f32, Window { batch, lines, depths }: &Window) -> Rows {
+        let corner = self.index.at(*batch, depths.start) + self.index.line.at(lines.start);
+        let start = base.wrapping_offset(corner);
+        Rows { start, step: self.step(), count: lines.len(), depth: depths.len() }
     }
 
     /// Fills `table` with the start of each run of each line, or with `zeros` if it is out of bounds.

@@ -117,8 +117,14 @@ impl Launcher for Double {
         let [batches, rows, columns, depth] = self.extents.each_ref().map(|dim| count(dim, sizes));
         let extents = Extents { batches: batches?, rows: rows?, columns: columns?, depth: depth? };
         let column_unit = dispatch!(self.level, simd => width(simd));
-        let limits =
-            Limits { rows: ROWS, columns: COLUMNS, depth: DEPTH, row_unit: HEIGHT, column_unit };
+        let limits = Limits {
+            rows: ROWS,
+            columns: COLUMNS,
+            depth: DEPTH,
+            split: usize::MAX,
+            row_unit: HEIGHT,
+            column_unit,
+        };
         let plan = Plan::new(extents, None, limits, self.threads).unsplit();
         Ok(Box::new(Planned { operands, plan, level: self.level }))
     }

@@ -8,7 +8,7 @@ use std::mem::transmute_copy;
 use fearless_simd::prelude::*;
 use pleach_graph::{bf16, f16};
 
-use super::micro;
+use super::vector;
 
 /// A float as it is stored.
 pub(crate) trait Element: Copy {
@@ -28,7 +28,7 @@ impl Element for f32 {
     #[inline(always)]
     unsafe fn load<S: Simd>(simd: S, from: *const Self) -> S::f32s {
         // SAFETY: the caller's promise is passed on.
-        unsafe { micro::load(simd, from) }
+        unsafe { vector::load(simd, from) }
     }
 }
 

@@ -17,6 +17,17 @@ pub(crate) struct Lines<'a, T = f32> {
     pub step: isize,
 }
 
+/// A block of a factor whose lines lie side by side: a row for each depth.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows {
+    pub start: *const f32,
+    /// From one depth to the next.
+    pub step: isize,
+    /// The number of lines.
+    pub count: usize,
+    pub depth: usize,
+}
+
 /// A block of a factor, as whole panels.
 #[derive(Clone, Copy)]
 pub(crate) struct Panels {
@@ -39,6 +50,13 @@ impl Lines<'_> {
     #[inline]
     pub fn depth(&self) -> usize {
         self.starts.len() / self.count * self.run
+    }
+}
+
+impl Rows {
+    #[inline]
+    pub fn at(self, depth: usize, line: usize) -> *const f32 {
+        self.start.wrapping_offset(depth as isize * self.step).wrapping_add(line)
     }
 }
 

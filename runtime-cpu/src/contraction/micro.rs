@@ -1,17 +1,13 @@
 //! The register tile: a few rows times a few panels, summed without leaving the vector registers.
 
-use std::ops::Range;
-
 use fearless_simd::{Level, dispatch, prelude::*};
 
 use super::layout::{Grid, Lines, Panels};
 use super::parts::Parts;
+use super::vector::{CACHE_LINE, load, prefetch, store};
 
 /// How many depths one turn of the inner loop takes.
 const UNROLL: usize = 4;
-
-/// The `f32`s in a cache line.
-pub(crate) const CACHE_LINE: usize = 16;
 
 /// The inner loops for one instruction set.
 #[derive(Clone, Copy, Debug)]
@@ -28,12 +24,22 @@ pub(crate) struct Micro {
 pub(crate) struct Block<'a> {
     pub left: Lines<'a>,
     pub right: Panels,
-    pub panels: usize,
+    /// The lines of `right` whose sums are wanted.
+    pub columns: usize,
     pub sums: Grid,
     /// Whether the product is added to `sums`, rather than written over them.
     pub accumulates: bool,
     /// The panel that will be wanted after these. It is only prefetched.
     pub next: *const f32,
+}
+
+/// The part of a block that one register tile computes.
+struct Tile<'a> {
+    block: &'a Block<'a>,
+    first_row: usize,
+    right: Panels,
+    sums: Grid,
+    ahead: Ahead,
 }
 
 /// Panels to ask for, a little at each turn, while a tile is computed.
@@ -108,115 +114,97 @@ unsafe fn sweep<S: Simd>(simd: S, height: usize, block: &Block) {
     let tiles = Parts::of_at_most(block.left.count, height, 1);
     let tallest = block.left.count.min(height);
     let (width, depth) = (2 * S::f32s::LEN, block.left.depth());
-    let mut panel = 0;
-    while panel < block.panels {
-        let room = (capacity::<S>() / tallest).min(block.panels - panel);
+    let (panels, mut panel) = (block.columns.div_ceil(width), 0);
+    while panel < panels {
+        let room = (capacity::<S>() / tallest).min(panels - panel);
         let group = match room {
             4.. if tallest <= 2 => 4,
             2.. if tallest != 3 || capacity::<S>() > 6 => 2,
             _ => 1,
         };
+        let is_half_empty = block.columns - panel * width <= width / 2;
+        let vectors = if is_half_empty { 1 } else { 2 * group };
         let right = block.right.skip(panel);
-        let is_last = panel + group == block.panels;
-        let next = if is_last { block.next } else { right.skip(group).start };
+        let next = if panel + group == panels { block.next } else { right.skip(group).start };
         // Each tile asks for its own share of what comes next.
-        let mut ahead = Ahead::new(Panels { start: next, ..right }, depth, tiles.count);
+        let ahead = Ahead::new(Panels { start: next, ..right }, depth, tiles.count);
+        let mut tile = Tile { block, first_row: 0, right, sums: block.sums, ahead };
         for rows in tiles.iter() {
-            let sums = block.sums.at(rows.start, panel * width);
+            (tile.first_row, tile.sums) = (rows.start, block.sums.at(rows.start, panel * width));
             // SAFETY: the tile is a part of the block.
-            unsafe { tile_of_shape(simd, block, rows, group, right, sums, ahead) };
-            ahead.start = ahead.start.wrapping_offset(ahead.step * (depth / UNROLL) as isize);
+            unsafe { tile.compute_as(simd, rows.len(), vectors) };
+            tile.ahead.start =
+                tile.ahead.start.wrapping_offset(ahead.step * (depth / UNROLL) as isize);
         }
         panel += group;
     }
 }
 
-/// # Safety
-/// As for [`tile`].
-#[inline(always)]
-unsafe fn tile_of_shape<S: Simd>(
-    simd: S,
-    block: &Block,
-    rows: Range<usize>,
-    panels: usize,
-    right: Panels,
-    sums: Grid,
-    ahead: Ahead,
-) {
-    macro_rules! shapes {
-        ($($rows:literal x $panels:literal),*) => {
-            match (rows.len(), panels) {
-                $(($rows, $panels) if const { $rows * $panels <= capacity::<S>() } => {
-                    // SAFETY: the caller's promise is passed on.
-                    unsafe { tile::<S, $rows, $panels>(simd, block, rows.start, right, sums, ahead) }
-                })*
-                _ => unreachable!("every tile fits the registers"),
-            }
-        };
+impl Tile<'_> {
+    /// # Safety
+    /// As for [`compute`](Self::compute).
+    #[inline(always)]
+    unsafe fn compute_as<S: Simd>(&self, simd: S, rows: usize, vectors: usize) {
+        macro_rules! shapes {
+            ($($vectors:literal: $($rows:literal)*),*) => {
+                match (rows, vectors) {
+                    $($(($rows, $vectors) if const { $rows * usize::div_ceil($vectors, 2) <= capacity::<S>() } => {
+                        // SAFETY: the caller's promise is passed on.
+                        unsafe { self.compute::<S, $rows, $vectors>(simd) }
+                    })*)*
+                    _ => unreachable!("every tile fits the registers"),
+                }
+            };
+        }
+        shapes!(1: 1 2 3 4 5 6 7 8 9 10 11 12, 2: 1 2 3 4 5 6 7 8 9 10 11 12, 4: 1 2 3 4 5 6, 8: 1 2);
     }
-    shapes!(
-        1 x 1, 2 x 1, 3 x 1, 4 x 1, 5 x 1, 6 x 1, 7 x 1, 8 x 1, 9 x 1, 10 x 1, 11 x 1, 12 x 1,
-        1 x 2, 2 x 2, 3 x 2, 4 x 2, 5 x 2, 6 x 2, 1 x 4, 2 x 4
-    );
-}
 
-/// The product of the block's lines from `first` on with `right`, in `sums`.
-///
-/// # Safety
-/// The block must have that many lines, and the rest is as for [`Micro::multiply`].
-#[inline(never)]
-#[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
-unsafe fn tile<S: Simd, const ROWS: usize, const PANELS: usize>(
-    simd: S,
-    block: &Block,
-    first: usize,
-    right: Panels,
-    sums: Grid,
-    ahead: Ahead,
-) {
-    simd.vectorize(
-        #[inline(always)]
-        // SAFETY: every access is to an element of these lines, panels or sums.
-        move || unsafe {
-            let Lines { starts, count, run, step } = block.left;
-            let lanes = S::f32s::LEN;
-            let mut totals = [[[S::f32s::splat(simd, 0.0); 2]; PANELS]; ROWS];
-            let (mut right, mut ahead, mut table) = (right, ahead, first);
-            while table < starts.len() {
-                let lines = starts.as_ptr().add(table).cast::<[*const f32; ROWS]>().read();
-                let (mut at, mut remaining) = (0, run);
-                while step == 1 && remaining >= UNROLL {
-                    // Fewer rows wait for memory, where the processor's own prefetching does better.
-                    if ROWS > 2 {
-                        ahead.fetch::<S>(PANELS, right.gap);
+    /// # Safety
+    /// The block must have that many rows and vectors, and the rest is as for [`Micro::multiply`].
+    #[inline(never)]
+    #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
+    unsafe fn compute<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, simd: S) {
+        simd.vectorize(
+            #[inline(always)]
+            // SAFETY: every access is to an element of these lines, panels or sums.
+            move || unsafe {
+                let Lines { starts, count, run, step } = self.block.left;
+                let mut totals = [[S::f32s::splat(simd, 0.0); VECTORS]; ROWS];
+                let (mut right, mut ahead, mut table) = (self.right, self.ahead, self.first_row);
+                while table < starts.len() {
+                    let lines = starts.as_ptr().add(table).cast::<[*const f32; ROWS]>().read();
+                    let (mut at, mut remaining) = (0, run);
+                    while step == 1 && remaining >= UNROLL {
+                        // Fewer rows wait for memory, where the processor's own prefetching does better.
+                        if ROWS > 2 {
+                            ahead.fetch::<S>(VECTORS / 2, right.gap);
+                        }
+                        add_depth(simd, &mut totals, &lines, at, &mut right);
+                        add_depth(simd, &mut totals, &lines, at + 1, &mut right);
+                        add_depth(simd, &mut totals, &lines, at + 2, &mut right);
+                        add_depth(simd, &mut totals, &lines, at + 3, &mut right);
+                        (at, remaining) = (at + UNROLL as isize, remaining - UNROLL);
                     }
-                    add_depth(simd, &mut totals, &lines, at, &mut right);
-                    add_depth(simd, &mut totals, &lines, at + 1, &mut right);
-                    add_depth(simd, &mut totals, &lines, at + 2, &mut right);
-                    add_depth(simd, &mut totals, &lines, at + 3, &mut right);
-                    (at, remaining) = (at + UNROLL as isize, remaining - UNROLL);
+                    while remaining > 0 {
+                        add_depth(simd, &mut totals, &lines, at, &mut right);
+                        (at, remaining) = (at + step, remaining - 1);
+                    }
+                    table += count;
                 }
-                while remaining > 0 {
-                    add_depth(simd, &mut totals, &lines, at, &mut right);
-                    (at, remaining) = (at + step, remaining - 1);
-                }
-                table += count;
-            }
-            let accumulates = block.accumulates;
-            for row in 0..ROWS {
-                for panel in 0..PANELS {
-                    for half in 0..2 {
-                        let place = sums.at(row, (2 * panel + half) * lanes).start;
-                        let total = totals[row][panel][half];
+                let (sums, accumulates) = (self.sums, self.block.accumulates);
+                for row in 0..ROWS {
+                    for vector in 0..VECTORS {
+                        let place = sums.at(row, vector * S::f32s::LEN).start;
+                        let total = totals[row][vector];
                         store::<S>(
                             if accumulates { total + load(simd, place) } else { total },
                             place,
                         );
                     }
                 }
-            }
-        },
-    );
+            },
+        );
+    }
 }
 
 /// Adds the products at one depth, and moves `right` on to the next.
@@ -225,56 +213,25 @@ unsafe fn tile<S: Simd, const ROWS: usize, const PANELS: usize>(
 /// The lines must be readable at `at`, and the panels at their start.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
-unsafe fn add_depth<S: Simd, const ROWS: usize, const PANELS: usize>(
+unsafe fn add_depth<S: Simd, const ROWS: usize, const VECTORS: usize>(
     simd: S,
-    totals: &mut [[[S::f32s; 2]; PANELS]; ROWS],
+    totals: &mut [[S::f32s; VECTORS]; ROWS],
     lines: &[*const f32; ROWS],
     at: isize,
     right: &mut Panels,
 ) {
-    let mut columns = [[S::f32s::splat(simd, 0.0); 2]; PANELS];
-    for panel in 0..PANELS {
-        let start = right.skip(panel).start;
+    let mut columns = [S::f32s::splat(simd, 0.0); VECTORS];
+    for vector in 0..VECTORS {
         // SAFETY: a panel is two vectors wide.
-        columns[panel] = unsafe { [load(simd, start), load(simd, start.add(S::f32s::LEN))] };
+        columns[vector] =
+            unsafe { load(simd, right.skip(vector / 2).start.add(vector % 2 * S::f32s::LEN)) };
     }
     for row in 0..ROWS {
         // SAFETY: the caller vouches for this element.
         let factor = S::f32s::splat(simd, unsafe { *lines[row].offset(at) });
-        for panel in 0..PANELS {
-            for half in 0..2 {
-                totals[row][panel][half] =
-                    factor.mul_add(columns[panel][half], totals[row][panel][half]);
-            }
+        for vector in 0..VECTORS {
+            totals[row][vector] = factor.mul_add(columns[vector], totals[row][vector]);
         }
     }
     right.start = right.start.wrapping_offset(right.step);
-}
-
-/// # Safety
-/// A vector's worth must be readable at `from`.
-#[inline(always)]
-pub(crate) unsafe fn load<S: Simd>(simd: S, from: *const f32) -> S::f32s {
-    // SAFETY: the array is a vector's worth of `f32`s, and is aligned like one of them.
-    S::f32s::load_array(simd, unsafe { from.cast::<<S::f32s as SimdBase<S>>::Array>().read() })
-}
-
-/// # Safety
-/// A vector's worth must be writable at `to`.
-#[inline(always)]
-pub(crate) unsafe fn store<S: Simd>(vector: S::f32s, to: *mut f32) {
-    // SAFETY: the array is a vector's worth of `f32`s, and is aligned like one of them.
-    unsafe { to.cast::<<S::f32s as SimdBase<S>>::Array>().write(vector.to_array()) }
-}
-
-/// Asks for the cache line at `address`, which need not be valid.
-#[inline(always)]
-fn prefetch(address: *const f32) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch cannot fault, and every x86-64 processor has it.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(address.cast());
-    }
-    let _ = address;
 }

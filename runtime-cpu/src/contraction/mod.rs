@@ -3,8 +3,8 @@
 //! The left-hand factor is read as [lines](layout), through a table of addresses, so a convolution's
 //! windows are never copied. The right-hand one is read as panels, which constants are packed into
 //! once. [`plan`] cuts the result into patches; [`product`] sums each in the cache and hands it to the
-//! epilogue. There are two inner loops: [`micro`]'s register tiles, and [`dot`] products for a few
-//! rows against a factor that is contiguous in depth.
+//! epilogue. There are three inner loops: [`micro`]'s register tiles, and for a few rows, [`dot`]
+//! products with a factor that is contiguous in depth and sums of the [`rows`] of one that is not.
 
 pub(crate) mod access;
 mod dot;
@@ -17,17 +17,21 @@ mod pack;
 pub(crate) mod parts;
 mod plan;
 mod product;
+pub(crate) mod reader;
 mod recipe;
+mod rows;
 pub(crate) mod scratch;
+mod vector;
 mod weights;
 
 use pleach_graph::{Dim, Sizes, Tensor};
 use pleach_kernel::{Buffer, Inst, Kernel, Role, RuntimeError, Schedule};
 
-use self::factor::{Factor, Wanted};
+use self::factor::Factor;
 use self::plan::{Extents, Limits, Plan};
 use self::product::Product;
-use self::recipe::{Method, Recipe, Sides};
+use self::reader::Wanted;
+use self::recipe::{Method, Recipe, Sides, is_in_rows};
 use self::scratch::Scratch;
 use self::weights::Weights;
 use crate::launch::{Launcher, Prepared, count};
@@ -44,7 +48,9 @@ const MAX_SWEEPS: usize = 3;
 pub(crate) fn schedules(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Schedule> {
     let recipes = Recipe::ranked(machine.level, kernel, sizes);
     let mut schedules: Vec<_> = recipes.iter().map(Recipe::schedule).collect();
-    let is_likely = recipes.first().and_then(|best| best.yields_to_a_sweep(kernel, sizes));
+    let verdicts =
+        Vec::from_iter(recipes.iter().map(|recipe| recipe.yields_to_a_sweep(kernel, sizes)));
+    let is_likely = verdicts.iter().any(Option::is_some).then(|| verdicts[0] == Some(true));
     if let (Some(is_likely), Some(sweep)) = (is_likely, as_sweep(kernel)) {
         let sweeps = sweep::schedules(machine, &sweep, sizes).into_iter().take(MAX_SWEEPS);
         let at = if is_likely { 0 } else { schedules.len() };
@@ -72,7 +78,8 @@ pub(crate) fn compile(
     let is_dots = recipe.method == Method::Dots;
     let weights = match recipe.method {
         Method::Packed => Weights::in_panels(kernel, right, columns, recipe.micro),
-        Method::Panels => None,
+        Method::Rows if !is_in_rows(kernel, right, columns) => return Err(unknown()),
+        Method::Panels | Method::Rows => None,
         Method::Dots => Weights::in_lines(kernel, right, columns, recipe.micro),
     };
     let given =
@@ -83,7 +90,13 @@ pub(crate) fn compile(
         extents: [Role::Batch, rows.line, columns.line, Role::Depth]
             .map(|role| kernel.extent(role)),
         threads: machine.threads,
-        left: Factor::by_lines(machine, kernel, left, rows, is_dots)?,
+        left: Factor::by_lines(
+            machine,
+            kernel,
+            left,
+            rows,
+            is_dots || recipe.method == Method::Rows,
+        )?,
         right: match &weights {
             Some(weights) => weights.factor(),
             None if is_dots => Factor::by_dots(machine, kernel, right, columns)?,
@@ -116,6 +129,7 @@ impl Contraction {
             rows: 144,
             columns: 256,
             depth: slice,
+            split: usize::MAX,
             row_unit: micro.height,
             column_unit: micro.width,
         };
@@ -124,6 +138,12 @@ impl Contraction {
             // The computed lines must stay in the nearest cache.
             Factor::Computed(..) if is_dots => Limits { columns: 8, depth: 768, ..usual },
             _ if is_dots => Limits { depth: 4096, ..usual },
+            // Its sums run on from slice to slice, so only splits keep a long one accurate.
+            _ if method == Method::Rows => Limits {
+                columns: if rows <= FEW_ROWS / 2 { 4096 } else { 1024 },
+                split: 1024,
+                ..usual
+            },
             // When reading a row-major factor is most of the work, it goes a few long rows at a time,
             // which the processor prefetches well. Very many slices would cost accuracy.
             _ if is_in_rows && rows <= FEW_ROWS => {
@@ -170,6 +190,7 @@ impl Launcher for Contraction {
             (plan.rows.largest(), plan.columns.largest(), plan.slices.largest());
         let wanted = match self.recipe.method {
             Method::Dots => Wanted::Lines,
+            Method::Rows => Wanted::Rows,
             _ => Wanted::panels_for(rows),
         };
         let (micro, mut scratch) = (self.recipe.micro, Scratch::default());

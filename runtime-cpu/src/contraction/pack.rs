@@ -1,14 +1,19 @@
-//! Copying a block of a factor into panels. The last panel is filled up with zeros.
+//! Copying a block of a factor into the layout that register tiles read. The last panel is filled
+//! up with zeros. The processor does not foresee these reads, so each is asked for ahead.
 
 use fearless_simd::{dispatch, f32x4, prelude::*};
 
-use super::layout::{Lines, Panels};
-use super::micro::{Micro, load, store};
+use super::layout::{Grid, Lines, Panels, Rows};
+use super::micro::Micro;
+use super::vector::{CACHE_LINE, load, prefetch, store};
+
+/// How many rows or lines ahead of the copy its source is asked for.
+const AHEAD: usize = 8;
 
 impl Micro {
-    /// Panels that lie one after another from `start`, each over `depth`.
-    pub fn packed(self, start: *const f32, depth: usize) -> Panels {
-        Panels { start, step: self.width as isize, gap: (self.width * depth) as isize }
+    /// Panels that lie `gap` apart from `start`.
+    pub fn packed(self, start: *const f32, gap: usize) -> Panels {
+        Panels { start, step: self.width as isize, gap: gap as isize }
     }
 
     /// Packs `lines`, whatever their layout.
@@ -17,53 +22,63 @@ impl Micro {
     /// They must be readable, and `to` writable over whole panels that are `gap` apart.
     pub unsafe fn pack_lines(self, lines: Lines, to: *mut f32, gap: usize) {
         // SAFETY: the caller's promise is passed on.
-        dispatch!(self.level, simd => unsafe { transpose(simd, lines, to, gap) });
+        dispatch!(self.level, simd => unsafe { interleave(simd, lines, to, gap) });
     }
 
-    /// Packs `count` lines that lie side by side from `from`, with `step` from one depth to the next.
+    /// Packs `rows`.
     ///
     /// # Safety
-    /// They must be readable over `depth`, and `to` writable over whole panels that are `gap` apart.
-    pub unsafe fn pack_rows(
-        self,
-        (from, step): (*const f32, isize),
-        (count, depth): (usize, usize),
-        to: *mut f32,
-        gap: usize,
-    ) {
+    /// They must be readable, with all that lies between them, and `to` writable over whole panels
+    /// that are `gap` apart.
+    pub unsafe fn pack_rows(self, rows: Rows, to: *mut f32, gap: usize) {
         // SAFETY: the caller's promise is passed on.
-        dispatch!(self.level, simd => unsafe { cut(simd, (from, step), (count, depth), to, gap) });
+        dispatch!(self.level, simd => unsafe { cut(simd, rows, to, gap) });
+    }
+
+    /// Copies each line of `rows` to a row of `to`.
+    ///
+    /// # Safety
+    /// They must be readable, and `to` must be this thread's own, with room for them.
+    pub unsafe fn unravel(self, rows: Rows, to: Grid) {
+        // SAFETY: the caller's promise is passed on.
+        dispatch!(self.level, simd => unsafe { unravel(simd, rows, to) });
     }
 }
 
 /// # Safety
 /// As for [`Micro::pack_rows`].
 #[inline(always)]
-unsafe fn cut<S: Simd>(
-    simd: S,
-    (from, step): (*const f32, isize),
-    (count, depth): (usize, usize),
-    to: *mut f32,
-    gap: usize,
-) {
-    // Panels are often a power of two apart, so each gets a few depths at a time before the next
+unsafe fn cut<S: Simd>(simd: S, rows: Rows, to: *mut f32, gap: usize) {
+    // Panels may be a power of two apart, so each gets a few depths at a time before the next
     // pushes it out of the cache.
-    const DEPTHS_TOGETHER: usize = 8;
+    const DEPTHS_TOGETHER: usize = 4;
     let (lanes, width) = (S::f32s::LEN, 2 * S::f32s::LEN);
-    for first in (0..depth).step_by(DEPTHS_TOGETHER) {
-        for panel in 0..count.div_ceil(width) {
-            let lines = count - panel * width;
-            for at in first..depth.min(first + DEPTHS_TOGETHER) {
-                // SAFETY: only the lines that exist are read, and one depth of a panel is written.
+    let (whole, rest) = (rows.count / width, rows.count % width);
+    let end = rows.at(rows.depth.saturating_sub(1), rows.count);
+    let (zero, numbers) = (S::f32s::splat(simd, 0.0), S::f32s::from_fn(simd, |lane| lane as f32));
+    let exist = [numbers.simd_lt(rest as f32), (numbers + lanes as f32).simd_lt(rest as f32)];
+    for first in (0..rows.depth).step_by(DEPTHS_TOGETHER) {
+        for panel in 0..rows.count.div_ceil(width) {
+            for at in first..rows.depth.min(first + DEPTHS_TOGETHER) {
+                for line in (0..width).step_by(CACHE_LINE) {
+                    prefetch(rows.at(at + AHEAD, panel * width + line));
+                }
+                let from = rows.at(at, panel * width);
+                // SAFETY: nothing past the last row's end is read, and one depth of a panel is written.
                 unsafe {
-                    let from = from.offset(at as isize * step).add(panel * width);
                     let to = to.add(panel * gap + at * width);
-                    if lines >= width {
+                    if panel < whole {
                         store::<S>(load(simd, from), to);
                         store::<S>(load(simd, from.add(lanes)), to.add(lanes));
+                    } else if from.wrapping_add(width) <= end {
+                        store::<S>(exist[0].select(load(simd, from), zero), to);
+                        store::<S>(
+                            exist[1].select(load(simd, from.add(lanes)), zero),
+                            to.add(lanes),
+                        );
                     } else {
                         to.write_bytes(0, width);
-                        to.copy_from_nonoverlapping(from, lines);
+                        to.copy_from_nonoverlapping(from, rest);
                     }
                 }
             }
@@ -74,39 +89,83 @@ unsafe fn cut<S: Simd>(
 /// # Safety
 /// As for [`Micro::pack_lines`].
 #[inline(always)]
-unsafe fn transpose<S: Simd>(simd: S, lines: Lines, to: *mut f32, gap: usize) {
+unsafe fn interleave<S: Simd>(simd: S, lines: Lines, to: *mut f32, gap: usize) {
     let width = 2 * S::f32s::LEN;
     for first in (0..lines.count.next_multiple_of(width)).step_by(4) {
-        let mut to = to.wrapping_add(first / width * gap + first % width);
+        let mut to =
+            Grid { start: to.wrapping_add(first / width * gap + first % width), stride: width };
         for starts in lines.starts.chunks_exact(lines.count) {
             let starts = starts.get(first..).unwrap_or_default();
             let mut at = 0;
-            while let ([a, b, c, d, ..], 1, true) = (starts, lines.step, at + 4 <= lines.run) {
-                // SAFETY: four depths of four lines are read, and written to their panel.
-                unsafe {
-                    let four = |line: &*const f32| line.add(at).cast::<[f32; 4]>().read();
-                    let [a, b, c, d] = [four(a), four(b), four(c), four(d)];
-                    let (low, high) = f32x4::load_array(simd, a).interleave(c);
-                    let (other_low, other_high) = f32x4::load_array(simd, b).interleave(d);
-                    let ((w, x), (y, z)) = (low.interleave(other_low), high.interleave(other_high));
-                    let place = |depth: usize| to.add((at + depth) * width).cast::<[f32; 4]>();
-                    place(0).write(w.to_array());
-                    place(1).write(x.to_array());
-                    place(2).write(y.to_array());
-                    place(3).write(z.to_array());
+            if let (&[a, b, c, d, ..], 1) = (starts, lines.step) {
+                let later = starts.get(AHEAD..AHEAD + 4).unwrap_or(&starts[..4]);
+                while at + 4 <= lines.run {
+                    prefetch(later[at / 4 % 4].wrapping_add(at));
+                    // SAFETY: four depths of four lines are read, and written to their panel.
+                    unsafe {
+                        transpose(simd, [a.add(at), b.add(at), c.add(at), d.add(at)], to.at(at, 0));
+                    }
+                    at += 4;
                 }
-                at += 4;
             }
             for at in at..lines.run {
                 for line in 0..4 {
                     // SAFETY: an element of a line that exists is read, and written to its panel.
                     unsafe {
                         let read = |start: &*const f32| *start.offset(at as isize * lines.step);
-                        *to.add(at * width + line) = starts.get(line).map_or(0.0, read);
+                        *to.at(at, line).start = starts.get(line).map_or(0.0, read);
                     }
                 }
             }
-            to = to.wrapping_add(lines.run * width);
+            to = to.at(lines.run, 0);
         }
+    }
+}
+
+/// # Safety
+/// As for [`Micro::unravel`].
+#[inline(always)]
+unsafe fn unravel<S: Simd>(simd: S, rows: Rows, to: Grid) {
+    let (Some(last_line), Some(last_depth)) =
+        (rows.count.checked_sub(4), rows.depth.checked_sub(4))
+    else {
+        for line in 0..rows.count {
+            for depth in 0..rows.depth {
+                // SAFETY: it is an element of the block, on both sides.
+                unsafe { *to.at(line, depth).start = *rows.at(depth, line) };
+            }
+        }
+        return;
+    };
+    // The last square in each direction may overlap the one before.
+    for depth in (0..rows.depth).step_by(4) {
+        let depth = depth.min(last_depth);
+        for line in (0..rows.count).step_by(4) {
+            prefetch(rows.at(depth + AHEAD + line / 4 % 4, line));
+            let line = line.min(last_line);
+            let from = |nth| rows.at(depth + nth, line);
+            // SAFETY: the square is within the block, on both sides.
+            unsafe { transpose(simd, [from(0), from(1), from(2), from(3)], to.at(line, depth)) };
+        }
+    }
+}
+
+/// Writes the four elements at each of `from` to a column of `to`.
+///
+/// # Safety
+/// They must be readable, and `to` writable over four rows and columns.
+#[inline(always)]
+unsafe fn transpose<S: Simd>(simd: S, from: [*const f32; 4], to: Grid) {
+    // SAFETY: the caller vouches for the square, and arrays are aligned like their elements.
+    unsafe {
+        let four = |line: usize| from[line].cast::<[f32; 4]>().read();
+        let (low, high) = f32x4::load_array(simd, four(0)).interleave(four(2));
+        let (other_low, other_high) = f32x4::load_array(simd, four(1)).interleave(four(3));
+        let ((w, x), (y, z)) = (low.interleave(other_low), high.interleave(other_high));
+        let place = |row: usize| to.at(row, 0).start.cast::<[f32; 4]>();
+        place(0).write(w.to_array());
+        place(1).write(x.to_array());
+        place(2).write(y.to_array());
+        place(3).write(z.to_array());
     }
 }

@@ -7,8 +7,8 @@
 
 use std::ops::Range;
 
-use super::micro::CACHE_LINE;
 use super::parts::Parts;
+use super::vector::CACHE_LINE;
 
 // The unit of cost is a multiply-add over a panel's width, which takes about a cycle.
 
@@ -34,12 +34,14 @@ pub(crate) struct Extents {
     pub depth: usize,
 }
 
-/// The most rows and columns in a patch and depths in a slice, and the units that they come in.
+/// The most rows and columns in a patch, and depths in a slice and in a split, and the units that
+/// rows and columns come in.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub rows: usize,
     pub columns: usize,
     pub depth: usize,
+    pub split: usize,
     pub row_unit: usize,
     pub column_unit: usize,
 }
@@ -115,12 +117,13 @@ impl Plan {
             let finest = (fewest + 4 * threads).min(usize::div_ceil(length, unit)).max(fewest);
             (fewest..=finest).map(move |count| Parts::new(length, count, unit))
         };
+        let fewest_splits = depth.div_ceil(limits.split).clamp(1, slices.count.max(1));
         let mut best: Option<(f64, Self)> = None;
         for row_parts in cuts(rows, limits.rows, limits.row_unit) {
             for column_parts in cuts(columns, limits.columns, limits.column_unit) {
                 let patches = batches * row_parts.count * column_parts.count;
                 let each = cost(&row_parts, &column_parts);
-                let alone = (patches as f64 * each, 1, 1);
+                let alone = (patches as f64 * each, fewest_splits, 1);
                 let shared = |splits: usize| {
                     let (pieces, each) = (patches * splits, each / splits as f64);
                     let turns = pieces.div_ceil(threads) as f64 + STRAGGLING;
@@ -131,8 +134,9 @@ impl Plan {
                     let tasks = pieces.div_ceil((TASK_COST / each).ceil() as usize);
                     (turns * each + HANDOVER_COST + gathering, splits, tasks)
                 };
-                let most_splits = (threads / patches.max(1)).clamp(1, slices.count.max(1));
-                for (time, splits, tasks) in [alone, shared(1), shared(most_splits)] {
+                let most_splits =
+                    (threads / patches.max(1)).clamp(fewest_splits, slices.count.max(1));
+                for (time, splits, tasks) in [alone, shared(fewest_splits), shared(most_splits)] {
                     if best.is_none_or(|(least, _)| time < least) {
                         let plan = Self {
                             rows: row_parts,
@@ -181,8 +185,14 @@ impl Plan {
 mod tests {
     use super::*;
 
-    const LIMITS: Limits =
-        Limits { rows: 144, columns: 256, depth: 256, row_unit: 6, column_unit: 16 };
+    const LIMITS: Limits = Limits {
+        rows: 144,
+        columns: 256,
+        depth: 256,
+        split: usize::MAX,
+        row_unit: 6,
+        column_unit: 16,
+    };
 
     fn plan([rows, columns, depth]: [usize; 3], threads: usize) -> Plan {
         Plan::new(Extents { batches: 1, rows, columns, depth }, None, LIMITS, threads)

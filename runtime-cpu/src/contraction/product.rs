@@ -1,10 +1,10 @@
 //! Runs a product at known sizes: each patch's sums, slice by slice, and then its epilogue.
 
 use super::access::Window;
-use super::factor::Reader;
 use super::layout::Grid;
 use super::micro::Micro;
 use super::plan::{Patch, Plan};
+use super::reader::Reader;
 use super::scratch::Room;
 use crate::launch::{Call, Needs, Prepared, Worker};
 use crate::tile::{BoundTileMap, Tile};

@@ -12,9 +12,13 @@ use super::weights::Weights;
 
 /// The depths in a slice. Panels that are made during the run must share the cache with the sums,
 /// and so do best with the shallow one.
-const SLICES: [usize; 2] = [DEEP, SHALLOW];
+const SLICES: [usize; 2] = [SHALLOW, DEEP];
 const DEEP: usize = 1024;
 const SHALLOW: usize = 256;
+/// With this many rows or fewer, copying the right-hand factor into panels may not pay.
+const SEVERAL_ROWS: usize = 4 * FEW_ROWS;
+/// A depth this short takes less time than setting up a register tile.
+const SHORT_DEPTH: usize = 8;
 
 /// How the right-hand factor is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +29,8 @@ pub(super) enum Method {
     Panels,
     /// As lines.
     Dots,
+    /// As rows, where they lie.
+    Rows,
 }
 
 /// One way to run a product.
@@ -58,6 +64,11 @@ impl Sides {
     }
 }
 
+/// Whether `value` is a plain load of `f32`s whose lines lie side by side.
+pub(super) fn is_in_rows(kernel: &Kernel, value: Value, roles: Roles) -> bool {
+    Access::of(kernel, value, roles).is_some_and(|access| access.is_in_rows())
+}
+
 impl Recipe {
     /// Those worth trying at `sizes`, the most promising first.
     pub fn ranked(level: Level, kernel: &Kernel, sizes: &Sizes) -> Vec<Self> {
@@ -65,8 +76,14 @@ impl Recipe {
         let (rows, columns) = (size(Role::Row), size(Role::Column));
         let [plain, swapped] =
             [false, true].map(|swapped| Self::for_sides(level, kernel, swapped, &size));
+        // Against several rows, a large factor that lies in lines need not be copied if it goes left.
+        let spares_a_copy = (FEW_ROWS + 1..=2 * SEVERAL_ROWS).contains(&rows)
+            && plain.iter().all(|recipe| recipe.method != Method::Packed)
+            && Sides::of(kernel, false)
+                .is_some_and(|sides| Along::of(kernel, sides.right, sides.columns) == Along::Depth);
         // Few columns leave most of a panel empty.
         match Micro::choices(level).next() {
+            _ if rows <= columns && spares_a_copy => [plain, swapped].concat(),
             _ if rows <= columns => plain,
             _ if columns <= FEW_ROWS / 2 => [swapped, plain].concat(),
             Some(micro) if columns < micro.width => [plain, swapped].concat(),
@@ -91,20 +108,27 @@ impl Recipe {
             (Method::Panels, SHALLOW, DEEP)
         };
         let (usual, depth) = (Self { method, swapped, micro, slice }, size(Role::Depth));
-        if size(sides.rows.line) > FEW_ROWS {
+        let has_lines = Along::of(kernel, sides.right, sides.columns) == Along::Depth
+            || Weights::in_lines(kernel, sides.right, sides.columns, micro).is_some();
+        let has_rows = is_in_rows(kernel, sides.right, sides.columns);
+        let without_panels = if has_lines && depth >= micro.width {
+            Some(Self { method: Method::Dots, ..usual })
+        } else {
+            let is_wide = size(sides.columns.line) >= micro.width;
+            (has_rows && is_wide).then_some(Self { method: Method::Rows, slice: SHALLOW, ..usual })
+        };
+        let rows = size(sides.rows.line);
+        if rows > FEW_ROWS {
             let slices = [slice].into_iter().chain((depth > SHALLOW).then_some(other_slice));
             let tiles =
                 |slice| Micro::choices(level).map(move |micro| Self { micro, slice, ..usual });
-            return slices.flat_map(tiles).collect();
+            let other = without_panels.filter(|_| rows <= SEVERAL_ROWS && !can_pack);
+            return slices.flat_map(tiles).chain(other).collect();
         }
-        let has_lines = Along::of(kernel, sides.right, sides.columns) == Along::Depth
-            || Weights::in_lines(kernel, sides.right, sides.columns, micro).is_some();
-        if has_lines && depth >= micro.width {
-            vec![Self { method: Method::Dots, ..usual }, usual]
-        } else if can_pack {
-            vec![usual, Self { method: Method::Panels, ..usual }]
-        } else {
-            vec![usual]
+        match without_panels {
+            Some(other) if can_pack && other.method == Method::Rows => vec![usual, other],
+            Some(other) => vec![other, usual],
+            None => vec![usual],
         }
     }
 
@@ -119,12 +143,12 @@ impl Recipe {
         let is_narrow = 2 * size(columns.line) < self.micro.width;
         let is_likely =
             is_thin && size(rows.line) == 1 && matches!(kernel.body[left], Inst::Load { .. });
-        (is_thin || is_narrow).then_some(is_likely)
+        (is_thin || is_narrow || size(Role::Depth) <= SHORT_DEPTH).then_some(is_likely)
     }
 
     /// The recipe of a schedule.
     pub fn named(level: Level, name: &str) -> Option<Self> {
-        let methods = [Method::Packed, Method::Panels, Method::Dots].into_iter();
+        let methods = [Method::Packed, Method::Panels, Method::Dots, Method::Rows].into_iter();
         let ways = methods.flat_map(|method| [(method, false), (method, true)]);
         let mut recipes = ways.flat_map(|(method, swapped)| {
             Micro::choices(level)
@@ -140,6 +164,7 @@ impl Recipe {
             Method::Packed => ("packed", tile),
             Method::Panels => ("panels", tile),
             Method::Dots => ("dots", String::new()),
+            Method::Rows => ("rows", String::new()),
         };
         let group = format!("contraction/{method}{}", if swapped { "-swapped" } else { "" });
         Schedule { name: format!("{group}{tile}"), group, generic: false }

@@ -1,7 +1,7 @@
 //! Shares out a worker's scratch memory, before any run.
 
 use super::layout::Grid;
-use super::micro::CACHE_LINE;
+use super::vector::CACHE_LINE;
 
 /// The bytes that have been given out so far.
 #[derive(Default)]

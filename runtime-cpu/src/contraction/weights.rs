@@ -150,9 +150,7 @@ impl Weights {
         let gap = micro.width * depth;
         if self.is_in_rows {
             // SAFETY: the caller's promise is passed on.
-            return unsafe {
-                micro.pack_rows((access.corner(from, window), step), (count, *depth), to, gap)
-            };
+            return unsafe { micro.pack_rows(access.rows(from, window), to, gap) };
         }
         let mut starts = vec![from; count * depth / run];
         access.locate(from, from, window, &mut starts);

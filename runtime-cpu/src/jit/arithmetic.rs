@@ -5,7 +5,7 @@ use pleach_graph::{BinaryOp, UnaryOp};
 use pleach_kernel::Ty;
 
 use super::Emitted;
-use super::emitter::{Emitter, Source, T0, T1, xmm, ymm, zmm};
+use super::emitter::{Emitter, Source, T0, T1, exchange, slot, xmm, ymm, zmm};
 use crate::routine::{Class, Op, Reg, Shuffle, Step};
 
 // The predicates of `vcmpps`.
@@ -16,6 +16,13 @@ const UNORDERED: i32 = 3;
 const UNEQUAL: i32 = 4;
 pub(super) const ORDERED: i32 = 7;
 pub(super) const GREATER_OR_EQUAL: i32 = 0x1D;
+
+// The modes of `vroundps`.
+const TO_EVEN: i32 = 0;
+const DOWN: i32 = 1;
+const UP: i32 = 2;
+const TOWARDS_ZERO: i32 = 3;
+const NO_EXCEPTIONS: i32 = 8;
 
 /// Emits the first instruction for `F32` and the second for `F64`.
 macro_rules! float {
@@ -49,15 +56,26 @@ impl Emitter<'_> {
             }
             Op::Load(access) if self.can_load(&access) => self.load(&access, to),
             Op::Unary(op, ty, a) => self.unary(op, ty, to, a),
-            Op::Binary(op, ty, a, b) if self.has_binary(op, ty) => self.binary(op, ty, to, a, b),
+            Op::Truncate(a) => self.round(TOWARDS_ZERO, Ty::F64, to, a),
+            Op::Binary(op @ (BinaryOp::Div | BinaryOp::Rem), Ty::I64, a, b) => {
+                self.divide_longs(op, to, [a, b])
+            }
+            Op::Binary(op, ty, a, b) => self.binary(op, ty, to, a, b),
+            Op::LoadQuads { address, apart } => self.load_quads(to, address, apart),
+            Op::Interleave { upper, a, b } => {
+                let (a, b) = (self.held(a, T0)?, self.source(b));
+                if upper {
+                    emit!(self, vunpckhps to, a; b)
+                } else {
+                    emit!(self, vunpcklps to, a; b)
+                }
+            }
             Op::Fma { ty, negated, operands } => {
                 let operands = operands.map(|operand| self.source(operand));
                 self.fma(ty, negated, to, operands)
             }
             Op::Select(mask, if_set, if_clear) => self.select(class, to, mask, if_set, if_clear),
-            Op::Convert { from, to: ty, value } if self.can_convert(from, ty) => {
-                self.convert(from, ty, to, value)
-            }
+            Op::Convert { from, to: ty, value } => self.convert(from, ty, to, value),
             Op::RoundToHalf(a) => self.round_to_half(to, a),
             Op::Shuffle(shuffle, a) => self.shuffle(shuffle, class, to, a),
             _ => self.delegate(step, to),
@@ -65,16 +83,17 @@ impl Emitter<'_> {
     }
 
     fn unary(&mut self, op: UnaryOp, ty: Ty, to: u8, a: Reg) -> Emitted {
-        const NO_EXCEPTIONS: i32 = 8;
-        let a = self.source(a);
-        let mode = NO_EXCEPTIONS
-            | match op {
-                UnaryOp::Round => 0,
-                UnaryOp::Floor => 1,
-                UnaryOp::Ceil => 2,
-                UnaryOp::Sqrt => return float!(self, ty, vsqrtps vsqrtpd to; a),
-                _ => unreachable!("{op} is expanded before it reaches a routine"),
-            };
+        match op {
+            UnaryOp::Round => self.round(TO_EVEN, ty, to, a),
+            UnaryOp::Floor => self.round(DOWN, ty, to, a),
+            UnaryOp::Ceil => self.round(UP, ty, to, a),
+            UnaryOp::Sqrt => float!(self, ty, vsqrtps vsqrtpd to; self.source(a)),
+            _ => unreachable!("{op} is expanded before it reaches a routine"),
+        }
+    }
+
+    fn round(&mut self, mode: i32, ty: Ty, to: u8, a: Reg) -> Emitted {
+        let (a, mode) = (self.source(a), mode | NO_EXCEPTIONS);
         match ty {
             _ if self.has_avx512() => float!(self, ty, vrndscaleps vrndscalepd to; a; mode),
             Ty::F32 => sourced!(a, ymm, |a| self.asm.vroundps(ymm(to), a, mode)),
@@ -82,12 +101,19 @@ impl Emitter<'_> {
         }
     }
 
-    fn has_binary(&self, op: BinaryOp, ty: Ty) -> bool {
-        match op {
-            BinaryOp::Div | BinaryOp::Rem => ty.dtype().is_float(),
-            BinaryOp::Mul => ty != Ty::I64 || self.has_avx512(),
-            _ => true,
+    /// Divides lane by lane.
+    fn divide_longs(&mut self, op: BinaryOp, to: u8, operands: [Reg; 2]) -> Emitted {
+        for (position, operand) in operands.into_iter().enumerate() {
+            let register = self.held(operand, T1)?;
+            self.spill(slot(exchange(position)), register)?;
         }
+        for at in (0..self.isa.lanes() / 2).map(|lane| lane * size_of::<i64>()) {
+            self.asm.mov(rax, slot(exchange(0) + at))?;
+            self.asm.cqo()?;
+            self.asm.idiv(qword_ptr(slot(exchange(1) + at)))?;
+            self.asm.mov(slot(exchange(0) + at), if op == BinaryOp::Div { rax } else { rdx })?;
+        }
+        self.copy(to, slot(exchange(0)))
     }
 
     fn binary(&mut self, op: BinaryOp, ty: Ty, to: u8, left: Reg, right: Reg) -> Emitted {
@@ -121,7 +147,7 @@ impl Emitter<'_> {
             (And, _) => emit!(self, vandps to, a; b),
             (Or, _) => emit!(self, vorps to, a; b),
             (Xor, _) => emit!(self, vxorps to, a; b),
-            (Max | Min | Shr, Ty::I64) if !self.has_avx512() => {
+            (Max | Min | Shr | Mul, Ty::I64) if !self.has_avx512() => {
                 self.missing_from_avx2(op, to, a, b)
             }
             (Add, Ty::I64) => emit!(self, vpaddq to, a; b),
@@ -162,6 +188,17 @@ impl Emitter<'_> {
 
     fn missing_from_avx2(&mut self, op: BinaryOp, to: u8, a: u8, b: Source) -> Emitted {
         let (to, spare, a) = (ymm(to), ymm(T1), ymm(a));
+        if op == BinaryOp::Mul {
+            // The product of the low halves, and in the high half the sum of the two cross products.
+            let to_high_halves =
+                self.bytes(|at| if at % 8 < 4 { 0x80 } else { (at % 16 / 8 * 4 + at % 4) as u8 });
+            self.asm.vpshufd(spare, a, 0b10_11_00_01)?;
+            sourced!(b, ymm, |b| self.asm.vpmulld(spare, spare, b))?;
+            sourced!(b, ymm, |b| self.asm.vpmuludq(ymm(T0), a, b))?;
+            self.asm.vphaddd(spare, spare, spare)?;
+            self.asm.vpshufb(spare, spare, to_high_halves)?;
+            return self.asm.vpaddq(to, ymm(T0), spare);
+        }
         if op == BinaryOp::Shr {
             // Zeros are shifted into the complement of a negative number.
             self.asm.vpxor(spare, spare, spare)?;
@@ -347,6 +384,10 @@ impl Emitter<'_> {
             }
             Shuffle::Swap(distance) if distance * words == 2 => {
                 emit!(self, vpshufd to; a; 0b01_00_11_10)
+            }
+            _ if class == Class::Wide && !self.has_avx512() => {
+                let picks: i32 = (0..4).map(|lane| (pick(lane) as i32 % 4) << (2 * lane)).sum();
+                sourced!(a, ymm, |a| self.asm.vpermpd(ymm(to), a, picks))
             }
             _ => self.permute(to, a, |word| pick(word / words) * words + word % words),
         }

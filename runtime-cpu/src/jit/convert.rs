@@ -4,26 +4,13 @@ use pleach_kernel::Ty;
 
 use super::Emitted;
 use super::arithmetic::{GREATER_OR_EQUAL, ORDERED};
-use super::emitter::{Emitter, Source, T0, T1, exchange, slot, ymm, zmm};
+use super::emitter::{Emitter, Source, T0, T1, exchange, slot};
 use crate::routine::{Class, Reg};
 
 /// The rounding of `vcvtps2ph`.
 pub(super) const TO_NEAREST: i32 = 0;
 
 impl Emitter<'_> {
-    pub(super) fn can_convert(&self, from: Ty, to: Ty) -> bool {
-        use Ty::*;
-        match (from, to) {
-            (I32, F32 | F64 | I64)
-            | (U32, I64)
-            | (I64, I32 | U32)
-            | (F32, I32 | F64)
-            | (F64, F32) => true,
-            (U32 | I64, F32 | F64) => self.has_avx512(),
-            _ => false,
-        }
-    }
-
     pub(super) fn convert(&mut self, from: Ty, ty: Ty, to: u8, value: Reg) -> Emitted {
         use Ty::*;
         let a = self.held(value, T0)?;
@@ -31,14 +18,10 @@ impl Emitter<'_> {
             (I64, I32 | U32) => return self.low_halves(to, a.into()),
             (F32, I32) => self.saturate(to, a),
             (I32, F32) => emit!(self, vcvtdq2ps to; a),
-            (U32, F32) => emit!(self, vcvtudq2ps to; a),
-            (I64, F64) => emit!(self, vcvtqq2pd to; a),
-            (I64, F32) => self.asm.vcvtqq2ps(ymm(to), zmm(a)),
             _ => sized!(self, |full, half| match (from, ty) {
                 (F64, F32) => self.asm.vcvtpd2ps(half(to), full(a)),
                 (F32, F64) => self.asm.vcvtps2pd(full(to), half(a)),
                 (I32, F64) => self.asm.vcvtdq2pd(full(to), half(a)),
-                (U32, F64) => self.asm.vcvtudq2pd(full(to), half(a)),
                 (I32, I64) => self.asm.vpmovsxdq(full(to), half(a)),
                 (U32, I64) => self.asm.vpmovzxdq(full(to), half(a)),
                 _ => unreachable!("there is no instruction from {from:?} to {ty:?}"),

@@ -8,20 +8,26 @@ use pleach_kernel::Ty;
 use super::Emitted;
 use super::convert::TO_NEAREST;
 use super::emitter::{Emitter, Source, T0, T1, T2, exchange, slot, xmm, ymm, zmm};
-use crate::routine::{Access, Class, Lanes, Reg};
+use crate::routine::{Access, Address, Class, Lanes, Reg};
 
 impl Emitter<'_> {
     pub(super) fn can_load(&self, access: &Access) -> bool {
         match access.lanes {
             Lanes::Strided { .. } => true,
             Lanes::Masked(_) => access.dtype.size() >= 4 || self.has_avx512(),
-            Lanes::Scattered { .. } => access.dtype.size() >= 4,
+            Lanes::Scattered { mask, .. } => access.dtype.size() >= 4 || self.is_all_set(mask),
         }
     }
 
     pub(super) fn can_store(&self, access: &Access) -> bool {
-        self.can_load(access)
-            && (self.has_avx512() || !matches!(access.lanes, Lanes::Scattered { .. }))
+        match access.lanes {
+            Lanes::Scattered { .. } => access.dtype.size() >= 4 && self.has_avx512(),
+            _ => self.can_load(access),
+        }
+    }
+
+    fn is_all_set(&self, mask: Reg) -> bool {
+        self.routine[mask].constant == Some(u32::MAX.into())
     }
 
     /// Whether `count` elements fill the lanes of a register.
@@ -77,13 +83,54 @@ impl Emitter<'_> {
             Lanes::Strided { stride, count } if !self.has_avx512() => {
                 self.broadcast(dtype, to, from)?;
                 (1..count as i32).try_for_each(|lane| {
-                    self.broadcast(dtype, T1, from + lane * stride * size as i32)?;
-                    let picked = if size == 8 { 3 << (2 * lane) } else { 1 << lane };
-                    self.asm.vblendps(ymm(to), ymm(to), ymm(T1), picked)
+                    self.insert(dtype, to, lane, from + lane * stride * size as i32)
                 })
+            }
+            Lanes::Scattered { mask, .. }
+                if self.is_all_set(mask) && (size < 4 || !self.has_avx512()) =>
+            {
+                self.load_one_by_one(access, to, from)
             }
             _ => self.gather(access, to, from),
         }
+    }
+
+    /// Loads an element of 4 or 8 bytes into one lane, for AVX2.
+    fn insert(&mut self, dtype: DType, to: u8, lane: i32, from: AsmMemoryOperand) -> Emitted {
+        self.broadcast(dtype, T1, from)?;
+        let picked = if dtype.size() == 8 { 3 << (2 * lane) } else { 1 << lane };
+        self.asm.vblendps(ymm(to), ymm(to), ymm(T1), picked)
+    }
+
+    /// Loads the scattered elements of all lanes.
+    fn load_one_by_one(&mut self, access: &Access, to: u8, first: AsmMemoryOperand) -> Emitted {
+        let (dtype, size) = (access.dtype, access.dtype.size() as i32);
+        let offsets = self.offsets(access.lanes, first)?;
+        self.spill(slot(exchange(1)), offsets)?;
+        for lane in 0..self.routine.lanes as i32 {
+            self.asm.movsxd(rdx, dword_ptr(slot(exchange(1)) + 4 * lane))?;
+            let (from, packed) = (rax + rdx * size, slot(exchange(0)) + lane * size);
+            match size {
+                ..4 => self.copy_elements(size as usize, 1, (packed, 1), (from, 1)),
+                _ if lane == 0 => self.broadcast(dtype, to, from),
+                _ => self.insert(dtype, to, lane, from),
+            }?;
+        }
+        if size < 4 { self.widen(dtype, to, slot(exchange(0)).into()) } else { Ok(()) }
+    }
+
+    /// See [`Op::LoadQuads`](crate::routine::Op::LoadQuads).
+    pub(super) fn load_quads(&mut self, to: u8, address: Address, apart: i32) -> Emitted {
+        let first = self.address(address, 4)?;
+        self.asm.vmovups(xmm(to), first)?;
+        (1..self.routine.lanes as i32 / 4).try_for_each(|quad| {
+            let from = first + 4 * quad * apart;
+            if self.has_avx512() {
+                self.asm.vinsertf32x4(zmm(to), zmm(to), from, quad)
+            } else {
+                self.asm.vinsertf128(ymm(to), ymm(to), from, quad)
+            }
+        })
     }
 
     /// Loads 32-bit elements that are close together, from a few whole vectors that cover them.

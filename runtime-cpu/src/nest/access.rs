@@ -5,11 +5,13 @@ use pleach_kernel::{Bound, Index, Store, Term, Ty};
 
 use super::values::Frame;
 use super::walk::Active;
-use super::{Local, Writer};
+use super::{Local, Writer, ZERO_BYTES};
 use crate::routine::{Access, Class, IntegerOp, Lanes, Linear, Op, Step, Table, Vector};
 
 /// The most elements between two lanes that is still given as a number.
 const MAX_STRIDE: i64 = 1 << 20;
+/// Guarded loads within a stretch of this many elements share the choice of their address.
+const NEARBY: i64 = 128;
 
 /// An index for each lane: `first + lane * stride + irregular`.
 #[derive(Clone, Default)]
@@ -20,6 +22,7 @@ pub(super) struct Offsets {
 }
 
 /// Elements of an array, one for each lane.
+#[derive(Clone)]
 pub(super) struct Place {
     pub(super) dtype: DType,
     pub(super) start: Linear,
@@ -32,6 +35,12 @@ pub(super) struct Place {
 impl Offsets {
     fn is_uniform(&self) -> bool {
         self.stride.known() == Some(0) && self.irregular.is_none()
+    }
+
+    /// The elements between two lanes, if that is one small number.
+    pub(super) fn known_stride(&self) -> Option<i32> {
+        let stride = self.stride.known().filter(|_| self.irregular.is_none());
+        stride.filter(|stride| stride.abs() <= MAX_STRIDE).map(|stride| stride as i32)
     }
 }
 
@@ -115,7 +124,7 @@ impl Writer<'_> {
         let limit = self.code.integer(IntegerOp::Max, limit, &0.into());
         if index.is_uniform() {
             let holds = self.code.integer(IntegerOp::Below, &index.first, &limit);
-            return self.code.splat(&holds).as_type(Ty::Bool);
+            return self.code.mask(&holds);
         }
         // Moving both by half the range makes the signed comparison an unsigned one.
         let half = i64::from(i32::MIN);
@@ -200,12 +209,9 @@ impl Writer<'_> {
     fn access(&mut self, place: Place) -> Access {
         let Place { dtype, start, mut offsets, guard, active } = place;
         let address = self.code.address(start, std::mem::take(&mut offsets.first), dtype.size());
-        let stride = offsets.stride.known().filter(|stride| stride.abs() <= MAX_STRIDE);
-        let stride = stride.filter(|_| offsets.irregular.is_none());
+        let stride = offsets.known_stride();
         let lanes = match (stride, active, self.code.decided(guard)) {
-            (Some(stride), Active::First(count), Some(true)) => {
-                Lanes::Strided { stride: stride as i32, count }
-            }
+            (Some(stride), Active::First(count), Some(true)) => Lanes::Strided { stride, count },
             _ => {
                 let active = self.active_mask(active);
                 let mask = self.code.binary(BinaryOp::And, guard, active).reg;
@@ -229,14 +235,8 @@ impl Writer<'_> {
         if self.code.decided(place.guard) == Some(false) {
             return self.code.whole(ty, 0);
         }
+        self.redirect(&mut place);
         if place.offsets.is_uniform() && self.code.is_uniform(place.guard) {
-            if self.code.decided(place.guard).is_none() {
-                let (zero, holds) = (self.local(Local::Zero), self.code.first_lane(place.guard));
-                let element = std::mem::take(&mut place.offsets.first) * place.dtype.size() as i64;
-                let distance = place.start + element - zero.clone();
-                place.start = zero + self.code.integer(IntegerOp::And, &distance, &holds);
-                place.guard = self.code.whole(Ty::Bool, 1);
-            }
             place.active = Active::First(self.code.target.lanes);
         }
         let (class, op) = (Class::of(ty), Op::Load(self.access(place)));
@@ -244,6 +244,24 @@ impl Writer<'_> {
         match ty {
             Ty::Bool => self.code.convert(ty, Vector { reg, ty: Ty::I32 }),
             _ => Vector { reg, ty },
+        }
+    }
+
+    /// Has `place` read zeros when its guard fails, if that is the same for all lanes. A masked
+    /// load would be slow wherever its address is not valid.
+    fn redirect(&mut self, place: &mut Place) {
+        let (size, lanes) = (place.dtype.size() as i64, self.code.target.lanes as i64);
+        let fits = |stride| {
+            stride >= 0 && (NEARBY + lanes * i64::from(stride)) * size <= ZERO_BYTES as i64
+        };
+        let varies = self.code.is_uniform(place.guard) && self.code.decided(place.guard).is_none();
+        if varies && place.offsets.known_stride().is_some_and(fits) {
+            let (zeros, holds) = (self.local(Local::Zeros), self.code.first_lane(place.guard));
+            let near = place.offsets.first.offset().rem_euclid(NEARBY);
+            let far = std::mem::replace(&mut place.offsets.first, near.into()) - near;
+            let distance = place.start.clone() + far * size - zeros.clone();
+            place.start = zeros + self.code.integer(IntegerOp::And, &distance, &holds);
+            place.guard = self.code.whole(Ty::Bool, 1);
         }
     }
 

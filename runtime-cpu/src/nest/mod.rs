@@ -7,6 +7,7 @@
 mod access;
 mod passes;
 mod streams;
+mod transpose;
 mod uses;
 mod values;
 mod walk;
@@ -26,12 +27,15 @@ pub(crate) enum Local {
     Memory,
     /// The elements between two rows of a tile.
     RowStride,
-    /// The address of a word that is 0, which a load reads when its guard fails.
-    Zero,
+    /// The address of [`ZERO_BYTES`] zeros, which a load reads when its guard fails.
+    Zeros,
 }
 
 /// The number of [`Local`]s.
 pub(crate) const LOCALS: usize = 3;
+
+/// Enough for the evaluator's usual vectors, with a displacement.
+pub(crate) const ZERO_BYTES: usize = 8192;
 
 /// The loops of a kernel.
 #[derive(Clone, Debug, Default)]

@@ -5,7 +5,7 @@ use pleach_graph::{BinaryOp, Dim, ReduceOp};
 use pleach_kernel::{Axis, AxisSet, Form, Index, Inst, Store, Ty, Value, binary_cost, unary_cost};
 
 use super::access::Place;
-use super::streams::Fetch;
+use super::streams::{Fetch, Lead};
 use super::values::Frame;
 use super::walk::{Active, Point, Span};
 use super::{Local, Writer};
@@ -73,7 +73,11 @@ impl<'a> Writer<'a> {
                 self.carries.insert(value, vec![carry; points.len()]);
             }
         }
-        let pass = Pass { stores: kernel.stores.iter().collect(), ..Pass::default() };
+        let pass = Pass {
+            stores: kernel.stores.iter().collect(),
+            fetches: self.fetches(1),
+            ..Pass::default()
+        };
         self.inner_loops(&self.nest.inner, points, &pass, &mut Sums::new());
     }
 
@@ -129,8 +133,11 @@ impl<'a> Writer<'a> {
         passes.retain(|pass| !pass.roots().is_empty());
         let count = passes.len();
         for (turn, fetch) in self.fetches(count).into_iter().enumerate() {
-            let pass = if fetch.is_next_row { 1 + turn % (count - 1) } else { 0 };
-            passes.get_mut(pass).unwrap_or(&mut last).fetches.push(fetch);
+            match fetch.lead {
+                Lead::Onward => passes.first_mut().unwrap_or(&mut last).fetches.push(fetch),
+                Lead::NextRow => passes[1 + turn % (count - 1)].fetches.push(fetch),
+                Lead::Down => passes.iter_mut().for_each(|pass| pass.fetches.push(fetch.clone())),
+            }
         }
         (passes, last)
     }

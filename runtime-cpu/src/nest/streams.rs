@@ -16,20 +16,35 @@ const AHEAD: i64 = 2048;
 const SMALLEST_FETCHED: i64 = 128 << 10;
 /// A longer row would push the present one out of that cache if it were fetched whole.
 const LONGEST_ROW_FETCHED: i64 = 64 << 10;
+/// A strip of columns with this many rows does not stay in a core's cache until its neighbour's turn.
+const TALL: i64 = 1024;
+/// How many rows ahead to fetch in such a strip.
+const ROWS_AHEAD: i64 = 16;
 /// In shorter rows, finding where the whole lines start costs more than it gains.
 const SHORTEST_ALIGNED: i64 = 256;
 /// The elements of a line, for the narrowest dtype that is written past the caches.
 const LINE_ELEMENTS: i64 = LINE as i64 / 4;
 
 /// An element that will be accessed soon.
+#[derive(Clone)]
 pub(super) struct Fetch {
     /// Counting inputs, then outputs.
     operand: usize,
     /// The bytes of an element.
     size: usize,
     index: Index,
-    /// Whether it is a whole row ahead, and so best fetched by a pass that reads no memory itself.
-    pub(super) is_next_row: bool,
+    pub(super) lead: Lead,
+}
+
+/// Where a fetched element is, from the one that is being accessed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Lead {
+    /// Wherever the first pass comes to next.
+    Onward,
+    /// A whole row ahead, and so best fetched by a pass that reads no memory itself.
+    NextRow,
+    /// Further down a tall strip of columns, which each pass must fetch anew.
+    Down,
 }
 
 /// How a store is sent past the caches.
@@ -63,57 +78,65 @@ impl<'a> Writer<'a> {
             let is_affine = index.terms().iter().all(|(term, _)| matches!(term, Term::Axis(_)));
             let ahead =
                 (is_affine && !is_small).then(|| self.ahead(index, size as i64, lane, passes));
-            let Some((index, is_next_row)) = ahead.flatten() else { continue };
+            let Some((index, lead)) = ahead.flatten() else { continue };
             // Of a stencil's loads, only the foremost meets new lines. Parts of a row are apart.
             let reach = kernel.axes[lane.0].size.known().filter(|_| !self.nest.inner.is_empty());
-            let lead = |other: &Fetch| {
+            let gap = |other: &Fetch| {
                 let is_alike = other.operand == operand && other.index.terms() == index.terms();
-                let lead = (index.offset() - other.index.offset()).known().filter(|_| is_alike)?;
-                reach.is_none_or(|reach| lead.abs() < reach).then_some(lead)
+                let gap = (index.offset() - other.index.offset()).known().filter(|_| is_alike)?;
+                reach.is_none_or(|reach| gap.abs() < reach).then_some(gap)
             };
-            match fetches.iter_mut().find_map(|other| Some((lead(other)?, other))) {
+            match fetches.iter_mut().find_map(|other| Some((gap(other)?, other))) {
                 Some((1.., other)) => other.index = index,
                 Some(_) => {}
-                None => fetches.push(Fetch { operand, size, index, is_next_row }),
+                None => fetches.push(Fetch { operand, size, index, lead }),
             }
         }
         fetches
     }
 
-    /// What to fetch while at `index`, and whether it is in the next row.
-    fn ahead(&self, index: &Index, size: i64, lane: Axis, passes: usize) -> Option<(Index, bool)> {
+    /// What to fetch while at `index`.
+    fn ahead(&self, index: &Index, size: i64, lane: Axis, passes: usize) -> Option<(Index, Lead)> {
         let (nest, row) = (self.nest, self.row_axis());
         let blocks = |axis| nest.blocks.iter().find(|blocks| blocks.axis == axis);
         let tile = row.and_then(blocks).zip(blocks(lane));
         if index.coefficient(lane) != Dim::ONE {
             let (rows, columns) =
                 tile.filter(|(rows, _)| index.coefficient(rows.axis) == Dim::ONE)?;
-            return Some((self.next_tile_transposed(index, rows, columns), false));
+            return Some((self.next_tile_transposed(index, rows, columns), Lead::Onward));
         }
         let row_bytes = self.kernel.axes[lane.0].size.known().map(|length| (length * size).max(1));
         let is_across = !nest.inner.is_empty() && !nest.works_along_rows();
         let fits = row_bytes.is_none_or(|bytes| bytes <= LONGEST_ROW_FETCHED);
-        let (axis, steps, is_next_row) = match (tile, row, row_bytes) {
+        let is_tall =
+            |axis: Axis| self.kernel.axes[axis.0].size.known().is_none_or(|rows| rows >= TALL);
+        let (axis, steps, lead) = match (tile, row, row_bytes) {
             _ if is_across => {
+                let rows = nest.inner[nest.inner.len() - 1];
                 match nest.blocks.iter().find(|blocks| nest.inner.contains(&blocks.axis)) {
                     Some(chunks)
                         if row_bytes.is_some_and(|bytes| {
                             bytes * chunks.size <= 2 * LONGEST_ROW_FETCHED
                         }) =>
                     {
-                        (chunks.axis, chunks.size, false)
+                        (chunks.axis, chunks.size, Lead::Onward)
                     }
+                    None if is_tall(rows) => (rows, ROWS_AHEAD, Lead::Down),
                     // The next strip of columns but one.
-                    _ => (lane, 2 * (self.width(lane) * nest.unrolling(lane)) as i64, false),
+                    _ => (lane, 2 * (self.width(lane) * nest.unrolling(lane)) as i64, Lead::Onward),
                 }
             }
-            (Some((_, columns)), ..) => (lane, columns.size, false),
-            (_, Some(row), Some(bytes)) if bytes < AHEAD / 2 => (row, AHEAD / bytes + 1, false),
-            (_, Some(row), _) if passes > 1 && fits => (row, nest.unrolling(row) as i64, true),
-            _ => (lane, AHEAD / size, false),
+            (Some((_, columns)), ..) => (lane, columns.size, Lead::Onward),
+            (_, Some(row), Some(bytes)) if bytes < AHEAD / 2 => {
+                (row, AHEAD / bytes + 1, Lead::Onward)
+            }
+            (_, Some(row), _) if passes > 1 && fits => {
+                (row, nest.unrolling(row) as i64, Lead::NextRow)
+            }
+            _ => (lane, AHEAD / size, Lead::Onward),
         };
         let distance = index.coefficient(axis) * steps;
-        (distance != Dim::ZERO).then(|| (index.clone() + distance.into(), is_next_row))
+        (distance != Dim::ZERO).then(|| (index.clone() + distance.into(), lead))
     }
 
     /// `index` in the next tile, with rows and columns changing places, so that the fetches meet
@@ -168,10 +191,16 @@ impl<'a> Writer<'a> {
                 |other| (element.clone() - other).known().map(|n| n.unsigned_abs() as usize);
             if !fetched.iter().cloned().filter_map(distance).any(|elements| elements * size < LINE)
             {
-                fetched.push(element.clone());
-                let address = self.code.address(start.into(), element, size);
-                self.code.push(Step::Prefetch(address, size));
+                fetched.push(element);
             }
+        }
+        // A strip need not start on a line, and then reaches into one more.
+        if let (Lead::Down, Some(last)) = (fetch.lead, fetched.last()) {
+            fetched.push(last.clone() + (LINE / size - 1) as i64);
+        }
+        for element in fetched {
+            let address = self.code.address(start.into(), element, size);
+            self.code.push(Step::Prefetch(address, size));
         }
     }
 

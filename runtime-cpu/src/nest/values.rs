@@ -55,8 +55,16 @@ impl Writer<'_> {
         let body = &self.kernel.body;
         let mut values = Values { points, vectors: vec![None; body.len() * points.len()] };
         for value in body.needed_by(roots.iter().copied(), |value| self.is_at_hand(value)) {
-            for position in 0..points.len() {
-                let vector = self.compute(value, values.frame(position));
+            let vectors = match body[value] {
+                Inst::Load { input, ref index, ref guard, .. } if !self.is_at_hand(value) => {
+                    let places =
+                        values.frames().map(|frame| self.place(input, index, guard, frame));
+                    let places = places.collect();
+                    self.load_together(places)
+                }
+                _ => values.frames().map(|frame| self.compute(value, frame)).collect(),
+            };
+            for (position, vector) in vectors.into_iter().enumerate() {
                 values.vectors[value.index() * points.len() + position] = Some(vector);
             }
         }
@@ -91,10 +99,7 @@ impl Writer<'_> {
                 self.spelled_out(&offsets)
             }
             Inst::Holds(ref bound) => self.guard(std::slice::from_ref(bound), frame),
-            Inst::Load { input, ref index, ref guard, .. } => {
-                let place = self.place(input, index, guard, frame);
-                self.load(place, false)
-            }
+            Inst::Load { .. } => unreachable!("a load is made for all points together"),
             Inst::Position { value, ref limit, from_end, ref guard } => {
                 let guard = self.guard(guard, frame);
                 self.position(get(value), limit, from_end, guard, frame.point.active)

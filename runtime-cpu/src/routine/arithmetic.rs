@@ -3,7 +3,7 @@
 use pleach_graph::{BinaryOp, DType, ReduceOp, Scalar, UnaryOp};
 use pleach_kernel::Ty;
 
-use super::{Builder, Class, Linear, Op, Shuffle, Vector};
+use super::{Builder, Class, IntegerOp, Linear, Op, Shuffle, Vector};
 
 /// The bits of a lane of a mask that is set.
 const SET: u64 = u32::MAX as u64;
@@ -81,10 +81,20 @@ impl Builder {
         }
     }
 
+    /// A mask that is the same in all lanes. `holds` is -1 or 0.
+    pub(crate) fn mask(&mut self, holds: &Linear) -> Vector {
+        let mask = self.splat(holds).as_type(Ty::Bool);
+        self.conditions.insert(mask.reg, holds.clone());
+        mask
+    }
+
     /// The first lane of an `I32` or a mask.
     pub(crate) fn first_lane(&mut self, vector: Vector) -> Linear {
         match self.as_constant(vector.reg) {
             Some(bits) => i64::from(bits as i32).into(),
+            None if self.conditions.contains_key(&vector.reg) => {
+                self.conditions[&vector.reg].clone()
+            }
             None => self.pure(Class::Integer, Op::FirstLane(vector.reg)).into(),
         }
     }
@@ -135,6 +145,16 @@ impl Builder {
             (BinaryOp::And, Some(SET)) if a.ty == Ty::Bool => a,
             (BinaryOp::And, Some(0)) => b,
             (BinaryOp::Add | BinaryOp::Sub, Some(0)) | (BinaryOp::Mul, Some(1)) if is_exact => a,
+            (BinaryOp::And, _)
+                if [a, b].iter().all(|mask| self.conditions.contains_key(&mask.reg)) =>
+            {
+                let [first, second] = [a, b].map(|mask| self.first_lane(mask));
+                let both = self.integer(IntegerOp::And, &first, &second);
+                self.mask(&both).as_type(a.ty)
+            }
+            (BinaryOp::Div | BinaryOp::Rem, _) if is_exact && self.target.in_registers => {
+                self.composed_division(op, a, b)
+            }
             _ => self.vector(if op.is_comparison() { Ty::Bool } else { a.ty }, binary_op(op, a, b)),
         }
     }
@@ -190,7 +210,11 @@ impl Builder {
                 let [one, zero] = [1, 0].map(|number| self.whole(to, number));
                 self.select(a, one, zero)
             }
-            (from, _) => self.vector(to, Op::Convert { from, to, value: a.reg }),
+            (from, _) => {
+                let composed =
+                    self.target.in_registers.then(|| self.composed_cast(to, a)).flatten();
+                composed.unwrap_or_else(|| self.vector(to, Op::Convert { from, to, value: a.reg }))
+            }
         }
     }
 

@@ -17,6 +17,8 @@ pub(crate) struct Builder {
     registers: Vec<Register>,
     /// The top level, then each open loop.
     scopes: Vec<Scope>,
+    /// The integer that each [mask](Self::mask) repeats.
+    pub(super) conditions: FxHashMap<Reg, Linear>,
 }
 
 #[derive(Default)]
@@ -36,7 +38,8 @@ pub(crate) struct OpenLoop {
 
 impl Builder {
     pub(crate) fn new(target: Target) -> Self {
-        Self { target, registers: Vec::new(), scopes: vec![Scope::default()] }
+        let (scopes, conditions) = (vec![Scope::default()], FxHashMap::default());
+        Self { target, registers: Vec::new(), scopes, conditions }
     }
 
     pub(crate) fn finish(mut self) -> Routine {
@@ -85,7 +88,7 @@ impl Builder {
 
     fn define(&mut self, class: Class, op: Op, depth: usize) -> Reg {
         let is_uniform = match op {
-            Op::LaneNumbers | Op::Prefix(..) => false,
+            Op::LaneNumbers | Op::Prefix(..) | Op::LoadQuads { .. } => false,
             Op::Load(access) => matches!(access.lanes, Lanes::Strided { stride: 0, .. }),
             _ => op.reads().iter().all(|reg| self.registers[reg.index()].is_uniform),
         };

@@ -19,6 +19,11 @@ impl Linear {
     pub(crate) fn known(&self) -> Option<i64> {
         self.terms.is_empty().then_some(self.offset)
     }
+
+    /// The part of it that is a number.
+    pub(crate) fn offset(&self) -> i64 {
+        self.offset
+    }
 }
 
 impl From<i64> for Linear {

@@ -7,6 +7,7 @@
 mod accumulator;
 mod arithmetic;
 mod builder;
+mod composed;
 mod linear;
 mod liveness;
 
@@ -154,9 +155,25 @@ pub(crate) enum Op {
     Splat(Reg),
     Copy(Reg),
     Load(Access),
+    /// Four adjacent 32-bit elements for each four lanes, from places that are this many elements
+    /// apart. Only for targets in registers.
+    LoadQuads {
+        address: Address,
+        apart: i32,
+    },
+    /// Within each four 32-bit lanes, the lower or the upper two of `a` and `b` in turns. Only for
+    /// targets in registers.
+    Interleave {
+        upper: bool,
+        a: Reg,
+        b: Reg,
+    },
     /// A rounding or square root.
     Unary(UnaryOp, Ty, Reg),
-    /// Anything but `Pow` and a float `Rem`.
+    /// An `F64` rounded towards 0. Only for targets in registers.
+    Truncate(Reg),
+    /// Anything but `Pow` and a float `Rem`. In registers, the only integers that are divided are
+    /// `I64`s, and never by 0 or -1.
     Binary(BinaryOp, Ty, Reg, Reg),
     /// `±(a * b) ± c` of `[a, b, c]`; `negated` says which of the two signs are minus.
     Fma {
@@ -237,13 +254,17 @@ impl Op {
             | Self::Copy(a)
             | Self::Unary(_, _, a)
             | Self::Convert { value: a, .. }
+            | Self::Truncate(a)
             | Self::RoundToHalf(a)
             | Self::Shuffle(_, a)
             | Self::Fold(_, _, a)
             | Self::Prefix(_, _, a) => smallvec![a],
-            Self::Integer(_, a, b) | Self::Binary(_, _, a, b) => smallvec![a, b],
+            Self::Integer(_, a, b) | Self::Binary(_, _, a, b) | Self::Interleave { a, b, .. } => {
+                smallvec![a, b]
+            }
             Self::Fma { operands: [a, b, c], .. } | Self::Select(a, b, c) => smallvec![a, b, c],
             Self::Load(access) => access.reads(),
+            Self::LoadQuads { address, .. } => address.reads(),
         }
     }
 }

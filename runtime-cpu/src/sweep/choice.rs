@@ -206,9 +206,9 @@ impl<'a> Survey<'a> {
     /// Operands that fit the last cache need no hints, and outputs are best left there for the
     /// kernel that reads them next.
     fn add_hints(&self, plan: &mut Plan) {
-        let is_large =
-            plan.takes_hints(self.kernel) && 2 * self.footprint() > self.machine.cache_bytes;
-        (plan.prefetches, plan.streams) = (is_large, is_large);
+        let is_large = 2 * self.footprint() > self.machine.cache_bytes;
+        plan.prefetches = is_large && plan.can_prefetch();
+        plan.streams = is_large && plan.can_stream(self.kernel);
     }
 
     /// Plans that differ from `best` in one respect.
@@ -233,14 +233,15 @@ impl<'a> Survey<'a> {
             ..best.clone()
         });
         let leaves_cores = self.footprint() > CORE_CACHE_BYTES * self.machine.threads;
-        let prefetches = !best.prefetches && leaves_cores && best.takes_hints(self.kernel);
+        let prefetches = !best.prefetches && leaves_cores && best.can_prefetch();
         let other_hints =
             [Plan { streams: false, ..best.clone() }, Plan { prefetches, ..best.clone() }];
         // Near the threshold, only a measurement can say whether threads are worth starting.
         let ns =
             self.ns(best.lane, best.renderer, self.all_axes()) + self.footprint() as f64 * BYTE_NS;
-        let inline = self.machine.threads > 1 && (INLINE_NS..4.0 * INLINE_NS).contains(&ns);
-        let others = [Plan { inline, ..best.clone() }].into_iter().chain(other_hints);
+        let is_near = self.machine.threads > 1 && (INLINE_NS / 2.0..4.0 * INLINE_NS).contains(&ns);
+        let shared = is_near.then_some(ns < INLINE_NS);
+        let others = [Plan { shared, ..best.clone() }].into_iter().chain(other_hints);
         others.filter(|plan| plan != best).chain(shaped).collect()
     }
 
@@ -323,7 +324,8 @@ impl<'a> Survey<'a> {
         let (unroll, rows) = match whole.renderer {
             _ if size > SHORT && !is_map => return None,
             Renderer::Jit if size <= SHORT => (whole.unroll.div_ceil(2), size),
-            Renderer::Jit => (whole.unroll.min(2), whole.unroll),
+            // Four rows are transposed in registers.
+            Renderer::Jit => (whole.unroll.div_ceil(2), 4),
             Renderer::Portable(_) => (1, 1),
         };
         let family = if is_map { "transpose".into() } else { whole.family.clone() };

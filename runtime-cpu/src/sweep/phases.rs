@@ -16,7 +16,8 @@ use crate::memory::LINE;
 use crate::nest::{Blocks, LOCALS};
 use crate::render::{Rendered, with_locals};
 
-/// A phase that takes less than this runs on the calling thread alone.
+/// A phase that is thought to take less than this runs on the calling thread alone, unless its plan
+/// says otherwise.
 pub(super) const INLINE_NS: f64 = 6000.0;
 /// About how long a task is, unless that would make too many.
 const TASK_NS: f64 = 3000.0;
@@ -50,6 +51,8 @@ struct Phase {
     positions: [Dim; 2],
     ns_per_position: f64,
     threads: usize,
+    /// See [`Plan::shared`].
+    shared: Option<bool>,
 }
 
 impl Phases {
@@ -102,7 +105,8 @@ impl Phases {
             turn,
             positions,
             ns_per_position,
-            threads: if plan.inline { 1 } else { machine.threads },
+            threads: machine.threads,
+            shared: plan.shared,
         }));
         Ok(())
     }
@@ -134,8 +138,8 @@ impl Launcher for Phases {
             }
             let ns = phase.ns_per_position * parallel as f64 * inner as f64;
             let tasks = match phase.threads {
-                threads if threads == 1 || ns < INLINE_NS => 1,
-                threads => ((ns / TASK_NS) as usize).min(threads * TASKS_PER_THREAD),
+                threads if threads == 1 || !phase.shared.unwrap_or(ns >= INLINE_NS) => 1,
+                threads => ((ns / TASK_NS) as usize).clamp(2, threads * TASKS_PER_THREAD),
             };
             let tasks = if tasks > phase.threads { tasks - tasks % phase.threads } else { tasks };
             let turn = Some(count(&phase.turn, sizes)?)

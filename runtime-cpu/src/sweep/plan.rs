@@ -33,8 +33,8 @@ pub(super) struct Plan {
     pub(super) prefetches: bool,
     /// See [`Nest::streams`].
     pub(super) streams: bool,
-    /// Whether it runs on the calling thread alone, however long that is thought to take.
-    pub(super) inline: bool,
+    /// Whether threads share it, if that is not left to an estimate of its time.
+    pub(super) shared: Option<bool>,
     /// An axis along which some operand is contiguous, to be tiled together with the lane axis.
     pub(super) tiled: Option<Axis>,
     /// A reduced axis that is split among tasks, and how much of it each takes.
@@ -52,14 +52,15 @@ impl Plan {
             rows: 1,
             prefetches: false,
             streams: false,
-            inline: false,
+            shared: None,
             tiled: None,
             chunk: None,
         }
     }
 
     /// Its name is like `jit/split/a1/x4/c0-32/p`: `a` gives the lane axis, `x` the unrolling, `r`
-    /// the rows, `t` the tiled axis and `c` the chunk; `p` prefetches, `s` streams and `i` is inline.
+    /// the rows, `t` the tiled axis and `c` the chunk; `p` prefetches, `s` streams, `i` is inline and
+    /// `m` is multithreaded.
     pub(super) fn schedule(&self) -> Schedule {
         let mut group = format!("{}/{}", self.renderer, self.family);
         self.lane.inspect(|lane| _ = write!(group, "/a{}", lane.0));
@@ -70,8 +71,13 @@ impl Plan {
         self.tiled.inspect(|axis| _ = write!(name, "/t{}", axis.0));
         self.chunk.inspect(|(axis, size)| _ = write!(name, "/c{}-{size}", axis.0));
         name.extend(
-            [("/p", self.prefetches), ("/s", self.streams), ("/i", self.inline)]
-                .map(|(flag, is_set)| if is_set { flag } else { "" }),
+            [
+                ("/p", self.prefetches),
+                ("/s", self.streams),
+                ("/i", self.shared == Some(false)),
+                ("/m", self.shared == Some(true)),
+            ]
+            .map(|(flag, is_set)| if is_set { flag } else { "" }),
         );
         Schedule { name, group, generic: false }
     }
@@ -91,7 +97,8 @@ impl Plan {
                 ("r", digits) => plan.rows = digits.parse().ok()?,
                 ("p", "") => plan.prefetches = true,
                 ("s", "") => plan.streams = true,
-                ("i", "") => plan.inline = true,
+                ("i", "") => plan.shared = Some(false),
+                ("m", "") => plan.shared = Some(true),
                 ("t", digits) => plan.tiled = Some(axis(digits)?),
                 ("c", pair) => {
                     let (digits, size) = pair.split_once('-')?;
@@ -153,8 +160,8 @@ impl Plan {
             .into_iter()
             .flatten()
             .collect();
-        let takes_hints = self.takes_hints(kernel);
-        let [prefetches, streams] = [self.prefetches, self.streams].map(|hint| hint && takes_hints);
+        let prefetches = self.prefetches && self.can_prefetch();
+        let streams = self.streams && self.can_stream(kernel);
         Nest {
             outer,
             ranged,
@@ -168,8 +175,11 @@ impl Plan {
         }
     }
 
-    /// Whether it can prefetch and stream.
-    pub(super) fn takes_hints(&self, kernel: &Kernel) -> bool {
+    pub(super) fn can_prefetch(&self) -> bool {
+        self.renderer == Renderer::Jit
+    }
+
+    pub(super) fn can_stream(&self, kernel: &Kernel) -> bool {
         self.renderer == Renderer::Jit && kernel.form == Form::Sweep
     }
 

@@ -45,6 +45,34 @@ fn casts() {
 }
 
 #[test]
+fn casts_and_divisions_around_each_power_of_two() {
+    // An `f32`'s ties lie 24 bits below the top, and an `f64`'s 53.
+    let near = |power: u32| {
+        let top = 1_i64 << power;
+        let tie = [top >> 24, top >> 53].map(|half| [0, half, 3 * half]).concat();
+        tie.into_iter()
+            .flat_map(move |tie| [-1, 0, 1].map(|step| top.wrapping_add(tie).wrapping_add(step)))
+    };
+    let numbers: Vec<i64> = (0..64).flat_map(near).flat_map(|n| [n, n.wrapping_neg()]).collect();
+    let dtypes = [DType::I32, DType::U32, DType::I64, DType::F32, DType::F64];
+    for from in dtypes {
+        let mut case = Case::new(&[], |g| {
+            let [a, b] = ["a", "b"].map(|name| g.input(name, from, shape![numbers.len()]));
+            let ops = [BinaryOp::Mul, BinaryOp::Div, BinaryOp::Rem];
+            let exact = ops.into_iter().filter(|_| !from.is_float());
+            let results = exact.map(|op| g.apply(Op::Binary(op), &[a, b]));
+            let casts = dtypes.into_iter().filter(|&to| to != from).map(|to| a.cast(to));
+            results.chain(casts).collect()
+        });
+        for (input, step) in case.inputs.iter_mut().zip([1, 37]) {
+            let number = |at| Scalar::Int(numbers[at * step % numbers.len()]);
+            *input = Tensor::from_scalars(from, &[numbers.len()], number);
+        }
+        case.check();
+    }
+}
+
+#[test]
 fn ops_with_a_constant() {
     for dtype in [DType::F32, DType::I32, DType::U32, DType::I64] {
         let values = awkward(dtype);

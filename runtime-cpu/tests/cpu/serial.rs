@@ -18,6 +18,7 @@ fn scans_along_each_axis() {
         check(|g| vec![g.input("x", DType::Bool, shape![9, 21]).scan(op, 1)]);
     }
     check(|g| vec![g.input("x", DType::F32, shape![2, 3001]).scan(ReduceOp::Sum, 1)]);
+    check(|g| vec![g.input("x", DType::F32, shape![1025, 35]).scan(ReduceOp::Sum, 0)]);
 }
 
 #[test]

@@ -37,6 +37,29 @@ fn transposes_flips_and_strides() {
 }
 
 #[test]
+fn transposes_in_registers_with_other_work() {
+    for dtype in [DType::F32, DType::I32] {
+        check(|g| vec![g.input("x", dtype, shape![37, 4]).transpose(0, 1)]);
+        check(|g| vec![g.input("x", dtype, shape![45, 70]).flip(0).transpose(0, 1)]);
+        check(|g| vec![g.input("x", dtype, shape![45, 70]).transpose(0, 1).cast(DType::F64)]);
+    }
+}
+
+#[test]
+fn padded_windows_over_channels_that_lie_last() {
+    for dtype in [DType::F32, DType::F16] {
+        for channels in [19, 300] {
+            check(|g| {
+                let padded =
+                    g.input("x", dtype, shape![6, 7, channels]).pad(0, 2, 2, 0.0).pad(1, 2, 2, 0.0);
+                let taps = padded.windows(0, 5, 1, 1).windows(2, 5, 1, 1);
+                vec![taps.reduce(ReduceOp::Max, &[1, 3])]
+            });
+        }
+    }
+}
+
+#[test]
 fn a_reshape_that_needs_division() {
     check(|g| {
         vec![

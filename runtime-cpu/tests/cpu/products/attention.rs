@@ -74,6 +74,28 @@ fn special_scores_and_values() {
 }
 
 #[test]
+fn blocks_that_a_mask_hides_still_pass_on_special_values() {
+    const KEYS: usize = 600;
+    for (hidden, value) in
+        [(f32::NEG_INFINITY, 1.0), (-1e9, 1.0), (f32::NEG_INFINITY, f32::INFINITY)]
+    {
+        // The first queries see only early keys, and the others only late ones.
+        let is_seen =
+            |at: usize| (at / KEYS < 30) == (at % KEYS < 20) && !(20..570).contains(&(at % KEYS));
+        let mask = Tensor::from_fn(&[60, KEYS], |at| if is_seen(at) { 0.0 } else { hidden });
+        let values =
+            Tensor::from_fn(
+                &[KEYS, 19],
+                |at| if at == 300 * 19 + 18 { value } else { (at % 7) as f32 },
+            );
+        let g = Graph::new();
+        let (q, k) = (g.input("q", DType::F32, [60, 8]), g.input("k", DType::F32, [KEYS, 8]));
+        g.output("y", q.attention(k, g.constant(&values), Some(g.constant(&mask))));
+        check(&g);
+    }
+}
+
+#[test]
 fn scaled_operands_and_a_softmax_in_wider_floats() {
     let g = Graph::new();
     let [q, k, v] = operands(&g, DType::F16, [13, 21, 16, 16]);

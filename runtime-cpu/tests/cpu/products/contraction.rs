@@ -13,7 +13,7 @@ fn weights<'g>(g: &'g Graph, shape: &[usize]) -> Value<'g> {
 }
 
 /// Rows, depth and columns: every tile height, tails of each kind, several slices and patches.
-const SIZES: [[usize; 3]; 14] = [
+const SIZES: [[usize; 3]; 16] = [
     [1, 1, 1],
     [1, 67, 150],
     [2, 33, 64],
@@ -28,6 +28,8 @@ const SIZES: [[usize; 3]; 14] = [
     [70, 45, 7],
     [1, 5000, 1],
     [7, 9000, 5],
+    [2, 2101, 37],
+    [13, 70, 72],
 ];
 
 #[test]

@@ -47,6 +47,8 @@ pub(crate) fn simplify(dag: &Dag, frozen: impl Fn(NodeId) -> bool) -> Result<Dag
             fold::fold_constants,
             layout::sink_reshapes,
             layout::sink_permutes,
+            // Sinking may bare a broadcast. A region must stay canonical to match as a pattern.
+            canonical::drop_explicit_broadcasts,
         ],
         frozen,
     )

@@ -247,3 +247,11 @@ fn malformed_patterns_are_refused() {
     let error = Pattern::new(|[a, b]| a.matmul(b)).unwrap_err().to_string();
     assert!(error.contains("inner sizes differ") && error.contains("patterns.rs"), "{error}");
 }
+
+#[test]
+fn a_region_matches_its_own_text_once_its_views_have_moved() {
+    let graph = "input x: f32[2, 1, 4] output y = sum(mul(reshape(broadcast(x, shape=[2, 3, 4]), \
+        shape=[6, 4]), 0.3), axis=-1)";
+    let region = &rewritten(graph, Fusion::On, &[])[0].arms[0].body;
+    assert_eq!(bindings(&offer(0, &region.to_string().parse().unwrap()), graph).len(), 1);
+}

@@ -56,7 +56,8 @@ impl Total {
     pub(super) fn add_stored_product(&mut self, dtype: DType, a: Scalar, b: Scalar) {
         if let (Self::Sum(sum), Scalar::Float(a), Scalar::Float(b)) = (&mut *self, a, b) {
             let (product, least) = (a * b, sum.carrier.least_normal);
-            if a.abs() >= least && b.abs() >= least && product.is_finite() {
+            let may_flush = |x: f64| x != 0.0 && x.abs() < least;
+            if !may_flush(a) && !may_flush(b) && product.is_finite() {
                 sum.has_products = true;
                 sum.value += product;
                 return sum.add_finite(product, product);

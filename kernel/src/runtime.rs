@@ -70,8 +70,8 @@ pub trait Runtime: Any + Send + Sync {
     /// Waits for the work issued so far.
     fn wait(&self) -> Result<(), RuntimeError>;
 
-    /// Pushes what kernels have touched out of the processor's caches.
-    fn flush_caches(&self);
+    /// Pushes `buffers`, which no kernel is using, out of the processor's caches.
+    fn flush_caches(&self, buffers: &[Buffer]);
 
     /// What its pool holds.
     fn memory(&self) -> MemoryUse;

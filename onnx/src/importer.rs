@@ -110,7 +110,7 @@ impl Importer {
         let library = Library::new(&model, &self.operators);
         library.check(&model, &main)?;
         let mut inputs = Inputs::new(&main, &self.given, &self.dims)?;
-        let tensors = Tensors::new(source, path);
+        let tensors = Tensors::new(source.clone(), path);
         let initializers = main
             .initializers
             .iter()
@@ -122,6 +122,7 @@ impl Importer {
             let translation = Translation::new(&graph, &library, &tensors, assuming);
             let translated = translation.model(&model, &main, &initializers, &inputs);
             let Err(error) = translated.and_then(|()| inputs.check(&graph)) else {
+                source.release(source.bytes());
                 return state::bind(graph, &self.pairings);
             };
             let known = translation.known;

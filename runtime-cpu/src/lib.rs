@@ -13,6 +13,7 @@ mod attention;
 mod boxes;
 mod contraction;
 mod evaluator;
+mod evict;
 #[cfg(target_arch = "x86_64")]
 mod jit;
 mod launch;

@@ -1,6 +1,5 @@
 //! The CPU as a [`Runtime`].
 
-use std::hint::black_box;
 use std::sync::Arc;
 
 use fearless_simd::Level;
@@ -12,9 +11,10 @@ use pleach_kernel::{
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::contraction::double;
+use crate::evict::evict;
 use crate::launch::{CpuKernel, Launcher};
 use crate::machine::{Isa, Machine, identify};
-use crate::memory::{Block, LINE, Pool};
+use crate::memory::{Block, Pool};
 use crate::sequence::CpuSequence;
 use crate::team::Team;
 use crate::{attention, contraction, loan, render, sweep};
@@ -241,16 +241,12 @@ impl Runtime for CpuRuntime {
         Ok(())
     }
 
-    fn flush_caches(&self) {
-        let Machine { cache_bytes, threads, pool, team, .. } = &*self.machine;
-        let Ok(block) = pool.allocate(2 * cache_bytes) else { return };
-        let share = block.len() / threads;
-        team.parallel(*threads, &|task, _| {
-            for line in (0..share).step_by(LINE) {
-                // SAFETY: the block is ours alone, and each task stays within its share of it.
-                unsafe { black_box(block.as_mut_ptr()).add(task * share + line).write(0) };
-            }
+    fn flush_caches(&self, buffers: &[Buffer]) {
+        let operands = buffers.iter().filter_map(|buffer| match buffer {
+            Buffer::Host(tensor) => Some(tensor.bytes()),
+            Buffer::Device(memory) => memory.downcast_ref::<Block>().map(Block::bytes),
         });
+        evict(&self.machine, &Vec::from_iter(operands));
     }
 
     fn memory(&self) -> MemoryUse {

@@ -226,7 +226,7 @@ impl Runtime for WgpuRuntime {
         self.gpu.submit(|_| ()).and_then(|submit| self.gpu.wait(Some(submit)))
     }
 
-    fn flush_caches(&self) {
+    fn flush_caches(&self, _: &[Buffer]) {
         let bytes = self.info.cache_bytes.min(self.info.max_buffer_bytes);
         // If this fails, so will the launch that it was for.
         let _ = self.gpu.allocate(bytes).and_then(|filler| self.gpu.fill(&filler.raw, 0));

@@ -222,7 +222,7 @@ impl Runtime for Fake {
         Ok(())
     }
 
-    fn flush_caches(&self) {
+    fn flush_caches(&self, _: &[Buffer]) {
         self.switches.flushes.fetch_add(1, SeqCst);
     }
 

@@ -7,6 +7,7 @@
 //! State that is only written in part, as a key/value cache is, is *overwritten*: its old and next
 //! values have one buffer. If the old value must be kept, the stage first makes a copy to work on.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -96,6 +97,7 @@ impl Layout {
         weights: &Weights,
         sizes: &Sizes,
     ) -> Result<Self, RuntimeError> {
+        let _packed = pack_largest_first(tasks, weights)?;
         let stages = tasks.stages();
         let mut builder = Builder::new(tasks, &stages, weights, sizes);
         let stages =
@@ -174,6 +176,28 @@ impl Launches {
         }
         batches
     }
+}
+
+/// The large weights of `tasks`. Each is in memory twice while it is packed, so the largest goes
+/// first, when the least else is there.
+fn pack_largest_first(tasks: &Tasks, weights: &Weights) -> Result<Vec<Arc<Weight>>, RuntimeError> {
+    const LARGE_BYTES: usize = 4 << 20;
+    let mut large = Vec::new();
+    for Task { pick, inputs, .. } in &tasks.list {
+        for (input, &position) in pick.wiring.inputs.iter().enumerate() {
+            if let Source::Constant(tensor) = &tasks.values[inputs[position]]
+                && tensor.bytes().len() >= LARGE_BYTES
+                && let Some(kernel) = pick.compiled()
+            {
+                large.push((tensor, &pick.device, &**kernel, input));
+            }
+        }
+    }
+    large.sort_by_key(|(tensor, ..)| Reverse(tensor.bytes().len()));
+    let packed = large.into_iter();
+    packed
+        .map(|(tensor, device, kernel, input)| weights.get(device, kernel, input, tensor))
+        .collect()
 }
 
 struct Builder<'a> {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use pleach_graph::{Sizes, Tensor};
+use pleach_graph::{DeviceKind, Sizes, Tensor};
 use pleach_kernel::{Compiled, RuntimeError};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -161,6 +161,11 @@ impl Picker<'_> {
             Ok(None) => unmeasured("made-up inputs give too few finite results to check".into()),
             Err(error) => unmeasured(error.to_string()),
         };
+        // The plan's packed weights must not come on top of what its trials took.
+        constants.iter().flatten().for_each(Tensor::release);
+        if pick.device.kind() == DeviceKind::Cpu {
+            pick.device.trim();
+        }
         if pick.device.is_lost() {
             return Err(RuntimeError::DeviceLost(pick.device.name().into()).into());
         }

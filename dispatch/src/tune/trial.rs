@@ -198,7 +198,7 @@ impl<'a> Trial<'a> {
         let Some(entered) = &mut self.entered[candidate] else { return self.time_on_host() };
         let batch = if self.pick.cold { 1 } else { entered.batch };
         if self.pick.cold {
-            self.pick.device.runtime().flush_caches();
+            self.pick.device.runtime().flush_caches(&entered.buffers);
         }
         match entered.sequence.time(&entered.buffers, batch) {
             Ok(Timing { ns, clock }) => {

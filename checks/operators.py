@@ -81,7 +81,8 @@ def pooling() -> Call:
 
 
 def resizing() -> Call:
-    x, mode = normal(2, 2, *several(2, 3, 7)), choice(["nearest", "linear", "cubic"])
+    channels = choice([2, 9])
+    x, mode = normal(2, channels, *several(2, 3, 7)), choice(["nearest", "linear", "cubic"])
     scales = np.array([1, 1] + [choice([0.5, 0.75, 1.5, 2, 4]) for _ in range(2)], np.float32)
     if mode != "cubic" and choice([True, False, False]):
         return Call("Resize", 10, [x, scales], {"mode": mode})
@@ -90,7 +91,7 @@ def resizing() -> Call:
     attributes = {"mode": mode, "coordinate_transformation_mode": frame, "nearest_mode": rounding}
     if mode == "nearest" or choice([True, False]):
         return Call("Resize", choice([13, 19]), [x, None, scales], attributes)
-    return Call("Resize", 19, [x, None, None, ints([2, 2, *several(2, 1, 11)])], attributes)
+    return Call("Resize", 19, [x, None, None, ints([2, channels, *several(2, 1, 11)])], attributes)
 
 
 def slicing() -> Call:

@@ -33,7 +33,7 @@ pub(crate) struct Policy {
 impl Policy {
     /// As few kernels as can be. Beyond this many buffers, prefetchers lose track of the streams.
     pub(crate) const BOLD: Self = Self { bold: true, max_buffers: 24 };
-    /// Nothing is computed twice.
+    /// Nothing is computed twice, not even a test for padding.
     pub(crate) const PLAIN: Self = Self { bold: false, ..Self::BOLD };
     /// Within WebGPU's eight storage bindings, one of which a fault flag may need.
     pub(crate) const NARROW: Self = Self { bold: false, max_buffers: 7 };

@@ -30,6 +30,9 @@ const TRIVIAL_COST: u32 = 2;
 /// otherwise grow exponentially.
 const MAX_PATHS: usize = 16;
 
+/// From this many channels, a convolution is slow to read an operand whose channels lie apart.
+const MANY_CHANNELS: f64 = 8.0;
+
 /// One way in which a node would be read.
 #[derive(Clone, Copy)]
 struct Read {
@@ -43,6 +46,8 @@ struct Read {
     by_product: bool,
     /// Whether that matmul has one row or column, and so takes each element just once after all.
     by_thin_product: bool,
+    /// Whether it would be read as the taps of windows.
+    by_window: bool,
 }
 
 /// What is known of a node from its operands.
@@ -76,6 +81,7 @@ pub(super) fn stored_nodes(dag: &Dag, policy: Policy) -> Table<bool> {
             times: elements(dag, id),
             by_product: false,
             by_thin_product: false,
+            by_window: false,
         };
         if scores[id] {
             own = vec![once(own[0].root)];
@@ -178,7 +184,8 @@ fn may_inline(dag: &Dag, id: NodeId, reads: &[Read], ancestry: Ancestry, policy:
     match op.class() {
         OpClass::Generator => return true,
         // A product reads fastest from one strided buffer.
-        OpClass::View => return !(by_product && matches!(op, Op::Concat { .. })),
+        OpClass::View if by_product && matches!(op, Op::Concat { .. }) => return false,
+        OpClass::View => return !reads.iter().any(|read| slows_windows(dag, id, read, policy)),
         OpClass::Elementwise | OpClass::Gather => {}
         OpClass::Reduce if is_short_reduction(dag, id) => {}
         _ => return false,
@@ -197,6 +204,24 @@ fn may_inline(dag: &Dag, id: NodeId, reads: &[Read], ancestry: Ancestry, policy:
         && repeats <= MAX_RECOMPUTATION
         && reads.iter().all(|read| read.root == reads[0].root);
     repeats <= 1.0 || is_trivial || is_worth_recomputing
+}
+
+/// Whether the view `id` costs more for each tap of a window than one copy of it does.
+fn slows_windows(dag: &Dag, id: NodeId, read: &Read, policy: Policy) -> bool {
+    let node = &dag[id];
+    match &node.op {
+        _ if !read.by_window => false,
+        // A product skips the padding by address. A depthwise convolution or a pool tests each tap.
+        Op::Pad { .. } => !policy.bold && !read.by_product,
+        Op::Permute(order) if read.by_product => {
+            let axes = || order.iter().zip(node.ty.shape.iter()).filter(|(_, n)| **n != Dim::ONE);
+            axes().next_back().is_some_and(|(innermost, channels)| {
+                axes().any(|(axis, _)| axis > innermost)
+                    && (!policy.bold || nominal(channels) >= MANY_CHANNELS)
+            })
+        }
+        _ => false,
+    }
 }
 
 /// How `arg` is read when its user `id` is read as `read`.
@@ -226,7 +251,9 @@ fn through(dag: &Dag, id: NodeId, arg: NodeId, read: Read) -> Read {
         }
         _ => read.by_thin_product,
     };
-    Read { path, times, by_product: read.by_product || *op == Op::MatMul, by_thin_product, ..read }
+    let by_product = read.by_product || *op == Op::MatMul;
+    let by_window = read.by_window || matches!(op, Op::Window { .. });
+    Read { root: read.root, path, times, by_product, by_thin_product, by_window }
 }
 
 /// Stores the largest operands of each node whose inlined nodes or buffers are too many.

@@ -1,3 +1,4 @@
 //! Tests of the rewrite that need no device.
 
 mod patterns;
+mod windows;

@@ -9,6 +9,9 @@ use crate::Node;
 
 pub const OPERATORS: Table = &[("Resize", One(resize)), ("Upsample", One(resize))];
 
+/// Fewer channels than this are an image's, and would not fill a vector.
+const FEATURE_CHANNELS: i64 = 8;
+
 /// How one axis is resized.
 struct Stretch {
     axis: usize,
@@ -24,12 +27,14 @@ fn resize<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     require!(!node.flag("antialias"), "antialiasing is not supported");
     let input = node.input(0)?;
     let mode = node.string("mode").unwrap_or("nearest");
-    let mut x = if mode == "nearest" { input } else { floating(input) };
+    let mut stretches = stretches(node, input)?;
+    stretches.retain(|stretch| stretch.from != stretch.to || !stretch.is_plain(node));
+    let order = layout(input, &stretches);
+    let place = |axis| order.iter().position(|&other| other == axis).expect("a permutation");
+    stretches.iter_mut().for_each(|stretch| stretch.axis = place(stretch.axis));
+    let mut x = if mode == "nearest" { input } else { floating(input) }.permute(&order);
     let mut inside = None;
-    for stretch in stretches(node, input)? {
-        if stretch.from == stretch.to && stretch.is_plain(node) {
-            continue;
-        }
+    for stretch in stretches {
         if let Some(times) = stretch.repeats(node).filter(|_| mode == "nearest") {
             x = repeated(x, stretch.axis, &times);
             continue;
@@ -50,8 +55,21 @@ fn resize<'g>(node: &Node<'_, 'g>) -> Output<'g> {
         let outside = Scalar::Float(node.float("extrapolation_value").unwrap_or(0.0));
         x = inside.select(x, outside.cast(x.dtype()));
     }
-    Ok(if x.dtype().is_float() && !input.dtype().is_float() { x.round() } else { x }
-        .cast(input.dtype()))
+    let x = if x.dtype().is_float() && !input.dtype().is_float() { x.round() } else { x };
+    Ok(x.cast(input.dtype()).permute(&Vec::from_iter((0..x.rank()).map(place))))
+}
+
+/// The order of axes to work in. Feature maps are resized channels-last, which is how the
+/// convolutions around them keep them.
+fn layout(x: Value, stretches: &[Stretch]) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..x.rank());
+    if x.rank() > 2
+        && x.dim(1).known().is_some_and(|channels| channels >= FEATURE_CHANNELS)
+        && stretches.iter().all(|stretch| stretch.axis >= 2)
+    {
+        order[1..].rotate_left(1);
+    }
+    order
 }
 
 fn transformation<'a>(node: &Node<'a, '_>) -> &'a str {

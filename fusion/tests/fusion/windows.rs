@@ -1,0 +1,41 @@
+//! Which views beneath a window are copied once, instead of being followed for each tap.
+
+use pleach_fusion::{Fusion, rewrite};
+use pleach_graph::{DType, Dag, Graph, Op, OpClass, Sliding, Tensor};
+
+/// The kernels that a padded convolution takes: with its boldest arms, and with its plainest.
+fn kernels(channels: usize, groups: usize) -> (usize, usize) {
+    let graph = Graph::new();
+    let x = graph.input("x", DType::F32, [1, channels, 12, 12]);
+    let weights = Tensor::from_fn(&[channels, channels / groups, 3, 3], |i| i as f32);
+    let y = x.conv(graph.constant(weights), None, &Sliding::new().padding([1]));
+    graph.output("y", y.permute(&[0, 2, 3, 1]));
+    let dag = rewrite(&graph.finish().unwrap(), Fusion::On).unwrap().dag;
+    (launches(&dag, usize::min), launches(&dag, usize::max))
+}
+
+fn launches(dag: &Dag, choose: fn(usize, usize) -> usize) -> usize {
+    let of_node = |op: &Op| match op {
+        Op::Branch(branch) => {
+            branch.arms[1..].iter().map(|arm| launches(&arm.body, choose)).reduce(choose).unwrap()
+        }
+        Op::Reshape(_) => 0,
+        _ => usize::from(op.class() != OpClass::Source),
+    };
+    dag.nodes().map(|(_, node)| of_node(&node.op)).sum()
+}
+
+#[test]
+fn many_channels_are_brought_together_before_a_product() {
+    assert_eq!(kernels(32, 1), (2, 2));
+}
+
+#[test]
+fn an_image_may_be_read_as_it_lies() {
+    assert_eq!(kernels(3, 1), (1, 2));
+}
+
+#[test]
+fn a_depthwise_convolution_may_read_a_padded_copy() {
+    assert_eq!(kernels(32, 32), (1, 2));
+}

@@ -11,6 +11,7 @@ use pleach_graph::GraphError;
 pub enum ImportError {
     /// A file could not be opened.
     #[error("cannot read {}: {cause}", path.display())]
+    #[non_exhaustive]
     Io {
         /// The file.
         path: PathBuf,
@@ -19,6 +20,7 @@ pub enum ImportError {
     },
     /// The bytes are not ONNX.
     #[error("{file} {problem}")]
+    #[non_exhaustive]
     Format {
         /// The file's path, or a description of the bytes.
         file: String,
@@ -34,6 +36,7 @@ pub enum ImportError {
     MissingOperators(Vec<String>),
     /// A given input is not one of the model's.
     #[error("the model has no input {name:?}; its inputs are {inputs:?}")]
+    #[non_exhaustive]
     UnknownInput {
         /// The name that was given.
         name: String,
@@ -42,6 +45,7 @@ pub enum ImportError {
     },
     /// An input, a tensor or a node is malformed, or asks for something that is not supported.
     #[error("{place}: {problem}")]
+    #[non_exhaustive]
     Invalid {
         /// The input, tensor or node.
         place: String,

@@ -29,7 +29,15 @@ use pleach_graph::{Graph, Tensor};
 /// The versions of the standard operator set whose meaning the importer knows.
 const OPSETS: RangeInclusive<i64> = 1..=29;
 
-/// Imports the model at `path`. [`Importer`] has the options.
+/// Imports the model at `path`, as [`Importer::import`] does with no options set.
+///
+/// ```no_run
+/// # use pleach_onnx::import;
+/// let graph = import("encoder.onnx")?;
+/// let hidden = graph.remove_output("last_hidden_state").ok_or("it is not an encoder")?;
+/// graph.output("embedding", hidden.mean(1).squeeze(1));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn import(path: impl AsRef<Path>) -> Result<Graph, ImportError> {
     Importer::new().import(path)
 }

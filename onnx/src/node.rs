@@ -11,6 +11,14 @@ use crate::tensor::Tensors;
 /// A node of an ONNX model, with its inputs as values of the graph being built.
 ///
 /// An attribute that is absent reads as `None`. One of another kind fails the import.
+///
+/// ```
+/// # use pleach_onnx::Importer;
+/// let importer = Importer::new().operator("com.example", "ScaledSum", |node| {
+///     let sum = node.input(0)? + node.input(1)?;
+///     Ok(vec![sum * node.float("scale").unwrap_or(1.0)])
+/// });
+/// ```
 pub struct Node<'a, 'g> {
     pub(crate) known: &'a Known<'g>,
     pub(crate) tensors: &'a Tensors,

@@ -156,8 +156,7 @@ impl<S: Subject> Case<S> {
         }
         let first_output = buffers.len();
         for output in &kernel.outputs {
-            let bytes =
-                output.elements.evaluate(&self.sizes).unwrap() as usize * output.dtype.size();
+            let bytes = output.bytes().evaluate(&self.sizes).unwrap() as usize;
             let buffer = runtime.allocate(bytes).unwrap();
             runtime.fill(&buffer, POISON).unwrap();
             buffers.push(buffer);

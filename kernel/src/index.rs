@@ -152,16 +152,17 @@ impl Index {
         }
     }
 
-    /// Its least and greatest value.
+    /// Limits on its value: the least and the greatest.
     pub fn range(&self, axes: &[Extent]) -> (Dim, Dim) {
         let (mut least, mut greatest) = (self.offset.clone(), self.offset.clone());
         for (term, coefficient) in &self.terms {
             let reach = term.greatest(axes) * coefficient;
-            // A coefficient is a product of sizes and steps, so its sign does not depend on names.
-            if (-coefficient.clone()).is_never_negative() {
-                least = least + reach;
-            } else {
-                greatest = greatest + reach;
+            match is_positive(coefficient, axes) {
+                Some(true) => greatest = greatest + reach,
+                Some(false) => least = least + reach,
+                None => {
+                    (least, greatest) = (least + reach.at_most(0), greatest + reach.at_least(0))
+                }
             }
         }
         (least, greatest)
@@ -223,6 +224,21 @@ impl Index {
         self.terms.remove(remainder);
         self.terms.remove(quotient);
         self + whole
+    }
+}
+
+/// The sign of `coefficient`, if it can be told. A size such as `n - 2` does not show its own, but
+/// that of an axis is positive wherever a kernel runs.
+fn is_positive(coefficient: &Dim, axes: &[Extent]) -> Option<bool> {
+    let mut sizes = axes.iter().map(|axis| &axis.size).filter(|size| !size.is_never_negative());
+    let mut rest = coefficient.clone();
+    loop {
+        if rest.is_never_negative() {
+            return Some(true);
+        } else if (-rest.clone()).is_never_negative() {
+            return Some(false);
+        }
+        rest = sizes.find_map(|size| rest.exact_div(size))?;
     }
 }
 
@@ -383,6 +399,19 @@ mod tests {
         let (extents, at) = axes(&shape![60]);
         let target = shape![3, 4, 5];
         assert_eq!(Index::flatten(&at[0].unflatten(&target, &extents), &target), at[0]);
+    }
+
+    #[test]
+    fn a_stride_that_hides_its_sign_decides_no_bound_wrongly() {
+        let width = Dim::named("n") - 2;
+        for columns in [width.clone(), Dim::ONE] {
+            let (extents, at) = axes(&[3.into(), columns]);
+            let flipped = Index::from(&width * 2) + at[0].clone() * -width.clone() + at[1].clone();
+            assert_eq!(Bound { index: flipped, limit: &width * 2 }.decide(&extents), None);
+        }
+        let (extents, at) = axes(&[3.into(), width.clone()]);
+        let flat = at[0].clone() * &width + at[1].clone();
+        assert_eq!(Bound { index: flat, limit: width * 3 }.decide(&extents), Some(true));
     }
 
     proptest! {

@@ -52,6 +52,13 @@ pub struct Operand {
     pub constant: bool,
 }
 
+impl Operand {
+    /// Its size.
+    pub fn bytes(&self) -> Dim {
+        &self.elements * self.dtype.size()
+    }
+}
+
 /// A write to an output, narrowed to its dtype.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Store {
@@ -122,17 +129,6 @@ impl Form {
             Self::Attention { query, key, score, value, .. } => vec![query, key, score, value],
         }
     }
-
-    fn map(mut self, new: &dyn Fn(Value) -> Value) -> Self {
-        match &mut self {
-            Self::Sweep | Self::Serial => {}
-            Self::Contraction { left, right, .. } => [*left, *right] = [*left, *right].map(new),
-            Self::Attention { query, key, score, value, .. } => {
-                [*query, *key, *score, *value] = [*query, *key, *score, *value].map(new);
-            }
-        }
-        self
-    }
 }
 
 impl Kernel {
@@ -149,6 +145,11 @@ impl Kernel {
     /// The number of positions over the axes that have `role`.
     pub fn extent(&self, role: Role) -> Dim {
         self.positions(self.axes_of(role))
+    }
+
+    /// The row-major position over all of `axes`.
+    pub fn flat_index(&self, axes: AxisSet) -> Index {
+        axes.iter().fold(Index::ZERO, |flat, axis| flat * &self.axes[axis.0].size + axis.into())
     }
 
     /// For each value of the body, the axes that it varies with.
@@ -208,47 +209,6 @@ impl Kernel {
         });
         dims.retain(|dim| dim.known().is_none());
         dims
-    }
-
-    /// The kernel with each live instruction replaced by what `replace` adds to the new body.
-    /// The instruction that it is given already reads values of the new body.
-    pub fn rewrite(&self, replace: impl FnMut(&mut Body, Inst) -> Value) -> Self {
-        self.rewrite_axes(self.axes.clone(), &Index::from, replace)
-    }
-
-    /// Like [`rewrite`](Self::rewrite), over new `axes`, in which `position` gives each old one.
-    pub fn rewrite_axes(
-        &self,
-        axes: Vec<Extent>,
-        position: &dyn Fn(Axis) -> Index,
-        mut replace: impl FnMut(&mut Body, Inst) -> Value,
-    ) -> Self {
-        let stored = self.stores.iter().flat_map(|s| s.index.values().into_iter().chain([s.value]));
-        let mut body = Body::default();
-        let mut moved: Vec<Option<Value>> = vec![None; self.body.len()];
-        let find =
-            |moved: &[Option<Value>], old: Value| moved[old.index()].expect("operands first");
-        for old in self.body.needed_by(stored.chain(self.form.values()), |_| false) {
-            let value = |old| find(&moved, old);
-            let inst =
-                self.body[old].map(&value, &|index| index.substitute(position, &value, &axes));
-            moved[old.index()] = Some(replace(&mut body, inst));
-        }
-        let value = |old| find(&moved, old);
-        let stores = self.stores.iter().map(|store| Store {
-            index: store.index.substitute(position, &value, &axes),
-            value: value(store.value),
-            ..store.clone()
-        });
-        Self {
-            inputs: self.inputs.clone(),
-            outputs: self.outputs.clone(),
-            fault_output: self.fault_output,
-            stores: stores.collect(),
-            form: self.form.map(&value),
-            axes,
-            body,
-        }
     }
 }
 

@@ -14,6 +14,7 @@ mod cost;
 mod index;
 mod kernel;
 mod math;
+mod rewrite;
 mod runtime;
 mod user;
 
@@ -23,6 +24,6 @@ pub use index::{Axis, AxisSet, Bound, Guard, Index, Term};
 pub use kernel::{Extent, Form, Kernel, MAX_INDEX, Operand, Role, Store};
 pub use runtime::{
     Buffer, Clock, Compiled, DeviceInfo, Launch, MemoryUse, Runtime, RuntimeError, Schedule,
-    Sequence, Timing,
+    Sequence, Timing, panic_message,
 };
 pub use user::{Port, Preparation, Repack, UserSite};

@@ -264,3 +264,9 @@ pub enum RuntimeError {
     #[error("the device was lost: {0}")]
     DeviceLost(String),
 }
+
+/// What a caught panic said.
+pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    formatted.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}

@@ -34,7 +34,7 @@ impl Kernel {
             expansion.unwrap_or_else(|| body.push(inst))
         });
         // A constant exponent may no longer be read.
-        expanded.rewrite(|body, inst| body.push(inst))
+        expanded.pruned()
     }
 }
 

@@ -73,6 +73,11 @@ impl Caps {
         1 << most.min(limits.max_compute_workgroup_size_x).clamp(1, 1024).ilog2()
     }
 
+    /// Whether a workgroup can have so many threads, and the memory that `bytes` then works out.
+    pub fn holds(&self, threads: u32, bytes: impl FnOnce() -> u32) -> bool {
+        threads <= self.max_threads() && bytes() <= self.limits.max_compute_workgroup_storage_size
+    }
+
     /// The threads in an ordinary workgroup.
     pub fn threads(&self) -> u32 {
         self.max_threads().min(256)

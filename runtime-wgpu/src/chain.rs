@@ -26,7 +26,8 @@ const MAX_LINKS: usize = 64;
 
 /// `kernel` as a link, if it is tiny and has no named size.
 pub(crate) fn as_link(kernel: &Kernel) -> Option<Kernel> {
-    let positions: Dim = kernel.axes.iter().map(|axis| &axis.size).product();
+    // A sum of no terms still has its results to write.
+    let positions: Dim = kernel.axes.iter().map(|axis| axis.size.at_least(1)).product();
     let mut operands = kernel.inputs.iter().chain(&kernel.outputs);
     let is_tiny = positions.known().is_some_and(|count| count <= MAX_POSITIONS)
         && kernel.axes_of(Role::Serial).is_empty()
@@ -90,8 +91,7 @@ fn chain(gpu: &Arc<Gpu>, calls: &[Call]) -> Result<Call, RuntimeError> {
         let plan = sweep::within_one_workgroup(kernel, shader.threads, &gpu.caps);
         let wired = Wired::with_slots(kernel, inputs, outputs);
         let groups = plan.emit(&mut Shader::new(&gpu.caps, shader.threads), &wired);
-        let end = shader.dim(&groups);
-        let group = shader.open_loop("0u", &end, 1);
+        let group = shader.open_loop(groups, 1);
         shader.line(&format!("let group = {group};"));
         plan.emit(&mut shader, &wired);
         shader.close();

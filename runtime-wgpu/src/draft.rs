@@ -67,8 +67,7 @@ impl Draft {
         let mut passes = vec![("main", grid(&pass.groups, pass.threads))];
         let mut named = arguments;
         if let Some(base) = starts_as {
-            let output = &kernel.outputs[0];
-            let words = div_ceil(&(&output.elements * output.dtype.size()), 4);
+            let words = div_ceil(&kernel.outputs[0].bytes(), 4);
             source += &copy(base, outputs[0], &words, bindings.len() + 1);
             passes.insert(0, ("copy", grid(&div_ceil(&words, 64), 64)));
             named.push(words);

@@ -6,9 +6,9 @@ use pleach_graph::{Dim, Sizes, Tensor};
 use pleach_kernel::{Buffer, Compiled, Kernel, Preparation, RuntimeError};
 
 use crate::gpu::Gpu;
-use crate::link;
 use crate::pipelines::{Pipeline, Source};
-use crate::program::{Program, Slot};
+use crate::program::{Packing, Program, Slot};
+use crate::{bindings, link};
 
 /// Dispatches that run in order. It is this runtime's only [`Compiled`].
 pub(crate) struct Executable {
@@ -47,7 +47,7 @@ pub(crate) struct Binding {
     /// The size that the buffer must have.
     pub bytes: Dim,
     pub writable: bool,
-    /// Whether it ends at `bytes`, rounded up to a word, and not where the buffer does.
+    /// Whether it must show all of `bytes`, rounded up to a word, and no more. Users' do.
     pub exact: bool,
 }
 
@@ -66,7 +66,8 @@ impl Executable {
         tiny: Option<Kernel>,
         sizes: &Sizes,
     ) -> Result<Self, RuntimeError> {
-        let fitted = link::fit(&program, &gpu.caps, sizes)?;
+        program.check_trips(sizes)?;
+        let fitted = bindings::fit(&program, &gpu.caps, sizes)?;
         let dispatches = fitted.passes.iter().map(|pass| {
             let link::Linked { source, bindings, arguments } = link::link(pass, &gpu.caps, sizes);
             let uniform = (!arguments.is_empty()).then_some(bindings.len() as u32);
@@ -89,20 +90,18 @@ impl Executable {
 
     /// Itself, or a rebuilt form if an operand with a named size outgrows a binding at `sizes`.
     pub fn at(self: &Arc<Self>, sizes: &Sizes) -> Result<Arc<Self>, RuntimeError> {
-        let mut bindings = self.dispatches.iter().flat_map(|dispatch| &dispatch.bindings);
-        let has_outgrown = bindings.any(|binding| {
-            binding.bytes.known().is_none()
-                && link::windows(&binding.bytes, &self.gpu.caps, sizes) > 1
-        });
-        match &self.generated {
-            Some(Generated { program, .. }) if has_outgrown => {
-                Self::build(&self.gpu, program.clone(), None, sizes).map(Arc::new)
-            }
-            _ => Ok(self.clone()),
+        let Some(Generated { program, .. }) = &self.generated else { return Ok(self.clone()) };
+        program.check_trips(sizes)?;
+        let has_outgrown = |Binding { bytes, .. }: &Binding| {
+            bytes.known().is_none() && bindings::windows(bytes, &self.gpu.caps, sizes) > 1
+        };
+        if self.dispatches.iter().flat_map(|dispatch| &dispatch.bindings).any(has_outgrown) {
+            return Self::build(&self.gpu, program.clone(), None, sizes).map(Arc::new);
         }
+        Ok(self.clone())
     }
 
-    fn find_packing(&self, input: usize) -> Option<&crate::program::Packing> {
+    fn find_packing(&self, input: usize) -> Option<&Packing> {
         self.generated.as_ref()?.program.packings.iter().find(|packing| packing.input == input)
     }
 }
@@ -124,6 +123,7 @@ impl Compiled for Executable {
     fn pack(&self, input: usize, tensor: &Tensor) -> Result<Buffer, RuntimeError> {
         if let Some(Some(preparation)) = self.preparations.get(input) {
             let prepared = (preparation.repack)(tensor).map_err(RuntimeError::Compile)?;
+            bindings::check_whole(prepared.bytes().len() as u64, &self.gpu.caps)?;
             return Ok(Buffer::Device(self.gpu.upload(prepared.bytes())?));
         }
         let packing = (self.find_packing(input)).ok_or_else(|| {

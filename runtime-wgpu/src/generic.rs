@@ -4,6 +4,7 @@ use pleach_graph::{BinaryOp, Dim};
 use pleach_kernel::{Form, Inst, Kernel, Role, Ty};
 
 use crate::caps::Caps;
+use crate::contraction::parts::result_axes;
 use crate::program::{Program, div_ceil};
 use crate::sweep;
 use crate::wgsl::{Point, Shader, Wired, emit, scalar};
@@ -24,8 +25,7 @@ fn attention(shader: &mut Shader, wired: &Wired) -> Dim {
     let Form::Attention { value, safe, .. } = kernel.form else {
         unreachable!("it is not a sweep")
     };
-    let results =
-        kernel.axes_of(Role::Batch) | kernel.axes_of(Role::Row) | kernel.axes_of(Role::Column);
+    let results = result_axes(kernel);
     let (count, threads) = (kernel.positions(results), shader.threads);
     let task = shader.bind(format!("group * {threads}u + thread"));
     let end = shader.dim(&count);
@@ -66,8 +66,7 @@ fn for_each_score(
         unreachable!("it is not a sweep")
     };
     let open = |shader: &mut Shader, point: &Point, role| {
-        let end = shader.dim(&kernel.extent(role));
-        let at = shader.open_loop("0u", &end, 1);
+        let at = shader.open_loop(kernel.extent(role), 1);
         shader.locate(kernel, point, kernel.axes_of(role), &at, 1)
     };
     let mut point = open(shader, point, Role::Key);

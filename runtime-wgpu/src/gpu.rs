@@ -1,12 +1,11 @@
 //! An open device, and calls to it that return errors where wgpu would panic.
 
-use std::any::Any;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use pleach_kernel::RuntimeError;
+use pleach_kernel::{RuntimeError, panic_message};
 use wgpu::{ErrorFilter, PollType, SubmissionIndex};
 
 use crate::backlog::Backlog;
@@ -95,7 +94,7 @@ impl Gpu {
             Ok(Err(error)) => {
                 self.check_not_lost().and(Err(RuntimeError::Validation(error.to_string())))
             }
-            Err(panic) => Err(self.lose(panic_message(&*panic))),
+            Err(panic) => Err(self.lose(panic_message(&*panic).to_owned())),
         }
     }
 
@@ -106,9 +105,4 @@ impl Gpu {
     fn check_not_lost(&self) -> Result<(), RuntimeError> {
         self.lost.get().map_or(Ok(()), |cause| Err(RuntimeError::DeviceLost(cause.clone())))
     }
-}
-
-pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> String {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_owned()
 }

@@ -14,6 +14,7 @@
 mod adapter;
 mod attention;
 mod backlog;
+mod bindings;
 mod caps;
 mod chain;
 mod contraction;
@@ -32,6 +33,7 @@ mod runtime;
 mod schedule;
 mod selector;
 mod sequence;
+mod step;
 mod stopwatch;
 mod sweep;
 mod transfer;

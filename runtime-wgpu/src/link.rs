@@ -1,19 +1,17 @@
-//! Ties a pass to bindings, within the device's limits.
+//! Makes a whole shader of a pass: its bindings, the functions that reach them, and its entry point.
 //!
-//! A *view* is a buffer seen as an array of one size of unit. A buffer that is too large for one
-//! binding is seen through several *windows*. Where a pass has more operands than the device has
-//! bindings, the smallest are *bundled*: copied side by side into one scratch buffer, or out of one.
+//! A *view* is a buffer seen as an array of one size of unit, through one or more
+//! [windows](crate::bindings).
 
 use std::fmt::Write;
 
-use indexmap::IndexMap;
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::RuntimeError;
 
+use crate::bindings;
 use crate::caps::Caps;
 use crate::executable::Binding;
-use crate::program::{Access, Pass, Program, Slot, div_ceil};
-use crate::wgsl::{Shader, argument, library};
+use crate::program::{Access, Pass, Slot};
+use crate::wgsl::{argument, library};
 
 const UNITS: [u32; 3] = [1, 2, 4];
 
@@ -23,91 +21,6 @@ pub(crate) struct Linked {
     pub bindings: Vec<Binding>,
     /// Bound after the buffers, if there are any.
     pub arguments: Vec<Dim>,
-}
-
-/// The windows that an operand of `bytes` needs. A name without a size counts as small.
-pub(crate) fn windows(bytes: &Dim, caps: &Caps, sizes: &Sizes) -> usize {
-    (bytes.evaluate(sizes).unwrap_or(0).max(1) as u64).div_ceil(caps.window_bytes()) as usize
-}
-
-/// `program` with no pass that needs more bindings than there are.
-pub(crate) fn fit(program: &Program, caps: &Caps, sizes: &Sizes) -> Result<Program, RuntimeError> {
-    let mut fitted = Program { passes: Vec::new(), ..program.clone() };
-    for pass in &program.passes {
-        let (mut pass, mut after) = (pass.clone(), Vec::new());
-        let mut bundles = [None, None];
-        let size = |access: &Access| access.bytes.evaluate(sizes).unwrap_or(i64::MAX);
-        let mut movable: Vec<_> = (0..pass.accesses.len()).collect();
-        movable.sort_by_key(|&at| std::cmp::Reverse(size(&pass.accesses[at])));
-        movable.retain(|&at| {
-            let own = &pass.accesses[at];
-            let is_alone = pass.accesses.iter().filter(|other| other.slot == own.slot).count() == 1;
-            is_alone && !own.partial && !(own.is_writable() && own.reads != 0)
-        });
-        while bindings_needed(&pass, caps, sizes) > caps.storage_bindings() {
-            let Some(at) = movable.pop() else {
-                let bytes = pass.accesses.iter().filter_map(|access| access.bytes.evaluate(sizes));
-                return Err(too_large(bytes.sum(), caps));
-            };
-            let access = &mut pass.accesses[at];
-            let bundle = bundles[usize::from(access.is_writable())].get_or_insert_with(|| {
-                fitted.scratch.push(Dim::ZERO);
-                fitted.scratch.len() - 1
-            });
-            let (own, bytes) = (access.slot, &mut fitted.scratch[*bundle]);
-            (access.slot, access.start) = (Slot::Scratch(*bundle), bytes.floor_div(4));
-            *bytes = &*bytes + div_ceil(&access.bytes, 16) * 16;
-            let copies = if access.is_writable() { &mut after } else { &mut fitted.passes };
-            copies.push(copy(own, access, caps));
-        }
-        fitted.passes.push(pass);
-        fitted.passes.append(&mut after);
-    }
-    Ok(fitted)
-}
-
-/// The fewest bindings that `pass` can do with.
-pub(crate) fn bindings_needed(pass: &Pass, caps: &Caps, sizes: &Sizes) -> usize {
-    buffers(pass).values().map(|buffer| windows(&buffer.bytes, caps, sizes)).sum()
-}
-
-pub(crate) fn too_large(bytes: i64, caps: &Caps) -> RuntimeError {
-    RuntimeError::Unsupported(format!(
-        "a kernel's operands take {bytes} bytes, which is more than the device's {} bindings of {} \
-         bytes can show",
-        caps.storage_bindings(),
-        caps.window_bytes(),
-    ))
-}
-
-/// The pass that copies between an operand's `own` slot and its place in a bundle.
-fn copy(own: Slot, bundled: &Access, caps: &Caps) -> Pass {
-    let mut shader = Shader::new(caps, caps.threads());
-    let (from, to) = if bundled.is_writable() { (bundled.slot, own) } else { (own, bundled.slot) };
-    let (words, threads) = (div_ceil(&bundled.bytes, 4), shader.threads);
-    let at = shader.bind(format!("group * {threads}u + thread"));
-    let is_inside = Some(format!("{at} < {}", shader.dim(&words)));
-    let word = shader.read(from, &bundled.bytes, 1, &at);
-    let write = shader.write(to, &bundled.bytes, &at, &[word]);
-    shader.when(&[&is_inside], |shader| shader.line(&write));
-    let mut pass = shader.finish(div_ceil(&words, threads));
-    pass.accesses[usize::from(!bundled.is_writable())].start = bundled.start.clone();
-    pass
-}
-
-/// All that a pass does with each of its buffers.
-fn buffers(pass: &Pass) -> IndexMap<Slot, Access> {
-    let mut buffers = IndexMap::<Slot, Access>::new();
-    for access in &pass.accesses {
-        let end = &access.start * 4 + &access.bytes;
-        let all =
-            buffers.entry(access.slot).or_insert(Access { bytes: Dim::ZERO, ..access.clone() });
-        all.bytes = all.bytes.at_least(end);
-        all.reads |= access.reads;
-        all.writes |= access.writes;
-        all.patches |= access.patches;
-    }
-    buffers
 }
 
 struct View {
@@ -120,7 +33,7 @@ struct View {
     windows: usize,
 }
 
-/// The shader for `pass`, which must [`fit`].
+/// The shader for `pass`, which must [fit](bindings::fit).
 pub(crate) fn link(pass: &Pass, caps: &Caps, sizes: &Sizes) -> Linked {
     let mut linker = Linker {
         linked: Linked {
@@ -133,10 +46,10 @@ pub(crate) fn link(pass: &Pass, caps: &Caps, sizes: &Sizes) -> Linked {
     for extension in &pass.extensions {
         linker.enable(extension);
     }
-    let mut spare = caps.storage_bindings().saturating_sub(bindings_needed(pass, caps, sizes));
+    let mut spare = caps.storage_bindings().saturating_sub(bindings::needed(pass, caps, sizes));
     let mut views = Vec::new();
-    for buffer in buffers(pass).values() {
-        let windows = windows(&buffer.bytes, caps, sizes);
+    for buffer in bindings::buffers(pass).values() {
+        let windows = bindings::windows(&buffer.bytes, caps, sizes);
         let used = buffer.reads | buffer.writes;
         if buffer.patches != 0 {
             let is_plain = buffer.patches == 2 && used == 0 && caps.u16;

@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use pleach_kernel::RuntimeError;
+use pleach_kernel::{RuntimeError, panic_message};
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::drivers;
 use crate::executable::Binding;
-use crate::gpu::{Gpu, panic_message};
+use crate::gpu::Gpu;
 
 /// A cache file past this size starts over: reading it would cost more than most programs save.
 const MAX_FILE_BYTES: usize = 64 << 20;
@@ -113,7 +113,7 @@ impl Gpu {
             Ok(Ok(pipeline)) => Arc::new(pipeline),
             Ok(Err(RuntimeError::Validation(cause))) => return Err(RuntimeError::Compile(cause)),
             Ok(Err(error)) => return Err(error),
-            Err(panic) => return Err(RuntimeError::Compile(panic_message(&*panic))),
+            Err(panic) => return Err(RuntimeError::Compile(panic_message(&*panic).to_owned())),
         };
         self.pipelines.has_news.store(true, Ordering::Relaxed);
         let mut live = self.pipelines.live.lock();

@@ -151,7 +151,8 @@ impl Gpu {
                 Err(RuntimeError::Validation("a tensor is on another device or engine".to_owned()))
             }
             Some(own) if own.raw.size() / 4 * 4 < bytes => Err(RuntimeError::Validation(format!(
-                "a tensor of {bytes} bytes is in a buffer of only {}",
+                "a tensor of {bytes} bytes needs a buffer of {}, but has one of only {}",
+                bytes.next_multiple_of(4),
                 own.raw.size()
             ))),
             Some(own) => Ok(own),

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use pleach_graph::{Dim, Tensor};
+use pleach_graph::{Dim, Sizes, Tensor};
+use pleach_kernel::RuntimeError;
+
+/// Lavapipe silently ends a thread's loops after this many trips in all.
+const MAX_TRIPS: i64 = 65_535;
 
 /// A buffer of one launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +31,17 @@ impl Program {
     pub fn add_scratch(&mut self, bytes: Dim) -> Slot {
         self.scratch.push(bytes);
         Slot::Scratch(self.scratch.len() - 1)
+    }
+
+    /// Refuses `sizes` at which the driver would cut a loop short.
+    pub fn check_trips(&self, sizes: &Sizes) -> Result<(), RuntimeError> {
+        match self.passes.iter().filter_map(|pass| pass.trips.evaluate(sizes)).max() {
+            Some(trips) if trips > MAX_TRIPS => Err(RuntimeError::Unsupported(format!(
+                "a kernel's loops take up to {trips} trips, which is past a software adapter's \
+                 limit of {MAX_TRIPS}"
+            ))),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -56,6 +71,8 @@ pub(crate) struct Pass {
     pub code: String,
     pub threads: u32,
     pub groups: Dim,
+    /// The most trips that one thread makes in all its loops. Only a software adapter's are counted.
+    pub trips: Dim,
     /// What the text reads as `arguments`.
     pub arguments: Vec<Dim>,
     pub accesses: Vec<Access>,

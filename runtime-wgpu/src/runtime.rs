@@ -1,11 +1,9 @@
 //! The [`Runtime`] that drives a wgpu device.
 
-use std::future::poll_fn;
 use std::panic::{catch_unwind, resume_unwind};
-use std::sync::{Arc, mpsc};
-use std::task::{Poll, Waker};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
+use futures_channel::oneshot;
 use pleach_graph::{DType, DeviceKind, Sizes, Tensor};
 use pleach_kernel::{
     Buffer, Compiled, DeviceInfo, Kernel, Launch, MemoryUse, Rates, Runtime, RuntimeError,
@@ -22,7 +20,7 @@ use crate::pool::Pool;
 use crate::{AdapterKind, GpuError, GpuOptions, GpuSequence, adapter, chain, schedule};
 
 /// See [`DeviceInfo::revision`].
-const REVISION: u32 = 2;
+const REVISION: u32 = 3;
 
 /// The least that the generators can work with.
 const MIN_THREADS: u32 = 64;
@@ -52,18 +50,10 @@ impl WgpuRuntime {
 
     /// Like [`open`](Self::open), on a thread of its own, since a driver blocks while it starts.
     pub async fn open_async(options: &GpuOptions) -> Result<Self, GpuError> {
-        let (options, (sender, receiver)) = (options.clone(), mpsc::channel());
-        let waker = Arc::new(Mutex::new(Waker::noop().clone()));
-        let latest = waker.clone();
-        std::thread::spawn(move || {
-            let _ = sender.send(catch_unwind(|| Self::open(&options)));
-            latest.lock().wake_by_ref();
-        });
-        let opened = poll_fn(move |context| {
-            waker.lock().clone_from(context.waker());
-            receiver.try_recv().map_or(Poll::Pending, Poll::Ready)
-        });
-        opened.await.unwrap_or_else(|panic| resume_unwind(panic))
+        let (options, (sender, receiver)) = (options.clone(), oneshot::channel());
+        std::thread::spawn(move || sender.send(catch_unwind(|| Self::open(&options))));
+        let opened = receiver.await.expect("the thread always sends");
+        opened.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     /// Runs on the application's device, with the features and limits that it has. The options that

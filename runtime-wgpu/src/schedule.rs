@@ -1,15 +1,17 @@
 //! Which generator takes a kernel, and which kernels the device cannot run.
 
 use pleach_graph::Sizes;
-use pleach_kernel::{Form, Kernel, MAX_INDEX, Role, RuntimeError, Schedule, Ty};
+use pleach_kernel::{Form, Kernel, MAX_INDEX, Operand, Role, RuntimeError, Schedule, Ty};
 
 use crate::caps::Caps;
 use crate::program::Program;
-use crate::{attention, contraction, generic, link, sweep};
+use crate::{attention, bindings, contraction, generic, sweep};
 
-/// Lavapipe silently ends a thread's loops after 65,535 trips in all, which a scatter of twice this
-/// many updates would pass.
-const MAX_SOFTWARE_UPDATES: i64 = 1 << 19;
+/// A kernel with no longer sum or run than this is not worth generating only to count its trips.
+const SHORT_LOOP: i64 = 1024;
+
+/// The roles along which a thread loops.
+const LOOPED: [Role; 4] = [Role::Reduced, Role::Serial, Role::Depth, Role::Key];
 
 /// The schedules for `kernel`, the most promising first.
 pub(crate) fn list(
@@ -26,6 +28,16 @@ pub(crate) fn list(
     if schedules.is_empty() {
         let name = generic::NAME.to_owned();
         schedules.push(Schedule { group: name.clone(), name, generic: true });
+    }
+    let is_long = |role| kernel.extent(role).evaluate(sizes).is_some_and(|size| size > SHORT_LOOP);
+    if caps.software && LOOPED.into_iter().any(is_long) {
+        let check =
+            |schedule: &Schedule| generate(kernel, &schedule.name, caps)?.check_trips(sizes);
+        let best = schedules[0].clone();
+        schedules.retain(|schedule| check(schedule).is_ok());
+        if schedules.is_empty() {
+            check(&best)?;
+        }
     }
     Ok(schedules)
 }
@@ -48,7 +60,7 @@ fn check(kernel: &Kernel, sizes: &Sizes, caps: &Caps) -> Result<(), RuntimeError
     if !caps.f64 && kernel.body.iter().any(|(value, _)| kernel.body.ty(value) == Ty::F64) {
         return refuse("this GPU was opened without f64 arithmetic".to_owned());
     }
-    for role in [Role::Parallel, Role::Reduced, Role::Serial, Role::Depth] {
+    for role in [Role::Parallel].into_iter().chain(LOOPED) {
         if let Some(count) = kernel.extent(role).evaluate(sizes).filter(|&count| count > MAX_INDEX)
         {
             return refuse(format!(
@@ -57,17 +69,7 @@ fn check(kernel: &Kernel, sizes: &Sizes, caps: &Caps) -> Result<(), RuntimeError
         }
     }
 
-    let is_scatter = kernel.stores.iter().any(|store| !store.index.values().is_empty());
-    let updates = kernel.extent(Role::Serial).evaluate(sizes).unwrap_or(0);
-    if caps.software && is_scatter && updates > MAX_SOFTWARE_UPDATES {
-        return refuse(format!(
-            "a scatter of {updates} updates is past a software adapter's limit of {MAX_SOFTWARE_UPDATES}"
-        ));
-    }
-
-    let operands = kernel.inputs.iter().chain(&kernel.outputs);
-    let bytes: Vec<_> =
-        operands.map(|operand| &operand.elements * operand.dtype.size() as i64).collect();
+    let bytes: Vec<_> = kernel.inputs.iter().chain(&kernel.outputs).map(Operand::bytes).collect();
     let largest = bytes.iter().filter_map(|bytes| bytes.evaluate(sizes)).max().unwrap_or(0);
     let most = caps.limits.max_buffer_size;
     if largest as u64 > most {
@@ -75,10 +77,10 @@ fn check(kernel: &Kernel, sizes: &Sizes, caps: &Caps) -> Result<(), RuntimeError
             "a tensor of {largest} bytes is larger than the device's largest buffer, of {most} bytes"
         ));
     }
-    let windows = bytes.iter().map(|bytes| link::windows(bytes, caps, sizes));
+    let windows = bytes.iter().map(|bytes| bindings::windows(bytes, caps, sizes));
     if windows.filter(|&windows| windows > 1).sum::<usize>() > caps.storage_bindings() {
         let total = bytes.iter().filter_map(|bytes| bytes.evaluate(sizes)).sum();
-        return Err(link::too_large(total, caps));
+        return Err(bindings::too_large(total, caps));
     }
     Ok(())
 }

@@ -1,25 +1,20 @@
 //! Launches strung together, with their grids, arguments and bind groups worked out ahead.
 
 use std::any::Any;
-use std::num::NonZeroU64;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use pleach_graph::{Dim, Sizes};
+use pleach_graph::Sizes;
 use pleach_kernel::{Buffer, Clock, Launch, RuntimeError, Sequence, Timing};
 use wgpu::BufferUsages;
 
 use crate::backlog::Command;
 use crate::chain;
-use crate::executable::{Dispatch, Executable, Grid};
+use crate::executable::Executable;
 use crate::gpu::Gpu;
 use crate::pool::GpuBuffer;
-use crate::program::Slot;
+use crate::step::{Step, Supply, evaluate, word};
 use crate::stopwatch::Stopwatch;
-
-/// Outputs and swapped state take turns among a few buffers.
-const BIND_GROUPS_KEPT: usize = 4;
 
 /// A [`Launch`] of this runtime.
 #[derive(Clone)]
@@ -48,23 +43,6 @@ pub struct GpuSequence {
     stopwatch: Option<Stopwatch>,
     /// Last, because it keeps the device.
     gpu: Arc<Gpu>,
-}
-
-/// One dispatch at the current sizes.
-struct Step {
-    dispatch: Arc<Dispatch>,
-    /// For each binding, its buffer and the bytes that it needs.
-    buffers: Vec<(Source, u64)>,
-    grid: [u32; 3],
-    arguments: Range<u64>,
-    /// With the buffers that each binds. The first is the current one.
-    bind_groups: Vec<(Vec<wgpu::Buffer>, wgpu::BindGroup)>,
-}
-
-#[derive(Clone, Copy)]
-enum Source {
-    Given(usize),
-    Scratch(usize),
 }
 
 impl GpuSequence {
@@ -103,32 +81,22 @@ impl GpuSequence {
         encoder: &mut wgpu::CommandEncoder,
     ) -> Result<(), RuntimeError> {
         self.bind(buffers)?;
+        let supply = Supply { gpu: &self.gpu, given: buffers, scratch: &self.scratch };
         for step in self.steps.iter().filter(|step| step.is_live()) {
-            for &source in &step.buffers {
-                find(&self.gpu, buffers, &self.scratch, source)?.share();
-            }
+            step.buffers(&supply)?.into_iter().for_each(GpuBuffer::share);
         }
         self.recorded = true;
         self.gpu.checked(|| encode(encoder, &self.steps, 1, None))
     }
 
-    /// Makes each step's first bind group the one for `buffers`.
+    /// Makes each step ready to run on `buffers`.
     fn bind(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError> {
+        let supply = Supply { gpu: &self.gpu, given: buffers, scratch: &self.scratch };
         for step in self.steps.iter_mut().filter(|step| step.is_live()) {
-            let find = |source| find(&self.gpu, buffers, &self.scratch, source).map(|own| &own.raw);
-            let mut candidates = (1_u32 << step.bind_groups.len()) - 1;
-            for (position, &source) in step.buffers.iter().enumerate() {
-                let raw = find(source)?;
-                for (kept, (bound, _)) in step.bind_groups.iter().enumerate() {
-                    candidates &= !(u32::from(bound[position] != *raw) << kept);
-                }
-            }
-            if candidates != 0 {
-                step.bind_groups[..=candidates.trailing_zeros() as usize].rotate_right(1);
+            if step.rebind(&supply)? {
                 continue;
             }
-            let bound = step.buffers.iter().map(|&source| find(source).cloned());
-            let bound = bound.collect::<Result<Vec<_>, _>>()?;
+            let bound: Vec<_> = step.buffers(&supply)?.iter().map(|own| own.raw.clone()).collect();
             // Launches that never meet may share a buffer under two positions. A chain cannot.
             if step.has_aliases(&bound)
                 && let Some(calls) = self.unchained.take()
@@ -137,10 +105,8 @@ impl GpuSequence {
                 self.resize(&self.sizes.clone())?;
                 return self.bind(buffers);
             }
-            let bind_group = step.bind_group(&self.gpu, &bound, self.arguments.as_ref())?;
             self.is_accepted = false;
-            step.bind_groups.truncate(BIND_GROUPS_KEPT - 1);
-            step.bind_groups.insert(0, (bound, bind_group));
+            step.bind(&self.gpu, bound, self.arguments.as_ref())?;
         }
         Ok(())
     }
@@ -170,7 +136,7 @@ impl GpuSequence {
         let buffer = match self.arguments.take().filter(is_reusable) {
             Some(kept) => kept,
             None => {
-                self.steps.iter_mut().for_each(|step| step.bind_groups.clear());
+                self.steps.iter_mut().for_each(Step::unbind);
                 self.gpu.create_buffer(size, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?
             }
         };
@@ -200,8 +166,8 @@ impl Sequence for GpuSequence {
                 let arguments = 4 * start as u64..4 * words.len().next_multiple_of(4) as u64;
                 words.resize(words.len().next_multiple_of(alignment), 0);
                 let mut step = Step::new(&gpu, dispatch, &self.calls[position], arguments, sizes)?;
-                if let Some(earlier) = earlier.next().filter(|earlier| earlier.binds_like(&step)) {
-                    step.bind_groups = earlier.bind_groups;
+                if let Some(earlier) = earlier.next() {
+                    step.inherit(earlier);
                 }
                 steps.push(step);
             }
@@ -229,7 +195,7 @@ impl Sequence for GpuSequence {
         let issued = self.gpu.issue(&mut self.held_back, self.is_accepted);
         self.is_accepted = issued.is_ok();
         if issued.is_err() {
-            self.steps.iter_mut().for_each(|step| step.bind_groups.clear());
+            self.steps.iter_mut().for_each(Step::unbind);
         }
         issued
     }
@@ -262,100 +228,6 @@ impl Sequence for GpuSequence {
     }
 }
 
-impl Step {
-    fn new(
-        gpu: &Gpu,
-        dispatch: &Arc<Dispatch>,
-        call: &Call,
-        arguments: Range<u64>,
-        sizes: &Sizes,
-    ) -> Result<Self, RuntimeError> {
-        let buffers = dispatch.bindings.iter().map(|binding| {
-            let source = match binding.slot {
-                Slot::Input(input) => call.inputs.get(input).copied().map(Source::Given),
-                Slot::Output(output) => call.outputs.get(output).copied().map(Source::Given),
-                Slot::Scratch(scratch) => Some(Source::Scratch(scratch)),
-            };
-            Ok((source.ok_or_else(missing_buffer)?, evaluate(&binding.bytes, sizes)?.max(0) as u64))
-        });
-        let most = gpu.caps.limits.max_compute_workgroups_per_dimension;
-        let grid = match &dispatch.grid {
-            Grid::Linear(count) => {
-                let count = word(count, sizes)?;
-                let rows = count.div_ceil(most).max(1);
-                [count.div_ceil(rows), rows, 1]
-            }
-            Grid::Exact([x, y, z]) => [word(x, sizes)?, word(y, sizes)?, word(z, sizes)?],
-        };
-        if grid.iter().any(|&count| count > most) {
-            return Err(RuntimeError::Unsupported(format!(
-                "a grid of {grid:?} workgroups is past the device's limit of {most} in each dimension"
-            )));
-        }
-        let buffers = buffers.collect::<Result<_, RuntimeError>>()?;
-        Ok(Self { dispatch: dispatch.clone(), buffers, grid, arguments, bind_groups: Vec::new() })
-    }
-
-    fn is_live(&self) -> bool {
-        !self.grid.contains(&0)
-    }
-
-    fn command(&self) -> Command {
-        let (pipeline, bind_group) =
-            (self.dispatch.pipeline.raw.clone(), self.bind_groups[0].1.clone());
-        Command { pipeline, bind_group, grid: self.grid }
-    }
-
-    /// Whether equal buffers give the two equal bind groups.
-    fn binds_like(&self, other: &Self) -> bool {
-        let mut sizes = self.dispatch.bindings.iter().zip(self.buffers.iter().zip(&other.buffers));
-        Arc::ptr_eq(&self.dispatch, &other.dispatch)
-            && self.arguments == other.arguments
-            && sizes.all(|(binding, (own, others))| !binding.exact || own.1 == others.1)
-    }
-
-    /// Whether a buffer that it writes is also bound for another slot.
-    fn has_aliases(&self, bound: &[wgpu::Buffer]) -> bool {
-        let all = || self.dispatch.bindings.iter().zip(bound);
-        all().filter(|(binding, _)| binding.writable).any(|(written, raw)| {
-            all().any(|(binding, other)| binding.slot != written.slot && other == raw)
-        })
-    }
-
-    fn bind_group(
-        &self,
-        gpu: &Gpu,
-        bound: &[wgpu::Buffer],
-        arguments: Option<&wgpu::Buffer>,
-    ) -> Result<wgpu::BindGroup, RuntimeError> {
-        let entry = |binding, buffer, Range { start, end }: Range<u64>| wgpu::BindGroupEntry {
-            binding,
-            resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {
-                buffer,
-                offset: start,
-                size: NonZeroU64::new(end - start),
-            }),
-        };
-        let storage = self.dispatch.bindings.iter().zip(&self.buffers).zip(bound);
-        let storage = storage.map(|((binding, &(_, bytes)), raw)| {
-            let exact = if binding.exact { bytes.max(1).next_multiple_of(4) } else { u64::MAX };
-            let end = (raw.size() / 4 * 4).min(binding.offset + gpu.caps.window_bytes()).min(exact);
-            entry(binding.number, raw, binding.offset..end)
-        });
-        let uniform = (self.dispatch.arguments.as_ref().zip(arguments))
-            .map(|((number, _), buffer)| entry(*number, buffer, self.arguments.clone()));
-        let entries: Vec<_> = storage.chain(uniform).collect();
-        let layout = &self.dispatch.pipeline.layout;
-        gpu.checked(|| {
-            gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
-                label: None,
-                layout,
-                entries: &entries,
-            })
-        })
-    }
-}
-
 fn encode(
     encoder: &mut wgpu::CommandEncoder,
     steps: &[Step],
@@ -367,37 +239,4 @@ fn encode(
     for step in std::iter::repeat_n(steps, repeats).flatten().filter(|step| step.is_live()) {
         step.command().encode(&mut pass);
     }
-}
-
-fn find<'a>(
-    gpu: &Gpu,
-    given: &'a [Buffer],
-    scratch: &'a [Buffer],
-    (source, bytes): (Source, u64),
-) -> Result<&'a GpuBuffer, RuntimeError> {
-    let buffer = match source {
-        Source::Given(position) => given.get(position),
-        Source::Scratch(position) => scratch.get(position),
-    };
-    gpu.own(buffer.ok_or_else(missing_buffer)?, bytes)
-}
-
-fn missing_buffer() -> RuntimeError {
-    RuntimeError::Validation("a launch has fewer buffers than its kernel has operands".to_owned())
-}
-
-fn evaluate(dim: &Dim, sizes: &Sizes) -> Result<i64, RuntimeError> {
-    dim.evaluate(sizes)
-        .ok_or_else(|| RuntimeError::Unsupported(format!("the size `{dim}` has no value")))
-}
-
-/// `dim` as shaders take it: 32 bits, wrapped if it is negative.
-fn word(dim: &Dim, sizes: &Sizes) -> Result<u32, RuntimeError> {
-    let number = evaluate(dim, sizes)?;
-    let narrow = i32::try_from(number).map_err(|_| {
-        RuntimeError::Unsupported(format!(
-            "`{dim}` is {number}, which is past a GPU's 32-bit indices"
-        ))
-    });
-    Ok(narrow? as u32)
 }

@@ -49,22 +49,27 @@ impl Gpu {
         let buffer = self.allocate(bytes.len() as u64)?;
         // A write goes ahead of the next submit, and a run in the backlog may use the same memory.
         self.after_backlog(|| ())?;
-        let small = if bytes.len() <= SMALL_BYTES { 0 } else { bytes.len() / 4 * 4 };
-        let (staged, rest) = bytes.split_at(small);
-        let (words, tail) = rest.split_at(rest.len() / 4 * 4);
+        let (words, tail) = bytes.split_at(bytes.len() / 4 * 4);
+        let is_small = bytes.len() <= SMALL_BYTES;
         let mut last = [0; 4];
         last[..tail.len()].copy_from_slice(tail);
         self.checked(|| {
-            if !words.is_empty() {
+            if is_small && !words.is_empty() {
                 self.queue.write_buffer(&buffer.raw, 0, words);
             }
             if !tail.is_empty() {
-                self.queue.write_buffer(&buffer.raw, (bytes.len() - tail.len()) as u64, &last);
+                self.queue.write_buffer(&buffer.raw, words.len() as u64, &last);
             }
         })?;
+        if !is_small {
+            self.upload_in_pieces(words, &buffer.raw)?;
+        }
+        Ok(buffer)
+    }
 
+    fn upload_in_pieces(&self, words: &[u8], buffer: &wgpu::Buffer) -> Result<(), RuntimeError> {
         let mut under_way = VecDeque::new();
-        for (number, piece) in staged.chunks(PIECE_BYTES).enumerate() {
+        for (number, piece) in words.chunks(PIECE_BYTES).enumerate() {
             let (staging, submit) = match under_way.pop_front_if(|_| number >= 2) {
                 Some((staging, submit)) => (staging, Some(submit)),
                 None => (self.staging_buffer(PIECE_BYTES, MapMode::Write)?, None),
@@ -75,12 +80,12 @@ impl Gpu {
             staging.unmap();
             let offset = (number * PIECE_BYTES) as u64;
             let submit = self.submit(|encoder| {
-                encoder.copy_buffer_to_buffer(&staging, 0, &buffer.raw, offset, size);
+                encoder.copy_buffer_to_buffer(&staging, 0, buffer, offset, size);
             })?;
             under_way.push_back((staging, submit));
         }
         under_way.into_iter().for_each(|(staging, _)| self.staging.keep(staging));
-        Ok(buffer)
+        Ok(())
     }
 
     /// Fills `bytes` from the start of `buffer`, once the work so far is done.

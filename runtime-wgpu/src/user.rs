@@ -176,10 +176,9 @@ impl<'a> Parsed<'a> {
         number: u32,
         access: StorageAccess,
     ) -> Result<Binding, String> {
-        let bytes = |port: &Port| &port.buffer.elements * port.buffer.dtype.size();
         let ports = |ports: &'a [Port], slot: fn(usize) -> Slot| {
             ports.iter().enumerate().map(move |(i, port)| {
-                (&*port.name, slot(i), port.preparation.is_none().then(|| bytes(port)))
+                (&*port.name, slot(i), port.preparation.is_none().then(|| port.buffer.bytes()))
             })
         };
         let scratch = self.shader.scratch.iter().zip(&self.scratch).enumerate();

@@ -122,7 +122,7 @@ impl Cooperative {
             feeds.iter().for_each(|feed| feed.put(shader));
         };
         frame.pipeline(shader, put, fetch, |shader, counter| {
-            let first = shader.open_loop("0u", &format!("{}u", self.keys), self.step);
+            let first = shader.open_loop(i64::from(self.keys), self.step);
             let mut products = stream.products(shader, &queries, &keys, &first);
             if let Some(doubts) = &doubts {
                 products = doubts.unscale_products(shader, &products);

@@ -131,7 +131,7 @@ fn depth(kernel: &Kernel) -> Span {
 
 /// Puts the query at the start of `pool`.
 fn stage_query(shader: &mut Shader, wired: &Wired, row: &Spot, depth: &Span) {
-    let at = shader.open_loop("thread", &format!("{}u", depth.size / 4), shader.threads);
+    let at = shader.open_shared_loop(depth.size / 4);
     let spots = depth.spots(shader, &wired.kernel, row, &format!("{at} * 4u"), 4);
     let query = span::evaluate(shader, wired, &spots, Operands::of(&wired.kernel).query, "0f");
     emit!(shader, "pool[{at}] = {};", quad(&query));

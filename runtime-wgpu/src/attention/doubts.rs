@@ -23,14 +23,23 @@ const ROUNDINGS: u32 = 32;
 pub(super) struct Doubts<'a> {
     keys: Watched<'a>,
     values: Watched<'a>,
-    /// The exponent of the query's scale, its greatest magnitude when scaled, and its least rank.
-    query: [String; 3],
+    query: Query,
     least_product: String,
     /// At least as many as the weights that were tiny.
     tiny_weights: String,
     is_raised: String,
     flags: Slot,
     rows: u32,
+}
+
+/// What is known of a thread's query.
+struct Query {
+    /// That of its scale.
+    exponent: String,
+    /// Its greatest magnitude, scaled.
+    greatest: String,
+    /// The least rank among its elements.
+    least: String,
 }
 
 /// A staged operand, and the least rank among its elements.
@@ -73,7 +82,8 @@ impl<'a> Doubts<'a> {
         let exponent = shader.snapshot(&format!("split_exponent({greatest})"));
         let factor = shader.snapshot(&format!("power_of_two({exponent})"));
         query.iter_mut().for_each(|quad| *quad = shader.snapshot(&format!("{quad} * {factor}")));
-        let query = [exponent, shader.snapshot(&format!("{greatest} * {factor}")), least];
+        let greatest = shader.snapshot(&format!("{greatest} * {factor}"));
+        let query = Query { exponent, greatest, least };
 
         let [least_product, tiny_weights, is_raised] =
             ["0x1p127f", "0f", "false"].map(|initial| shader.variable(initial));
@@ -117,7 +127,7 @@ impl<'a> Doubts<'a> {
         Greatest::share(shader, offers.as_flattened());
         let [keys, values] =
             [&self.keys, &self.values].map(|watched| shader.snapshot(&watched.scale.greatest()));
-        let [exponent, query, least] = &self.query;
+        let Query { exponent, greatest: query, least } = &self.query;
         let overflows = format!(
             "any(bitcast<vec3<u32>>(vec3({query}, {keys}, {values})) > vec3(bitcast<u32>(0x1p15f)))"
         );
@@ -162,7 +172,7 @@ impl<'a> Doubts<'a> {
     }
 
     fn product_exponent(&self) -> String {
-        format!("({} + {})", self.query[0], self.keys.scale.exponent)
+        format!("({} + {})", self.query.exponent, self.keys.scale.exponent)
     }
 
     fn raise(&self, shader: &mut Shader, condition: &str) {

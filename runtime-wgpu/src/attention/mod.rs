@@ -114,10 +114,6 @@ impl Plan {
 
     /// Whether its numbers suit one another, the kernel and the device.
     fn fits(&self, kernel: &Kernel, caps: &Caps) -> bool {
-        let holds = |threads: u32, bytes: &dyn Fn() -> u32| {
-            threads <= caps.max_threads()
-                && bytes() <= caps.limits.max_compute_workgroup_storage_size
-        };
         let heads = [Role::Depth, Role::Column].map(|role| head_size(kernel, role));
         !heads.contains(&0)
             && match *self {
@@ -125,18 +121,18 @@ impl Plan {
                     tiled.rows >= 4 * tiled.down
                         && tiled.keys >= 4 * tiled.across
                         && tiled.chunk >= 4
-                        && holds(tiled.threads(), &|| tiled.memory_bytes(kernel))
+                        && caps.holds(tiled.threads(), || tiled.memory_bytes(kernel))
                 }
                 Self::Cooperative(plan) => {
                     [FRAGMENT, SUBGROUP].contains(&plan.rows)
                         && (FRAGMENT..=plan.keys).contains(&plan.step)
                         && heads.iter().all(|&size| size <= tiled::MAX_COLUMNS)
-                        && holds(plan.threads(), &|| plan.memory_bytes(kernel))
+                        && caps.holds(plan.threads(), || plan.memory_bytes(kernel))
                         && Self::Tiled(plain_for(plan)).fits(kernel, caps)
                 }
                 Self::Decode(decode) => {
                     decode.parts <= MAX_PARTS
-                        && holds(decode.threads, &|| decode.memory_bytes(kernel))
+                        && caps.holds(decode.threads, || decode.memory_bytes(kernel))
                 }
             }
     }

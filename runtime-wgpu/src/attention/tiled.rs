@@ -93,7 +93,7 @@ impl Tiled {
         let block = frame.depth(&counter);
         let products = new_sums(shader, states.len(), keys.quads.len());
         let chunk = memory.queries.panel.depth;
-        let first = shader.open_loop("0u", &format!("{}u", head_size(kernel, Role::Depth)), chunk);
+        let first = shader.open_loop(kernel.extent(Role::Depth), chunk);
         let depth = Span::new(Role::Depth, &first, chunk);
         let panels = [(&memory.queries, [&frame.rows, &depth]), (&memory.keys, [&block, &depth])];
         stage(shader, wired, &frame.origin, &panels);

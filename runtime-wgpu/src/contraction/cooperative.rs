@@ -84,7 +84,7 @@ impl Cooperative {
         };
 
         // The scales are guessed from the first panels. If later ones do not fit, the sum starts anew.
-        let attempt = guard.is_some().then(|| shader.open_loop("0u", "2u", 1));
+        let attempt = guard.is_some().then(|| shader.open_loop(2, 1));
         frame.fetch_first(shader, fetch);
         if let (Some(guard), Some(attempt)) = (&guard, &attempt) {
             shader.open(&format!("if {attempt} == 0u"));
@@ -96,7 +96,7 @@ impl Cooperative {
         frame.pipeline(shader, put, fetch, |shader, _| {
             // NVIDIA's compiler unrolls the innermost loop around a product eight times, which makes
             // it five times as slow to build and no faster to run. So that loop runs once.
-            shader.open_loop("0u", "1u", 1);
+            shader.open_loop(1, 1);
             self.multiply(shader, &halves, &firsts, &sums);
             shader.close();
         });
@@ -150,7 +150,7 @@ impl Cooperative {
         let servings: Vec<_> =
             sums.iter().flat_map(|row| row.chunks((tray.columns / FRAGMENT) as usize)).collect();
         let per_row = servings.len() / sums.len();
-        let serving = shader.open_loop("0u", &format!("{}u", servings.len()), 1);
+        let serving = shader.open_loop(servings.len(), 1);
         shader.open(&format!("switch {serving}"));
         for (case, fragments) in servings.iter().enumerate() {
             shader.open(&if case == 0 { "default".to_owned() } else { format!("case {case}u") });

@@ -98,7 +98,7 @@ impl<'a> Frame<'a> {
 
     /// Opens the loop over the depth, and gives its counter.
     pub fn open_depth(&self, shader: &mut Shader) -> String {
-        shader.open_loop(&self.start, &self.end, self.tile.depth)
+        shader.open_range([&self.start, &self.end], self.tile.depth, &self.length)
     }
 
     /// Has `fetch` read the first step's panels, if there is a first step.
@@ -147,7 +147,7 @@ impl<'a> Frame<'a> {
     /// up into those variables, so a long epilogue is compiled only once.
     pub fn store_sums(&self, shader: &mut Shader, [rows, columns]: [&Share; 2], sums: &Sums) {
         let batch = if shader.caps.software { 1 } else { 4 };
-        let first = shader.open_loop("0u", &format!("{}u", sums.len()), batch as u32);
+        let first = shader.open_loop(sums.len(), batch as u32);
         let quad = format!("({} + {first} / 4u * {}u)", rows.quads[0], rows.threads);
         let mut results = Vec::new();
         for (lane, quads) in sums[..batch].iter().enumerate() {
@@ -168,7 +168,7 @@ impl<'a> Frame<'a> {
         let per_row = self.tile.columns / 4;
         let quads = self.tile.rows * per_row;
         add_slices(shader, slices, quads);
-        let at = shader.open_loop("thread", &format!("{quads}u"), shader.threads);
+        let at = shader.open_shared_loop(quads);
         let quad = shader.snapshot(&format!("pool[{at}]"));
         let (row, column) = (format!("{at} / {per_row}u"), format!("{at} % {per_row}u * 4u"));
         let results = self.results(shader, &row, &column, &quad);

@@ -129,10 +129,6 @@ impl Plan {
 
     /// Whether its numbers suit one another and the device.
     fn fits(&self, kernel: &Kernel, caps: &Caps) -> bool {
-        let holds = |threads: u32, bytes: &dyn Fn() -> u32| {
-            threads <= caps.max_threads()
-                && bytes() <= caps.limits.max_compute_workgroup_storage_size
-        };
         let covers = |tile: Tile, [rows, columns, depth]: [u32; 3]| {
             tile.rows >= rows && tile.columns >= columns && tile.depth >= depth
         };
@@ -142,17 +138,17 @@ impl Plan {
                     covers(
                         tiled.tile,
                         [tiled.down, tiled.across, tiled.slices].map(|threads| 4 * threads),
-                    ) && holds(tiled.threads(), &|| tiled.memory_bytes(kernel))
+                    ) && caps.holds(tiled.threads(), || tiled.memory_bytes(kernel))
                 }
                 Method::Cooperative(plan) => {
                     covers(
                         plan.tile,
                         [plan.down, plan.across, 1].map(|subgroups| FRAGMENT * subgroups),
-                    ) && holds(plan.threads(), &|| plan.memory_bytes(kernel))
+                    ) && caps.holds(plan.threads(), || plan.memory_bytes(kernel))
                 }
-                Method::Thin(thin) => holds(thin.threads(), &|| thin.memory_bytes(kernel)),
+                Method::Thin(thin) => caps.holds(thin.threads(), || thin.memory_bytes(kernel)),
                 Method::Narrow(thin) => {
-                    holds(thin.threads(), &|| thin.memory_bytes(&transposed(kernel)))
+                    caps.holds(thin.threads(), || thin.memory_bytes(&transposed(kernel)))
                 }
             }
     }

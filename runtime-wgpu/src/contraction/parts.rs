@@ -5,7 +5,7 @@
 
 use pleach_graph::{BinaryOp, DType, Dim};
 use pleach_kernel::{
-    Axis, Body, Extent, Form, Index, Inst, Kernel, Operand, Role, Store, Ty, Value,
+    Axis, AxisSet, Body, Extent, Form, Index, Inst, Kernel, Operand, Role, Store, Ty, Value,
 };
 
 use crate::caps::Caps;
@@ -26,15 +26,13 @@ pub(crate) struct Partials {
 
 impl Partials {
     pub fn new(program: &mut Program, kernel: &Kernel, parts: u32) -> Self {
-        let axes = result_axes(kernel).into_iter();
-        let (at, shape): (Vec<_>, Vec<_>) =
-            axes.map(|axis| (Index::from(axis), kernel.axes[axis.0].size.clone())).unzip();
-        let elements: Dim = shape.iter().product();
+        let axes = result_axes(kernel);
+        let elements = kernel.positions(axes);
         let all = &elements * i64::from(parts);
         Self {
             slot: program.add_scratch(&all * 4),
             operand: Operand { dtype: DType::F32, elements: all, constant: false },
-            element: Index::flatten(&at, &shape),
+            element: kernel.flat_index(axes),
             elements,
         }
     }
@@ -93,7 +91,7 @@ pub(crate) fn append_second_pass(
         combine(body, &loads)
     });
 
-    let kept = result_axes(kernel);
+    let kept: Vec<_> = result_axes(kernel).iter().collect();
     let extent = |axis: &Axis| Extent { role: Role::Parallel, ..kernel.axes[axis.0].clone() };
     let position =
         |old| kept.iter().position(|&axis| axis == old).map_or(Index::ZERO, |new| Axis(new).into());
@@ -106,10 +104,9 @@ pub(crate) fn fold(body: &mut Body, op: BinaryOp, values: &[Value]) -> Value {
     values[1..].iter().fold(values[0], |so_far, &value| body.binary(op, so_far, value))
 }
 
-fn result_axes(kernel: &Kernel) -> Vec<Axis> {
-    let axes =
-        kernel.axes_of(Role::Batch) | kernel.axes_of(Role::Row) | kernel.axes_of(Role::Column);
-    axes.iter().collect()
+/// The axes of the result of a contraction, or of attention.
+pub(crate) fn result_axes(kernel: &Kernel) -> AxisSet {
+    kernel.axes_of(Role::Batch) | kernel.axes_of(Role::Row) | kernel.axes_of(Role::Column)
 }
 
 fn slots(kernel: &Kernel) -> (Vec<Slot>, Vec<Slot>) {

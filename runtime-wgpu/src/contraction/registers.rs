@@ -135,7 +135,7 @@ pub(crate) fn multiply(
 /// to compile it.
 pub(crate) fn repeat(shader: &mut Shader, count: u32, mut body: impl FnMut(&mut Shader, &str)) {
     if shader.caps.software && count > 1 {
-        let step = shader.open_loop("0u", &format!("{count}u"), 1);
+        let step = shader.open_loop(i64::from(count), 1);
         body(shader, &step);
         shader.close();
     } else {
@@ -151,7 +151,7 @@ pub(crate) fn add_slices(shader: &mut Shader, mut slices: u32, quads: u32) {
     while slices > 1 {
         let terms = slices.min(RADIX);
         slices /= terms;
-        let at = shader.open_loop("thread", &format!("{}u", slices * quads), shader.threads);
+        let at = shader.open_shared_loop(slices * quads);
         let terms: Vec<_> =
             (0..terms).map(|n| format!("pool[{at} + {}u]", n * slices * quads)).collect();
         emit!(shader, "pool[{at}] = {};", terms.join(" + "));

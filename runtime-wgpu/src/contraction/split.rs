@@ -129,7 +129,7 @@ impl<'a> Guard<'a> {
         let scales = [feeds[0].scale.as_ref()?, feeds[1].scale.as_ref()?];
         let lines = tile.rows + tile.columns;
         shader.declare(&format!("var<workgroup> least: array<atomic<u32>, {lines}>;"));
-        let line = shader.open_loop("thread", &format!("{lines}u"), shader.threads);
+        let line = shader.open_shared_loop(lines);
         emit!(shader, "atomicStore(&least[{line}], ~0u);");
         shader.close();
 
@@ -196,7 +196,7 @@ impl<'a> Guard<'a> {
         let (size, plain) = (shader.variable("vec4(0f)"), new_sums(shader, 1, 1));
         let blocks = Blocks::new(shader, &plain, &frame.length, 1);
         let plain = &plain[0][0];
-        let counter = shader.open_loop(&frame.start, &frame.end, 1);
+        let counter = shader.open_range([&frame.start, &frame.end], 1, &frame.length);
         blocks.step(shader, &counter);
         let at =
             Span::new(Role::Depth, &counter, 1).spot(shader, &wired.kernel, &frame.origin, "0u");

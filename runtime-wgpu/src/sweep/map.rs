@@ -73,7 +73,7 @@ impl Map {
                 shader.store(wired, &points(&point, self.rows), &stores);
                 shader.close();
                 shader.open("else");
-                let row = shader.open_loop(&first, &end, 1);
+                let row = shader.open_range([&first, &end], 1, &i64::from(self.rows).into());
                 point.coordinates[axis.0] = Linear::scaled(shader.snapshot(&row), 1);
                 shader.store(wired, &points(&point, 1), &stores);
                 shader.close();

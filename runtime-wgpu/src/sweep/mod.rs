@@ -12,8 +12,8 @@ mod serial;
 mod split;
 mod traffic;
 
-use pleach_graph::{BinaryOp, Dim, ReduceOp, Sizes};
-use pleach_kernel::{AxisSet, Form, Inst, Kernel, Role, Schedule};
+use pleach_graph::{Dim, Sizes};
+use pleach_kernel::{AxisSet, Form, Kernel, Role, Schedule};
 
 pub(crate) use self::choose::within_one_workgroup;
 use self::map::Map;
@@ -72,32 +72,10 @@ pub(crate) fn append(
 
 /// `kernel` as a sweep or a serial kernel, which attention cannot be.
 pub(crate) fn as_sweep(kernel: &Kernel) -> Option<Kernel> {
-    let (left, right) = match kernel.form {
-        Form::Sweep | Form::Serial => return Some(kernel.clone()),
-        Form::Contraction { left, right, .. } => (left, right),
-        Form::Attention { .. } => return None,
-    };
-    // A product names no operands, so they may stand after it. They are moved first.
-    let mut sweep = Kernel { body: Default::default(), form: Form::Sweep, ..kernel.clone() };
-    let mut moved = vec![None; kernel.body.len()];
-    let factors = kernel.body.needed_by([left, right], |_| false);
-    for old in factors.into_iter().chain(kernel.body.iter().map(|(value, _)| value)) {
-        let new = |old: pleach_kernel::Value| moved[old.index()].expect("operands first");
-        let inst = match &kernel.body[old] {
-            Inst::Product => {
-                Inst::Reduce(ReduceOp::Sum, sweep.body.binary(BinaryOp::Mul, new(left), new(right)))
-            }
-            inst => inst.map(&new, &|index| index.substitute(&Into::into, &new, &kernel.axes)),
-        };
-        moved[old.index()] = Some(sweep.body.push(inst));
+    match kernel.form {
+        Form::Sweep | Form::Serial => Some(kernel.clone()),
+        _ => kernel.as_sum_of_products(),
     }
-    for store in &mut sweep.stores {
-        store.value = moved[store.value.index()].expect("every value has moved");
-    }
-    for axis in &mut sweep.axes {
-        axis.role = if axis.role == Role::Depth { Role::Reduced } else { Role::Parallel };
-    }
-    Some(sweep)
 }
 
 impl Plan {
@@ -194,11 +172,11 @@ impl Plan {
     }
 
     fn append(self, program: &mut Program, wired: &Wired, caps: &Caps) {
-        let mut shader = Shader::new(caps, self.threads(caps));
         match self {
             Self::Split(reduce, chunks) => split::append(program, wired, reduce, chunks, caps),
-            Self::Scan(scan) => scan.append(program, wired, shader.threads, caps),
+            Self::Scan(scan) => scan.append(program, wired, self.threads(caps), caps),
             _ => {
+                let mut shader = Shader::new(caps, self.threads(caps));
                 let groups = self.emit(&mut shader, wired);
                 program.passes.push(shader.finish(groups));
             }

@@ -191,6 +191,11 @@ impl Walk<'_> {
         self.gap * self.plan.unroll
     }
 
+    /// The steps after which a float sum starts afresh.
+    fn block(&self) -> u32 {
+        BLOCK_TRIPS * self.stride()
+    }
+
     /// Computes `stage` for each row.
     fn reduce(&mut self, shader: &mut Shader, stage: &[Reduction]) {
         let (wired, rows) = (self.wired, self.rows.len());
@@ -206,12 +211,12 @@ impl Walk<'_> {
         };
 
         let mut totals = start(shader);
-        let block = BLOCK_TRIPS * self.stride();
+        let block = self.block();
         let rounds =
             totals.iter().any(|total| total.op == ReduceOp::Sum && total.ty.dtype().is_float());
         if rounds && self.steps.known().is_none_or(|steps| steps > block.into()) {
             let end = shader.dim(&self.steps);
-            let first = shader.open_loop(&self.first, &end, block);
+            let first = shader.open_range([&self.first, &end], block, &self.steps);
             let (sums, end) =
                 (start(shader), shader.snapshot(&format!("min({end}, {first} + {block}u)")));
             self.each_trip(shader, &first, Some(&end), &mut |shader, steps| {
@@ -267,7 +272,7 @@ impl Walk<'_> {
         }
     }
 
-    /// Calls `visit` within a loop from step `first` to `end`, which is by default the last.
+    /// Calls `visit` within a loop from step `first` to the `end` of its block, or to the last step.
     fn each_trip(
         &self,
         shader: &mut Shader,
@@ -283,7 +288,10 @@ impl Walk<'_> {
             return visit(shader, &steps);
         }
         let last = shader.dim(&self.steps);
-        let counter = shader.open_loop(first, end.unwrap_or(&last), stride);
+        let counter = match end {
+            Some(end) => shader.open_range([first, end], stride, &i64::from(self.block()).into()),
+            None => shader.open_range([first, &last], stride, &self.steps),
+        };
         let (first, is_even) =
             (shader.snapshot(&counter), self.steps.is_multiple_of(stride.into()));
         let starts = (0..stride.into()).step_by(gap as usize);

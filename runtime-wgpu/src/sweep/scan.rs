@@ -99,8 +99,8 @@ impl Scan {
         let join = |a: &str, b: &str| scalar::binary(op.binary(), ty, a, b);
         let carry = Partial { op, ty, value: shader.variable(&identity) };
         if let Some(totals) = totals.filter(|_| is_last) {
-            let (earlier, rows) =
-                (shader.open_loop(&member, &chunk, along), shader.dim(&counts[0]));
+            let earlier = shader.open_range([&member, &chunk], along, &counts[1]);
+            let rows = shader.dim(&counts[0]);
             let read = shader.read(
                 totals.slot,
                 &totals.bytes,
@@ -117,8 +117,8 @@ impl Scan {
 
         // Every team takes the same number of tiles, because a workgroup's barriers need them all.
         let steps = kernel.positions(serial).floor_div(i64::from(lanes));
-        let length = shader.dim(&(div_ceil(&steps, along * chunks) * i64::from(along)));
-        let tile = shader.open_loop("0u", &length, along);
+        let length = div_ceil(&steps, along * chunks) * i64::from(along);
+        let (tile, length) = (shader.open_loop(&length, along), shader.dim(&length));
         let step = shader.snapshot(&format!("{chunk} * {length} + {tile} + {member}"));
         let (step, is_inside) = shader.clamp(&step, &steps, along * chunks);
         let mut points = shader

@@ -52,9 +52,8 @@ pub(super) fn emit(shader: &mut Shader, wired: &Wired, owners: u32) -> Dim {
     let running: Vec<_> = running.collect();
 
     let (steps, stores) = (kernel.extent(Role::Serial), kernel.stores.iter().collect::<Vec<_>>());
-    let (end, trip) =
-        (shader.dim(&steps), if target(kernel).is_some() { INDICES_AHEAD } else { 1 });
-    let first = shader.open_loop("0u", &end, trip);
+    let trip = if target(kernel).is_some() { INDICES_AHEAD } else { 1 };
+    let first = shader.open_loop(&steps, trip);
     let look_ahead = |offset| {
         let step = shader.snapshot(&format!("{first} + {offset}u"));
         let (step, is_inside) = shader.clamp(&step, &steps, trip);

@@ -1,10 +1,10 @@
 //! The values of a kernel's body at given points.
 
 use pleach_graph::{BinaryOp, Dim, UnaryOp};
-use pleach_kernel::{AxisSet, Body, Bound, Index, Inst, Store, Term, Ty, Value};
+use pleach_kernel::{AxisSet, Bound, Form, Index, Inst, Store, Term, Ty, Value};
 
 use super::memory::Place;
-use super::{Point, Shader, Wired, scalar};
+use super::{Point, Shader, Wired, fences, scalar};
 
 /// For each lane, the name of each value that has been computed.
 type Known = Vec<Vec<String>>;
@@ -41,7 +41,7 @@ impl Shader<'_> {
                 }
             }
             self.store_elements(slot, operand, &places, &values);
-            if wired.kernel.form == pleach_kernel::Form::Serial {
+            if wired.kernel.form == Form::Serial {
                 self.keep_unwritten(slot);
             }
         }
@@ -127,8 +127,13 @@ impl Shader<'_> {
                 };
                 return self.position(wired, &index, limit, *from_end, guard);
             }
-            Inst::Unary(op, x) => scalar::unary(*op, body.ty(*x), name(x)),
-            &Inst::Binary(op, a, b) => binary(body, op, [a, b], [name(&a), name(&b)]),
+            &Inst::Unary(op, x) => unary(wired, value, op, x, known),
+            &Inst::Binary(op, a, b) => {
+                if body.ty(a) == Ty::I64 && matches!(op, BinaryOp::Div | BinaryOp::Rem) {
+                    self.count_trips(&i64::from(i64::BITS).into());
+                }
+                binary(wired, value, op, [a, b], known)
+            }
             Inst::Fma(a, b, c) => format!("fma({}, {}, {})", name(a), name(b), name(c)),
             Inst::Select(test, a, b) => format!("select({}, {}, {})", name(b), name(a), name(test)),
             Inst::Convert(ty, x) => scalar::convert(body.ty(*x), *ty, name(x)),
@@ -183,65 +188,47 @@ fn unrounded(wired: &Wired, store: &Store) -> Value {
     }
 }
 
-fn binary(body: &Body, op: BinaryOp, operands: [Value; 2], names: [&String; 2]) -> String {
-    let ([a, b], ty) = (operands, body.ty(operands[0]));
-    let [x, y] = [(a, b, names[0]), (b, a, names[1])].map(|(own, other, name)| {
-        let is_at_risk = ty.dtype().is_float() && invites_algebra(body, op, own, other);
-        if is_at_risk { scalar::fenced(ty, name) } else { name.clone() }
+/// The expression for `value`, which is `op` of `x`.
+fn unary(wired: &Wired, value: Value, op: UnaryOp, x: Value, known: &[String]) -> String {
+    let (body, name) = (&wired.kernel.body, |value: Value| &known[value.index()]);
+    let ty = body.ty(x);
+    let operand = match fences::as_scaled(body, x).filter(|_| op == UnaryOp::Exp) {
+        Some([scaled, factor]) => format!("{} * {}", name(scaled), name(factor)),
+        None if ty.dtype().is_float() && wired.fences.for_unary(body, op, x) => {
+            scalar::fenced(ty, name(x), 2 * value.index())
+        }
+        None => name(x).clone(),
+    };
+    scalar::unary(op, ty, &operand)
+}
+
+/// The expression for `value`, which is `op` of `operands`.
+fn binary(
+    wired: &Wired,
+    value: Value,
+    op: BinaryOp,
+    operands: [Value; 2],
+    known: &[String],
+) -> String {
+    let (body, names) = (&wired.kernel.body, operands.map(|operand| &known[operand.index()]));
+    let ty = body.ty(operands[0]);
+    if !ty.dtype().is_float() {
+        return scalar::binary(op, ty, names[0], names[1]);
+    }
+    let mut fences = wired.fences.for_binary(body, op, operands);
+    // Different loads may be of one element at this point.
+    fences[1] |= operands[0] != operands[1] && names[0] == names[1];
+    let [x, y] = [0, 1].map(|side| match fences[side] {
+        true => scalar::fenced(ty, names[side], 2 * value.index() + side),
+        false => names[side].clone(),
     });
-    let y = if a == b { names[1].clone() } else { y };
-    let constant = |value| body.as_constant(value).map(|scalar| scalar.to_f64());
-    match (op, ty, constant(a), constant(b)) {
+    let [a, b] = operands.map(|operand| body.as_constant(operand).map(|scalar| scalar.to_f64()));
+    match (op, ty, a, b) {
         // Where the reciprocal underflows, so does this quotient.
         (BinaryOp::Div, Ty::F32, Some(-1.0..=1.0), _) => format!("{x} / {y}"),
-        // A compiler would fold the scaling of a huge divisor into a reciprocal that underflows.
-        // If it is the dividend too, it gets one fence more, or the two would cancel.
-        (BinaryOp::Div, Ty::F32, _, Some(_)) => {
-            scalar::binary(op, ty, &x, &scalar::fenced(ty, if a == b { &x } else { &y }))
-        }
         (BinaryOp::Max | BinaryOp::Min, Ty::F32, _, Some(bound)) if !bound.is_nan() => {
             format!("select({op}({x}, {y}), {x}, f32_is_nan({x}))")
         }
         _ => scalar::binary(op, ty, &x, &y),
-    }
-}
-
-/// What a shader compiler can see `value` to be, but for its sign.
-fn essence(body: &Body, mut value: Value) -> Value {
-    use BinaryOp::*;
-    let is =
-        |value, number: f64| body.as_constant(value).is_some_and(|x| x.to_f64().abs() == number);
-    loop {
-        value = match body[value] {
-            Inst::Unary(UnaryOp::Neg, x) => x,
-            Inst::Select(_, x, y) | Inst::Binary(Max | Min, x, y) if x == y => x,
-            Inst::Binary(Mul | Div, x, one) | Inst::Binary(Mul, one, x) if is(one, 1.0) => x,
-            Inst::Binary(Add | Sub, x, zero) | Inst::Binary(Add | Sub, zero, x)
-                if is(zero, 0.0) =>
-            {
-                x
-            }
-            _ => return value,
-        };
-    }
-}
-
-/// Whether a shader compiler may rewrite `own op other` by rules that hold only for real numbers:
-/// `x - x`, `(x + y) - y`, `(x * 2) * 3` and the like.
-fn invites_algebra(body: &Body, op: BinaryOp, own: Value, other: Value) -> bool {
-    use BinaryOp::*;
-    let unsigned = |value| essence(body, value);
-    let (own, other) = (unsigned(own), unsigned(other));
-    let is_constant = |value| body.as_constant(value).is_some();
-    match (op, &body[own]) {
-        (Mul, inst) if own == other => matches!(inst, Inst::Unary(UnaryOp::Sqrt, _)),
-        _ if own == other => true,
-        (Add | Sub, &Inst::Binary(Add | Sub, x, y))
-        | (Mul | Div, &Inst::Binary(Mul | Div, x, y)) => {
-            let cancels = [x, y].map(unsigned).contains(&other)
-                && (op != Mul || matches!(body[own], Inst::Binary(Div, ..)));
-            cancels || (is_constant(other) && (is_constant(x) || is_constant(y)))
-        }
-        _ => false,
     }
 }

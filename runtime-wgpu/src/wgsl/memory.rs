@@ -3,7 +3,6 @@
 use pleach_graph::{DType, Dim};
 use pleach_kernel::{Operand, Ty};
 
-use super::wired::bytes;
 use super::{Linear, Shader, scalar};
 use crate::program::{Access, Slot};
 
@@ -62,7 +61,7 @@ impl Shader<'_> {
         operand: &Operand,
         places: &[Place],
     ) -> Vec<String> {
-        let (size, bytes) = (operand.dtype.size(), bytes(operand));
+        let (size, bytes) = (operand.dtype.size(), operand.bytes());
         let fits = |words: &usize| {
             4 * words >= size && (*words == 1 || bytes.is_multiple_of(4 * *words as i64))
         };
@@ -127,9 +126,12 @@ impl Shader<'_> {
     ) -> String {
         let (dtype, size) = (operand.dtype, operand.dtype.size());
         let at = self.element(place);
-        let at = self.zero_unless(&place.guard, at);
+        let at = match &place.guard {
+            Some(guard) => self.bind(format!("select(0u, {at}, {guard})")),
+            None => at,
+        };
         let unit = format!("{at} / {}u", (4 / size).max(1));
-        let read = self.read(slot, &bytes(operand), size.div_ceil(4) as u32, &unit);
+        let read = self.read(slot, &operand.bytes(), size.div_ceil(4) as u32, &unit);
         let held = name(self, read);
         let words = match size {
             8 => vec![format!("{held}.x"), format!("{held}.y")],
@@ -149,7 +151,7 @@ impl Shader<'_> {
         places: &[Place],
         values: &[String],
     ) {
-        let (dtype, size, bytes) = (operand.dtype, operand.dtype.size(), bytes(operand));
+        let (dtype, size, bytes) = (operand.dtype, operand.dtype.size(), operand.bytes());
         let whole = [4, 2, 1].into_iter().filter(|words| 4 * words >= size).find_map(|words| {
             let count = 4 * words / size;
             let is_full =
@@ -200,9 +202,10 @@ impl Shader<'_> {
         self.sum(&at)
     }
 
+    /// The 0 is hidden, since a compiler that sees it takes `0 * x` to be 0.
     fn zero_unless(&mut self, guard: &Option<String>, word: String) -> String {
         match guard {
-            Some(guard) => self.bind(format!("select(0u, {word}, {guard})")),
+            Some(guard) => self.bind(format!("select(zero, {word}, {guard})")),
             None => word,
         }
     }

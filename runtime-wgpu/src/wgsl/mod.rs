@@ -18,6 +18,7 @@ macro_rules! emit {
 
 mod evaluate;
 mod exchange;
+mod fences;
 pub(crate) mod library;
 mod memory;
 mod point;

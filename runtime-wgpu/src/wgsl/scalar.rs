@@ -30,9 +30,9 @@ pub(crate) fn identity(op: ReduceOp, ty: Ty) -> String {
     constant(ty, ty.bits(op.identity(ty.dtype())))
 }
 
-/// The float `x`, out of sight of the compiler's algebra.
-pub(super) fn fenced(ty: Ty, x: &str) -> String {
-    format!("{}_fenced({x})", prefix(ty))
+/// The float `x` behind a [fence](super::fences). Fences with different numbers look unrelated.
+pub(super) fn fenced(ty: Ty, x: &str, number: usize) -> String {
+    format!("{}_fenced({x}, {}u)", prefix(ty), number + 1)
 }
 
 pub(crate) fn unary(op: UnaryOp, ty: Ty, x: &str) -> String {

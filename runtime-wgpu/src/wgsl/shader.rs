@@ -7,7 +7,7 @@ use pleach_graph::Dim;
 use rustc_hash::FxHashMap;
 
 use crate::caps::Caps;
-use crate::program::{Access, Pass};
+use crate::program::{Access, Pass, div_ceil};
 
 /// A pass being written. Its statements can use these `u32`s:
 ///
@@ -20,14 +20,23 @@ pub(crate) struct Shader<'a> {
     extensions: Vec<&'static str>,
     declarations: String,
     code: String,
-    /// For each open block, the names of the expressions bound in it.
-    blocks: Vec<FxHashMap<String, String>>,
+    /// Those that are open, the outermost first.
+    blocks: Vec<Block>,
+    /// See [`Pass::trips`].
+    trips: Dim,
     names: usize,
     arguments: IndexSet<Dim>,
     pub(super) accesses: Vec<Access>,
     /// For each unpacked pair of `f16`s, the word that it came from.
     pub(super) unpacked: FxHashMap<String, String>,
     pub(super) exchange_words: u32,
+}
+
+struct Block {
+    /// The name of each expression that is bound in it.
+    names: FxHashMap<String, String>,
+    /// The most times that one thread runs it, if trips are counted.
+    runs: Dim,
 }
 
 impl<'a> Shader<'a> {
@@ -38,7 +47,8 @@ impl<'a> Shader<'a> {
             extensions: Vec::new(),
             declarations: String::new(),
             code: String::new(),
-            blocks: vec![FxHashMap::default()],
+            blocks: vec![Block { names: FxHashMap::default(), runs: Dim::ONE }],
+            trips: Dim::ZERO,
             names: 0,
             arguments: IndexSet::new(),
             accesses: Vec::new(),
@@ -58,6 +68,7 @@ impl<'a> Shader<'a> {
             code: self.code,
             threads: self.threads,
             groups,
+            trips: self.trips,
             arguments: self.arguments.into_iter().collect(),
             accesses: self.accesses,
         }
@@ -83,7 +94,8 @@ impl<'a> Shader<'a> {
     /// Starts a block, such as that of an `if` or a `for`.
     pub fn open(&mut self, header: &str) {
         emit!(self, "{header} {{");
-        self.blocks.push(FxHashMap::default());
+        let runs = self.innermost().runs.clone();
+        self.blocks.push(Block { names: FxHashMap::default(), runs });
     }
 
     /// Ends the innermost block.
@@ -103,13 +115,42 @@ impl<'a> Shader<'a> {
         self.close();
     }
 
-    /// Opens a loop from `start` to below `end`, and gives its counter.
-    pub fn open_loop(&mut self, start: &str, end: &str, step: u32) -> String {
+    /// Opens a loop from 0 to below `end`, and gives its counter.
+    pub fn open_loop(&mut self, end: impl Into<Dim>, step: u32) -> String {
+        let length = end.into();
+        let end = self.dim(&length);
+        self.open_range(["0u", &end], step, &length)
+    }
+
+    /// Opens a loop in which the workgroup's threads share out the numbers below `end`.
+    pub fn open_shared_loop(&mut self, end: u32) -> String {
+        self.open_range(["thread", &format!("{end}u")], self.threads, &i64::from(end).into())
+    }
+
+    /// Opens a loop from `start` to below `end`, which are at most `length` apart.
+    pub fn open_range(&mut self, [start, end]: [&str; 2], step: u32, length: &Dim) -> String {
         let counter = self.name("turn");
+        let runs = self.count_trips(&div_ceil(length, step));
         self.open(&format!(
             "for (var {counter} = {start}; {counter} < {end}; {counter} += {step}u)"
         ));
+        self.innermost().runs = runs;
         counter
+    }
+
+    /// Counts a loop of up to `trips` here, and gives the most times that its body runs. The trip
+    /// that finds the end counts too.
+    pub(super) fn count_trips(&mut self, trips: &Dim) -> Dim {
+        if !self.caps.software {
+            return Dim::ZERO;
+        }
+        let runs = &self.innermost().runs * (trips + 1);
+        self.trips = &self.trips + &runs;
+        runs
+    }
+
+    fn innermost(&mut self) -> &mut Block {
+        self.blocks.last_mut().expect("the outermost block")
     }
 
     /// A name that is not yet in use.
@@ -138,12 +179,12 @@ impl<'a> Shader<'a> {
             return name.to_owned();
         }
         let name = self.snapshot(&expression);
-        self.blocks.last_mut().expect("the outermost block").insert(expression, name.clone());
+        self.innermost().names.insert(expression, name.clone());
         name
     }
 
     pub(super) fn bound(&self, expression: &str) -> Option<&str> {
-        self.blocks.iter().find_map(|block| block.get(expression)).map(String::as_str)
+        self.blocks.iter().find_map(|block| block.names.get(expression)).map(String::as_str)
     }
 
     /// `dim` as a `u32`: a literal, or an argument of the launch.

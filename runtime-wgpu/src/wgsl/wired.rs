@@ -1,8 +1,9 @@
 //! A kernel that is ready to render, with its operands in the buffers of a launch.
 
-use pleach_graph::{Dim, UnaryOp};
-use pleach_kernel::{AxisSet, Inst, Kernel, Operand, Role, Ty};
+use pleach_graph::UnaryOp;
+use pleach_kernel::{AxisSet, Inst, Kernel, Role, Ty};
 
+use super::fences::Fences;
 use crate::program::Slot;
 
 /// A kernel with its math functions expanded, and a slot for each operand. The expansion renumbers
@@ -11,6 +12,7 @@ pub(crate) struct Wired {
     pub kernel: Kernel,
     /// That of [`Kernel::dependence`].
     pub dependence: Vec<AxisSet>,
+    pub(super) fences: Fences,
     pub inputs: Vec<Slot>,
     pub outputs: Vec<Slot>,
 }
@@ -32,11 +34,7 @@ impl Wired {
         // The other built-ins are too inexact, or wrong for special values.
         let kernel = kernel
             .expand_math(&|inst, ty| ty == Ty::F32 && matches!(inst, Inst::Unary(UnaryOp::Exp, _)));
-        Self { dependence: kernel.dependence(), kernel, inputs, outputs }
+        let dependence = kernel.dependence();
+        Self { fences: Fences::new(&kernel.body, &dependence), dependence, kernel, inputs, outputs }
     }
-}
-
-/// The size of `operand`.
-pub(super) fn bytes(operand: &Operand) -> Dim {
-    &operand.elements * operand.dtype.size() as i64
 }

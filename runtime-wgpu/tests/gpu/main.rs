@@ -1,5 +1,6 @@
 //! The wgpu runtime against the reference interpreter, on the best adapter.
 
+mod algebra;
 mod application;
 mod chains;
 mod faults;

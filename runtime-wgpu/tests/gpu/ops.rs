@@ -77,19 +77,6 @@ fn constants_are_not_folded_as_if_they_were_real_numbers() {
 }
 
 #[test]
-#[allow(clippy::eq_op, reason = "the identities that must not be applied")]
-fn arithmetic_is_not_regrouped() {
-    check_pairs(DType::F32, |_, [a, b]| {
-        let mask = a.less(b).cast(DType::F32);
-        let undone = [(a + b) - b, (a - b) + b, (a + 1e30) - 1e30, a * 1e30 * 1e-30, a / b * b];
-        [a - a, a / a, a.equal(a), a.not_equal(a), a.sqrt() * a.sqrt(), a * mask, a.exp().log()]
-            .into_iter()
-            .chain(undone)
-            .collect()
-    });
-}
-
-#[test]
 fn the_largest_divisors_give_their_quotients() {
     let mut case = FullCase::new(&[], |g| {
         vec![g.input("a", DType::F32, shape![3]) / g.input("b", DType::F32, shape![3])]

@@ -70,6 +70,17 @@ fn concats_flips_and_gathers_in_wide_lanes() {
 }
 
 #[test]
+fn a_flip_of_rows_whose_length_is_a_difference() {
+    FullCase::new(&[("n", 6)], |g| {
+        let length = Dim::named("n") - 2;
+        let x = g.input("x", DType::F32, shape!["n"]).slice(0, 1, length.clone());
+        let two = x.broadcast(shape![2, length.clone()]).reshape(shape![&length * 2]);
+        vec![g.concat(&[two, -x], 0).reshape(shape![3, length]).flip(0)]
+    })
+    .check();
+}
+
+#[test]
 fn softmax_along_rows() {
     let schedules = [
         "row/along64/across2/lanes4/unroll2",

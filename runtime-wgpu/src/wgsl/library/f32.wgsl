@@ -1,5 +1,5 @@
-fn f32_fenced(x: f32) -> f32 {
-  return bitcast<f32>(bitcast<u32>(x) + zero);
+fn f32_fenced(x: f32, number: u32) -> f32 {
+  return bitcast<f32>(bitcast<u32>(x) + zero * number);
 }
 
 fn f32_is_nan(x: f32) -> bool {

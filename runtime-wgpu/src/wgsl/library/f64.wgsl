@@ -7,8 +7,8 @@ fn f64_of_bits(bits: vec2<u32>) -> f64 {
   return bitcast<f64>(u64(bits.x) | (u64(bits.y) << 32u));
 }
 
-fn f64_fenced(x: f64) -> f64 {
-  return f64_of_bits(f64_bits(x) + vec2(zero));
+fn f64_fenced(x: f64, number: u32) -> f64 {
+  return f64_of_bits(f64_bits(x) + vec2(zero * number));
 }
 
 fn f64_is_nan(x: f64) -> bool {

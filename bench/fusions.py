@@ -43,6 +43,9 @@ PINNED: dict[str, tuple[int, int]] = {
     "weight_gradient": (1, 404),
     "cross_attention": (1, 1966),
     "three_rows": (1, 105),
+    "vector_matrix": (1, 16),
+    "query_scores": (1, 176),
+    "turned_points": (1, 5859),
 }
 
 

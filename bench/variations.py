@@ -97,3 +97,18 @@ def cross_attention(xp: Any, q: Array, k: Array, v: Array) -> list[Array]:
 @workload("odd_matmul", lambda c, w: [(3, c), (c, w)], ("w",), cpu=(2039, 9001), gpu=(4093, 32_003))
 def three_rows(xp: Any, x: Array, w: Array) -> list[Array]:
     return [xp.sigmoid(x @ w)]
+
+
+@workload("odd_matmul", lambda c, w: [(1, c), (c, w)], cpu=(3001, 4099))
+def vector_matrix(xp: Any, x: Array, matrix: Array) -> list[Array]:
+    return [x @ matrix]
+
+
+@workload("odd_matmul", lambda n, c: [(11, c), (n, c)], cpu=(4099, 2039))
+def query_scores(xp: Any, queries: Array, items: Array) -> list[Array]:
+    return [queries @ xp.permute(items, (1, 0))]
+
+
+@workload("odd_matmul", lambda n: [(n, 3), (3, 3)], ("turn",), cpu=(500_009,))
+def turned_points(xp: Any, points: Array, turn: Array) -> list[Array]:
+    return [points @ turn]

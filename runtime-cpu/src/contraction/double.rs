@@ -124,6 +124,8 @@ impl Launcher for Double {
             split: usize::MAX,
             row_unit: HEIGHT,
             column_unit,
+            copies: [false; 2],
+            reads_rows: false,
         };
         let plan = Plan::new(extents, None, limits, self.threads).unsplit();
         Ok(Box::new(Planned { operands, plan, level: self.level }))

@@ -171,6 +171,13 @@ impl Tile<'_> {
                 let Lines { starts, count, run, step } = self.block.left;
                 let mut totals = [[S::f32s::splat(simd, 0.0); VECTORS]; ROWS];
                 let (mut right, mut ahead, mut table) = (self.right, self.ahead, self.first_row);
+                if self.block.accumulates {
+                    for row in 0..ROWS {
+                        for column in (0..VECTORS * S::f32s::LEN).step_by(CACHE_LINE) {
+                            prefetch(self.sums.at(row, column).start);
+                        }
+                    }
+                }
                 while table < starts.len() {
                     let lines = starts.as_ptr().add(table).cast::<[*const f32; ROWS]>().read();
                     let (mut at, mut remaining) = (0, run);

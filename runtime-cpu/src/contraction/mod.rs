@@ -42,6 +42,12 @@ use crate::tile::{TileMap, TileSpec};
 /// With this many rows or fewer, a product's time is that of reading its right-hand factor.
 pub(crate) const FEW_ROWS: usize = 6;
 
+/// The most rows that go through a slice together. They stay in the second-level cache meanwhile.
+const BAND: usize = 144;
+
+/// From this depth on, sums are so seldom touched that they may leave that cache.
+const LONG_DEPTH: usize = 512;
+
 /// How many of a sweep's schedules are offered beside a product's own.
 const MAX_SWEEPS: usize = 3;
 
@@ -126,12 +132,14 @@ impl Contraction {
     fn limits(&self, Extents { rows, depth, .. }: Extents) -> Limits {
         let Recipe { micro, slice, method, .. } = self.recipe;
         let usual = Limits {
-            rows: 144,
+            rows: BAND,
             columns: 256,
             depth: slice,
             split: usize::MAX,
             row_unit: micro.height,
             column_unit: micro.width,
+            copies: [false; 2],
+            reads_rows: self.right.is_in_rows(),
         };
         let (is_dots, is_in_rows) = (method == Method::Dots, self.right.is_in_rows());
         match self.right {
@@ -141,6 +149,7 @@ impl Contraction {
             // Its sums run on from slice to slice, so only splits keep a long one accurate.
             _ if method == Method::Rows => Limits {
                 columns: if rows <= FEW_ROWS / 2 { 4096 } else { 1024 },
+                depth: 128,
                 split: 1024,
                 ..usual
             },
@@ -153,7 +162,13 @@ impl Contraction {
             _ if is_in_rows && rows <= 8 * FEW_ROWS => Limits { columns: 1024, depth: 64, ..usual },
             Factor::Packed { .. } => usual,
             _ if rows <= FEW_ROWS => Limits { columns: 32, ..usual },
-            _ => usual,
+            // Larger patches copy each element less often.
+            _ => {
+                let copies = [!matches!(self.left, Factor::Loaded(_)), true];
+                let [rows, columns] =
+                    if depth >= LONG_DEPTH { [4 * BAND, 512] } else { [BAND, 256] };
+                Limits { rows, columns, copies, ..usual }
+            }
         }
     }
 }
@@ -198,7 +213,13 @@ impl Launcher for Contraction {
             micro,
             plan,
             sums: scratch.reserve_grid(rows, columns.next_multiple_of(micro.width)),
-            left: self.left.reader(sizes, micro, Wanted::Lines, (rows, depth), &mut scratch)?,
+            left: self.left.reader(
+                sizes,
+                micro,
+                Wanted::Lines,
+                (rows.min(BAND), depth),
+                &mut scratch,
+            )?,
             right: self.right.reader(sizes, micro, wanted, (columns, depth), &mut scratch)?,
             epilogue: self.epilogue.bind(sizes)?,
             scratch_bytes: scratch.bytes,

@@ -14,8 +14,12 @@ use super::vector::CACHE_LINE;
 
 /// Fetching an element of the left-hand factor from a far cache.
 const LEFT_COST: f64 = 0.15;
-/// Fetching, and perhaps copying, an element of the right-hand factor.
+/// Fetching an element of the right-hand factor.
 const RIGHT_COST: f64 = 0.3;
+/// Copying an element of either, which nothing overlaps with.
+const COPY_COST: f64 = 1.0;
+/// Waiting for the start of a right-hand row, before the processor has learnt to fetch the rest.
+const ROW_COST: f64 = 100.0;
 /// Setting up and finishing a patch.
 const PATCH_COST: f64 = 300.0;
 /// Handing work to other threads, and moving its results between their caches.
@@ -44,6 +48,10 @@ pub(crate) struct Limits {
     pub split: usize,
     pub row_unit: usize,
     pub column_unit: usize,
+    /// Whether each patch copies its part of the left-hand factor, and of the right-hand one.
+    pub copies: [bool; 2],
+    /// Whether the right-hand factor is read a part of a row at a time.
+    pub reads_rows: bool,
 }
 
 /// The depth, cut so that each slice is whole runs or a part of one.
@@ -105,12 +113,15 @@ impl Plan {
     pub fn new(extents: Extents, run: Option<usize>, limits: Limits, threads: usize) -> Self {
         let Extents { batches, rows, columns, depth } = extents;
         let slices = Slices::new(depth, run, limits.depth);
+        let [left, right] = limits.copies.map(|copies| if copies { COPY_COST } else { 0.0 });
+        let restart = if limits.reads_rows { ROW_COST } else { 0.0 };
         let cost = |rows: &Parts, columns: &Parts| {
             let panels = columns.largest().div_ceil(limits.column_unit);
             let [rows, columns, panels] =
                 [rows.largest(), columns.largest(), panels].map(|n| n as f64);
-            let per_depth = rows * panels + rows * LEFT_COST + columns * RIGHT_COST;
-            per_depth * depth as f64 + PATCH_COST
+            let per_depth =
+                rows * panels + rows * (LEFT_COST + left) + columns * (RIGHT_COST + right);
+            (per_depth + restart) * depth as f64 + PATCH_COST
         };
         let cuts = |length, most, unit| {
             let fewest = Parts::of_at_most(length, most, unit).count;
@@ -134,9 +145,13 @@ impl Plan {
                     let tasks = pieces.div_ceil((TASK_COST / each).ceil() as usize);
                     (turns * each + HANDOVER_COST + gathering, splits, tasks)
                 };
-                let most_splits =
-                    (threads / patches.max(1)).clamp(fewest_splits, slices.count.max(1));
-                for (time, splits, tasks) in [alone, shared(fewest_splits), shared(most_splits)] {
+                let among = |pieces: usize| {
+                    shared((pieces / patches.max(1)).clamp(fewest_splits, slices.count.max(1)))
+                };
+                // More splits even out the threads' work, and unlike more patches waste no reading.
+                let finest =
+                    if limits.copies[1] || limits.reads_rows { 4 * threads } else { threads };
+                for (time, splits, tasks) in [alone, among(1), among(threads), among(finest)] {
                     if best.is_none_or(|(least, _)| time < least) {
                         let plan = Self {
                             rows: row_parts,
@@ -192,6 +207,8 @@ mod tests {
         split: usize::MAX,
         row_unit: 6,
         column_unit: 16,
+        copies: [false; 2],
+        reads_rows: false,
     };
 
     fn plan([rows, columns, depth]: [usize; 3], threads: usize) -> Plan {
@@ -208,6 +225,20 @@ mod tests {
         for sizes in [[128, 384, 384], [49, 512, 4608], [1, 576, 1536], [8, 8, 1 << 20]] {
             assert!(plan(sizes, 16).tasks.count >= 12, "{sizes:?}");
         }
+    }
+
+    #[test]
+    fn copied_factors_with_a_long_depth_are_shared_out_by_depth() {
+        let limits = Limits { rows: 576, copies: [true; 2], reads_rows: true, ..LIMITS };
+        let plan =
+            Plan::new(Extents { batches: 1, rows: 150, columns: 17, depth: 3072 }, None, limits, 3);
+        assert_eq!((plan.patches, plan.splits()), (1, 12));
+    }
+
+    #[test]
+    fn no_split_is_deeper_than_its_limit_even_on_one_thread() {
+        let extents = Extents { batches: 1, rows: 1, columns: 40, depth: 5000 };
+        assert_eq!(Plan::new(extents, None, Limits { split: 1024, ..LIMITS }, 1).splits(), 5);
     }
 
     #[test]

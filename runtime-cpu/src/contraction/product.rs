@@ -1,8 +1,11 @@
-//! Runs a product at known sizes: each patch's sums, slice by slice, and then its epilogue.
+//! Runs a product at known sizes: each patch's sums, slice by slice, and then its epilogue. A tall
+//! patch goes through each slice in *bands* of rows.
 
+use super::BAND;
 use super::access::Window;
 use super::layout::Grid;
 use super::micro::Micro;
+use super::parts::Parts;
 use super::plan::{Patch, Plan};
 use super::reader::Reader;
 use super::scratch::Room;
@@ -89,9 +92,12 @@ impl Product {
             let window = |lines| Window { batch: patch.batch, lines, depths: depths.clone() };
             // SAFETY: the readers were made for this plan's patches and slices.
             unsafe {
-                let left = self.left.lines(call, worker, &window(patch.rows.clone()));
                 let right = self.right.right(call, worker, &window(patch.columns.clone()));
-                right.multiply(self.micro, left, sums, accumulates);
+                for band in Parts::of_at_most(patch.rows.len(), BAND, self.micro.height).iter() {
+                    let rows = patch.rows.start + band.start..patch.rows.start + band.end;
+                    let left = self.left.lines(call, worker, &window(rows));
+                    right.multiply(self.micro, left, sums.at(band.start, 0), accumulates);
+                }
             }
             accumulates = true;
         }

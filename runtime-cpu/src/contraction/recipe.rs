@@ -19,6 +19,8 @@ const SHALLOW: usize = 256;
 const SEVERAL_ROWS: usize = 4 * FEW_ROWS;
 /// A depth this short takes less time than setting up a register tile.
 const SHORT_DEPTH: usize = 8;
+/// The sums of rows this short are better kept in registers.
+const SHORT_ROW: usize = 256;
 
 /// How the right-hand factor is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,7 +141,8 @@ impl Recipe {
         let size = |role| kernel.extent(role).evaluate(sizes).unwrap_or(0) as usize;
         let is_read_directly = Access::of(kernel, right, columns).is_some()
             || (self.method == Method::Dots && Access::of_halves(kernel, right, columns).is_some());
-        let is_thin = size(rows.line) <= FEW_ROWS && !is_read_directly;
+        let has_short_rows = self.method == Method::Rows && size(columns.line) <= SHORT_ROW;
+        let is_thin = size(rows.line) <= FEW_ROWS && (!is_read_directly || has_short_rows);
         let is_narrow = 2 * size(columns.line) < self.micro.width;
         let is_likely =
             is_thin && size(rows.line) == 1 && matches!(kernel.body[left], Inst::Load { .. });

@@ -6,10 +6,7 @@ use fearless_simd::{dispatch, prelude::*};
 use super::layout::{Grid, Lines, Rows};
 use super::micro::Micro;
 use super::parts::Parts;
-use super::vector::{load, prefetch, store};
-
-/// The right-hand rows that are read side by side.
-const STREAMS: usize = 4;
+use super::vector::{CACHE_LINE, load, prefetch, store};
 
 impl Micro {
     /// Writes the product of `left` with `right` to `sums`, or adds it.
@@ -31,17 +28,18 @@ impl Micro {
 /// As for [`Micro::add_rows`].
 #[inline(always)]
 unsafe fn sweep<S: Simd>(simd: S, left: Lines, right: Rows, sums: Grid) {
-    let tiles = Parts::of_at_most(left.count, 3, 1);
-    let whole = right.depth - right.depth % STREAMS;
-    for depth in (0..whole).step_by(STREAMS) {
+    // Each row needs a register for each depth that is taken at once.
+    let together = if left.count == 1 { 8 } else { 4 };
+    let (tiles, whole) = (Parts::of_at_most(left.count, 3, 1), right.depth / together * together);
+    for depth in (0..whole).step_by(together) {
         for rows in tiles.iter() {
             let sums = sums.at(rows.start, 0);
             // SAFETY: these are lines and depths of the two factors.
             unsafe {
                 match left.starts[rows] {
-                    [a] => tile::<S, 1, STREAMS>(simd, [a], right, depth, sums),
-                    [a, b] => tile::<S, 2, STREAMS>(simd, [a, b], right, depth, sums),
-                    [a, b, c] => tile::<S, 3, STREAMS>(simd, [a, b, c], right, depth, sums),
+                    [a] => tile::<S, 1, 8>(simd, [a], right, depth, sums),
+                    [a, b] => tile::<S, 2, 4>(simd, [a, b], right, depth, sums),
+                    [a, b, c] => tile::<S, 3, 4>(simd, [a, b, c], right, depth, sums),
                     _ => unreachable!("a tile has one to three rows"),
                 }
             }
@@ -88,6 +86,12 @@ unsafe fn tile<S: Simd, const ROWS: usize, const DEPTHS: usize>(
         // The last vector may overlap the one before, so it starts from the sums as they are now.
         let ending = totals(simd, &factors, right, (first, last), sums);
         for column in (0..last).step_by(S::f32s::LEN) {
+            // One row only waits for memory, where the processor's own prefetching does better.
+            if ROWS > 1 && column % CACHE_LINE == 0 {
+                for depth in first..first + DEPTHS {
+                    prefetch(right.at(depth + DEPTHS, column));
+                }
+            }
             let totals = totals(simd, &factors, right, (first, column), sums);
             for row in 0..ROWS {
                 store::<S>(totals[row], sums.at(row, column).start);
@@ -118,7 +122,6 @@ unsafe fn totals<S: Simd, const ROWS: usize, const DEPTHS: usize>(
         totals[row] = unsafe { load(simd, sums.at(row, column).start) };
     }
     for depth in 0..DEPTHS {
-        prefetch(right.at(first + depth + DEPTHS, column));
         // SAFETY: the caller vouches for this vector.
         let vector = unsafe { load(simd, right.at(first + depth, column)) };
         for row in 0..ROWS {

@@ -55,6 +55,10 @@ impl Emitter<'_> {
                 self.copy(to, from)
             }
             Op::Load(access) if self.can_load(&access) => self.load(&access, to),
+            Op::Load(access) => {
+                self.delegate(step, &access)?;
+                self.copy(to, slot(exchange(0)))
+            }
             Op::Unary(op, ty, a) => self.unary(op, ty, to, a),
             Op::Truncate(a) => self.round(TOWARDS_ZERO, Ty::F64, to, a),
             Op::Binary(op @ (BinaryOp::Div | BinaryOp::Rem), Ty::I64, a, b) => {
@@ -78,7 +82,7 @@ impl Emitter<'_> {
             Op::Convert { from, to: ty, value } => self.convert(from, ty, to, value),
             Op::RoundToHalf(a) => self.round_to_half(to, a),
             Op::Shuffle(shuffle, a) => self.shuffle(shuffle, class, to, a),
-            _ => self.delegate(step, to),
+            _ => unreachable!("{op:?} gives no vector in registers"),
         }
     }
 

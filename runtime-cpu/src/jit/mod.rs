@@ -5,8 +5,11 @@
 
 #[macro_use]
 mod emitter;
+#[macro_use]
+mod integer;
 mod allocate;
 mod arithmetic;
+mod call;
 mod control;
 mod convert;
 mod transfer;

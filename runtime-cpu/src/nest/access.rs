@@ -152,9 +152,16 @@ impl Writer<'_> {
     ) -> Vector {
         let limit = self.dimension(limit);
         let end = self.code.splat(&limit);
-        let end = self.code.convert(index.ty, end);
-        let zero = self.code.whole(index.ty, 0);
-        let mut index = index;
+        let zero = self.code.whole(Ty::I32, 0);
+        let (given, mut index) = (index, self.code.convert(Ty::I32, index));
+        let is_whole = match given.ty {
+            Ty::I64 => {
+                let restored = self.code.convert(Ty::I64, index);
+                self.code.binary(BinaryOp::Eq, restored, given)
+            }
+            Ty::U32 => self.code.binary(BinaryOp::Le, zero, index),
+            _ => self.code.whole(Ty::Bool, 1),
+        };
         if from_end {
             let is_negative = self.code.binary(BinaryOp::Lt, index, zero);
             let shift = self.code.select(is_negative, end, zero);
@@ -165,6 +172,7 @@ impl Writer<'_> {
             self.code.binary(BinaryOp::Lt, index, end),
         );
         let is_in_range = self.code.binary(BinaryOp::And, low, high);
+        let is_in_range = self.code.binary(BinaryOp::And, is_in_range, is_whole);
         let mut failed = self.code.unary(UnaryOp::Not, is_in_range);
         failed = self.code.binary(BinaryOp::And, failed, guard);
         if !self.code.is_uniform(failed) {
@@ -176,8 +184,7 @@ impl Writer<'_> {
             let code = self.code.materialise(&(limit + 1));
             self.code.push_hoisted(Step::Report { failed: failed.reg, address, code });
         }
-        let (narrow, zero) = (self.code.convert(Ty::I32, index), self.code.whole(Ty::I32, 0));
-        self.code.select(is_in_range, narrow, zero)
+        self.code.select(is_in_range, index, zero)
     }
 
     /// The elements at `index` of the kernel's `operand`, counting inputs and then outputs.

@@ -51,6 +51,13 @@ fn products_of_any_size_in_any_layout() {
 }
 
 #[test]
+fn a_patch_of_several_bands() {
+    let g = Graph::new();
+    g.output("y", input(&g, "a", &[3072, 150]).transpose(0, 1).matmul(input(&g, "b", &[3072, 9])));
+    check(&g);
+}
+
+#[test]
 fn named_sizes_may_change_or_be_zero() {
     let g = Graph::new();
     let a = g.input("a", DType::F32, shape!["batch", "rows", "depth"]);
@@ -61,6 +68,7 @@ fn named_sizes_may_change_or_be_zero() {
         [3, 1, 40, 64],
         [1, 30, 20, 2],
         [2, 3, 0, 5],
+        [2, 3, 0, 40],
         [0, 3, 4, 5],
         [2, 0, 4, 5],
         [2, 3, 4, 0],

@@ -7,7 +7,7 @@ use super::element::Element;
 use super::layout::{Grid, Lines};
 use super::micro::Micro;
 use super::parts::Parts;
-use super::vector::load;
+use super::vector::{load, prefetch};
 
 /// The right-hand lines that are read side by side.
 const STREAMS: usize = 4;
@@ -44,9 +44,12 @@ unsafe fn sweep<S: Simd, T: Element>(
     // Lines far apart make long streams, which the processor prefetches well.
     let apart = right.count.div_ceil(STREAMS);
     for first in 0..apart {
-        let line = |stream: usize| right.starts[(first + stream * apart).min(right.count - 1)];
-        let lines = [line(0), line(1), line(2), line(3)];
-        for rows in tiles.iter() {
+        let line =
+            |nth: usize, stream: usize| right.starts[(nth + stream * apart).min(right.count - 1)];
+        let lines = [line(first, 0), line(first, 1), line(first, 2), line(first, 3)];
+        for (turn, rows) in tiles.iter().enumerate() {
+            // Only the first tile reads memory, so each asks for one of the lines that come next.
+            let next = (tiles.count > 1).then(|| line(first + 1, turn % STREAMS));
             let mut put = |row: usize, stream: usize, total: f32| {
                 let column = first + stream * apart;
                 let place = sums.at(rows.start + row, column).start;
@@ -58,9 +61,9 @@ unsafe fn sweep<S: Simd, T: Element>(
             // SAFETY: these are lines of the two factors.
             unsafe {
                 match left.starts[rows.clone()] {
-                    [a] => tile(simd, [a], lines, left.run, &mut put),
-                    [a, b] => tile(simd, [a, b], lines, left.run, &mut put),
-                    [a, b, c] => tile(simd, [a, b, c], lines, left.run, &mut put),
+                    [a] => tile(simd, [a], lines, next, left.run, &mut put),
+                    [a, b] => tile(simd, [a, b], lines, next, left.run, &mut put),
+                    [a, b, c] => tile(simd, [a, b, c], lines, next, left.run, &mut put),
                     _ => unreachable!("a tile has one to three rows"),
                 }
             }
@@ -76,12 +79,16 @@ unsafe fn tile<S: Simd, T: Element, const ROWS: usize>(
     simd: S,
     left: [*const f32; ROWS],
     right: [*const T; STREAMS],
+    next: Option<*const T>,
     length: usize,
     put: &mut impl FnMut(usize, usize, f32),
 ) {
     let mut totals = [[S::f32s::splat(simd, 0.0); STREAMS]; ROWS];
     let mut at = 0;
     while at + S::f32s::LEN <= length {
+        if let Some(next) = next {
+            prefetch(next.wrapping_add(at).cast());
+        }
         for stream in 0..STREAMS {
             // SAFETY: the vectors end within `length`.
             unsafe {

@@ -125,7 +125,11 @@ impl Recipe {
             let tiles =
                 |slice| Micro::choices(level).map(move |micro| Self { micro, slice, ..usual });
             let other = without_panels.filter(|_| rows <= SEVERAL_ROWS && !can_pack);
-            return slices.flat_map(tiles).chain(other).collect();
+            let (first, last) = match other {
+                Some(dots) if dots.method == Method::Dots && depth >= SHALLOW => (other, None),
+                _ => (None, other),
+            };
+            return first.into_iter().chain(slices.flat_map(tiles)).chain(last).collect();
         }
         match without_panels {
             Some(other) if can_pack && other.method == Method::Rows => vec![usual, other],

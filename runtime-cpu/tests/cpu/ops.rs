@@ -69,6 +69,15 @@ fn casts_and_divisions_around_each_power_of_two() {
             *input = Tensor::from_scalars(from, &[numbers.len()], number);
         }
         case.check();
+        // The tolerance for floats would hide a cast that rounds twice.
+        case.for_each_schedule(|results, _, described| {
+            for cast in results.iter().filter(|result| result.dtype() != from) {
+                for at in 0..numbers.len() {
+                    let wanted = case.inputs[0].get(at).cast(cast.dtype());
+                    assert_eq!(cast.get(at), wanted, "{}", described());
+                }
+            }
+        });
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use pleach_graph::Sizes;
-use pleach_kernel::{Buffer, Clock, Launch, RuntimeError, Sequence, Timing};
+use pleach_kernel::{Buffer, Clock, Launch, RuntimeError, Sequence, Timing, panic_message};
 
 use crate::launch::{Call, CpuKernel, Needs, Prepared, Worker, count};
 use crate::machine::Machine;
@@ -167,7 +167,7 @@ impl Sequence for CpuSequence {
             // SAFETY: `bind` checked the operands against the sizes, for which `resize` made the
             // scratch. No output of a launch is one of its inputs.
             catch_unwind(AssertUnwindSafe(|| unsafe { prepared.run(&call) }))
-                .unwrap_or_else(|panic| Err(describe(&*panic)))
+                .unwrap_or_else(|panic| Err(format!("it panicked: {}", panic_message(&*panic))))
                 .map_err(|message| RuntimeError::Launch { launch, message })?;
         }
         Ok(())
@@ -182,10 +182,4 @@ impl Sequence for CpuSequence {
     fn launches(&self) -> usize {
         self.stages.len()
     }
-}
-
-fn describe(panic: &(dyn Any + Send)) -> String {
-    let owned = panic.downcast_ref::<String>().map(String::as_str);
-    let message = owned.or_else(|| panic.downcast_ref::<&str>().copied());
-    format!("it panicked: {}", message.unwrap_or("no message"))
 }

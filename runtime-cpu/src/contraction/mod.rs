@@ -57,17 +57,12 @@ pub(crate) fn schedules(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Ve
     let verdicts =
         Vec::from_iter(recipes.iter().map(|recipe| recipe.yields_to_a_sweep(kernel, sizes)));
     let is_likely = verdicts.iter().any(Option::is_some).then(|| verdicts[0] == Some(true));
-    if let (Some(is_likely), Some(sweep)) = (is_likely, as_sweep(kernel)) {
+    if let (Some(is_likely), Some(sweep)) = (is_likely, kernel.as_sum_of_products()) {
         let sweeps = sweep::schedules(machine, &sweep, sizes).into_iter().take(MAX_SWEEPS);
         let at = if is_likely { 0 } else { schedules.len() };
         schedules.splice(at..at, sweeps);
     }
     schedules
-}
-
-fn as_sweep(kernel: &Kernel) -> Option<Kernel> {
-    Sides::of(kernel, false)
-        .map(|Sides { left, right, .. }| sweep::sum_of_products(kernel, left, right))
 }
 
 pub(crate) fn compile(
@@ -77,7 +72,11 @@ pub(crate) fn compile(
 ) -> Result<Box<dyn Launcher>, RuntimeError> {
     let unknown = || RuntimeError::Compile(format!("{} is no schedule for it", schedule.name));
     let Some(recipe) = Recipe::named(machine.level, &schedule.name) else {
-        return sweep::compile(machine, &as_sweep(kernel).ok_or_else(unknown)?, schedule);
+        return sweep::compile(
+            machine,
+            &kernel.as_sum_of_products().ok_or_else(unknown)?,
+            schedule,
+        );
     };
     let Sides { left, right, rows, columns } =
         Sides::of(kernel, recipe.swapped).ok_or_else(unknown)?;

@@ -9,18 +9,13 @@ use super::phases::{Phases, Source};
 pub(super) fn sweeps(kernel: &Kernel, phases: &mut Phases) -> Vec<(Kernel, Vec<Source>)> {
     match kernel.form {
         Form::Sweep | Form::Serial => vec![(kernel.clone(), phases.operands())],
-        Form::Contraction { left, right, .. } => {
-            vec![(sum_of_products(kernel, left, right), phases.operands())]
+        Form::Contraction { .. } => {
+            Vec::from_iter(kernel.as_sum_of_products().map(|sweep| (sweep, phases.operands())))
         }
         Form::Attention { query, key, score, value, safe, .. } => {
             attention(kernel, [query, key, score, value], safe, phases)
         }
     }
-}
-
-/// The contraction `kernel`, whose factors are `left` and `right`, as a sweep.
-pub(crate) fn sum_of_products(kernel: &Kernel, left: Value, right: Value) -> Kernel {
-    over(summing(kernel, Inst::Product, left, right), Role::Depth, &[])
 }
 
 fn attention(
@@ -44,7 +39,7 @@ fn attention(
 
     let mut scoring = Kernel { stores: store(kernel.outputs.len(), score), ..kernel.clone() };
     scoring.outputs.push(matrix.clone());
-    let scoring = over(summing(&scoring, Inst::Product, query, key), Role::Depth, &[Role::Column]);
+    let scoring = over(scoring.summing(&Inst::Product, query, key), Role::Depth, &[Role::Column]);
 
     let mut body = Body::default();
     let score = body.push(load(0));
@@ -70,7 +65,7 @@ fn attention(
     let weight = attending.body.push(load(kernel.inputs.len()));
     attending.inputs.push(matrix);
     let attending =
-        over(summing(&attending, Inst::Attended, weight, value), Role::Key, &[Role::Depth]);
+        over(attending.summing(&Inst::Attended, weight, value), Role::Key, &[Role::Depth]);
 
     let (mut first, mut last) = (phases.operands(), phases.operands());
     first.push(scores);
@@ -84,34 +79,6 @@ fn softmax(body: &mut Body, x: Value) -> Value {
     let power = body.unary(UnaryOp::Exp, shifted);
     let sum = body.push(Inst::Reduce(ReduceOp::Sum, power));
     body.binary(BinaryOp::Div, power, sum)
-}
-
-/// `kernel` as a sweep, with the sum of `left * right` in place of `product`.
-fn summing(kernel: &Kernel, product: Inst, left: Value, right: Value) -> Kernel {
-    // The factors may stand after the product, so they are copied first.
-    let (mut body, mut moved) = (Body::default(), vec![None; kernel.body.len()]);
-    let stored = kernel.stores.iter().map(|store| store.value);
-    let factors = kernel.body.needed_by([left, right], |_| false);
-    for old in factors.into_iter().chain(kernel.body.needed_by(stored, |_| false)) {
-        let find = |old: Value| moved[old.index()].expect("operands first");
-        moved[old.index()] = Some(if kernel.body[old] == product {
-            let term = body.binary(BinaryOp::Mul, find(left), find(right));
-            body.push(Inst::Reduce(ReduceOp::Sum, term))
-        } else {
-            let index = |index: &Index| index.substitute(&Index::from, &find, &kernel.axes);
-            body.push(kernel.body[old].map(&find, &index))
-        });
-    }
-    let store = |store: &Store| Store {
-        value: moved[store.value.index()].expect("copied"),
-        ..store.clone()
-    };
-    Kernel {
-        body,
-        stores: kernel.stores.iter().map(store).collect(),
-        form: Form::Sweep,
-        ..kernel.clone()
-    }
 }
 
 /// `sweep` with the axes of one role `reduced`, those of the `unused` roles gone, and the rest parallel.

@@ -10,7 +10,6 @@ use pleach_graph::{ReduceOp, Sizes};
 use pleach_kernel::{Inst, Kernel, Role, RuntimeError, Schedule, Ty};
 
 pub(crate) use self::choice::unrolling;
-pub(crate) use self::generic::sum_of_products;
 use self::phases::Phases;
 use self::plan::Plan;
 use crate::launch::Launcher;

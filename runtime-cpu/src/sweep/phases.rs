@@ -71,7 +71,7 @@ impl Phases {
     }
 
     pub(super) fn temporary(&mut self, operand: &Operand) -> Source {
-        self.temporaries.push(&operand.elements * operand.dtype.size() as i64);
+        self.temporaries.push(operand.bytes());
         Source::Temporary(self.temporaries.len() - 1)
     }
 

@@ -32,11 +32,9 @@ pub(super) fn add_phases(
     plan: &Plan,
     (axis, size): (Axis, i64),
 ) -> Result<(), RuntimeError> {
-    let parallel = kernel.axes_of(Role::Parallel).iter();
-    let (at, shape): (Vec<Index>, Vec<Dim>) =
-        parallel.map(|axis| (axis.into(), kernel.axes[axis.0].size.clone())).unzip();
+    let parallel = kernel.axes_of(Role::Parallel);
     let (sources, row, rows) =
-        (phases.operands(), Index::flatten(&at, &shape), shape.iter().product());
+        (phases.operands(), kernel.flat_index(parallel), kernel.positions(parallel));
     let mut splitter =
         Splitter { phases, kernel: kernel.clone(), sources, ended: Vec::new(), row, rows };
     let chunks = cut_into_blocks(&mut splitter.kernel, axis, size);
@@ -103,7 +101,7 @@ impl Splitter<'_> {
                 None => body.push(inst),
             }
         });
-        loading.rewrite(|body, inst| body.push(inst))
+        loading.pruned()
     }
 
     /// Adds the phase that combines the `partials` of the reduction `value`.

@@ -72,7 +72,7 @@ fn check(kernel: &Kernel, sizes: &Sizes, caps: &Caps) -> Result<(), RuntimeError
     let bytes: Vec<_> = kernel.inputs.iter().chain(&kernel.outputs).map(Operand::bytes).collect();
     let largest = bytes.iter().filter_map(|bytes| bytes.evaluate(sizes)).max().unwrap_or(0);
     let most = caps.limits.max_buffer_size;
-    if largest as u64 > most {
+    if largest.max(0) as u64 > most {
         return refuse(format!(
             "a tensor of {largest} bytes is larger than the device's largest buffer, of {most} bytes"
         ));

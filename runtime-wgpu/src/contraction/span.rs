@@ -92,7 +92,7 @@ pub(crate) fn evaluate(
     value: Value,
     otherwise: &str,
 ) -> Vec<String> {
-    let values = shader.evaluate(wired, &points(spots), value);
+    let values = shader.evaluate_terms(wired, &points(spots), value);
     let masked = |(value, spot): (String, &Spot)| match &spot.inside[..] {
         [] => value,
         inside => shader.bind(format!("select({otherwise}, {value}, {})", inside.join(" & "))),

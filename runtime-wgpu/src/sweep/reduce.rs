@@ -254,7 +254,7 @@ impl Walk<'_> {
         for (points, is_inside) in steps {
             let terms: Vec<_> = operands
                 .iter()
-                .flat_map(|&operand| shader.evaluate(self.wired, points, operand))
+                .flat_map(|&operand| shader.evaluate_terms(self.wired, points, operand))
                 .collect();
             for (total, lanes) in totals.iter().zip(terms.chunks(self.plan.lanes as usize)) {
                 let join = |a: String, b: String| {

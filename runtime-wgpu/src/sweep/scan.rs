@@ -124,7 +124,7 @@ impl Scan {
         let mut points = shader
             .locate(kernel, &point, serial, &step, lanes)
             .lanes(serial.iter().next_back(), lanes);
-        let mut sums = shader.evaluate(wired, &points, operand);
+        let mut sums = shader.evaluate_terms(wired, &points, operand);
         for lane in 1..sums.len() {
             sums[lane] = shader.bind(join(&sums[lane - 1], &sums[lane]));
         }

@@ -16,6 +16,18 @@ impl Shader<'_> {
         known.into_iter().map(|mut lane| lane.swap_remove(value.index())).collect()
     }
 
+    /// Like [`evaluate`](Self::evaluate), for the terms of a reduction or the factors of a product.
+    pub fn evaluate_terms(&mut self, wired: &Wired, points: &[Point], value: Value) -> Vec<String> {
+        let mut terms = self.evaluate(wired, points, value);
+        if wired.fences.for_term(value) {
+            for term in &mut terms {
+                let number = self.number();
+                *term = self.bind(scalar::fenced(wired.kernel.body.ty(value), term, number));
+            }
+        }
+        terms
+    }
+
     /// Computes what `roots` need that does not vary with `axes`, ahead of a loop over those.
     pub fn hoist(&mut self, wired: &Wired, points: &[Point], roots: &[Value], axes: AxisSet) {
         let is_given = |value| points[0].find(value).is_some();

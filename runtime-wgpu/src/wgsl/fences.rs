@@ -1,36 +1,65 @@
 //! Keeps shader compilers from rewriting floats by rules that hold only for real numbers.
 //!
 //! WGSL lets them turn `(x + y) - y` into `x`, `x * y + x * z` into `x * (y + z)` and `0 * x` into 0.
-//! A *fence* adds a hidden 0 to the bits of an operand, so that nothing is known about it. Such a
-//! rewrite has to know one of three things, and each is fenced off wherever it shows:
+//! A *fence* adds a hidden 0 to the bits of an operand, so that nothing is known about it. To gain
+//! from such a rewrite a compiler has to see one of four things, so each is fenced off:
 //!
 //! - a constant's value. Fencing one costs nothing for each element;
 //! - that two operands have an *origin* in common: a load, a product or an index;
-//! - that an operand is a *power*, which joins with others: a quotient, a root or an exponential.
+//! - that an operand is a *power*, which joins with others: a quotient, a root or an exponential;
+//! - that two *parts* of a sum or a product both stay the same along an axis, and so could be
+//!   combined once for all its positions.
 //!
 //! What is left is `a * b + c` as one operation, which graphs allow.
 
-use pleach_graph::{BinaryOp, UnaryOp};
-use pleach_kernel::{AxisSet, Body, Inst, Value};
+use pleach_graph::{BinaryOp, ReduceOp, UnaryOp};
+use pleach_kernel::{AxisSet, Body, Form, Inst, Kernel, Role, Value};
 
 /// For each value of a body, what a compiler can see of how it was made.
 pub(super) struct Fences(Vec<Seen>);
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Seen {
     /// A bit for each origin. Where there are too many, some share one, which only adds fences.
     origins: u128,
     /// Whether it is a power, or has one as a factor.
     has_power: bool,
-    /// The number of axes that it varies with.
-    rank: usize,
+    /// The axes that it varies with.
+    axes: AxisSet,
+    /// If it is a sum or a product: which, and the axes that all its parts vary with.
+    parts: Option<(Grouping, AxisSet)>,
+    /// Whether it is a term or a factor in a reduction that a compiler could take something out of.
+    is_loose_term: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Grouping {
+    Sum,
+    Product,
+}
+
+impl Grouping {
+    fn of(op: BinaryOp) -> Option<Self> {
+        match op {
+            BinaryOp::Add | BinaryOp::Sub => Some(Self::Sum),
+            BinaryOp::Mul | BinaryOp::Div => Some(Self::Product),
+            _ => None,
+        }
+    }
+}
+
+impl Seen {
+    /// The axes that all its parts vary with, if it is that kind of `grouping`.
+    fn parts_in(&self, grouping: Option<Grouping>) -> Option<AxisSet> {
+        self.parts.filter(|(own, _)| Some(*own) == grouping).map(|(_, axes)| axes)
+    }
 }
 
 impl Fences {
-    /// `dependence` is that of [`Kernel::dependence`](pleach_kernel::Kernel::dependence).
-    pub fn new(body: &Body, dependence: &[AxisSet]) -> Self {
-        let (mut seen, mut count) = (Vec::<Seen>::with_capacity(body.len()), 0);
-        for (value, inst) in body.iter() {
+    /// `dependence` is that of [`Kernel::dependence`].
+    pub fn new(kernel: &Kernel, dependence: &[AxisSet]) -> Self {
+        let (mut seen, mut count) = (Vec::<Seen>::with_capacity(kernel.body.len()), 0);
+        for (value, inst) in kernel.body.iter() {
             let operands = || inst.operands().into_iter().map(|operand| seen[operand.index()]);
             let origins = match inst {
                 Inst::Load { .. } | Inst::Index(_) | Inst::Product | Inst::Attended => {
@@ -49,9 +78,51 @@ impl Fences {
                 | Inst::Bitcast(..) => false,
                 _ => operands().any(|operand| operand.has_power),
             };
-            seen.push(Seen { origins, has_power, rank: dependence[value.index()].iter().count() });
+            let parts = match *inst {
+                Inst::Unary(UnaryOp::Neg, x) => seen[x.index()].parts,
+                Inst::Binary(op, a, b) => Grouping::of(op).map(|grouping| {
+                    let [a, b] = [a, b].map(|operand| seen[operand.index()]);
+                    let [a, b] = [a, b].map(|own| own.parts_in(Some(grouping)).unwrap_or(own.axes));
+                    (grouping, a.without(a.without(b)))
+                }),
+                _ => None,
+            };
+            let axes = dependence[value.index()];
+            seen.push(Seen { origins, has_power, axes, parts, is_loose_term: false });
         }
-        Self(seen)
+        let mut fences = Self(seen);
+        fences.find_loose_terms(kernel);
+        fences
+    }
+
+    fn find_loose_terms(&mut self, kernel: &Kernel) {
+        let lacks = |axes: AxisSet, role| !kernel.axes_of(role).without(axes).is_empty();
+        for (_, inst) in kernel.body.iter() {
+            let (term, role) = match *inst {
+                Inst::Reduce(ReduceOp::Sum | ReduceOp::Product, term) => (term, Role::Reduced),
+                Inst::Running(ReduceOp::Sum | ReduceOp::Product, term) => (term, Role::Serial),
+                _ => continue,
+            };
+            let seen = &mut self.0[term.index()];
+            seen.is_loose_term = kernel.body.ty(term).dtype().is_float()
+                && seen.parts.is_some_and(|(_, axes)| lacks(axes, role));
+        }
+        let factors = match kernel.form {
+            Form::Contraction { left, right, .. } => {
+                vec![(left, Role::Depth), (right, Role::Depth)]
+            }
+            Form::Attention { key, value, .. } => vec![(key, Role::Depth), (value, Role::Key)],
+            Form::Sweep | Form::Serial => Vec::new(),
+        };
+        for (factor, role) in factors {
+            let seen = &mut self.0[factor.index()];
+            seen.is_loose_term |= lacks(seen.axes, role);
+        }
+    }
+
+    /// Whether to fence each term or factor that `value` gives to a reduction or a product.
+    pub fn for_term(&self, value: Value) -> bool {
+        self.0[value.index()].is_loose_term
     }
 
     /// Whether to fence `x` as the only operand of `op` on floats.
@@ -61,9 +132,18 @@ impl Fences {
 
     /// Whether to fence each operand of `op` on floats.
     pub fn for_binary(&self, body: &Body, op: BinaryOp, operands: [Value; 2]) -> [bool; 2] {
+        let seen = operands.map(|operand| self.0[operand.index()]);
+        let parts = seen.map(|own| own.parts_in(Grouping::of(op)));
+        let [a, b] = [0, 1].map(|side| parts[side].unwrap_or(seen[side].axes));
+        let invites_regrouping = a | b != seen[0].axes | seen[1].axes;
+        let identities = self.against_identities(body, op, operands);
+        [0, 1].map(|side| identities[side] || (invites_regrouping && parts[side].is_some()))
+    }
+
+    fn against_identities(&self, body: &Body, op: BinaryOp, operands: [Value; 2]) -> [bool; 2] {
         let [a, b] = operands.map(|operand| self.0[operand.index()]);
-        let (known, is_related) =
-            (operands.map(|operand| self.is_known(body, operand)), a.origins & b.origins != 0);
+        let known = operands.map(|operand| self.is_known(body, operand));
+        let is_related = a.origins & b.origins != 0;
         let needs_one = match op {
             BinaryOp::Max | BinaryOp::Min => return [false; 2],
             BinaryOp::Div if is_one(body, operands[0]) => return [false, known[1] || b.has_power],
@@ -77,8 +157,9 @@ impl Fences {
             _ => true,
         };
         // The cheaper one changes less often, or is not a product that an addition could take in.
-        let is_product = |at: usize| matches!(body[operands[at]], Inst::Binary(BinaryOp::Mul, ..));
-        let is_first = (a.rank, is_product(0)) < (b.rank, is_product(1));
+        let cost =
+            |own: Seen| (own.axes.iter().count(), own.parts_in(Some(Grouping::Product)).is_some());
+        let is_first = cost(a) < cost(b);
         [needs_one && is_first, needs_one && !is_first]
     }
 

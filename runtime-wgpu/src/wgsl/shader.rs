@@ -155,8 +155,13 @@ impl<'a> Shader<'a> {
 
     /// A name that is not yet in use.
     pub fn name(&mut self, prefix: &str) -> String {
+        format!("{prefix}{}", self.number())
+    }
+
+    /// A number that is not yet in use.
+    pub(super) fn number(&mut self) -> usize {
         self.names += 1;
-        format!("{prefix}{}", self.names)
+        self.names
     }
 
     /// A new variable.

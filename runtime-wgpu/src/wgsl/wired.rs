@@ -35,6 +35,6 @@ impl Wired {
         let kernel = kernel
             .expand_math(&|inst, ty| ty == Ty::F32 && matches!(inst, Inst::Unary(UnaryOp::Exp, _)));
         let dependence = kernel.dependence();
-        Self { fences: Fences::new(&kernel.body, &dependence), dependence, kernel, inputs, outputs }
+        Self { fences: Fences::new(&kernel, &dependence), dependence, kernel, inputs, outputs }
     }
 }

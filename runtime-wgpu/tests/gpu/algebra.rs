@@ -1,7 +1,7 @@
 //! Formulas that a shader compiler would rewrite by rules that hold only for real numbers.
 
 use pleach_graph::reference::{Judge, Verdict};
-use pleach_graph::{DType, Graph, Scalar, Tensor, Value, shape};
+use pleach_graph::{DType, Graph, ReduceOp, Scalar, Tensor, Value, shape};
 
 use crate::harness::FullCase;
 
@@ -151,6 +151,8 @@ fn known_identities_are_not_applied() {
         "a a int a int - float *",
         "a b < not",
         "a b < a b select",
+        "a b < b a select",
+        "a a 1 / -",
         "a b < a 1 select a -",
         "a b < a c < == a a select a -",
     ]);
@@ -192,4 +194,37 @@ fn a_zero_that_shows_in_an_unrolled_loop_still_multiplies() {
     });
     case.inputs[0] = Tensor::new(&[1, 4], vec![f32::INFINITY, 1.0, 2.0, 3.0]).unwrap();
     case.check();
+}
+
+#[test]
+fn parts_that_stay_the_same_along_an_axis_are_not_combined_first() {
+    let mut case = FullCase::new(&[], |g| {
+        let (x, c) = (g.input("x", DType::F32, shape![40, 2]), g.input("c", DType::F32, shape![2]));
+        vec![x - c + 3.0, (x * 1e30 * c) * 1e-30]
+    });
+    case.inputs =
+        vec![Tensor::from_fn(&[40, 2], |_| 1e20_f32), Tensor::from_fn(&[2], |_| 1e20_f32)];
+    case.check();
+}
+
+#[test]
+fn a_common_factor_is_not_taken_out_of_a_sum() {
+    type Build = for<'g> fn(Value<'g>, Value<'g>) -> Value<'g>;
+    let builds: [Build; 3] = [
+        |k, w| (k * w).sum(1),
+        |k, w| (k * w).scan(ReduceOp::Sum, 1),
+        |k, w| k.broadcast(shape![1, 16]).matmul(w),
+    ];
+    for build in builds {
+        let mut case = FullCase::new(&[], |g| {
+            let k = g.input("k", DType::F32, shape![1, 1]);
+            vec![build(k, g.input("w", DType::F32, shape![16, 16]))]
+        });
+        let mostly_positive = |at| if at % 16 == 1 || at / 16 == 1 { -1_f32 } else { 2.0 };
+        case.inputs = vec![
+            Tensor::from_fn(&[1, 1], |_| f32::INFINITY),
+            Tensor::from_fn(&[16, 16], mostly_positive),
+        ];
+        case.check();
+    }
 }

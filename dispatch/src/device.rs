@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use pleach_graph::{DeviceKind, Tensor};
-use pleach_kernel::{DeviceInfo, MemoryUse, Rates, Runtime, RuntimeError, Work};
+use pleach_kernel::{Buffer, DeviceInfo, MemoryUse, Rates, Runtime, RuntimeError, Work};
 
 use crate::{DeviceTensor, Error};
 
@@ -40,13 +40,13 @@ impl Device {
 
     /// A copy of `tensor` on this device. The CPU shares the elements instead.
     pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor, Error> {
-        let buffer = self.runtime().upload(tensor)?;
+        let buffer = self.runtime().upload(tensor).map_err(|error| self.noting(error))?;
         Ok(DeviceTensor::new(self.clone(), buffer, tensor.dtype(), tensor.shape()))
     }
 
     /// Waits for all the work issued so far.
     pub fn wait(&self) -> Result<(), Error> {
-        Ok(self.runtime().wait()?)
+        self.runtime().wait().map_err(|error| self.noting(error))
     }
 
     /// What its pool holds.
@@ -92,7 +92,7 @@ impl Device {
     /// Whether it is a GPU that the caller should now keep busy for a while, to raise its clock.
     pub(crate) fn claim_spin_up(&self) -> bool {
         let mut last = self.0.spun_up.lock();
-        let is_due = self.info().backend != "Cpu"
+        let is_due = self.kind() != DeviceKind::Cpu
             && !self.info().software
             && last.is_none_or(|last| last.elapsed() > STAYS_SPUN_UP);
         if is_due {
@@ -105,12 +105,22 @@ impl Device {
         self.0.lost.load(Relaxed)
     }
 
-    /// Passes `error` on, and remembers it if it means that the device is gone.
-    pub(crate) fn noting(&self, error: RuntimeError) -> Error {
+    /// Remembers `error` if it means that the device is gone.
+    pub(crate) fn note(&self, error: &RuntimeError) {
         if matches!(error, RuntimeError::DeviceLost(_)) {
             self.0.lost.store(true, Relaxed);
         }
+    }
+
+    /// [Notes](Self::note) `error`, and passes it on.
+    pub(crate) fn noting(&self, error: RuntimeError) -> Error {
+        self.note(&error);
         error.into()
+    }
+
+    pub(crate) fn zeros(&self, bytes: usize) -> Result<Buffer, RuntimeError> {
+        let filled = |buffer| self.runtime().fill(&buffer, 0).map(|()| buffer);
+        self.runtime().allocate(bytes).and_then(filled).inspect_err(|error| self.note(error))
     }
 }
 

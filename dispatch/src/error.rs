@@ -2,7 +2,7 @@
 
 use pleach_fusion::PatternError;
 use pleach_graph::{GraphError, ParseError, TensorError, Type};
-use pleach_kernel::{MAX_INDEX, RuntimeError};
+use pleach_kernel::{MAX_INDEX, RuntimeError, panic_message};
 
 use crate::AdoptError;
 
@@ -151,9 +151,6 @@ pub enum Error {
 
 /// Runs `work`, and gives the message of its panic if it panics.
 pub(crate) fn contain<T>(work: impl FnOnce() -> T) -> Result<T, String> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|panic| {
-        let literal = panic.downcast_ref::<&str>().copied();
-        let message = literal.or(panic.downcast_ref::<String>().map(String::as_str));
-        format!("it panicked: {}", message.unwrap_or("no message"))
-    })
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
+        .map_err(|panic| format!("it panicked: {}", panic_message(&*panic)))
 }

@@ -21,8 +21,7 @@ pub(crate) struct Flag {
 impl Flag {
     /// A flag that is not set.
     pub(crate) fn clear(device: &Device) -> Result<Arc<Self>, RuntimeError> {
-        let buffer = device.runtime().allocate(size_of::<u32>())?;
-        device.runtime().fill(&buffer, 0)?;
+        let buffer = device.zeros(size_of::<u32>())?;
         Ok(Arc::new(Self { device: device.clone(), buffer, read: OnceLock::new() }))
     }
 

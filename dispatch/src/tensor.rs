@@ -50,7 +50,7 @@ impl DeviceTensor {
 
     /// Waits until it is computed, and reports a bad index in any run that it depends on.
     pub fn wait(&self) -> Result<(), Error> {
-        self.device.runtime().wait().map_err(|error| self.device.noting(error))?;
+        self.device.wait()?;
         self.faults.check()
     }
 

@@ -32,6 +32,15 @@ pub struct Switches {
     pub stopwatch: std::sync::Mutex<()>,
 }
 
+impl Switches {
+    fn check(&self) -> Result<(), RuntimeError> {
+        match self.lost.load(SeqCst) {
+            true => Err(RuntimeError::DeviceLost("unplugged".into())),
+            false => Ok(()),
+        }
+    }
+}
+
 impl Fake {
     pub fn new(
         kind: DeviceKind,
@@ -134,9 +143,7 @@ impl Sequence for FakeSequence {
     }
 
     fn run(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError> {
-        if self.switches.lost.load(SeqCst) {
-            return Err(RuntimeError::DeviceLost("unplugged".into()));
-        }
+        self.switches.check()?;
         self.real.run(buffers)
     }
 
@@ -206,6 +213,7 @@ impl Runtime for Fake {
     }
 
     fn upload(&self, tensor: &Tensor) -> Result<Buffer, RuntimeError> {
+        self.switches.check()?;
         self.cpu.upload(tensor)
     }
 

@@ -154,8 +154,7 @@ impl Session {
         let shape = shape.ok_or_else(|| signature.missing(position))?;
         check_indexable(ty, sizes)?;
         let device = planner.first_device()?;
-        let buffer = device.runtime().allocate(ty.bytes().evaluate(sizes).unwrap_or(0) as usize)?;
-        device.runtime().fill(&buffer, 0)?;
+        let buffer = device.zeros(ty.bytes().evaluate(sizes).unwrap_or(0) as usize)?;
         Ok(DeviceTensor::new(device, buffer, ty.dtype, &shape))
     }
 

@@ -1,4 +1,4 @@
 //! Tests of the rewrite that need no device.
 
+mod copies;
 mod patterns;
-mod windows;

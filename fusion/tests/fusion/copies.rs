@@ -1,15 +1,19 @@
-//! Which views beneath a window are copied once, instead of being followed for each tap.
+//! Which views are copied once, instead of being followed each time that they are read.
 
 use pleach_fusion::{Fusion, rewrite};
 use pleach_graph::{DType, Dag, Graph, Op, OpClass, Sliding, Tensor};
 
-/// The kernels that a padded convolution takes: with its boldest arms, and with its plainest.
-fn kernels(channels: usize, groups: usize) -> (usize, usize) {
+fn convolution(channels: usize, groups: usize) -> Graph {
     let graph = Graph::new();
     let x = graph.input("x", DType::F32, [1, channels, 12, 12]);
     let weights = Tensor::from_fn(&[channels, channels / groups, 3, 3], |i| i as f32);
     let y = x.conv(graph.constant(weights), None, &Sliding::new().padding([1]));
     graph.output("y", y.permute(&[0, 2, 3, 1]));
+    graph
+}
+
+/// The kernels that `graph` takes: with its boldest arms, and with its plainest.
+fn kernels(graph: &Graph) -> (usize, usize) {
     let dag = rewrite(&graph.finish().unwrap(), Fusion::On).unwrap().dag;
     (launches(&dag, usize::min), launches(&dag, usize::max))
 }
@@ -27,15 +31,15 @@ fn launches(dag: &Dag, choose: fn(usize, usize) -> usize) -> usize {
 
 #[test]
 fn many_channels_are_brought_together_before_a_product() {
-    assert_eq!(kernels(32, 1), (2, 2));
+    assert_eq!(kernels(&convolution(32, 1)), (2, 2));
 }
 
 #[test]
 fn an_image_may_be_read_as_it_lies() {
-    assert_eq!(kernels(3, 1), (1, 2));
+    assert_eq!(kernels(&convolution(3, 1)), (1, 2));
 }
 
 #[test]
 fn a_depthwise_convolution_may_read_a_padded_copy() {
-    assert_eq!(kernels(32, 32), (1, 2));
+    assert_eq!(kernels(&convolution(32, 32)), (1, 2));
 }

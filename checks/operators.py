@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
 from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
@@ -30,6 +29,7 @@ class Call:
     inputs: list[np.ndarray | None]
     attributes: dict[str, Any] = field(default_factory=dict)
     outputs: int = 1
+    expanded: list[int] | None = None  # the shape that an Expand gives its second input
 
 
 def normal(*shape: int) -> np.ndarray:
@@ -134,6 +134,17 @@ def along_an_axis() -> Call:
     )
 
 
+def repeated_indices() -> Call:
+    x, axis = normal(*several(3, 5, 6)), between(0, 2)
+    shape = [5 if at == axis else choice([size, size, size - 1]) for at, size in enumerate(x.shape)]
+    varying = choice([axis, axis, between(0, 2)])
+    indices = ints(several(shape[varying], -2, 1)).reshape([-1] + [1] * (2 - varying))
+    if choice([True, False]):
+        return Call("GatherElements", 13, [x, indices], {"axis": axis}, expanded=shape)
+    attributes = {"axis": axis, "reduction": choice(["add", "max"])}
+    return Call("ScatterElements", 18, [x, indices, normal(*shape)], attributes, expanded=shape)
+
+
 def far_from_zero() -> Call:
     operator = choice(["Softplus", "Mish", "Sinh", "Cosh", "Asinh", "Acosh", "Elu", "Softsign"])
     x = np.array([-1e30, -89, -30, -1e-6, 0, 1e-6, 1, 1.001, 30, 89, 1e30], np.float32)
@@ -161,18 +172,39 @@ def recurrence() -> Call:
     return Call(operator, 14, inputs, attributes, outputs)
 
 
+def integer_product() -> Call:
+    """Large elements and depths, so that the sums are beyond what `float32` holds exactly."""
+
+    def large(*shape: int) -> np.ndarray:
+        return (255 - 8 * abs(normal(*shape))).astype(np.uint8)
+
+    zeros = [np.array(between(0, 3), np.uint8) for _ in range(2)]
+    if choice([True, False]):
+        depth = choice([5, 256, 257, 700])
+        return Call("MatMulInteger", 10, [large(2, 3, depth), large(depth, 9), *zeros])
+    groups, shared, size = choice([1, 1, 2]), choice([1, 28, 29, 70]), choice([1, 3])
+    inputs = [large(1, groups * shared, 5, 4), large(2 * groups, shared, size, size), *zeros]
+    return Call("ConvInteger", 10, list(inputs), {"group": groups, "pads": [size // 2] * 4})
+
+
 def as_case(name: str, call: Call) -> Case:
     x, *constants = call.inputs
     assert x is not None
     names = ["" if array is None else f"c{i}" for i, array in enumerate(constants)]
     outputs = [f"y{i}" for i in range(call.outputs)]
     shape = [choice([size, f"d{axis}"]) for axis, size in enumerate(x.shape)]
+    known = [numpy_helper.from_array(a, n) for a, n in zip(constants, names) if a is not None]
+    nodes = []
+    if call.expanded:
+        known.append(numpy_helper.from_array(ints(call.expanded), "shape"))
+        nodes.append(helper.make_node("Expand", [names[0], "shape"], ["expanded"]))
+        names[0], shape = "expanded", list(x.shape)
     graph = helper.make_graph(
-        [helper.make_node(call.operator, ["x", *names], outputs, **call.attributes)],
+        [*nodes, helper.make_node(call.operator, ["x", *names], outputs, **call.attributes)],
         name,
-        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)],
+        [helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), shape)],
         [helper.make_empty_tensor_value_info(output) for output in outputs],
-        [numpy_helper.from_array(a, n) for a, n in zip(constants, names) if a is not None],
+        known,
     )
     opsets = [helper.make_opsetid("", call.opset)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
@@ -188,9 +220,11 @@ KINDS: list[Callable[[], Call]] = [
     padding,
     reduction,
     along_an_axis,
+    repeated_indices,
     far_from_zero,
     summation,
     recurrence,
+    integer_product,
 ]
 
 

@@ -1,6 +1,6 @@
 //! Operators that read or write at positions given by data.
 
-use pleach_graph::{DType, Dim, ReduceOp, Shape, Value};
+use pleach_graph::{DType, Dim, Op, ReduceOp, Shape, Value};
 
 use super::Expansion::One;
 use super::{Output, Table, along, positions, scalar};
@@ -66,9 +66,25 @@ fn flattened(x: Value) -> Value {
     x.reshape([x.shape().elements()])
 }
 
+/// The vector that `indices` repeat across all of `x` but `axis`, if they do. They then address
+/// whole slices, which move far faster than single elements.
+fn slice_indices<'g>(x: Value<'g>, axis: usize, indices: Value<'g>) -> Option<Value<'g>> {
+    let (Op::Broadcast(picked), operands) = indices.definition() else { return None };
+    let (vector, count) = (operands[0].shape(), picked.get(axis)?);
+    let along_axis = vector.iter().nth_back(picked.len() - 1 - axis);
+    (along_axis == Some(count)
+        && vector.elements() == *count
+        && x.shape().with_axis(axis, [count]) == picked)
+        .then(|| flattened(operands[0]))
+}
+
 fn gather_elements<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let x = node.input(0)?;
-    gather_along(node, x, node.axis(x, 0)?, node.input(1)?)
+    let (x, indices) = (node.input(0)?, node.input(1)?);
+    let axis = node.axis(x, 0)?;
+    match slice_indices(x, axis, indices) {
+        Some(places) => Ok(x.gather(axis as isize, places)),
+        None => gather_along(node, x, axis, indices),
+    }
 }
 
 /// One element of `x` for each of `indices`, which replace its position along `axis`.
@@ -79,7 +95,12 @@ pub fn gather_along<'g>(node: &Node, x: Value<'g>, axis: usize, indices: Value<'
 fn scatter_elements<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let (x, indices, updates) = (node.input(0)?, node.input(1)?, node.input(2)?);
     require!(updates.shape() == indices.shape(), "its indices and updates differ in shape");
-    let places = flattened(element_positions(node, x, node.axis(x, 0)?, indices)?);
+    let axis = node.axis(x, 0)?;
+    if let Some(places) = slice_indices(x, axis, indices) {
+        let outermost = |x: Value<'g>| x.transpose(0, axis as isize);
+        return scattered(node, outermost(x), places, outermost(updates)).map(outermost);
+    }
+    let places = flattened(element_positions(node, x, axis, indices)?);
     Ok(scattered(node, flattened(x), places, flattened(updates))?.reshape(x.shape()))
 }
 

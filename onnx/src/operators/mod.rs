@@ -8,6 +8,7 @@ mod convolution;
 mod einsum;
 mod elementwise;
 mod indexing;
+mod integer_products;
 mod normalization;
 mod products;
 mod quantization;
@@ -67,6 +68,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
         einsum::OPERATORS,
         elementwise::OPERATORS,
         indexing::OPERATORS,
+        integer_products::OPERATORS,
         normalization::OPERATORS,
         products::OPERATORS,
         quantization::OPERATORS,

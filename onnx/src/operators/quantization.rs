@@ -3,8 +3,6 @@
 use pleach_graph::{DType, Dim, ReduceOp, Value};
 
 use super::Expansion::{Many, One};
-use super::convolution::conv;
-use super::products::matmul;
 use super::reduction::reduce;
 use super::{Output, Outputs, Table, along, repeated, scalar};
 use crate::Node;
@@ -13,8 +11,6 @@ pub const OPERATORS: Table = &[
     ("DequantizeLinear", One(dequantize)),
     ("QuantizeLinear", One(quantize)),
     ("DynamicQuantizeLinear", Many(quantize_by_range)),
-    ("MatMulInteger", One(integer_matmul)),
-    ("ConvInteger", One(integer_conv)),
 ];
 
 /// A scale or a zero point, shaped to broadcast against `x`. It has one element for the whole of
@@ -60,23 +56,4 @@ fn quantize_by_range<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     let scale = greatest.not_equal(least).select((greatest - least) / 255, 1);
     let zero = (-least / scale).clamp(0, 255).round();
     Ok(vec![((x / scale).round() + zero).cast(DType::U8), scale, zero.cast(DType::U8)])
-}
-
-/// The input at `position` less its zero point, which is one element or lies along `axis`.
-fn centred<'g>(node: &Node<'_, 'g>, position: usize, axis: i64) -> Output<'g> {
-    let x = node.input(position)?.cast(DType::I32);
-    Ok(match node.optional_input(position + 2).map(|zero| zero.cast(DType::I32)) {
-        None => x,
-        Some(zero) if zero.shape().elements() == Dim::ONE => x - scalar(zero),
-        Some(zero) if zero.rank() == 1 => x - along(zero, super::axis(axis, x.rank())?, x.rank()),
-        Some(zero) => x - zero,
-    })
-}
-
-fn integer_matmul<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    Ok(matmul(node, centred(node, 0, -2)?, centred(node, 1, -1)?))
-}
-
-fn integer_conv<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    conv(node, centred(node, 0, 1)?, centred(node, 1, 0)?, None)
 }

@@ -150,6 +150,15 @@ fn extended<'g>(
         return Ok(x);
     }
     let graph = node.graph();
+    // A single reflection is a copy of slices, which is quicker than a gather.
+    let is_short = |amount: &Dim| (x.dim(axis) - amount).known().is_some_and(|rest| rest > 0);
+    if mode == "reflect" && is_short(&before) && is_short(&after) {
+        let mirrored = |start: Dim, length: Dim| {
+            (length != Dim::ZERO).then(|| x.strided_slice(axis, start, length, -1))
+        };
+        let parts = [mirrored(before.clone(), before), Some(x), mirrored(x.dim(axis) - 2, after)];
+        return Ok(graph.concat(&Vec::from_iter(parts.into_iter().flatten()), axis));
+    }
     let size = graph.size(x.dim(axis));
     let places = graph.iota(x.dim(axis) + &before + after) - graph.size(before);
     let sources = match mode {

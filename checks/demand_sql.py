@@ -98,7 +98,7 @@ def rank_with_duckdb(feed: Path) -> list[Row]:
 def rank_with_spark(feed: Path) -> list[Row]:
     from pyspark.sql import SparkSession  # type: ignore[import-not-found, unused-ignore]
 
-    settings = {
+    settings: dict[str, Any] = {
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.ui.enabled": "false",

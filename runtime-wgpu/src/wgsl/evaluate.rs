@@ -207,7 +207,7 @@ fn unary(wired: &Wired, value: Value, op: UnaryOp, x: Value, known: &[String]) -
     let operand = match fences::as_scaled(body, x).filter(|_| op == UnaryOp::Exp) {
         Some([scaled, factor]) => format!("{} * {}", name(scaled), name(factor)),
         None if ty.dtype().is_float() && wired.fences.for_unary(body, op, x) => {
-            scalar::fenced(ty, name(x), 2 * value.index())
+            scalar::fenced(ty, name(x), wired.fences.number(value, 0))
         }
         None => name(x).clone(),
     };
@@ -231,7 +231,7 @@ fn binary(
     // Different loads may be of one element at this point.
     fences[1] |= operands[0] != operands[1] && names[0] == names[1];
     let [x, y] = [0, 1].map(|side| match fences[side] {
-        true => scalar::fenced(ty, names[side], 2 * value.index() + side),
+        true => scalar::fenced(ty, names[side], wired.fences.number(value, side)),
         false => names[side].clone(),
     });
     let [a, b] = operands.map(|operand| body.as_constant(operand).map(|scalar| scalar.to_f64()));

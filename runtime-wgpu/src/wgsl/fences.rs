@@ -5,13 +5,14 @@
 //! from such a rewrite a compiler has to see one of four things, so each is fenced off:
 //!
 //! - a constant's value. Fencing one costs nothing for each element;
-//! - that two operands have an *origin* in common: a load, a product or an index;
+//! - that two operands have an *origin* in common: a load, a product, an index or a constant;
 //! - that an operand is a *power*, which joins with others: a quotient, a root or an exponential;
 //! - that two *parts* of a sum or a product both stay the same along an axis, and so could be
 //!   combined once for all its positions.
 //!
 //! What is left is `a * b + c` as one operation, which graphs allow.
 
+use indexmap::IndexSet;
 use pleach_graph::{BinaryOp, ReduceOp, UnaryOp};
 use pleach_kernel::{AxisSet, Body, Form, Inst, Kernel, Role, Value};
 
@@ -20,6 +21,10 @@ pub(super) struct Fences(Vec<Seen>);
 
 #[derive(Clone, Copy)]
 struct Seen {
+    /// The most instructions between it and a load or a constant.
+    depth: usize,
+    /// Whether it is made of constants alone.
+    is_constant: bool,
     /// A bit for each origin. Where there are too many, some share one, which only adds fences.
     origins: u128,
     /// Whether it is a power, or has one as a factor.
@@ -58,16 +63,20 @@ impl Seen {
 impl Fences {
     /// `dependence` is that of [`Kernel::dependence`].
     pub fn new(kernel: &Kernel, dependence: &[AxisSet]) -> Self {
-        let (mut seen, mut count) = (Vec::<Seen>::with_capacity(kernel.body.len()), 0);
+        let (mut seen, mut numbered) = (Vec::<Seen>::new(), IndexSet::new());
         for (value, inst) in kernel.body.iter() {
             let operands = || inst.operands().into_iter().map(|operand| seen[operand.index()]);
-            let origins = match inst {
-                Inst::Load { .. } | Inst::Index(_) | Inst::Product | Inst::Attended => {
-                    count += 1;
-                    1_u128.rotate_left(count)
-                }
-                _ => operands().fold(0, |all, operand| all | operand.origins),
-            };
+            let depth = operands().map(|operand| operand.depth + 1).max().unwrap_or(0);
+            let is_source =
+                matches!(inst, Inst::Load { .. } | Inst::Index(_) | Inst::Product | Inst::Attended);
+            let is_constant = !is_source && operands().all(|operand| operand.is_constant);
+            // A constant looks the same behind all the fences of one depth.
+            let constants = inst.operands().into_iter().filter(|own| seen[own.index()].is_constant);
+            let own = constants.filter(|_| is_arithmetic(inst)).chain(is_source.then_some(value));
+            let origins = own
+                .map(|origin| 1_u128.rotate_left(numbered.insert_full((origin, depth)).0 as u32))
+                .chain(operands().filter(|_| !is_source).map(|operand| operand.origins))
+                .fold(0, |all, origins| all | origins);
             let has_power = match inst {
                 Inst::Unary(UnaryOp::Sqrt | UnaryOp::Exp, _) | Inst::Binary(BinaryOp::Div, ..) => {
                     true
@@ -88,7 +97,15 @@ impl Fences {
                 _ => None,
             };
             let axes = dependence[value.index()];
-            seen.push(Seen { origins, has_power, axes, parts, is_loose_term: false });
+            seen.push(Seen {
+                depth,
+                is_constant,
+                origins,
+                has_power,
+                axes,
+                parts,
+                is_loose_term: false,
+            });
         }
         let mut fences = Self(seen);
         fences.find_loose_terms(kernel);
@@ -118,6 +135,12 @@ impl Fences {
             let seen = &mut self.0[factor.index()];
             seen.is_loose_term |= lacks(seen.axes, role);
         }
+    }
+
+    /// The number of the fence for an operand of `value`. It differs from those in the operand's own
+    /// making, but not among the taps of a stencil, which lanes can then still share.
+    pub fn number(&self, value: Value, side: usize) -> usize {
+        2 * self.0[value.index()].depth + side
     }
 
     /// Whether to fence each term or factor that `value` gives to a reduction or a product.
@@ -170,7 +193,7 @@ impl Fences {
             Inst::Convert(_, from) if !body.ty(from).dtype().is_float() => {
                 !matches!(body[from], Inst::Load { .. })
             }
-            _ => self.0[value.index()].origins == 0,
+            _ => self.0[value.index()].is_constant,
         }
     }
 }
@@ -183,6 +206,10 @@ pub(super) fn as_scaled(body: &Body, value: Value) -> Option<[Value; 2]> {
         body.as_constant(factor).is_some_and(|factor| (1e-9..1e9).contains(&factor.to_f64().abs()))
     };
     [[a, b], [b, a]].into_iter().find(|&[_, factor]| is_moderate(factor))
+}
+
+fn is_arithmetic(inst: &Inst) -> bool {
+    matches!(*inst, Inst::Binary(op, ..) if Grouping::of(op).is_some())
 }
 
 fn is_one(body: &Body, value: Value) -> bool {

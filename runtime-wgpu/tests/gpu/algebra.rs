@@ -145,6 +145,7 @@ fn known_identities_are_not_applied() {
         "-1 a a * <",
         "-1 a abs <=",
         "-1 a exp <",
+        "a 1000.1 * b 1000.1 * +",
         "a b + 1000.1 +",
         "a b * 1000.1 *",
         "1e-30 floor a *",

@@ -59,6 +59,24 @@ fn every_cast() {
 }
 
 #[test]
+fn a_widened_byte_is_as_large_as_it_has_become() {
+    let values = [138, 207, 255, 129, 1000, 3, u32::MAX - 5];
+    for wide in [DType::U32, DType::I64] {
+        let mut case = FullCase::new(&[], |g| {
+            let x = g.input("x", DType::U32, shape![values.len()]);
+            let widened = x.cast(DType::I8).cast(wide).cast(DType::U32);
+            let ops = BinaryOp::ALL.iter().filter(|&&op| op.accepts(DType::U32));
+            let pairs = [[widened, x], [x, widened]];
+            let results = ops.flat_map(|&op| pairs.map(|pair| g.apply(Op::Binary(op), &pair)));
+            results.chain([widened.cast(DType::F32)]).collect()
+        });
+        case.inputs[0] = Tensor::new(&[values.len()], values.into()).unwrap();
+        case.also.clear();
+        case.check();
+    }
+}
+
+#[test]
 fn constants_are_not_folded_as_if_they_were_real_numbers() {
     let floats = [0.0, f64::INFINITY, f64::NAN, 3e38].map(Scalar::Float);
     let integers = [0, -1, 40, i32::MIN.into()].map(Scalar::Int);

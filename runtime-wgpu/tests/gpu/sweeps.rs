@@ -1,9 +1,12 @@
 //! Each family of sweep schedules. Small kernels are offered only one schedule, so the tests name the
 //! others.
 
+use pleach_fusion::lower;
 use pleach_graph::{DType, Dim, Graph, ReduceOp, Scalar, Tensor, Value, shape};
+use pleach_harness::Subject;
+use pleach_kernel::Schedule;
 
-use crate::harness::{Case, FullCase};
+use crate::harness::{Case, Full, FullCase};
 
 fn names(schedules: &[&str]) -> Vec<String> {
     schedules.iter().map(|&name| name.to_owned()).collect()
@@ -49,6 +52,23 @@ fn stencils() {
         let tap = |row: i64, column: i64| padded.slice(0, row, x.dim(0)).slice(1, column, x.dim(1));
         vec![tap(0, 1) + tap(2, 1) + tap(1, 0) + tap(1, 2) - x * 4.0]
     });
+}
+
+#[test]
+fn lanes_share_the_taps_of_a_repeated_stencil() {
+    let case = FullCase::new(&[], |g| {
+        fn smooth(x: Value<'_>) -> Value<'_> {
+            let tap = |first: i64| x.slice(0, first, x.dim(0) - 2);
+            (tap(0) + tap(1) + tap(2)) * 0.3
+        }
+        vec![smooth(smooth(g.input("x", DType::F32, shape![1028])))]
+    });
+    let (kernel, name) = (lower(&case.dag).unwrap().kernel, "map/lanes8".to_owned());
+    let schedule = Schedule { group: name.clone(), name, generic: false };
+    for runtime in Full::runtimes() {
+        let code = runtime.compile(&kernel, &schedule).unwrap().code();
+        assert_eq!(code.matches(" * f32_fenced(").count(), 10 + 8, "{code}");
+    }
 }
 
 #[test]

@@ -1,9 +1,10 @@
+// NVIDIA's compiler divides inexactly if it sees that the dividend was widened from a signed byte.
 fn u32_div(a: u32, b: u32) -> u32 {
-  return select(a / max(b, 1u), 0u, b == 0u);
+  return select((a + zero) / max(b, 1u), 0u, b == 0u);
 }
 
 fn u32_rem(a: u32, b: u32) -> u32 {
-  return a % max(b, 1u);
+  return (a + zero) % max(b, 1u);
 }
 
 fn u32_shl(a: u32, count: u32) -> u32 {

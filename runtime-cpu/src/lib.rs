@@ -8,6 +8,10 @@
 //! This crate is not a stable interface; use `pleach`.
 
 #![allow(unsafe_code)]
+#![cfg_attr(
+    not(target_arch = "x86_64"),
+    allow(unused, reason = "some of the routines' analyses serve only the x86 code generator")
+)]
 
 mod attention;
 mod boxes;

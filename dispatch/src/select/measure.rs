@@ -152,14 +152,12 @@ impl Picker<'_> {
     ) -> Result<TuningRecord, Error> {
         let _alone = lock_unless_unsafe(&self.grounds.dispatcher.measuring);
         let start = Instant::now();
-        let unmeasured = |why: String| (Vec::new(), Stop::Uncheckable(why));
         let (candidates, stop) = match Trial::new(self.grounds, pick, constants) {
-            Ok(Some(mut trial)) => {
+            Ok(mut trial) => {
                 let floor_ns = matches!(pick.means, Means::Generated).then_some(pick.floor_ns);
                 race(&pick.schedules, floor_ns, &self.settings.tuning, &mut trial)
             }
-            Ok(None) => unmeasured("made-up inputs give too few finite results to check".into()),
-            Err(error) => unmeasured(error.to_string()),
+            Err(why) => (Vec::new(), Stop::Uncheckable(why.to_string())),
         };
         // The plan's packed weights must not come on top of what its trials took.
         constants.iter().flatten().for_each(Tensor::release);

@@ -5,7 +5,7 @@
 //! filled with, and those that differ most from the first candidate that passed.
 
 use pleach_graph::reference::{Judge, Verdict};
-use pleach_graph::{DType, Element, Sizes, Tensor, with_element};
+use pleach_graph::{DType, Element, GraphError, Sizes, Tensor, with_element};
 use pleach_kernel::Inst;
 use rayon::prelude::*;
 
@@ -30,6 +30,19 @@ const SUSPECTS: usize = 4;
 /// The byte that outputs are filled with: a NaN that no arithmetic makes, or an unlikely integer.
 pub(super) fn poison(dtype: DType) -> u8 {
     if dtype.is_float() { 0xff } else { 0xa5 }
+}
+
+/// Why the reference cannot tell right from wrong on some inputs.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Uncheckable {
+    #[error("made-up inputs give too few finite results to check")]
+    NotTelling,
+    #[error("the reference would take too long over one element")]
+    TooCostly,
+    #[error(transparent)]
+    Graph(#[from] GraphError),
+    #[error(transparent)]
+    Inputs(#[from] Error),
 }
 
 pub(super) struct Check {
@@ -66,9 +79,12 @@ pub(super) fn domains(structure: &Structure, sizes: &Sizes) -> [Domain; 3] {
 }
 
 impl Check {
-    /// A check on `inputs`, unless the reference makes too little of them to tell right from wrong.
-    pub(super) fn new(structure: &Structure, inputs: &[Tensor], sizes: &Sizes) -> Option<Self> {
-        let mut judge = Judge::new(structure.body(), inputs, sizes).ok()?;
+    pub(super) fn new(
+        structure: &Structure,
+        inputs: &[Tensor],
+        sizes: &Sizes,
+    ) -> Result<Self, Uncheckable> {
+        let mut judge = Judge::new(structure.body(), inputs, sizes)?;
         let mut turns = Vec::new();
         for output in 0..structure.output_types().len() {
             let positions = judge.sample(output, SAMPLES).into_iter().enumerate();
@@ -78,8 +94,8 @@ impl Check {
         let (mut sample, mut telling) = (Vec::new(), 0);
         judge.set_budget(FIRST_ELEMENT_BUDGET);
         for (_, output, position) in turns {
-            let Some(expected) = judge.expected(output, position).ok()? else { break };
-            let verdict = judge.verdict(output, position, expected.value).ok()?;
+            let Some(expected) = judge.expected(output, position)? else { break };
+            let verdict = judge.verdict(output, position, expected.value)?;
             telling +=
                 usize::from(verdict == Verdict::Match && expected.value.to_f64().is_finite());
             if sample.is_empty() {
@@ -87,11 +103,11 @@ impl Check {
             }
             sample.push((output, position));
         }
-        (telling > 0 && 2 * telling >= sample.len()).then_some(Self {
-            judge,
-            sample,
-            first_passed: None,
-        })
+        match sample.len() {
+            0 => Err(Uncheckable::TooCostly),
+            judged if 2 * telling < judged => Err(Uncheckable::NotTelling),
+            _ => Ok(Self { judge, sample, first_passed: None }),
+        }
     }
 
     /// What is wrong with `results`, if anything.

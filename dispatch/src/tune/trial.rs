@@ -10,13 +10,13 @@ use pleach_graph::reference::evaluate;
 use pleach_graph::{Sizes, Tensor};
 use pleach_kernel::{Buffer, Clock, Compiled, Launch, RuntimeError, Sequence, Timing};
 
-use super::check::{self, Check, poison};
+use super::check::{self, Check, Uncheckable, poison};
 use super::{Course, Outcome};
+use crate::Dispatcher;
 use crate::adopt::Values;
 use crate::error::contain;
 use crate::select::{Means, Pick};
 use crate::weights::{Weight, Weights};
-use crate::{Dispatcher, Error};
 
 /// Shorter launches are timed in batches that take about this long.
 const BATCH_NS: f64 = 300e3;
@@ -58,12 +58,12 @@ struct Entered {
 }
 
 impl<'a> Trial<'a> {
-    /// `None` if no made-up inputs give the reference enough to go on.
+    /// A trial on the first made-up inputs that give the reference enough to go on.
     pub(crate) fn new(
         grounds: Grounds<'a>,
         pick: &'a Pick,
         constants: &'a [Option<Tensor>],
-    ) -> Result<Option<Self>, Error> {
+    ) -> Result<Self, Uncheckable> {
         let (structure, sizes) = (&*pick.structure, grounds.sizes);
         for domain in check::domains(structure, sizes) {
             let inputs = || match pick.entry() {
@@ -75,12 +75,12 @@ impl<'a> Trial<'a> {
             let inputs = grounds.dispatcher.in_parallel(inputs)?;
             let check = match pick.means {
                 Means::Generated => match Check::new(structure, &inputs, sizes) {
-                    None => continue,
-                    check => check,
+                    Err(Uncheckable::NotTelling | Uncheckable::Graph(_)) => continue,
+                    check => Some(check?),
                 },
                 _ => None,
             };
-            return Ok(Some(Self {
+            return Ok(Self {
                 grounds,
                 pick,
                 constants,
@@ -89,9 +89,9 @@ impl<'a> Trial<'a> {
                 check,
                 scratch: Vec::new(),
                 entered: pick.schedules.iter().map(|_| None).collect(),
-            }));
+            });
         }
-        Ok(None)
+        Err(Uncheckable::NotTelling)
     }
 
     fn try_enter(&mut self, candidate: usize) -> Result<(), Outcome> {

@@ -1,5 +1,6 @@
 //! The judge passes what the numerical freedoms allow, and nothing else.
 
+use pleach_graph::ReduceOp::Sum;
 use pleach_graph::reference::{Judge, JudgeError, Verdict, evaluate};
 use pleach_graph::{DType, Dag, Graph, Scalar, Sizes, Tensor, Value, shape};
 
@@ -179,4 +180,29 @@ fn a_deep_graph_needs_no_deep_stack() {
     g.output("y", (0..30_000).fold(g.input("x", DType::I32, [2]), |x, _| step(x)));
     let mut judge = Judge::new(&g.finish().unwrap(), &inputs, &Sizes::default()).unwrap();
     assert_eq!(judge.check(&inputs).unwrap().matched, 2);
+}
+
+#[test]
+fn a_product_may_fuse_through_a_sum_of_one_term() {
+    let (a, c) = (1.000_123_4_f32, -1.000_246_8_f32);
+    let inputs = [a, c].map(|number| Tensor::from(vec![number]));
+    let mut judge = judge(&inputs, |[a, c]| (a * a).sum(0) + c);
+    assert_ne!(a.mul_add(a, c), a * a + c);
+    assert!(!refuses(&mut judge, a.mul_add(a, c)) && !refuses(&mut judge, a * a + c));
+}
+
+#[test]
+fn a_long_scan_is_gone_through_once_in_any_order() {
+    const LENGTH: usize = 100_000;
+    let mut judge = judge(&[Tensor::from(vec![1_i32; LENGTH])], |[x]| (x + 1).scan(Sum, 0).flip(0));
+    judge.set_budget(250 * LENGTH as u64);
+    let expected = Tensor::from_fn(&[LENGTH], |i| 2 * (LENGTH - i) as i32);
+    assert_eq!(judge.check(&[expected]).unwrap().matched, LENGTH);
+}
+
+#[test]
+fn a_reduction_past_the_budget_is_given_up_at_once() {
+    let mut judge = judge(&[noise(0, &[100_000])], |[x]| (x.exp() * x).sum(0));
+    judge.set_budget(5_000_000);
+    assert!(verdict(&mut judge, 0, 0.0) == Verdict::OutOfBudget && judge.work() < 1000);
 }

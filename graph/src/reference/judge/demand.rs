@@ -10,7 +10,7 @@ use super::estimate::{Carrier, Estimate};
 use super::steps::{Access, Step, StepId};
 use super::totals::Total;
 use crate::reference::elements::Reader;
-use crate::reference::layout::{Around, Product, number, picked, placed};
+use crate::reference::layout::{Around, Product, Strided, number, picked, placed};
 use crate::reference::whole;
 use crate::{BinaryOp, GraphError, Op, OpClass, ReduceOp, Scalar, Tensor};
 
@@ -18,7 +18,7 @@ use crate::{BinaryOp, GraphError, Op, OpClass, ReduceOp, Scalar, Tensor};
 const STORED_TERM_WORK: u64 = 4;
 
 /// The work of reading any other operand element, and of one attempt at an element.
-const ELEMENT_WORK: u64 = 25;
+pub(super) const ELEMENT_WORK: u64 = 25;
 
 /// Between two wanted elements, elementwise results are forgotten once this many are remembered.
 const COMFORTABLE_ELEMENTS: usize = 1 << 20;
@@ -31,7 +31,7 @@ const MOST_ELEMENTS: usize = 1 << 24;
 const OPAQUE_ULPS: f64 = 64.0;
 
 /// Why an attempt gave no result.
-enum Halt {
+pub(super) enum Halt {
     /// Operand elements were pushed.
     Waiting,
     OutOfBudget,
@@ -51,6 +51,8 @@ type Landings = Option<FxHashMap<usize, Vec<usize>>>;
 pub(super) struct Memo {
     known: Vec<FxHashMap<usize, Estimate>>,
     landings: FxHashMap<StepId, Landings>,
+    /// The total of a scan before some of its elements.
+    pub(super) scanned: FxHashMap<(StepId, usize), Total>,
     wanted: Vec<(StepId, usize)>,
     remembered: usize,
     forget_at: usize,
@@ -63,6 +65,7 @@ impl Memo {
         Self {
             known: vec![FxHashMap::default(); steps.len()],
             landings: FxHashMap::default(),
+            scanned: FxHashMap::default(),
             wanted: Vec::new(),
             remembered: 0,
             forget_at: COMFORTABLE_ELEMENTS,
@@ -116,31 +119,32 @@ impl Memo {
     }
 }
 
-struct Attempt<'a> {
-    steps: &'a [Step],
-    memo: &'a mut Memo,
+pub(super) struct Attempt<'a> {
+    pub(super) steps: &'a [Step],
+    pub(super) memo: &'a mut Memo,
 }
 
 impl Attempt<'_> {
     /// The element if it is at hand. Otherwise it becomes wanted.
-    fn read(&mut self, mut id: StepId, mut position: usize) -> Option<Estimate> {
-        loop {
-            let step = &self.steps[id];
-            match &step.access {
-                Access::Stored(tensor, walk) => {
-                    let value = Reader::of(tensor).get(walk.at(position));
-                    return Some(Estimate::stored(tensor.dtype(), value));
-                }
-                Access::Picked(walk) => (id, position) = (step.args[0], walk.at(position)),
-                _ => break,
-            }
+    fn read(&mut self, id: StepId, position: usize) -> Option<Estimate> {
+        let (id, position) = self.beneath_views(id, position);
+        if let Access::Stored(tensor, walk) = &self.steps[id].access {
+            let value = Reader::of(tensor).get(walk.at(position));
+            return Some(Estimate::stored(tensor.dtype(), value));
         }
         let known = self.memo.known[id].get(&position).copied();
         self.memo.wanted.extend(known.is_none().then_some((id, position)));
         known
     }
 
-    fn need(&mut self, id: StepId, position: usize) -> Result<Estimate, Halt> {
+    pub(super) fn beneath_views(&self, mut id: StepId, mut position: usize) -> (StepId, usize) {
+        while let Access::Picked(walk) = &self.steps[id].access {
+            (id, position) = (self.steps[id].args[0], walk.at(position));
+        }
+        (id, position)
+    }
+
+    pub(super) fn need(&mut self, id: StepId, position: usize) -> Result<Estimate, Halt> {
         self.read(id, position).ok_or(Halt::Waiting)
     }
 
@@ -157,21 +161,23 @@ impl Attempt<'_> {
         if found.len() == count { Ok(found) } else { Err(Halt::Waiting) }
     }
 
-    fn remember(&mut self, id: StepId, position: usize, estimate: Estimate) {
+    pub(super) fn remember(&mut self, id: StepId, position: usize, estimate: Estimate) {
         let is_new = self.memo.known[id].insert(position, estimate).is_none();
         self.memo.remembered += usize::from(is_new);
     }
 
-    fn spend(&mut self, count: usize, each: u64) -> Result<(), Halt> {
+    /// The work that will have been done after so much more.
+    pub(super) fn afford(&self, count: usize, each: u64) -> Result<u64, Halt> {
         let work = self.memo.work.saturating_add((count as u64).saturating_mul(each));
-        if work > self.memo.budget {
-            return Err(Halt::OutOfBudget);
-        }
-        self.memo.work = work;
+        if work > self.memo.budget { Err(Halt::OutOfBudget) } else { Ok(work) }
+    }
+
+    pub(super) fn spend(&mut self, count: usize, each: u64) -> Result<(), Halt> {
+        self.memo.work = self.afford(count, each)?;
         Ok(())
     }
 
-    fn make_room(&self, count: usize) -> Result<(), Halt> {
+    pub(super) fn make_room(&self, count: usize) -> Result<(), Halt> {
         let held = self.memo.remembered + self.memo.wanted.len();
         if held + count > MOST_ELEMENTS { Err(Halt::OutOfBudget) } else { Ok(()) }
     }
@@ -183,18 +189,11 @@ impl Attempt<'_> {
         match (&step.op, &step.access) {
             (Op::Size(dim), _) => Ok(Estimate::exact(Scalar::Int(number(dim)))),
             (Op::Iota(_), _) => Ok(Estimate::exact(Scalar::Int(position as i64))),
-            (_, Access::Zipped(walks)) => {
-                let at =
-                    |arg: usize| walks[arg].as_ref().map_or(position, |walk| walk.at(position));
-                self.elementwise(step, at)
-            }
+            (_, Access::Zipped(walks)) => self.elementwise(step, walks, position, Self::need),
             (&Op::Reduce { op, .. }, Access::Grouped(firsts, group)) => {
-                let (first, mut total) = (firsts.at(position), Total::new(op, step.dtype));
+                let (first, total) = (firsts.at(position), Total::new(op, step.dtype));
                 let positions = group.positions().map(|offset| first + offset);
-                self.need_all(step.args[0], group.len(), positions)?
-                    .into_iter()
-                    .for_each(|term| total.add(term));
-                Ok(total.result())
+                self.reduce(step.args[0], total, group.len(), positions)
             }
             (_, Access::Product(product)) => self.matmul(step, product, position),
             (&Op::Scan { op, axis }, _) => self.scan(id, op, axis, position),
@@ -205,9 +204,17 @@ impl Attempt<'_> {
         }
     }
 
-    fn elementwise(&mut self, step: &Step, at: impl Fn(usize) -> usize) -> Result<Estimate, Halt> {
+    /// One element of `step`, from the operands' elements as `read` gives them.
+    pub(super) fn elementwise(
+        &mut self,
+        step: &Step,
+        walks: &[Option<Strided>],
+        position: usize,
+        read: impl Fn(&mut Self, StepId, usize) -> Result<Estimate, Halt>,
+    ) -> Result<Estimate, Halt> {
+        let at = |arg: usize| walks[arg].as_ref().map_or(position, |walk| walk.at(position));
         let first = &self.steps[step.args[0]];
-        let mut operand = |arg: usize| self.need(step.args[arg], at(arg));
+        let mut operand = |arg: usize| read(self, step.args[arg], at(arg));
         let x = operand(0)?;
         Ok(match step.op {
             Op::Unary(op) => unary(op, first.dtype, x),
@@ -248,28 +255,6 @@ impl Attempt<'_> {
             a?.into_iter().zip(b?).for_each(|(a, b)| total.add_product(step.dtype, a, b));
         }
         Ok(total.result())
-    }
-
-    /// Remembers a stretch of the line beyond the element, so that a whole line takes linear work.
-    fn scan(
-        &mut self,
-        id: StepId,
-        op: ReduceOp,
-        axis: usize,
-        position: usize,
-    ) -> Result<Estimate, Halt> {
-        let step = &self.steps[id];
-        let line = Around::axis(&step.shape, axis);
-        let (outer, along, inner) = line.split(position);
-        let count = (2 * along + 1).min(line.size);
-        let positions = (0..count).map(|along| line.position(outer, along, inner));
-        let mut total = Total::new(op, step.dtype);
-        let terms = self.need_all(step.args[0], count, positions.clone())?;
-        for (position, term) in positions.zip(terms) {
-            total.add(term);
-            self.remember(id, position, total.result());
-        }
-        self.need(id, position)
     }
 
     /// An element of a pad, a concatenation or an updated slice.

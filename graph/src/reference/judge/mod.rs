@@ -12,6 +12,7 @@
 mod demand;
 mod elementwise;
 mod estimate;
+mod lines;
 mod sample;
 mod steps;
 mod totals;

@@ -18,6 +18,8 @@ pub(super) struct Step {
     pub(super) shape: Extents,
     pub(super) origin: Origin,
     pub(super) access: Access,
+    /// The elementwise ops in one element, written out as a tree down to steps of other kinds.
+    pub(super) expression_ops: u64,
 }
 
 /// How a step finds its elements.
@@ -65,8 +67,15 @@ pub(super) fn inline(
                 let shape = shape_of(&node.ty, sizes).map_err(|why| fault(node, why))?;
                 let operands: SmallVec<[_; 4]> = args.iter().map(|&arg| &steps[arg]).collect();
                 let (access, origin) = (access(&op, &operands, &shape), node.origin.clone());
+                let below = operands.iter().map(|operand| operand.expression_ops);
+                let expression_ops = match access {
+                    Access::Zipped(_) => below.fold(1, u64::saturating_add),
+                    Access::Picked(_) => below.sum(),
+                    _ => 0,
+                };
                 drop(operands);
-                steps.push(Step { op, args, dtype: node.ty.dtype, shape, origin, access });
+                let dtype = node.ty.dtype;
+                steps.push(Step { op, args, dtype, shape, origin, access, expression_ops });
                 [steps.len() - 1][..].into()
             }
         };
@@ -78,7 +87,8 @@ pub(super) fn inline(
 pub(super) fn given(tensor: &Tensor) -> Step {
     let (op, shape) = (Op::Constant(tensor.clone()), tensor.shape());
     let (access, origin) = (access(&op, &[], shape), Origin::Unknown);
-    Step { op, args: SmallVec::new(), dtype: tensor.dtype(), shape: shape.into(), origin, access }
+    let (args, dtype, shape) = (SmallVec::new(), tensor.dtype(), shape.into());
+    Step { op, args, dtype, shape, origin, access, expression_ops: 0 }
 }
 
 fn access(op: &Op, operands: &[&Step], shape: &[usize]) -> Access {

@@ -15,6 +15,7 @@ const MOST_ROUNDINGS: f64 = 512.0;
 const PRODUCT_ROUNDINGS: f64 = 8.0;
 
 /// The running result of a reduction, scan or matmul.
+#[derive(Clone)]
 pub(super) enum Total {
     Sum(Sum),
     Product(Product),
@@ -90,6 +91,7 @@ impl Special {
 
 /// A sum of floats. Beyond [`WORST_CASE_TERMS`], rounding errors are taken to add up as a random
 /// walk does, except those of equal terms in a row. The worst case would hide a dropped term.
+#[derive(Clone)]
 pub(super) struct Sum {
     dtype: DType,
     carrier: Carrier,
@@ -200,11 +202,15 @@ impl Sum {
         let low = if self.losses == 0.0 && !may_fall { low.max(0.0) } else { low };
         let high = if self.gains == 0.0 && !may_rise { high.min(0.0) } else { high };
         let may_be_nan = self.nan.may || (may_rise && may_fall);
-        Estimate { value, low, high, may_be_nan }.rounded(self.dtype)
+        let range = Estimate { value, low, high, may_be_nan };
+        let rounded = range.rounded(self.dtype);
+        // A sum of one term is that term, which may be a product that a later addition fuses with.
+        if self.nonzero_terms <= 1.0 { rounded.or(range) } else { rounded }
     }
 }
 
 /// A product of floats.
+#[derive(Clone)]
 pub(super) struct Product {
     dtype: DType,
     /// Its range before rounding.

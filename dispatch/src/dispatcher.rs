@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use arc_swap::ArcSwap;
 use parking_lot::{Mutex, MutexGuard};
 use pleach_graph::{DeviceKind, Graph};
+use pleach_kernel::RuntimeError;
 use pleach_telemetry::recording::Recorder;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -31,7 +32,7 @@ pub struct Dispatcher {
     sources: Vec<DeviceSource>,
     programs: Mutex<Vec<Weak<Planner>>>,
     threads: Option<NonZero<usize>>,
-    workers: OnceLock<Option<ThreadPool>>,
+    workers: OnceLock<ThreadPool>,
 }
 
 #[derive(Default)]
@@ -203,15 +204,19 @@ impl Dispatcher {
     }
 
     /// Runs `work` with rayon's parallel iterators on the threads that compile.
-    pub(crate) fn in_parallel<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        let workers = self.workers.get_or_init(|| {
-            let builder = ThreadPoolBuilder::new().thread_name(|i| format!("pleach-compile-{i}"));
-            builder.num_threads(self.threads.map_or(0, NonZero::get)).build().ok()
-        });
-        match workers {
-            Some(workers) => workers.install(work),
-            None => work(),
+    pub(crate) fn in_parallel<T: Send>(
+        &self,
+        work: impl FnOnce() -> T + Send,
+    ) -> Result<T, RuntimeError> {
+        if let Some(workers) = self.workers.get() {
+            return Ok(workers.install(work));
         }
+        let builder = ThreadPoolBuilder::new().thread_name(|i| format!("pleach-compile-{i}"));
+        let started = builder.num_threads(self.threads.map_or(0, NonZero::get)).build();
+        let started = started.map_err(|error| {
+            RuntimeError::Unsupported(format!("threads did not start: {error}"))
+        })?;
+        Ok(self.workers.get_or_init(|| started).install(work))
     }
 }
 

@@ -214,7 +214,7 @@ fn build(
     };
     match due.len() {
         0 | 1 => due.iter().try_for_each(build),
-        _ => grounds.dispatcher.in_parallel(|| due.par_iter().try_for_each(build)),
+        _ => grounds.dispatcher.in_parallel(|| due.par_iter().try_for_each(build))?,
     }
 }
 

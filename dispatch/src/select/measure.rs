@@ -59,7 +59,7 @@ impl Picker<'_> {
             jobs.filter_map(|(pick, candidate)| pick.compile(dispatcher, candidate).ok()).collect()
         });
         self.spent.time += start.elapsed();
-        compiled
+        compiled.unwrap_or_default()
     }
 
     /// `pick`, tuned if it is open. Unless `always`, it is settled once the budget is spent.

@@ -72,7 +72,7 @@ impl<'a> Trial<'a> {
                 }
                 None => check::inputs(structure, constants, sizes, domain),
             };
-            let inputs = grounds.dispatcher.in_parallel(inputs)?;
+            let inputs = grounds.dispatcher.in_parallel(inputs).map_err(crate::Error::from)??;
             let check = match pick.means {
                 Means::Generated => match Check::new(structure, &inputs, sizes) {
                     Err(Uncheckable::NotTelling | Uncheckable::Graph(_)) => continue,
@@ -111,7 +111,8 @@ impl<'a> Trial<'a> {
         let results = self.check.as_ref().map(|_| self.results(&mut entered)).transpose();
         let results = results.map_err(|error| self.failure(error))?;
         if let Some((check, results)) = self.check.as_mut().zip(results) {
-            dispatcher.in_parallel(|| check.judge(results)).map_err(Outcome::Wrong)?;
+            let verdict = dispatcher.in_parallel(|| check.judge(results));
+            verdict.map_err(|error| self.failure(error))?.map_err(Outcome::Wrong)?;
             entered.buffers.truncate(inputs);
         }
         if self.scratch.is_empty() {

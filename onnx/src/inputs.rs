@@ -1,6 +1,6 @@
 //! A model's inputs, and how far they are *fixed*: replaced by the values or sizes that were given.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use pleach_graph::{Dim, Graph, Sizes, Tensor, Type, Value};
@@ -63,6 +63,17 @@ impl<'m> Inputs<'m> {
                 }
             }
             inputs.push(Input { name, ty, given, is_fixed: false });
+        }
+        let known: BTreeSet<_> = inputs
+            .iter()
+            .flat_map(|input| input.ty.shape.iter())
+            .chain(dims.values())
+            .flat_map(Dim::names)
+            .collect();
+        if let Some(name) = dims.keys().find(|name| !known.contains(name.as_str())) {
+            let problem =
+                format!("no input has it; the named ones are {:?}", Vec::from_iter(known));
+            return Err(ImportError::invalid(format!("dimension {name:?}"), problem));
         }
         let given_equations = equations.len();
         Ok(Self { inputs, sizes, equations, given_equations, sizes_are_fixed: false })

@@ -90,6 +90,13 @@ fn two_names_for_one_size_are_equated_unless_the_given_sizes_differ() {
 }
 
 #[test]
+fn a_misspelt_dimension_is_an_error_that_lists_the_names() {
+    let model = Model::default().input("a", FLOAT, "batch").nodes("y = Neg a").outputs("y");
+    let problem = model.import_with(&Importer::new().dim("bacth", 8)).unwrap_err();
+    assert_says(problem, r#"dimension "bacth": no input has it; the named ones are ["batch"]"#);
+}
+
+#[test]
 fn inputs_that_disagree_on_a_name_are_the_error() {
     let model = Model::default().input("a", FLOAT, "n").input("b", FLOAT, "n").nodes("y = Add a b");
     let importer = Importer::new().given("a", &floats(&[0.0; 2])).given("b", &floats(&[0.0; 3]));

@@ -1,13 +1,13 @@
 //! `pleach bench`.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use pleach::{Device, DeviceKind, Engine, Input, Program, ProgramOptions};
+use pleach::{Device, DeviceKind, Engine, Input, Program};
 
+use crate::console;
 use crate::model::{Inputs, ModelOptions};
 use crate::options::{DeviceChoice, EngineOptions};
 use crate::profile::Profile;
@@ -46,8 +46,7 @@ pub type Placed = Vec<(String, Input<'static>)>;
 impl Bench {
     pub fn execute(self, start: Instant) -> Result<()> {
         let (model, engine) = (self.model.load()?, self.engine.start()?);
-        let program =
-            engine.compile_with(&model.graph, ProgramOptions::new().label(self.model.name()))?;
+        let program = model.compile(&engine)?;
         let inputs = model.all_inputs(&program)?;
         let outputs = program.run(inputs.iter().map(|(name, tensor)| (name, tensor)))?;
         let first_result_ms = start.elapsed().as_secs_f64() * 1e3;
@@ -61,28 +60,23 @@ impl Bench {
         let plan = program.explain()?.plan.context("the program has no plan")?;
         let (kernels, tuned, peak_bytes) =
             (plan.launches, engine.statistics().measured, plan.peak_bytes);
-        let mut out = io::stdout();
         if self.json {
             let figures = serde_json::json!({
                 "median_ms": median_ms, "first_result_ms": first_result_ms, "kernels": kernels,
                 "tuned": tuned, "peak_bytes": peak_bytes,
             });
-            writeln!(out, "{figures}")?;
+            console::print(figures)?;
         } else {
-            writeln!(
-                out,
-                "{median_ms:.4} ms a run, in {kernels} launches and {:.1} MiB",
-                peak_bytes as f64 / f64::from(1 << 20)
-            )?;
-            writeln!(
-                out,
-                "first result after {first_result_ms:.0} ms; {tuned} candidates measured"
-            )?;
+            let mebibytes = peak_bytes as f64 / f64::from(1 << 20);
+            console::print(format!(
+                "{median_ms:.4} ms a run, in {kernels} launches and {mebibytes:.1} MiB\n\
+                 first result after {first_result_ms:.0} ms; {tuned} candidates measured"
+            ))?;
         }
         if self.profile || self.trace.is_some() {
             let profile = Profile::take(&engine, &model.graph, &inputs)?;
             if self.profile {
-                write!(out, "{profile}")?;
+                console::print(profile.to_string().trim_end())?;
             }
             if let Some(path) = &self.trace {
                 std::fs::write(path, profile.trace().to_string())

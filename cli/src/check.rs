@@ -4,7 +4,7 @@
 //! `test_data_set_N` that hold `input_N.pb` and `output_N.pb`.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,6 +13,7 @@ use pleach::onnx::{self, Importer};
 use pleach::telemetry::Escaped;
 use pleach::{DType, Engine, Scalar, Tensor};
 
+use crate::console;
 use crate::options::EngineOptions;
 
 const MODEL: &str = "model.onnx";
@@ -53,10 +54,10 @@ impl Check {
         for case in &cases {
             if let Err(fault) = check(&engine, case) {
                 failed += 1;
-                writeln!(io::stdout(), "{}", Escaped(&format!("{}: {fault:#}", case.display())))?;
+                console::print(Escaped(format!("{}: {fault:#}", case.display())))?;
             }
         }
-        writeln!(io::stdout(), "{} passed, {failed} failed", cases.len() - failed)?;
+        console::print(format!("{} passed, {failed} failed", cases.len() - failed))?;
         ensure!(failed == 0, "{failed} of {} cases failed", cases.len());
         Ok(())
     }

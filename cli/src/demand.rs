@@ -1,15 +1,18 @@
 //! `pleach demand`.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use pleach::Scaffold;
-use pleach::telemetry::{self, Escaped, Filter, Ranking, Reader};
+use pleach::telemetry::{self, Escaped, Filter, LineError, Ranking, Reader};
+
+use crate::console;
+use crate::run::make_folder;
 
 #[derive(Args)]
 pub struct Demand {
@@ -50,23 +53,27 @@ impl Demand {
     pub fn execute(self) -> Result<()> {
         let (mut reader, mut ranking) = (Reader::open(&self.feeds)?, Ranking::new(self.filter()));
         ranking.read(&mut reader)?;
-        eprint!("{}", reader.report());
-        let (rows, mut out) = (ranking.rows(), io::stdout().lock());
+        let (report, rows) = (reader.report(), ranking.rows());
+        report.to_string().lines().for_each(console::tell);
+        // An engine that was killed may have left nothing but a torn line.
+        let has_bad_lines = report.skipped_lines.iter().any(|line| line.error != LineError::Torn);
+        ensure!(report.records > 0 || !has_bad_lines, "no line of these feeds is a record");
         if let Some(folder) = &self.scaffold {
             scaffold(&rows, self.top, folder)?;
         }
         if self.json {
-            return Ok(writeln!(out, "{}", ranking.to_json())?);
+            return console::print(ranking.to_json());
         }
         for (rank, row) in (1..).zip(rows.iter().take(self.top)) {
-            writeln!(out, "{rank}. {row}\n")?;
+            console::print(format!("{rank}. {row}\n"))?;
         }
         match rows.len() {
-            0 => writeln!(out, "no misses")?,
-            all if all > self.top => writeln!(out, "and {} more; see --top", all - self.top)?,
-            _ => {}
+            0 => console::print("no misses"),
+            all if all > self.top => {
+                console::print(format!("and {} more; see --top", all - self.top))
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn filter(&self) -> Filter {
@@ -79,7 +86,7 @@ impl Demand {
 
 /// Writes files for the first `count` kernels that `rows` ask for. A region may have several rows.
 fn scaffold(rows: &[telemetry::Demand], count: usize, folder: &Path) -> Result<()> {
-    fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;
+    make_folder(folder)?;
     let (mut kernels, mut names) = (HashSet::new(), HashSet::new());
     let is_new = |row: &&telemetry::Demand| {
         kernels.insert((row.pattern.clone(), row.fallback.backend == "Cpu"))
@@ -97,7 +104,7 @@ fn scaffold(rows: &[telemetry::Demand], count: usize, folder: &Path) -> Result<(
                 made += 1;
             }
             Err(why) => {
-                eprintln!("no scaffold for {}: {}", Escaped(&row.structure_key), Escaped(why))
+                console::tell(Escaped(format!("no scaffold for {}: {why}", row.structure_key)))
             }
         }
     }
@@ -108,13 +115,13 @@ fn scaffold(rows: &[telemetry::Demand], count: usize, folder: &Path) -> Result<(
 fn write(scaffold: &Scaffold, folder: &Path) -> Result<()> {
     let paths = scaffold.files.iter().map(|(name, _)| folder.join(name));
     if let Some(path) = paths.clone().find(|path| path.symlink_metadata().is_ok()) {
-        eprintln!("kept {}, which is there already", path.display());
+        console::tell(format!("kept {}, which is there already", path.display()));
         return Ok(());
     }
     for (path, (_, text)) in paths.zip(&scaffold.files) {
         let written = File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
         written.with_context(|| path.display().to_string())?;
-        eprintln!("wrote {}", path.display());
+        console::tell(format!("wrote {}", path.display()));
     }
     Ok(())
 }

@@ -1,18 +1,20 @@
 //! `pleach devices`.
 
-use std::io::{self, Write};
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use pleach::survey::{self, Capability, Survey};
 use pleach::telemetry::Escaped;
+use pleach::{Engine, Placement};
 use serde_json::{Value, json};
 
+use crate::console;
+use crate::model::{ModelOptions, named_file, named_size};
 use crate::options::{cache_folder, seconds};
-use crate::remark;
 
 #[derive(Args)]
 pub struct Devices {
@@ -26,11 +28,11 @@ pub struct Devices {
     #[arg(long)]
     model: Option<PathBuf>,
     /// An input of the model; repeatable
-    #[arg(long = "input", value_name = "NAME=FILE.npy", requires = "model")]
-    inputs: Vec<String>,
+    #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = named_file, requires = "model")]
+    inputs: Vec<(String, PathBuf)>,
     /// A named dimension of the model; repeatable
-    #[arg(long = "dim", value_name = "NAME=N", requires = "model")]
-    dims: Vec<String>,
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = named_size, requires = "model")]
+    dims: Vec<(String, usize)>,
     /// How long to wait for each device
     #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "120")]
     deadline: Duration,
@@ -47,14 +49,11 @@ struct Row {
 impl Devices {
     pub fn execute(self) -> Result<()> {
         let cache = cache_folder(self.cache_dir.as_deref());
-        if let Some(model) = &self.model {
-            std::fs::metadata(model)
-                .map_err(|error| anyhow::anyhow!("{}: {error}", model.display()))?;
-        }
+        self.check_model()?;
         let devices = if self.list {
             survey::devices()
         } else {
-            remark("measuring each device...");
+            console::remark("measuring each device...");
             cache.iter().fold(Survey::new().isolated(self.deadline), Survey::cache_dir).run()
         };
         let mut rows: Vec<Row> =
@@ -67,7 +66,19 @@ impl Devices {
         } else {
             table(&rows)
         };
-        Ok(writeln!(io::stdout(), "{text}")?)
+        console::print(text)?;
+        let has_run = rows.iter().any(|row| row.model_ms.is_some());
+        ensure!(has_run || self.model.is_none(), "no device ran the model");
+        Ok(())
+    }
+
+    /// Finds mistakes in the model and its options before any time is spent on measuring.
+    fn check_model(&self) -> Result<()> {
+        let Some(model) = self.model.clone() else { return Ok(()) };
+        let model =
+            ModelOptions { model, inputs: self.inputs.clone(), dims: self.dims.clone() }.load()?;
+        let engine = Engine::builder().placement(Placement::Cpu).build()?;
+        model.sizes(&model.compile(&engine)?).map(drop)
     }
 
     fn rank_by_model(&self, rows: &mut [Row], cache: Option<PathBuf>) -> Result<()> {
@@ -79,8 +90,13 @@ impl Devices {
                     bench.args(["bench", "--json", "--device", "wgpu", "--adapter", selector])
                 }
             };
-            bench.args(self.inputs.iter().map(|input| format!("--input={input}")));
-            bench.args(self.dims.iter().map(|dim| format!("--dim={dim}")));
+            for (name, path) in &self.inputs {
+                bench.arg(OsString::from_iter([
+                    format!("--input={name}=").as_ref(),
+                    path.as_os_str(),
+                ]));
+            }
+            bench.args(self.dims.iter().map(|(name, size)| format!("--dim={name}={size}")));
             bench
                 .args(cache.iter().flat_map(|folder| ["--cache-dir".as_ref(), folder.as_os_str()]));
             match survey::output_within(bench.arg("--").args(&self.model), self.deadline) {
@@ -152,7 +168,9 @@ fn table(rows: &[Row]) -> String {
         let problem =
             device.problem.as_ref().map_or(String::new(), |problem| format!(": failed: {problem}"));
         let cell = |column: usize| match cells[column] {
-            Some(figure) => format!("{figure:.*}", if figure < 100.0 { 2 } else { 0 }),
+            Some(figure @ ..0.1) => format!("{figure:.4}"),
+            Some(figure @ ..100.0) => format!("{figure:.2}"),
+            Some(figure) => format!("{figure:.0}"),
             None => "-".into(),
         };
         text += &line(

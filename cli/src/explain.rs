@@ -1,6 +1,5 @@
 //! `pleach explain`.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -9,9 +8,9 @@ use pleach::DeviceKind;
 use pleach::explain::Explanation;
 use pleach::telemetry::Escaped;
 
-use crate::html;
 use crate::model::ModelOptions;
 use crate::options::EngineOptions;
+use crate::{console, html};
 
 #[derive(Args)]
 pub struct Explain {
@@ -39,12 +38,12 @@ pub struct Explain {
 impl Explain {
     pub fn execute(self) -> Result<()> {
         let (model, engine) = (self.model.load()?, self.engine.start()?);
-        let program = engine.compile(&model.graph)?;
+        let program = model.compile(&engine)?;
         program.prepare(&model.sizes(&program)?)?;
         program.wait_for_tuning();
         let explanation = program.explain()?;
         if let Some(path) = &self.html {
-            let page = html::page(&self.model.name(), &explanation)?;
+            let page = html::page(&model.name, &explanation)?;
             return std::fs::write(path, page).with_context(|| path.display().to_string());
         }
         let text = match self {
@@ -59,7 +58,7 @@ impl Explain {
             }
             _ => explanation.to_string(),
         };
-        Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
+        console::print(text.trim_end())
     }
 }
 

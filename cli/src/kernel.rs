@@ -1,6 +1,5 @@
 //! `pleach kernel`.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,8 +9,9 @@ use pleach::explain::{ArmReport, StandingReport};
 use pleach::telemetry::Escaped;
 use pleach::{AdoptedKernel, Engine, KernelFolder, Placement, ProgramOptions, Tuning};
 
+use crate::console;
 use crate::model::named_size;
-use crate::options::EngineOptions;
+use crate::options::{EngineOptions, no_manifest};
 
 #[derive(Args)]
 pub struct Kernels {
@@ -31,13 +31,9 @@ impl Kernels {
         let changes = KernelFolder::new(&engine, &self.folder).sync()?;
         let (count, mut failed) =
             (changes.adopted.len() + changes.errors.len(), changes.errors.len());
-        ensure!(
-            count > 0,
-            "{} holds no manifest: no file's name ends in .toml",
-            self.folder.display()
-        );
-        changes.errors.iter().for_each(|error| eprintln!("{error}"));
-        let (mut out, mut kernels) = (io::stdout(), engine.kernels());
+        ensure!(count > 0, no_manifest(&self.folder));
+        changes.errors.iter().for_each(console::tell);
+        let mut kernels = engine.kernels();
         kernels.retain(|kernel| changes.adopted.iter().any(|(_, id)| *id == kernel.id));
         for (name, _) in &self.dims {
             let is_known =
@@ -46,14 +42,14 @@ impl Kernels {
         }
         for kernel in &kernels {
             match self.race(&engine, kernel) {
-                Ok(lines) => writeln!(out, "{}: passed\n{lines}", Escaped(&kernel.name))?,
+                Ok(lines) => console::print(format!("{}: passed\n{lines}", Escaped(&kernel.name)))?,
                 Err(error) => {
-                    eprintln!("{}: {error:#}", Escaped(&kernel.name));
+                    console::tell(format!("{}: {error:#}", Escaped(&kernel.name)));
                     failed += 1;
                 }
             }
         }
-        writeln!(out, "{} passed, {failed} failed", count - failed)?;
+        console::print(format!("{} passed, {failed} failed", count - failed))?;
         ensure!(failed == 0, "{failed} of {count} kernels failed");
         Ok(())
     }
@@ -67,7 +63,8 @@ impl Kernels {
         let explanation = program.explain()?;
         let is_own = |arm: &ArmReport| arm.adopted == [&*kernel.name];
         let region = explanation.regions.iter().find(|region| region.arms.iter().any(is_own));
-        let region = region.context("it was not offered for its own pattern; is fusion off?")?;
+        let region = region
+            .context("it was not offered for its own pattern; is fusion off, or a size 0?")?;
         let standings = |chosen: &dyn Fn(&ArmReport) -> bool| -> Vec<&StandingReport> {
             region.arms.iter().filter(|arm| chosen(arm)).flat_map(|arm| &arm.standings).collect()
         };

@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod console;
 mod demand;
 mod devices;
 mod explain;
@@ -13,7 +14,7 @@ mod options;
 mod profile;
 mod run;
 
-use std::io::{self, IsTerminal, Write};
+use std::io;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -61,7 +62,9 @@ fn main() -> ExitCode {
     pleach::survey::answer_probe();
     let command = Arguments::parse().command;
     let log = tracing_subscriber::fmt().with_writer(io::stderr).without_time().with_target(false);
-    log.with_max_level(tracing_subscriber::filter::LevelFilter::WARN).init();
+    log.with_max_level(tracing_subscriber::filter::LevelFilter::WARN)
+        .log_internal_errors(false)
+        .init();
     let outcome = match command {
         Command::Run(run) => run.execute(),
         Command::Bench(bench) => bench.execute(start),
@@ -73,29 +76,13 @@ fn main() -> ExitCode {
         Command::Devices(devices) => devices.execute(),
         Command::Completions { shell } => completions(shell),
     };
-    match outcome {
-        Err(error) if !is_closed_pipe(&error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-        _ => ExitCode::SUCCESS,
-    }
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    console::tell(format!("error: {error:#}"));
+    ExitCode::FAILURE
 }
 
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "pleach", &mut script);
-    Ok(io::stdout().write_all(&script)?)
-}
-
-/// A reader such as `head` has seen enough.
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-}
-
-/// Tells a user at a terminal something that is not a result.
-fn remark(text: &str) {
-    if io::stderr().is_terminal() {
-        eprintln!("{text}");
-    }
+    console::print(String::from_utf8(script)?.trim_end())
 }

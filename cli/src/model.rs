@@ -1,40 +1,42 @@
 //! A model, and the inputs that it is to run on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use pleach::onnx::Importer;
-use pleach::{DType, Dim, Graph, Program, Scalar, Tensor, Type};
+use pleach::{DType, Dim, Engine, Graph, Program, ProgramOptions, Scalar, Tensor, Type};
 
-use crate::{npy, remark};
+use crate::{console, npy};
 
 #[derive(Args)]
 pub struct ModelOptions {
     /// An .onnx file, or a graph in the text form
-    model: PathBuf,
+    pub model: PathBuf,
     /// An input's value; repeatable
     #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = named_file)]
-    inputs: Vec<(String, PathBuf)>,
+    pub inputs: Vec<(String, PathBuf)>,
     /// A named dimension's value, for inputs that are made up; repeatable [default: 1]
     #[arg(long = "dim", value_name = "NAME=N", value_parser = named_size)]
-    dims: Vec<(String, usize)>,
+    pub dims: Vec<(String, usize)>,
 }
 
 pub type Inputs = Vec<(String, Tensor)>;
 
 pub struct Model {
+    /// The stem of its file's name.
+    pub name: String,
     pub graph: Graph,
     /// The inputs that were given as files.
     pub given: Inputs,
     dims: Vec<(String, usize)>,
-    /// An importer may have put a number in a dimension's place.
+    /// The importer has checked the names in `dims`, and may have put other sizes in their place.
     is_imported: bool,
 }
 
 /// Names and paths may both hold `=`, so the cut is the first that leaves a file.
-fn named_file(text: &str) -> Result<(String, PathBuf)> {
+pub fn named_file(text: &str) -> Result<(String, PathBuf)> {
     let mut cuts = text.match_indices('=').map(|(at, _)| (&text[..at], Path::new(&text[at + 1..])));
     let cut = cuts.clone().find(|(_, path)| path.exists()).or(cuts.next());
     cut.map(|(name, path)| (name.into(), path.into())).context("expected NAME=FILE.npy")
@@ -47,6 +49,10 @@ pub fn named_size(text: &str) -> Result<(String, usize)> {
 
 impl ModelOptions {
     pub fn load(&self) -> Result<Model> {
+        let mut seen = BTreeSet::new();
+        for (name, _) in &self.dims {
+            ensure!(seen.insert(name), "the dimension {name:?} is given twice");
+        }
         let read = |(name, path): &(String, PathBuf)| Ok((name.clone(), npy::read(path)?));
         let mut given: Inputs = self.inputs.iter().map(read).collect::<Result<_>>()?;
         let is_imported =
@@ -64,11 +70,8 @@ impl ModelOptions {
         } else {
             read_text(&self.model).with_context(|| self.model.display().to_string())?
         };
-        Ok(Model { graph, given, dims: self.dims.clone(), is_imported })
-    }
-
-    pub fn name(&self) -> String {
-        self.model.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+        let name = self.model.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Model { name, graph, given, dims: self.dims.clone(), is_imported })
     }
 }
 
@@ -80,8 +83,12 @@ fn read_text(path: &Path) -> Result<Graph> {
 }
 
 impl Model {
-    /// A value for each named dimension: from the given inputs, from `--dim`, or else 1.
-    pub fn sizes<'a>(&self, program: &'a Program) -> Result<Vec<(&'a str, usize)>> {
+    pub fn compile(&self, engine: &Engine) -> Result<Program> {
+        Ok(engine.compile_with(&self.graph, ProgramOptions::new().label(&self.name))?)
+    }
+
+    /// The values that the given inputs and `--dim` state for named dimensions, if they agree.
+    pub fn stated_sizes<'a>(&self, program: &'a Program) -> Result<BTreeMap<&'a str, usize>> {
         let mut sizes: BTreeMap<&str, usize> = BTreeMap::new();
         for (name, tensor) in &self.given {
             let Some((_, ty)) = program.inputs().find(|(own, _)| own == name) else {
@@ -94,18 +101,24 @@ impl Model {
         for (name, size) in &self.dims {
             let Some(name) = program.dimensions().find(|own| own == name) else {
                 let names: Vec<_> = program.dimensions().collect();
-                let problem =
-                    format!("there is no dimension {name:?}; the named ones are {names:?}");
-                ensure!(self.is_imported, problem);
-                remark(&problem);
+                ensure!(
+                    self.is_imported,
+                    "there is no dimension {name:?}; the named ones are {names:?}"
+                );
                 continue;
             };
             let read = *sizes.entry(name).or_insert(*size);
             ensure!(read == *size, "--dim gives {name:?} as {size}, but an input has it as {read}");
         }
+        Ok(sizes)
+    }
+
+    /// A value for each named dimension: the stated one, or else 1.
+    pub fn sizes<'a>(&self, program: &'a Program) -> Result<Vec<(&'a str, usize)>> {
+        let mut sizes = self.stated_sizes(program)?;
         for name in program.dimensions() {
             sizes.entry(name).or_insert_with(|| {
-                remark(&format!("taking the dimension {name:?} to be 1; --dim sets it"));
+                console::remark(format!("taking the dimension {name:?} to be 1; --dim sets it"));
                 1
             });
         }

@@ -1,22 +1,37 @@
 //! Tensors as NumPy's `.npy` files.
 
+use std::convert::identity;
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use npyz::{NpyFile, Order, TypeChar, WriteOptions, WriterBuilder};
+use npyz::{FixedSizeBytes, NpyFile, Order, TypeChar, WriteOptions, WriterBuilder};
 use pleach::{DType, Element, Tensor, bf16, f16};
+
+/// The longest header of the first version. NumPy writes a longer one only for structured arrays.
+const MAX_HEADER_BYTES: u32 = 65_535;
 
 pub fn read(path: &Path) -> Result<Tensor> {
     read_file(path).with_context(|| path.display().to_string())
 }
 
 fn read_file(path: &Path) -> Result<Tensor> {
-    let file = File::open(path)?;
-    let length = file.metadata()?.len();
-    let npy =
-        NpyFile::new(BufReader::with_capacity(1 << 16, file)).context("it is not an .npy file")?;
+    let mut file = File::open(path)?;
+    // A pipe does not tell its length.
+    let length = Some(file.metadata()?).filter(|it| it.is_file()).map_or(u64::MAX, |it| it.len());
+    let mut start = Vec::new();
+    file.by_ref().take(12).read_to_end(&mut start)?;
+    match start[..] {
+        [b'P', b'K', ..] => bail!("it is an archive such as .npz; save the array with numpy.save"),
+        // npyz would allocate whatever is stated here.
+        [0x93, .., 2 | 3, 0, a, b, c, d] if u32::from_le_bytes([a, b, c, d]) > MAX_HEADER_BYTES => {
+            bail!("its header is longer than {MAX_HEADER_BYTES} bytes")
+        }
+        _ => {}
+    }
+    let whole = BufReader::with_capacity(1 << 16, start.as_slice().chain(file));
+    let npy = NpyFile::new(whole).context("it is not an .npy file")?;
     let npyz::DType::Plain(ty) = npy.dtype() else { bail!("structured arrays are not supported") };
     let bytes =
         npy.shape().iter().try_fold(ty.size_field(), |bytes, &size| bytes.checked_mul(size));
@@ -26,26 +41,31 @@ fn read_file(path: &Path) -> Result<Tensor> {
         npy.shape()
     );
     match (ty.type_char(), ty.size_field()) {
-        (TypeChar::Float, 2) => elements::<f16>(npy),
-        (TypeChar::Float, 4) => elements::<f32>(npy),
-        (TypeChar::Float, 8) => elements::<f64>(npy),
-        (TypeChar::Int, 1) => elements::<i8>(npy),
-        (TypeChar::Int, 4) => elements::<i32>(npy),
-        (TypeChar::Int, 8) => elements::<i64>(npy),
-        (TypeChar::Uint, 1) => elements::<u8>(npy),
-        (TypeChar::Uint, 4) => elements::<u32>(npy),
-        (TypeChar::Bool, 1) => elements::<bool>(npy),
+        (TypeChar::Float, 2) => elements(npy, identity::<f16>),
+        (TypeChar::Float, 4) => elements(npy, identity::<f32>),
+        (TypeChar::Float, 8) => elements(npy, identity::<f64>),
+        (TypeChar::Int, 1) => elements(npy, identity::<i8>),
+        (TypeChar::Int, 4) => elements(npy, identity::<i32>),
+        (TypeChar::Int, 8) => elements(npy, identity::<i64>),
+        (TypeChar::Uint, 1) => elements(npy, identity::<u8>),
+        (TypeChar::Uint, 4) => elements(npy, identity::<u32>),
+        (TypeChar::Bool, 1) => elements(npy, identity::<bool>),
+        // This is how NumPy saves the `bfloat16` of JAX and `ml_dtypes`.
+        (TypeChar::RawData, 2) => elements(npy, |FixedSizeBytes(bytes)| bf16::from_le_bytes(bytes)),
         _ => bail!("its dtype {ty} is not supported"),
     }
 }
 
-fn elements<T: Element + npyz::Deserialize>(npy: NpyFile<impl Read>) -> Result<Tensor> {
+fn elements<T: Element, Stored: npyz::Deserialize>(
+    npy: NpyFile<impl Read>,
+    load: impl Fn(Stored) -> T,
+) -> Result<Tensor> {
     let as_sizes = |sizes: &[u64]| sizes.iter().map(|&size| size as usize).collect::<Vec<_>>();
     let (shape, strides, order) = (as_sizes(npy.shape()), as_sizes(npy.strides()), npy.order());
     let mut stored = Vec::<T>::new();
     stored.try_reserve_exact(npy.len() as usize).context("it is too large for memory")?;
     for element in npy.data()? {
-        stored.push(element.context("it is cut off or damaged")?);
+        stored.push(load(element.context("it is cut off or damaged")?));
     }
     if order == Order::C {
         return Ok(Tensor::new(&shape, stored)?);
@@ -63,16 +83,16 @@ fn elements<T: Element + npyz::Deserialize>(npy: NpyFile<impl Read>) -> Result<T
 /// NumPy has no `bf16`, so such a tensor is written as `f32`.
 pub fn write(path: &Path, tensor: &Tensor) -> Result<()> {
     let written = match tensor.dtype() {
-        DType::F16 => write_as::<f16, _>(path, tensor, |x| x),
+        DType::F16 => write_as(path, tensor, identity::<f16>),
         DType::BF16 => write_as(path, tensor, bf16::to_f32),
-        DType::F32 => write_as::<f32, _>(path, tensor, |x| x),
-        DType::F64 => write_as::<f64, _>(path, tensor, |x| x),
-        DType::I8 => write_as::<i8, _>(path, tensor, |x| x),
-        DType::I32 => write_as::<i32, _>(path, tensor, |x| x),
-        DType::I64 => write_as::<i64, _>(path, tensor, |x| x),
-        DType::U8 => write_as::<u8, _>(path, tensor, |x| x),
-        DType::U32 => write_as::<u32, _>(path, tensor, |x| x),
-        DType::Bool => write_as::<bool, _>(path, tensor, |x| x),
+        DType::F32 => write_as(path, tensor, identity::<f32>),
+        DType::F64 => write_as(path, tensor, identity::<f64>),
+        DType::I8 => write_as(path, tensor, identity::<i8>),
+        DType::I32 => write_as(path, tensor, identity::<i32>),
+        DType::I64 => write_as(path, tensor, identity::<i64>),
+        DType::U8 => write_as(path, tensor, identity::<u8>),
+        DType::U32 => write_as(path, tensor, identity::<u32>),
+        DType::Bool => write_as(path, tensor, identity::<bool>),
         other => bail!("{}: an npy file cannot hold {other}", path.display()),
     };
     written.with_context(|| path.display().to_string())

@@ -13,6 +13,8 @@ use pleach::{
     Engine, EngineBuilder, Feed, Fusion, KernelFolder, Placement, Progress, Tuning, TuningMode,
 };
 
+use crate::console;
+
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Engine")]
 pub struct EngineOptions {
@@ -95,6 +97,10 @@ pub fn cache_folder(given: Option<&Path>) -> Option<PathBuf> {
     given.map(Path::to_owned).or_else(|| Some(dirs::cache_dir()?.join("pleach")))
 }
 
+pub fn no_manifest(folder: &Path) -> String {
+    format!("{} holds no manifest: no file's name ends in .toml", folder.display())
+}
+
 pub fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
@@ -116,11 +122,12 @@ impl EngineOptions {
         let tuning = tuning.exhaustive(self.exhaustive).progress(progress_bar());
         let engine = self.builder().tuning(tuning).build()?;
         if let Some(folder) = &self.kernels {
-            let errors = KernelFolder::new(&engine, folder).sync()?.errors;
-            ensure!(
-                errors.is_empty(),
-                Vec::from_iter(errors.iter().map(ToString::to_string)).join("\n")
-            );
+            let changes = KernelFolder::new(&engine, folder).sync()?;
+            let errors = Vec::from_iter(changes.errors.iter().map(ToString::to_string));
+            ensure!(errors.is_empty(), errors.join("\n"));
+            if changes.adopted.is_empty() {
+                console::tell(format!("warning: {}", no_manifest(folder)));
+            }
         }
         Ok(engine)
     }

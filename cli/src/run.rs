@@ -1,18 +1,17 @@
 //! `pleach run` and `pleach tune`.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use pleach::telemetry::Escaped;
-use pleach::{Outputs, ProgramOptions, Tuning};
+use pleach::{Outputs, Tuning};
 
 use crate::model::ModelOptions;
-use crate::npy;
 use crate::options::EngineOptions;
+use crate::{console, npy};
 
 #[derive(Args)]
 pub struct Run {
@@ -28,14 +27,14 @@ pub struct Run {
 impl Run {
     pub fn execute(self) -> Result<()> {
         let (model, engine) = (self.model.load()?, self.engine.start()?);
-        let program =
-            engine.compile_with(&model.graph, ProgramOptions::new().label(self.model.name()))?;
+        let program = model.compile(&engine)?;
+        model.stated_sizes(&program)?;
         let outputs = program.run(model.given)?;
         if let Some(folder) = &self.output_dir {
             return save(&outputs, folder);
         }
         for (name, tensor) in outputs.iter().chain(outputs.next_state()) {
-            writeln!(io::stdout(), "{}: {tensor:?}", Escaped(name))?;
+            console::print(format!("{}: {tensor:?}", Escaped(name)))?;
         }
         Ok(())
     }
@@ -47,12 +46,19 @@ pub fn save(outputs: &Outputs, folder: &Path) -> Result<()> {
     for (name, tensor) in outputs.iter().chain(outputs.next_state()) {
         let plain = |c: char| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' };
         let file = name.chars().map(plain).collect::<String>() + ".npy";
-        if let Some((other, _)) = files.insert(file.clone(), (name, tensor)) {
+        let ignores_case = cfg!(any(windows, target_os = "macos"));
+        let key = if ignores_case { file.to_ascii_lowercase() } else { file.clone() };
+        if let Some((other, file, _)) = files.insert(key, (name, file, tensor)) {
             bail!("the outputs {other:?} and {name:?} would both be written to {file}");
         }
     }
-    std::fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;
-    files.iter().try_for_each(|(file, (_, tensor))| npy::write(&folder.join(file), tensor))
+    make_folder(folder)?;
+    files.values().try_for_each(|(_, file, tensor)| npy::write(&folder.join(file), tensor))
+}
+
+pub fn make_folder(path: &Path) -> Result<()> {
+    std::fs::create_dir_all(path)
+        .with_context(|| format!("cannot make the folder {}", path.display()))
 }
 
 #[derive(Args)]
@@ -68,9 +74,9 @@ impl Tune {
         let start = Instant::now();
         let (model, engine) =
             (self.model.load()?, self.engine.start_with(Tuning::default().budget(None))?);
-        let program = engine.compile(&model.graph)?;
+        let program = model.compile(&engine)?;
         program.prepare(&model.sizes(&program)?)?;
         let (measured, seconds) = (engine.statistics().measured, start.elapsed().as_secs_f64());
-        Ok(writeln!(io::stdout(), "measured {measured} candidates in {seconds:.1} s")?)
+        console::print(format!("measured {measured} candidates in {seconds:.1} s"))
     }
 }

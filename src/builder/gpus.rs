@@ -81,7 +81,9 @@ impl EngineBuilder {
 /// `options` with the adapter that was measured to be the fastest, if they leave the choice open and
 /// it is still there.
 fn fastest(options: GpuOptions, matrix: &Matrix) -> GpuOptions {
-    let Some(best) = matrix.upset().filter(|_| !options.chooses_adapter()) else { return options };
+    let Some(best) = matrix.faster_than_default().filter(|_| !options.chooses_adapter()) else {
+        return options;
+    };
     let is_there =
         |adapter: &AdapterInfo| adapter.selector() == best.selector && adapter.name == best.name;
     if adapters().iter().any(is_there) { options.adapter(&best.selector) } else { options }

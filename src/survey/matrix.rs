@@ -74,7 +74,7 @@ impl Matrix {
 
     /// The fastest adapter that is not software, if that is not the one preferred anyway.
     #[cfg(any(feature = "wgpu", test))]
-    pub(crate) fn upset(&self) -> Option<&Capability> {
+    pub(crate) fn faster_than_default(&self) -> Option<&Capability> {
         let mut adapters =
             self.devices.iter().filter(|row| row.kind != CPU && row.kind != "software");
         adapters
@@ -91,8 +91,8 @@ mod tests {
     fn a_matrix_of_version_1_opens_and_prefers_the_adapter_that_worked() {
         let mut matrix = Matrix::load(Path::new("tests/fixtures"));
         assert_eq!(matrix.devices.len(), 3);
-        assert_eq!(matrix.upset().unwrap().name, "Built-in GPU");
+        assert_eq!(matrix.faster_than_default().unwrap().name, "Built-in GPU");
         matrix.default = Some("integrated:0@vulkan".into());
-        assert_eq!(matrix.upset(), None);
+        assert_eq!(matrix.faster_than_default(), None);
     }
 }

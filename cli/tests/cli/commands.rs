@@ -57,3 +57,14 @@ fn devices_are_listed_and_one_past_its_deadline_costs_a_row() {
     );
     assert!(rows[0]["gflops"].is_null());
 }
+
+#[test]
+fn ranking_by_a_model_fails_for_a_bad_model_or_if_no_device_runs_it() {
+    let desk = desk();
+    desk.assert_fails("devices --model x.npy", 1, "it is not UTF-8 text");
+    desk.assert_fails("devices --model double.pleach --dim cols=2", 1, "no dimension \"cols\"");
+    desk.assert_fails("devices --model double.pleach --dim rows", 2, "NAME=N");
+    let output = desk.command("devices --model double.pleach --deadline 0").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("no device ran the model"));
+    assert_eq!(output.status.code(), Some(1));
+}

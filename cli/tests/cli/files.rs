@@ -18,6 +18,15 @@ fn arrays_in_any_order_and_text_from_any_editor_give_one_result() {
 }
 
 #[test]
+fn a_bf16_input_is_read_from_pairs_of_raw_bytes() {
+    let desk = desk();
+    desk.write("double.pleach", DOUBLE.replace("f32", "bf16"));
+    let elements = [0.0, 1.0, 2.0, 3.0, 4.0, 5.0].map(|x| pleach::bf16::from_f32(x).to_le_bytes());
+    desk.write("x.npy", npy("<V2", "False", elements.as_flattened()));
+    assert_eq!(desk.output(RUN), RESULT.replace("f32", "bf16"));
+}
+
+#[test]
 fn an_output_is_saved_under_a_plain_name_and_reads_back() {
     let desk = desk();
     assert_eq!(desk.output(&format!("{RUN} --output-dir out")), "");
@@ -30,7 +39,9 @@ fn an_output_is_saved_under_a_plain_name_and_reads_back() {
 #[test]
 fn a_bad_array_is_named_with_its_fault() {
     let (desk, whole) = (desk(), counting());
-    let cases: [(&[u8], &str); 4] = [
+    let cases: [(&[u8], &str); 6] = [
+        (b"PK\x03\x04", "x.npy: it is an archive such as .npz"),
+        (b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", "x.npy: its header is longer than"),
         (b"", "x.npy: it is not an .npy file"),
         (&whole[..whole.len() - 1], "x.npy: it is cut off"),
         (&npy("<c8", "False", &[0; 48]), "x.npy: its dtype <c8 is not supported"),
@@ -49,6 +60,10 @@ fn a_bad_call_is_told_from_a_failure() {
     desk.assert_fails("bench double.pleach --input z=x.npy", 1, "the inputs are [\"x\"]");
     desk.assert_fails("bench double.pleach --dim cols=2", 1, "the named ones are [\"rows\"]");
     desk.assert_fails("bench double.pleach --dim rows=4000000000000000000", 1, "too large");
+    desk.assert_fails(&format!("{RUN} --dim rows=5"), 1, "an input has it as 2");
+    desk.assert_fails("bench double.pleach --dim rows=1 --dim rows=2", 1, "is given twice");
+    desk.assert_fails(&format!("{RUN} --output-dir x.npy"), 1, "cannot make the folder x.npy");
+    desk.assert_fails("demand double.pleach --json", 1, "no line of these feeds is a record");
     desk.assert_fails("run absent.pleach", 1, "absent.pleach");
     desk.assert_fails(
         "run double.pleach --device wgpu --adapter discrete:first",

@@ -2,6 +2,7 @@
 
 mod commands;
 mod files;
+mod pipes;
 mod shared_cache;
 
 use std::path::{Path, PathBuf};
@@ -26,7 +27,10 @@ impl Desk {
     /// `pleach` with these words as its arguments, and a cache of the desk's own.
     fn command(&self, words: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_pleach"));
-        command.current_dir(self.0.path()).args(words.split(' ')).args(["--cache-dir", "cache"]);
+        command.current_dir(self.0.path()).args(words.split(' '));
+        if !words.starts_with("demand") {
+            command.args(["--cache-dir", "cache"]);
+        }
         command
     }
 

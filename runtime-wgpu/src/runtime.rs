@@ -51,7 +51,7 @@ impl WgpuRuntime {
     /// Like [`open`](Self::open), on a thread of its own, since a driver blocks while it starts.
     pub async fn open_async(options: &GpuOptions) -> Result<Self, GpuError> {
         let (options, (sender, receiver)) = (options.clone(), oneshot::channel());
-        std::thread::spawn(move || sender.send(catch_unwind(|| Self::open(&options))));
+        std::thread::spawn(move || drop(sender.send(catch_unwind(|| Self::open(&options)))));
         let opened = receiver.await.expect("the thread always sends");
         opened.unwrap_or_else(|panic| resume_unwind(panic))
     }

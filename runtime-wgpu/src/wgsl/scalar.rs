@@ -89,6 +89,8 @@ pub(super) fn convert(from: Ty, to: Ty, x: &str) -> String {
         (Ty::I64, _) | (Ty::F32 | Ty::F64, Ty::I32 | Ty::U32 | Ty::I64) => {
             format!("{}_to_{}({x})", prefix(from), prefix(to))
         }
+        // NVIDIA's compiler converts as signed what it sees was widened from a signed byte.
+        (Ty::U32, Ty::F32 | Ty::F64) => format!("{}({x} + zero)", prefix(to)),
         _ => format!("{}({x})", prefix(to)),
     }
 }

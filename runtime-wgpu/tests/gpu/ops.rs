@@ -64,11 +64,14 @@ fn a_widened_byte_is_as_large_as_it_has_become() {
     for wide in [DType::U32, DType::I64] {
         let mut case = FullCase::new(&[], |g| {
             let x = g.input("x", DType::U32, shape![values.len()]);
-            let widened = x.cast(DType::I8).cast(wide).cast(DType::U32);
+            let signed = x.cast(DType::I8).cast(wide);
+            let widened = signed.cast(DType::U32);
             let ops = BinaryOp::ALL.iter().filter(|&&op| op.accepts(DType::U32));
             let pairs = [[widened, x], [x, widened]];
             let results = ops.flat_map(|&op| pairs.map(|pair| g.apply(Op::Binary(op), &pair)));
-            results.chain([widened.cast(DType::F32)]).collect()
+            let floats = dtypes().filter(|dtype| matches!(dtype, DType::F32 | DType::F64));
+            let casts = floats.flat_map(|to| [widened, signed].map(|from| from.cast(to)));
+            results.chain(casts).collect()
         });
         case.inputs[0] = Tensor::new(&[values.len()], values.into()).unwrap();
         case.also.clear();

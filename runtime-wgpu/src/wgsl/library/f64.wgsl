@@ -47,6 +47,7 @@ fn f64_to_i64(x: f64) -> vec2<u32> {
   return select(whole, vec2(0u), f64_is_nan(x));
 }
 
+// `zero` keeps the low word from being converted as the signed byte that it may have come from.
 fn i64_to_f64(x: vec2<u32>) -> f64 {
-  return f64(bitcast<i32>(x.y)) * 4294967296lf + f64(x.x);
+  return f64(bitcast<i32>(x.y)) * 4294967296lf + f64(x.x + zero);
 }

@@ -1,7 +1,7 @@
 //! The wgpu runtime of Pleach.
 //!
 //! A schedule turns a kernel into a *program* of WGSL passes. Linking ties each pass to bindings
-//! within the device's limits, and building gives an *executable*. A [`GpuSequence`] records the
+//! within the device's limits, and building gives an *executable*. A *sequence* records the
 //! launches of executables into compute passes.
 //!
 //! This crate is not a stable interface; use `pleach`.
@@ -46,6 +46,5 @@ pub use error::GpuError;
 pub use options::GpuOptions;
 pub use runtime::WgpuRuntime;
 pub use selector::{AdapterInfo, AdapterKind, Api};
-pub use sequence::GpuSequence;
 pub use user::Wgsl;
 pub use wgpu;

@@ -17,7 +17,8 @@ use crate::gpu::Gpu;
 use crate::options::Settings;
 use crate::pipelines::Pipelines;
 use crate::pool::Pool;
-use crate::{AdapterKind, GpuError, GpuOptions, GpuSequence, adapter, chain, schedule};
+use crate::sequence::GpuSequence;
+use crate::{AdapterKind, GpuError, GpuOptions, adapter, chain, schedule};
 
 /// See [`DeviceInfo::revision`].
 const REVISION: u32 = 3;
@@ -141,21 +142,11 @@ impl WgpuRuntime {
         own.share();
         Ok(own.raw.clone())
     }
-
-    /// Like [`Runtime::sequence`], as the type that can also [record](GpuSequence::record).
-    pub fn gpu_sequence(&self, launches: &[Launch]) -> Result<GpuSequence, RuntimeError> {
-        GpuSequence::new(&self.gpu, launches)
-    }
-
-    /// Writes the pipeline cache now. Dropping the runtime does so too.
-    pub fn save_pipelines(&self) {
-        self.gpu.pipelines.save();
-    }
 }
 
 impl Drop for WgpuRuntime {
     fn drop(&mut self) {
-        self.save_pipelines();
+        self.gpu.pipelines.save();
     }
 }
 
@@ -179,7 +170,7 @@ impl Runtime for WgpuRuntime {
     }
 
     fn sequence(&self, launches: &[Launch]) -> Result<Box<dyn Sequence>, RuntimeError> {
-        Ok(Box::new(self.gpu_sequence(launches)?))
+        Ok(Box::new(GpuSequence::new(&self.gpu, launches)?))
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer, RuntimeError> {

@@ -25,7 +25,7 @@ pub(crate) struct Call {
 }
 
 /// The [`Sequence`] of a [`WgpuRuntime`](crate::WgpuRuntime).
-pub struct GpuSequence {
+pub(crate) struct GpuSequence {
     calls: Vec<Call>,
     /// The calls as they were given, while `calls` has chains in their place.
     unchained: Option<Vec<Call>>,
@@ -46,7 +46,7 @@ pub struct GpuSequence {
 }
 
 impl GpuSequence {
-    pub(crate) fn new(gpu: &Arc<Gpu>, launches: &[Launch]) -> Result<Self, RuntimeError> {
+    pub fn new(gpu: &Arc<Gpu>, launches: &[Launch]) -> Result<Self, RuntimeError> {
         let call = |launch: &Launch| {
             let compiled: Arc<dyn Any + Send + Sync> = launch.compiled.clone();
             let executable = (compiled.downcast::<Executable>().ok())
@@ -71,22 +71,6 @@ impl GpuSequence {
             recorded: false,
             stopwatch: None,
         })
-    }
-
-    /// Records a run into the application's `encoder`, as one compute pass, and submits nothing.
-    /// None of the buffers will be reused for another tensor, since the run may start at any time.
-    pub fn record(
-        &mut self,
-        buffers: &[Buffer],
-        encoder: &mut wgpu::CommandEncoder,
-    ) -> Result<(), RuntimeError> {
-        self.bind(buffers)?;
-        let supply = Supply { gpu: &self.gpu, given: buffers, scratch: &self.scratch };
-        for step in self.steps.iter().filter(|step| step.is_live()) {
-            step.buffers(&supply)?.into_iter().for_each(GpuBuffer::share);
-        }
-        self.recorded = true;
-        self.gpu.checked(|| encode(encoder, &self.steps, 1, None))
     }
 
     /// Makes each step ready to run on `buffers`.
@@ -200,9 +184,17 @@ impl Sequence for GpuSequence {
         issued
     }
 
+    /// None of the buffers will be reused for another tensor, since the run may start at any time.
     fn record(&mut self, buffers: &[Buffer], encoder: &mut dyn Any) -> Result<(), RuntimeError> {
         let foreign = || RuntimeError::Validation("the encoder is not wgpu's".to_owned());
-        Self::record(self, buffers, encoder.downcast_mut().ok_or_else(foreign)?)
+        let encoder = encoder.downcast_mut().ok_or_else(foreign)?;
+        self.bind(buffers)?;
+        let supply = Supply { gpu: &self.gpu, given: buffers, scratch: &self.scratch };
+        for step in self.steps.iter().filter(|step| step.is_live()) {
+            step.buffers(&supply)?.into_iter().for_each(GpuBuffer::share);
+        }
+        self.recorded = true;
+        self.gpu.checked(|| encode(encoder, &self.steps, 1, None))
     }
 
     fn time(&mut self, buffers: &[Buffer], repeats: usize) -> Result<Timing, RuntimeError> {

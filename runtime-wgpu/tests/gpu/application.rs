@@ -1,7 +1,7 @@
 //! Running on the application's own device, within its own commands.
 
 use pleach_graph::{DType, Sizes, shape};
-use pleach_kernel::{Runtime, Sequence};
+use pleach_kernel::Runtime;
 use pleach_runtime_wgpu::{GpuError, GpuOptions, WgpuRuntime};
 use wgpu::BufferUsages;
 use wgpu::util::DeviceExt;
@@ -21,7 +21,7 @@ fn runs_are_recorded_between_the_applications_commands() {
         })
     });
     let increment = launch(&runtime, &[0], 1, |g| g.input("x", DType::F32, shape!["n"]) + 1.0);
-    let mut sequence = runtime.gpu_sequence(&[increment]).unwrap();
+    let mut sequence = runtime.sequence(&[increment]).unwrap();
 
     let mut encoder = device.create_command_encoder(&Default::default());
     encoder.copy_buffer_to_buffer(&start, 0, &x, 0, None);

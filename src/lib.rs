@@ -46,7 +46,7 @@ pub use pleach_graph::{
     Origin, ParseError, ReduceOp, Scalar, Shape, Sliding, Tensor, TensorError, Type, Value, bf16,
     f16, shape,
 };
-pub use pleach_kernel::{Clock, MemoryUse, RuntimeError as DeviceError, Timing};
+pub use pleach_kernel::{Clock, DeviceError, MemoryUse, Timing};
 pub use pleach_runtime_cpu::CpuCall;
 #[cfg(feature = "wgpu")]
 pub use pleach_runtime_wgpu::Wgsl;

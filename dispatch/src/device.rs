@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use pleach_graph::{DeviceKind, Tensor};
-use pleach_kernel::{Buffer, DeviceInfo, MemoryUse, Rates, Runtime, RuntimeError, Work};
+use pleach_kernel::{Buffer, DeviceError, DeviceInfo, MemoryUse, Rates, Runtime, Work};
 
 use crate::{DeviceTensor, Error};
 
@@ -106,19 +106,19 @@ impl Device {
     }
 
     /// Remembers `error` if it means that the device is gone.
-    pub(crate) fn note(&self, error: &RuntimeError) {
-        if matches!(error, RuntimeError::DeviceLost(_)) {
+    pub(crate) fn note(&self, error: &DeviceError) {
+        if matches!(error, DeviceError::DeviceLost(_)) {
             self.0.lost.store(true, Relaxed);
         }
     }
 
     /// [Notes](Self::note) `error`, and passes it on.
-    pub(crate) fn noting(&self, error: RuntimeError) -> Error {
+    pub(crate) fn noting(&self, error: DeviceError) -> Error {
         self.note(&error);
         error.into()
     }
 
-    pub(crate) fn zeros(&self, bytes: usize) -> Result<Buffer, RuntimeError> {
+    pub(crate) fn zeros(&self, bytes: usize) -> Result<Buffer, DeviceError> {
         let filled = |buffer| self.runtime().fill(&buffer, 0).map(|()| buffer);
         self.runtime().allocate(bytes).and_then(filled).inspect_err(|error| self.note(error))
     }

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use arc_swap::ArcSwap;
 use parking_lot::{Mutex, MutexGuard};
 use pleach_graph::{DeviceKind, Graph};
-use pleach_kernel::RuntimeError;
+use pleach_kernel::DeviceError;
 use pleach_telemetry::recording::Recorder;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -207,15 +207,14 @@ impl Dispatcher {
     pub(crate) fn in_parallel<T: Send>(
         &self,
         work: impl FnOnce() -> T + Send,
-    ) -> Result<T, RuntimeError> {
+    ) -> Result<T, DeviceError> {
         if let Some(workers) = self.workers.get() {
             return Ok(workers.install(work));
         }
         let builder = ThreadPoolBuilder::new().thread_name(|i| format!("pleach-compile-{i}"));
         let started = builder.num_threads(self.threads.map_or(0, NonZero::get)).build();
-        let started = started.map_err(|error| {
-            RuntimeError::Unsupported(format!("threads did not start: {error}"))
-        })?;
+        let started = started
+            .map_err(|error| DeviceError::Unsupported(format!("threads did not start: {error}")))?;
         Ok(self.workers.get_or_init(|| started).install(work))
     }
 }

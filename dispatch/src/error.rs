@@ -2,7 +2,7 @@
 
 use pleach_fusion::PatternError;
 use pleach_graph::{GraphError, ParseError, TensorError, Type};
-use pleach_kernel::{MAX_INDEX, RuntimeError, panic_message};
+use pleach_kernel::{DeviceError, MAX_INDEX, panic_message};
 
 use crate::AdoptError;
 
@@ -28,7 +28,7 @@ pub enum Error {
     Tensor(#[from] TensorError),
     /// A device could not do what was asked.
     #[error(transparent)]
-    Device(#[from] RuntimeError),
+    Device(#[from] DeviceError),
     /// An input was not given.
     #[error("the input {name:?} ({ty}) is missing")]
     #[non_exhaustive]

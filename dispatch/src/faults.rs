@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use pleach_graph::DType;
-use pleach_kernel::{Buffer, RuntimeError};
+use pleach_kernel::{Buffer, DeviceError};
 use smallvec::SmallVec;
 
 use crate::{Device, Error};
@@ -20,7 +20,7 @@ pub(crate) struct Flag {
 
 impl Flag {
     /// A flag that is not set.
-    pub(crate) fn clear(device: &Device) -> Result<Arc<Self>, RuntimeError> {
+    pub(crate) fn clear(device: &Device) -> Result<Arc<Self>, DeviceError> {
         let buffer = device.zeros(size_of::<u32>())?;
         Ok(Arc::new(Self { device: device.clone(), buffer, read: OnceLock::new() }))
     }

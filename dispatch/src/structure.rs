@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use pleach_graph::{Backing, Dag, Dim, GraphError, NodeId, Op, OpClass, Origin, Tensor, Type};
-use pleach_kernel::{Compiled, Kernel, RuntimeError};
+use pleach_kernel::{Compiled, DeviceError, Kernel};
 use rustc_hash::FxHashMap;
 
 use crate::TuningRecord;
@@ -24,7 +24,7 @@ pub(crate) struct Outline {
 
 pub(crate) struct Structure {
     pub(crate) outline: Arc<Outline>,
-    generated: OnceLock<Result<Generated, RuntimeError>>,
+    generated: OnceLock<Result<Generated, DeviceError>>,
     fingerprint: OnceLock<Fingerprint>,
     /// By device and name. Plans keep their kernels alive, so those of losers are freed.
     compiled: Mutex<FxHashMap<(usize, String), Weak<dyn Compiled>>>,
@@ -73,8 +73,8 @@ impl Structure {
         self.output_types().all(|ty| ty.shape.elements() == Dim::ZERO)
     }
 
-    pub(crate) fn generated(&self) -> Result<&Generated, RuntimeError> {
-        self.generated.get_or_init(|| self.lower()).as_ref().map_err(RuntimeError::clone)
+    pub(crate) fn generated(&self) -> Result<&Generated, DeviceError> {
+        self.generated.get_or_init(|| self.lower()).as_ref().map_err(DeviceError::clone)
     }
 
     pub(crate) fn fingerprint(&self) -> &Fingerprint {
@@ -86,8 +86,8 @@ impl Structure {
         &self,
         position: usize,
         name: &str,
-        build: impl FnOnce() -> Result<Arc<dyn Compiled>, RuntimeError>,
-    ) -> Result<Arc<dyn Compiled>, RuntimeError> {
+        build: impl FnOnce() -> Result<Arc<dyn Compiled>, DeviceError>,
+    ) -> Result<Arc<dyn Compiled>, DeviceError> {
         let key = (position, name.to_owned());
         if let Some(alive) = self.compiled.lock().get(&key).and_then(Weak::upgrade) {
             return Ok(alive);
@@ -97,9 +97,9 @@ impl Structure {
         Ok(built)
     }
 
-    fn lower(&self) -> Result<Generated, RuntimeError> {
+    fn lower(&self) -> Result<Generated, DeviceError> {
         let lowered = pleach_fusion::lower(self.body())
-            .map_err(|error| RuntimeError::Compile(error.to_string()))?;
+            .map_err(|error| DeviceError::Compile(error.to_string()))?;
         let position = |source: NodeId| {
             let position = self.body().inputs().values().position(|&input| input == source);
             position.expect("constants in memory are holes")

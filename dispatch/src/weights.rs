@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use pleach_graph::{DType, Tensor};
-use pleach_kernel::{Buffer, Compiled, RuntimeError};
+use pleach_kernel::{Buffer, Compiled, DeviceError};
 use rustc_hash::FxHashMap;
 
 use crate::Device;
@@ -63,7 +63,7 @@ impl Weights {
         kernel: &dyn Compiled,
         input: usize,
         tensor: &Tensor,
-    ) -> Result<Arc<Weight>, RuntimeError> {
+    ) -> Result<Arc<Weight>, DeviceError> {
         let key = WeightKey::new(device, kernel, input, tensor);
         if let Some(alive) = self.0.lock().get(&key).and_then(Weak::upgrade) {
             return Ok(alive);

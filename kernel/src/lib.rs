@@ -23,7 +23,7 @@ pub use cost::{Rates, Work, binary_cost, unary_cost};
 pub use index::{Axis, AxisSet, Bound, Guard, Index, Term};
 pub use kernel::{Extent, Form, Kernel, MAX_INDEX, Operand, Role, Store};
 pub use runtime::{
-    Buffer, Clock, Compiled, DeviceInfo, Launch, MemoryUse, Runtime, RuntimeError, Schedule,
+    Buffer, Clock, Compiled, DeviceError, DeviceInfo, Launch, MemoryUse, Runtime, Schedule,
     Sequence, Timing, panic_message,
 };
 pub use user::{Port, Preparation, Repack, UserSite};

@@ -20,27 +20,27 @@ pub trait Runtime: Any + Send + Sync {
 
     /// The ways to run `kernel`, the most promising at `sizes` first; never none. Each is right
     /// for every other value of the names too, 0 included. If the device cannot run the kernel,
-    /// [`RuntimeError::Unsupported`] says why.
-    fn schedules(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Schedule>, RuntimeError>;
+    /// [`DeviceError::Unsupported`] says why.
+    fn schedules(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Schedule>, DeviceError>;
 
     /// Builds one of the schedules that this runtime gave for `kernel`.
     fn compile(
         &self,
         kernel: &Kernel,
         schedule: &Schedule,
-    ) -> Result<Arc<dyn Compiled>, RuntimeError>;
+    ) -> Result<Arc<dyn Compiled>, DeviceError>;
 
     /// Strings together launches of kernels that this runtime compiled.
-    fn sequence(&self, launches: &[Launch]) -> Result<Box<dyn Sequence>, RuntimeError>;
+    fn sequence(&self, launches: &[Launch]) -> Result<Box<dyn Sequence>, DeviceError>;
 
     /// A writable buffer of at least `bytes`, with any contents. Dropping it returns it to a pool.
-    fn allocate(&self, bytes: usize) -> Result<Buffer, RuntimeError>;
+    fn allocate(&self, bytes: usize) -> Result<Buffer, DeviceError>;
 
     /// Sets every byte of an allocated buffer.
-    fn fill(&self, buffer: &Buffer, byte: u8) -> Result<(), RuntimeError>;
+    fn fill(&self, buffer: &Buffer, byte: u8) -> Result<(), DeviceError>;
 
     /// `tensor` where kernels can read it, though not write it. The CPU shares it without a copy.
-    fn upload(&self, tensor: &Tensor) -> Result<Buffer, RuntimeError>;
+    fn upload(&self, tensor: &Tensor) -> Result<Buffer, DeviceError>;
 
     /// The start of `buffer`, once the work issued so far is done. The CPU shares it without a
     /// copy, so the buffer must not be written while the tensor lives.
@@ -49,7 +49,7 @@ pub trait Runtime: Any + Send + Sync {
         buffer: &Buffer,
         dtype: DType,
         shape: &[usize],
-    ) -> Result<Tensor, RuntimeError>;
+    ) -> Result<Tensor, DeviceError>;
 
     /// Whether `buffer` may be written without anyone else seeing it change.
     fn is_exclusive(&self, buffer: &Buffer) -> bool {
@@ -63,12 +63,12 @@ pub trait Runtime: Any + Send + Sync {
         _read: &[&[u8]],
         _written: &mut [&mut [u8]],
         _work: &mut dyn FnMut(&[Buffer]),
-    ) -> Result<(), RuntimeError> {
-        Err(RuntimeError::Unsupported("this device cannot work in the caller's memory".into()))
+    ) -> Result<(), DeviceError> {
+        Err(DeviceError::Unsupported("this device cannot work in the caller's memory".into()))
     }
 
     /// Waits for the work issued so far.
-    fn wait(&self) -> Result<(), RuntimeError>;
+    fn wait(&self) -> Result<(), DeviceError>;
 
     /// Pushes `buffers`, which no kernel is using, out of the processor's caches.
     fn flush_caches(&self, buffers: &[Buffer]);
@@ -92,8 +92,8 @@ pub trait Compiled: Any + Send + Sync {
     }
 
     /// The buffer to pass for an `input` that has a [`packing`](Self::packing).
-    fn pack(&self, input: usize, _tensor: &Tensor) -> Result<Buffer, RuntimeError> {
-        Err(RuntimeError::Unsupported(format!("input {input} has no packed layout")))
+    fn pack(&self, input: usize, _tensor: &Tensor) -> Result<Buffer, DeviceError> {
+        Err(DeviceError::Unsupported(format!("input {input} has no packed layout")))
     }
 }
 
@@ -111,30 +111,30 @@ pub struct Launch {
 /// Launches in order, with the scratch memory and bindings that they need. One run at a time.
 pub trait Sequence: Send {
     /// Sets the named dimensions for the runs that follow. It is called before the first.
-    fn resize(&mut self, sizes: &Sizes) -> Result<(), RuntimeError>;
+    fn resize(&mut self, sizes: &Sizes) -> Result<(), DeviceError>;
 
     /// Issues the launches. Buffers may be larger than their operands, and most are the same from
     /// run to run. A warm run allocates nothing.
-    fn run(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError>;
+    fn run(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError>;
 
     /// Like [`run`](Self::run), but the launches may be held back until the next `run`, `resize`
     /// or [`flush`](Self::flush), to be issued together. The buffers must be kept until then.
-    fn enqueue(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError> {
+    fn enqueue(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
         self.run(buffers)
     }
 
     /// Issues the launches that were held back.
-    fn flush(&mut self) -> Result<(), RuntimeError> {
+    fn flush(&mut self) -> Result<(), DeviceError> {
         Ok(())
     }
 
     /// Writes the launches to the application's command `encoder`, and issues nothing.
-    fn record(&mut self, _buffers: &[Buffer], _encoder: &mut dyn Any) -> Result<(), RuntimeError> {
-        Err(RuntimeError::Unsupported("only a GPU's work can be recorded".into()))
+    fn record(&mut self, _buffers: &[Buffer], _encoder: &mut dyn Any) -> Result<(), DeviceError> {
+        Err(DeviceError::Unsupported("only a GPU's work can be recorded".into()))
     }
 
     /// Runs `repeats` times back to back, waits, and gives the time of them all.
-    fn time(&mut self, buffers: &[Buffer], repeats: usize) -> Result<Timing, RuntimeError>;
+    fn time(&mut self, buffers: &[Buffer], repeats: usize) -> Result<Timing, DeviceError>;
 
     /// How many times a run launches something on the device, at the current sizes.
     fn launches(&self) -> usize;
@@ -236,7 +236,7 @@ pub enum Clock {
 /// A device could not do what was asked.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
-pub enum RuntimeError {
+pub enum DeviceError {
     /// It lacks a feature, or the work is past one of its limits.
     #[error("{0}")]
     Unsupported(String),

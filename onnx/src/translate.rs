@@ -75,7 +75,10 @@ impl<'m, 'g> Translation<'m, 'g> {
         self.body(&main.nodes, &mut scope, &[])?;
         self.graph.describe_origin(Some("the model's outputs"));
         for proto::ValueInfo { name, .. } in &main.outputs {
-            self.graph.output(name, scope.output(name)?);
+            // Some exporters list an output twice.
+            if self.graph.find_output(name).is_none() {
+                self.graph.output(name, scope.output(name)?);
+            }
         }
         self.graph.describe_origin(None);
         Ok(())

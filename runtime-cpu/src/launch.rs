@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pleach_graph::{Dim, Sizes, Tensor};
-use pleach_kernel::{Buffer, Compiled, Operand, RuntimeError};
+use pleach_kernel::{Buffer, Compiled, DeviceError, Operand};
 
 use crate::machine::Machine;
 use crate::team::Team;
@@ -24,12 +24,12 @@ pub(crate) trait Launcher: Send + Sync {
     }
 
     /// See [`Compiled::pack`].
-    fn pack(&self, _: &Machine, input: usize, _: &Tensor) -> Result<Buffer, RuntimeError> {
-        Err(RuntimeError::Unsupported(format!("input {input} has no packed layout")))
+    fn pack(&self, _: &Machine, input: usize, _: &Tensor) -> Result<Buffer, DeviceError> {
+        Err(DeviceError::Unsupported(format!("input {input} has no packed layout")))
     }
 
     /// Works out everything that depends only on `sizes`.
-    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, RuntimeError>;
+    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError>;
 }
 
 /// A kernel at given sizes.
@@ -142,19 +142,19 @@ impl Compiled for CpuKernel {
         self.launcher.packing(input)
     }
 
-    fn pack(&self, input: usize, tensor: &Tensor) -> Result<Buffer, RuntimeError> {
+    fn pack(&self, input: usize, tensor: &Tensor) -> Result<Buffer, DeviceError> {
         self.launcher.pack(&self.machine, input, tensor)
     }
 }
 
 /// The value of `dim`.
-pub(crate) fn evaluate(dim: &Dim, sizes: &Sizes) -> Result<i64, RuntimeError> {
-    let unknown = || RuntimeError::Validation(format!("the dimension {dim} has no value"));
+pub(crate) fn evaluate(dim: &Dim, sizes: &Sizes) -> Result<i64, DeviceError> {
+    let unknown = || DeviceError::Validation(format!("the dimension {dim} has no value"));
     dim.evaluate(sizes).ok_or_else(unknown)
 }
 
 /// The value of `dim`, which counts something.
-pub(crate) fn count(dim: &Dim, sizes: &Sizes) -> Result<usize, RuntimeError> {
+pub(crate) fn count(dim: &Dim, sizes: &Sizes) -> Result<usize, DeviceError> {
     usize::try_from(evaluate(dim, sizes)?)
-        .map_err(|_| RuntimeError::Validation(format!("the size {dim} is negative")))
+        .map_err(|_| DeviceError::Validation(format!("the size {dim} is negative")))
 }

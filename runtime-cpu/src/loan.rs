@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use pleach_graph::{DType, Tensor};
-use pleach_kernel::{Buffer, RuntimeError};
+use pleach_kernel::{Buffer, DeviceError};
 
 use crate::memory::{Block, Pool};
 
@@ -26,7 +26,7 @@ pub(crate) fn borrow(
     read: &[&[u8]],
     written: &mut [&mut [u8]],
     work: &mut dyn FnMut(&[Buffer]),
-) -> Result<(), RuntimeError> {
+) -> Result<(), DeviceError> {
     let slices = read.iter().map(|&bytes| NonNull::from(bytes));
     let slices = slices.chain(written.iter_mut().map(|bytes| NonNull::from(&mut **bytes)));
     // SAFETY: the slices outlive this call, and `Loans` lets no block do so. Those that are shared
@@ -39,6 +39,6 @@ pub(crate) fn borrow(
         None => Ok(Buffer::Device(block.clone())),
     });
     let buffers: Result<Vec<_>, _> = buffers.collect();
-    work(&buffers.map_err(|error| RuntimeError::Validation(error.to_string()))?);
+    work(&buffers.map_err(|error| DeviceError::Validation(error.to_string()))?);
     Ok(())
 }

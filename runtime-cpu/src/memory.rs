@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use memmap2::MmapMut;
 use parking_lot::Mutex;
 use pleach_graph::Storage;
-use pleach_kernel::{Buffer, MemoryUse, RuntimeError};
+use pleach_kernel::{Buffer, DeviceError, MemoryUse};
 
 /// The size of a cache line, to which blocks are aligned.
 pub(crate) const LINE: usize = 64;
@@ -73,12 +73,12 @@ impl Pool {
     }
 
     /// A block that starts on a cache line.
-    pub(crate) fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Block, RuntimeError> {
+    pub(crate) fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Block, DeviceError> {
         self.allocate_aligned(bytes, LINE)
     }
 
     /// A block that any dtype can use. It is aligned like the others unless it meets a guard page.
-    pub(crate) fn allocate_operand(self: &Arc<Self>, bytes: usize) -> Result<Block, RuntimeError> {
+    pub(crate) fn allocate_operand(self: &Arc<Self>, bytes: usize) -> Result<Block, DeviceError> {
         self.allocate_aligned(bytes, size_of::<u64>())
     }
 
@@ -91,7 +91,7 @@ impl Pool {
         Block { region: Some(region), bytes: memory.len(), pool: self.clone() }
     }
 
-    fn allocate_aligned(self: &Arc<Self>, bytes: usize, to: usize) -> Result<Block, RuntimeError> {
+    fn allocate_aligned(self: &Arc<Self>, bytes: usize, to: usize) -> Result<Block, DeviceError> {
         let turn = || self.regions_made.fetch_add(1, Ordering::Relaxed);
         let region = if bytes > isize::MAX as usize / 2 {
             None
@@ -104,7 +104,7 @@ impl Pool {
                 Region::new(capacity, turn())
             })
         };
-        let region = region.ok_or(RuntimeError::OutOfMemory { bytes: bytes as u64 })?;
+        let region = region.ok_or(DeviceError::OutOfMemory { bytes: bytes as u64 })?;
         let mut stock = self.stock.lock();
         stock.in_use += region.capacity;
         stock.peak = stock.peak.max(stock.in_use);
@@ -256,7 +256,7 @@ mod tests {
     fn an_impossible_size_is_an_error() {
         for bytes in [1 << 60, usize::MAX] {
             let refusal = Pool::new(false, false).allocate(bytes).err();
-            assert_eq!(refusal, Some(RuntimeError::OutOfMemory { bytes: bytes as u64 }));
+            assert_eq!(refusal, Some(DeviceError::OutOfMemory { bytes: bytes as u64 }));
         }
     }
 }

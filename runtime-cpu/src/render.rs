@@ -3,7 +3,7 @@
 use std::fmt;
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{Kernel, RuntimeError};
+use pleach_kernel::{DeviceError, Kernel};
 
 use crate::evaluator::Evaluator;
 use crate::launch::{Call, Worker, count, evaluate};
@@ -69,7 +69,7 @@ impl Rendered {
         kernel: &Kernel,
         nest: &Nest,
         renderer: Renderer,
-    ) -> Result<Self, RuntimeError> {
+    ) -> Result<Self, DeviceError> {
         let write =
             |lanes| nest.write(kernel, Target { lanes, in_registers: renderer == Renderer::Jit });
         let (runnable, dimensions, scratch): (Box<dyn Runnable>, _, _) = match renderer {
@@ -87,7 +87,7 @@ impl Rendered {
                 (Box::new(code), written.dimensions, written.scratch)
             }
             Renderer::Jit => {
-                return Err(RuntimeError::Unsupported(
+                return Err(DeviceError::Unsupported(
                     "generating machine code is turned off".into(),
                 ));
             }
@@ -104,12 +104,12 @@ impl Rendered {
     }
 
     /// The bytes of [`Local::Memory`] that it uses as scratch.
-    pub(crate) fn scratch(&self, sizes: &Sizes) -> Result<usize, RuntimeError> {
+    pub(crate) fn scratch(&self, sizes: &Sizes) -> Result<usize, DeviceError> {
         count(&self.scratch, sizes)
     }
 
     /// Its table of dimensions.
-    pub(crate) fn dimensions(&self, sizes: &Sizes) -> Result<Vec<i64>, RuntimeError> {
+    pub(crate) fn dimensions(&self, sizes: &Sizes) -> Result<Vec<i64>, DeviceError> {
         self.dimensions.iter().map(|dim| evaluate(dim, sizes)).collect()
     }
 

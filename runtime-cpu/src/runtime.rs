@@ -5,8 +5,8 @@ use std::sync::Arc;
 use fearless_simd::Level;
 use pleach_graph::{DType, DeviceKind, Sizes, Storage, Tensor};
 use pleach_kernel::{
-    Buffer, Compiled, DeviceInfo, Form, Kernel, Launch, MemoryUse, Operand, Rates, Runtime,
-    RuntimeError, Schedule, Sequence,
+    Buffer, Compiled, DeviceError, DeviceInfo, Form, Kernel, Launch, MemoryUse, Operand, Rates,
+    Runtime, Schedule, Sequence,
 };
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -56,7 +56,7 @@ pub struct CpuRuntime {
 
 impl CpuRuntime {
     /// A runtime with its own memory pool. It fails if its threads cannot be started.
-    pub fn new(options: CpuOptions) -> Result<Self, RuntimeError> {
+    pub fn new(options: CpuOptions) -> Result<Self, DeviceError> {
         let threads = match (options.threads, &options.pool) {
             (Some(threads), _) => threads,
             (None, Some(pool)) => pool.current_num_threads(),
@@ -64,7 +64,7 @@ impl CpuRuntime {
         };
         if !(1..=MAX_THREADS).contains(&threads) {
             let problem = format!("the threads must number 1 to {MAX_THREADS}, not {threads}");
-            return Err(RuntimeError::Unsupported(problem));
+            return Err(DeviceError::Unsupported(problem));
         }
         let helpers = match options.pool {
             None if threads > 1 => Some(start_helpers(threads - 1)?),
@@ -95,10 +95,10 @@ impl CpuRuntime {
     }
 }
 
-fn start_helpers(count: usize) -> Result<Arc<ThreadPool>, RuntimeError> {
+fn start_helpers(count: usize) -> Result<Arc<ThreadPool>, DeviceError> {
     let builder =
         ThreadPoolBuilder::new().num_threads(count).thread_name(|n| format!("pleach-{n}"));
-    let failed = |error| RuntimeError::Unsupported(format!("threads did not start: {error}"));
+    let failed = |error| DeviceError::Unsupported(format!("threads did not start: {error}"));
     builder.build().map(Arc::new).map_err(failed)
 }
 
@@ -133,12 +133,12 @@ fn describe(machine: &Machine, name: String) -> DeviceInfo {
     }
 }
 
-fn block_of(buffer: &Buffer) -> Result<Arc<Block>, RuntimeError> {
+fn block_of(buffer: &Buffer) -> Result<Arc<Block>, DeviceError> {
     let block = match buffer {
         Buffer::Device(memory) => memory.clone().downcast().ok(),
         Buffer::Host(_) => None,
     };
-    block.ok_or_else(|| RuntimeError::Validation("the CPU did not allocate this buffer".into()))
+    block.ok_or_else(|| DeviceError::Validation("the CPU did not allocate this buffer".into()))
 }
 
 /// The elements of a host tensor, for sharing under another type.
@@ -155,7 +155,7 @@ impl Runtime for CpuRuntime {
         &self.info
     }
 
-    fn schedules(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Schedule>, RuntimeError> {
+    fn schedules(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Schedule>, DeviceError> {
         let mut schedules = match kernel.form {
             Form::Contraction { .. } => contraction::schedules(&self.machine, kernel, sizes),
             Form::Attention { .. } => attention::schedules(&self.machine, kernel, sizes),
@@ -174,7 +174,7 @@ impl Runtime for CpuRuntime {
         &self,
         kernel: &Kernel,
         schedule: &Schedule,
-    ) -> Result<Arc<dyn Compiled>, RuntimeError> {
+    ) -> Result<Arc<dyn Compiled>, DeviceError> {
         let launcher = match kernel.form {
             _ if schedule.name == sweep::GENERIC => sweep::compile_generic(&self.machine, kernel),
             _ if schedule.name == double::NAME => double::compile(&self.machine, kernel),
@@ -185,22 +185,22 @@ impl Runtime for CpuRuntime {
         Ok(self.launchable(launcher, kernel.inputs.clone(), kernel.outputs.clone()))
     }
 
-    fn sequence(&self, launches: &[Launch]) -> Result<Box<dyn Sequence>, RuntimeError> {
+    fn sequence(&self, launches: &[Launch]) -> Result<Box<dyn Sequence>, DeviceError> {
         Ok(Box::new(CpuSequence::new(self.machine.clone(), launches)?))
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Buffer, RuntimeError> {
+    fn allocate(&self, bytes: usize) -> Result<Buffer, DeviceError> {
         self.machine.pool.allocate_operand(bytes).map(Buffer::from)
     }
 
-    fn fill(&self, buffer: &Buffer, byte: u8) -> Result<(), RuntimeError> {
+    fn fill(&self, buffer: &Buffer, byte: u8) -> Result<(), DeviceError> {
         let block = block_of(buffer)?;
         // SAFETY: the block has this many bytes, and work on a device happens in order.
         unsafe { block.as_mut_ptr().write_bytes(byte, block.len()) };
         Ok(())
     }
 
-    fn upload(&self, tensor: &Tensor) -> Result<Buffer, RuntimeError> {
+    fn upload(&self, tensor: &Tensor) -> Result<Buffer, DeviceError> {
         if !self.machine.pool.has_guard_pages() {
             return Ok(Buffer::Host(tensor.clone()));
         }
@@ -216,7 +216,7 @@ impl Runtime for CpuRuntime {
         buffer: &Buffer,
         dtype: DType,
         shape: &[usize],
-    ) -> Result<Tensor, RuntimeError> {
+    ) -> Result<Tensor, DeviceError> {
         let storage: Arc<dyn Storage> = match buffer {
             Buffer::Host(tensor) if (tensor.dtype(), tensor.shape()) == (dtype, shape) => {
                 return Ok(tensor.clone());
@@ -225,7 +225,7 @@ impl Runtime for CpuRuntime {
             Buffer::Device(_) => block_of(buffer)?,
         };
         Tensor::from_storage(dtype, shape, storage)
-            .map_err(|error| RuntimeError::Validation(error.to_string()))
+            .map_err(|error| DeviceError::Validation(error.to_string()))
     }
 
     fn borrow(
@@ -233,11 +233,11 @@ impl Runtime for CpuRuntime {
         read: &[&[u8]],
         written: &mut [&mut [u8]],
         work: &mut dyn FnMut(&[Buffer]),
-    ) -> Result<(), RuntimeError> {
+    ) -> Result<(), DeviceError> {
         loan::borrow(&self.machine.pool, read, written, work)
     }
 
-    fn wait(&self) -> Result<(), RuntimeError> {
+    fn wait(&self) -> Result<(), DeviceError> {
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use pleach_graph::Sizes;
-use pleach_kernel::{Buffer, Clock, Launch, RuntimeError, Sequence, Timing, panic_message};
+use pleach_kernel::{Buffer, Clock, DeviceError, Launch, Sequence, Timing, panic_message};
 
 use crate::launch::{Call, CpuKernel, Needs, Prepared, Worker, count};
 use crate::machine::Machine;
@@ -51,7 +51,7 @@ struct Scratch {
 }
 
 impl CpuSequence {
-    pub(crate) fn new(machine: Arc<Machine>, launches: &[Launch]) -> Result<Self, RuntimeError> {
+    pub(crate) fn new(machine: Arc<Machine>, launches: &[Launch]) -> Result<Self, DeviceError> {
         let named = launches.iter().flat_map(|launch| launch.inputs.iter().chain(&launch.outputs));
         let mut buffers: Vec<usize> = named.copied().collect();
         buffers.sort_unstable();
@@ -73,10 +73,10 @@ impl CpuSequence {
         Ok(Self { machine, stages, uses, operands, pointers, scratch: None })
     }
 
-    fn bind(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError> {
+    fn bind(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
         for used in &mut self.uses {
             let refuse =
-                |why| Err(RuntimeError::Validation(format!("buffer {} {why}", used.buffer)));
+                |why| Err(DeviceError::Validation(format!("buffer {} {why}", used.buffer)));
             let (start, bytes) = match buffers.get(used.buffer) {
                 None => return refuse("was not given"),
                 Some(Buffer::Host(_)) if used.is_written => return refuse("cannot be written"),
@@ -101,8 +101,8 @@ impl CpuSequence {
     }
 }
 
-fn checked_kernel(machine: &Arc<Machine>, launch: &Launch) -> Result<Arc<CpuKernel>, RuntimeError> {
-    let refuse = |why: &str| RuntimeError::Validation(why.into());
+fn checked_kernel(machine: &Arc<Machine>, launch: &Launch) -> Result<Arc<CpuKernel>, DeviceError> {
+    let refuse = |why: &str| DeviceError::Validation(why.into());
     let compiled: Arc<dyn Any + Send + Sync> = launch.compiled.clone();
     let kernel = compiled.downcast::<CpuKernel>().ok();
     let kernel = kernel
@@ -118,7 +118,7 @@ fn checked_kernel(machine: &Arc<Machine>, launch: &Launch) -> Result<Arc<CpuKern
 }
 
 impl Scratch {
-    fn new(machine: &Machine, needs: Needs) -> Result<Self, RuntimeError> {
+    fn new(machine: &Machine, needs: Needs) -> Result<Self, DeviceError> {
         let (mut workers, mut private) = (Vec::new(), Vec::new());
         for _ in 0..machine.threads {
             let scratch = machine.pool.allocate(needs.per_worker)?;
@@ -132,7 +132,7 @@ impl Scratch {
 }
 
 impl Sequence for CpuSequence {
-    fn resize(&mut self, sizes: &Sizes) -> Result<(), RuntimeError> {
+    fn resize(&mut self, sizes: &Sizes) -> Result<(), DeviceError> {
         let (old, mut needs) = (self.scratch.take(), Needs::default());
         self.uses.iter_mut().for_each(|used| used.bytes = 0);
         for Stage { kernel, operands, prepared } in &mut self.stages {
@@ -151,9 +151,9 @@ impl Sequence for CpuSequence {
         Ok(())
     }
 
-    fn run(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError> {
+    fn run(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
         self.bind(buffers)?;
-        let no_sizes = || RuntimeError::Validation("the sizes have not been set".into());
+        let no_sizes = || DeviceError::Validation("the sizes have not been set".into());
         let scratch = self.scratch.as_ref().ok_or_else(no_sizes)?;
         for (launch, stage) in self.stages.iter().enumerate() {
             let call = Call {
@@ -168,12 +168,12 @@ impl Sequence for CpuSequence {
             // scratch. No output of a launch is one of its inputs.
             catch_unwind(AssertUnwindSafe(|| unsafe { prepared.run(&call) }))
                 .unwrap_or_else(|panic| Err(format!("it panicked: {}", panic_message(&*panic))))
-                .map_err(|message| RuntimeError::Launch { launch, message })?;
+                .map_err(|message| DeviceError::Launch { launch, message })?;
         }
         Ok(())
     }
 
-    fn time(&mut self, buffers: &[Buffer], repeats: usize) -> Result<Timing, RuntimeError> {
+    fn time(&mut self, buffers: &[Buffer], repeats: usize) -> Result<Timing, DeviceError> {
         let start = Instant::now();
         (0..repeats).try_for_each(|_| self.run(buffers))?;
         Ok(Timing { ns: start.elapsed().as_nanos() as f64, clock: Clock::Wall })

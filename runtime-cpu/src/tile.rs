@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{Axis, Form, Index, Kernel, Role, RuntimeError, Store, Value};
+use pleach_kernel::{Axis, DeviceError, Form, Index, Kernel, Role, Store, Value};
 
 use crate::boxes::for_each_box;
 use crate::launch::{Call, Worker, count};
@@ -57,7 +57,7 @@ impl TileMap {
         machine: &Machine,
         kernel: &Kernel,
         spec: TileSpec,
-    ) -> Result<Self, RuntimeError> {
+    ) -> Result<Self, DeviceError> {
         let axes = [Role::Batch, spec.rows, spec.columns]
             .map(|role| Vec::from_iter(kernel.axes_of(role).iter()));
         let shapes = axes
@@ -90,7 +90,7 @@ impl TileMap {
         self.rendered.code()
     }
 
-    pub(crate) fn bind(&self, sizes: &Sizes) -> Result<BoundTileMap, RuntimeError> {
+    pub(crate) fn bind(&self, sizes: &Sizes) -> Result<BoundTileMap, DeviceError> {
         let [batch, rows, columns] = self.shapes.each_ref().map(|shape| {
             shape.iter().map(|size| count(size, sizes)).collect::<Result<Vec<_>, _>>()
         });

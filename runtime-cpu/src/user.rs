@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use pleach_graph::{DType, Dim, Element, Sizes, Tensor};
-use pleach_kernel::{Buffer, Compiled, Port, RuntimeError, UserSite};
+use pleach_kernel::{Buffer, Compiled, DeviceError, Port, UserSite};
 
 use crate::CpuRuntime;
 use crate::launch::{Call, Launcher, Needs, Prepared, count};
@@ -151,7 +151,7 @@ struct Extent {
 }
 
 impl Extent {
-    fn of(port: &Port, sizes: &Sizes) -> Result<Self, RuntimeError> {
+    fn of(port: &Port, sizes: &Sizes) -> Result<Self, DeviceError> {
         let counts =
             |dims: &[Dim]| dims.iter().map(|dim| count(dim, sizes)).collect::<Result<_, _>>();
         let elements = count(&port.buffer.elements, sizes)?;
@@ -202,11 +202,11 @@ impl Launcher for UserKernel {
         self.packing(input).map(|_| LINE)
     }
 
-    fn pack(&self, machine: &Machine, input: usize, from: &Tensor) -> Result<Buffer, RuntimeError> {
+    fn pack(&self, machine: &Machine, input: usize, from: &Tensor) -> Result<Buffer, DeviceError> {
         let preparation = self.site.inputs[input].preparation.as_ref();
-        let unprepared = || RuntimeError::Unsupported(format!("input {input} is not prepared"));
+        let unprepared = || DeviceError::Unsupported(format!("input {input} is not prepared"));
         let tensor =
-            (preparation.ok_or_else(unprepared)?.repack)(from).map_err(RuntimeError::Compile)?;
+            (preparation.ok_or_else(unprepared)?.repack)(from).map_err(DeviceError::Compile)?;
         let (header, bytes) =
             (Contents { dtype: tensor.dtype(), elements: tensor.len() }, tensor.bytes());
         let block = machine.pool.allocate(LINE + bytes.len())?;
@@ -218,7 +218,7 @@ impl Launcher for UserKernel {
         Ok(block.into())
     }
 
-    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, RuntimeError> {
+    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError> {
         let UserSite { sizes: dims, tunables, inputs, outputs } = &self.site;
         let extents = |ports: &[Port]| {
             ports.iter().map(|port| Extent::of(port, sizes)).collect::<Result<Vec<_>, _>>()
@@ -227,7 +227,7 @@ impl Launcher for UserKernel {
         let tunables = tunables.iter().map(|(name, value)| Ok((name.clone(), *value as usize)));
         Ok(Box::new(Resized {
             closure: self.closure.clone(),
-            values: dims.chain(tunables).collect::<Result<_, RuntimeError>>()?,
+            values: dims.chain(tunables).collect::<Result<_, DeviceError>>()?,
             inputs: extents(inputs)?,
             outputs: extents(outputs)?,
         }))

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use pleach_kernel::RuntimeError;
+use pleach_kernel::DeviceError;
 
 use crate::gpu::Gpu;
 
@@ -50,7 +50,7 @@ impl Gpu {
         &self,
         commands: &mut Vec<Command>,
         has_accepted: bool,
-    ) -> Result<(), RuntimeError> {
+    ) -> Result<(), DeviceError> {
         let (backlog, now) = (&mut *self.backlog.lock(), Instant::now());
         if backlog.latest.replace(now).is_none_or(|latest| now - latest > BURST_GAP) {
             backlog.submitted = 0;
@@ -68,7 +68,7 @@ impl Gpu {
     }
 
     /// Submits the backlog, and calls `next` before another run can be issued.
-    pub fn after_backlog<T>(&self, next: impl FnOnce() -> T) -> Result<T, RuntimeError> {
+    pub fn after_backlog<T>(&self, next: impl FnOnce() -> T) -> Result<T, DeviceError> {
         let backlog = &mut *self.backlog.lock();
         self.submit_backlog(backlog)?;
         backlog.submitted = 0;
@@ -83,7 +83,7 @@ impl Gpu {
         let _ = self.submit_backlog(backlog);
     }
 
-    fn submit_backlog(&self, backlog: &mut Backlog) -> Result<(), RuntimeError> {
+    fn submit_backlog(&self, backlog: &mut Backlog) -> Result<(), DeviceError> {
         let submitted = backlog.commands.chunks(self.submit_batch).try_for_each(|batch| {
             let encode = |encoder: &mut wgpu::CommandEncoder| {
                 let mut pass = encoder.begin_compute_pass(&Default::default());

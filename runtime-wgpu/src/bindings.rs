@@ -6,7 +6,7 @@
 
 use indexmap::IndexMap;
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::RuntimeError;
+use pleach_kernel::DeviceError;
 
 use crate::caps::Caps;
 use crate::program::{Access, Pass, Program, Slot, div_ceil};
@@ -18,7 +18,7 @@ pub(crate) fn windows(bytes: &Dim, caps: &Caps, sizes: &Sizes) -> usize {
 }
 
 /// `program` with no pass that needs more bindings than there are.
-pub(crate) fn fit(program: &Program, caps: &Caps, sizes: &Sizes) -> Result<Program, RuntimeError> {
+pub(crate) fn fit(program: &Program, caps: &Caps, sizes: &Sizes) -> Result<Program, DeviceError> {
     let mut fitted = Program { passes: Vec::new(), ..program.clone() };
     for pass in &program.passes {
         let (mut pass, mut after) = (pass.clone(), Vec::new());
@@ -58,8 +58,8 @@ pub(crate) fn needed(pass: &Pass, caps: &Caps, sizes: &Sizes) -> usize {
     buffers(pass).values().map(|buffer| windows(&buffer.bytes, caps, sizes)).sum()
 }
 
-pub(crate) fn too_large(bytes: i64, caps: &Caps) -> RuntimeError {
-    RuntimeError::Unsupported(format!(
+pub(crate) fn too_large(bytes: i64, caps: &Caps) -> DeviceError {
+    DeviceError::Unsupported(format!(
         "a kernel's operands take {bytes} bytes, which is more than the device's {} bindings of {} \
          bytes can show",
         caps.storage_bindings(),
@@ -68,10 +68,10 @@ pub(crate) fn too_large(bytes: i64, caps: &Caps) -> RuntimeError {
 }
 
 /// Refuses a buffer of `bytes` that one binding cannot show, since a user's shader has no windows.
-pub(crate) fn check_whole(bytes: u64, caps: &Caps) -> Result<(), RuntimeError> {
+pub(crate) fn check_whole(bytes: u64, caps: &Caps) -> Result<(), DeviceError> {
     let most = caps.window_bytes();
     if bytes > most {
-        return Err(RuntimeError::Unsupported(format!(
+        return Err(DeviceError::Unsupported(format!(
             "a tensor of {bytes} bytes is larger than the device's largest binding, of {most} bytes"
         )));
     }

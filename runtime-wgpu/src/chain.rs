@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{Kernel, Role, RuntimeError};
+use pleach_kernel::{DeviceError, Kernel, Role};
 
 use crate::executable::Executable;
 use crate::gpu::Gpu;
@@ -66,7 +66,7 @@ fn link(call: &Call) -> Option<&Kernel> {
         .then_some(kernel)
 }
 
-fn chain(gpu: &Arc<Gpu>, calls: &[Call]) -> Result<Call, RuntimeError> {
+fn chain(gpu: &Arc<Gpu>, calls: &[Call]) -> Result<Call, DeviceError> {
     let mut shader = Shader::new(&gpu.caps, gpu.caps.threads());
     let mut buffers = IndexSet::new();
     let (mut read, mut written) = (Vec::new(), Vec::new());

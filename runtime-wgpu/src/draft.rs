@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{Kernel, RuntimeError};
+use pleach_kernel::{DeviceError, Kernel};
 
 use crate::caps::Caps;
 use crate::program::{Slot, div_ceil};
@@ -39,10 +39,10 @@ impl Draft {
         inputs: &[&str],
         outputs: &[&str],
         starts_as: Option<&str>,
-    ) -> Result<Self, RuntimeError> {
+    ) -> Result<Self, DeviceError> {
         let program = schedule::generate(kernel, generic::NAME, &caps(u32::MAX))?;
         let ([pass], []) = (&program.passes[..], &program.scratch[..]) else {
-            return Err(RuntimeError::Unsupported("it takes more than one pass".into()));
+            return Err(DeviceError::Unsupported("it takes more than one pass".into()));
         };
         // With no bindings to spare, each buffer gets one.
         let link::Linked { mut source, bindings, arguments } =

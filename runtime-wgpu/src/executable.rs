@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pleach_graph::{Dim, Sizes, Tensor};
-use pleach_kernel::{Buffer, Compiled, Kernel, Preparation, RuntimeError};
+use pleach_kernel::{Buffer, Compiled, DeviceError, Kernel, Preparation};
 
 use crate::gpu::Gpu;
 use crate::pipelines::{Pipeline, Source};
@@ -65,7 +65,7 @@ impl Executable {
         program: Program,
         tiny: Option<Kernel>,
         sizes: &Sizes,
-    ) -> Result<Self, RuntimeError> {
+    ) -> Result<Self, DeviceError> {
         program.check_trips(sizes)?;
         let fitted = bindings::fit(&program, &gpu.caps, sizes)?;
         let dispatches = fitted.passes.iter().map(|pass| {
@@ -81,7 +81,7 @@ impl Executable {
         });
         Ok(Self {
             gpu: gpu.clone(),
-            dispatches: dispatches.collect::<Result<_, RuntimeError>>()?,
+            dispatches: dispatches.collect::<Result<_, DeviceError>>()?,
             scratch: fitted.scratch,
             generated: Some(Generated { program, tiny }),
             preparations: Vec::new(),
@@ -89,7 +89,7 @@ impl Executable {
     }
 
     /// Itself, or a rebuilt form if an operand with a named size outgrows a binding at `sizes`.
-    pub fn at(self: &Arc<Self>, sizes: &Sizes) -> Result<Arc<Self>, RuntimeError> {
+    pub fn at(self: &Arc<Self>, sizes: &Sizes) -> Result<Arc<Self>, DeviceError> {
         let Some(Generated { program, .. }) = &self.generated else { return Ok(self.clone()) };
         program.check_trips(sizes)?;
         let has_outgrown = |Binding { bytes, .. }: &Binding| {
@@ -120,14 +120,14 @@ impl Compiled for Executable {
         }
     }
 
-    fn pack(&self, input: usize, tensor: &Tensor) -> Result<Buffer, RuntimeError> {
+    fn pack(&self, input: usize, tensor: &Tensor) -> Result<Buffer, DeviceError> {
         if let Some(Some(preparation)) = self.preparations.get(input) {
-            let prepared = (preparation.repack)(tensor).map_err(RuntimeError::Compile)?;
+            let prepared = (preparation.repack)(tensor).map_err(DeviceError::Compile)?;
             bindings::check_whole(prepared.bytes().len() as u64, &self.gpu.caps)?;
             return Ok(Buffer::Device(self.gpu.upload(prepared.bytes())?));
         }
         let packing = (self.find_packing(input)).ok_or_else(|| {
-            RuntimeError::Unsupported(format!("input {input} has no packed layout"))
+            DeviceError::Unsupported(format!("input {input} has no packed layout"))
         })?;
         Ok(Buffer::Device(self.gpu.upload((packing.pack)(tensor).bytes())?))
     }

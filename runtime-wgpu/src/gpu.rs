@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use pleach_kernel::{RuntimeError, panic_message};
+use pleach_kernel::{DeviceError, panic_message};
 use wgpu::{ErrorFilter, PollType, SubmissionIndex};
 
 use crate::backlog::Backlog;
@@ -38,7 +38,7 @@ pub(crate) struct Gpu {
 
 impl Gpu {
     /// Runs `calls`, and gives the first error that the device reported for them.
-    pub fn checked<T>(&self, calls: impl FnOnce() -> T) -> Result<T, RuntimeError> {
+    pub fn checked<T>(&self, calls: impl FnOnce() -> T) -> Result<T, DeviceError> {
         let _in_use = drivers::shared();
         let internal = self.device.push_error_scope(ErrorFilter::Internal);
         let validation = self.device.push_error_scope(ErrorFilter::Validation);
@@ -48,8 +48,8 @@ impl Gpu {
         self.check_not_lost()?;
         match errors.into_iter().flatten().next() {
             None => Ok(result),
-            Some(wgpu::Error::OutOfMemory { .. }) => Err(RuntimeError::OutOfMemory { bytes: 0 }),
-            Some(error) => Err(RuntimeError::Validation(error.to_string().trim().to_owned())),
+            Some(wgpu::Error::OutOfMemory { .. }) => Err(DeviceError::OutOfMemory { bytes: 0 }),
+            Some(error) => Err(DeviceError::Validation(error.to_string().trim().to_owned())),
         }
     }
 
@@ -57,7 +57,7 @@ impl Gpu {
     pub fn submit(
         &self,
         encode: impl FnOnce(&mut wgpu::CommandEncoder),
-    ) -> Result<SubmissionIndex, RuntimeError> {
+    ) -> Result<SubmissionIndex, DeviceError> {
         self.after_backlog(|| ())?;
         self.submit_now(encode)
     }
@@ -66,7 +66,7 @@ impl Gpu {
     pub fn submit_now(
         &self,
         encode: impl FnOnce(&mut wgpu::CommandEncoder),
-    ) -> Result<SubmissionIndex, RuntimeError> {
+    ) -> Result<SubmissionIndex, DeviceError> {
         let index = self.checked(|| {
             let mut encoder = self.device.create_command_encoder(&Default::default());
             encode(&mut encoder);
@@ -85,24 +85,24 @@ impl Gpu {
     }
 
     /// Waits for one submit, or for all so far.
-    pub fn wait(&self, submission_index: Option<SubmissionIndex>) -> Result<(), RuntimeError> {
+    pub fn wait(&self, submission_index: Option<SubmissionIndex>) -> Result<(), DeviceError> {
         let wait = PollType::Wait { submission_index, timeout: None };
         let _in_use = drivers::shared();
         // wgpu panics if the driver fails during the wait.
         match catch_unwind(AssertUnwindSafe(|| self.device.poll(wait))) {
             Ok(Ok(_)) => self.check_not_lost(),
             Ok(Err(error)) => {
-                self.check_not_lost().and(Err(RuntimeError::Validation(error.to_string())))
+                self.check_not_lost().and(Err(DeviceError::Validation(error.to_string())))
             }
             Err(panic) => Err(self.lose(panic_message(&*panic).to_owned())),
         }
     }
 
-    fn lose(&self, cause: String) -> RuntimeError {
-        RuntimeError::DeviceLost(self.lost.get_or_init(|| cause).clone())
+    fn lose(&self, cause: String) -> DeviceError {
+        DeviceError::DeviceLost(self.lost.get_or_init(|| cause).clone())
     }
 
-    fn check_not_lost(&self) -> Result<(), RuntimeError> {
-        self.lost.get().map_or(Ok(()), |cause| Err(RuntimeError::DeviceLost(cause.clone())))
+    fn check_not_lost(&self) -> Result<(), DeviceError> {
+        self.lost.get().map_or(Ok(()), |cause| Err(DeviceError::DeviceLost(cause.clone())))
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use pleach_kernel::{RuntimeError, panic_message};
+use pleach_kernel::{DeviceError, panic_message};
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
@@ -91,7 +91,7 @@ impl Gpu {
         source: Source<'_>,
         bindings: &[Binding],
         uniform: Option<u32>,
-    ) -> Result<Arc<Pipeline>, RuntimeError> {
+    ) -> Result<Arc<Pipeline>, DeviceError> {
         let storage = bindings.iter().map(|binding| {
             (binding.number, wgpu::BufferBindingType::Storage { read_only: !binding.writable })
         });
@@ -111,9 +111,9 @@ impl Gpu {
         }));
         let pipeline = match built {
             Ok(Ok(pipeline)) => Arc::new(pipeline),
-            Ok(Err(RuntimeError::Validation(cause))) => return Err(RuntimeError::Compile(cause)),
+            Ok(Err(DeviceError::Validation(cause))) => return Err(DeviceError::Compile(cause)),
             Ok(Err(error)) => return Err(error),
-            Err(panic) => return Err(RuntimeError::Compile(panic_message(&*panic).to_owned())),
+            Err(panic) => return Err(DeviceError::Compile(panic_message(&*panic).to_owned())),
         };
         self.pipelines.has_news.store(true, Ordering::Relaxed);
         let mut live = self.pipelines.live.lock();
@@ -122,7 +122,7 @@ impl Gpu {
         Ok(pipeline)
     }
 
-    fn module(&self, source: Source<'_>) -> Result<wgpu::ShaderModule, RuntimeError> {
+    fn module(&self, source: Source<'_>) -> Result<wgpu::ShaderModule, DeviceError> {
         let descriptor = wgpu::ShaderModuleDescriptor {
             label: None,
             source: wgpu::ShaderSource::Wgsl(source.text.into()),
@@ -141,8 +141,8 @@ impl Gpu {
             module
         });
         match (module, messages.into_iter().next()) {
-            (Err(RuntimeError::Validation(_)), Some(first)) => {
-                Err(RuntimeError::Compile(first.message))
+            (Err(DeviceError::Validation(_)), Some(first)) => {
+                Err(DeviceError::Compile(first.message))
             }
             (module, _) => module,
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use pleach_kernel::{Buffer, MemoryUse, RuntimeError};
+use pleach_kernel::{Buffer, DeviceError, MemoryUse};
 use wgpu::BufferUsages;
 
 use crate::drivers::Keeper;
@@ -108,10 +108,10 @@ impl Drop for GpuBuffer {
 
 impl Gpu {
     /// A buffer of at least `bytes`, with any contents.
-    pub fn allocate(&self, bytes: u64) -> Result<Arc<GpuBuffer>, RuntimeError> {
+    pub fn allocate(&self, bytes: u64) -> Result<Arc<GpuBuffer>, DeviceError> {
         let most = self.caps.limits.max_buffer_size / 4 * 4;
         if bytes > most {
-            return Err(RuntimeError::Unsupported(format!(
+            return Err(DeviceError::Unsupported(format!(
                 "a tensor of {bytes} bytes is larger than the device's largest buffer, of {most} bytes"
             )));
         }
@@ -126,11 +126,11 @@ impl Gpu {
         &self,
         size: u64,
         usage: BufferUsages,
-    ) -> Result<wgpu::Buffer, RuntimeError> {
+    ) -> Result<wgpu::Buffer, DeviceError> {
         let descriptor =
             wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
         let create = || match self.checked(|| self.device.create_buffer(&descriptor)) {
-            Err(RuntimeError::OutOfMemory { .. }) => Err(RuntimeError::OutOfMemory { bytes: size }),
+            Err(DeviceError::OutOfMemory { .. }) => Err(DeviceError::OutOfMemory { bytes: size }),
             other => other,
         };
         create().or_else(|_| {
@@ -141,16 +141,16 @@ impl Gpu {
     }
 
     /// `buffer`, if it is this device's and has at least `bytes`.
-    pub fn own<'a>(&self, buffer: &'a Buffer, bytes: u64) -> Result<&'a GpuBuffer, RuntimeError> {
+    pub fn own<'a>(&self, buffer: &'a Buffer, bytes: u64) -> Result<&'a GpuBuffer, DeviceError> {
         let own = match buffer {
             Buffer::Device(memory) => memory.downcast_ref::<GpuBuffer>(),
             Buffer::Host(_) => None,
         };
         match own.filter(|own| Arc::ptr_eq(&own.pool, &self.pool)) {
             None => {
-                Err(RuntimeError::Validation("a tensor is on another device or engine".to_owned()))
+                Err(DeviceError::Validation("a tensor is on another device or engine".to_owned()))
             }
-            Some(own) if own.raw.size() / 4 * 4 < bytes => Err(RuntimeError::Validation(format!(
+            Some(own) if own.raw.size() / 4 * 4 < bytes => Err(DeviceError::Validation(format!(
                 "a tensor of {bytes} bytes needs a buffer of {}, but has one of only {}",
                 bytes.next_multiple_of(4),
                 own.raw.size()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pleach_graph::{Dim, Sizes, Tensor};
-use pleach_kernel::RuntimeError;
+use pleach_kernel::DeviceError;
 
 /// Lavapipe silently ends a thread's loops after this many trips in all.
 const MAX_TRIPS: i64 = 65_535;
@@ -34,9 +34,9 @@ impl Program {
     }
 
     /// Refuses `sizes` at which the driver would cut a loop short.
-    pub fn check_trips(&self, sizes: &Sizes) -> Result<(), RuntimeError> {
+    pub fn check_trips(&self, sizes: &Sizes) -> Result<(), DeviceError> {
         match self.passes.iter().filter_map(|pass| pass.trips.evaluate(sizes)).max() {
-            Some(trips) if trips > MAX_TRIPS => Err(RuntimeError::Unsupported(format!(
+            Some(trips) if trips > MAX_TRIPS => Err(DeviceError::Unsupported(format!(
                 "a kernel's loops take up to {trips} trips, which is past a software adapter's \
                  limit of {MAX_TRIPS}"
             ))),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use futures_channel::oneshot;
 use pleach_graph::{DType, DeviceKind, Sizes, Tensor};
 use pleach_kernel::{
-    Buffer, Compiled, DeviceInfo, Kernel, Launch, MemoryUse, Rates, Runtime, RuntimeError,
-    Schedule, Sequence,
+    Buffer, Compiled, DeviceError, DeviceInfo, Kernel, Launch, MemoryUse, Rates, Runtime, Schedule,
+    Sequence,
 };
 
 use crate::caps::Caps;
@@ -123,10 +123,10 @@ impl WgpuRuntime {
 
     /// The application's `buffer` as one that kernels can use, with no copy. It needs the usage
     /// `STORAGE`, and `COPY_SRC` if it is to be read back.
-    pub fn wrap(&self, buffer: wgpu::Buffer) -> Result<Buffer, RuntimeError> {
+    pub fn wrap(&self, buffer: wgpu::Buffer) -> Result<Buffer, DeviceError> {
         if !buffer.usage().contains(wgpu::BufferUsages::STORAGE) {
             let usage = buffer.usage();
-            return Err(RuntimeError::Validation(format!(
+            return Err(DeviceError::Validation(format!(
                 "a buffer needs the usage STORAGE, but has {usage:?}"
             )));
         }
@@ -137,7 +137,7 @@ impl WgpuRuntime {
 
     /// The wgpu buffer behind `buffer`, which may be larger than its tensor. It is the application's
     /// from now on: the pool will not reuse it.
-    pub fn raw_buffer(&self, buffer: &Buffer) -> Result<wgpu::Buffer, RuntimeError> {
+    pub fn raw_buffer(&self, buffer: &Buffer) -> Result<wgpu::Buffer, DeviceError> {
         let own = self.gpu.own(buffer, 0)?;
         own.share();
         Ok(own.raw.clone())
@@ -155,7 +155,7 @@ impl Runtime for WgpuRuntime {
         &self.info
     }
 
-    fn schedules(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Schedule>, RuntimeError> {
+    fn schedules(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Schedule>, DeviceError> {
         schedule::list(kernel, sizes, &self.gpu.caps)
     }
 
@@ -163,25 +163,25 @@ impl Runtime for WgpuRuntime {
         &self,
         kernel: &Kernel,
         schedule: &Schedule,
-    ) -> Result<Arc<dyn Compiled>, RuntimeError> {
+    ) -> Result<Arc<dyn Compiled>, DeviceError> {
         let program = schedule::generate(kernel, &schedule.name, &self.gpu.caps)?;
         let tiny = program.packings.is_empty().then(|| chain::as_link(kernel)).flatten();
         Ok(Arc::new(Executable::build(&self.gpu, program, tiny, &Sizes::default())?))
     }
 
-    fn sequence(&self, launches: &[Launch]) -> Result<Box<dyn Sequence>, RuntimeError> {
+    fn sequence(&self, launches: &[Launch]) -> Result<Box<dyn Sequence>, DeviceError> {
         Ok(Box::new(GpuSequence::new(&self.gpu, launches)?))
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Buffer, RuntimeError> {
+    fn allocate(&self, bytes: usize) -> Result<Buffer, DeviceError> {
         Ok(Buffer::Device(self.gpu.allocate(bytes as u64)?))
     }
 
-    fn fill(&self, buffer: &Buffer, byte: u8) -> Result<(), RuntimeError> {
+    fn fill(&self, buffer: &Buffer, byte: u8) -> Result<(), DeviceError> {
         self.gpu.fill(&self.gpu.own(buffer, 0)?.raw, byte)
     }
 
-    fn upload(&self, tensor: &Tensor) -> Result<Buffer, RuntimeError> {
+    fn upload(&self, tensor: &Tensor) -> Result<Buffer, DeviceError> {
         Ok(Buffer::Device(self.gpu.upload(tensor.bytes())?))
     }
 
@@ -190,20 +190,20 @@ impl Runtime for WgpuRuntime {
         buffer: &Buffer,
         dtype: DType,
         shape: &[usize],
-    ) -> Result<Tensor, RuntimeError> {
+    ) -> Result<Tensor, DeviceError> {
         let bytes = shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size));
         let raw = &self.gpu.own(buffer, bytes as u64)?.raw;
         let mut aligned = vec![0_i64; bytes.div_ceil(8)];
         self.gpu.download(raw, &mut bytemuck::cast_slice_mut(&mut aligned)[..bytes])?;
         Tensor::from_storage(dtype, shape, Arc::new(aligned))
-            .map_err(|error| RuntimeError::Validation(error.to_string()))
+            .map_err(|error| DeviceError::Validation(error.to_string()))
     }
 
     fn is_exclusive(&self, buffer: &Buffer) -> bool {
         buffer.is_sole_handle() && self.gpu.own(buffer, 0).is_ok_and(|own| !own.is_shared())
     }
 
-    fn wait(&self) -> Result<(), RuntimeError> {
+    fn wait(&self) -> Result<(), DeviceError> {
         self.gpu.submit(|_| ()).and_then(|submit| self.gpu.wait(Some(submit)))
     }
 

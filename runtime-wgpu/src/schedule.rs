@@ -1,7 +1,7 @@
 //! Which generator takes a kernel, and which kernels the device cannot run.
 
 use pleach_graph::Sizes;
-use pleach_kernel::{Form, Kernel, MAX_INDEX, Operand, Role, RuntimeError, Schedule, Ty};
+use pleach_kernel::{DeviceError, Form, Kernel, MAX_INDEX, Operand, Role, Schedule, Ty};
 
 use crate::caps::Caps;
 use crate::program::Program;
@@ -18,7 +18,7 @@ pub(crate) fn list(
     kernel: &Kernel,
     sizes: &Sizes,
     caps: &Caps,
-) -> Result<Vec<Schedule>, RuntimeError> {
+) -> Result<Vec<Schedule>, DeviceError> {
     check(kernel, sizes, caps)?;
     let mut schedules = match kernel.form {
         Form::Sweep | Form::Serial => sweep::schedules(kernel, sizes, caps),
@@ -43,7 +43,7 @@ pub(crate) fn list(
 }
 
 /// The program for the schedule called `name`.
-pub(crate) fn generate(kernel: &Kernel, name: &str, caps: &Caps) -> Result<Program, RuntimeError> {
+pub(crate) fn generate(kernel: &Kernel, name: &str, caps: &Caps) -> Result<Program, DeviceError> {
     check(kernel, &Sizes::default(), caps)?;
     let program = match kernel.form {
         _ if name == generic::NAME => Some(generic::generate(kernel, caps)),
@@ -52,11 +52,11 @@ pub(crate) fn generate(kernel: &Kernel, name: &str, caps: &Caps) -> Result<Progr
         Form::Attention { .. } => attention::generate(kernel, name, caps),
     };
     program
-        .ok_or_else(|| RuntimeError::Compile(format!("`{name}` is not a schedule for this kernel")))
+        .ok_or_else(|| DeviceError::Compile(format!("`{name}` is not a schedule for this kernel")))
 }
 
-fn check(kernel: &Kernel, sizes: &Sizes, caps: &Caps) -> Result<(), RuntimeError> {
-    let refuse = |cause: String| Err(RuntimeError::Unsupported(cause));
+fn check(kernel: &Kernel, sizes: &Sizes, caps: &Caps) -> Result<(), DeviceError> {
+    let refuse = |cause: String| Err(DeviceError::Unsupported(cause));
     if !caps.f64 && kernel.body.iter().any(|(value, _)| kernel.body.ty(value) == Ty::F64) {
         return refuse("this GPU was opened without f64 arithmetic".to_owned());
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use pleach_graph::Sizes;
-use pleach_kernel::{Buffer, Clock, Launch, RuntimeError, Sequence, Timing};
+use pleach_kernel::{Buffer, Clock, DeviceError, Launch, Sequence, Timing};
 use wgpu::BufferUsages;
 
 use crate::backlog::Command;
@@ -46,17 +46,17 @@ pub(crate) struct GpuSequence {
 }
 
 impl GpuSequence {
-    pub fn new(gpu: &Arc<Gpu>, launches: &[Launch]) -> Result<Self, RuntimeError> {
+    pub fn new(gpu: &Arc<Gpu>, launches: &[Launch]) -> Result<Self, DeviceError> {
         let call = |launch: &Launch| {
             let compiled: Arc<dyn Any + Send + Sync> = launch.compiled.clone();
             let executable = (compiled.downcast::<Executable>().ok())
                 .filter(|executable| Arc::ptr_eq(&executable.gpu, gpu))
                 .ok_or_else(|| {
-                    RuntimeError::Validation("a kernel is another device's".to_owned())
+                    DeviceError::Validation("a kernel is another device's".to_owned())
                 })?;
             Ok(Call { executable, inputs: launch.inputs.clone(), outputs: launch.outputs.clone() })
         };
-        let given = launches.iter().map(call).collect::<Result<Vec<_>, RuntimeError>>()?;
+        let given = launches.iter().map(call).collect::<Result<Vec<_>, DeviceError>>()?;
         let calls = chain::join(gpu, &given);
         Ok(Self {
             gpu: gpu.clone(),
@@ -74,7 +74,7 @@ impl GpuSequence {
     }
 
     /// Makes each step ready to run on `buffers`.
-    fn bind(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError> {
+    fn bind(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
         let supply = Supply { gpu: &self.gpu, given: buffers, scratch: &self.scratch };
         for step in self.steps.iter_mut().filter(|step| step.is_live()) {
             if step.rebind(&supply)? {
@@ -100,7 +100,7 @@ impl GpuSequence {
         &mut self,
         executable: &Executable,
         sizes: &Sizes,
-    ) -> Result<(), RuntimeError> {
+    ) -> Result<(), DeviceError> {
         for (position, bytes) in executable.scratch.iter().enumerate() {
             let bytes = evaluate(bytes, sizes)?.max(0) as u64;
             if self.scratch.get(position).is_none_or(|kept| self.gpu.own(kept, bytes).is_err()) {
@@ -111,7 +111,7 @@ impl GpuSequence {
         Ok(())
     }
 
-    fn write_arguments(&mut self, words: &[u32]) -> Result<(), RuntimeError> {
+    fn write_arguments(&mut self, words: &[u32]) -> Result<(), DeviceError> {
         if words.is_empty() {
             return Ok(());
         }
@@ -133,7 +133,7 @@ impl GpuSequence {
 }
 
 impl Sequence for GpuSequence {
-    fn resize(&mut self, sizes: &Sizes) -> Result<(), RuntimeError> {
+    fn resize(&mut self, sizes: &Sizes) -> Result<(), DeviceError> {
         self.flush()?;
         let gpu = self.gpu.clone();
         let alignment = gpu.caps.limits.min_uniform_buffer_offset_alignment.max(16) as usize / 4;
@@ -161,18 +161,18 @@ impl Sequence for GpuSequence {
         self.write_arguments(&words)
     }
 
-    fn run(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError> {
+    fn run(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
         self.enqueue(buffers)?;
         self.flush()
     }
 
-    fn enqueue(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError> {
+    fn enqueue(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
         self.bind(buffers)?;
         self.held_back.extend(self.steps.iter().filter(|step| step.is_live()).map(Step::command));
         Ok(())
     }
 
-    fn flush(&mut self) -> Result<(), RuntimeError> {
+    fn flush(&mut self) -> Result<(), DeviceError> {
         if self.held_back.is_empty() {
             return Ok(());
         }
@@ -185,8 +185,8 @@ impl Sequence for GpuSequence {
     }
 
     /// None of the buffers will be reused for another tensor, since the run may start at any time.
-    fn record(&mut self, buffers: &[Buffer], encoder: &mut dyn Any) -> Result<(), RuntimeError> {
-        let foreign = || RuntimeError::Validation("the encoder is not wgpu's".to_owned());
+    fn record(&mut self, buffers: &[Buffer], encoder: &mut dyn Any) -> Result<(), DeviceError> {
+        let foreign = || DeviceError::Validation("the encoder is not wgpu's".to_owned());
         let encoder = encoder.downcast_mut().ok_or_else(foreign)?;
         self.bind(buffers)?;
         let supply = Supply { gpu: &self.gpu, given: buffers, scratch: &self.scratch };
@@ -197,7 +197,7 @@ impl Sequence for GpuSequence {
         self.gpu.checked(|| encode(encoder, &self.steps, 1, None))
     }
 
-    fn time(&mut self, buffers: &[Buffer], repeats: usize) -> Result<Timing, RuntimeError> {
+    fn time(&mut self, buffers: &[Buffer], repeats: usize) -> Result<Timing, DeviceError> {
         self.bind(buffers)?;
         if self.stopwatch.is_none() {
             self.stopwatch = Stopwatch::new(&self.gpu)?;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{Buffer, RuntimeError};
+use pleach_kernel::{Buffer, DeviceError};
 
 use crate::backlog::Command;
 use crate::bindings;
@@ -42,7 +42,7 @@ pub(crate) struct Supply<'a> {
 }
 
 impl<'a> Supply<'a> {
-    fn find(&self, (source, bytes): (Source, u64)) -> Result<&'a GpuBuffer, RuntimeError> {
+    fn find(&self, (source, bytes): (Source, u64)) -> Result<&'a GpuBuffer, DeviceError> {
         let buffer = match source {
             Source::Given(position) => self.given.get(position),
             Source::Scratch(position) => self.scratch.get(position),
@@ -58,7 +58,7 @@ impl Step {
         call: &Call,
         arguments: Range<u64>,
         sizes: &Sizes,
-    ) -> Result<Self, RuntimeError> {
+    ) -> Result<Self, DeviceError> {
         let buffers = dispatch.bindings.iter().map(|binding| {
             let source = match binding.slot {
                 Slot::Input(input) => call.inputs.get(input).copied().map(Source::Given),
@@ -81,11 +81,11 @@ impl Step {
             Grid::Exact([x, y, z]) => [word(x, sizes)?, word(y, sizes)?, word(z, sizes)?],
         };
         if grid.iter().any(|&count| count > most) {
-            return Err(RuntimeError::Unsupported(format!(
+            return Err(DeviceError::Unsupported(format!(
                 "a grid of {grid:?} workgroups is past the device's limit of {most} in each dimension"
             )));
         }
-        let buffers = buffers.collect::<Result<_, RuntimeError>>()?;
+        let buffers = buffers.collect::<Result<_, DeviceError>>()?;
         Ok(Self { dispatch: dispatch.clone(), buffers, grid, arguments, bind_groups: Vec::new() })
     }
 
@@ -100,7 +100,7 @@ impl Step {
     }
 
     /// The buffer for each binding.
-    pub fn buffers<'a>(&self, supply: &Supply<'a>) -> Result<Vec<&'a GpuBuffer>, RuntimeError> {
+    pub fn buffers<'a>(&self, supply: &Supply<'a>) -> Result<Vec<&'a GpuBuffer>, DeviceError> {
         self.buffers.iter().map(|&source| supply.find(source)).collect()
     }
 
@@ -122,7 +122,7 @@ impl Step {
     }
 
     /// Makes the bind group for `supply` the current one, and says whether there is one.
-    pub fn rebind(&mut self, supply: &Supply<'_>) -> Result<bool, RuntimeError> {
+    pub fn rebind(&mut self, supply: &Supply<'_>) -> Result<bool, DeviceError> {
         let mut matches = [true; BIND_GROUPS_KEPT];
         for (position, &source) in self.buffers.iter().enumerate() {
             let raw = &supply.find(source)?.raw;
@@ -148,7 +148,7 @@ impl Step {
         gpu: &Gpu,
         bound: Vec<wgpu::Buffer>,
         arguments: Option<&wgpu::Buffer>,
-    ) -> Result<(), RuntimeError> {
+    ) -> Result<(), DeviceError> {
         let bind_group = self.bind_group(gpu, &bound, arguments)?;
         self.bind_groups.truncate(BIND_GROUPS_KEPT - 1);
         self.bind_groups.insert(0, (bound, bind_group));
@@ -160,7 +160,7 @@ impl Step {
         gpu: &Gpu,
         bound: &[wgpu::Buffer],
         arguments: Option<&wgpu::Buffer>,
-    ) -> Result<wgpu::BindGroup, RuntimeError> {
+    ) -> Result<wgpu::BindGroup, DeviceError> {
         let entry = |binding, buffer, Range { start, end }: Range<u64>| wgpu::BindGroupEntry {
             binding,
             resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {
@@ -189,20 +189,20 @@ impl Step {
     }
 }
 
-fn missing_buffer() -> RuntimeError {
-    RuntimeError::Validation("a launch has fewer buffers than its kernel has operands".to_owned())
+fn missing_buffer() -> DeviceError {
+    DeviceError::Validation("a launch has fewer buffers than its kernel has operands".to_owned())
 }
 
-pub(crate) fn evaluate(dim: &Dim, sizes: &Sizes) -> Result<i64, RuntimeError> {
+pub(crate) fn evaluate(dim: &Dim, sizes: &Sizes) -> Result<i64, DeviceError> {
     dim.evaluate(sizes)
-        .ok_or_else(|| RuntimeError::Unsupported(format!("the size `{dim}` has no value")))
+        .ok_or_else(|| DeviceError::Unsupported(format!("the size `{dim}` has no value")))
 }
 
 /// `dim` as shaders take it: 32 bits, wrapped if it is negative.
-pub(crate) fn word(dim: &Dim, sizes: &Sizes) -> Result<u32, RuntimeError> {
+pub(crate) fn word(dim: &Dim, sizes: &Sizes) -> Result<u32, DeviceError> {
     let number = evaluate(dim, sizes)?;
     let narrow = i32::try_from(number).map_err(|_| {
-        RuntimeError::Unsupported(format!(
+        DeviceError::Unsupported(format!(
             "`{dim}` is {number}, which is past a GPU's 32-bit indices"
         ))
     });

@@ -1,6 +1,6 @@
 //! Timing a compute pass by the GPU's own clock.
 
-use pleach_kernel::RuntimeError;
+use pleach_kernel::DeviceError;
 use wgpu::BufferUsages;
 
 use crate::gpu::Gpu;
@@ -12,7 +12,7 @@ pub(crate) struct Stopwatch {
 
 impl Stopwatch {
     /// One for `gpu`, if it writes timestamps.
-    pub fn new(gpu: &Gpu) -> Result<Option<Self>, RuntimeError> {
+    pub fn new(gpu: &Gpu) -> Result<Option<Self>, DeviceError> {
         if !gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
             return Ok(None);
         }
@@ -36,7 +36,7 @@ impl Stopwatch {
     }
 
     /// The pass's nanoseconds, unless the driver skipped a timestamp or reset its clock.
-    pub fn read(&self, gpu: &Gpu) -> Result<Option<f64>, RuntimeError> {
+    pub fn read(&self, gpu: &Gpu) -> Result<Option<f64>, DeviceError> {
         let mut ticks = [0_u64; 2];
         gpu.download(&self.ticks, bytemuck::cast_slice_mut(&mut ticks))?;
         let [start, end] = ticks;

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
-use pleach_kernel::RuntimeError;
+use pleach_kernel::DeviceError;
 use wgpu::{BufferUsages, MapMode, SubmissionIndex};
 
 use crate::gpu::Gpu;
@@ -45,7 +45,7 @@ impl Staging {
 
 impl Gpu {
     /// A buffer that holds `bytes`.
-    pub fn upload(&self, bytes: &[u8]) -> Result<Arc<GpuBuffer>, RuntimeError> {
+    pub fn upload(&self, bytes: &[u8]) -> Result<Arc<GpuBuffer>, DeviceError> {
         let buffer = self.allocate(bytes.len() as u64)?;
         // A write goes ahead of the next submit, and a run in the backlog may use the same memory.
         self.after_backlog(|| ())?;
@@ -67,7 +67,7 @@ impl Gpu {
         Ok(buffer)
     }
 
-    fn upload_in_pieces(&self, words: &[u8], buffer: &wgpu::Buffer) -> Result<(), RuntimeError> {
+    fn upload_in_pieces(&self, words: &[u8], buffer: &wgpu::Buffer) -> Result<(), DeviceError> {
         let mut under_way = VecDeque::new();
         for (number, piece) in words.chunks(PIECE_BYTES).enumerate() {
             let (staging, submit) = match under_way.pop_front_if(|_| number >= 2) {
@@ -89,7 +89,7 @@ impl Gpu {
     }
 
     /// Fills `bytes` from the start of `buffer`, once the work so far is done.
-    pub fn download(&self, buffer: &wgpu::Buffer, bytes: &mut [u8]) -> Result<(), RuntimeError> {
+    pub fn download(&self, buffer: &wgpu::Buffer, bytes: &mut [u8]) -> Result<(), DeviceError> {
         let finish = |(staging, submit, piece): (wgpu::Buffer, SubmissionIndex, &mut [u8])| {
             let size = piece.len().next_multiple_of(4) as u64;
             self.map(&staging, MapMode::Read, size, Some(submit))?;
@@ -114,7 +114,7 @@ impl Gpu {
     }
 
     /// Sets every byte of `buffer`.
-    pub fn fill(&self, buffer: &wgpu::Buffer, byte: u8) -> Result<(), RuntimeError> {
+    pub fn fill(&self, buffer: &wgpu::Buffer, byte: u8) -> Result<(), DeviceError> {
         let size = buffer.size() / 4 * 4;
         if byte == 0 {
             return self.submit(|encoder| encoder.clear_buffer(buffer, 0, Some(size))).map(drop);
@@ -135,7 +135,7 @@ impl Gpu {
         self.submit(copies).map(drop)
     }
 
-    fn staging_buffer(&self, bytes: usize, mode: MapMode) -> Result<wgpu::Buffer, RuntimeError> {
+    fn staging_buffer(&self, bytes: usize, mode: MapMode) -> Result<wgpu::Buffer, DeviceError> {
         let size = if bytes <= SMALL_BYTES { SMALL_BYTES } else { PIECE_BYTES } as u64;
         let usage = match mode {
             MapMode::Read => BufferUsages::MAP_READ | BufferUsages::COPY_DST,
@@ -158,7 +158,7 @@ impl Gpu {
         mode: MapMode,
         size: u64,
         submit: Option<SubmissionIndex>,
-    ) -> Result<(), RuntimeError> {
+    ) -> Result<(), DeviceError> {
         let (sender, receiver) = mpsc::channel();
         self.checked(|| staging.map_async(mode, ..size, move |result| drop(sender.send(result))))?;
         self.wait(submit)?;
@@ -167,6 +167,6 @@ impl Gpu {
     }
 }
 
-fn refused(error: impl std::fmt::Display) -> RuntimeError {
-    RuntimeError::Validation(format!("a transfer failed: {error}"))
+fn refused(error: impl std::fmt::Display) -> DeviceError {
+    DeviceError::Validation(format!("a transfer failed: {error}"))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, GlobalVariable, Module, ScalarKind, StorageAccess, TypeInner};
 use pleach_graph::Dim;
-use pleach_kernel::{Compiled, Port, RuntimeError, UserSite};
+use pleach_kernel::{Compiled, DeviceError, Port, UserSite};
 
 use crate::WgpuRuntime;
 use crate::executable::{Binding, Dispatch, Executable, Grid};
@@ -68,11 +68,11 @@ impl WgpuRuntime {
         &self,
         shader: &Wgsl,
         site: &UserSite,
-    ) -> Result<Arc<dyn Compiled>, RuntimeError> {
-        let parsed = Parsed::new(shader, site).map_err(RuntimeError::Compile)?;
+    ) -> Result<Arc<dyn Compiled>, DeviceError> {
+        let parsed = Parsed::new(shader, site).map_err(DeviceError::Compile)?;
         let dispatches = shader.passes.iter().map(|(entry_point, grid)| {
             let in_pass =
-                |problem| RuntimeError::Compile(format!("pass {entry_point:?}: {problem}"));
+                |problem| DeviceError::Compile(format!("pass {entry_point:?}: {problem}"));
             let Interface { bindings, arguments, grid } =
                 parsed.interface(entry_point, grid).map_err(in_pass)?;
             let source = Source { text: &parsed.text, entry_point, generated: false };
@@ -82,7 +82,7 @@ impl WgpuRuntime {
         });
         Ok(Arc::new(Executable {
             gpu: self.gpu.clone(),
-            dispatches: dispatches.collect::<Result<_, RuntimeError>>()?,
+            dispatches: dispatches.collect::<Result<_, DeviceError>>()?,
             scratch: parsed.scratch,
             generated: None,
             preparations: site.inputs.iter().map(|port| port.preparation.clone()).collect(),

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use pleach_dispatch::{AdoptError, AdoptedKernel, Build, Recipe};
 use pleach_fusion::Pattern;
 use pleach_graph::{DeviceKind, Gate, KernelId, Tensor};
-use pleach_kernel::{Runtime, RuntimeError};
+use pleach_kernel::{DeviceError, Runtime};
 use pleach_runtime_cpu::{Closure, CpuCall, CpuRuntime};
 
 #[cfg(feature = "wgpu")]
@@ -153,9 +153,9 @@ impl fmt::Debug for Kernel {
     }
 }
 
-fn downcast<R: Runtime>(runtime: &dyn Runtime) -> Result<&R, RuntimeError> {
+fn downcast<R: Runtime>(runtime: &dyn Runtime) -> Result<&R, DeviceError> {
     let any: &dyn Any = runtime;
-    any.downcast_ref().ok_or_else(|| RuntimeError::Unsupported("it is for another runtime".into()))
+    any.downcast_ref().ok_or_else(|| DeviceError::Unsupported("it is for another runtime".into()))
 }
 
 /// Adopting kernels. None of these methods blocks a run.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use pleach_fusion::{Fusion, Lowered, Region, lower, rewrite};
 use pleach_graph::reference::Report;
 use pleach_graph::{DType, Dag, Dim, NodeId, Op, OpClass, Origin, Sizes, Table, Tensor};
-use pleach_kernel::{Buffer, Compiled, Launch, Runtime, RuntimeError, Sequence};
+use pleach_kernel::{Buffer, Compiled, DeviceError, Launch, Runtime, Sequence};
 
 use crate::devices;
 use crate::hunt::{Failure, Outcome, Panel, hunt};
@@ -93,9 +93,7 @@ fn collect_regions(case: &Case, regions: &mut Vec<Case>) {
 fn check_schedules(runtime: &dyn Runtime, region: &Case) -> Outcome {
     let lowered = lower(&region.dag)?;
     let schedules = match runtime.schedules(&lowered.kernel, &region.runs[0].sizes) {
-        Err(RuntimeError::Unsupported(_)) if devices::may_refuse(runtime, &region.dag) => {
-            Vec::new()
-        }
+        Err(DeviceError::Unsupported(_)) if devices::may_refuse(runtime, &region.dag) => Vec::new(),
         other => other?,
     };
     let mut panels: Vec<_> = region.runs.iter().map(|run| Panel::new(&region.dag, run)).collect();

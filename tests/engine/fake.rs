@@ -9,7 +9,7 @@ use pleach::{DType, DeviceKind, Graph, Program, ProgramOptions, Tensor, Tuning};
 use pleach_dispatch::{Cache, DeviceSource, Dispatcher, Settings};
 use pleach_graph::Sizes;
 use pleach_kernel::{
-    Buffer, Clock, Compiled, DeviceInfo, Kernel, Launch, MemoryUse, Rates, Runtime, RuntimeError,
+    Buffer, Clock, Compiled, DeviceError, DeviceInfo, Kernel, Launch, MemoryUse, Rates, Runtime,
     Schedule, Sequence, Timing,
 };
 use pleach_runtime_cpu::{CpuOptions, CpuRuntime};
@@ -33,9 +33,9 @@ pub struct Switches {
 }
 
 impl Switches {
-    fn check(&self) -> Result<(), RuntimeError> {
+    fn check(&self) -> Result<(), DeviceError> {
         match self.lost.load(SeqCst) {
-            true => Err(RuntimeError::DeviceLost("unplugged".into())),
+            true => Err(DeviceError::DeviceLost("unplugged".into())),
             false => Ok(()),
         }
     }
@@ -126,7 +126,7 @@ impl Compiled for FakeKernel {
         self.real.as_ref()?.packing(input)
     }
 
-    fn pack(&self, input: usize, tensor: &Tensor) -> Result<Buffer, RuntimeError> {
+    fn pack(&self, input: usize, tensor: &Tensor) -> Result<Buffer, DeviceError> {
         self.real.as_ref().unwrap().pack(input, tensor)
     }
 }
@@ -138,19 +138,19 @@ struct FakeSequence {
 }
 
 impl Sequence for FakeSequence {
-    fn resize(&mut self, sizes: &Sizes) -> Result<(), RuntimeError> {
+    fn resize(&mut self, sizes: &Sizes) -> Result<(), DeviceError> {
         self.real.resize(sizes)
     }
 
-    fn run(&mut self, buffers: &[Buffer]) -> Result<(), RuntimeError> {
+    fn run(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
         self.switches.check()?;
         self.real.run(buffers)
     }
 
-    fn time(&mut self, _: &[Buffer], repeats: usize) -> Result<Timing, RuntimeError> {
+    fn time(&mut self, _: &[Buffer], repeats: usize) -> Result<Timing, DeviceError> {
         drop(self.switches.stopwatch.lock());
         if self.switches.refuses_timing.load(SeqCst) {
-            return Err(RuntimeError::Unsupported("no clock".into()));
+            return Err(DeviceError::Unsupported("no clock".into()));
         }
         Ok(Timing { ns: self.ns * repeats as f64, clock: Clock::Timestamps })
     }
@@ -165,7 +165,7 @@ impl Runtime for Fake {
         &self.info
     }
 
-    fn schedules(&self, _: &Kernel, _: &Sizes) -> Result<Vec<Schedule>, RuntimeError> {
+    fn schedules(&self, _: &Kernel, _: &Sizes) -> Result<Vec<Schedule>, DeviceError> {
         let schedule =
             |name: &&str| Schedule { name: (*name).into(), group: (*name).into(), generic: false };
         Ok(self.candidates.iter().map(schedule).collect())
@@ -175,13 +175,13 @@ impl Runtime for Fake {
         &self,
         kernel: &Kernel,
         schedule: &Schedule,
-    ) -> Result<Arc<dyn Compiled>, RuntimeError> {
+    ) -> Result<Arc<dyn Compiled>, DeviceError> {
         let (ns, mut kernel) = ((self.ns)(kernel, &schedule.name), kernel.clone());
         match &*schedule.name {
             "idle" => return Ok(Arc::new(FakeKernel { real: None, ns })),
             "short" => kernel.axes[0].size = &kernel.axes[0].size - 1,
             "panics" => panic!("on purpose"),
-            "refuses" => return Err(RuntimeError::Unsupported("too many registers".into())),
+            "refuses" => return Err(DeviceError::Unsupported("too many registers".into())),
             _ => {}
         }
         let sizes =
@@ -190,7 +190,7 @@ impl Runtime for Fake {
         Ok(Arc::new(FakeKernel { real: Some(real), ns }))
     }
 
-    fn sequence(&self, launches: &[Launch]) -> Result<Box<dyn Sequence>, RuntimeError> {
+    fn sequence(&self, launches: &[Launch]) -> Result<Box<dyn Sequence>, DeviceError> {
         fn fake(launch: &Launch) -> &FakeKernel {
             (&*launch.compiled as &dyn Any).downcast_ref().unwrap()
         }
@@ -204,15 +204,15 @@ impl Runtime for Fake {
         }))
     }
 
-    fn allocate(&self, bytes: usize) -> Result<Buffer, RuntimeError> {
+    fn allocate(&self, bytes: usize) -> Result<Buffer, DeviceError> {
         self.cpu.allocate(bytes)
     }
 
-    fn fill(&self, buffer: &Buffer, byte: u8) -> Result<(), RuntimeError> {
+    fn fill(&self, buffer: &Buffer, byte: u8) -> Result<(), DeviceError> {
         self.cpu.fill(buffer, byte)
     }
 
-    fn upload(&self, tensor: &Tensor) -> Result<Buffer, RuntimeError> {
+    fn upload(&self, tensor: &Tensor) -> Result<Buffer, DeviceError> {
         self.switches.check()?;
         self.cpu.upload(tensor)
     }
@@ -222,11 +222,11 @@ impl Runtime for Fake {
         buffer: &Buffer,
         dtype: DType,
         shape: &[usize],
-    ) -> Result<Tensor, RuntimeError> {
+    ) -> Result<Tensor, DeviceError> {
         self.cpu.download(buffer, dtype, shape)
     }
 
-    fn wait(&self) -> Result<(), RuntimeError> {
+    fn wait(&self) -> Result<(), DeviceError> {
         Ok(())
     }
 

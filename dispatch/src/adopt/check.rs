@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use pleach_graph::reference::{Judge, JudgeError, Report};
 use pleach_graph::{DType, GraphError, Origin, Sizes, Tensor};
-use pleach_kernel::{Buffer, Compiled, Launch, RuntimeError};
+use pleach_kernel::{Buffer, Compiled, DeviceError, Launch};
 
 use super::KernelFault;
 use super::recipe::UserKernel;
@@ -106,7 +106,7 @@ impl Bench<'_> {
         sizes: &Sizes,
     ) -> Result<Vec<Tensor>, String> {
         let [first, second] = self.run(compiled, inputs, sizes).map_err(|error| match error {
-            RuntimeError::Launch { message, .. } | RuntimeError::Compile(message) => message,
+            DeviceError::Launch { message, .. } | DeviceError::Compile(message) => message,
             other => other.to_string(),
         })?;
         let outputs = self.kernel.template.outputs();
@@ -137,7 +137,7 @@ impl Bench<'_> {
         compiled: &Arc<dyn Compiled>,
         inputs: &[Tensor],
         sizes: &Sizes,
-    ) -> Result<[Vec<Tensor>; 2], RuntimeError> {
+    ) -> Result<[Vec<Tensor>; 2], DeviceError> {
         let (runtime, operands) = (self.device.runtime(), self.kernel.operands(self.site));
         let upload = |(hole, &input): (usize, &usize)| match compiled.packing(hole) {
             Some(_) => compiled.pack(hole, &inputs[input]),
@@ -152,7 +152,7 @@ impl Bench<'_> {
             outputs: (given.len()..given.len() + results.len()).collect(),
         }])?;
         sequence.resize(sizes)?;
-        let mut run = |fill: fn(DType) -> u8| -> Result<Vec<Tensor>, RuntimeError> {
+        let mut run = |fill: fn(DType) -> u8| -> Result<Vec<Tensor>, DeviceError> {
             let mut buffers = given.clone();
             for (dtype, shape) in &results {
                 buffers.push(runtime.allocate(dtype.size() * shape.iter().product::<usize>())?);

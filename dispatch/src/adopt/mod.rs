@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use pleach_fusion::Pattern;
 use pleach_graph::{DeviceKind, Dim, Gate, Graph, KernelId, Op, Origin};
-use pleach_kernel::RuntimeError;
+use pleach_kernel::DeviceError;
 
 use self::check::Bench;
 pub(crate) use self::recipe::UserKernel;
@@ -189,7 +189,7 @@ impl Dispatcher {
         let names = kernel.variants();
         let compile = |name: &String| {
             kernel.compile(&device, &site, name).map_err(|error| match error {
-                RuntimeError::Compile(cause) => refuse(name, KernelFault::Compile(cause)),
+                DeviceError::Compile(cause) => refuse(name, KernelFault::Compile(cause)),
                 other => refuse(name, KernelFault::Compile(other.to_string())),
             })
         };

@@ -7,9 +7,7 @@ use pleach_fusion::{Binding, Offer, Pattern, Placement, Template};
 use pleach_graph::{
     Backing, Condition, DeviceKind, Dim, Gate, GateOperand, KernelId, Shape, Sizes, Tensor, Type,
 };
-use pleach_kernel::{
-    Compiled, Operand, Port, Preparation, Repack, Runtime, RuntimeError, UserSite,
-};
+use pleach_kernel::{Compiled, DeviceError, Operand, Port, Preparation, Repack, Runtime, UserSite};
 
 use super::KernelFault;
 use crate::Device;
@@ -21,7 +19,7 @@ const MAX_VARIANTS: usize = 64;
 
 /// Builds a user's kernel on its runtime.
 pub type Build =
-    dyn Fn(&dyn Runtime, &UserSite) -> Result<Arc<dyn Compiled>, RuntimeError> + Send + Sync;
+    dyn Fn(&dyn Runtime, &UserSite) -> Result<Arc<dyn Compiled>, DeviceError> + Send + Sync;
 
 /// Repacks a constant input.
 pub type Prepare = dyn Fn(&Tensor) -> Tensor + Send + Sync;
@@ -116,13 +114,12 @@ impl UserKernel {
         device: &Device,
         site: &Outline,
         variant: &str,
-    ) -> Result<Arc<dyn Compiled>, RuntimeError> {
-        let unknown = || RuntimeError::Compile(format!("there is no variant {variant:?}"));
+    ) -> Result<Arc<dyn Compiled>, DeviceError> {
+        let unknown = || DeviceError::Compile(format!("there is no variant {variant:?}"));
         let (_, setting) =
             self.variants.iter().find(|(name, _)| name == variant).ok_or_else(unknown)?;
         let site = self.describe(site, setting);
-        contain(|| (self.recipe.build)(&**device.runtime(), &site))
-            .map_err(RuntimeError::Compile)?
+        contain(|| (self.recipe.build)(&**device.runtime(), &site)).map_err(DeviceError::Compile)?
     }
 
     /// Its own pattern as a site, with constants where its gate asks for them.

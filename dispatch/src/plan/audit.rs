@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use pleach_graph::{Sizes, Tensor, Type};
-use pleach_kernel::{Buffer, RuntimeError};
+use pleach_kernel::{Buffer, DeviceError};
 
 use super::Failure;
 use super::layout::Launches;
@@ -60,7 +60,7 @@ impl Launches {
         let (launch, pick) = (&self.launches[audit.launch], &self.launchers[audit.launch].pick);
         let Some(entry) = pick.entry() else { return Ok(()) };
         let shape = |ty: &Type| ty.shape.evaluate(sizes).unwrap_or_default();
-        let download = |buffer: usize, ty: &Type| -> Result<Tensor, RuntimeError> {
+        let download = |buffer: usize, ty: &Type| -> Result<Tensor, DeviceError> {
             self.device.runtime().download(&buffers[buffer], ty.dtype, &shape(ty))
         };
         let mut inputs = Vec::new();

@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use pleach_graph::{DeviceKind, Dim, Sizes, Tensor, Type};
-use pleach_kernel::{Buffer, Compiled, Launch, RuntimeError};
+use pleach_kernel::{Buffer, Compiled, DeviceError, Launch};
 use rustc_hash::FxHashMap;
 
 use super::audit::Audit;
@@ -96,7 +96,7 @@ impl Layout {
         tasks: &Tasks,
         weights: &Weights,
         sizes: &Sizes,
-    ) -> Result<Self, RuntimeError> {
+    ) -> Result<Self, DeviceError> {
         let _packed = pack_largest_first(tasks, weights)?;
         let stages = tasks.stages();
         let mut builder = Builder::new(tasks, &stages, weights, sizes);
@@ -180,7 +180,7 @@ impl Launches {
 
 /// The large weights of `tasks`. Each is in memory twice while it is packed, so the largest goes
 /// first, when the least else is there.
-fn pack_largest_first(tasks: &Tasks, weights: &Weights) -> Result<Vec<Arc<Weight>>, RuntimeError> {
+fn pack_largest_first(tasks: &Tasks, weights: &Weights) -> Result<Vec<Arc<Weight>>, DeviceError> {
     const LARGE_BYTES: usize = 4 << 20;
     let mut large = Vec::new();
     for Task { pick, inputs, .. } in &tasks.list {
@@ -258,7 +258,7 @@ impl<'a> Builder<'a> {
         Self { tasks, weights, sizes, ports, last_use, readers, slots, held: Vec::new() }
     }
 
-    fn stage(&mut self, range: Range<usize>) -> Result<Stage, RuntimeError> {
+    fn stage(&mut self, range: Range<usize>) -> Result<Stage, DeviceError> {
         let tasks = &self.tasks.list[range.clone()];
         let dying = tasks
             .iter()
@@ -285,7 +285,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn launches(&mut self, range: Range<usize>) -> Result<Launches, RuntimeError> {
+    fn launches(&mut self, range: Range<usize>) -> Result<Launches, DeviceError> {
         let device = self.tasks.list[range.start].pick.device.clone();
         let (mut bindings, mut launches, mut launchers) =
             (Bindings::default(), Vec::new(), Vec::new());
@@ -389,7 +389,7 @@ impl<'a> Builder<'a> {
         device: &Device,
         kernel: &dyn Compiled,
         input: usize,
-    ) -> Result<usize, RuntimeError> {
+    ) -> Result<usize, DeviceError> {
         let Bindings { list, of_values, of_weights, .. } = bindings;
         let Source::Constant(tensor) = &self.tasks.values[value] else {
             if let Some(reader @ None) = self.readers.get_mut(value) {

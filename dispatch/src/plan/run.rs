@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use pleach_graph::Sizes;
-use pleach_kernel::{Buffer, RuntimeError};
+use pleach_kernel::{Buffer, DeviceError};
 
 use super::Spares;
 use crate::table::Entry;
@@ -50,7 +50,7 @@ impl<'a> Run<'a> {
         port: usize,
         device: &Device,
         bytes: usize,
-    ) -> Result<Buffer, RuntimeError> {
+    ) -> Result<Buffer, DeviceError> {
         let mut given = self.destinations.iter();
         let given = given.find(|(own, tensor)| *own == port && tensor.device() == device);
         let given = given.map(|(_, tensor)| tensor.buffer.clone());

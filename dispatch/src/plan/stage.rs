@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pleach_graph::{DeviceKind, Sizes, Tensor};
-use pleach_kernel::{Buffer, RuntimeError, Sequence, Timing};
+use pleach_kernel::{Buffer, DeviceError, Sequence, Timing};
 
 use super::layout::{Binding, Launcher, Launches};
 use super::{Failure, Issue, Run};
@@ -28,7 +28,7 @@ pub(super) fn port_at(ports: &[Option<Data>], port: usize) -> &Data {
 }
 
 impl Bound {
-    pub(super) fn new(stage: &Launches, is_observed: bool) -> Result<Self, RuntimeError> {
+    pub(super) fn new(stage: &Launches, is_observed: bool) -> Result<Self, DeviceError> {
         let nothing = Buffer::Host(Tensor::from(Vec::<u8>::new()));
         let sequences = stage.batches(is_observed).into_iter().map(|batch| {
             Ok((batch.start, stage.device.runtime().sequence(&stage.launches[batch])?))
@@ -43,7 +43,7 @@ impl Bound {
         stage: &Launches,
         slot: impl Fn(usize) -> &'a Buffer,
         sizes: &Sizes,
-    ) -> Result<(), RuntimeError> {
+    ) -> Result<(), DeviceError> {
         for (binding, buffer) in stage.bindings.iter().zip(&mut self.buffers) {
             match binding {
                 Binding::Constant(constant) => buffer.clone_from(constant),
@@ -55,7 +55,7 @@ impl Bound {
         self.sequences.iter_mut().try_for_each(|(_, sequence)| sequence.resize(sizes))
     }
 
-    pub(super) fn flush(&mut self) -> Result<(), RuntimeError> {
+    pub(super) fn flush(&mut self) -> Result<(), DeviceError> {
         self.flag.take_if(|flag| flag.device.kind() != DeviceKind::Cpu);
         self.sequences.iter_mut().try_for_each(|(_, sequence)| sequence.flush())
     }
@@ -152,7 +152,7 @@ impl Bound {
         stage: &Launches,
         run: &mut Run<'_>,
         in_place: bool,
-    ) -> Result<(), RuntimeError> {
+    ) -> Result<(), DeviceError> {
         for &position in &stage.changing {
             self.buffers[position] = match &stage.bindings[position] {
                 Binding::Export { overwrites: Some(old), .. } if in_place => {
@@ -172,7 +172,7 @@ impl Bound {
         Ok(())
     }
 
-    fn copy_state(&mut self, stage: &Launches, run: &mut Run<'_>) -> Result<(), RuntimeError> {
+    fn copy_state(&mut self, stage: &Launches, run: &mut Run<'_>) -> Result<(), DeviceError> {
         let (copies, is_sized) = match &mut self.copies {
             Some(made) => made,
             none => none.insert((stage.device.runtime().sequence(&stage.copies)?, false)),
@@ -202,8 +202,8 @@ impl Bound {
 
 impl Launches {
     /// What `error` means, which came from the sequence that starts at the launch `first`.
-    pub(super) fn blame(&self, first: usize, error: RuntimeError) -> Failure {
-        if let RuntimeError::Launch { launch, message } = &error
+    pub(super) fn blame(&self, first: usize, error: DeviceError) -> Failure {
+        if let DeviceError::Launch { launch, message } = &error
             && let Some(entry) =
                 self.launchers.get(first + launch).and_then(|launcher| launcher.pick.entry())
         {
@@ -219,9 +219,9 @@ impl Launcher {
         sequence: &mut dyn Sequence,
         buffers: &[Buffer],
         observer: &Observer,
-    ) -> Result<(), RuntimeError> {
+    ) -> Result<(), DeviceError> {
         let time = match observer.timed.then(|| sequence.time(buffers, 1)) {
-            None | Some(Err(RuntimeError::Unsupported(_))) => {
+            None | Some(Err(DeviceError::Unsupported(_))) => {
                 sequence.run(buffers).map(|()| None)?
             }
             Some(time) => Some(time?),

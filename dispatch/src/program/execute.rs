@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use pleach_graph::{DeviceKind, Type};
-use pleach_kernel::RuntimeError;
+use pleach_kernel::DeviceError;
 
 use super::{Outputs, Program};
 use crate::plan::{Failure, Issue, Plan, Request, Run};
@@ -106,7 +106,7 @@ pub(super) fn on_device(plan: &Plan, data: Data) -> Result<DeviceTensor, Error> 
     }
 }
 
-fn check_recordable(plan: &Plan, gpu: &Device) -> Result<(), RuntimeError> {
+fn check_recordable(plan: &Plan, gpu: &Device) -> Result<(), DeviceError> {
     let problem = match plan.layout.launches().find(|stage| stage.device != *gpu) {
         Some(stage) if stage.device.kind() == DeviceKind::Cpu => {
             "some of it runs on the CPU; compile it with Placement::Wgpu".into()
@@ -117,5 +117,5 @@ fn check_recordable(plan: &Plan, gpu: &Device) -> Result<(), RuntimeError> {
         }
         None => return Ok(()),
     };
-    Err(RuntimeError::Unsupported(format!("the program cannot be recorded: {problem}")))
+    Err(DeviceError::Unsupported(format!("the program cannot be recorded: {problem}")))
 }

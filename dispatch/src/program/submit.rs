@@ -9,7 +9,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures_channel::oneshot;
-use pleach_kernel::RuntimeError;
+use pleach_kernel::DeviceError;
 
 use super::signature::Inputs;
 use super::{Outputs, Program};
@@ -51,7 +51,7 @@ impl Program {
             _ = sender.send(outcome);
         };
         lane.push(job).map_err(|error| {
-            RuntimeError::Unsupported(format!("no thread could be started for the run: {error}"))
+            DeviceError::Unsupported(format!("no thread could be started for the run: {error}"))
         })?;
         Ok(receiver)
     }

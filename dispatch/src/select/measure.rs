@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use pleach_graph::{DeviceKind, Sizes, Tensor};
-use pleach_kernel::{Compiled, RuntimeError};
+use pleach_kernel::{Compiled, DeviceError};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -165,7 +165,7 @@ impl Picker<'_> {
             pick.device.trim();
         }
         if pick.device.is_lost() {
-            return Err(RuntimeError::DeviceLost(pick.device.name().into()).into());
+            return Err(DeviceError::DeviceLost(pick.device.name().into()).into());
         }
         let duration = start.elapsed();
         self.spent.time += duration;

@@ -17,7 +17,7 @@ pub(crate) use decide::{Decision, Effort, Standing};
 pub(crate) use pick::{Means, Pick, bytes_of};
 pub(crate) use placement::Residence;
 use pleach_graph::Sizes;
-use pleach_kernel::RuntimeError;
+use pleach_kernel::DeviceError;
 pub(crate) use replay::replay;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -193,5 +193,5 @@ fn cannot_run(site: &Site, decisions: &[Decision]) -> Error {
     });
     let (ops, reasons) =
         (&site.region.fingerprint().summary, reasons.collect::<Vec<_>>().join("; nor "));
-    RuntimeError::Unsupported(format!("{ops} at {} cannot run {reasons}", site.origin)).into()
+    DeviceError::Unsupported(format!("{ops} at {} cannot run {reasons}", site.origin)).into()
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use pleach_graph::{Dim, Sizes, Type};
-use pleach_kernel::{Compiled, RuntimeError, Schedule, Timing, Work};
+use pleach_kernel::{Compiled, DeviceError, Schedule, Timing, Work};
 
 use crate::error::contain;
 use crate::structure::{Structure, Wiring};
@@ -39,7 +39,7 @@ pub(crate) struct Pick {
     /// Whether its weights will have left the processor's caches when it runs.
     pub(crate) cold: bool,
     pub(crate) record: Option<Arc<TuningRecord>>,
-    pub(super) built: OnceLock<Result<Built, RuntimeError>>,
+    pub(super) built: OnceLock<Result<Built, DeviceError>>,
 }
 
 /// The candidate that runs.
@@ -83,7 +83,7 @@ impl Pick {
         &self,
         dispatcher: &Dispatcher,
         candidate: usize,
-    ) -> Result<Arc<dyn Compiled>, RuntimeError> {
+    ) -> Result<Arc<dyn Compiled>, DeviceError> {
         let (structure, schedule) = (&self.structure, &self.schedules[candidate]);
         structure.compiled(self.device.position(), &schedule.name, || {
             dispatcher.counters.compiled.fetch_add(1, Relaxed);
@@ -93,12 +93,12 @@ impl Pick {
                 }
                 _ => self.device.runtime().compile(&structure.generated()?.kernel, schedule),
             };
-            contain(build).map_err(RuntimeError::Compile)?
+            contain(build).map_err(DeviceError::Compile)?
         })
     }
 
     /// Compiles the best candidate that compiles.
-    pub(crate) fn build(&self, dispatcher: &Dispatcher) -> Result<&Built, RuntimeError> {
+    pub(crate) fn build(&self, dispatcher: &Dispatcher) -> Result<&Built, DeviceError> {
         let built = match self.built.get() {
             Some(built) => built,
             None => {
@@ -106,15 +106,15 @@ impl Pick {
                 self.built.get_or_init(|| built)
             }
         };
-        built.as_ref().map_err(RuntimeError::clone)
+        built.as_ref().map_err(DeviceError::clone)
     }
 
-    fn build_anew(&self, dispatcher: &Dispatcher) -> Result<Built, RuntimeError> {
-        let mut failure = RuntimeError::Compile("every candidate failed".into());
+    fn build_anew(&self, dispatcher: &Dispatcher) -> Result<Built, DeviceError> {
+        let mut failure = DeviceError::Compile("every candidate failed".into());
         for candidate in self.preferences() {
             failure = match self.compile(dispatcher, candidate) {
                 Ok(compiled) => return Ok(Built { candidate, compiled }),
-                Err(error @ RuntimeError::Compile(_)) if dispatcher.settings.strict => {
+                Err(error @ DeviceError::Compile(_)) if dispatcher.settings.strict => {
                     return Err(error);
                 }
                 Err(error) => error,

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use pleach_graph::Sizes;
-use pleach_kernel::{RuntimeError, Schedule};
+use pleach_kernel::{DeviceError, Schedule};
 use rustc_hash::FxHashMap;
 
 use super::measure::Spent;
@@ -24,7 +24,7 @@ pub(super) struct Picker<'a> {
     pub(super) cancelled: &'a (dyn Fn() -> bool + Sync),
     /// The bytes of constants that one run reads.
     weight_bytes: f64,
-    pub(super) picks: FxHashMap<Identity, Result<Arc<Pick>, RuntimeError>>,
+    pub(super) picks: FxHashMap<Identity, Result<Arc<Pick>, DeviceError>>,
     floors: FxHashMap<Identity, f64>,
     pub(super) spent: Spent,
 }
@@ -56,7 +56,7 @@ impl<'a> Picker<'a> {
         &mut self,
         structure: &Arc<Structure>,
         device: &Device,
-    ) -> Result<Arc<Pick>, RuntimeError> {
+    ) -> Result<Arc<Pick>, DeviceError> {
         if let Some(known) = self.picks.get(&identity(structure, device)) {
             return known.clone();
         }
@@ -69,7 +69,7 @@ impl<'a> Picker<'a> {
         &mut self,
         structure: &Arc<Structure>,
         device: &Device,
-    ) -> Result<Pick, RuntimeError> {
+    ) -> Result<Pick, DeviceError> {
         let sizes = self.grounds.sizes;
         let named = |name: String| Schedule { group: name.clone(), name, generic: false };
         let plain = |inputs| Wiring { inputs, starts_as: None, faults: false };
@@ -103,7 +103,7 @@ impl<'a> Picker<'a> {
             Some((_, ty)) => {
                 let copy = self.optimized.structures.copy(ty);
                 Some(self.recall(
-                    &copy.map_err(|error| RuntimeError::Compile(error.to_string()))?,
+                    &copy.map_err(|error| DeviceError::Compile(error.to_string()))?,
                     device,
                 )?)
             }
@@ -181,7 +181,7 @@ pub(super) fn schedules(
     structure: &Structure,
     device: &Device,
     sizes: &Sizes,
-) -> Result<Vec<Schedule>, RuntimeError> {
+) -> Result<Vec<Schedule>, DeviceError> {
     device.runtime().schedules(&structure.generated()?.kernel, sizes)
 }
 

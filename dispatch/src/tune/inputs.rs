@@ -1,7 +1,7 @@
 //! Made-up inputs, for measuring a kernel before its real inputs are known.
 
 use pleach_graph::{DType, Element, Scalar, Tensor, with_element};
-use pleach_kernel::RuntimeError;
+use pleach_kernel::DeviceError;
 use rayon::prelude::*;
 
 use crate::Error;
@@ -39,7 +39,7 @@ pub(crate) fn made_up(
     with_element!(dtype, T => {
         let (mut elements, count) = (Vec::<T>::new(), shape.iter().product::<usize>());
         let bytes = (count * dtype.size()) as u64;
-        elements.try_reserve_exact(count).map_err(|_| RuntimeError::OutOfMemory { bytes })?;
+        elements.try_reserve_exact(count).map_err(|_| DeviceError::OutOfMemory { bytes })?;
         elements.par_extend(rayon::iter::repeat_n(T::from_scalar(Scalar::Int(0)), count).with_min_len(CHUNK));
         elements.par_chunks_mut(CHUNK).enumerate().for_each(|(chunk, elements)| {
             fill(elements, domain, fastrand::Rng::with_seed(seed << 32 | chunk as u64));

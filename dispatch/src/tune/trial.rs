@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use pleach_graph::reference::evaluate;
 use pleach_graph::{Sizes, Tensor};
-use pleach_kernel::{Buffer, Clock, Compiled, Launch, RuntimeError, Sequence, Timing};
+use pleach_kernel::{Buffer, Clock, Compiled, DeviceError, Launch, Sequence, Timing};
 
 use super::check::{self, Check, Uncheckable, poison};
 use super::{Course, Outcome};
@@ -130,7 +130,7 @@ impl<'a> Trial<'a> {
     }
 
     /// The candidate's launch and the buffers that it reads. Its outputs are to follow those.
-    fn prepare(&mut self, compiled: Arc<dyn Compiled>) -> Result<Entered, RuntimeError> {
+    fn prepare(&mut self, compiled: Arc<dyn Compiled>) -> Result<Entered, DeviceError> {
         let Pick { wiring, device, structure, .. } = self.pick;
         let (mut buffers, mut weights) = (Vec::new(), Vec::new());
         for (position, &input) in wiring.inputs.iter().enumerate() {
@@ -162,7 +162,7 @@ impl<'a> Trial<'a> {
         Ok(Entered { sequence, buffers, batch: 1, _weights: weights })
     }
 
-    fn upload(&mut self, input: usize) -> Result<Buffer, RuntimeError> {
+    fn upload(&mut self, input: usize) -> Result<Buffer, DeviceError> {
         if let Some(buffer) = &self.uploaded[input] {
             return Ok(buffer.clone());
         }
@@ -170,7 +170,7 @@ impl<'a> Trial<'a> {
         Ok(self.uploaded[input].insert(buffer).clone())
     }
 
-    fn poisoned_outputs(&self) -> Result<Vec<Buffer>, RuntimeError> {
+    fn poisoned_outputs(&self) -> Result<Vec<Buffer>, DeviceError> {
         let runtime = self.pick.device.runtime();
         let outputs = self.pick.structure.output_types().map(|ty| {
             (ty.bytes().evaluate(self.grounds.sizes).unwrap_or(0) as usize, poison(ty.dtype))
@@ -184,7 +184,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Runs the candidate on outputs of its own, and reads them back.
-    fn results(&self, entered: &mut Entered) -> Result<Vec<Tensor>, RuntimeError> {
+    fn results(&self, entered: &mut Entered) -> Result<Vec<Tensor>, DeviceError> {
         let outputs = self.poisoned_outputs()?;
         entered.buffers.extend(outputs.iter().cloned());
         entered.sequence.run(&entered.buffers)?;
@@ -218,19 +218,19 @@ impl<'a> Trial<'a> {
         Ok(Timing { ns: start.elapsed().as_nanos() as f64, clock: Clock::Wall })
     }
 
-    fn failure(&self, error: RuntimeError) -> Outcome {
-        if let (Some(entry), RuntimeError::Launch { message, .. }) = (self.pick.entry(), &error) {
+    fn failure(&self, error: DeviceError) -> Outcome {
+        if let (Some(entry), DeviceError::Launch { message, .. }) = (self.pick.entry(), &error) {
             self.grounds.dispatcher.quarantine(entry, message);
         }
         let is_limit =
-            matches!(error, RuntimeError::Unsupported(_) | RuntimeError::OutOfMemory { .. });
+            matches!(error, DeviceError::Unsupported(_) | DeviceError::OutOfMemory { .. });
         let cause = self.pick.device.noting(error).to_string();
         if is_limit { Outcome::Unsupported(cause) } else { Outcome::Failed(cause) }
     }
 }
 
 impl Entered {
-    fn spin_up(&mut self) -> Result<(), RuntimeError> {
+    fn spin_up(&mut self) -> Result<(), DeviceError> {
         let (start, mut launches) = (Instant::now(), self.batch);
         while start.elapsed() < SPIN_UP {
             let burst = self.sequence.time(&self.buffers, launches)?;

@@ -29,6 +29,12 @@ fn nodes_may_come_in_any_order() {
 }
 
 #[test]
+fn an_output_that_is_listed_twice_is_given_once() {
+    let graph = of_x("y = Neg x").outputs("y y").import();
+    assert_eq!(run(&graph, &[floats(&[1.0, 2.0])]), Ok(vec![floats(&[-1.0, -2.0])]));
+}
+
+#[test]
 fn malformed_graphs_say_what_is_wrong() {
     assert_says(of_x("y = Add x t; t = Neg y").problem(), "cycle");
     assert_says(of_x("y = Add x ghost").problem(), r#""ghost" is undefined"#);

@@ -9,7 +9,7 @@ mod softmax;
 mod stream;
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{Form, Inst, Kernel, Role, RuntimeError, Schedule};
+use pleach_kernel::{DeviceError, Form, Inst, Kernel, Role, Schedule};
 
 use self::softmax::{ROW_UNIT, Seen};
 use self::stream::Stream;
@@ -82,12 +82,12 @@ pub(crate) fn compile(
     machine: &Machine,
     kernel: &Kernel,
     schedule: &Schedule,
-) -> Result<Box<dyn Launcher>, RuntimeError> {
+) -> Result<Box<dyn Launcher>, DeviceError> {
     let mut recipes = Recipe::all(machine, false).chain(Recipe::all(machine, true));
     let (Some(recipe), Form::Attention { query, key, score, value, safe, .. }) =
         (recipes.find(|recipe| recipe.schedule().name == schedule.name), kernel.form)
     else {
-        return Err(RuntimeError::Compile(format!("{} is no schedule for it", schedule.name)));
+        return Err(DeviceError::Compile(format!("{} is no schedule for it", schedule.name)));
     };
     let map = |columns, given: Inst, yields| {
         let given = kernel.body.iter().find(|(_, inst)| **inst == given).map(|(value, _)| value);
@@ -147,7 +147,7 @@ impl Launcher for Attention {
             .collect()
     }
 
-    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, RuntimeError> {
+    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError> {
         let mut extents = [0; 5];
         for (extent, dim) in extents.iter_mut().zip(&self.extents) {
             *extent = count(dim, sizes)?;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use pleach_graph::{DType, Dim, Sizes};
-use pleach_kernel::{Axis, Index, Inst, Kernel, Role, RuntimeError, Term, Value};
+use pleach_kernel::{Axis, DeviceError, Index, Inst, Kernel, Role, Term, Value};
 use smallvec::SmallVec;
 
 use super::layout::Rows;
@@ -40,7 +40,7 @@ pub(crate) struct Access<T> {
     pub bounds: Vec<(Affine<T>, T)>,
 }
 
-fn number(dim: &Dim, sizes: &Sizes) -> Result<isize, RuntimeError> {
+fn number(dim: &Dim, sizes: &Sizes) -> Result<isize, DeviceError> {
     Ok(evaluate(dim, sizes)? as isize)
 }
 
@@ -73,7 +73,7 @@ impl Walk<Dim> {
         self.inner().1 == Dim::ONE
     }
 
-    fn bind(&self, sizes: &Sizes) -> Result<Walk<isize>, RuntimeError> {
+    fn bind(&self, sizes: &Sizes) -> Result<Walk<isize>, DeviceError> {
         let axis = |(size, stride): &_| Ok((number(size, sizes)?, number(stride, sizes)?));
         self.0.iter().map(axis).collect::<Result<_, _>>().map(Walk)
     }
@@ -126,7 +126,7 @@ impl Affine<Dim> {
         })
     }
 
-    pub fn bind(&self, sizes: &Sizes) -> Result<Affine<isize>, RuntimeError> {
+    pub fn bind(&self, sizes: &Sizes) -> Result<Affine<isize>, DeviceError> {
         Ok(Affine {
             offset: number(&self.offset, sizes)?,
             batch: self.batch.bind(sizes)?,
@@ -193,10 +193,10 @@ impl Access<Dim> {
         self.bounds.is_empty() && line.is_dense() && line.is_even() && depth.is_even()
     }
 
-    pub fn bind(&self, sizes: &Sizes) -> Result<Access<isize>, RuntimeError> {
+    pub fn bind(&self, sizes: &Sizes) -> Result<Access<isize>, DeviceError> {
         let bound =
             |(tested, limit): &(Affine<Dim>, _)| Ok((tested.bind(sizes)?, number(limit, sizes)?));
-        let bounds = self.bounds.iter().map(bound).collect::<Result<_, RuntimeError>>()?;
+        let bounds = self.bounds.iter().map(bound).collect::<Result<_, DeviceError>>()?;
         Ok(Access { input: self.input, dtype: self.dtype, index: self.index.bind(sizes)?, bounds })
     }
 }

@@ -5,7 +5,7 @@
 
 use fearless_simd::{Level, dispatch, prelude::*};
 use pleach_graph::{BinaryOp, DType, Dim, ReduceOp, Sizes};
-use pleach_kernel::{Form, Inst, Kernel, Role, RuntimeError, Schedule};
+use pleach_kernel::{DeviceError, Form, Inst, Kernel, Role, Schedule};
 
 use super::access::{Access, Affine, Roles, Window};
 use super::plan::{Extents, Limits, Patch, Plan};
@@ -64,8 +64,8 @@ pub(crate) fn schedule(kernel: &Kernel, sizes: &Sizes) -> Option<Schedule> {
 pub(crate) fn compile(
     machine: &Machine,
     kernel: &Kernel,
-) -> Result<Box<dyn Launcher>, RuntimeError> {
-    let unknown = || RuntimeError::Compile(format!("{NAME} is no schedule for it"));
+) -> Result<Box<dyn Launcher>, DeviceError> {
+    let unknown = || DeviceError::Compile(format!("{NAME} is no schedule for it"));
     let (operands, extents) = recognise(kernel).ok_or_else(unknown)?;
     Ok(Box::new(Double { operands, extents, level: machine.level, threads: machine.threads }))
 }
@@ -107,7 +107,7 @@ impl Launcher for Double {
         String::new()
     }
 
-    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, RuntimeError> {
+    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError> {
         let Operands { left, right, result } = &self.operands;
         let operands = Operands {
             left: left.bind(sizes)?,

@@ -4,7 +4,7 @@
 //! computed by a tile map, a block at a time, along whichever direction reads memory in order.
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{Inst, Kernel, Role, RuntimeError, Value};
+use pleach_kernel::{DeviceError, Inst, Kernel, Role, Value};
 
 use super::access::{Access, Roles};
 use crate::launch::count;
@@ -75,7 +75,7 @@ impl Factor {
         value: Value,
         roles: Roles,
         contiguous: bool,
-    ) -> Result<Self, RuntimeError> {
+    ) -> Result<Self, DeviceError> {
         let suits = |access: &Access<Dim>| {
             if contiguous { access.is_in_lines() } else { has_close_runs(access) }
         };
@@ -93,7 +93,7 @@ impl Factor {
         kernel: &Kernel,
         value: Value,
         roles: Roles,
-    ) -> Result<Self, RuntimeError> {
+    ) -> Result<Self, DeviceError> {
         match Access::of_halves(kernel, value, roles).filter(Access::is_in_lines) {
             Some(access) => Ok(Self::Halves(access.into())),
             None => Self::by_lines(machine, kernel, value, roles, true),
@@ -106,7 +106,7 @@ impl Factor {
         kernel: &Kernel,
         value: Value,
         roles: Roles,
-    ) -> Result<Self, RuntimeError> {
+    ) -> Result<Self, DeviceError> {
         let suits = |access: &Access<Dim>| access.is_in_rows() || access.is_in_lines();
         match Access::of(kernel, value, roles).filter(suits) {
             Some(access) => Ok(Self::Loaded(access.into())),
@@ -120,7 +120,7 @@ impl Factor {
         value: Value,
         Roles { line, depth }: Roles,
         along: Along,
-    ) -> Result<Self, RuntimeError> {
+    ) -> Result<Self, DeviceError> {
         let (rows, columns) = if along == Along::Depth { (line, depth) } else { (depth, line) };
         let spec = TileSpec { rows, columns, given: None, yields: Some(value) };
         Ok(Self::Computed(TileMap::new(machine, kernel, spec)?, along))
@@ -136,7 +136,7 @@ impl Factor {
     }
 
     /// The length of its runs, if a window must respect them.
-    pub fn run(&self, sizes: &Sizes) -> Result<Option<usize>, RuntimeError> {
+    pub fn run(&self, sizes: &Sizes) -> Result<Option<usize>, DeviceError> {
         match self {
             Self::Loaded(access) if !access.index.depth.is_even() => {
                 Ok(Some(count(&access.index.depth.inner().0, sizes)?))

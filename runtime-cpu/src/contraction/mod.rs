@@ -25,7 +25,7 @@ mod vector;
 mod weights;
 
 use pleach_graph::{Dim, Sizes, Tensor};
-use pleach_kernel::{Buffer, Inst, Kernel, Role, RuntimeError, Schedule};
+use pleach_kernel::{Buffer, DeviceError, Inst, Kernel, Role, Schedule};
 
 use self::factor::Factor;
 use self::plan::{Extents, Limits, Plan};
@@ -69,8 +69,8 @@ pub(crate) fn compile(
     machine: &Machine,
     kernel: &Kernel,
     schedule: &Schedule,
-) -> Result<Box<dyn Launcher>, RuntimeError> {
-    let unknown = || RuntimeError::Compile(format!("{} is no schedule for it", schedule.name));
+) -> Result<Box<dyn Launcher>, DeviceError> {
+    let unknown = || DeviceError::Compile(format!("{} is no schedule for it", schedule.name));
     let Some(recipe) = Recipe::named(machine.level, &schedule.name) else {
         return sweep::compile(
             machine,
@@ -190,13 +190,13 @@ impl Launcher for Contraction {
         machine: &Machine,
         input: usize,
         tensor: &Tensor,
-    ) -> Result<Buffer, RuntimeError> {
+    ) -> Result<Buffer, DeviceError> {
         let weights = self.weights_at(input);
-        let unpacked = || RuntimeError::Unsupported(format!("input {input} has no packed layout"));
+        let unpacked = || DeviceError::Unsupported(format!("input {input} has no packed layout"));
         weights.ok_or_else(unpacked)?.pack(machine, tensor)
     }
 
-    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, RuntimeError> {
+    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError> {
         let [batches, rows, columns, depth] = self.extents.each_ref().map(|dim| count(dim, sizes));
         let extents = Extents { batches: batches?, rows: rows?, columns: columns?, depth: depth? };
         let plan = Plan::new(extents, self.left.run(sizes)?, self.limits(extents), self.threads);

@@ -3,7 +3,7 @@
 use std::slice;
 
 use pleach_graph::{DType, Sizes, bf16, f16};
-use pleach_kernel::RuntimeError;
+use pleach_kernel::DeviceError;
 
 use super::FEW_ROWS;
 use super::access::{Access, Window};
@@ -77,7 +77,7 @@ impl Factor {
         wanted: Wanted,
         (lines, depths): (usize, usize),
         scratch: &mut Scratch,
-    ) -> Result<Reader, RuntimeError> {
+    ) -> Result<Reader, DeviceError> {
         let padded = lines.next_multiple_of(micro.width);
         let (mut runs, mut values) = (1, Room::default());
         let source = match self {

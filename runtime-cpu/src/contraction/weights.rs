@@ -2,7 +2,7 @@
 //! floats into contiguous lines for dot products.
 
 use pleach_graph::{DType, Dim, Sizes, Tensor};
-use pleach_kernel::{Buffer, Index, Inst, Kernel, Role, RuntimeError, Value};
+use pleach_kernel::{Buffer, DeviceError, Index, Inst, Kernel, Role, Value};
 
 use super::access::{Access, Affine, Roles, Window};
 use super::factor::Factor;
@@ -117,11 +117,11 @@ impl Weights {
         per_batch.saturating_mul(self.batches)
     }
 
-    pub fn pack(&self, machine: &Machine, tensor: &Tensor) -> Result<Buffer, RuntimeError> {
+    pub fn pack(&self, machine: &Machine, tensor: &Tensor) -> Result<Buffer, DeviceError> {
         let Self { access: Access { dtype, .. }, elements, .. } = *self;
         if tensor.dtype() != dtype || tensor.len() < elements {
             let problem = format!("{} is not {elements} weights of {dtype}", tensor.ty());
-            return Err(RuntimeError::Validation(problem));
+            return Err(DeviceError::Validation(problem));
         }
         let packed = machine.pool.allocate(self.packed_bytes())?;
         let padded = self.lines.next_multiple_of(self.width());

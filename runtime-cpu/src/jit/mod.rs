@@ -16,7 +16,7 @@ mod transfer;
 
 use iced_x86::{Code, IcedError, Instruction};
 use memmap2::{Mmap, MmapMut};
-use pleach_kernel::RuntimeError;
+use pleach_kernel::DeviceError;
 
 use self::emitter::{Emitter, Line};
 use crate::evaluator::Invocation;
@@ -51,8 +51,8 @@ fn executable(code: &[u8]) -> std::io::Result<Mmap> {
 }
 
 impl MachineCode {
-    pub(crate) fn new(routine: &Routine, machine: &Machine) -> Result<Self, RuntimeError> {
-        let failed = |error: &dyn std::error::Error| RuntimeError::Compile(error.to_string());
+    pub(crate) fn new(routine: &Routine, machine: &Machine) -> Result<Self, DeviceError> {
+        let failed = |error: &dyn std::error::Error| DeviceError::Compile(error.to_string());
         let mut emitter =
             Emitter::new(routine, machine.isa, machine.level).map_err(|e| failed(&e))?;
         let code = emitter.routine().map_err(|error| failed(&error))?;

@@ -7,7 +7,7 @@ mod plan;
 mod split;
 
 use pleach_graph::{ReduceOp, Sizes};
-use pleach_kernel::{Inst, Kernel, Role, RuntimeError, Schedule, Ty};
+use pleach_kernel::{DeviceError, Inst, Kernel, Role, Schedule, Ty};
 
 pub(crate) use self::choice::unrolling;
 use self::phases::Phases;
@@ -29,8 +29,8 @@ pub(crate) fn compile(
     machine: &Machine,
     kernel: &Kernel,
     schedule: &Schedule,
-) -> Result<Box<dyn Launcher>, RuntimeError> {
-    let unknown = || RuntimeError::Compile(format!("there is no schedule {:?}", schedule.name));
+) -> Result<Box<dyn Launcher>, DeviceError> {
+    let unknown = || DeviceError::Compile(format!("there is no schedule {:?}", schedule.name));
     let plan = Plan::parse(&schedule.name).filter(|plan| plan.suits(kernel)).ok_or_else(unknown)?;
     let (mut phases, kernel) = (Phases::new(kernel), prepared(kernel));
     let operands = phases.operands();
@@ -48,7 +48,7 @@ pub(crate) fn generic() -> Schedule {
 pub(crate) fn compile_generic(
     machine: &Machine,
     kernel: &Kernel,
-) -> Result<Box<dyn Launcher>, RuntimeError> {
+) -> Result<Box<dyn Launcher>, DeviceError> {
     let mut phases = Phases::new(kernel);
     for (sweep, operands) in generic::sweeps(kernel, &mut phases) {
         let sweep = prepared(&sweep);

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{Axis, Kernel, Operand, Role, RuntimeError};
+use pleach_kernel::{Axis, DeviceError, Kernel, Operand, Role};
 use smallvec::SmallVec;
 
 use super::choice::cost_per_position;
@@ -83,7 +83,7 @@ impl Phases {
         plan: &Plan,
         sources: Vec<Source>,
         chunks: Option<Blocks>,
-    ) -> Result<(), RuntimeError> {
+    ) -> Result<(), DeviceError> {
         let selector = chunks.iter().map(|chunks| chunks.selector).collect();
         let parallel = kernel.positions(kernel.axes_of(Role::Parallel).without(selector));
         let positions = [parallel, kernel.extent(Role::Reduced) * kernel.extent(Role::Serial)];
@@ -117,7 +117,7 @@ impl Launcher for Phases {
         self.phases.iter().map(|phase| phase.rendered.code()).collect::<Vec<_>>().join("\n")
     }
 
-    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, RuntimeError> {
+    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError> {
         let mut sized = SizedPhases::default();
         for bytes in &self.temporaries {
             sized.temporaries.push(sized.needs.shared);

@@ -5,7 +5,7 @@
 
 use pleach_graph::{Dim, ReduceOp};
 use pleach_kernel::{
-    Axis, Body, Extent, Form, Index, Inst, Kernel, Operand, Role, RuntimeError, Store, Ty, Value,
+    Axis, Body, DeviceError, Extent, Form, Index, Inst, Kernel, Operand, Role, Store, Ty, Value,
 };
 
 use super::choice::plain_plan;
@@ -31,7 +31,7 @@ pub(super) fn add_phases(
     kernel: &Kernel,
     plan: &Plan,
     (axis, size): (Axis, i64),
-) -> Result<(), RuntimeError> {
+) -> Result<(), DeviceError> {
     let parallel = kernel.axes_of(Role::Parallel);
     let (sources, row, rows) =
         (phases.operands(), kernel.flat_index(parallel), kernel.positions(parallel));
@@ -112,7 +112,7 @@ impl Splitter<'_> {
         op: ReduceOp,
         partials: Source,
         chunks: &Dim,
-    ) -> Result<(), RuntimeError> {
+    ) -> Result<(), DeviceError> {
         let (ty, mut body) = (self.kernel.body.ty(value), Body::default());
         let (chunk, row) = (Index::from(Axis(0)), Index::from(Axis(1)));
         let index = chunk * &self.rows + row.clone();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use pleach_fusion::lower;
 use pleach_graph::{DType, Sizes, Tensor, shape};
 use pleach_harness::copy;
-use pleach_kernel::{Runtime, RuntimeError, Schedule};
+use pleach_kernel::{DeviceError, Runtime, Schedule};
 use pleach_runtime_cpu::{CpuOptions, CpuRuntime};
 
 use crate::harness::{Case, runtime};
@@ -63,7 +63,7 @@ fn buffers_that_do_not_fit_the_launch_are_refused() {
         (vec![host.clone(), host.clone()], "buffer 1 cannot be written"),
         (vec![host, runtime.allocate(36).unwrap()], "buffer 1 has 36 bytes, and needs 40"),
     ] {
-        assert_eq!(sequence.run(&buffers), Err(RuntimeError::Validation(why.into())));
+        assert_eq!(sequence.run(&buffers), Err(DeviceError::Validation(why.into())));
     }
     assert!(runtime.sequence(&[copy(&runtime, &x, 0, 0)]).is_err());
     assert!(runtime.sequence(&[copy(&with_threads(1), &x, 0, 1)]).is_err());
@@ -85,7 +85,7 @@ fn a_name_that_is_no_schedule_of_the_kernel_is_refused() {
     ] {
         let schedule = Schedule { name: name.into(), group: String::new(), generic: false };
         assert!(
-            matches!(runtime.compile(&kernel, &schedule), Err(RuntimeError::Compile(_))),
+            matches!(runtime.compile(&kernel, &schedule), Err(DeviceError::Compile(_))),
             "{name}"
         );
     }
@@ -109,5 +109,5 @@ fn a_split_sum_has_the_same_bits_on_any_threads_even_from_within_the_users_pool(
 #[test]
 fn no_threads_is_an_error() {
     let refusal = CpuRuntime::new(CpuOptions { threads: Some(0), ..CpuOptions::default() });
-    assert!(matches!(refusal, Err(RuntimeError::Unsupported(why)) if why.contains("not 0")));
+    assert!(matches!(refusal, Err(DeviceError::Unsupported(why)) if why.contains("not 0")));
 }

@@ -1,7 +1,7 @@
 //! Start-up, memory, transfers, and what goes wrong with them.
 
 use pleach_graph::{DType, Sizes, Tensor, shape};
-use pleach_kernel::{Runtime, RuntimeError, Sequence};
+use pleach_kernel::{DeviceError, Runtime, Sequence};
 use pleach_runtime_wgpu::{Api, GpuError, GpuOptions, WgpuRuntime, adapters};
 
 use crate::harness::{OWN_DEVICES, launch, open};
@@ -85,7 +85,7 @@ fn foreign_short_and_doubled_buffers_are_errors() {
     let (mut sequence, input) = (negation(&runtime), runtime.allocate(4000).unwrap());
     for output in [other.allocate(4000).unwrap(), runtime.allocate(400).unwrap(), input.clone()] {
         let result = sequence.run(&[input.clone(), output]);
-        assert!(matches!(result, Err(RuntimeError::Validation(_))), "{result:?}");
+        assert!(matches!(result, Err(DeviceError::Validation(_))), "{result:?}");
     }
     let timing = sequence.time(&[input, runtime.allocate(4000).unwrap()], 3).unwrap();
     assert!(timing.ns > 0.0);
@@ -126,7 +126,7 @@ fn a_lost_device_is_an_error() {
         for result in
             [read, sequence.run(&buffers), runtime.wait(), runtime.allocate(1 << 20).map(drop)]
         {
-            assert!(matches!(result, Err(RuntimeError::DeviceLost(_))), "{result:?}");
+            assert!(matches!(result, Err(DeviceError::DeviceLost(_))), "{result:?}");
         }
     }
 }

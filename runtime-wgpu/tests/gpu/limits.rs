@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use pleach_fusion::lower;
 use pleach_graph::{DType, Dim, Tensor, shape};
 use pleach_harness::{Case, Subject};
-use pleach_kernel::{Launch, Operand, Port, Runtime, RuntimeError, Schedule, UserSite};
+use pleach_kernel::{DeviceError, Launch, Operand, Port, Runtime, Schedule, UserSite};
 use pleach_runtime_wgpu::{GpuOptions, WgpuRuntime, Wgsl};
 
 use crate::harness::{Limited, LimitedCase, OWN_DEVICES};
@@ -26,7 +26,7 @@ impl Subject for Cramped {
 fn refusals<S: Subject>(case: &Case<S>) -> impl Iterator<Item = String> {
     let kernel = lower(&case.dag).unwrap().kernel;
     S::runtimes().into_iter().map(move |runtime| match runtime.schedules(&kernel, &case.sizes) {
-        Err(RuntimeError::Unsupported(cause)) => cause,
+        Err(DeviceError::Unsupported(cause)) => cause,
         other => panic!("not refused: {other:?}"),
     })
 }

@@ -54,6 +54,10 @@ impl Grouping {
 }
 
 impl Seen {
+    fn is_product(&self) -> bool {
+        self.parts_in(Some(Grouping::Product)).is_some()
+    }
+
     /// The axes that all its parts vary with, if it is that kind of `grouping`.
     fn parts_in(&self, grouping: Option<Grouping>) -> Option<AxisSet> {
         self.parts.filter(|(own, _)| Some(*own) == grouping).map(|(_, axes)| axes)
@@ -174,14 +178,15 @@ impl Fences {
             _ if known.contains(&true) => return known,
             BinaryOp::Add => is_related && operands[0] != operands[1],
             BinaryOp::Sub | BinaryOp::Div => is_related,
-            BinaryOp::Mul if is_related => a.has_power || b.has_power,
+            BinaryOp::Mul if is_related => {
+                [a, b].iter().any(|own| own.has_power || own.is_product())
+            }
             BinaryOp::Mul => a.has_power && b.has_power,
             // A comparison would join with a select of its operands, as a `max` that drops NaN.
             _ => true,
         };
         // The cheaper one changes less often, or is not a product that an addition could take in.
-        let cost =
-            |own: Seen| (own.axes.iter().count(), own.parts_in(Some(Grouping::Product)).is_some());
+        let cost = |own: Seen| (own.axes.iter().count(), own.is_product());
         let is_first = cost(a) < cost(b);
         [needs_one && is_first, needs_one && !is_first]
     }

@@ -7,6 +7,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -172,7 +173,9 @@ fn era(engine: &Engine, cpu: &Program, seed: u64) {
             pause();
             if let Some(gpu) = gpu.as_ref().filter(|_| start.elapsed() > ERA * 2 / 3) {
                 is_lost.store(true, Relaxed);
-                gpu.gpu().expect("it is open").device().destroy();
+                let gpu = gpu.gpu().expect("it is open");
+                // wgpu panics instead if a transfer is under way; the next turn tries again.
+                _ = catch_unwind(AssertUnwindSafe(|| gpu.device().destroy()));
             }
         }
     });

@@ -176,8 +176,8 @@ impl Fences {
             BinaryOp::Div if is_one(body, operands[0]) => return [false, known[1] || b.has_power],
             BinaryOp::Div if b.has_power => return [known[0], true],
             _ if known.contains(&true) => return known,
-            BinaryOp::Add => is_related && operands[0] != operands[1],
-            BinaryOp::Sub | BinaryOp::Div => is_related,
+
+            BinaryOp::Add | BinaryOp::Sub | BinaryOp::Div => is_related,
             BinaryOp::Mul if is_related => {
                 [a, b].iter().any(|own| own.has_power || own.is_product())
             }

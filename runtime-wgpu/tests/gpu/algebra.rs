@@ -120,6 +120,7 @@ fn known_identities_are_not_applied() {
         "a 1e30 * 1e-30 *",
         "a 1e-3 * a *",
         "a a b * *",
+        "a b * a b * + c -",
         "a b * a c * *",
         "a 1e30 * b * 1e-30 *",
         "a 1e30 * b 1e-30 * *",

@@ -60,13 +60,14 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
-/// A disk that is full for every other write.
-struct FullDisk(bool);
+/// A disk that is full for every other second since this moment. On one that never caught up, the
+/// counts that the feed keeps would grow, by design, to their bound.
+struct FullDisk(Instant);
 
 impl io::Write for FullDisk {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0 = !self.0;
-        if self.0 { Err(io::ErrorKind::StorageFull.into()) } else { Ok(bytes.len()) }
+        let is_full = self.0.elapsed().as_secs().is_multiple_of(2);
+        if is_full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(bytes.len()) }
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -126,7 +127,7 @@ fn request(program: &Program, random: &mut fastrand::Rng) -> Result<(), Error> {
 }
 
 fn engine(placement: Placement) -> Option<Engine> {
-    let feed = Feed::writer(FullDisk(false)).interval(Duration::from_millis(50));
+    let feed = Feed::writer(FullDisk(Instant::now())).interval(Duration::from_millis(50));
     let builder = Engine::builder().placement(placement).telemetry(feed);
     let tuning = Tuning::new(TuningMode::Background).samples(1, 1).patience(1);
     builder.tuning(tuning).build().inspect_err(|error| eprintln!("left out: {error}")).ok()

@@ -7,7 +7,7 @@ use pleach_dispatch::replace_file;
 use pleach_kernel::{DeviceInfo, Rates};
 use serde::{Deserialize, Serialize};
 
-use super::{CPU, Capability};
+use super::Capability;
 
 const FILE: &str = "devices-v1.json";
 
@@ -76,7 +76,7 @@ impl Matrix {
     #[cfg(any(feature = "wgpu", test))]
     pub(crate) fn faster_than_default(&self) -> Option<&Capability> {
         let mut adapters =
-            self.devices.iter().filter(|row| row.kind != CPU && row.kind != "software");
+            self.devices.iter().filter(|row| row.kind != super::CPU && row.kind != "software");
         adapters
             .find(|row| row.score.is_some())
             .filter(|best| Some(&best.selector) != self.default.as_ref())

@@ -2,13 +2,14 @@
 //!
 //! WGSL lets them turn `(x + y) - y` into `x`, `x * y + x * z` into `x * (y + z)` and `0 * x` into 0.
 //! A *fence* adds a hidden 0 to the bits of an operand, so that nothing is known about it. To gain
-//! from such a rewrite a compiler has to see one of four things, so each is fenced off:
+//! from such a rewrite a compiler has to see one of five things, so each is fenced off:
 //!
 //! - a constant's value. Fencing one costs nothing for each element;
 //! - that two operands have an *origin* in common: a load, a product, an index or a constant;
 //! - that an operand is a *power*, which joins with others: a quotient, a root or an exponential;
 //! - that two *parts* of a sum or a product both stay the same along an axis, and so could be
-//!   combined once for all its positions.
+//!   combined once for all its positions;
+//! - that a term is added to a sum of two products, which it could go between.
 //!
 //! What is left is `a * b + c` as one operation, which graphs allow.
 
@@ -164,7 +165,21 @@ impl Fences {
         let [a, b] = [0, 1].map(|side| parts[side].unwrap_or(seen[side].axes));
         let invites_regrouping = a | b != seen[0].axes | seen[1].axes;
         let identities = self.against_identities(body, op, operands);
-        [0, 1].map(|side| identities[side] || (invites_regrouping && parts[side].is_some()))
+        let is_addition = Grouping::of(op) == Some(Grouping::Sum);
+        [0, 1].map(|side| {
+            identities[side]
+                || (invites_regrouping && parts[side].is_some())
+                || (is_addition && self.is_sum_of_two_products(body, operands[side]))
+        })
+    }
+
+    /// Mesa turns `(a * b + c * d) + e` into `a * b + (c * d + e)`, to fuse both products.
+    fn is_sum_of_two_products(&self, body: &Body, mut value: Value) -> bool {
+        while let Inst::Unary(UnaryOp::Neg, negated) = body[value] {
+            value = negated;
+        }
+        let Inst::Binary(BinaryOp::Add | BinaryOp::Sub, a, b) = body[value] else { return false };
+        [a, b].iter().all(|term| self.0[term.index()].is_product())
     }
 
     fn against_identities(&self, body: &Body, op: BinaryOp, operands: [Value; 2]) -> [bool; 2] {

@@ -120,6 +120,8 @@ fn known_identities_are_not_applied() {
         "a 1e30 * 1e-30 *",
         "a 1e-3 * a *",
         "a a b * *",
+        "a 0.5 * b 0.25 * + a -",
+        "a 0.5 * b 0.25 * + c +",
         "a b * a b * + c -",
         "a b * a c * *",
         "a 1e30 * b * 1e-30 *",

@@ -1,11 +1,10 @@
 //! Finding the machine's adapters, and opening one.
 
-use wgpu::{Backends, DeviceType, Features, InstanceFlags};
+use wgpu::{DeviceType, Features};
 
-use crate::drivers::{self, Instances};
 use crate::options::Settings;
 use crate::selector::{self, AdapterInfo, AdapterKind};
-use crate::{Api, GpuError};
+use crate::{Api, GpuError, drivers};
 
 /// The optional features that the generators use.
 const FEATURES: Features = Features::TIMESTAMP_QUERY
@@ -36,15 +35,7 @@ struct Found {
 
 impl Found {
     fn add(&mut self, api: Api, validation: bool) {
-        let backends = match api {
-            Api::Metal => Backends::METAL,
-            Api::Vulkan => Backends::VULKAN,
-            Api::Dx12 => Backends::DX12,
-            Api::Gl => Backends::GL,
-        };
-        let instances = &mut drivers::exclusive();
-        let listing = instance(instances, api, backends, validation).enumerate_adapters(backends);
-        for adapter in pollster::block_on(listing) {
+        for adapter in drivers::adapters(api, validation) {
             let info = adapter.get_info();
             let (kind, driver) = (kind(&info), driver(&info));
             let bus = info.device_pci_bus_id;
@@ -53,24 +44,6 @@ impl Found {
         }
         selector::number(&mut self.infos);
     }
-}
-
-fn instance(
-    instances: &mut Instances,
-    api: Api,
-    backends: Backends,
-    validation: bool,
-) -> wgpu::Instance {
-    if let Some((_, instance)) = instances.iter().find(|(key, _)| *key == (api, validation)) {
-        return instance.clone();
-    }
-    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
-        backends,
-        flags: if validation { InstanceFlags::debugging() } else { InstanceFlags::empty() },
-        ..wgpu::InstanceDescriptor::new_without_display_handle()
-    });
-    instances.push(((api, validation), instance.clone()));
-    instance
 }
 
 pub(crate) fn kind(info: &wgpu::AdapterInfo) -> AdapterKind {

@@ -32,14 +32,17 @@ fn listed_adapters_open_and_others_do_not() {
 
 #[test]
 fn threads_open_and_drop_devices_at_once() {
-    let round_trip = |number: i32| {
-        let Some(runtime) = open(GpuOptions::default()) else { return };
+    let round_trip = |number: i32, options: GpuOptions| {
+        let Some(runtime) = open(options) else { return };
         let buffer = runtime.upload(&Tensor::scalar(number)).unwrap();
         assert_eq!(runtime.download(&buffer, DType::I32, &[]).unwrap(), Tensor::scalar(number));
     };
+    let Some(_) = open(GpuOptions::default()) else { return };
+    let on_each_api = adapters().into_iter().map(|adapter| GpuOptions::default().api(adapter.api));
+    let choices = on_each_api.chain([GpuOptions::default()]);
     std::thread::scope(|scope| {
-        for number in 0..16 {
-            scope.spawn(move || round_trip(number));
+        for (number, options) in (0..16).zip(choices.cycle()) {
+            scope.spawn(move || round_trip(number, options));
         }
     });
 }

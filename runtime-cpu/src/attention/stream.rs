@@ -81,7 +81,7 @@ impl Stream {
                         Some(keys) => {
                             let queries =
                                 self.queries.lines(call, worker, &window(own.clone(), 0..depth));
-                            keys.multiply(micro, queries, scores, false);
+                            keys.multiply(micro, queries, scores, false, &[]);
                         }
                         None => scores.start.write_bytes(0, band.len() * scores.stride),
                     }
@@ -111,7 +111,7 @@ impl Stream {
                     }
                     let (count, run) = (band.len(), block.len());
                     let weights = Lines { starts: &starts[..count], count, run, step: 1 };
-                    values.multiply(micro, weights, weighted.at(band.start, 0), true);
+                    values.multiply(micro, weights, weighted.at(band.start, 0), true, &[]);
                 }
             }
             for (row, seen) in seen.iter().enumerate().filter(|_| self.blocks.count > 0) {

@@ -2,9 +2,10 @@
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
+use super::footprint::Touched;
 use super::layout::{Grid, Lines, Panels};
 use super::parts::Parts;
-use super::vector::{CACHE_LINE, load, prefetch, store};
+use super::vector::{CACHE_LINE, load, prefetch, prefetch_to_write, store};
 
 /// How many depths one turn of the inner loop takes.
 const UNROLL: usize = 4;
@@ -31,12 +32,15 @@ pub(crate) struct Block<'a> {
     pub accumulates: bool,
     /// The panel that will be wanted after these. It is only prefetched.
     pub next: *const f32,
+    /// Matrices whose elements will be wanted with these sums. They too are only prefetched.
+    pub touched: &'a [Touched],
 }
 
 /// The part of a block that one register tile computes.
 struct Tile<'a> {
     block: &'a Block<'a>,
     first_row: usize,
+    first_column: usize,
     right: Panels,
     sums: Grid,
     ahead: Ahead,
@@ -128,7 +132,14 @@ unsafe fn sweep<S: Simd>(simd: S, height: usize, block: &Block) {
         let next = if panel + group == panels { block.next } else { right.skip(group).start };
         // Each tile asks for its own share of what comes next.
         let ahead = Ahead::new(Panels { start: next, ..right }, depth, tiles.count);
-        let mut tile = Tile { block, first_row: 0, right, sums: block.sums, ahead };
+        let mut tile = Tile {
+            block,
+            first_row: 0,
+            first_column: panel * width,
+            right,
+            sums: block.sums,
+            ahead,
+        };
         for rows in tiles.iter() {
             (tile.first_row, tile.sums) = (rows.start, block.sums.at(rows.start, panel * width));
             // SAFETY: the tile is a part of the block.
@@ -168,36 +179,23 @@ impl Tile<'_> {
             #[inline(always)]
             // SAFETY: every access is to an element of these lines, panels or sums.
             move || unsafe {
-                let Lines { starts, count, run, step } = self.block.left;
-                let mut totals = [[S::f32s::splat(simd, 0.0); VECTORS]; ROWS];
-                let (mut right, mut ahead, mut table) = (self.right, self.ahead, self.first_row);
-                if self.block.accumulates {
-                    for row in 0..ROWS {
-                        for column in (0..VECTORS * S::f32s::LEN).step_by(CACHE_LINE) {
-                            prefetch(self.sums.at(row, column).start);
-                        }
-                    }
-                }
-                while table < starts.len() {
-                    let lines = starts.as_ptr().add(table).cast::<[*const f32; ROWS]>().read();
-                    let (mut at, mut remaining) = (0, run);
-                    while step == 1 && remaining >= UNROLL {
-                        // Fewer rows wait for memory, where the processor's own prefetching does better.
-                        if ROWS > 2 {
-                            ahead.fetch::<S>(VECTORS / 2, right.gap);
-                        }
-                        add_depth(simd, &mut totals, &lines, at, &mut right);
-                        add_depth(simd, &mut totals, &lines, at + 1, &mut right);
-                        add_depth(simd, &mut totals, &lines, at + 2, &mut right);
-                        add_depth(simd, &mut totals, &lines, at + 3, &mut right);
-                        (at, remaining) = (at + UNROLL as isize, remaining - UNROLL);
-                    }
-                    while remaining > 0 {
-                        add_depth(simd, &mut totals, &lines, at, &mut right);
-                        (at, remaining) = (at + step, remaining - 1);
-                    }
-                    table += count;
-                }
+                self.prefetch(ROWS, VECTORS * S::f32s::LEN);
+                let (left, width) = (self.block.left, 2 * S::f32s::LEN as isize);
+                let is_usual = left.step == 1 && self.right.step == width && self.ahead.spread == 0;
+                // Tall tiles are bound by their instructions, of which the first two loops have fewer.
+                let totals: [[_; VECTORS]; ROWS] = if ROWS > 3 && (1..=3).contains(&left.run) {
+                    self.sum_short_runs(simd)
+                } else if ROWS > 3 && is_usual {
+                    let right = Panels { step: width, ..self.right };
+                    self.sum(
+                        simd,
+                        Lines { step: 1, ..left },
+                        right,
+                        Ahead { spread: 0, ..self.ahead },
+                    )
+                } else {
+                    self.sum(simd, left, self.right, self.ahead)
+                };
                 let (sums, accumulates) = (self.sums, self.block.accumulates);
                 for row in 0..ROWS {
                     for vector in 0..VECTORS {
@@ -211,6 +209,98 @@ impl Tile<'_> {
                 }
             },
         );
+    }
+
+    /// Asks for what is read or written once the tile is summed.
+    #[inline(always)]
+    fn prefetch(&self, rows: usize, columns: usize) {
+        let for_each_line = |grid: Grid, ask: fn(*const f32)| {
+            for row in 0..rows {
+                for column in (0..columns).step_by(CACHE_LINE) {
+                    ask(grid.at(row, column).start);
+                }
+            }
+        };
+        if self.block.accumulates {
+            for_each_line(self.sums, prefetch);
+        }
+        for Touched { grid, is_written } in self.block.touched {
+            let grid = grid.at(self.first_row, self.first_column);
+            match is_written {
+                true => for_each_line(grid, prefetch_to_write),
+                false => for_each_line(grid, prefetch),
+            }
+        }
+    }
+
+    /// The product of the tile's rows of `left` with `right`.
+    ///
+    /// # Safety
+    /// As for [`compute`](Self::compute).
+    #[inline(always)]
+    unsafe fn sum<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+        Lines { starts, count, run, step }: Lines,
+        mut right: Panels,
+        mut ahead: Ahead,
+    ) -> [[S::f32s; VECTORS]; ROWS] {
+        let mut totals = [[S::f32s::splat(simd, 0.0); VECTORS]; ROWS];
+        let (mut table, unrolled) =
+            (self.first_row, if step == 1 { run - run % UNROLL } else { 0 });
+        while table < starts.len() {
+            // SAFETY: every access is to an element of these lines or panels.
+            unsafe {
+                let lines = starts.as_ptr().add(table).cast::<[*const f32; ROWS]>().read();
+                let mut at = 0;
+                while at < unrolled as isize {
+                    // Fewer rows wait for memory, where the processor's own prefetching does better.
+                    if ROWS > 2 {
+                        ahead.fetch::<S>(VECTORS / 2, right.gap);
+                    }
+                    add_depth(simd, &mut totals, &lines, at, &mut right);
+                    add_depth(simd, &mut totals, &lines, at + 1, &mut right);
+                    add_depth(simd, &mut totals, &lines, at + 2, &mut right);
+                    add_depth(simd, &mut totals, &lines, at + 3, &mut right);
+                    at += UNROLL as isize;
+                }
+                for depth in unrolled..run {
+                    add_depth(simd, &mut totals, &lines, depth as isize * step, &mut right);
+                }
+            }
+            table += count;
+        }
+        totals
+    }
+
+    /// The same as [`sum`](Self::sum), for runs of 1 to 3, such as a picture's colours. The tests of
+    /// `run` keep the compiler from loading all three depths at once, which would spill.
+    ///
+    /// # Safety
+    /// As for [`compute`](Self::compute).
+    #[inline(always)]
+    unsafe fn sum_short_runs<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+    ) -> [[S::f32s; VECTORS]; ROWS] {
+        let (Lines { starts, count, run, step }, mut right) = (self.block.left, self.right);
+        let mut totals = [[S::f32s::splat(simd, 0.0); VECTORS]; ROWS];
+        let mut table = self.first_row;
+        while table < starts.len() {
+            // SAFETY: every access is to an element of these lines or panels.
+            unsafe {
+                let lines = starts.as_ptr().add(table).cast::<[*const f32; ROWS]>().read();
+                add_depth(simd, &mut totals, &lines, 0, &mut right);
+                if run > 1 {
+                    add_depth(simd, &mut totals, &lines, step, &mut right);
+                }
+                if run > 2 {
+                    add_depth(simd, &mut totals, &lines, 2 * step, &mut right);
+                }
+            }
+            table += count;
+        }
+        totals
     }
 }
 

@@ -11,6 +11,7 @@ mod dot;
 pub(crate) mod double;
 mod element;
 pub(crate) mod factor;
+mod footprint;
 pub(crate) mod layout;
 pub(crate) mod micro;
 mod pack;
@@ -28,6 +29,7 @@ use pleach_graph::{Dim, Sizes, Tensor};
 use pleach_kernel::{Buffer, DeviceError, Inst, Kernel, Role, Schedule};
 
 use self::factor::Factor;
+use self::footprint::Footprint;
 use self::plan::{Extents, Limits, Plan};
 use self::product::Product;
 use self::reader::Wanted;
@@ -109,6 +111,7 @@ pub(crate) fn compile(
         },
         weights,
         epilogue: TileMap::new(machine, kernel, epilogue)?,
+        footprint: Footprint::of(kernel, rows, columns),
     }))
 }
 
@@ -121,6 +124,7 @@ struct Contraction {
     right: Factor,
     weights: Option<Weights>,
     epilogue: TileMap,
+    footprint: Footprint<Dim>,
 }
 
 impl Contraction {
@@ -221,6 +225,7 @@ impl Launcher for Contraction {
             )?,
             right: self.right.reader(sizes, micro, wanted, (columns, depth), &mut scratch)?,
             epilogue: self.epilogue.bind(sizes)?,
+            footprint: self.footprint.bind(sizes)?,
             scratch_bytes: scratch.bytes,
         }))
     }

@@ -27,7 +27,7 @@ const HANDOVER_COST: f64 = 6000.0;
 /// The least that a task should cost, so that claiming it does not show.
 const TASK_COST: f64 = 4000.0;
 /// The part of a patch by which one thread may finish after the others.
-const STRAGGLING: f64 = 0.25;
+const STRAGGLING: f64 = 0.5;
 
 /// The sizes of a product.
 #[derive(Clone, Copy, Debug)]

@@ -3,6 +3,7 @@
 
 use super::BAND;
 use super::access::Window;
+use super::footprint::Footprint;
 use super::layout::Grid;
 use super::micro::Micro;
 use super::parts::Parts;
@@ -18,6 +19,7 @@ pub(super) struct Product {
     pub left: Reader,
     pub right: Reader,
     pub epilogue: BoundTileMap,
+    pub footprint: Footprint<isize>,
     pub sums: Room,
     pub scratch_bytes: usize,
 }
@@ -88,15 +90,20 @@ impl Product {
         sums: Grid,
     ) {
         let mut accumulates = false;
-        for depths in self.plan.slices_of(split) {
+        let mut slices = self.plan.slices_of(split).peekable();
+        while let Some(depths) = slices.next() {
+            let is_last = slices.peek().is_none() && self.plan.splits() == 1;
             let window = |lines| Window { batch: patch.batch, lines, depths: depths.clone() };
             // SAFETY: the readers were made for this plan's patches and slices.
             unsafe {
                 let right = self.right.right(call, worker, &window(patch.columns.clone()));
                 for band in Parts::of_at_most(patch.rows.len(), BAND, self.micro.height).iter() {
                     let rows = patch.rows.start + band.start..patch.rows.start + band.end;
+                    let corner = [patch.batch, rows.start, patch.columns.start];
+                    let touched = is_last.then(|| self.footprint.from(call, corner));
                     let left = self.left.lines(call, worker, &window(rows));
-                    right.multiply(self.micro, left, sums.at(band.start, 0), accumulates);
+                    let (sums, touched) = (sums.at(band.start, 0), touched.unwrap_or_default());
+                    right.multiply(self.micro, left, sums, accumulates, &touched);
                 }
             }
             accumulates = true;

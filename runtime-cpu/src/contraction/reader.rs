@@ -8,6 +8,7 @@ use pleach_kernel::DeviceError;
 use super::FEW_ROWS;
 use super::access::{Access, Window};
 use super::factor::{Along, Factor};
+use super::footprint::Touched;
 use super::layout::{Grid, Lines, Panels, Rows};
 use super::micro::{Block, Micro};
 use super::scratch::{Room, Scratch};
@@ -292,13 +293,20 @@ impl Right<'_> {
         })
     }
 
-    /// Writes the product of `left` with it to `sums`, or adds it.
+    /// Writes the product of `left` with it to `sums`, or adds it. For `touched`, see [`Block`].
     ///
     /// # Safety
     /// The two must be readable and have the same depth; except beside panels, `left` must be contiguous.
     /// `sums` must be this thread's own, with room for whole panels.
     #[inline]
-    pub unsafe fn multiply(self, micro: Micro, left: Lines, sums: Grid, accumulates: bool) {
+    pub unsafe fn multiply(
+        self,
+        micro: Micro,
+        left: Lines,
+        sums: Grid,
+        accumulates: bool,
+        touched: &[Touched],
+    ) {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             match self {
@@ -307,7 +315,15 @@ impl Right<'_> {
                 Self::Bf16(right) => micro.dots(left, right, sums, accumulates),
                 Self::Rows(right) => micro.add_rows(left, right, sums, accumulates),
                 Self::Panels { panels: right, columns, next } => {
-                    micro.multiply(&Block { left, right, columns, sums, accumulates, next });
+                    micro.multiply(&Block {
+                        left,
+                        right,
+                        columns,
+                        sums,
+                        accumulates,
+                        next,
+                        touched,
+                    });
                 }
             }
         }

@@ -32,3 +32,15 @@ pub(crate) fn prefetch(address: *const f32) {
     }
     let _ = address;
 }
+
+/// The same for a line that will be written, which other cores must first give up.
+#[inline(always)]
+pub(crate) fn prefetch_to_write(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch cannot fault, and processors without this one ignore it. Its intrinsic
+    // would need a target feature that stable Rust cannot name.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+    }
+    let _ = address;
+}

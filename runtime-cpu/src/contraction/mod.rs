@@ -50,6 +50,9 @@ const BAND: usize = 144;
 /// From this depth on, sums are so seldom touched that they may leave that cache.
 const LONG_DEPTH: usize = 512;
 
+/// The sums that [`rows`] keeps at once. Rows that are read whole come much faster from memory.
+const ROW_SUMS: usize = 1 << 15;
+
 /// How many of a sweep's schedules are offered beside a product's own.
 const MAX_SWEEPS: usize = 3;
 
@@ -150,12 +153,9 @@ impl Contraction {
             Factor::Computed(..) if is_dots => Limits { columns: 8, depth: 768, ..usual },
             _ if is_dots => Limits { depth: 4096, ..usual },
             // Its sums run on from slice to slice, so only splits keep a long one accurate.
-            _ if method == Method::Rows => Limits {
-                columns: if rows <= FEW_ROWS / 2 { 4096 } else { 1024 },
-                depth: 128,
-                split: 1024,
-                ..usual
-            },
+            _ if method == Method::Rows => {
+                Limits { columns: ROW_SUMS / rows.clamp(1, 32), depth: 128, split: 1024, ..usual }
+            }
             // When reading a row-major factor is most of the work, it goes a few long rows at a time,
             // which the processor prefetches well. Very many slices would cost accuracy.
             _ if is_in_rows && rows <= FEW_ROWS => {

@@ -167,6 +167,9 @@ impl<'a> Survey<'a> {
                 _ if self.rows_share_strided_loads(&plan) => (plan.unroll, plan.rows) = (1, 4),
                 1 | 2 => (plan.unroll, plan.rows) = (2, plan.unroll),
                 3..=8 if is_along => (plan.unroll, plan.rows) = (plan.unroll.div_ceil(2), 2),
+                _ if !is_along && self.rows_share_taps(&plan) => {
+                    (plan.unroll, plan.rows) = (plan.unroll.div_ceil(2), 2);
+                }
                 _ => {}
             }
         }
@@ -183,6 +186,17 @@ impl<'a> Survey<'a> {
         let is_shared =
             |index: &Index| self.stride(index, row) == Some(0) && !self.inner_axes().contains(row);
         self.accesses().any(|index| is_strided(index) && is_shared(index))
+    }
+
+    /// Whether the inner loops load vectors that are the same for all rows, as a filter's taps are.
+    fn rows_share_taps(&self, plan: &Plan) -> bool {
+        let (Some(lane), Some(row)) = (plan.lane, plan.row_axis(self.kernel, None)) else {
+            return false;
+        };
+        let is_tap = |axes: AxisSet| {
+            axes.contains(lane) && axes.meets(self.inner_axes()) && !axes.contains(row)
+        };
+        self.accesses().any(|index| is_tap(index.axes(&self.dependence)))
     }
 
     /// The machine registers that the lane axis fills.

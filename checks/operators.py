@@ -80,6 +80,16 @@ def pooling() -> Call:
     return Call("MaxPool", choice([12, 22]), [x], attributes, between(1, 2))
 
 
+def pooling_by_a_huge_window() -> Call:
+    """A global pool, as EfficientNet spells it."""
+    x, taps = normal(2, 3, *several(2, 3, 9)), [between(12, 3000)] * 2
+    attributes: dict[str, Any] = {"kernel_shape": taps, "strides": taps, "ceil_mode": 1}
+    attributes["pads"] = several(2, 0, 1) * 2
+    if choice([True, False]):
+        return Call("AveragePool", 22, [x], attributes | {"count_include_pad": between(0, 1)})
+    return Call("MaxPool", 22, [x], attributes, between(1, 2))
+
+
 def resizing() -> Call:
     channels = choice([2, 9])
     x, mode = normal(2, channels, *several(2, 3, 7)), choice(["nearest", "linear", "cubic"])
@@ -215,6 +225,7 @@ def as_case(name: str, call: Call) -> Case:
 KINDS: list[Callable[[], Call]] = [
     convolution,
     pooling,
+    pooling_by_a_huge_window,
     resizing,
     slicing,
     padding,

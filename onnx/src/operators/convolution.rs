@@ -45,6 +45,15 @@ impl Axis {
         let needed = (&slack + &most).floor_div(self.stride) * self.stride - slack;
         needed.known().map_or(most, |needed| needed.max(0).into())
     }
+
+    /// Drops the taps in the overhang, if there is only one window. Some models ask for a global
+    /// pool with a window that is hundreds of times the size of the picture.
+    fn clip_lone_window(&mut self) {
+        let padded = &self.size + &self.before + &self.after;
+        if self.dilation == 1 && &padded + self.overhang() == self.span() {
+            self.taps = padded.known().filter(|&taps| taps > 0).map_or(self.taps, |n| n as usize);
+        }
+    }
 }
 
 /// The node's window of `taps` over `x`, with the padding that is written out.
@@ -164,10 +173,13 @@ struct Pool {
 impl Pool {
     fn of(node: &Node) -> Result<Self, String> {
         let taps = Shape::from(node.ints("kernel_shape").ok_or("it has no kernel_shape")?);
-        let axes = padded_axes(node, node.input(0)?, &taps)?;
-        let window = axes.iter().map(|axis| axis.taps).collect();
+        let mut axes = padded_axes(node, node.input(0)?, &taps)?;
         let is_explicit = matches!(node.string("auto_pad"), None | Some("" | "NOTSET"));
-        Ok(Self { axes, window, rounds_up: node.flag("ceil_mode") && is_explicit })
+        let rounds_up = node.flag("ceil_mode") && is_explicit;
+        if rounds_up {
+            axes.iter_mut().for_each(Axis::clip_lone_window);
+        }
+        Ok(Self { window: axes.iter().map(|axis| axis.taps).collect(), axes, rounds_up })
     }
 
     fn overhang(&self, axis: &Axis) -> Dim {

@@ -58,8 +58,14 @@ impl<'m> Inputs<'m> {
             let ty = input_type(info, given)
                 .map_err(|problem| ImportError::invalid(format!("input {name:?}"), problem))?;
             for (dim, &size) in ty.shape.iter().zip(given.map_or(&[][..], Tensor::shape)) {
-                if let Some(name) = dim.as_name().filter(|name| sizes.get(name).is_none()) {
-                    sizes.set(name.clone(), size as i64);
+                let Some(dim) = dim.as_name() else { continue };
+                let stated = dims.get(&**dim).and_then(Dim::known);
+                if let Some(stated) = stated.filter(|&stated| stated != size as i64) {
+                    let problem = format!("it is given as {stated}, but input {name:?} has {size}");
+                    return Err(ImportError::invalid(format!("dimension {dim:?}"), problem));
+                }
+                if sizes.get(dim).is_none() {
+                    sizes.set(dim.clone(), size as i64);
                 }
             }
             inputs.push(Input { name, ty, given, is_fixed: false });

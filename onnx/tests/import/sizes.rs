@@ -97,6 +97,13 @@ fn a_misspelt_dimension_is_an_error_that_lists_the_names() {
 }
 
 #[test]
+fn a_dimension_that_contradicts_an_input_is_an_error() {
+    let model = Model::default().input("a", FLOAT, "n").nodes("y = Neg a").outputs("y");
+    let problem = model.import_with(&Importer::new().given("a", &floats(&[0.0; 2])).dim("n", 8));
+    assert_says(problem.unwrap_err(), r#"dimension "n": it is given as 8, but input "a" has 2"#);
+}
+
+#[test]
 fn inputs_that_disagree_on_a_name_are_the_error() {
     let model = Model::default().input("a", FLOAT, "n").input("b", FLOAT, "n").nodes("y = Add a b");
     let importer = Importer::new().given("a", &floats(&[0.0; 2])).given("b", &floats(&[0.0; 3]));

@@ -183,7 +183,7 @@ impl Dispatcher {
     /// Swaps in the table as `edit` leaves it. `edit` may be called more than once.
     pub(crate) fn edit_table(&self, mut edit: impl FnMut(&mut Table)) {
         self.table.rcu(|table| {
-            let mut table = Table { generation: table.generation + 1, ..Table::clone(table) };
+            let mut table = Table::new(table.generation + 1, table.entries.clone());
             edit(&mut table);
             table
         });

@@ -52,8 +52,7 @@ impl Optimized {
         table: &Table,
         structures: Arc<Structures>,
     ) -> Result<Self, GraphError> {
-        let offers: Vec<_> = table.entries.values().map(|entry| entry.kernel.offer()).collect();
-        let rewritten = pleach_fusion::rewrite_with(source, fusion, &offers)?;
+        let rewritten = pleach_fusion::rewrite_with(source, fusion, table.catalog())?;
         let dag = rewritten.dag;
         let sites = Flow::of(&dag, |id, wire| Site::describe(&dag, id, wire, &structures))?;
         structures.forget_unused();
@@ -78,12 +77,12 @@ impl Optimized {
         self.adoptions.contains_key(&id)
     }
 
-    /// Whether a kernel or a node is pinned.
     /// The adopted kernels that it offers.
     pub(crate) fn adopted(&self) -> impl Iterator<Item = &Entry> {
         self.adoptions.values().map(|adoption| &*adoption.entry)
     }
 
+    /// Whether a kernel or a node is pinned.
     pub(crate) fn has_pins(&self) -> bool {
         self.adoptions.values().any(|adoption| adoption.pinned)
             || self.sites.steps.iter().any(|site| site.work.pin.is_some())

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
+use pleach_fusion::Catalog;
 use pleach_graph::{Backing, KernelId};
 
 use crate::adopt::UserKernel;
@@ -27,13 +28,25 @@ impl Entry {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Table {
     pub(crate) generation: u64,
     pub(crate) entries: IndexMap<KernelId, Arc<Entry>>,
+    /// Made on demand, so that a row of adoptions does not make it again and again.
+    catalog: OnceLock<Catalog>,
 }
 
 impl Table {
+    pub(crate) fn new(generation: u64, entries: IndexMap<KernelId, Arc<Entry>>) -> Self {
+        Self { generation, entries, catalog: OnceLock::new() }
+    }
+
+    /// Its kernels, as the rewrite needs them.
+    pub(crate) fn catalog(&self) -> &Catalog {
+        self.catalog
+            .get_or_init(|| self.entries.values().map(|entry| entry.kernel.offer()).collect())
+    }
+
     /// The adoption behind `backing`.
     pub(crate) fn entry(&self, backing: &Backing) -> Option<&Arc<Entry>> {
         match backing {

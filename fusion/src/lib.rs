@@ -18,7 +18,7 @@ mod simplify;
 mod spread;
 
 pub use lower::{LowerError, Lowered, lower};
-pub use offer::{Offer, near_misses};
+pub use offer::{Catalog, Offer, near_misses};
 pub use pattern::{Binding, NearMiss, Pattern, PatternError, Placement, Template};
 pub use region::Region;
 pub use rewrite::{Fusion, Rewritten, rewrite, rewrite_with};

@@ -6,8 +6,7 @@ use pleach_graph::{Arm, Backing, Branch, Condition, Dag, Fused, Gate, GraphError
 
 use crate::offer::arms::{self, MAX_ADOPTED_ARMS};
 use crate::offer::merge::{Merged, around_matches};
-use crate::offer::{Offer, simplify_and_match};
-use crate::pattern::Index;
+use crate::offer::{Catalog, simplify_and_match};
 use crate::region::{Region, Replacement, contract};
 use crate::search::{Partition, Policy, Reason, Refusal, partition};
 
@@ -35,14 +34,13 @@ pub struct Rewritten {
 
 /// Simplifies `dag`, and wraps each region that can be computed in several ways in a Branch.
 pub fn rewrite(dag: &Dag, fusion: Fusion) -> Result<Rewritten, GraphError> {
-    rewrite_with(dag, fusion, &[])
+    rewrite_with(dag, fusion, &Catalog::from_iter([]))
 }
 
-/// Like [`rewrite`], with arms for the adopted kernels in `offers` wherever their patterns match.
-pub fn rewrite_with(dag: &Dag, fusion: Fusion, offers: &[Offer]) -> Result<Rewritten, GraphError> {
-    let offers = if fusion == Fusion::Off { &[] } else { offers };
-    let index = Index::new(offers.iter().map(|offer| &*offer.template).collect());
-    let (dag, matches) = simplify_and_match(dag, &index)?;
+/// Like [`rewrite`], with arms for the adopted kernels in `catalog` wherever their patterns match.
+pub fn rewrite_with(dag: &Dag, fusion: Fusion, catalog: &Catalog) -> Result<Rewritten, GraphError> {
+    let catalog = if fusion == Fusion::Off { &Catalog::from_iter([]) } else { catalog };
+    let (dag, matches) = simplify_and_match(dag, catalog)?;
     let generates = fusion != Fusion::Adopted;
     if !generates && matches.is_empty() {
         return Ok(Rewritten { dag, refusals: Vec::new() });
@@ -59,7 +57,7 @@ pub fn rewrite_with(dag: &Dag, fusion: Fusion, offers: &[Offer]) -> Result<Rewri
             add_generated_arms(&mut arms, body, merged)?;
         }
         if merged != Merged::Untouched {
-            let mut bodies = arms::bodies(body, offers, &index);
+            let mut bodies = arms::bodies(body, catalog);
             if bodies.len() > MAX_ADOPTED_ARMS {
                 bodies.truncate(MAX_ADOPTED_ARMS);
                 refusals.push(arm_cap(body));

@@ -32,7 +32,7 @@ impl PinnedPlans {
 
     /// `table` with only the kernels that were on offer when the plans were made.
     pub(crate) fn offered_in(&self, table: &Table) -> Result<Table, Error> {
-        let mut offered = Table { generation: table.generation, ..Table::default() };
+        let mut offered = Table::new(table.generation, Default::default());
         for adoption in &self.contents().adopted {
             let mut entries = table.entries.values();
             let entry = entries.find(|entry| {

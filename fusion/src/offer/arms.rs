@@ -6,8 +6,8 @@ use indexmap::IndexSet;
 use pleach_graph::{Dag, DeviceKind, NodeId, Op};
 use rustc_hash::FxHashMap;
 
-use super::Offer;
-use crate::pattern::{Call, Index, Match};
+use super::{Catalog, Offer};
+use crate::pattern::{Call, Match};
 
 /// The most such arms in one Branch. Each is measured, and there are exponentially many sets.
 pub(crate) const MAX_ADOPTED_ARMS: usize = 32;
@@ -19,7 +19,7 @@ struct Site<'o> {
 }
 
 /// Ways to compute `body` with adopted kernels and primitives, the most promising first.
-pub(crate) fn bodies(body: &Dag, offers: &[Offer], index: &Index<'_>) -> Vec<(DeviceKind, Dag)> {
+pub(crate) fn bodies(body: &Dag, Catalog { offers, index }: &Catalog) -> Vec<(DeviceKind, Dag)> {
     let site = |(position, found): (usize, Match)| {
         let offer = &offers[position];
         Some(Site { offer, call: found.call(body, offer)?, found })

@@ -28,6 +28,20 @@ pub struct Offer {
     pub strided: bool,
 }
 
+/// Offers, indexed once for any number of graphs.
+pub struct Catalog {
+    offers: Vec<Offer>,
+    index: Index,
+}
+
+impl FromIterator<Offer> for Catalog {
+    fn from_iter<I: IntoIterator<Item = Offer>>(offers: I) -> Self {
+        let offers = Vec::from_iter(offers);
+        let index = Index::new(offers.iter().map(|offer| Arc::clone(&offer.template)).collect());
+        Self { offers, index }
+    }
+}
+
 /// For each of `templates`, why it matches nowhere in `dag` as written; `None` if it does match.
 pub fn near_misses(
     dag: &Dag,
@@ -47,7 +61,7 @@ pub fn near_misses(
 /// that way are left as they were written.
 pub(crate) fn simplify_and_match(
     dag: &Dag,
-    index: &Index<'_>,
+    Catalog { index, .. }: &Catalog,
 ) -> Result<(Dag, Vec<(usize, Match)>), GraphError> {
     let canonical = canonicalise(dag)?;
     let simplified = simplify(&canonical, |_| false)?;

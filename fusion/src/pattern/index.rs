@@ -4,6 +4,8 @@
 //! down from each node of the graph then meets only the templates whose spine is there, however many
 //! others the trie holds.
 
+use std::sync::Arc;
+
 use pleach_graph::{Dag, NodeId, Table};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -71,15 +73,15 @@ impl Constants {
 type Edge = (Option<f64>, usize);
 
 /// A trie of spines. State 0 is its root.
-pub(crate) struct Index<'t> {
-    templates: Vec<&'t Template>,
+pub(crate) struct Index {
+    templates: Vec<Arc<Template>>,
     next: FxHashMap<(usize, Head), Vec<Edge>>,
     /// For each state, the templates whose spine ends there.
     ending: Vec<Vec<usize>>,
 }
 
-impl<'t> Index<'t> {
-    pub(crate) fn new(templates: Vec<&'t Template>) -> Self {
+impl Index {
+    pub(crate) fn new(templates: Vec<Arc<Template>>) -> Self {
         let (mut next, mut ending) = (FxHashMap::default(), vec![Vec::new()]);
         for (position, template) in templates.iter().enumerate() {
             let end = template.spine.iter().fold(0, |state, &Vertebra { head, constant }| {

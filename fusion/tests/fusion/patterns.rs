@@ -41,7 +41,7 @@ fn run(dag: &Dag) -> Vec<Tensor> {
 /// The Branches, once every arm of each is seen to compute what its arm 0 does.
 fn rewritten(graph: &str, fusion: Fusion, offers: &[Offer]) -> Vec<Arc<Branch>> {
     let dag: Dag = graph.parse().unwrap();
-    let new = rewrite_with(&dag, fusion, offers).unwrap().dag;
+    let new = rewrite_with(&dag, fusion, &offers.iter().cloned().collect()).unwrap().dag;
     assert_eq!(new.to_string().parse::<Dag>().unwrap(), new);
     assert_eq!(run(&new), run(&dag));
     for branch in branches(&new) {

@@ -1,7 +1,6 @@
 //! An engine's devices, each opened when it is first needed.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -23,7 +22,6 @@ struct Opened {
     position: usize,
     /// From the capability matrix, if there is one.
     measured: Option<Rates>,
-    lost: AtomicBool,
     spun_up: Mutex<Option<Instant>>,
 }
 
@@ -40,13 +38,13 @@ impl Device {
 
     /// A copy of `tensor` on this device. The CPU shares the elements instead.
     pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor, Error> {
-        let buffer = self.runtime().upload(tensor).map_err(|error| self.noting(error))?;
+        let buffer = self.runtime().upload(tensor)?;
         Ok(DeviceTensor::new(self.clone(), buffer, tensor.dtype(), tensor.shape()))
     }
 
     /// Waits for all the work issued so far.
     pub fn wait(&self) -> Result<(), Error> {
-        self.runtime().wait().map_err(|error| self.noting(error))
+        Ok(self.runtime().wait()?)
     }
 
     /// What its pool holds.
@@ -102,25 +100,12 @@ impl Device {
     }
 
     pub(crate) fn is_lost(&self) -> bool {
-        self.0.lost.load(Relaxed)
-    }
-
-    /// Remembers `error` if it means that the device is gone.
-    pub(crate) fn note(&self, error: &DeviceError) {
-        if matches!(error, DeviceError::DeviceLost(_)) {
-            self.0.lost.store(true, Relaxed);
-        }
-    }
-
-    /// [Notes](Self::note) `error`, and passes it on.
-    pub(crate) fn noting(&self, error: DeviceError) -> Error {
-        self.note(&error);
-        error.into()
+        self.runtime().is_lost()
     }
 
     pub(crate) fn zeros(&self, bytes: usize) -> Result<Buffer, DeviceError> {
         let filled = |buffer| self.runtime().fill(&buffer, 0).map(|()| buffer);
-        self.runtime().allocate(bytes).and_then(filled).inspect_err(|error| self.note(error))
+        self.runtime().allocate(bytes).and_then(filled)
     }
 }
 
@@ -176,13 +161,7 @@ impl DeviceSource {
         let opened = self.opened.get_or_init(|| {
             let runtime = (self.open)()?;
             let measured = self.matrix.as_ref().and_then(|matrix| matrix(runtime.info()));
-            Ok(Device(Arc::new(Opened {
-                runtime,
-                position,
-                measured,
-                lost: AtomicBool::new(false),
-                spun_up: Mutex::default(),
-            })))
+            Ok(Device(Arc::new(Opened { runtime, position, measured, spun_up: Mutex::default() })))
         });
         opened.as_ref().map_err(|why| Error::NoDevice(why.clone()))
     }

@@ -27,8 +27,8 @@ impl Flag {
 
     /// Waits for the work issued so far, and reports a bad index if it set the flag.
     pub(crate) fn read_anew(&self) -> Result<(), Error> {
-        let flag = self.device.runtime().download(&self.buffer, DType::U32, &[]);
-        match flag.map_err(|error| self.device.noting(error))?.as_slice::<u32>()?[0] {
+        let flag = self.device.runtime().download(&self.buffer, DType::U32, &[])?;
+        match flag.as_slice::<u32>()?[0] {
             0 => Ok(()),
             set => Err(Error::IndexOutOfRange { positions: set - 1 }),
         }

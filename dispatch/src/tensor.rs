@@ -56,8 +56,7 @@ impl DeviceTensor {
 
     /// Its elements in host memory, once it is computed.
     pub fn to_host(&self) -> Result<Tensor, Error> {
-        let tensor = self.device.runtime().download(&self.buffer, self.dtype, &self.shape);
-        let tensor = tensor.map_err(|error| self.device.noting(error))?;
+        let tensor = self.device.runtime().download(&self.buffer, self.dtype, &self.shape)?;
         self.faults.check()?;
         Ok(tensor)
     }

@@ -71,8 +71,7 @@ impl Weights {
         let buffer = match key.packing {
             Some(_) => kernel.pack(input, tensor),
             None => device.runtime().upload(tensor),
-        };
-        let buffer = buffer.inspect_err(|error| device.note(error))?;
+        }?;
         let is_copy = key.packing.is_some() || !matches!(buffer, Buffer::Host(_));
         let weight = Arc::new(Weight { buffer, is_copy, source: tensor.clone() });
         weight.release_source();

@@ -70,6 +70,12 @@ pub trait Runtime: Any + Send + Sync {
     /// Waits for the work issued so far.
     fn wait(&self) -> Result<(), DeviceError>;
 
+    /// Whether the device is known to be gone. It is, once any call has given
+    /// [`DeviceError::DeviceLost`].
+    fn is_lost(&self) -> bool {
+        false
+    }
+
     /// Pushes `buffers`, which no kernel is using, out of the processor's caches.
     fn flush_caches(&self, buffers: &[Buffer]);
 

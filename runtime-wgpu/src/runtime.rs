@@ -207,6 +207,10 @@ impl Runtime for WgpuRuntime {
         self.gpu.submit(|_| ()).and_then(|submit| self.gpu.wait(Some(submit)))
     }
 
+    fn is_lost(&self) -> bool {
+        self.gpu.lost.get().is_some()
+    }
+
     fn flush_caches(&self, _: &[Buffer]) {
         let bytes = self.info.cache_bytes.min(self.info.max_buffer_bytes);
         // If this fails, so will the launch that it was for.

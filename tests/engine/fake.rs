@@ -26,7 +26,9 @@ pub struct Fake {
 #[derive(Default)]
 pub struct Switches {
     pub flushes: AtomicUsize,
-    pub lost: AtomicBool,
+    pub unplugged: AtomicBool,
+    /// Whether a call has found it unplugged.
+    lost: AtomicBool,
     pub refuses_timing: AtomicBool,
     /// While this is held, nothing can be timed.
     pub stopwatch: std::sync::Mutex<()>,
@@ -34,10 +36,11 @@ pub struct Switches {
 
 impl Switches {
     fn check(&self) -> Result<(), DeviceError> {
-        match self.lost.load(SeqCst) {
-            true => Err(DeviceError::DeviceLost("unplugged".into())),
-            false => Ok(()),
+        if self.unplugged.load(SeqCst) {
+            self.lost.store(true, SeqCst);
+            return Err(DeviceError::DeviceLost("unplugged".into()));
         }
+        Ok(())
     }
 }
 
@@ -228,6 +231,10 @@ impl Runtime for Fake {
 
     fn wait(&self) -> Result<(), DeviceError> {
         Ok(())
+    }
+
+    fn is_lost(&self) -> bool {
+        self.switches.lost.load(SeqCst)
     }
 
     fn flush_caches(&self, _: &[Buffer]) {

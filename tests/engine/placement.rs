@@ -130,7 +130,7 @@ fn the_run_after_a_device_is_lost_goes_without_it() {
     let (devices, graph) = (pair(10.0), product_then_scan([None; 2]));
     let switches = Arc::clone(&devices.1.switches);
     let program = prepared(&engine_of(devices), &graph);
-    switches.lost.store(true, SeqCst);
+    switches.unplugged.store(true, SeqCst);
     let error = program.run([("x", wave(&[SIDE, SIDE]))]).unwrap_err();
     assert!(matches!(error, Error::Device(DeviceError::DeviceLost(_))), "{error}");
     assert_right(&program, &graph);

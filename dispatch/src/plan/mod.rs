@@ -210,7 +210,8 @@ fn build(
     let due: Vec<_> = picks.iter().filter(is_due).collect();
     let build = |pick: &&&Arc<Pick>| {
         cancellation.map_or(Ok(()), Cancellation::check)?;
-        pick.build(grounds.dispatcher).map(drop).map_err(|error| pick.device.noting(error))
+        pick.build(grounds.dispatcher)?;
+        Ok(())
     };
     match due.len() {
         0 | 1 => due.iter().try_for_each(build),

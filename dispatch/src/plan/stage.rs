@@ -94,14 +94,14 @@ impl Bound {
             && observer.is_none()
             && self.sequences.len() == 1;
         if !is_plain && matches!(run.issue, Issue::Deferred) {
-            self.flush().map_err(|error| device.noting(error))?;
+            self.flush()?;
         }
         if faults.are_overdue() && !matches!(run.issue, Issue::Recorded(_)) {
             std::mem::take(&mut faults).check()?;
         }
-        self.bind_results(stage, run, overwrites).map_err(|error| device.noting(error))?;
+        self.bind_results(stage, run, overwrites)?;
         if must_copy {
-            self.copy_state(stage, run).map_err(|error| device.noting(error))?;
+            self.copy_state(stage, run)?;
         }
         run.has_overwritten |= overwrites && !stage.copies.is_empty();
         if audits.is_empty() || matches!(run.issue, Issue::Recorded(_)) {
@@ -209,7 +209,7 @@ impl Launches {
         {
             return Failure::Kernel { entry: Arc::clone(entry), cause: message.clone() };
         }
-        self.device.noting(error).into()
+        error.into()
     }
 }
 

@@ -27,13 +27,11 @@ pub(crate) struct Workspace {
 
 impl Workspace {
     pub(super) fn new(plan: &Plan) -> Result<Self, Error> {
-        let stages = plan.layout.launches().map(|stage| {
-            Bound::new(stage, plan.observer.is_some()).map_err(|error| stage.device.noting(error))
-        });
+        let stages = plan.layout.launches().map(|stage| Bound::new(stage, plan.observer.is_some()));
         Ok(Self {
             sizes: None,
             slots: vec![None; plan.layout.slots.len()],
-            stages: stages.collect::<Result<_, Error>>()?,
+            stages: stages.collect::<Result<_, _>>()?,
             ports: vec![None; plan.layout.ports],
             counter: Counter::default(),
             share: Share::new(&plan.budget),
@@ -59,13 +57,12 @@ impl Workspace {
         for (slot, held) in plan.layout.slots.iter().zip(&mut self.slots) {
             let bytes = slot.bytes(sizes);
             if held.as_ref().is_none_or(|(_, capacity)| *capacity < bytes) {
-                let buffer = slot.device.runtime().allocate(bytes);
-                *held = Some((buffer.map_err(|error| slot.device.noting(error))?, bytes));
+                *held = Some((slot.device.runtime().allocate(bytes)?, bytes));
             }
         }
         for (stage, bound) in plan.layout.launches().zip(&mut self.stages) {
             let slot = |slot: usize| &self.slots[slot].as_ref().expect("allocated above").0;
-            bound.resize(stage, slot, sizes).map_err(|error| stage.device.noting(error))?;
+            bound.resize(stage, slot, sizes)?;
         }
         self.counter =
             plan.counter.counter(&sizes.iter().map(|(_, size)| size as u64).collect::<Vec<_>>());
@@ -96,11 +93,8 @@ impl Workspace {
     }
 
     /// Issues the launches of the runs that were [deferred](super::Issue::Deferred).
-    pub(crate) fn flush(&mut self, plan: &Plan) -> Result<(), Error> {
-        let mut stages = plan.layout.launches().zip(&mut self.stages);
-        stages.try_for_each(|(stage, bound)| {
-            bound.flush().map_err(|error| stage.device.noting(error))
-        })
+    pub(crate) fn flush(&mut self) -> Result<(), Error> {
+        Ok(self.stages.iter_mut().try_for_each(Bound::flush)?)
     }
 
     fn run_stages(&mut self, plan: &Plan, run: &mut Run<'_>) -> Result<(), Failure> {

@@ -78,7 +78,7 @@ impl Session {
         // After one step the state is the session's own, as a rule.
         let count = if defers { most } else { 1 };
         let outcome = (0..count).try_for_each(|_| self.run_step(plan, workspace, request, defers));
-        if let Err(error) = workspace.flush(plan) {
+        if let Err(error) = workspace.flush() {
             let states = &self.program.planner().signature.states;
             states.iter().for_each(|&input| self.values[input] = Value::Lost);
             self.results.clear();

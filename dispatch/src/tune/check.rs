@@ -6,7 +6,7 @@
 
 use pleach_graph::reference::{Judge, Verdict};
 use pleach_graph::{DType, Element, GraphError, Sizes, Tensor, with_element};
-use pleach_kernel::Inst;
+use pleach_kernel::{DeviceError, Inst};
 use rayon::prelude::*;
 
 use super::inputs::{Domain, made_up};
@@ -43,6 +43,8 @@ pub(crate) enum Uncheckable {
     Graph(#[from] GraphError),
     #[error(transparent)]
     Inputs(#[from] Error),
+    #[error(transparent)]
+    Threads(#[from] DeviceError),
 }
 
 pub(super) struct Check {

@@ -72,7 +72,7 @@ impl<'a> Trial<'a> {
                 }
                 None => check::inputs(structure, constants, sizes, domain),
             };
-            let inputs = grounds.dispatcher.in_parallel(inputs).map_err(crate::Error::from)??;
+            let inputs = grounds.dispatcher.in_parallel(inputs)??;
             let check = match pick.means {
                 Means::Generated => match Check::new(structure, &inputs, sizes) {
                     Err(Uncheckable::NotTelling | Uncheckable::Graph(_)) => continue,
@@ -224,7 +224,7 @@ impl<'a> Trial<'a> {
         }
         let is_limit =
             matches!(error, DeviceError::Unsupported(_) | DeviceError::OutOfMemory { .. });
-        let cause = self.pick.device.noting(error).to_string();
+        let cause = error.to_string();
         if is_limit { Outcome::Unsupported(cause) } else { Outcome::Failed(cause) }
     }
 }

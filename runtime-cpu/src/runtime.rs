@@ -20,7 +20,7 @@ use crate::team::Team;
 use crate::{attention, contraction, loan, render, sweep};
 
 /// See [`DeviceInfo::revision`].
-const REVISION: u32 = 3;
+const REVISION: u32 = 4;
 /// For a processor that does not tell the size of its last cache.
 const USUAL_CACHE_BYTES: usize = 16 << 20;
 /// More threads than any machine has are a mistake, and would take minutes to start.

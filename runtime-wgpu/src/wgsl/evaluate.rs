@@ -148,6 +148,10 @@ impl Shader<'_> {
             }
             Inst::Fma(a, b, c) => format!("fma({}, {}, {})", name(a), name(b), name(c)),
             Inst::Select(test, a, b) => format!("select({}, {}, {})", name(b), name(a), name(test)),
+            &Inst::Convert(ty, x) if fences::for_conversion(body, ty, x) => {
+                let converted = scalar::convert(body.ty(x), ty, name(&x));
+                scalar::fenced(ty, &converted, wired.fences.number(value, 0))
+            }
             Inst::Convert(ty, x) => scalar::convert(body.ty(*x), *ty, name(x)),
             Inst::Bitcast(ty, x) => {
                 scalar::from_words(*ty, &scalar::to_words(body.ty(*x), name(x)))

@@ -4,7 +4,8 @@
 //! A *fence* adds a hidden 0 to the bits of an operand, so that nothing is known about it. To gain
 //! from such a rewrite a compiler has to see one of five things, so each is fenced off:
 //!
-//! - a constant's value. Fencing one costs nothing for each element;
+//! - the value of a constant, or of an integer that is converted. Fencing a constant costs nothing
+//!   for each element;
 //! - that two operands have an *origin* in common: a load, a product, an index or a constant;
 //! - that an operand is a *power*, which joins with others: a quotient, a root or an exponential;
 //! - that two *parts* of a sum or a product both stay the same along an axis, and so could be
@@ -15,7 +16,7 @@
 
 use indexmap::IndexSet;
 use pleach_graph::{BinaryOp, ReduceOp, UnaryOp};
-use pleach_kernel::{AxisSet, Body, Form, Inst, Kernel, Role, Value};
+use pleach_kernel::{AxisSet, Body, Form, Inst, Kernel, Role, Ty, Value};
 
 /// For each value of a body, what a compiler can see of how it was made.
 pub(super) struct Fences(Vec<Seen>);
@@ -155,7 +156,8 @@ impl Fences {
 
     /// Whether to fence `x` as the only operand of `op` on floats.
     pub fn for_unary(&self, body: &Body, op: UnaryOp, x: Value) -> bool {
-        self.is_known(body, x) || (op == UnaryOp::Sqrt && !matches!(body[x], Inst::Load { .. }))
+        self.0[x.index()].is_constant
+            || (op == UnaryOp::Sqrt && !matches!(body[x], Inst::Load { .. }))
     }
 
     /// Whether to fence each operand of `op` on floats.
@@ -184,14 +186,13 @@ impl Fences {
 
     fn against_identities(&self, body: &Body, op: BinaryOp, operands: [Value; 2]) -> [bool; 2] {
         let [a, b] = operands.map(|operand| self.0[operand.index()]);
-        let known = operands.map(|operand| self.is_known(body, operand));
+        let known = [a.is_constant, b.is_constant];
         let is_related = a.origins & b.origins != 0;
         let needs_one = match op {
             BinaryOp::Max | BinaryOp::Min => return [false; 2],
             BinaryOp::Div if is_one(body, operands[0]) => return [false, known[1] || b.has_power],
             BinaryOp::Div if b.has_power => return [known[0], true],
             _ if known.contains(&true) => return known,
-
             BinaryOp::Add | BinaryOp::Sub | BinaryOp::Div => is_related,
             BinaryOp::Mul if is_related => {
                 [a, b].iter().any(|own| own.has_power || own.is_product())
@@ -205,17 +206,13 @@ impl Fences {
         let is_first = cost(a) < cost(b);
         [needs_one && is_first, needs_one && !is_first]
     }
+}
 
-    /// Whether a compiler may be able to work out `value`. It knows the indices of unrolled loops,
-    /// and the exact algebra of integers.
-    fn is_known(&self, body: &Body, value: Value) -> bool {
-        match body[value] {
-            Inst::Convert(_, from) if !body.ty(from).dtype().is_float() => {
-                !matches!(body[from], Inst::Load { .. })
-            }
-            _ => self.0[value.index()].is_constant,
-        }
-    }
+/// Whether to fence `from` once it is converted to `ty`. A compiler knows the indices of unrolled
+/// loops, the exact algebra of integers, and that a `bool` is 0 or 1.
+pub(super) fn for_conversion(body: &Body, ty: Ty, from: Value) -> bool {
+    let is_unknown = matches!(body[from], Inst::Load { .. }) && body.ty(from) != Ty::Bool;
+    ty.dtype().is_float() && !body.ty(from).dtype().is_float() && !is_unknown
 }
 
 /// The two factors of `value`, if the second is a moderate constant. `exp` multiplies its operand by

@@ -97,6 +97,41 @@ fn constants_are_not_folded_as_if_they_were_real_numbers() {
     }
 }
 
+/// Once four lanes are written out, a compiler can tell that the first of each of these may be 0.
+const FORESEEN_ZEROS: [for<'g> fn(Value<'g>, Value<'g>) -> Value<'g>; 9] = [
+    |at, _| at.cast(DType::F32),
+    |at, _| at.cast(DType::F16).cast(DType::F32),
+    |at, _| at.cast(DType::BF16).cast(DType::F32),
+    |at, _| at.cast(DType::F32).relu(),
+    |at, _| (at.broadcast([2, 4]).cast(DType::F32)).sum(0).reshape([4]),
+    |at, _| at.less(1).select(at.cast(DType::F32), 1.0),
+    |at, y| at.less(1).select(0.0, y),
+    |_, y| y.greater(0.0).cast(DType::F16).cast(DType::F32),
+    |_, y| y.slice(0, 1, 3).pad(0, 1, 0, 0.0),
+];
+
+#[test]
+fn a_zero_that_a_compiler_foresees_still_meets_a_nan() {
+    let uses: [for<'g> fn(Value<'g>, Value<'g>) -> Value<'g>; 5] = [
+        |zero, x| zero * x,
+        |zero, x| zero / x,
+        |zero, x| -zero * x,
+        |zero, x| (zero * x).sum(0),
+        |zero, x| zero.reshape([1, 4]).matmul(x.reshape([4, 1])),
+    ];
+    for foreseen in FORESEEN_ZEROS {
+        for used in uses {
+            let mut case = FullCase::new(&[], |g| {
+                let [x, y] = ["x", "y"].map(|name| g.input(name, DType::F32, [4]));
+                vec![used(foreseen(g.iota(4), y), x)]
+            });
+            case.inputs[0] = Tensor::new(&[4], vec![f32::NAN, 1.0, 2.0, 3.0]).unwrap();
+            case.inputs[1] = Tensor::new(&[4], vec![-1.0_f32, 1.0, 2.0, 3.0]).unwrap();
+            case.check();
+        }
+    }
+}
+
 #[test]
 fn the_largest_divisors_give_their_quotients() {
     let mut case = FullCase::new(&[], |g| {

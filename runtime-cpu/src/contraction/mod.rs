@@ -3,7 +3,7 @@
 //! The left-hand factor is read as [lines](layout), through a table of addresses, so a convolution's
 //! windows are never copied. The right-hand one is read as panels, which constants are packed into
 //! once. [`plan`] cuts the result into patches; [`product`] sums each in the cache and hands it to the
-//! epilogue. There are three inner loops: [`micro`]'s register tiles, and for a few rows, [`dot`]
+//! epilogue. There are three inner loops: tiles in [`registers`], and for a few rows, [`dot`]
 //! products with a factor that is contiguous in depth and sums of the [`rows`] of one that is not.
 
 pub(crate) mod access;
@@ -20,6 +20,7 @@ mod plan;
 mod product;
 pub(crate) mod reader;
 mod recipe;
+mod registers;
 mod rows;
 pub(crate) mod scratch;
 mod vector;

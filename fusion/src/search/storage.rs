@@ -42,6 +42,8 @@ struct Read {
     path: u64,
     /// How many elements would be computed.
     times: f64,
+    /// How many times over the root is itself read.
+    root_repeats: f64,
     /// Whether a matmul would read it, and so read each element many times more.
     by_product: bool,
     /// Whether that matmul has one row or column, and so takes each element just once after all.
@@ -75,8 +77,11 @@ pub(super) fn stored_nodes(dag: &Dag, policy: Policy) -> Table<bool> {
         if node.op.class() == OpClass::Source || (own.is_empty() && !stored[id]) {
             continue;
         }
+        let root_repeats =
+            own.iter().map(|read| read.times).fold(0.0, f64::max) / elements(dag, id);
         let once = |root| Read {
             root,
+            root_repeats,
             path: 0,
             times: elements(dag, id),
             by_product: false,
@@ -187,7 +192,7 @@ fn may_inline(dag: &Dag, id: NodeId, reads: &[Read], ancestry: Ancestry, policy:
         OpClass::View if by_product && matches!(op, Op::Concat { .. }) => return false,
         OpClass::View => return !reads.iter().any(|read| slows_windows(dag, id, read, policy)),
         OpClass::Elementwise | OpClass::Gather => {}
-        OpClass::Reduce if is_short_reduction(dag, id) => {}
+        OpClass::Reduce if is_short_reduction(dag, id) && !is_spread_back(dag, id, reads) => {}
         _ => return false,
     }
     if by_product {
@@ -204,6 +209,18 @@ fn may_inline(dag: &Dag, id: NodeId, reads: &[Read], ancestry: Ancestry, policy:
         && repeats <= MAX_RECOMPUTATION
         && reads.iter().all(|read| read.root == reads[0].root);
     repeats <= 1.0 || is_trivial || is_worth_recomputing
+}
+
+/// Whether the reduction `id` goes into a value that is broadcast over its rows again, as a norm
+/// does. Only a stored reduction gives a kernel the loops for both.
+fn is_spread_back(dag: &Dag, id: NodeId, reads: &[Read]) -> bool {
+    let (rows, full) = (elements(dag, id), elements(dag, dag[id].args[0]));
+    let spreads = |read: &Read| {
+        dag[read.root].op.class() == OpClass::Elementwise
+            && elements(dag, read.root) == rows
+            && read.root_repeats * rows == full
+    };
+    full > rows && reads.iter().any(spreads)
 }
 
 /// Whether the view `id` costs more for each tap of a window than one copy of it does.
@@ -253,7 +270,7 @@ fn through(dag: &Dag, id: NodeId, arg: NodeId, read: Read) -> Read {
     };
     let by_product = read.by_product || *op == Op::MatMul;
     let by_window = read.by_window || matches!(op, Op::Window { .. });
-    Read { root: read.root, path, times, by_product, by_thin_product, by_window }
+    Read { path, times, by_product, by_thin_product, by_window, ..read }
 }
 
 /// Stores the largest operands of each node whose inlined nodes or buffers are too many.

@@ -7,7 +7,7 @@ use pleach_graph::{DType, Dim, Sizes};
 use pleach_kernel::{Axis, DeviceError, Index, Inst, Kernel, Role, Term, Value};
 use smallvec::SmallVec;
 
-use super::layout::Rows;
+use super::layout::{Grid, Rows};
 use crate::launch::evaluate;
 
 /// The roles along which a matrix extends, within one batch.
@@ -91,6 +91,11 @@ impl Walk<isize> {
         offset + rest * self.0[0].1
     }
 
+    /// The greatest offset of any position.
+    fn reach(&self) -> isize {
+        self.0.iter().map(|(size, stride)| ((size - 1) * stride).max(0)).sum()
+    }
+
     /// Writes the offsets of its positions, from the `first`.
     pub fn list(&self, first: usize, offsets: &mut [isize]) {
         let stride = self.inner().1;
@@ -140,6 +145,18 @@ impl Affine<isize> {
     /// Its value at the start of a batch.
     pub fn origin(&self, batch: usize) -> isize {
         self.offset + self.batch.at(batch)
+    }
+
+    /// The matrix in the buffer at `base`, from one element on. Its depths must lie side by side.
+    #[inline]
+    pub fn grid(&self, base: *mut f32, [batch, line, depth]: [usize; 3]) -> Grid {
+        let start = base.wrapping_offset(self.at(batch, depth) + self.line.at(line));
+        Grid { start, stride: self.line.inner().1 as usize }
+    }
+
+    /// Its greatest value.
+    pub fn reach(&self) -> isize {
+        self.offset + self.batch.reach() + self.line.reach() + self.depth.reach()
     }
 
     /// Its value on the first line.

@@ -52,15 +52,9 @@ impl Footprint<Dim> {
 
 impl Footprint<isize> {
     /// The matrices from one element on.
-    pub fn from(
-        &self,
-        call: &Call,
-        [batch, row, column]: [usize; 3],
-    ) -> SmallVec<[Touched; MAX_MATRICES]> {
+    pub fn from(&self, call: &Call, corner: [usize; 3]) -> SmallVec<[Touched; MAX_MATRICES]> {
         let touched = |(operand, index): &(usize, Affine<isize>)| {
-            let corner = index.at(batch, column) + index.line.at(row);
-            let start = call.operands[*operand].cast::<f32>().wrapping_offset(corner);
-            let grid = Grid { start, stride: index.line.inner().1 as usize };
+            let grid = index.grid(call.operands[*operand].cast(), corner);
             Touched { grid, is_written: *operand >= call.inputs }
         };
         self.0.iter().map(touched).collect()

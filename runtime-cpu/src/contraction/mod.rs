@@ -14,6 +14,7 @@ pub(crate) mod factor;
 mod footprint;
 pub(crate) mod layout;
 pub(crate) mod micro;
+mod output;
 mod pack;
 pub(crate) mod parts;
 mod plan;
@@ -31,6 +32,7 @@ use pleach_kernel::{Buffer, DeviceError, Inst, Kernel, Role, Schedule};
 
 use self::factor::Factor;
 use self::footprint::Footprint;
+use self::output::Output;
 use self::plan::{Extents, Limits, Plan};
 use self::product::Product;
 use self::reader::Wanted;
@@ -116,6 +118,7 @@ pub(crate) fn compile(
         weights,
         epilogue: TileMap::new(machine, kernel, epilogue)?,
         footprint: Footprint::of(kernel, rows, columns),
+        output: Output::of(kernel, rows, columns),
     }))
 }
 
@@ -129,6 +132,7 @@ struct Contraction {
     weights: Option<Weights>,
     epilogue: TileMap,
     footprint: Footprint<Dim>,
+    output: Option<Output<Dim>>,
 }
 
 impl Contraction {
@@ -212,6 +216,8 @@ impl Launcher for Contraction {
             Method::Rows => Wanted::Rows,
             _ => Wanted::panels_for(rows),
         };
+        // Sums that go on from slice to slice do better in scratch memory, which is aligned.
+        let output = self.output.as_ref().filter(|_| plan.slices.count == 1);
         let (micro, mut scratch) = (self.recipe.micro, Scratch::default());
         Ok(Box::new(Product {
             micro,
@@ -227,6 +233,7 @@ impl Launcher for Contraction {
             right: self.right.reader(sizes, micro, wanted, (columns, depth), &mut scratch)?,
             epilogue: self.epilogue.bind(sizes)?,
             footprint: self.footprint.bind(sizes)?,
+            output: output.map(|output| output.bind(sizes)).transpose()?,
             scratch_bytes: scratch.bytes,
         }))
     }

@@ -6,6 +6,7 @@ use super::access::Window;
 use super::footprint::Footprint;
 use super::layout::Grid;
 use super::micro::Micro;
+use super::output::Output;
 use super::parts::Parts;
 use super::plan::{Patch, Plan};
 use super::reader::Reader;
@@ -20,6 +21,8 @@ pub(super) struct Product {
     pub right: Reader,
     pub epilogue: BoundTileMap,
     pub footprint: Footprint<isize>,
+    /// Where patches of whole panels are summed, with no need of the epilogue.
+    pub output: Option<Output<isize>>,
     pub sums: Room,
     pub scratch_bytes: usize,
 }
@@ -45,10 +48,17 @@ impl Prepared for Product {
             call.parallel(plan.tasks.count, |task, worker| {
                 let sums = self.sums.grid(worker.scratch());
                 for patch in plan.tasks.get(task).map(|patch| plan.patch(patch)) {
-                    // SAFETY: the sums are in this worker's scratch, and patches do not overlap.
+                    let is_whole = patch.columns.len().is_multiple_of(self.micro.width);
+                    let output = self.output.as_ref().filter(|_| is_whole);
+                    // SAFETY: the sums are in this worker's scratch or are the patch itself, and
+                    // patches do not overlap.
                     unsafe {
-                        self.multiply(call, worker, &patch, 0, sums);
-                        self.finish(call, worker, patch, sums);
+                        if let Some(output) = output {
+                            self.multiply(call, worker, &patch, 0, output.grid(call, &patch));
+                        } else {
+                            self.multiply(call, worker, &patch, 0, sums);
+                            self.finish(call, worker, patch, sums);
+                        }
                     }
                 }
             });
@@ -80,7 +90,7 @@ impl Product {
     }
 
     /// # Safety
-    /// `call` must be this launch's, and `sums` this thread's own, as large as `self.sums`.
+    /// `call` must be this launch's, and `sums` this thread's own, with room for the patch in whole panels.
     unsafe fn multiply(
         &self,
         call: &Call,

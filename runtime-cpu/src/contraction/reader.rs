@@ -16,6 +16,9 @@ use super::vector::CACHE_LINE;
 use crate::launch::{Call, Worker};
 use crate::tile::{BoundTileMap, Tile};
 
+/// A block that spans no more elements than this stays in the nearest cache as it lies.
+const NEAR: usize = 4096;
+
 /// The form in which the inner loops are to get a factor.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Wanted {
@@ -24,14 +27,15 @@ pub(crate) enum Wanted {
     Rows,
     /// Panels that are read many times, and so are worth a copy.
     Panels,
-    /// Panels that are read once or twice.
-    PanelsOnce,
+    /// Panels that are not worth a copy, if they can be had without one.
+    PanelsInPlace,
 }
 
 enum Source {
     /// With the run of zeros that stands for those out of bounds.
     Lines(Access<isize>, Vec<f32>),
-    Rows(Access<isize>),
+    /// With the offset of the last element that any window has.
+    Rows(Access<isize>, isize),
     Transposed(Access<isize>),
     Halves(Access<isize>),
     Computed(BoundTileMap, Along),
@@ -65,7 +69,7 @@ pub(crate) enum Right<'a> {
 impl Wanted {
     /// Panels, to be multiplied by so many rows.
     pub fn panels_for(rows: usize) -> Self {
-        if rows <= 2 * FEW_ROWS { Self::PanelsOnce } else { Self::Panels }
+        if rows <= 2 * FEW_ROWS { Self::PanelsInPlace } else { Self::Panels }
     }
 }
 
@@ -75,7 +79,7 @@ impl Factor {
         &self,
         sizes: &Sizes,
         micro: Micro,
-        wanted: Wanted,
+        mut wanted: Wanted,
         (lines, depths): (usize, usize),
         scratch: &mut Scratch,
     ) -> Result<Reader, DeviceError> {
@@ -83,7 +87,12 @@ impl Factor {
         let (mut runs, mut values) = (1, Room::default());
         let source = match self {
             Self::Loaded(access) if wanted != Wanted::Lines && access.is_in_rows() => {
-                Source::Rows(access.bind(sizes)?)
+                let access = access.bind(sizes)?;
+                if wanted == Wanted::Panels && access.step().unsigned_abs() * depths <= NEAR {
+                    wanted = Wanted::PanelsInPlace;
+                }
+                let reach = access.index.reach();
+                Source::Rows(access, reach)
             }
             Self::Loaded(access) => {
                 let access = access.bind(sizes)?;
@@ -108,7 +117,7 @@ impl Factor {
             }
             &Self::Packed { input, lines, depth } => Source::Packed { input, lines, depth },
         };
-        let is_copied = matches!(wanted, Wanted::Panels | Wanted::PanelsOnce)
+        let is_copied = matches!(wanted, Wanted::Panels | Wanted::PanelsInPlace)
             && !matches!(source, Source::Packed { .. } | Source::Computed(_, Along::Lines));
         let table = scratch.reserve::<*const f32>(lines * runs);
         let copied = if is_copied { padded / micro.width } else { 0 };
@@ -209,12 +218,17 @@ impl Reader {
                     next,
                 };
             }
-            Source::Rows(access) => {
-                let rows = access.rows(call.input(access.input).cast(), window);
+            Source::Rows(access, reach) => {
+                let base: *const f32 = call.input(access.input).cast();
+                let rows = access.rows(base, window);
+                // The last panel is filled up with whatever lies after its rows, and its sums dropped.
+                let last = rows.at(0, 0).max(rows.at(rows.depth - 1, 0));
+                let end = last.wrapping_add(columns.next_multiple_of(micro.width) - 1);
                 match self.wanted {
                     Wanted::Rows => return Right::Rows(rows),
-                    Wanted::PanelsOnce if columns.is_multiple_of(micro.width) => {
-                        Panels { start: rows.start, step: rows.step, gap: width }
+                    Wanted::PanelsInPlace if end <= base.wrapping_offset(*reach) => {
+                        let panels = Panels { start: rows.start, step: rows.step, gap: width };
+                        return Right::Panels { panels, columns, next: rows.at(rows.depth, 0) };
                     }
                     _ => {
                         // SAFETY: the window is within the input, and the copy has room for it.

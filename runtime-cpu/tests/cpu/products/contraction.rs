@@ -13,7 +13,7 @@ fn weights<'g>(g: &'g Graph, shape: &[usize]) -> Value<'g> {
 }
 
 /// Rows, depth and columns: every tile height, tails of each kind, several slices and patches.
-const SIZES: [[usize; 3]; 16] = [
+const SIZES: [[usize; 3]; 17] = [
     [1, 1, 1],
     [1, 67, 150],
     [2, 33, 64],
@@ -21,6 +21,7 @@ const SIZES: [[usize; 3]; 16] = [
     [4, 5, 33],
     [5, 64, 16],
     [11, 17, 100],
+    [33, 4, 3],
     [23, 1100, 19],
     [150, 9, 270],
     [70, 45, 1],
@@ -45,6 +46,18 @@ fn products_of_any_size_in_any_layout() {
             };
             let a = operand("a", [rows, depth], turned & 1 != 0);
             g.output("y", a.matmul(operand("b", [depth, columns], turned & 2 != 0)));
+            check(&g);
+        }
+    }
+}
+
+#[test]
+fn small_matrices_are_read_where_they_lie() {
+    for [rows, depth, columns] in [[17, 17, 17], [30, 1, 5], [14, 40, 33], [20, 9, 64]] {
+        for flipped in [None, Some(0), Some(1)] {
+            let g = Graph::new();
+            let (a, b) = (input(&g, "a", &[5, rows, depth]), input(&g, "b", &[5, depth, columns]));
+            g.output("y", a.matmul(flipped.map_or(b, |axis| b.flip(axis))));
             check(&g);
         }
     }

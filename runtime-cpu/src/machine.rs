@@ -36,6 +36,15 @@ impl Isa {
     }
 }
 
+/// The processor's widest instructions, leaving out AVX-512 unless it is allowed.
+pub(crate) fn widest_level(allows_avx512: bool) -> Level {
+    match (Level::new(), allows_avx512) {
+        #[cfg(target_arch = "x86_64")]
+        (level, false) => level.as_avx2().map_or(level, Level::Avx2),
+        (level, _) => level,
+    }
+}
+
 /// What schedules are chosen for and run on.
 pub(crate) struct Machine {
     pub(crate) level: Level,

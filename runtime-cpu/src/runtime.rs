@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use fearless_simd::Level;
 use pleach_graph::{DType, DeviceKind, Sizes, Storage, Tensor};
 use pleach_kernel::{
     Buffer, Compiled, DeviceError, DeviceInfo, Form, Kernel, Launch, MemoryUse, Operand, Rates,
@@ -13,14 +12,14 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use crate::contraction::double;
 use crate::evict::evict;
 use crate::launch::{CpuKernel, Launcher};
-use crate::machine::{Isa, Machine, identify};
+use crate::machine::{Isa, Machine, identify, widest_level};
 use crate::memory::{Block, Pool};
 use crate::sequence::CpuSequence;
 use crate::team::Team;
 use crate::{attention, contraction, loan, render, sweep};
 
 /// See [`DeviceInfo::revision`].
-const REVISION: u32 = 4;
+const REVISION: u32 = 5;
 /// For a processor that does not tell the size of its last cache.
 const USUAL_CACHE_BYTES: usize = 16 << 20;
 /// More threads than any machine has are a mistake, and would take minutes to start.
@@ -36,6 +35,8 @@ pub struct CpuOptions {
     pub pool: Option<Arc<ThreadPool>>,
     /// Whether machine code may be generated. Without it, the portable evaluator runs.
     pub jit: bool,
+    /// For tests: whether AVX-512 may be used. Without it, one machine can test AVX2 too.
+    pub avx512: bool,
     /// For tests: puts each buffer between pages that fault, and pools nothing.
     pub guard_pages: bool,
     /// For tests: fills each buffer with NaNs before handing it out.
@@ -44,7 +45,14 @@ pub struct CpuOptions {
 
 impl Default for CpuOptions {
     fn default() -> Self {
-        Self { threads: None, pool: None, jit: true, guard_pages: false, poison: false }
+        Self {
+            threads: None,
+            pool: None,
+            jit: true,
+            avx512: true,
+            guard_pages: false,
+            poison: false,
+        }
     }
 }
 
@@ -70,7 +78,7 @@ impl CpuRuntime {
             None if threads > 1 => Some(start_helpers(threads - 1)?),
             given => given,
         };
-        let (level, (name, cache_bytes)) = (Level::new(), identify());
+        let (level, (name, cache_bytes)) = (widest_level(options.avx512), identify());
         let isa = Isa::of(level);
         let machine = Machine {
             level,

@@ -5,9 +5,14 @@ use pleach_kernel::Runtime;
 use pleach_runtime_cpu::{CpuOptions, CpuRuntime};
 
 /// With a page that faults beside each buffer, and an odd number of threads.
-pub fn guarded_cpu() -> CpuRuntime {
-    let options =
-        CpuOptions { threads: Some(3), guard_pages: true, poison: true, ..Default::default() };
+pub fn guarded_cpu(avx512: bool) -> CpuRuntime {
+    let options = CpuOptions {
+        threads: Some(3),
+        avx512,
+        guard_pages: true,
+        poison: true,
+        ..Default::default()
+    };
     CpuRuntime::new(options).unwrap()
 }
 

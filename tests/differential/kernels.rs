@@ -18,8 +18,14 @@ const POISON: u8 = 0x7B;
 
 #[test]
 fn every_schedule_is_right_on_the_cpu() {
-    let runtime = devices::guarded_cpu();
+    let runtime = devices::guarded_cpu(true);
     hunt(300, |case| check_kernels(&runtime, case));
+}
+
+#[test]
+fn every_schedule_is_right_without_avx512() {
+    let runtime = devices::guarded_cpu(false);
+    hunt(100, |case| check_kernels(&runtime, case));
 }
 
 #[cfg(feature = "wgpu")]

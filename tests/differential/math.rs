@@ -16,7 +16,7 @@ const BATCH: usize = 1 << 16;
 #[test]
 fn functions_are_within_their_bounds_on_the_cpu() {
     // Without fused multiply-add, which the portable evaluator may lack.
-    sweep(&devices::guarded_cpu(), 1.1);
+    sweep(&devices::guarded_cpu(true), 1.1);
 }
 
 #[cfg(feature = "wgpu")]

@@ -1,5 +1,5 @@
-//! The runtimes under test: with and without the code generator, between guard pages and over
-//! poisoned memory.
+//! The runtimes under test: the code generator with each instruction set that the processor has, and
+//! the evaluator, between guard pages and over poisoned memory.
 
 use std::sync::Arc;
 
@@ -12,14 +12,21 @@ pub type Case = pleach_harness::Case<Cpu>;
 
 pub struct Cpu;
 
+fn guarded() -> CpuOptions {
+    CpuOptions { threads: Some(3), guard_pages: true, poison: true, ..CpuOptions::default() }
+}
+
 pub fn runtime(jit: bool) -> CpuRuntime {
-    let options = CpuOptions { threads: Some(3), pool: None, jit, guard_pages: true, poison: true };
-    CpuRuntime::new(options).unwrap()
+    CpuRuntime::new(CpuOptions { jit, ..guarded() }).unwrap()
 }
 
 impl Subject for Cpu {
     fn runtimes() -> Vec<Arc<dyn Runtime>> {
-        vec![Arc::new(runtime(true)), Arc::new(runtime(false))]
+        let narrower = CpuRuntime::new(CpuOptions { avx512: false, ..guarded() }).unwrap();
+        let mut runtimes: Vec<Arc<dyn Runtime>> =
+            vec![Arc::new(narrower), Arc::new(runtime(true)), Arc::new(runtime(false))];
+        runtimes.dedup_by(|a, b| a.info().configuration == b.info().configuration);
+        runtimes
     }
 
     fn enlarged(best: &Schedule) -> Option<Schedule> {

@@ -38,6 +38,8 @@ PINNED: dict[str, tuple[int, int]] = {
     "cosine_similarity": (1, 16),
     "logistic_loss": (1, 1),
     "pairwise_distance": (1, 4111),
+    "unit_vectors": (1, 10546),
+    "complex_product": (1, 7812),
     "gated_mlp": (3, 2480),
     "batched_product": (1, 2132),
     "weight_gradient": (1, 404),
@@ -46,6 +48,7 @@ PINNED: dict[str, tuple[int, int]] = {
     "vector_matrix": (1, 16),
     "query_scores": (1, 176),
     "turned_points": (1, 5859),
+    "small_products": (1, 4516),
 }
 
 

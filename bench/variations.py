@@ -58,6 +58,17 @@ def pairwise_distance(xp: Any, a: Array, b: Array) -> list[Array]:
     return [xp.sum(xp.abs(a - b), -1)]
 
 
+@workload("odd_fusion", lambda n: [(n, 3)], cpu=(900_001,))
+def unit_vectors(xp: Any, x: Array) -> list[Array]:
+    return [x / xp.sqrt(xp.sum(x * x, -1))]
+
+
+@workload("odd_fusion", lambda n: [(n, 2)] * 2, cpu=(1_000_003,))
+def complex_product(xp: Any, x: Array, y: Array) -> list[Array]:
+    a, b, c, d = x[:, :1], x[:, 1:], y[:, :1], y[:, 1:]
+    return [xp.concat([a * c - b * d, a * d + b * c], -1)]
+
+
 @workload(
     "odd_matmul",
     lambda r, c, w: [(r, c), (c, w), (c, w), (w, c)],
@@ -112,3 +123,8 @@ def query_scores(xp: Any, queries: Array, items: Array) -> list[Array]:
 @workload("odd_matmul", lambda n: [(n, 3), (3, 3)], ("turn",), cpu=(500_009,))
 def turned_points(xp: Any, points: Array, turn: Array) -> list[Array]:
     return [points @ turn]
+
+
+@workload("odd_matmul", lambda b, n: [(b, n, n)] * 2, cpu=(4001, 17))
+def small_products(xp: Any, a: Array, b: Array) -> list[Array]:
+    return [a @ b]

@@ -72,7 +72,11 @@ pub(super) fn function(op: Op, class: Class, level: Level) -> Option<Function> {
         Op::Shuffle(Shuffle::Last, _) => {
             with_type!(bits, T in integers => |on| fill(on, read::<T>(on, 0, on.lanes() - 1)))
         }
-        Op::Shuffle(..) | Op::LoadQuads { .. } | Op::Interleave { .. } | Op::Truncate(_) => {
+        Op::Shuffle(..)
+        | Op::LoadQuads { .. }
+        | Op::Interleave { .. }
+        | Op::Blend { .. }
+        | Op::Truncate(_) => {
             unreachable!("{op:?} is only for vectors in registers")
         }
         Op::Fold(op, ty, _) => with_type!(ty, T in numbers => match op {

@@ -74,6 +74,10 @@ impl Emitter<'_> {
                     emit!(self, vunpcklps to, a; b)
                 }
             }
+            Op::Blend { picked, a, b } => {
+                let (a, b) = (self.held(a, T0)?, self.source(b));
+                self.blend(to, a, b, picked.into())
+            }
             Op::Fma { ty, negated, operands } => {
                 let operands = operands.map(|operand| self.source(operand));
                 self.fma(ty, negated, to, operands)
@@ -380,6 +384,7 @@ impl Emitter<'_> {
             Shuffle::Swap(distance) => lane ^ distance,
             Shuffle::Up(distance) => lane.saturating_sub(distance),
             Shuffle::Last => last,
+            Shuffle::Listed(lanes) => lanes[lane].into(),
         };
         // Moves within 128 bits have a quicker instruction.
         match shuffle {

@@ -242,6 +242,17 @@ impl<'a> Emitter<'a> {
         sized!(self, |full, _| self.asm.vbroadcastss(full(register), xmm(register)))
     }
 
+    /// Sets `to` to the 32-bit lanes of `b` whose bits are set in `picked`, and the others of `a`.
+    pub(super) fn blend(&mut self, to: u8, a: u8, b: Source, picked: i32) -> Emitted {
+        if self.has_avx512() {
+            let picked = self.words(|_| picked);
+            self.asm.kmovw(k1, picked)?;
+            sourced!(b, zmm, |b| self.asm.vblendmps(zmm(to).k1(), zmm(a), b))
+        } else {
+            sourced!(b, ymm, |b| self.asm.vblendps(ymm(to), ymm(a), b, picked))
+        }
+    }
+
     /// Sets `to` to the 32-bit lanes of `from` that `lane` picks.
     pub(super) fn permute(
         &mut self,

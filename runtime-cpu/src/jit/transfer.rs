@@ -99,7 +99,7 @@ impl Emitter<'_> {
     fn insert(&mut self, dtype: DType, to: u8, lane: i32, from: AsmMemoryOperand) -> Emitted {
         self.broadcast(dtype, T1, from)?;
         let picked = if dtype.size() == 8 { 3 << (2 * lane) } else { 1 << lane };
-        self.asm.vblendps(ymm(to), ymm(to), ymm(T1), picked)
+        self.blend(to, to, T1.into(), picked)
     }
 
     /// Loads the scattered elements of all lanes.
@@ -148,12 +148,8 @@ impl Emitter<'_> {
                 .filter(|&lane| (0..lanes).contains(&within(lane)))
                 .map(|lane| 1 << lane)
                 .sum();
-            if target == T1 && self.has_avx512() {
-                let picked = self.words(|_| picked);
-                self.asm.kmovw(k1, picked)?;
-                self.asm.vmovups(zmm(to).k1(), zmm(T1))?;
-            } else if target == T1 {
-                self.asm.vblendps(ymm(to), ymm(to), ymm(T1), picked)?;
+            if target == T1 {
+                self.blend(to, to, T1.into(), picked)?;
             }
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Indices, guards, loads and stores at a point.
 
-use pleach_graph::{BinaryOp, DType, Dim, UnaryOp};
+use pleach_graph::{BinaryOp, DType, Dim, ReduceOp, UnaryOp};
 use pleach_kernel::{Bound, Index, Store, Term, Ty};
 
 use super::values::Frame;
@@ -286,15 +286,16 @@ impl Writer<'_> {
         self.code.push(Step::Store(access, value.reg));
     }
 
-    pub(super) fn store(&mut self, store: &Store, frame: Frame<'_>) {
-        let output = self.kernel.inputs.len() + store.output;
-        let mut value = frame.get(store.value);
-        if let Some(op) = store.combine {
-            let place = self.place(output, &store.index, &[], frame);
-            let old = self.load(place, true);
-            value = self.code.binary(op.binary(), old, value);
-        }
-        let place = self.place(output, &store.index, &[], frame);
+    /// The elements that `store` writes.
+    pub(super) fn destination(&mut self, store: &Store, frame: Frame<'_>) -> Place {
+        self.place(self.kernel.inputs.len() + store.output, &store.index, &[], frame)
+    }
+
+    /// Makes a `store` that combines its value with the one that is there by `op`.
+    pub(super) fn combine(&mut self, store: &Store, op: ReduceOp, frame: Frame<'_>) {
+        let place = self.destination(store, frame);
+        let old = self.load(place.clone(), true);
+        let value = self.code.binary(op.binary(), old, frame.get(store.value));
         self.write(place, value, frame.point.streams);
     }
 

@@ -11,6 +11,7 @@ mod transpose;
 mod uses;
 mod values;
 mod walk;
+mod weave;
 
 use indexmap::IndexSet;
 use pleach_graph::Dim;
@@ -18,6 +19,7 @@ use pleach_kernel::{Axis, AxisSet, Index, Kernel, Value};
 use rustc_hash::FxHashMap;
 
 use self::uses::Uses;
+pub(crate) use self::weave::TUPLE;
 use crate::routine::{Accumulator, Builder, Routine, Target};
 
 /// The first words of a routine's locals. The start and end of each ranged axis follow them.

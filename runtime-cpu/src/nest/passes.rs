@@ -8,7 +8,7 @@ use super::access::Place;
 use super::streams::{Fetch, Lead};
 use super::values::Frame;
 use super::walk::{Active, Point, Span};
-use super::{Local, Writer};
+use super::{Local, TUPLE, Writer};
 use crate::routine::{Accumulator, Vector};
 
 /// Inner axes with this many positions in all are written out without a loop.
@@ -223,10 +223,13 @@ impl<'a> Writer<'a> {
         if let (true, 1, Some(start), Some(end)) =
             (is_short, self.width(axis), span.start.known(), span.end.known())
         {
-            for position in start..end {
-                self.inner_loops(rest, &self.moved(axis, position, points), pass, sums);
+            let mut steps = Vec::from_iter((start..end).map(|at| self.moved(axis, at, points)));
+            // A tuple's members must be side by side to be loaded and stored together.
+            let is_tuple = positions == Some(end - start) && TUPLE.contains(&(end - start));
+            if is_tuple && rest.is_empty() && self.kernel.form == Form::Sweep {
+                steps = vec![steps.concat()];
             }
-            return;
+            return steps.iter().for_each(|points| self.inner_loops(rest, points, pass, sums));
         }
         let block = (SERIAL_SUM * self.width(axis) * self.nest.unrolling(axis)) as i64;
         let sums_floats = |&(value, op, _): &(Value, ReduceOp, Value)| {
@@ -284,7 +287,9 @@ impl<'a> Writer<'a> {
         let values = self.evaluate(&pass.roots(), points);
         pass.fetches.iter().for_each(|fetch| self.prefetch(fetch, &values));
         for (&(_, op, operand), sums) in pass.reductions.iter().zip(sums) {
-            for (frame, sum) in values.frames().zip(sums) {
+            let rows = sums.len();
+            for frame in values.frames() {
+                let sum = &mut sums[frame.position % rows];
                 let element = self.padded(op, frame.get(operand), frame);
                 let fuses = op == ReduceOp::Sum && element == frame.get(operand);
                 match frame.factors(self.uses.factors(operand)).filter(|_| fuses) {
@@ -299,8 +304,6 @@ impl<'a> Writer<'a> {
                 self.write(place, frame.get(*value), false);
             }
         }
-        for store in &pass.stores {
-            values.frames().for_each(|frame| self.store(store, frame));
-        }
+        pass.stores.iter().for_each(|store| self.store_together(store, &values));
     }
 }

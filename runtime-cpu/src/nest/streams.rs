@@ -6,7 +6,7 @@ use pleach_kernel::{Axis, Index, Inst, Operand, Store, Term};
 
 use super::values::Values;
 use super::walk::{LoopBody, Point, Span};
-use super::{Blocks, Writer};
+use super::{Blocks, TUPLE, Writer};
 use crate::memory::LINE;
 use crate::routine::{IntegerOp, Step, Table};
 
@@ -100,6 +100,9 @@ impl<'a> Writer<'a> {
         let (nest, row) = (self.nest, self.row_axis());
         let blocks = |axis| nest.blocks.iter().find(|blocks| blocks.axis == axis);
         let tile = row.and_then(blocks).zip(blocks(lane));
+        if tuple_length(index, lane).is_some() {
+            return Some((index.clone() + Dim::from(AHEAD / size).into(), Lead::Onward));
+        }
         if index.coefficient(lane) != Dim::ONE {
             let (rows, columns) =
                 tile.filter(|(rows, _)| index.coefficient(rows.axis) == Dim::ONE)?;
@@ -172,7 +175,9 @@ impl<'a> Writer<'a> {
             self.kernel.axes[lane.0].size.known().is_none_or(|length| length >= SHORTEST_ALIGNED);
         let is_one_row = self.row_axis().is_none_or(|row| nest.unrolling(row) == 1);
         match store.index.is_aligned(lane, LINE_ELEMENTS) {
-            _ if !nest.streams || store.index.coefficient(lane) != Dim::ONE => Streaming::No,
+            _ if !nest.streams => Streaming::No,
+            _ if tuple_length(&store.index, lane).is_some() => Streaming::Aligned,
+            _ if store.index.coefficient(lane) != Dim::ONE => Streaming::No,
             true if is_innermost || turn % LINE_ELEMENTS == 0 => Streaming::Aligned,
             false if is_innermost && is_long && is_one_row && self.cuts[lane.0].is_empty() => {
                 Streaming::Peeled
@@ -184,9 +189,10 @@ impl<'a> Writer<'a> {
     /// Fetches once for each line that the points of `values` cover.
     pub(super) fn prefetch(&mut self, fetch: &Fetch, values: &Values<'_>) {
         let (size, start) = (fetch.size, self.code.argument(Table::Operands, fetch.operand));
-        let mut fetched = Vec::new();
-        for frame in values.frames() {
-            let element = self.offsets(&fetch.index, frame).first;
+        let length = self.nest.lane.and_then(|lane| tuple_length(&fetch.index, lane)).unwrap_or(1);
+        let (lanes, mut fetched) = (self.code.target.lanes as i64, Vec::new());
+        for (frame, nth) in values.frames().flat_map(|frame| (0..length).map(move |n| (frame, n))) {
+            let element = self.offsets(&fetch.index, frame).first + nth * lanes;
             let distance =
                 |other| (element.clone() - other).known().map(|n| n.unsigned_abs() as usize);
             if !fetched.iter().cloned().filter_map(distance).any(|elements| elements * size < LINE)
@@ -240,4 +246,9 @@ impl<'a> Writer<'a> {
         self.walk_whole_vectors(axis, &Span { start, end: end.clone() }, &streaming, body);
         self.walk_masked(axis, &Span { start: end, end: span.end.clone() }, from, body);
     }
+}
+
+/// The length of the tuples that `index` steps over, if it has one in each lane.
+fn tuple_length(index: &Index, lane: Axis) -> Option<i64> {
+    index.coefficient(lane).known().filter(|stride| TUPLE.contains(stride))
 }

@@ -12,45 +12,52 @@ impl Writer<'_> {
     /// Reads each of `places`, which are in one input.
     pub(super) fn load_together(&mut self, places: Vec<Place>) -> Vec<Vector> {
         let mut vectors = vec![None; places.len()];
-        for (position, place) in places.iter().enumerate() {
+        for (position, first) in places.iter().enumerate() {
             if vectors[position].is_some() {
                 continue;
             }
-            match self.neighbours(place, &places) {
-                Some((stride, positions)) => {
-                    for (position, vector) in
-                        positions.into_iter().zip(self.transposed(place, stride))
-                    {
-                        vectors[position] = Some(vector);
-                    }
-                }
-                None => vectors[position] = Some(self.load(place.clone(), false)),
+            let stride = self.full_stride(first).filter(|stride| stride.abs() >= 4);
+            let Some(stride) = stride.filter(|_| self.neighbours(first, &places, 4).is_some())
+            else {
+                vectors[position] = Some(self.load(first.clone(), false));
+                continue;
+            };
+            let quads = self.transposed(first, stride);
+            // Several points may read one place.
+            for (place, vector) in places.iter().zip(&mut vectors) {
+                *vector = vector.or_else(|| quads.get(self.distance(first, place)?).copied());
             }
         }
-        vectors.into_iter().flatten().collect()
+        vectors.into_iter().map(|vector| vector.expect("each place was read")).collect()
     }
 
-    /// The stride of a `place` at which every lane reads a 32-bit element, if quads suit it.
-    fn quad_stride(&self, place: &Place) -> Option<i32> {
+    /// The stride of a `place` at which every lane of a register has a 32-bit element.
+    pub(super) fn full_stride(&self, place: &Place) -> Option<i32> {
         let target = self.code.target;
-        let suits = target.in_registers
+        let is_full = target.in_registers
             && place.dtype.size() == 4
             && matches!(place.active, Active::First(count) if count == target.lanes)
             && self.code.decided(place.guard) == Some(true);
-        place.offsets.known_stride().filter(|stride| suits && stride.abs() >= 4)
+        place.offsets.known_stride().filter(|_| is_full)
     }
 
-    /// The stride of `first`, and which of `places` read each element of the quads that start there.
-    fn neighbours(&self, first: &Place, places: &[Place]) -> Option<(i32, [usize; 4])> {
-        let stride = self.quad_stride(first)?;
-        let find = |distance: i64| {
-            places.iter().position(|place| {
-                self.quad_stride(place) == Some(stride)
-                    && (place.offsets.first.clone() - first.offsets.first.clone()).known()
-                        == Some(distance)
-            })
-        };
-        Some((stride, [find(0)?, find(1)?, find(2)?, find(3)?]))
+    /// How many elements `place` is after `first` in every lane, if that is known.
+    fn distance(&self, first: &Place, place: &Place) -> Option<usize> {
+        let distance = (place.offsets.first.clone() - first.offsets.first.clone()).known()?;
+        usize::try_from(distance)
+            .ok()
+            .filter(|_| self.full_stride(place) == self.full_stride(first))
+    }
+
+    /// The positions among `places` of `first` and of the elements after it, `count` in all.
+    pub(super) fn neighbours(
+        &self,
+        first: &Place,
+        places: &[Place],
+        count: usize,
+    ) -> Option<Vec<usize>> {
+        let find = |nth| places.iter().position(|place| self.distance(first, place) == Some(nth));
+        (0..count).map(find).collect()
     }
 
     fn transposed(&mut self, first: &Place, stride: i32) -> [Vector; 4] {

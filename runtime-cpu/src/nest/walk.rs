@@ -71,7 +71,8 @@ pub(super) fn cuts(kernel: &Kernel, nest: &Nest) -> Vec<Vec<i64>> {
     for axis in nest.lane.into_iter().chain(loops.filter(|&axis| Some(axis) != nest.lane)) {
         let size = kernel.axes[axis.0].size.known().unwrap_or(i64::MAX);
         // Where one turn takes the whole axis, each step knows its position without a cut.
-        if size <= nest.unrolling(axis) as i64 && !nest.outer[..nest.ranged].contains(&axis) {
+        let is_stepped = Some(axis) != nest.lane && !nest.outer[..nest.ranged].contains(&axis);
+        if is_stepped && size <= nest.unrolling(axis) as i64 {
             continue;
         }
         let bounds = kernel.body.iter().flat_map(|(_, inst)| inst.bounds());

@@ -241,7 +241,7 @@ impl Builder {
         }
     }
 
-    fn shuffle(&mut self, shuffle: Shuffle, a: Vector) -> Vector {
+    pub(crate) fn shuffle(&mut self, shuffle: Shuffle, a: Vector) -> Vector {
         if self.is_uniform(a) { a } else { self.vector(a.ty, Op::Shuffle(shuffle, a.reg)) }
     }
 

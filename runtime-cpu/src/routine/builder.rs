@@ -89,6 +89,7 @@ impl Builder {
     fn define(&mut self, class: Class, op: Op, depth: usize) -> Reg {
         let is_uniform = match op {
             Op::LaneNumbers | Op::Prefix(..) | Op::LoadQuads { .. } => false,
+            Op::Blend { a, b, .. } if a != b => false,
             Op::Load(access) => matches!(access.lanes, Lanes::Strided { stride: 0, .. }),
             _ => op.reads().iter().all(|reg| self.registers[reg.index()].is_uniform),
         };

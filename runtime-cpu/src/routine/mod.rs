@@ -17,6 +17,8 @@ use pleach_graph::{BinaryOp, DType, ReduceOp, UnaryOp};
 use pleach_kernel::Ty;
 use smallvec::{SmallVec, smallvec};
 
+use crate::evaluator::GROUP;
+
 pub(crate) use accumulator::Accumulator;
 pub(crate) use builder::{Builder, Vector};
 pub(crate) use linear::Linear;
@@ -108,6 +110,8 @@ pub(crate) enum Shuffle {
     Up(usize),
     /// Every lane takes the last.
     Last,
+    /// Each lane takes the one that is listed for it.
+    Listed([u8; GROUP]),
 }
 
 /// `base + index * size + offset`, where `size` is that of the elements accessed.
@@ -165,6 +169,13 @@ pub(crate) enum Op {
     /// targets in registers.
     Interleave {
         upper: bool,
+        a: Reg,
+        b: Reg,
+    },
+    /// The 32-bit lanes of `b` whose bits are set in `picked`, and the others of `a`. Only for
+    /// targets in registers.
+    Blend {
+        picked: u16,
         a: Reg,
         b: Reg,
     },
@@ -259,7 +270,10 @@ impl Op {
             | Self::Shuffle(_, a)
             | Self::Fold(_, _, a)
             | Self::Prefix(_, _, a) => smallvec![a],
-            Self::Integer(_, a, b) | Self::Binary(_, _, a, b) | Self::Interleave { a, b, .. } => {
+            Self::Integer(_, a, b)
+            | Self::Binary(_, _, a, b)
+            | Self::Interleave { a, b, .. }
+            | Self::Blend { a, b, .. } => {
                 smallvec![a, b]
             }
             Self::Fma { operands: [a, b, c], .. } | Self::Select(a, b, c) => smallvec![a, b, c],

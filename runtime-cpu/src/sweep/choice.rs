@@ -165,6 +165,7 @@ impl<'a> Survey<'a> {
         if self.has_rows(&plan, 4) && renderer == Renderer::Jit {
             match self.vectors(&plan) {
                 _ if self.rows_share_strided_loads(&plan) => (plan.unroll, plan.rows) = (1, 4),
+                _ if self.rows_are_transposed(&plan) => (plan.unroll, plan.rows) = (1, 4),
                 1 | 2 => (plan.unroll, plan.rows) = (2, plan.unroll),
                 3..=8 if is_along => (plan.unroll, plan.rows) = (plan.unroll.div_ceil(2), 2),
                 _ if !is_along && self.rows_share_taps(&plan) => {
@@ -186,6 +187,18 @@ impl<'a> Survey<'a> {
         let is_shared =
             |index: &Index| self.stride(index, row) == Some(0) && !self.inner_axes().contains(row);
         self.accesses().any(|index| is_strided(index) && is_shared(index))
+    }
+
+    /// Whether a reduction strides through an operand in which its rows lie side by side. Four rows
+    /// are then transposed in registers. A map is [tiled](Self::tiled) instead.
+    fn rows_are_transposed(&self, plan: &Plan) -> bool {
+        let (Some(lane), Some(row)) = (plan.lane, plan.row_axis(self.kernel, None)) else {
+            return false;
+        };
+        let is_transposed = |index: &Index| {
+            self.stride(index, row) == Some(1) && self.stride(index, lane).is_some_and(|n| n > 4)
+        };
+        !self.inner_axes().is_empty() && self.accesses().any(is_transposed)
     }
 
     /// Whether the inner loops load vectors that are the same for all rows, as a filter's taps are.

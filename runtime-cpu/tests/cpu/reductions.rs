@@ -40,6 +40,26 @@ fn softmax_and_norms_along_each_axis() {
 }
 
 #[test]
+fn short_vectors_are_normalised() {
+    for length in 2..=4 {
+        check(|g| {
+            let x = g.input("x", DType::F32, shape![333, length]);
+            vec![x / (x * x).sum(1).sqrt(), x.max(1)]
+        });
+    }
+}
+
+#[test]
+fn operands_that_lie_across_each_other() {
+    for axis in [0, 1] {
+        check(|g| {
+            let across = g.input("a", DType::F32, shape![70, 135]).transpose(0, 1);
+            vec![(across + g.input("b", DType::F32, shape![135, 70])).softmax(axis)]
+        });
+    }
+}
+
+#[test]
 fn each_reduction_of_each_dtype() {
     for &dtype in DType::ALL {
         for &op in ReduceOp::ALL.iter().filter(|op| op.binary().accepts(dtype)) {

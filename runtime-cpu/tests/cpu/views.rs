@@ -46,6 +46,23 @@ fn transposes_in_registers_with_other_work() {
 }
 
 #[test]
+fn tuples_are_woven_from_planes_and_from_their_members() {
+    for dtype in [DType::F32, DType::I32, DType::F16] {
+        for length in 2..=5 {
+            check(|g| vec![g.input("x", dtype, shape![3, length, 77]).transpose(1, 2)]);
+            check(|g| {
+                let x = g.input("x", dtype, shape![150, length]);
+                let mut members = Vec::from_iter((1..length).map(|at| x.slice(1, at, 1)));
+                members.push(g.input("last", dtype, shape![1, 1]).broadcast(shape![150, 1]));
+                vec![g.concat(&members, 1)]
+            });
+        }
+    }
+    // An `f64` halves the lanes.
+    check(|g| vec![g.input("x", DType::F64, shape![4, 77]).transpose(0, 1).cast(DType::F32)]);
+}
+
+#[test]
 fn padded_windows_over_channels_that_lie_last() {
     for dtype in [DType::F32, DType::F16] {
         for channels in [19, 300] {

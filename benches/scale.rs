@@ -1,6 +1,7 @@
 //! How compile time grows with the size of a graph: `cargo bench --bench scale`.
 //!
-//! Each form of graph is compiled without tuning and run once, on a thread with a 2 MiB stack.
+//! Each form of graph is compiled without tuning and run once, on a thread with a 2 MiB stack. The two
+//! sizes take turns, so that a noisy machine slows both alike, and the medians are printed.
 
 use std::error::Error;
 use std::time::Instant;
@@ -9,6 +10,7 @@ use pleach::{DType, Engine, Graph, Placement, Tensor, TuningMode, Value};
 
 const STACK_BYTES: usize = 2 << 20;
 const NODES: [usize; 2] = [10_000, 100_000];
+const ROUNDS: usize = 5;
 const SHAPE: [usize; 2] = [4, 16];
 
 type Failure = Box<dyn Error + Send + Sync>;
@@ -52,13 +54,23 @@ fn time(form: Form, nodes: usize) -> Result<f64, Failure> {
     Ok(start.elapsed().as_secs_f64())
 }
 
+fn medians(form: Form) -> Result<[f64; 2], Failure> {
+    let round = |_| Ok([time(form, NODES[0])?, time(form, NODES[1])?]);
+    let rounds = (0..ROUNDS).map(round).collect::<Result<Vec<_>, Failure>>()?;
+    Ok([0, 1].map(|size| {
+        let mut seconds = Vec::from_iter(rounds.iter().map(|round| round[size]));
+        seconds.sort_by(f64::total_cmp);
+        seconds[ROUNDS / 2]
+    }))
+}
+
 fn main() -> Result<(), Failure> {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     println!("{:10}{:>12}{:>12}{:>8}", "nodes", NODES[0], NODES[1], "ratio");
     for (name, form) in FORMS {
         if wanted.is_empty() || wanted.iter().any(|word| word == name) {
-            let both = move || Ok::<_, Failure>([time(form, NODES[0])?, time(form, NODES[1])?]);
-            let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(both)?;
+            let thread =
+                std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || medians(form))?;
             let [small, large] = thread.join().map_err(|_| "it panicked")??;
             println!("{name:10}{small:>10.3} s{large:>10.3} s{:>8.1}", large / small);
         }

@@ -55,7 +55,8 @@ impl Emitter<'_> {
                 self.widen(dtype, to, to.into())
             }
             Lanes::Strided { stride: 1, count } if count * size <= 16 => {
-                self.load_bytes(to, from, count * size)?;
+                pieces(count * size)
+                    .try_for_each(|(at, size)| self.insert(to, at, size, from + at))?;
                 self.widen(dtype, to, to.into())
             }
             Lanes::Strided { stride: 1, count } => {
@@ -69,68 +70,79 @@ impl Emitter<'_> {
                 }
                 mask => self.asm.vmaskmovps(xmm(to), xmm(mask), from),
             },
-            Lanes::Strided { stride, count } if size < 4 => {
-                self.asm.lea(rax, from)?;
-                self.copy_elements(size, count, (slot(exchange(0)), 1), (ptr(rax), stride))?;
-                self.widen(dtype, to, slot(exchange(0)).into())
-            }
             Lanes::Strided { stride: stride @ -4..=4, count }
                 if size == 4 && count == self.isa.lanes() =>
             {
                 self.load_by_windows(to, from, stride)
             }
-            // Gathers are slower than this on most processors that have only AVX2.
-            Lanes::Strided { stride, count } if !self.has_avx512() => {
-                self.broadcast(dtype, to, from)?;
-                (1..count as i32).try_for_each(|lane| {
-                    self.insert(dtype, to, lane, from + lane * stride * size as i32)
+            Lanes::Strided { stride, count } => self
+                .load_elements(dtype, to, count, |_, lane| Ok(from + lane * stride * size as i32)),
+            Lanes::Scattered { offsets, mask } if self.is_all_set(mask) => {
+                let offsets = self.offsets(offsets, from)?;
+                self.spill(slot(exchange(1)), offsets)?;
+                self.load_elements(dtype, to, self.routine.lanes, |emitter, lane| {
+                    emitter.asm.movsxd(rdx, dword_ptr(slot(exchange(1)) + 4 * lane))?;
+                    Ok(rax + rdx * size as i32)
                 })
             }
-            Lanes::Scattered { mask, .. }
-                if self.is_all_set(mask) && (size < 4 || !self.has_avx512()) =>
-            {
-                self.load_one_by_one(access, to, from)
+            Lanes::Scattered { offsets, mask } => self.gather(dtype, to, from, offsets, mask),
+        }
+    }
+
+    /// Loads `count` lanes one by one, 16 bytes at a time, each from where `locate` says. On many
+    /// processors that takes far less time than a gather.
+    fn load_elements(
+        &mut self,
+        dtype: DType,
+        to: u8,
+        count: usize,
+        mut locate: impl FnMut(&mut Self, i32) -> Emitted<AsmMemoryOperand>,
+    ) -> Emitted {
+        let (size, count) = (dtype.size() as i32, count as i32);
+        for (nth, first) in (0..).zip((0..count).step_by(16 / dtype.size())) {
+            let part = if nth == 0 { to } else { T1 };
+            for lane in first..count.min(first + 16 / size) {
+                let from = locate(self, lane)?;
+                self.insert(part, (lane - first) * size, size, from)?;
             }
-            _ => self.gather(access, to, from),
+            if nth > 0 {
+                self.insert_quad(to, nth, part.into())?;
+            }
+        }
+        self.widen(dtype, to, to.into())
+    }
+
+    /// Loads `size` bytes to byte `at` of a register's first 16. At 0, it clears the rest.
+    fn insert(&mut self, to: u8, at: i32, size: i32, from: AsmMemoryOperand) -> Emitted {
+        let to = xmm(to);
+        if at == 0 && size < 4 {
+            self.asm.vxorps(to, to, to)?;
+        }
+        match (at, size) {
+            (_, 16) => self.asm.vmovups(to, from),
+            (0, 8) => self.asm.vmovsd(to, from),
+            (_, 8) => self.asm.vmovhps_3(to, to, from),
+            (0, 4) => self.asm.vmovss(to, from),
+            (_, 4) => self.asm.vinsertps(to, to, from, (at / 4) << 4),
+            (_, 2) => self.asm.vpinsrw(to, to, from, at / 2),
+            _ => self.asm.vpinsrb(to, to, from, at),
         }
     }
 
-    /// Loads an element of 4 or 8 bytes into one lane, for AVX2.
-    fn insert(&mut self, dtype: DType, to: u8, lane: i32, from: AsmMemoryOperand) -> Emitted {
-        self.broadcast(dtype, T1, from)?;
-        let picked = if dtype.size() == 8 { 3 << (2 * lane) } else { 1 << lane };
-        self.blend(to, to, T1.into(), picked)
-    }
-
-    /// Loads the scattered elements of all lanes.
-    fn load_one_by_one(&mut self, access: &Access, to: u8, first: AsmMemoryOperand) -> Emitted {
-        let (dtype, size) = (access.dtype, access.dtype.size() as i32);
-        let offsets = self.offsets(access.lanes, first)?;
-        self.spill(slot(exchange(1)), offsets)?;
-        for lane in 0..self.routine.lanes as i32 {
-            self.asm.movsxd(rdx, dword_ptr(slot(exchange(1)) + 4 * lane))?;
-            let (from, packed) = (rax + rdx * size, slot(exchange(0)) + lane * size);
-            match size {
-                ..4 => self.copy_elements(size as usize, 1, (packed, 1), (from, 1)),
-                _ if lane == 0 => self.broadcast(dtype, to, from),
-                _ => self.insert(dtype, to, lane, from),
-            }?;
-        }
-        if size < 4 { self.widen(dtype, to, slot(exchange(0)).into()) } else { Ok(()) }
+    /// Sets the `nth` 16 bytes of a register.
+    fn insert_quad(&mut self, to: u8, nth: i32, from: Source) -> Emitted {
+        sourced!(from, xmm, |from| match self.has_avx512() {
+            true => self.asm.vinsertf32x4(zmm(to), zmm(to), from, nth),
+            false => self.asm.vinsertf128(ymm(to), ymm(to), from, nth),
+        })
     }
 
     /// See [`Op::LoadQuads`](crate::routine::Op::LoadQuads).
     pub(super) fn load_quads(&mut self, to: u8, address: Address, apart: i32) -> Emitted {
         let first = self.address(address, 4)?;
         self.asm.vmovups(xmm(to), first)?;
-        (1..self.routine.lanes as i32 / 4).try_for_each(|quad| {
-            let from = first + 4 * quad * apart;
-            if self.has_avx512() {
-                self.asm.vinsertf32x4(zmm(to), zmm(to), from, quad)
-            } else {
-                self.asm.vinsertf128(ymm(to), ymm(to), from, quad)
-            }
-        })
+        (1..self.routine.lanes as i32 / 4)
+            .try_for_each(|quad| self.insert_quad(to, quad, (first + 4 * quad * apart).into()))
     }
 
     /// Loads 32-bit elements that are close together, from a few whole vectors that cover them.
@@ -190,44 +202,37 @@ impl Emitter<'_> {
         }
     }
 
-    /// The register with each lane's offset, from an address that is put in `rax`.
-    fn offsets(&mut self, lanes: Lanes, first: AsmMemoryOperand) -> Emitted<u8> {
+    /// The register that holds `offsets`, which count from an address that is put in `rax`.
+    fn offsets(&mut self, offsets: Reg, first: AsmMemoryOperand) -> Emitted<u8> {
         self.asm.lea(rax, first)?;
-        match lanes {
-            Lanes::Scattered { offsets, .. } => self.held(offsets, T2),
-            Lanes::Strided { stride, .. } => {
-                let offsets = self.words(|lane| lane as i32 * stride);
-                self.loaded(offsets.into(), T2)
-            }
-            Lanes::Masked(_) => unreachable!("adjacent elements have no offsets"),
-        }
+        self.held(offsets, T2)
     }
 
-    fn gather(&mut self, access: &Access, to: u8, from: AsmMemoryOperand) -> Emitted {
-        let (offsets, is_wide) = (self.offsets(access.lanes, from)?, access.dtype.size() == 8);
+    fn gather(
+        &mut self,
+        dtype: DType,
+        to: u8,
+        from: AsmMemoryOperand,
+        offsets: Reg,
+        mask: Reg,
+    ) -> Emitted {
+        let (offsets, is_wide) = (self.offsets(offsets, from)?, dtype.size() == 8);
         emit!(self, vxorps T0, T0; T0)?;
-        match access.lanes {
-            Lanes::Scattered { mask, .. } if !self.has_avx512() => {
-                // The instruction clears its mask.
-                let mask = self.mask_for(Class::of(Ty::of(access.dtype)), mask)?;
-                self.copy(T1, mask)?;
-                match (is_wide, self.has_all_lanes()) {
-                    (true, _) => self.asm.vgatherdpd_3(ymm(T0), rax + xmm(offsets) * 8, ymm(T1)),
-                    (false, true) => {
-                        self.asm.vgatherdps_3(ymm(T0), rax + ymm(offsets) * 4, ymm(T1))
-                    }
-                    (false, false) => {
-                        self.asm.vgatherdps_3(xmm(T0), rax + xmm(offsets) * 4, xmm(T1))
-                    }
-                }
+        if self.has_avx512() {
+            self.load_k1(mask)?;
+        } else {
+            // The instruction clears its mask.
+            let mask = self.mask_for(Class::of(Ty::of(dtype)), mask)?;
+            self.copy(T1, mask)?;
+        }
+        match (self.has_avx512(), is_wide) {
+            (true, true) => self.asm.vgatherdpd(zmm(T0).k1(), rax + ymm(offsets) * 8),
+            (true, false) => self.asm.vgatherdps(zmm(T0).k1(), rax + zmm(offsets) * 4),
+            (false, true) => self.asm.vgatherdpd_3(ymm(T0), rax + xmm(offsets) * 8, ymm(T1)),
+            _ if self.has_all_lanes() => {
+                self.asm.vgatherdps_3(ymm(T0), rax + ymm(offsets) * 4, ymm(T1))
             }
-            lanes => {
-                self.select_lanes(lanes)?;
-                match is_wide {
-                    true => self.asm.vgatherdpd(zmm(T0).k1(), rax + ymm(offsets) * 8),
-                    false => self.asm.vgatherdps(zmm(T0).k1(), rax + zmm(offsets) * 4),
-                }
-            }
+            _ => self.asm.vgatherdps_3(xmm(T0), rax + xmm(offsets) * 4, xmm(T1)),
         }?;
         self.copy(to, T0)
     }
@@ -264,11 +269,11 @@ impl Emitter<'_> {
             Lanes::Strided { stride, count } => {
                 self.asm.lea(rax, to)?;
                 self.spill(slot(exchange(0)), value)?;
-                self.copy_elements(size, count, (ptr(rax), stride), (slot(exchange(0)), 1))
+                self.store_elements(size, count, stride)
             }
-            Lanes::Scattered { .. } => {
-                let offsets = self.offsets(access.lanes, to)?;
-                self.select_lanes(access.lanes)?;
+            Lanes::Scattered { offsets, mask } => {
+                let offsets = self.offsets(offsets, to)?;
+                self.load_k1(mask)?;
                 match size {
                     8 => self.asm.vscatterdpd(ptr(rax + ymm(offsets) * 8).k1(), zmm(value)),
                     _ => self.asm.vscatterdps(ptr(rax + zmm(offsets) * 4).k1(), zmm(value)),
@@ -300,22 +305,6 @@ impl Emitter<'_> {
         .map(|()| T0)
     }
 
-    /// Loads up to 16 bytes, in pieces.
-    fn load_bytes(&mut self, to: u8, from: AsmMemoryOperand, bytes: usize) -> Emitted {
-        let to = xmm(to);
-        if bytes < 4 {
-            self.asm.vxorps(to, to, to)?;
-        }
-        pieces(bytes).try_for_each(|(at, size)| match (at, size) {
-            (0, 16) => self.asm.vmovups(to, from),
-            (0, 8) => self.asm.vmovsd(to, from),
-            (0, 4) => self.asm.vmovss(to, from),
-            (_, 4) => self.asm.vpinsrd(to, to, from + at, at / 4),
-            (_, 2) => self.asm.vpinsrw(to, to, from + at, at / 2),
-            _ => self.asm.vpinsrb(to, to, from + at, at),
-        })
-    }
-
     /// Stores up to 32 bytes, in pieces. A masked store is slow on many processors.
     fn store_bytes(&mut self, to: AsmMemoryOperand, mut from: u8, bytes: usize) -> Emitted {
         pieces(bytes).try_for_each(|(at, size)| {
@@ -335,16 +324,10 @@ impl Emitter<'_> {
         })
     }
 
-    /// Copies elements one by one, between two addresses with a stride each.
-    fn copy_elements(
-        &mut self,
-        size: usize,
-        count: usize,
-        to: (AsmMemoryOperand, i32),
-        from: (AsmMemoryOperand, i32),
-    ) -> Emitted {
-        (0..count as i32).try_for_each(|lane| {
-            let [to, from] = [to, from].map(|(first, stride)| first + lane * stride * size as i32);
+    /// Copies elements one by one from the first exchange, to `rax` and every `stride` after it.
+    fn store_elements(&mut self, size: usize, count: usize, stride: i32) -> Emitted {
+        (0..count as i32).map(|lane| lane * size as i32).try_for_each(|at| {
+            let (to, from) = (rax + at * stride, slot(exchange(0)) + at);
             match size {
                 8 => self.asm.mov(rdx, from).and_then(|()| self.asm.mov(to, rdx)),
                 4 => self.asm.mov(edx, from).and_then(|()| self.asm.mov(to, edx)),

@@ -211,7 +211,7 @@ fn may_inline(dag: &Dag, id: NodeId, reads: &[Read], ancestry: Ancestry, policy:
     repeats <= 1.0 || is_trivial || is_worth_recomputing
 }
 
-/// Whether the reduction `id` goes into a value that is broadcast over its rows again, as a norm
+/// Whether the reduction `id` goes into a value that is broadcast to its former size, as a norm
 /// does. Only a stored reduction gives a kernel the loops for both.
 fn is_spread_back(dag: &Dag, id: NodeId, reads: &[Read]) -> bool {
     let (rows, full) = (elements(dag, id), elements(dag, dag[id].args[0]));

@@ -1,4 +1,4 @@
-//! Which views are copied once, instead of being followed each time that they are read.
+//! Which values go through memory once, instead of being worked out each time that they are read.
 
 use pleach_fusion::{Fusion, rewrite};
 use pleach_graph::{DType, Dag, Graph, Op, OpClass, Sliding, Tensor};
@@ -42,4 +42,12 @@ fn an_image_may_be_read_as_it_lies() {
 #[test]
 fn a_depthwise_convolution_may_read_a_padded_copy() {
     assert_eq!(kernels(&convolution(32, 32)), (1, 2));
+}
+
+#[test]
+fn a_short_norm_shares_a_kernel_with_the_vector_that_it_scales() {
+    let graph = Graph::new();
+    let x = graph.input("x", DType::F32, [100, 3]).tanh();
+    graph.output("y", x / (x * x).sum(1).sqrt());
+    assert_eq!(kernels(&graph), (1, 1));
 }

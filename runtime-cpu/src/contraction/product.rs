@@ -119,8 +119,10 @@ impl Product {
             accumulates = true;
         }
         if !accumulates {
-            // SAFETY: these are the rows of `sums`.
-            unsafe { sums.start.write_bytes(0, patch.rows.len() * sums.stride) };
+            for row in 0..patch.rows.len() {
+                // SAFETY: this is a row of the patch.
+                unsafe { sums.row(row, patch.columns.len()) }.fill(0.0);
+            }
         }
     }
 

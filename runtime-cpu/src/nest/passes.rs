@@ -287,9 +287,10 @@ impl<'a> Writer<'a> {
         let values = self.evaluate(&pass.roots(), points);
         pass.fetches.iter().for_each(|fetch| self.prefetch(fetch, &values));
         for (&(_, op, operand), sums) in pass.reductions.iter().zip(sums) {
-            let rows = sums.len();
             for frame in values.frames() {
-                let sum = &mut sums[frame.position % rows];
+                // The members of a tuple share their accumulator.
+                let position = frame.position % sums.len();
+                let sum = &mut sums[position];
                 let element = self.padded(op, frame.get(operand), frame);
                 let fuses = op == ReduceOp::Sum && element == frame.get(operand);
                 match frame.factors(self.uses.factors(operand)).filter(|_| fuses) {

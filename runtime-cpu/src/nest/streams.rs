@@ -176,7 +176,7 @@ impl<'a> Writer<'a> {
         let is_one_row = self.row_axis().is_none_or(|row| nest.unrolling(row) == 1);
         match store.index.is_aligned(lane, LINE_ELEMENTS) {
             _ if !nest.streams => Streaming::No,
-            _ if tuple_length(&store.index, lane).is_some() => Streaming::Aligned,
+            _ if self.weaves_whole_lines(store, lane) => Streaming::Aligned,
             _ if store.index.coefficient(lane) != Dim::ONE => Streaming::No,
             true if is_innermost || turn % LINE_ELEMENTS == 0 => Streaming::Aligned,
             false if is_innermost && is_long && is_one_row && self.cuts[lane.0].is_empty() => {
@@ -184,6 +184,15 @@ impl<'a> Writer<'a> {
             }
             _ => Streaming::No,
         }
+    }
+
+    /// Whether `store` is of tuples that are woven, in rows that each start on a line.
+    fn weaves_whole_lines(&self, store: &Store, lane: Axis) -> bool {
+        let Operand { dtype, elements, .. } = &self.kernel.outputs[store.output];
+        tuple_length(&store.index, lane).is_some_and(|length| {
+            let row = &self.kernel.axes[lane.0].size * length;
+            dtype.size() == 4 && (row == *elements || row.is_multiple_of(LINE_ELEMENTS))
+        })
     }
 
     /// Fetches once for each line that the points of `values` cover.

@@ -69,7 +69,7 @@ impl Writer<'_> {
         (0..length).map(result).collect()
     }
 
-    /// `vector`, with the first lane of each pair in `moves` taking the second.
+    /// `vector`, with a lane moved for each `(to, from)`.
     fn rearranged(
         &mut self,
         vector: Vector,

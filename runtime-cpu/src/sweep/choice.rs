@@ -7,6 +7,7 @@ use super::phases::INLINE_NS;
 use super::plan::{Plan, lane_axes};
 use crate::evaluator::GROUP;
 use crate::machine::{Isa, Machine};
+use crate::nest::TUPLE;
 use crate::render::Renderer;
 
 /// What a named size is taken to be when it has no value.
@@ -195,10 +196,15 @@ impl<'a> Survey<'a> {
         let (Some(lane), Some(row)) = (plan.lane, plan.row_axis(self.kernel, None)) else {
             return false;
         };
-        let is_transposed = |index: &Index| {
-            self.stride(index, row) == Some(1) && self.stride(index, lane).is_some_and(|n| n > 4)
+        let is_transposed = |inst: &Inst| {
+            let Inst::Load { input, index, .. } = inst else { return false };
+            let stride = index.stride(lane, &self.dependence).and_then(|stride| stride.known());
+            self.kernel.inputs[*input].dtype.size() == 4
+                && self.stride(index, row) == Some(1)
+                && stride.is_some_and(|stride| stride.abs() > *TUPLE.end())
         };
-        !self.inner_axes().is_empty() && self.accesses().any(is_transposed)
+        !self.inner_axes().is_empty()
+            && self.kernel.body.iter().any(|(_, inst)| is_transposed(inst))
     }
 
     /// Whether the inner loops load vectors that are the same for all rows, as a filter's taps are.
@@ -339,7 +345,6 @@ impl<'a> Survey<'a> {
     /// at once, so that each line of that operand is used up while it is at hand. A short axis,
     /// such as that of a point's coordinates, is taken whole, and its rows share what they can.
     fn tiled(&self, whole: &Plan) -> Option<Plan> {
-        const SHORT: usize = 4;
         let parallel = self.kernel.axes_of(Role::Parallel);
         let lane = whole.lane.filter(|&lane| parallel.contains(lane))?;
         let mut strided = self
@@ -347,10 +352,11 @@ impl<'a> Survey<'a> {
             .filter(|index| self.stride(index, lane).is_some_and(|stride| stride.abs() > 1));
         let axis = strided
             .find_map(|index| parallel.iter().find(|&axis| self.stride(index, axis) == Some(1)))?;
-        let (size, is_map) = (self.size(axis) as usize, self.inner_axes().is_empty());
+        let (size, is_map) = (self.size(axis), self.inner_axes().is_empty());
+        let is_tuple = size <= *TUPLE.end();
         let (unroll, rows) = match whole.renderer {
-            _ if size > SHORT && !is_map => return None,
-            Renderer::Jit if size <= SHORT => (whole.unroll.div_ceil(2), size),
+            _ if !is_tuple && !is_map => return None,
+            Renderer::Jit if is_tuple => (whole.unroll.div_ceil(2), size as usize),
             // Four rows are transposed in registers.
             Renderer::Jit => (whole.unroll.div_ceil(2), 4),
             Renderer::Portable(_) => (1, 1),

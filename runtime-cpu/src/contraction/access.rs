@@ -204,10 +204,14 @@ impl Access<Dim> {
         self.index.depth.is_dense() && self.index.depth.is_even()
     }
 
-    /// Whether it is a matrix with its lines side by side, in full at every depth.
+    /// Whether its lines and its depths are evenly spaced, and all in bounds.
+    pub fn is_matrix(&self) -> bool {
+        self.bounds.is_empty() && self.index.line.is_even() && self.index.depth.is_even()
+    }
+
+    /// Whether it is a matrix with its lines side by side.
     pub fn is_in_rows(&self) -> bool {
-        let Affine { line, depth, .. } = &self.index;
-        self.bounds.is_empty() && line.is_dense() && line.is_even() && depth.is_even()
+        self.is_matrix() && self.index.line.is_dense()
     }
 
     pub fn bind(&self, sizes: &Sizes) -> Result<Access<isize>, DeviceError> {

@@ -5,6 +5,7 @@
 //! once. [`plan`] cuts the result into patches; [`product`] sums each in the cache and hands it to the
 //! epilogue. There are three inner loops: tiles in [`registers`], and for a few rows, [`dot`]
 //! products with a factor that is contiguous in depth and sums of the [`rows`] of one that is not.
+//! Batches of [`small`] matrices need none of this.
 
 pub(crate) mod access;
 mod dot;
@@ -24,11 +25,12 @@ mod recipe;
 mod registers;
 mod rows;
 pub(crate) mod scratch;
+mod small;
 mod vector;
 mod weights;
 
 use pleach_graph::{Dim, Sizes, Tensor};
-use pleach_kernel::{Buffer, DeviceError, Inst, Kernel, Role, Schedule};
+use pleach_kernel::{Buffer, DeviceError, Kernel, Role, Schedule};
 
 use self::factor::Factor;
 use self::footprint::Footprint;
@@ -42,7 +44,7 @@ use self::weights::Weights;
 use crate::launch::{Launcher, Prepared, count};
 use crate::machine::Machine;
 use crate::sweep;
-use crate::tile::{TileMap, TileSpec};
+use crate::tile::TileMap;
 
 /// With this many rows or fewer, a product's time is that of reading its right-hand factor.
 pub(crate) const FEW_ROWS: usize = 6;
@@ -62,6 +64,7 @@ const MAX_SWEEPS: usize = 3;
 pub(crate) fn schedules(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Schedule> {
     let recipes = Recipe::ranked(machine.level, kernel, sizes);
     let mut schedules: Vec<_> = recipes.iter().map(Recipe::schedule).collect();
+    small::offer(kernel, sizes, &mut schedules);
     let verdicts =
         Vec::from_iter(recipes.iter().map(|recipe| recipe.yields_to_a_sweep(kernel, sizes)));
     let is_likely = verdicts.iter().any(Option::is_some).then(|| verdicts[0] == Some(true));
@@ -78,6 +81,9 @@ pub(crate) fn compile(
     kernel: &Kernel,
     schedule: &Schedule,
 ) -> Result<Box<dyn Launcher>, DeviceError> {
+    if schedule.name == small::NAME {
+        return small::compile(machine, kernel);
+    }
     let unknown = || DeviceError::Compile(format!("{} is no schedule for it", schedule.name));
     let Some(recipe) = Recipe::named(machine.level, &schedule.name) else {
         return sweep::compile(
@@ -86,7 +92,7 @@ pub(crate) fn compile(
             schedule,
         );
     };
-    let Sides { left, right, rows, columns } =
+    let sides @ Sides { left, right, rows, columns } =
         Sides::of(kernel, recipe.swapped).ok_or_else(unknown)?;
     let is_dots = recipe.method == Method::Dots;
     let weights = match recipe.method {
@@ -95,9 +101,6 @@ pub(crate) fn compile(
         Method::Panels | Method::Rows => None,
         Method::Dots => Weights::in_lines(kernel, right, columns, recipe.micro),
     };
-    let given =
-        kernel.body.iter().find(|(_, inst)| **inst == Inst::Product).map(|(value, _)| value);
-    let epilogue = TileSpec { rows: rows.line, columns: columns.line, given, yields: None };
     Ok(Box::new(Contraction {
         recipe,
         extents: [Role::Batch, rows.line, columns.line, Role::Depth]
@@ -116,7 +119,7 @@ pub(crate) fn compile(
             None => Factor::by_panels(machine, kernel, right, columns)?,
         },
         weights,
-        epilogue: TileMap::new(machine, kernel, epilogue)?,
+        epilogue: sides.epilogue(machine, kernel)?,
         footprint: Footprint::of(kernel, rows, columns),
         output: Output::of(kernel, rows, columns),
     }))

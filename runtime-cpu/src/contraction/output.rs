@@ -5,7 +5,6 @@ use pleach_kernel::{DeviceError, Inst, Kernel};
 
 use super::access::{Affine, Roles};
 use super::layout::Grid;
-use super::plan::Patch;
 use crate::launch::Call;
 
 /// Its index, whose lines are the result's rows and whose depths are its columns.
@@ -32,8 +31,9 @@ impl Output<Dim> {
 }
 
 impl Output<isize> {
-    /// Where `patch` lies.
-    pub fn grid(&self, call: &Call, patch: &Patch) -> Grid {
-        self.0.grid(call.output(0).cast(), [patch.batch, patch.rows.start, patch.columns.start])
+    /// The matrix from one batch, row and column on.
+    #[inline]
+    pub fn grid(&self, call: &Call, corner: [usize; 3]) -> Grid {
+        self.0.grid(call.output(0).cast(), corner)
     }
 }

@@ -84,6 +84,13 @@ pub(crate) struct Patch {
     pub columns: Range<usize>,
 }
 
+/// Shares out `pieces` that each have this cost.
+pub(super) fn tasks_for(pieces: usize, each: f64, threads: usize) -> Parts {
+    let spared = pieces as f64 * each * (1.0 - 1.0 / threads as f64);
+    let together = if spared > HANDOVER_COST { (TASK_COST / each).ceil() as usize } else { pieces };
+    Parts::of_at_most(pieces, together, 1)
+}
+
 impl Slices {
     fn new(depth: usize, run: Option<usize>, most: usize) -> Self {
         let least = most.min(CACHE_LINE);

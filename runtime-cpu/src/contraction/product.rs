@@ -54,7 +54,8 @@ impl Prepared for Product {
                     // patches do not overlap.
                     unsafe {
                         if let Some(output) = output {
-                            self.multiply(call, worker, &patch, 0, output.grid(call, &patch));
+                            let corner = [patch.batch, patch.rows.start, patch.columns.start];
+                            self.multiply(call, worker, &patch, 0, output.grid(call, corner));
                         } else {
                             self.multiply(call, worker, &patch, 0, sums);
                             self.finish(call, worker, patch, sums);

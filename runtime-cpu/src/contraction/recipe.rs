@@ -2,13 +2,15 @@
 
 use fearless_simd::Level;
 use pleach_graph::Sizes;
-use pleach_kernel::{Form, Inst, Kernel, Role, Schedule, Value};
+use pleach_kernel::{DeviceError, Form, Inst, Kernel, Role, Schedule, Value};
 
 use super::FEW_ROWS;
 use super::access::{Access, Roles};
 use super::factor::Along;
 use super::micro::Micro;
 use super::weights::Weights;
+use crate::machine::Machine;
+use crate::tile::{TileMap, TileSpec};
 
 /// The depths in a slice. Panels that are made during the run must share the cache with the sums,
 /// and so do best with the shallow one.
@@ -46,6 +48,7 @@ pub(super) struct Recipe {
 }
 
 /// A kernel's factors, on the sides that a recipe puts them.
+#[derive(Clone, Copy)]
 pub(super) struct Sides {
     pub left: Value,
     pub right: Value,
@@ -63,6 +66,14 @@ impl Sides {
         } else {
             Self { left, right, rows, columns }
         })
+    }
+
+    /// What takes a tile of sums through the rest of `kernel`.
+    pub fn epilogue(&self, machine: &Machine, kernel: &Kernel) -> Result<TileMap, DeviceError> {
+        let given =
+            kernel.body.iter().find(|(_, inst)| **inst == Inst::Product).map(|(value, _)| value);
+        let (rows, columns) = (self.rows.line, self.columns.line);
+        TileMap::new(machine, kernel, TileSpec { rows, columns, given, yields: None })
     }
 }
 
@@ -148,8 +159,10 @@ impl Recipe {
         let has_short_rows = self.method == Method::Rows && size(columns.line) <= SHORT_ROW;
         let is_thin = size(rows.line) <= FEW_ROWS && (!is_read_directly || has_short_rows);
         let is_narrow = 2 * size(columns.line) < self.micro.width;
-        let is_likely =
-            is_thin && size(rows.line) == 1 && matches!(kernel.body[left], Inst::Load { .. });
+        let is_vector = size(rows.line) == 1 && matches!(kernel.body[left], Inst::Load { .. });
+        let are_tiny = size(Role::Batch) > 1
+            && [rows.line, columns.line, Role::Depth].iter().all(|&role| size(role) <= SHORT_DEPTH);
+        let is_likely = (is_thin && is_vector) || are_tiny;
         (is_thin || is_narrow || size(Role::Depth) <= SHORT_DEPTH).then_some(is_likely)
     }
 

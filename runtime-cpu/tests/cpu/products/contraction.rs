@@ -64,6 +64,30 @@ fn small_matrices_are_read_where_they_lie() {
 }
 
 #[test]
+fn batches_of_small_matrices_with_every_shape_of_tile() {
+    for columns in [8, 9, 16, 23, 31, 57] {
+        let g = Graph::new();
+        let a = g.input("a", DType::F32, shape!["batch", "rows", "depth"]);
+        g.output("y", a.matmul(g.input("b", DType::F32, shape!["batch", "depth", columns])));
+        let heights = (0..=7).map(|rows| [3, rows, 11]);
+        let sizes = Vec::from_iter(heights.chain([[2, 4, 0], [90, 13, 10]]));
+        check_at(&g, ["batch", "rows", "depth"], &sizes);
+    }
+}
+
+#[test]
+fn batches_of_small_matrices_through_views_and_epilogues() {
+    let heads = |g, name| input(g, name, &[2, 13, 3, 13]).transpose(1, 2);
+    let graphs: [Graph; 3] = Default::default();
+    let [strided, turned, biased] = &graphs;
+    strided.output("y", heads(strided, "a").matmul(heads(strided, "b")));
+    turned.output("y", heads(turned, "a").transpose(2, 3).flip(2).matmul(heads(turned, "b")));
+    let product = heads(biased, "a").matmul(heads(biased, "b"));
+    biased.output("y", (product + input(biased, "bias", &[3, 1, 13])).relu());
+    graphs.iter().for_each(check);
+}
+
+#[test]
 fn a_patch_of_several_bands() {
     let g = Graph::new();
     g.output("y", input(&g, "a", &[3072, 150]).transpose(0, 1).matmul(input(&g, "b", &[3072, 9])));

@@ -45,11 +45,12 @@ impl Emitter<'_> {
             }
             Lanes::Strided { stride: 1, .. } | Lanes::Masked(_) if self.has_avx512() => {
                 self.select_lanes(access.lanes)?;
-                let masked = zmm(to).k1().z();
-                match size {
-                    8 => self.asm.vmovupd(masked, from),
-                    4 => self.asm.vmovups(masked, from),
-                    2 => self.asm.vmovdqu16(ymm(to).k1().z(), from),
+                match (size, reach(access.lanes)) {
+                    (8, _) => self.asm.vmovupd(zmm(to).k1().z(), from),
+                    (4, ..=4) => self.asm.vmovups(xmm(to).k1().z(), from),
+                    (4, ..=8) => self.asm.vmovups(ymm(to).k1().z(), from),
+                    (4, _) => self.asm.vmovups(zmm(to).k1().z(), from),
+                    (2, _) => self.asm.vmovdqu16(ymm(to).k1().z(), from),
                     _ => self.asm.vmovdqu8(xmm(to).k1().z(), from),
                 }?;
                 self.widen(dtype, to, to.into())
@@ -253,10 +254,12 @@ impl Emitter<'_> {
             }
             Lanes::Strided { stride: 1, .. } | Lanes::Masked(_) if self.has_avx512() => {
                 self.select_lanes(access.lanes)?;
-                match size {
-                    8 => self.asm.vmovupd(to.k1(), zmm(value)),
-                    4 => self.asm.vmovups(to.k1(), zmm(value)),
-                    2 => self.asm.vmovdqu16(to.k1(), ymm(value)),
+                match (size, reach(access.lanes)) {
+                    (8, _) => self.asm.vmovupd(to.k1(), zmm(value)),
+                    (4, ..=4) => self.asm.vmovups(to.k1(), xmm(value)),
+                    (4, ..=8) => self.asm.vmovups(to.k1(), ymm(value)),
+                    (4, _) => self.asm.vmovups(to.k1(), zmm(value)),
+                    (2, _) => self.asm.vmovdqu16(to.k1(), ymm(value)),
                     _ => self.asm.vmovdqu8(to.k1(), xmm(value)),
                 }
             }
@@ -345,4 +348,10 @@ fn pieces(bytes: usize) -> impl Iterator<Item = (i32, i32)> {
         .into_iter()
         .filter(move |size| bytes & size != 0)
         .map(move |size| (bytes & -(2 * size), size))
+}
+
+/// How many of the first lanes may be accessed. A masked move pays for each cache line that its
+/// register spans, so it takes the narrowest that holds them.
+fn reach(lanes: Lanes) -> usize {
+    if let Lanes::Strided { count, .. } = lanes { count } else { usize::MAX }
 }

@@ -26,6 +26,18 @@ impl Isa {
         }
     }
 
+    /// The processor's widest, and the vector library's level for it. That has AVX-512 only from
+    /// Ice Lake on, so on earlier processors it is the narrower of the two.
+    pub(crate) fn detect(allows_avx512: bool) -> (Self, Level) {
+        match (Level::new(), allows_avx512) {
+            #[cfg(target_arch = "x86_64")]
+            (level @ Level::Avx2(_), true) if has_early_avx512() => (Self::Avx512, level),
+            #[cfg(target_arch = "x86_64")]
+            (level, false) if let Some(avx2) = level.as_avx2() => (Self::Avx2, Level::Avx2(avx2)),
+            (level, _) => (Self::of(level), level),
+        }
+    }
+
     /// The `f32`s in a register.
     pub(crate) fn lanes(self) -> usize {
         match self {
@@ -36,13 +48,13 @@ impl Isa {
     }
 }
 
-/// The processor's widest instructions, leaving out AVX-512 unless it is allowed.
-pub(crate) fn widest_level(allows_avx512: bool) -> Level {
-    match (Level::new(), allows_avx512) {
-        #[cfg(target_arch = "x86_64")]
-        (level, false) => level.as_avx2().map_or(level, Level::Avx2),
-        (level, _) => level,
-    }
+/// Whether the processor has Skylake's AVX-512, which is all that generated code and tiles use.
+#[cfg(target_arch = "x86_64")]
+fn has_early_avx512() -> bool {
+    is_x86_feature_detected!("avx512f")
+        && is_x86_feature_detected!("avx512bw")
+        && is_x86_feature_detected!("avx512dq")
+        && is_x86_feature_detected!("avx512vl")
 }
 
 /// What schedules are chosen for and run on.

@@ -12,14 +12,14 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use crate::contraction::double;
 use crate::evict::evict;
 use crate::launch::{CpuKernel, Launcher};
-use crate::machine::{Isa, Machine, identify, widest_level};
+use crate::machine::{Isa, Machine, identify};
 use crate::memory::{Block, Pool};
 use crate::sequence::CpuSequence;
 use crate::team::Team;
 use crate::{attention, contraction, loan, render, sweep};
 
 /// See [`DeviceInfo::revision`].
-const REVISION: u32 = 5;
+const REVISION: u32 = 6;
 /// For a processor that does not tell the size of its last cache.
 const USUAL_CACHE_BYTES: usize = 16 << 20;
 /// More threads than any machine has are a mistake, and would take minutes to start.
@@ -78,8 +78,7 @@ impl CpuRuntime {
             None if threads > 1 => Some(start_helpers(threads - 1)?),
             given => given,
         };
-        let (level, (name, cache_bytes)) = (widest_level(options.avx512), identify());
-        let isa = Isa::of(level);
+        let ((isa, level), (name, cache_bytes)) = (Isa::detect(options.avx512), identify());
         let machine = Machine {
             level,
             isa,

@@ -54,10 +54,10 @@ struct Recipe {
 
 impl Recipe {
     fn all(machine: &Machine, dots: bool) -> impl Iterator<Item = Self> {
-        let micros = move |level| Micro::choices(level).take(if dots { 1 } else { usize::MAX });
-        BLOCKS.into_iter().flat_map(move |block| {
-            micros(machine.level).map(move |micro| Self { dots, micro, block })
-        })
+        let micros = move || Micro::choices(machine).take(if dots { 1 } else { usize::MAX });
+        BLOCKS
+            .into_iter()
+            .flat_map(move |block| micros().map(move |micro| Self { dots, micro, block }))
     }
 
     fn schedule(self) -> Schedule {

@@ -102,7 +102,7 @@ impl Stream {
                         let weights = scores.row(at, block.len().next_multiple_of(ROW_UNIT));
                         weights[block.len()..].fill(f32::NEG_INFINITY);
                         seen[row].absorb(
-                            micro.level,
+                            micro,
                             safe,
                             weights,
                             weighted.row(row, if block.start == 0 { 0 } else { columns }),

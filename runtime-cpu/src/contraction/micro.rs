@@ -1,17 +1,21 @@
 //! A block of a product, computed one [register tile](super::registers) after another.
 
-use fearless_simd::{Level, dispatch, prelude::*};
+use fearless_simd::{Level, dispatch};
 
+#[cfg(target_arch = "x86_64")]
+use super::avx512::Avx512;
 use super::footprint::Touched;
+use super::lanes::Lanes;
 use super::layout::{Grid, Lines, Panels};
 use super::parts::Parts;
 use super::registers::{Ahead, Tile, capacity};
+use crate::machine::Machine;
 
 /// The inner loops for one instruction set.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Micro {
     pub level: Level,
-    /// The lines in a panel.
+    /// The lines in a panel: two of the machine's vectors, which may be wider than the level's.
     pub width: usize,
     /// The most rows in a register tile.
     pub height: usize,
@@ -35,12 +39,12 @@ pub(crate) struct Block<'a> {
 
 impl Micro {
     /// The tiles that are worth trying, the best guess first.
-    pub fn choices(level: Level) -> impl Iterator<Item = Self> {
-        fn shape<S: Simd>(_: S) -> (usize, usize) {
-            (2 * S::f32s::LEN, capacity::<S>())
+    pub fn choices(&Machine { level, isa, .. }: &Machine) -> impl Iterator<Item = Self> + use<> {
+        fn lanes_of<S: Lanes>(_: S) -> usize {
+            S::LEN
         }
-        let (width, capacity) = dispatch!(level, simd => shape(simd));
-        (6..=capacity).step_by(6).map(move |height| Self { level, width, height })
+        let lanes = dispatch!(level, simd => lanes_of(simd)).max(isa.lanes());
+        (6..=capacity(lanes)).step_by(6).map(move |height| Self { level, width: 2 * lanes, height })
     }
 
     /// Computes `block`.
@@ -49,8 +53,20 @@ impl Micro {
     /// Its lines and panels must be readable over the lines' whole depth, and `sums` must be this
     /// thread's own, with a row for each line and a column for each line of the panels.
     pub unsafe fn multiply(self, block: &Block) {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(simd) = self.avx512() {
+            // SAFETY: the caller's promise is passed on.
+            return unsafe { sweep(simd, self.height, block) };
+        }
         // SAFETY: the caller's promise is passed on.
         dispatch!(self.level, simd => unsafe { sweep(simd, self.height, block) });
+    }
+
+    /// The vectors to use in place of the level's, if the panels are made for them.
+    #[cfg(target_arch = "x86_64")]
+    #[inline]
+    pub fn avx512(self) -> Option<Avx512> {
+        Avx512::detect().filter(|_| self.width == 2 * Avx512::LEN)
     }
 }
 
@@ -59,16 +75,16 @@ impl Micro {
 /// # Safety
 /// As for [`Micro::multiply`].
 #[inline(never)]
-unsafe fn sweep<S: Simd>(simd: S, height: usize, block: &Block) {
+unsafe fn sweep<S: Lanes>(simd: S, height: usize, block: &Block) {
     let tiles = Parts::of_at_most(block.left.count, height, 1);
     let tallest = block.left.count.min(height);
-    let (width, depth) = (2 * S::f32s::LEN, block.left.depth());
+    let (width, depth) = (2 * S::LEN, block.left.depth());
     let (panels, mut panel) = (block.columns.div_ceil(width), 0);
     while panel < panels {
-        let room = (capacity::<S>() / tallest).min(panels - panel);
+        let room = (capacity(S::LEN) / tallest).min(panels - panel);
         let group = match room {
             4.. if tallest <= 2 => 4,
-            2.. if tallest != 3 || capacity::<S>() > 6 => 2,
+            2.. if tallest != 3 || capacity(S::LEN) > 6 => 2,
             _ => 1,
         };
         let is_half_empty = block.columns - panel * width <= width / 2;

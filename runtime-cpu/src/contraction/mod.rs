@@ -8,11 +8,14 @@
 //! Batches of [`small`] matrices need none of this.
 
 pub(crate) mod access;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx512;
 mod dot;
 pub(crate) mod double;
 mod element;
 pub(crate) mod factor;
 mod footprint;
+pub(crate) mod lanes;
 pub(crate) mod layout;
 pub(crate) mod micro;
 mod output;
@@ -62,7 +65,7 @@ const ROW_SUMS: usize = 1 << 15;
 const MAX_SWEEPS: usize = 3;
 
 pub(crate) fn schedules(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Schedule> {
-    let recipes = Recipe::ranked(machine.level, kernel, sizes);
+    let recipes = Recipe::ranked(machine, kernel, sizes);
     let mut schedules: Vec<_> = recipes.iter().map(Recipe::schedule).collect();
     small::offer(kernel, sizes, &mut schedules);
     let verdicts =
@@ -85,7 +88,7 @@ pub(crate) fn compile(
         return small::compile(machine, kernel);
     }
     let unknown = || DeviceError::Compile(format!("{} is no schedule for it", schedule.name));
-    let Some(recipe) = Recipe::named(machine.level, &schedule.name) else {
+    let Some(recipe) = Recipe::named(machine, &schedule.name) else {
         return sweep::compile(
             machine,
             &kernel.as_sum_of_products().ok_or_else(unknown)?,

@@ -22,7 +22,7 @@ impl Micro {
     /// They must be readable, and `to` writable over whole panels that are `gap` apart.
     pub unsafe fn pack_lines(self, lines: Lines, to: *mut f32, gap: usize) {
         // SAFETY: the caller's promise is passed on.
-        dispatch!(self.level, simd => unsafe { interleave(simd, lines, to, gap) });
+        dispatch!(self.level, simd => unsafe { interleave(simd, lines, to, [self.width, gap]) });
     }
 
     /// Packs `rows`.
@@ -32,7 +32,7 @@ impl Micro {
     /// that are `gap` apart.
     pub unsafe fn pack_rows(self, rows: Rows, to: *mut f32, gap: usize) {
         // SAFETY: the caller's promise is passed on.
-        dispatch!(self.level, simd => unsafe { cut(simd, rows, to, gap) });
+        dispatch!(self.level, simd => unsafe { cut(simd, rows, to, [self.width, gap]) });
     }
 
     /// Copies each line of `rows` to a row of `to`.
@@ -45,39 +45,51 @@ impl Micro {
     }
 }
 
+/// Where a line starts among panels, whose `width` is a power of two.
+#[inline(always)]
+fn offset_of(line: usize, width: usize, gap: usize) -> usize {
+    (line >> width.trailing_zeros()) * gap + (line & (width - 1))
+}
+
+/// Copies a *strip* of two vectors at a time, which is a panel or half of one.
+///
 /// # Safety
 /// As for [`Micro::pack_rows`].
 #[inline(always)]
-unsafe fn cut<S: Simd>(simd: S, rows: Rows, to: *mut f32, gap: usize) {
+unsafe fn cut<S: Simd>(simd: S, rows: Rows, to: *mut f32, [width, gap]: [usize; 2]) {
     // Panels may be a power of two apart, so each gets a few depths at a time before the next
     // pushes it out of the cache.
     const DEPTHS_TOGETHER: usize = 4;
-    let (lanes, width) = (S::f32s::LEN, 2 * S::f32s::LEN);
-    let (whole, rest) = (rows.count / width, rows.count % width);
+    let (lanes, strip) = (S::f32s::LEN, 2 * S::f32s::LEN);
+    let (whole, rest) = (rows.count / strip * strip, rows.count % strip);
+    let padded = rows.count.next_multiple_of(width);
     let end = rows.at(rows.depth.saturating_sub(1), rows.count);
     let (zero, numbers) = (S::f32s::splat(simd, 0.0), S::f32s::from_fn(simd, |lane| lane as f32));
     let exist = [numbers.simd_lt(rest as f32), (numbers + lanes as f32).simd_lt(rest as f32)];
     for first in (0..rows.depth).step_by(DEPTHS_TOGETHER) {
-        for panel in 0..rows.count.div_ceil(width) {
+        for start in (0..padded).step_by(strip) {
+            let to = to.wrapping_add(offset_of(start, width, gap));
             for at in first..rows.depth.min(first + DEPTHS_TOGETHER) {
-                for line in (0..width).step_by(CACHE_LINE) {
-                    prefetch(rows.at(at + AHEAD, panel * width + line));
+                for line in (0..strip).step_by(CACHE_LINE) {
+                    prefetch(rows.at(at + AHEAD, start + line));
                 }
-                let from = rows.at(at, panel * width);
-                // SAFETY: nothing past the last row's end is read, and one depth of a panel is written.
+                let from = rows.at(at, start);
+                // SAFETY: nothing past the last row's end is read, and one depth of a strip is written.
                 unsafe {
-                    let to = to.add(panel * gap + at * width);
-                    if panel < whole {
+                    let to = to.add(at * width);
+                    if start < whole {
                         store::<S>(load(simd, from), to);
                         store::<S>(load(simd, from.add(lanes)), to.add(lanes));
-                    } else if from.wrapping_add(width) <= end {
+                    } else if start >= rows.count {
+                        to.write_bytes(0, strip);
+                    } else if from.wrapping_add(strip) <= end {
                         store::<S>(exist[0].select(load(simd, from), zero), to);
                         store::<S>(
                             exist[1].select(load(simd, from.add(lanes)), zero),
                             to.add(lanes),
                         );
                     } else {
-                        to.write_bytes(0, width);
+                        to.write_bytes(0, strip);
                         to.copy_from_nonoverlapping(from, rest);
                     }
                 }
@@ -89,11 +101,9 @@ unsafe fn cut<S: Simd>(simd: S, rows: Rows, to: *mut f32, gap: usize) {
 /// # Safety
 /// As for [`Micro::pack_lines`].
 #[inline(always)]
-unsafe fn interleave<S: Simd>(simd: S, lines: Lines, to: *mut f32, gap: usize) {
-    let width = 2 * S::f32s::LEN;
+unsafe fn interleave<S: Simd>(simd: S, lines: Lines, to: *mut f32, [width, gap]: [usize; 2]) {
     for first in (0..lines.count.next_multiple_of(width)).step_by(4) {
-        let mut to =
-            Grid { start: to.wrapping_add(first / width * gap + first % width), stride: width };
+        let mut to = Grid { start: to.wrapping_add(offset_of(first, width, gap)), stride: width };
         for starts in lines.starts.chunks_exact(lines.count) {
             let starts = starts.get(first..).unwrap_or_default();
             let mut at = 0;

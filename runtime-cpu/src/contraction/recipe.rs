@@ -1,6 +1,5 @@
 //! The schedules of a product, and which is likely to be best.
 
-use fearless_simd::Level;
 use pleach_graph::Sizes;
 use pleach_kernel::{DeviceError, Form, Inst, Kernel, Role, Schedule, Value};
 
@@ -84,18 +83,18 @@ pub(super) fn is_in_rows(kernel: &Kernel, value: Value, roles: Roles) -> bool {
 
 impl Recipe {
     /// Those worth trying at `sizes`, the most promising first.
-    pub fn ranked(level: Level, kernel: &Kernel, sizes: &Sizes) -> Vec<Self> {
+    pub fn ranked(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Self> {
         let size = |role| kernel.extent(role).evaluate(sizes).unwrap_or(0) as usize;
         let (rows, columns) = (size(Role::Row), size(Role::Column));
         let [plain, swapped] =
-            [false, true].map(|swapped| Self::for_sides(level, kernel, swapped, &size));
+            [false, true].map(|swapped| Self::for_sides(machine, kernel, swapped, &size));
         // Against several rows, a large factor that lies in lines need not be copied if it goes left.
         let spares_a_copy = (FEW_ROWS + 1..=2 * SEVERAL_ROWS).contains(&rows)
             && plain.iter().all(|recipe| recipe.method != Method::Packed)
             && Sides::of(kernel, false)
                 .is_some_and(|sides| Along::of(kernel, sides.right, sides.columns) == Along::Depth);
         // Few columns leave most of a panel empty.
-        match Micro::choices(level).next() {
+        match Micro::choices(machine).next() {
             _ if rows <= columns && spares_a_copy => [plain, swapped].concat(),
             _ if rows <= columns => plain,
             _ if columns <= FEW_ROWS / 2 => [swapped, plain].concat(),
@@ -105,12 +104,13 @@ impl Recipe {
     }
 
     fn for_sides(
-        level: Level,
+        machine: &Machine,
         kernel: &Kernel,
         swapped: bool,
         size: &dyn Fn(Role) -> usize,
     ) -> Vec<Self> {
-        let (Some(sides), Some(micro)) = (Sides::of(kernel, swapped), Micro::choices(level).next())
+        let (Some(sides), Some(micro)) =
+            (Sides::of(kernel, swapped), Micro::choices(machine).next())
         else {
             return Vec::new();
         };
@@ -134,7 +134,7 @@ impl Recipe {
         if rows > FEW_ROWS {
             let slices = [slice].into_iter().chain((depth > SHALLOW).then_some(other_slice));
             let tiles =
-                |slice| Micro::choices(level).map(move |micro| Self { micro, slice, ..usual });
+                |slice| Micro::choices(machine).map(move |micro| Self { micro, slice, ..usual });
             let other = without_panels.filter(|_| rows <= SEVERAL_ROWS && !can_pack);
             let (first, last) = match other {
                 Some(dots) if dots.method == Method::Dots && depth >= SHALLOW => (other, None),
@@ -167,11 +167,11 @@ impl Recipe {
     }
 
     /// The recipe of a schedule.
-    pub fn named(level: Level, name: &str) -> Option<Self> {
+    pub fn named(machine: &Machine, name: &str) -> Option<Self> {
         let methods = [Method::Packed, Method::Panels, Method::Dots, Method::Rows].into_iter();
         let ways = methods.flat_map(|method| [(method, false), (method, true)]);
         let mut recipes = ways.flat_map(|(method, swapped)| {
-            Micro::choices(level)
+            Micro::choices(machine)
                 .flat_map(move |micro| SLICES.map(|slice| Self { method, swapped, micro, slice }))
         });
         recipes.find(|recipe| recipe.schedule().name == name)

@@ -1,11 +1,10 @@
 //! The register tile: a few rows times a few panels, summed without leaving the vector registers.
 
-use fearless_simd::prelude::*;
-
 use super::footprint::Touched;
+use super::lanes::Lanes;
 use super::layout::{Grid, Lines, Panels};
 use super::micro::Block;
-use super::vector::{CACHE_LINE, load, prefetch, prefetch_to_write, store};
+use super::vector::{CACHE_LINE, prefetch, prefetch_to_write};
 
 /// How many depths one turn of the inner loop takes.
 const UNROLL: usize = 4;
@@ -46,9 +45,9 @@ impl Ahead {
     }
 
     #[inline(always)]
-    fn fetch<S: Simd>(&mut self, panels: usize, gap: isize) {
+    fn fetch<S: Lanes>(&mut self, panels: usize, gap: isize) {
         for panel in 0..panels as isize {
-            for line in 0..(2 * S::f32s::LEN).div_ceil(CACHE_LINE) {
+            for line in 0..(2 * S::LEN).div_ceil(CACHE_LINE) {
                 let start = self.start.wrapping_offset(panel * gap).wrapping_add(line * CACHE_LINE);
                 prefetch(start);
                 if self.spread != 0 {
@@ -64,19 +63,19 @@ impl Ahead {
 
 /// How many rows times panels fit in the registers, beside the operands.
 #[inline]
-pub(super) const fn capacity<S: Simd>() -> usize {
-    if S::f32s::LEN == 16 || cfg!(target_arch = "aarch64") { 12 } else { 6 }
+pub(super) const fn capacity(lanes: usize) -> usize {
+    if lanes == 16 || cfg!(target_arch = "aarch64") { 12 } else { 6 }
 }
 
 impl Tile<'_> {
     /// # Safety
     /// As for [`compute`](Self::compute).
     #[inline(always)]
-    pub unsafe fn compute_as<S: Simd>(&self, simd: S, rows: usize, vectors: usize) {
+    pub unsafe fn compute_as<S: Lanes>(&self, simd: S, rows: usize, vectors: usize) {
         macro_rules! shapes {
             ($($vectors:literal: $($rows:literal)*),*) => {
                 match (rows, vectors) {
-                    $($(($rows, $vectors) if const { $rows * usize::div_ceil($vectors, 2) <= capacity::<S>() } => {
+                    $($(($rows, $vectors) if const { $rows * usize::div_ceil($vectors, 2) <= capacity(S::LEN) } => {
                         // SAFETY: the caller's promise is passed on.
                         unsafe { self.compute::<S, $rows, $vectors>(simd) }
                     })*)*
@@ -92,13 +91,13 @@ impl Tile<'_> {
     /// [`Micro::multiply`](super::micro::Micro::multiply).
     #[inline(never)]
     #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
-    unsafe fn compute<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, simd: S) {
-        simd.vectorize(
+    unsafe fn compute<S: Lanes, const ROWS: usize, const VECTORS: usize>(&self, simd: S) {
+        simd.enable(
             #[inline(always)]
             // SAFETY: every access is to an element of these lines, panels or sums.
             move || unsafe {
-                self.prefetch(ROWS, VECTORS * S::f32s::LEN);
-                let (left, width) = (self.block.left, 2 * S::f32s::LEN as isize);
+                self.prefetch(ROWS, VECTORS * S::LEN);
+                let (left, width) = (self.block.left, 2 * S::LEN as isize);
                 let is_usual = left.step == 1 && self.right.step == width && self.ahead.spread == 0;
                 // Tall tiles are bound by their instructions. Known steps let the compiler save some.
                 let totals: [[_; VECTORS]; ROWS] = if ROWS > 3 && (1..=3).contains(&left.run) {
@@ -113,10 +112,10 @@ impl Tile<'_> {
                 let (sums, accumulates) = (self.sums, self.block.accumulates);
                 for row in 0..ROWS {
                     for vector in 0..VECTORS {
-                        let place = sums.at(row, vector * S::f32s::LEN).start;
+                        let place = sums.at(row, vector * S::LEN).start;
                         let total = totals[row][vector];
-                        store::<S>(
-                            if accumulates { total + load(simd, place) } else { total },
+                        simd.store(
+                            if accumulates { simd.add(total, simd.load(place)) } else { total },
                             place,
                         );
                     }
@@ -152,14 +151,14 @@ impl Tile<'_> {
     /// # Safety
     /// As for [`compute`](Self::compute).
     #[inline(always)]
-    unsafe fn sum<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn sum<S: Lanes, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
         Lines { starts, count, run, step }: Lines,
         mut right: Panels,
         mut ahead: Ahead,
-    ) -> [[S::f32s; VECTORS]; ROWS] {
-        let mut totals = [[S::f32s::splat(simd, 0.0); VECTORS]; ROWS];
+    ) -> [[S::Vector; VECTORS]; ROWS] {
+        let mut totals = [[simd.splat(0.0); VECTORS]; ROWS];
         let unrolled = if step == 1 { run - run % UNROLL } else { 0 };
         let mut table = self.first_row;
         while table < starts.len() {
@@ -193,12 +192,12 @@ impl Tile<'_> {
     /// # Safety
     /// As for [`compute`](Self::compute).
     #[inline(always)]
-    unsafe fn sum_short_runs<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn sum_short_runs<S: Lanes, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
-    ) -> [[S::f32s; VECTORS]; ROWS] {
+    ) -> [[S::Vector; VECTORS]; ROWS] {
         let (Lines { starts, count, run, step }, mut right) = (self.block.left, self.right);
-        let mut totals = [[S::f32s::splat(simd, 0.0); VECTORS]; ROWS];
+        let mut totals = [[simd.splat(0.0); VECTORS]; ROWS];
         let mut table = self.first_row;
         while table < starts.len() {
             // SAFETY: every access is to an element of these lines or panels.
@@ -224,24 +223,24 @@ impl Tile<'_> {
 /// The lines must be readable at `at`, and the panels at their start.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
-unsafe fn add_depth<S: Simd, const ROWS: usize, const VECTORS: usize>(
+unsafe fn add_depth<S: Lanes, const ROWS: usize, const VECTORS: usize>(
     simd: S,
-    totals: &mut [[S::f32s; VECTORS]; ROWS],
+    totals: &mut [[S::Vector; VECTORS]; ROWS],
     lines: &[*const f32; ROWS],
     at: isize,
     right: &mut Panels,
 ) {
-    let mut columns = [S::f32s::splat(simd, 0.0); VECTORS];
+    let mut columns = [simd.splat(0.0); VECTORS];
     for vector in 0..VECTORS {
         // SAFETY: a panel is two vectors wide.
         columns[vector] =
-            unsafe { load(simd, right.skip(vector / 2).start.add(vector % 2 * S::f32s::LEN)) };
+            unsafe { simd.load(right.skip(vector / 2).start.add(vector % 2 * S::LEN)) };
     }
     for row in 0..ROWS {
         // SAFETY: the caller vouches for this element.
-        let factor = S::f32s::splat(simd, unsafe { *lines[row].offset(at) });
+        let factor = simd.splat(unsafe { *lines[row].offset(at) });
         for vector in 0..VECTORS {
-            totals[row][vector] = factor.mul_add(columns[vector], totals[row][vector]);
+            totals[row][vector] = simd.mul_add(factor, columns[vector], totals[row][vector]);
         }
     }
     right.start = right.start.wrapping_offset(right.step);

@@ -58,6 +58,8 @@ def draw(machines: dict[str, Times], path: Path) -> None:
         figsize=(2 + 3.4 * len(machines), 1.2 + 0.24 * len(names)), layout="constrained"
     )
     panels = figure.subplots(1, len(machines), sharey=True, squeeze=False)[0]
+    powers = [math.log2(ratio(row)) for times in machines.values() for row in times.values()]
+    ticks = range(math.floor(min(0, *powers)), math.ceil(max(0, *powers)) + 1)
     for panel, (title, times) in zip(panels, machines.items(), strict=True):
         ratios = {names.index(name): ratio(row) for name, row in times.items()}
         colours = [AHEAD if value >= 1 else BEHIND for value in ratios.values()]
@@ -66,8 +68,8 @@ def draw(machines: dict[str, Times], path: Path) -> None:
         )
         panel.bar_label(bars, [f"{value:.2f}" for value in ratios.values()], padding=3, fontsize=8)
         panel.axvline(0, color="black", linewidth=0.8)
-        panel.set_xticks(range(-2, 4), [f"{2.0**power:g}×" for power in range(-2, 4)])
-        panel.set(title=title, xlim=(-2.6, 3.8), ylim=(len(names) - 0.4, -0.6))
+        panel.set_xticks(ticks, [f"{2.0**power:g}×" for power in ticks], fontsize=8)
+        panel.set(title=title, xlim=(ticks[0] - 1, ticks[-1] + 1), ylim=(len(names) - 0.4, -0.6))
         panel.set_yticks(range(len(names)), names)
         panel.spines[["top", "right"]].set_visible(False)
     figure.supxlabel("The best peer's time over Pleach's; above 1×, Pleach is faster", fontsize=10)

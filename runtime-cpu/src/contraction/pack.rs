@@ -179,3 +179,45 @@ unsafe fn transpose<S: Simd>(simd: S, from: [*const f32; 4], to: Grid) {
         place(3).write(z.to_array());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::machine::Isa;
+
+    /// On Skylake, AVX2 fills panels that are made for AVX-512.
+    #[test]
+    fn narrow_vectors_fill_wide_panels() {
+        const DEPTH: usize = 7;
+        let micro = Micro { level: Isa::detect(false).1, width: 32, height: 6 };
+        let gap = (DEPTH + 1) * micro.width;
+        for count in 1..=70_usize {
+            let element = |depth: usize, line: usize| (1 + depth * count + line) as f32;
+            let source: Vec<_> = (0..DEPTH * count).map(|at| element(0, at)).collect();
+            let expected: Vec<_> = (0..count.div_ceil(micro.width) * gap)
+                .map(|at| (at % gap / micro.width, at / gap * micro.width + at % micro.width))
+                .map(|(depth, line)| match depth {
+                    DEPTH => -1.0,
+                    _ if line < count => element(depth, line),
+                    _ => 0.0,
+                })
+                .collect();
+
+            let (start, step) = (source.as_ptr(), count as isize);
+            let starts: Vec<_> = (0..count).map(|line| start.wrapping_add(line)).collect();
+            let lines = Lines { starts: &starts, count, run: DEPTH, step };
+            let [mut from_rows, mut from_lines] = [(); 2].map(|()| vec![-1.0; expected.len()]);
+            // SAFETY: both views are of `source`, and each target holds whole panels.
+            unsafe {
+                micro.pack_rows(
+                    Rows { start, step, count, depth: DEPTH },
+                    from_rows.as_mut_ptr(),
+                    gap,
+                );
+                micro.pack_lines(lines, from_lines.as_mut_ptr(), gap);
+            }
+            assert_eq!(from_rows, expected, "{count} lines in rows");
+            assert_eq!(from_lines, expected, "{count} lines");
+        }
+    }
+}

@@ -58,12 +58,12 @@ def pairwise_distance(xp: Any, a: Array, b: Array) -> list[Array]:
     return [xp.sum(xp.abs(a - b), -1)]
 
 
-@workload("odd_fusion", lambda n: [(n, 3)], cpu=(900_001,))
+@workload("odd_fusion", lambda n: [(n, 3)], cpu=(900_001,), gpu=(20_000_003,))
 def unit_vectors(xp: Any, x: Array) -> list[Array]:
     return [x / xp.sqrt(xp.sum(x * x, -1))]
 
 
-@workload("odd_fusion", lambda n: [(n, 2)] * 2, cpu=(1_000_003,))
+@workload("odd_fusion", lambda n: [(n, 2)] * 2, cpu=(1_000_003,), gpu=(24_000_001,))
 def complex_product(xp: Any, x: Array, y: Array) -> list[Array]:
     a, b, c, d = x[:, :1], x[:, 1:], y[:, :1], y[:, 1:]
     return [xp.concat([a * c - b * d, a * d + b * c], -1)]
@@ -110,21 +110,21 @@ def three_rows(xp: Any, x: Array, w: Array) -> list[Array]:
     return [xp.sigmoid(x @ w)]
 
 
-@workload("odd_matmul", lambda c, w: [(1, c), (c, w)], cpu=(3001, 4099))
+@workload("odd_matmul", lambda c, w: [(1, c), (c, w)], cpu=(3001, 4099), gpu=(9001, 14_009))
 def vector_matrix(xp: Any, x: Array, matrix: Array) -> list[Array]:
     return [x @ matrix]
 
 
-@workload("odd_matmul", lambda n, c: [(11, c), (n, c)], cpu=(4099, 2039))
+@workload("odd_matmul", lambda n, c: [(11, c), (n, c)], cpu=(4099, 2039), gpu=(60_013, 2039))
 def query_scores(xp: Any, queries: Array, items: Array) -> list[Array]:
     return [queries @ xp.permute(items, (1, 0))]
 
 
-@workload("odd_matmul", lambda n: [(n, 3), (3, 3)], ("turn",), cpu=(500_009,))
+@workload("odd_matmul", lambda n: [(n, 3), (3, 3)], ("turn",), cpu=(500_009,), gpu=(20_000_003,))
 def turned_points(xp: Any, points: Array, turn: Array) -> list[Array]:
     return [points @ turn]
 
 
-@workload("odd_matmul", lambda b, n: [(b, n, n)] * 2, cpu=(4001, 17))
+@workload("odd_matmul", lambda b, n: [(b, n, n)] * 2, cpu=(4001, 17), gpu=(150_001, 17))
 def small_products(xp: Any, a: Array, b: Array) -> list[Array]:
     return [a @ b]

@@ -21,7 +21,7 @@ use crate::sequence::GpuSequence;
 use crate::{AdapterKind, GpuError, GpuOptions, adapter, chain, schedule};
 
 /// See [`DeviceInfo::revision`].
-const REVISION: u32 = 4;
+const REVISION: u32 = 5;
 
 /// The least that the generators can work with.
 const MIN_THREADS: u32 = 64;

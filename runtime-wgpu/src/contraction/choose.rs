@@ -40,16 +40,21 @@ const BANDWIDTH: f64 = 2500.0;
 const MAX_THIN_ROWS: f64 = 8.0;
 const THIN_TILE_ROWS: u32 = 4;
 
+/// Matrices up to this size are quicker to read from the cache than to put in workgroup memory.
+const MAX_SMALL_SIDE: f64 = 20.0;
+
 /// A tile, its threads or subgroups, and the multiply-adds that one unit does with it in a nanosecond.
 type Entry<const N: usize> = ([u32; 3], [u32; N], f64);
 
-const TILED: [Entry<3>; 7] = [
+const TILED: [Entry<3>; 9] = [
     ([128, 128, 16], [16, 16, 1], 168.0),
     ([128, 64, 16], [16, 8, 1], 163.0),
     ([64, 64, 16], [8, 16, 1], 142.0),
     ([64, 64, 32], [16, 16, 1], 130.0),
     ([128, 16, 16], [32, 4, 1], 70.0),
     ([32, 32, 32], [8, 8, 4], 110.0),
+    ([32, 32, 8], [8, 8, 1], 100.0),
+    ([16, 64, 32], [4, 16, 2], 105.0),
     ([16, 32, 64], [4, 8, 8], 100.0),
 ];
 
@@ -120,7 +125,11 @@ impl Problem {
 /// Whether a tile would be mostly padding.
 pub(super) fn is_too_small_for_tiles(kernel: &Kernel, sizes: &Sizes) -> bool {
     let Problem { rows, columns, depth, .. } = Problem::of(kernel, sizes);
-    depth <= 4.0 || rows.max(columns) <= MAX_THIN_ROWS
+    let is_thin = |side| side <= MAX_THIN_ROWS;
+    let is_small = |side| side <= MAX_SMALL_SIDE;
+    depth <= 4.0
+        || is_thin(rows.max(columns))
+        || (is_small(depth) && (is_thin(columns) || is_small(rows.max(columns))))
 }
 
 /// The most promising first.

@@ -1,7 +1,7 @@
 //! The few plans that are worth timing for a kernel, the most promising first.
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{Inst, Kernel, Role};
+use pleach_kernel::{Axis, Inst, Kernel, Role};
 
 use super::traffic::{Traffic, nominal};
 use super::{Map, Plan, Reduce, Scan, fit_lanes, scan, serial};
@@ -18,6 +18,9 @@ const MAX_INSTRUCTIONS: usize = 4096;
 
 /// The most elements of a row that one thread keeps in registers.
 const MAX_HELD: u32 = 36;
+
+/// Rows up to this long are so close together that a thread for each wastes none of a cache line.
+const SHORT_ROW: u64 = 32;
 
 /// An operand that is shared within a tile saves traffic only if it outgrows the nearest cache.
 const NEAR_CACHE_BYTES: f64 = 128e3;
@@ -99,7 +102,7 @@ impl<'a> Chooser<'a> {
         self.number(&self.kernel.extent(role))
     }
 
-    fn innermost(&self, role: Role) -> Option<pleach_kernel::Axis> {
+    fn innermost(&self, role: Role) -> Option<Axis> {
         self.kernel.axes_of(role).iter().next_back()
     }
 
@@ -115,6 +118,11 @@ impl<'a> Chooser<'a> {
         near(Role::Parallel) > near(Role::Reduced).max(near(Role::Serial))
     }
 
+    /// Whether neighbours along `axis` have about as much input in common as there are results.
+    fn shares_much(&self, axis: Axis) -> bool {
+        self.traffic.shared_bytes(axis) >= self.count(Role::Parallel) as f64
+    }
+
     fn maps(&self) -> Vec<Plan> {
         let lanes = self.lanes(Role::Parallel);
         let tiles = self.count(Role::Parallel) / u64::from(lanes);
@@ -123,7 +131,8 @@ impl<'a> Chooser<'a> {
         };
         let flat = Map { lanes, repeats: depth((4 / lanes).max(1)), ..Map::PLAIN };
         let rows = |rows| Map { lanes, rows: depth(rows), ..Map::PLAIN };
-        let shared = self.traffic.second_axis().map(|axis| self.traffic.shared_bytes(axis));
+        let second = self.traffic.second_axis();
+        let shared = second.map(|axis| self.traffic.shared_bytes(axis));
         let maps = if self.traffic.transposed_axis().is_some() {
             // A workgroup's row is 128 bytes of `f32` either way.
             let tile = Map {
@@ -140,7 +149,7 @@ impl<'a> Chooser<'a> {
                     Map { width: 4, ..tile }
                 },
             ]
-        } else if shared.is_some_and(|bytes| bytes >= self.count(Role::Parallel) as f64) {
+        } else if second.is_some_and(|axis| self.shares_much(axis)) {
             vec![rows(4), rows(if lanes < 4 { 8 } else { 2 }), flat]
         } else if shared.is_some_and(|bytes| lanes < 4 || bytes > NEAR_CACHE_BYTES) {
             vec![flat, rows(if lanes < 4 { 8 } else { 4 })]
@@ -170,10 +179,12 @@ impl<'a> Chooser<'a> {
     fn rows(&self) -> Vec<Plan> {
         let (threads, most) = (self.caps.threads(), self.caps.max_threads());
         let (lanes, rows) = (self.lanes(Role::Reduced), self.count(Role::Parallel));
-        let steps = self.count(Role::Reduced).div_ceil(lanes.into());
-        let inner = self.innermost(Role::Parallel);
-        let is_shared =
-            rows >= 1024 && inner.is_some_and(|axis| self.traffic.is_shared_along(axis));
+        let length = self.count(Role::Reduced);
+        let steps = length.div_ceil(lanes.into());
+        let is_short_sum = length <= SHORT_ROW && !self.revisits();
+        let shares =
+            |axis| self.traffic.is_shared_along(axis) || (is_short_sum && self.shares_much(axis));
+        let is_shared = rows >= 1024 && self.innermost(Role::Parallel).is_some_and(shares);
         let spread = if is_shared { 4 } else { 1 };
         let teams = rows / u64::from(spread);
         let unroll = |along: u32| self.unroll(steps.div_ceil(along.into()), lanes * spread);
@@ -185,10 +196,10 @@ impl<'a> Chooser<'a> {
             ..Reduce::plain((threads / along).max(1))
         };
 
-        // About 16 elements a thread and at least 128 bytes a team, but fewer elements while that
-        // leaves the device idle.
+        // About 16 elements a thread, or as few as 3 if that gives a team 128 bytes at a time, and
+        // fewer still while the device would be idle.
         let filling = ceil_power(2 * BUSY_THREADS / teams);
-        let wanted = ceil_power(steps * u64::from(lanes) / 16).max(32 / lanes.min(8));
+        let wanted = ceil_power(length / 16).max((32 / lanes.min(8)).min(floor_power(length / 3)));
         let mut along = if is_shared { filling } else { wanted.max(filling) };
         along = along.min(ceil_power(steps)).min(threads);
         // A row that is not in registers should at least stay in the cache, so few may be under way.

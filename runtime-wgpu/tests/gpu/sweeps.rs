@@ -1,10 +1,12 @@
 //! Each family of sweep schedules. Small kernels are offered only one schedule, so the tests name the
 //! others.
 
+use std::sync::Arc;
+
 use pleach_fusion::lower;
-use pleach_graph::{DType, Dim, Graph, ReduceOp, Scalar, Tensor, Value, shape};
+use pleach_graph::{DType, Dim, Graph, ReduceOp, Scalar, Sizes, Tensor, Value, shape};
 use pleach_harness::Subject;
-use pleach_kernel::Schedule;
+use pleach_kernel::{Runtime, Schedule};
 
 use crate::harness::{Case, Full, FullCase};
 
@@ -110,6 +112,29 @@ fn softmax_along_rows() {
     check_matrices(DType::F32, &[[3, 0], [6, 400], [5, 1301]], &schedules, |_, x| {
         vec![x.softmax(1), x.max(1)]
     });
+}
+
+#[test]
+fn short_rows_and_small_products_leave_no_thread_idle() {
+    let first_schedule = |build: &dyn for<'g> Fn(&'g Graph) -> Value<'g>| {
+        let graph = Graph::new();
+        graph.output("y", build(&graph));
+        let kernel = lower(&graph.finish().unwrap()).unwrap().kernel;
+        let first = |runtime: Arc<dyn Runtime>| {
+            runtime.schedules(&kernel, &Sizes::default()).unwrap().remove(0).name
+        };
+        Full::runtimes().into_iter().map(first).collect::<Vec<_>>()
+    };
+    let many = 1 << 19;
+    for name in first_schedule(&|g| g.input("x", DType::F32, [many, 19]).softmax(1)) {
+        assert!(name.starts_with("row/along4/"), "{name}");
+    }
+    for name in first_schedule(&|g| {
+        g.input("a", DType::F32, [many, 7]).matmul(g.input("b", DType::F32, [7, 3]))
+    }) {
+        assert!(name.starts_with("contraction/sweep/row/across"), "{name}");
+        assert!(name.contains("/spread4/"), "{name}");
+    }
 }
 
 #[test]

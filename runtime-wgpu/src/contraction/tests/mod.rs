@@ -77,6 +77,20 @@ fn vectors_on_either_side() {
 }
 
 #[test]
+fn many_small_products() {
+    let batch = |[count, rows, depth, columns]: [usize; 4]| {
+        Case::new(&[], |g| {
+            let a = g.input("a", F32, [count, rows, depth]);
+            a.matmul(g.input("b", F32, [count, depth, columns]))
+        })
+    };
+    batch([1, 500, 3, 3]).check(&[]);
+    batch([1, 300, 7, 5]).check(&[]);
+    batch([9, 17, 19, 13]).check(&["contraction/tiled/tile32x32x8/threads8x8x1/parts1"]);
+    batch([2, 11, 70, 67]).check(&["contraction/tiled/tile16x64x32/threads4x16x2/parts1"]);
+}
+
+#[test]
 fn weights_are_dequantised_on_the_way() {
     for rows in [1, 20] {
         let case = Case::new(&[], |g| {

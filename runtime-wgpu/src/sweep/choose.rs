@@ -19,7 +19,7 @@ const MAX_INSTRUCTIONS: usize = 4096;
 /// The most elements of a row that one thread keeps in registers.
 const MAX_HELD: u32 = 36;
 
-/// Rows up to this long are so close together that a thread for each wastes none of a cache line.
+/// Several rows that are shorter than this lie in one cache line.
 const SHORT_ROW: u64 = 32;
 
 /// An operand that is shared within a tile saves traffic only if it outgrows the nearest cache.
@@ -118,9 +118,8 @@ impl<'a> Chooser<'a> {
         near(Role::Parallel) > near(Role::Reduced).max(near(Role::Serial))
     }
 
-    /// Whether neighbours along `axis` have about as much input in common as there are results.
-    fn shares_much(&self, axis: Axis) -> bool {
-        self.traffic.shared_bytes(axis) >= self.count(Role::Parallel) as f64
+    fn is_short(&self, axis: Axis) -> bool {
+        self.number(&self.kernel.axes[axis.0].size) < SHORT_ROW
     }
 
     fn maps(&self) -> Vec<Plan> {
@@ -131,9 +130,8 @@ impl<'a> Chooser<'a> {
         };
         let flat = Map { lanes, repeats: depth((4 / lanes).max(1)), ..Map::PLAIN };
         let rows = |rows| Map { lanes, rows: depth(rows), ..Map::PLAIN };
-        let second = self.traffic.second_axis();
-        let shared = second.map(|axis| self.traffic.shared_bytes(axis));
-        let maps = if self.traffic.transposed_axis().is_some() {
+        let shared = self.traffic.second_axis().map(|axis| self.traffic.shared_bytes(axis));
+        let maps = if let Some(transposed) = self.traffic.transposed_axis() {
             // A workgroup's row is 128 bytes of `f32` either way.
             let tile = Map {
                 lanes: lanes.min(8),
@@ -141,15 +139,17 @@ impl<'a> Chooser<'a> {
                 width: (32 / lanes).max(8),
                 repeats: 1,
             };
-            vec![
-                tile,
-                if lanes < 4 {
-                    Map { rows: 2 * tile.rows, ..tile }
-                } else {
-                    Map { width: 4, ..tile }
-                },
-            ]
-        } else if second.is_some_and(|axis| self.shares_much(axis)) {
+            // Along a short side, most of the tile's threads would be idle.
+            if self.innermost(Role::Parallel).is_some_and(|axis| self.is_short(axis)) {
+                vec![flat, rows(4), tile]
+            } else if self.is_short(transposed) {
+                vec![rows(4), flat, tile]
+            } else if lanes < 4 {
+                vec![tile, Map { rows: 2 * tile.rows, ..tile }]
+            } else {
+                vec![tile, Map { width: 4, ..tile }]
+            }
+        } else if shared.is_some_and(|bytes| bytes >= self.count(Role::Parallel) as f64) {
             vec![rows(4), rows(if lanes < 4 { 8 } else { 2 }), flat]
         } else if shared.is_some_and(|bytes| lanes < 4 || bytes > NEAR_CACHE_BYTES) {
             vec![flat, rows(if lanes < 4 { 8 } else { 4 })]
@@ -181,9 +181,11 @@ impl<'a> Chooser<'a> {
         let (lanes, rows) = (self.lanes(Role::Reduced), self.count(Role::Parallel));
         let length = self.count(Role::Reduced);
         let steps = length.div_ceil(lanes.into());
-        let is_short_sum = length <= SHORT_ROW && !self.revisits();
-        let shares =
-            |axis| self.traffic.is_shared_along(axis) || (is_short_sum && self.shares_much(axis));
+        let is_short_sum = length < SHORT_ROW && !self.revisits();
+        let shares = |axis| {
+            self.traffic.is_shared_along(axis)
+                || (is_short_sum && self.traffic.is_half_shared_along(axis))
+        };
         let is_shared = rows >= 1024 && self.innermost(Role::Parallel).is_some_and(shares);
         let spread = if is_shared { 4 } else { 1 };
         let teams = rows / u64::from(spread);

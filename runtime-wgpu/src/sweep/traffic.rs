@@ -74,6 +74,11 @@ impl<'a> Traffic<'a> {
             .all(|stream| !stream.axes.contains(axis))
     }
 
+    /// Whether neighbours along `axis` have at least half of their input in common.
+    pub fn is_half_shared_along(&self, axis: Axis) -> bool {
+        2.0 * self.shared_bytes(axis) >= self.loads.iter().map(|load| load.bytes).sum()
+    }
+
     /// The axis of a map along which a large input is contiguous, if that is not the innermost.
     pub fn transposed_axis(&self) -> Option<Axis> {
         let mut outer = self.kernel.axes_of(Role::Parallel).iter().rev();

@@ -76,7 +76,7 @@ fn lanes_share_the_taps_of_a_repeated_stencil() {
 #[test]
 fn transposes_of_each_element_size() {
     for dtype in [DType::F32, DType::F16, DType::U8, DType::I64] {
-        let schedules = ["transpose/lanes8/rows4/width8"];
+        let schedules = ["transpose/lanes8/rows4/width8", "map/lanes4/rows4"];
         check_matrices(dtype, &[[48, 132], [35, 19]], &schedules, |_, x| vec![x.transpose(0, 1)]);
     }
 }
@@ -134,6 +134,9 @@ fn short_rows_and_small_products_leave_no_thread_idle() {
     }) {
         assert!(name.starts_with("contraction/sweep/row/across"), "{name}");
         assert!(name.contains("/spread4/"), "{name}");
+    }
+    for name in first_schedule(&|g| g.input("x", DType::F32, [many, 5, 7]).transpose(1, 2)) {
+        assert!(name.starts_with("map"), "{name}");
     }
 }
 

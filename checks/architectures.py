@@ -157,4 +157,4 @@ def cases() -> Iterator[Case]:
 
 
 if __name__ == "__main__":
-    main(list(cases()), __doc__)
+    main(cases(), __doc__)

@@ -45,6 +45,7 @@ pub type Placed = Vec<(String, Input<'static>)>;
 
 impl Bench {
     pub fn execute(self, start: Instant) -> Result<()> {
+        self.model.ensure_spared_by(self.trace.as_deref())?;
         let (model, engine) = (self.model.load()?, self.engine.start()?);
         let program = model.compile(&engine)?;
         let inputs = model.all_inputs(&program)?;

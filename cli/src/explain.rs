@@ -37,6 +37,7 @@ pub struct Explain {
 
 impl Explain {
     pub fn execute(self) -> Result<()> {
+        self.model.ensure_spared_by(self.html.as_deref())?;
         let (model, engine) = (self.model.load()?, self.engine.start()?);
         let program = model.compile(&engine)?;
         program.prepare(&model.sizes(&program)?)?;

@@ -11,7 +11,7 @@ use pleach::{AdoptedKernel, Engine, KernelFolder, Placement, ProgramOptions, Tun
 
 use crate::console;
 use crate::model::named_size;
-use crate::options::{EngineOptions, no_manifest};
+use crate::options::{DeviceChoice, EngineOptions, no_manifest};
 
 #[derive(Args)]
 pub struct Kernels {
@@ -26,7 +26,9 @@ pub struct Kernels {
 }
 
 impl Kernels {
-    pub fn execute(self) -> Result<()> {
+    pub fn execute(mut self) -> Result<()> {
+        ensure!(self.engine.device != DeviceChoice::Cpu, "WGSL kernels do not run on the CPU");
+        self.engine.measures_anew = true;
         let engine = self.engine.start_with(Tuning::default().budget(None))?;
         let changes = KernelFolder::new(&engine, &self.folder).sync()?;
         let (count, mut failed) =

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use pleach::onnx::Importer;
 use pleach::{DType, Dim, Engine, Graph, Program, ProgramOptions, Scalar, Tensor, Type};
@@ -48,6 +48,16 @@ pub fn named_size(text: &str) -> Result<(String, usize)> {
 }
 
 impl ModelOptions {
+    /// Refuses a file to write that is the model or one of its inputs.
+    pub fn ensure_spared_by(&self, written: Option<&Path>) -> Result<()> {
+        let Some(Ok(written)) = written.map(Path::canonicalize) else { return Ok(()) };
+        for read in self.inputs.iter().map(|(_, path)| path).chain([&self.model]) {
+            let is_same = read.canonicalize().is_ok_and(|read| read == written);
+            ensure!(!is_same, "{} is an input, and would be overwritten", read.display());
+        }
+        Ok(())
+    }
+
     pub fn load(&self) -> Result<Model> {
         let mut seen = BTreeSet::new();
         for (name, _) in &self.dims {
@@ -76,10 +86,11 @@ impl ModelOptions {
 }
 
 fn read_text(path: &Path) -> Result<Graph> {
-    let text = String::from_utf8(std::fs::read(path)?);
-    Ok(text
-        .map_err(|_| anyhow!("it is not UTF-8 text; an ONNX model's name must end in .onnx"))?
-        .parse()?)
+    let bytes = std::fs::read(path)?;
+    let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    let encoding = encoding.name();
+    ensure!(!is_damaged, "it is not {encoding} text; an ONNX model's name must end in .onnx");
+    Ok(text.parse()?)
 }
 
 impl Model {
@@ -96,7 +107,7 @@ impl Model {
                 bail!("there is no input {name:?}; the inputs are {names:?}");
             };
             let named = ty.shape.iter().zip(tensor.shape());
-            sizes.extend(named.filter_map(|(dim, &size)| Some((&**dim.as_name()?, size))));
+            sizes.extend(named.filter_map(|(dim, &size)| Some((dim.as_name()?, size))));
         }
         for (name, size) in &self.dims {
             let Some(name) = program.dimensions().find(|own| own == name) else {

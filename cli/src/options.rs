@@ -57,6 +57,9 @@ pub struct EngineOptions {
     /// Write a detailed telemetry feed to this folder
     #[arg(long, value_name = "DIR")]
     telemetry: Option<PathBuf>,
+    /// Whether to leave the cache alone, so that all times are of the same moment.
+    #[arg(skip)]
+    pub measures_anew: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -159,7 +162,9 @@ impl EngineOptions {
         if let Some(threads) = self.threads {
             builder = builder.threads(threads.get());
         }
-        if let Some(folder) = cache_folder(self.cache_dir.as_deref()) {
+        if let Some(folder) =
+            cache_folder(self.cache_dir.as_deref()).filter(|_| !self.measures_anew)
+        {
             builder = builder.cache_dir(folder);
         }
         match &self.telemetry {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use pleach::telemetry::Escaped;
-use pleach::{Outputs, Tuning};
+use pleach::{Outputs, Tensor, Tuning};
 
 use crate::model::ModelOptions;
 use crate::options::EngineOptions;
@@ -17,7 +17,7 @@ use crate::{console, npy};
 pub struct Run {
     #[command(flatten)]
     model: ModelOptions,
-    /// Write each output to DIR/NAME.npy
+    /// Write each output to DIR/NAME.npy, and each state's next value to DIR/NAME.next.npy
     #[arg(long, value_name = "DIR")]
     output_dir: Option<PathBuf>,
     #[command(flatten)]
@@ -33,22 +33,28 @@ impl Run {
         if let Some(folder) = &self.output_dir {
             return save(&outputs, folder);
         }
-        for (name, tensor) in outputs.iter().chain(outputs.next_state()) {
+        for (name, tensor) in results(&outputs) {
             console::print(format!("{}: {tensor:?}", Escaped(name)))?;
         }
         Ok(())
     }
 }
 
-/// Writes each output, and the next value of each state, to `folder`.
+/// Each output by its name, and then the next value of each state as `NAME.next`.
+fn results(outputs: &Outputs) -> impl Iterator<Item = (String, &Tensor)> {
+    let states = outputs.next_state().map(|(name, tensor)| (format!("{name}.next"), tensor));
+    outputs.iter().map(|(name, tensor)| (name.into(), tensor)).chain(states)
+}
+
+/// Writes each of the [`results`] to `folder`.
 pub fn save(outputs: &Outputs, folder: &Path) -> Result<()> {
     let mut files = HashMap::new();
-    for (name, tensor) in outputs.iter().chain(outputs.next_state()) {
+    for (name, tensor) in results(outputs) {
         let plain = |c: char| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' };
         let file = name.chars().map(plain).collect::<String>() + ".npy";
         let ignores_case = cfg!(any(windows, target_os = "macos"));
         let key = if ignores_case { file.to_ascii_lowercase() } else { file.clone() };
-        if let Some((other, file, _)) = files.insert(key, (name, file, tensor)) {
+        if let Some((other, file, _)) = files.insert(key, (name.clone(), file, tensor)) {
             bail!("the outputs {other:?} and {name:?} would both be written to {file}");
         }
     }

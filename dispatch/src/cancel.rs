@@ -29,14 +29,17 @@ impl Cancellation {
         Self::default()
     }
 
-    /// Also stops the work at `deadline`.
+    /// Also stops the work at `deadline`. Of several deadlines, the earliest holds.
     pub fn deadline(self, deadline: Instant) -> Self {
-        Self { deadline: Some(deadline), ..self }
+        Self { deadline: Some(self.deadline.unwrap_or(deadline).min(deadline)), ..self }
     }
 
     /// Also stops the work once `time` has passed from now.
     pub fn timeout(self, time: Duration) -> Self {
-        Self { deadline: Instant::now().checked_add(time), ..self }
+        match Instant::now().checked_add(time) {
+            Some(deadline) => self.deadline(deadline),
+            None => self,
+        }
     }
 
     /// Stops the work that this or any clone was given to, for good.
@@ -50,6 +53,19 @@ impl Cancellation {
             _ if self.cancelled.load(Relaxed) => Err(Error::Cancelled),
             Some(deadline) if Instant::now() >= deadline => Err(Error::DeadlinePassed),
             _ => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_deadline_does_not_lift_an_earlier_one() {
+        for later in [Duration::from_secs(60), Duration::MAX] {
+            let cancellation = Cancellation::new().deadline(Instant::now()).timeout(later);
+            assert_eq!(cancellation.check(), Err(Error::DeadlinePassed));
         }
     }
 }

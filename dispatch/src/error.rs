@@ -126,7 +126,7 @@ pub enum Error {
     #[non_exhaustive]
     IndexOutOfRange {
         /// How many valid indices there were, not counting negative ones.
-        positions: u32,
+        positions: usize,
     },
     /// A value is past what kernels can index.
     #[error("{0} is too large: a value in memory, or an axis, has at most {MAX_INDEX} elements")]

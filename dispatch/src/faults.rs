@@ -30,7 +30,7 @@ impl Flag {
         let flag = self.device.runtime().download(&self.buffer, DType::U32, &[])?;
         match flag.as_slice::<u32>()?[0] {
             0 => Ok(()),
-            set => Err(Error::IndexOutOfRange { positions: set - 1 }),
+            set => Err(Error::IndexOutOfRange { positions: set as usize - 1 }),
         }
     }
 }

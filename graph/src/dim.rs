@@ -66,7 +66,13 @@ impl Dim {
     }
 
     /// Its name, if it is a name and nothing more.
-    pub fn as_name(&self) -> Option<&Arc<str>> {
+    pub fn as_name(&self) -> Option<&str> {
+        self.as_shared_name().map(|name| &**name)
+    }
+
+    /// Like [`as_name`](Self::as_name), for a caller that keeps the name without copying it.
+    #[doc(hidden)]
+    pub fn as_shared_name(&self) -> Option<&Arc<str>> {
         match &self.0 {
             Repr::Sum(terms) => match &terms[..] {
                 [Term { atoms, coefficient: 1 }] => match &atoms[..] {

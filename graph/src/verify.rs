@@ -11,7 +11,7 @@ impl Dag {
         }
         let axes = || self.inputs().values().flat_map(|&id| self[id].ty.shape.iter());
         for name in self.dimension_names() {
-            if !axes().filter_map(Dim::as_name).any(|bound| *bound == name) {
+            if !axes().filter_map(Dim::as_name).any(|bound| *bound == *name) {
                 return Err(GraphError::UnboundDimension(name.to_string()));
             }
         }

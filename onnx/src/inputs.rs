@@ -58,7 +58,7 @@ impl<'m> Inputs<'m> {
             let ty = input_type(info, given)
                 .map_err(|problem| ImportError::invalid(format!("input {name:?}"), problem))?;
             for (dim, &size) in ty.shape.iter().zip(given.map_or(&[][..], Tensor::shape)) {
-                let Some(dim) = dim.as_name() else { continue };
+                let Some(dim) = dim.as_shared_name() else { continue };
                 let stated = dims.get(&**dim).and_then(Dim::known);
                 if let Some(stated) = stated.filter(|&stated| stated != size as i64) {
                     let problem = format!("it is given as {stated}, but input {name:?} has {size}");

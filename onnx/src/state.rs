@@ -59,7 +59,7 @@ fn find_pairs(dag: &Dag, pairing: &Pairing) -> Result<Vec<Pair>, ImportError> {
         let (past, present) = (&dag[input].ty, &dag[*next].ty);
         let grows_along = |(axis, size): (usize, &Dim)| {
             let grown = past.shape.with_axis(axis, [present.shape.get(axis)?]);
-            let length = size.as_name().filter(|_| grown == present.shape)?.clone();
+            let length = size.as_shared_name().filter(|_| grown == present.shape)?.clone();
             Some(Cache { axis, length, capacity: pairing.capacity })
         };
         let misfit = || invalid(format!("{past} does not grow to {present} along a named axis"));

@@ -8,6 +8,7 @@ use crate::Api;
 pub enum GpuError {
     /// A setting is malformed, or contradicts another.
     #[error("{setting} is `{value}`, but must be {expected}")]
+    #[non_exhaustive]
     InvalidConfiguration {
         /// The option or environment variable.
         setting: &'static str,
@@ -21,6 +22,7 @@ pub enum GpuError {
     ApiUnavailable(Api),
     /// No adapter matches the selector.
     #[error("{}", no_adapter(.selector.as_deref(), .available))]
+    #[non_exhaustive]
     NoSuchAdapter {
         /// The selector, if there was one.
         selector: Option<String>,
@@ -29,6 +31,7 @@ pub enum GpuError {
     },
     /// The adapter did not open, or cannot run compute shaders.
     #[error("{adapter} cannot be used: {cause}")]
+    #[non_exhaustive]
     DeviceRefused {
         /// Its name.
         adapter: String,

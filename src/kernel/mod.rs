@@ -89,11 +89,13 @@ impl Kernel {
         &self.0.name
     }
 
-    /// Runs only where `gate` holds of the operands, in the pattern's shapes.
+    /// Runs only where `gate` holds of the operands, in the pattern's shapes. Gates that were given
+    /// before must still hold.
     ///
     /// A kernel serves one dtype for each hole. If its pattern stands for several, the gate chooses;
     /// the default is `f32`.
     pub fn gate(self, gate: Gate) -> Self {
+        let gate = gate.conditions().iter().cloned().fold(self.0.gate.clone(), Gate::and);
         Self(Recipe { gate, ..self.0 })
     }
 

@@ -35,7 +35,8 @@ fn a_kernel_that_skips_its_tail_needs_a_gate() {
     assert_says(&refusal(kernel.clone()), &["[2, 2] of \"out0\" was not written"]);
 
     let engine = engine();
-    engine.adopt(kernel.gate(Gate::dtype(DType::F32).inner_multiple_of(8)).pinned()).unwrap();
+    let kernel = kernel.gate(Gate::default().inner_multiple_of(8));
+    engine.adopt(kernel.gate(Gate::dtype(DType::F32)).pinned()).unwrap();
     let program = engine.compile(&graph(shape![3, "n"])).unwrap();
     run(&program, &[3, 24]);
     assert_eq!(serving(&program), ["by eights"]);

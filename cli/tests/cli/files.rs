@@ -15,6 +15,29 @@ fn arrays_in_any_order_and_text_from_any_editor_give_one_result() {
         npy(">f4", "True", [0.0_f32, 3.0, 1.0, 4.0, 2.0, 5.0].map(f32::to_be_bytes).as_flattened()),
     );
     assert_eq!(desk.output(RUN), RESULT);
+    let wide = format!("\u{feff}{DOUBLE}");
+    desk.write("double.pleach", Vec::from_iter(wide.encode_utf16().flat_map(u16::to_le_bytes)));
+    assert_eq!(desk.output(RUN), RESULT);
+}
+
+#[test]
+fn a_state_and_an_output_may_have_one_name() {
+    let desk = desk();
+    desk.write("double.pleach", "input x: f32[2, 3]\noutput x\nupdate x = add(x, 10.0)");
+    assert_eq!(desk.output(&format!("{RUN} --output-dir out")), "");
+    assert_eq!(
+        desk.output("run double.pleach --device cpu --input x=out/x.next.npy"),
+        "x: f32[2, 3] {10.0, 11.0, 12.0, 13.0, 14.0, 15.0}\n\
+         x.next: f32[2, 3] {20.0, 21.0, 22.0, 23.0, 24.0, 25.0}\n"
+    );
+}
+
+#[test]
+fn a_report_overwrites_neither_the_model_nor_an_input() {
+    let desk = desk();
+    desk.assert_fails("explain double.pleach --html ./double.pleach", 1, "would be overwritten");
+    desk.assert_fails("bench double.pleach --input x=x.npy --trace x.npy", 1, "x.npy is an input");
+    assert_eq!(desk.output(RUN), RESULT);
 }
 
 #[test]
@@ -64,6 +87,7 @@ fn a_bad_call_is_told_from_a_failure() {
     desk.assert_fails("bench double.pleach --dim rows=1 --dim rows=2", 1, "is given twice");
     desk.assert_fails(&format!("{RUN} --output-dir x.npy"), 1, "cannot make the folder x.npy");
     desk.assert_fails("demand double.pleach --json", 1, "no line of these feeds is a record");
+    desk.assert_fails("kernel . --device cpu", 1, "do not run on the CPU");
     desk.assert_fails("run absent.pleach", 1, "absent.pleach");
     desk.assert_fails(
         "run double.pleach --device wgpu --adapter discrete:first",

@@ -119,7 +119,7 @@ impl UserKernel {
                     axis as usize
                 })
             });
-            dim.and_then(|dim| dim.as_name()).is_some_and(|own| **own == *name)
+            dim.and_then(|dim| dim.as_name()).is_some_and(|own| own == name)
         };
         let (mut low, mut high, mut step) = (1, pleach_kernel::MAX_INDEX as usize, 1_usize);
         for condition in self.gate.conditions() {

@@ -141,7 +141,7 @@ impl Signature {
             pairs().filter(|((_, ty), input)| ty.shape.len() == input.shape().len())
         {
             for (dim, &size) in ty.shape.iter().zip(input.shape()) {
-                if let Some(name) = dim.as_name().filter(|name| sizes.get(name).is_none()) {
+                if let Some(name) = dim.as_shared_name().filter(|name| sizes.get(name).is_none()) {
                     sizes.set(name.clone(), i64::try_from(size).unwrap_or(i64::MAX));
                 }
             }

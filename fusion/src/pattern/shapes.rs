@@ -95,7 +95,7 @@ impl<'a> Fit<'a> {
     fn filling(&self, hole: NodeId, node: NodeId) -> Result<Filling, Misfit> {
         let (wanted, mut shape) = (self.wanted(hole), self.site[node].ty.shape.clone());
         if let Err(misfit) = self.check_shape(hole, node) {
-            let expand = |dim: &Dim| match dim.as_name() {
+            let expand = |dim: &Dim| match dim.as_shared_name() {
                 Some(name) => self.names[name].to_vec(),
                 None => vec![self.at_site(dim)],
             };
@@ -139,7 +139,7 @@ impl<'a> Fit<'a> {
     fn bind_names(&mut self, wanted: NodeId, offered: NodeId) -> Result<(), Misfit> {
         let (dims, shape) = (self.wanted(wanted), &self.site[offered].ty.shape);
         for (dim, span) in dims.iter().zip(self.spans(dims.len(), shape.len())) {
-            let Some(name) = dim.as_name() else { continue };
+            let Some(name) = dim.as_shared_name() else { continue };
             let (known, here) = (self.names.entry(name.clone()).or_default(), &shape[span]);
             let here = Shape::from(here);
             if let Some(both) = known.broadcast(&here) {

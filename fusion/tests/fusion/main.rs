@@ -1,4 +1,5 @@
 //! Tests of the rewrite that need no device.
 
+mod attention;
 mod copies;
 mod patterns;

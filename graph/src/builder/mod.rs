@@ -246,7 +246,7 @@ impl Graph {
 /// The text form, which [`str::parse`] reads back.
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.dag.borrow(), f)
+        self.dag.borrow().write_with_pins(f)
     }
 }
 
@@ -259,7 +259,7 @@ impl From<Dag> for Graph {
 
 impl<'g> Value<'g> {
     /// Pins the op that makes it to a kind of device, along with whatever is fused with that op.
-    /// Other nodes are still placed by measurement. The text form does not keep pins.
+    /// Other nodes are still placed by measurement.
     pub fn on(self, device: crate::DeviceKind) -> Self {
         self.graph.dag.borrow_mut().pin(self.id, device);
         self

@@ -7,7 +7,7 @@ use super::attributes::Attributes;
 use super::literal::{self, Literal};
 use super::tokens::{Name, Token, Tokens};
 use super::{ParseError, Parsed, VERSION, ops, terms, undefined};
-use crate::{Arm, Branch, DType, Dag, Fused, Graph, GraphError, Op, Value};
+use crate::{Arm, Branch, DType, Dag, DeviceKind, Fused, Graph, GraphError, Op, Value};
 
 /// Reads a whole graph. One without a version line is of the first version.
 pub(super) fn document(tokens: &mut Tokens<'_>) -> Parsed<Dag> {
@@ -96,8 +96,13 @@ impl<'g, 't> Scope<'g, 't> {
             tokens.expect('=')?;
             let next = self.expression(tokens)?;
             self.build(line, || graph.update(state, next))
+        } else if tokens.accept(Token::Word("pin"))? {
+            let value = self.look_up(&tokens.name()?, line)?;
+            tokens.word("`to`", |word| (word == "to").then_some(()))?;
+            _ = value.on(tokens.word("`cpu` or `wgpu`", DeviceKind::from_name)?);
+            Ok(())
         } else {
-            Err(tokens.expected("`input`, `output`, `update` or `NAME = ...`"))
+            Err(tokens.expected("`input`, `output`, `update`, `pin` or `NAME = ...`"))
         }
     }
 

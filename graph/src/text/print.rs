@@ -21,6 +21,17 @@ impl Dag {
     pub fn abridged(&self) -> impl fmt::Display {
         fmt::from_fn(|f| Printer::new(self, true, 0).document(f))
     }
+
+    /// The text form, and then the nodes' devices. Those are no part of what a graph computes, so
+    /// the plain form, which names structures in caches and feeds, leaves them out.
+    pub(crate) fn write_with_pins(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let printer = Printer::new(self, false, 0);
+        printer.document(f)?;
+        self.nodes().try_for_each(|(id, node)| match (printer.labels[id], node.origin.pin()) {
+            (Label::Inline(_), _) | (_, None) => Ok(()),
+            (label, Some(device)) => writeln!(f, "pin {label} to {device}"),
+        })
+    }
 }
 
 /// How a node's users refer to it.

@@ -1,6 +1,6 @@
 //! The text form.
 
-use pleach_graph::{DType, Dag, Dim, Gate, Graph, Tensor, shape};
+use pleach_graph::{DType, Dag, DeviceKind, Dim, Gate, Graph, Tensor, shape};
 use proptest::prelude::*;
 
 fn fixture() -> String {
@@ -42,6 +42,17 @@ fn text_by_hand_is_the_graph_that_the_builder_makes() {
     assert_eq!(text.parse(), Ok(g.finish().unwrap()));
     assert_eq!(g.to_string().parse(), Ok(g.finish().unwrap()));
     assert_eq!(text.parse::<Graph>().unwrap().to_string(), g.to_string());
+}
+
+#[test]
+fn pins_are_kept() {
+    let graph = Graph::new();
+    let x = graph.input("pin", DType::F32, [4]);
+    graph.output("y", (x + 1.0).on(DeviceKind::Wgpu).exp().reshape([2, 2]).on(DeviceKind::Cpu));
+    let text = graph.to_string();
+    assert!(text.ends_with("pin %0 to wgpu\npin %1 to cpu\n"), "{text}");
+    assert_eq!(text.parse::<Graph>().unwrap().to_string(), text);
+    assert!(error("input x: f32\npin x to tpu").contains("line 2: expected `cpu` or `wgpu`"));
 }
 
 #[test]

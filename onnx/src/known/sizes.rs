@@ -107,7 +107,7 @@ impl<'g> Reasoner<'g> {
     /// Notes that the node about to be built fails unless `a` and `b` are one size.
     pub fn equate(&self, a: &Dim, b: &Dim) {
         let solve = |name: &Dim, other: &Dim| {
-            let name = name.as_name().filter(|name| !other.names().contains(name))?;
+            let name = name.as_shared_name().filter(|name| !other.names().contains(name))?;
             Some((name.clone(), other.clone()))
         };
         if let Some(equation) = solve(b, a).or_else(|| solve(a, b)) {

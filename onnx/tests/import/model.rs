@@ -107,7 +107,7 @@ pub fn run(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>, String> {
     let (dag, mut sizes) = (graph.finish().unwrap(), Sizes::default());
     for (&id, input) in dag.inputs().values().zip(inputs) {
         for (dim, &size) in dag[id].ty.shape.iter().zip(input.shape()) {
-            dim.as_name().inspect(|&name| sizes.set(name.clone(), size as i64));
+            dim.as_shared_name().inspect(|&name| sizes.set(name.clone(), size as i64));
         }
     }
     reference::evaluate(&dag, inputs, &sizes).map_err(|error| error.to_string())

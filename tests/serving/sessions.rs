@@ -115,6 +115,10 @@ fn partial_writes_step_like_plain_runs() {
         three_states(|[a, b, c]| [shifted(shifted(a, b, 0), c, 2), b * 0.9, c + b]),
         // The old value is also read: by the write itself, by a later kernel, and as a result.
         three_states(|[a, b, c]| [shifted(a, a, 2), b, c]),
+        three_states(|[a, b, c]| {
+            let rotation = a.graph().constant(Tensor::from_fn(&[8], |row| (row as i32 + 1) % 8));
+            [a.scatter(rotation, a, None), b, c]
+        }),
         three_states(|[a, b, c]| [shifted(a, b, 1), shifted(a, b, 1) + a.sum(0), c]),
         three_states(|[a, b, c]| [shifted(a, c, 1), a, c + b]),
         // Each is written where the other was.

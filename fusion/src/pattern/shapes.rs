@@ -95,7 +95,7 @@ impl<'a> Fit<'a> {
     fn filling(&self, hole: NodeId, node: NodeId) -> Result<Filling, Misfit> {
         let (wanted, mut shape) = (self.wanted(hole), self.site[node].ty.shape.clone());
         if let Err(misfit) = self.check_shape(hole, node) {
-            let expand = |dim: &Dim| match dim.as_shared_name() {
+            let expand = |dim: &Dim| match dim.as_name() {
                 Some(name) => self.names[name].to_vec(),
                 None => vec![self.at_site(dim)],
             };

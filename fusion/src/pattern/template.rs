@@ -53,9 +53,7 @@ impl Template {
         }
         let names: Vec<_> = dag.dimension_names().into_iter().collect();
         let axes = || dag.nodes().flat_map(|(_, node)| node.ty.shape.iter());
-        if let Some(name) =
-            names.iter().find(|name| !axes().any(|d| d.as_shared_name() == Some(name)))
-        {
+        if let Some(name) = names.iter().find(|name| !axes().any(|d| d.as_name() == Some(name))) {
             return Err(PatternError::UnboundDimension(name.to_string()));
         }
         let (mut is_used, mut is_shared) = (dag.table(false), dag.table(false));

@@ -19,7 +19,7 @@ const MAX_INSTRUCTIONS: usize = 4096;
 /// The most elements of a row that one thread keeps in registers.
 const MAX_HELD: u32 = 36;
 
-/// Several rows that are shorter than this lie in one cache line.
+/// A row of `f32` that is shorter than this does not fill a cache line.
 const SHORT_ROW: u64 = 32;
 
 /// An operand that is shared within a tile saves traffic only if it outgrows the nearest cache.

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use pleach_fusion::lower;
 use pleach_graph::{Graph, Sizes, Value};
 use pleach_harness::Subject;
-use pleach_kernel::{Launch, Runtime};
+use pleach_kernel::{Kernel, Launch, Runtime, Schedule};
 use pleach_runtime_wgpu::{GpuError, GpuOptions, WgpuRuntime};
 
 /// A case that runs on both devices.
@@ -104,6 +104,18 @@ impl Subject for Both {
     }
 }
 
+/// The graph that `build` makes as a kernel, and the first schedule that is offered for it.
+pub fn most_promising(
+    runtime: &dyn Runtime,
+    build: impl for<'g> FnOnce(&'g Graph) -> Value<'g>,
+) -> (Kernel, Schedule) {
+    let graph = Graph::new();
+    graph.output("y", build(&graph));
+    let kernel = lower(&graph.finish().unwrap()).unwrap().kernel;
+    let schedule = runtime.schedules(&kernel, &Sizes::default()).unwrap().remove(0);
+    (kernel, schedule)
+}
+
 /// A launch of the graph that `build` makes, by its most promising schedule. The graph must read its
 /// inputs in the order in which it declares them.
 pub fn launch(
@@ -112,12 +124,9 @@ pub fn launch(
     output: usize,
     build: impl for<'g> FnOnce(&'g Graph) -> Value<'g>,
 ) -> Launch {
-    let graph = Graph::new();
-    graph.output("y", build(&graph));
-    let kernel = lower(&graph.finish().unwrap()).unwrap().kernel;
-    let schedule = &runtime.schedules(&kernel, &Sizes::default()).unwrap()[0];
+    let (kernel, schedule) = most_promising(runtime, build);
     Launch {
-        compiled: runtime.compile(&kernel, schedule).unwrap(),
+        compiled: runtime.compile(&kernel, &schedule).unwrap(),
         inputs: inputs.to_vec(),
         outputs: vec![output],
     }

@@ -1,14 +1,12 @@
 //! Each family of sweep schedules. Small kernels are offered only one schedule, so the tests name the
 //! others.
 
-use std::sync::Arc;
-
 use pleach_fusion::lower;
-use pleach_graph::{DType, Dim, Graph, ReduceOp, Scalar, Sizes, Tensor, Value, shape};
+use pleach_graph::{DType, Dim, Graph, ReduceOp, Scalar, Tensor, Value, shape};
 use pleach_harness::Subject;
-use pleach_kernel::{Runtime, Schedule};
+use pleach_kernel::Schedule;
 
-use crate::harness::{Case, Full, FullCase};
+use crate::harness::{Case, Full, FullCase, most_promising};
 
 fn names(schedules: &[&str]) -> Vec<String> {
     schedules.iter().map(|&name| name.to_owned()).collect()
@@ -116,26 +114,19 @@ fn softmax_along_rows() {
 
 #[test]
 fn short_rows_and_small_products_leave_no_thread_idle() {
-    let first_schedule = |build: &dyn for<'g> Fn(&'g Graph) -> Value<'g>| {
-        let graph = Graph::new();
-        graph.output("y", build(&graph));
-        let kernel = lower(&graph.finish().unwrap()).unwrap().kernel;
-        let first = |runtime: Arc<dyn Runtime>| {
-            runtime.schedules(&kernel, &Sizes::default()).unwrap().remove(0).name
-        };
-        Full::runtimes().into_iter().map(first).collect::<Vec<_>>()
-    };
     let many = 1 << 19;
-    for name in first_schedule(&|g| g.input("x", DType::F32, [many, 19]).softmax(1)) {
+    for runtime in Full::runtimes() {
+        let first = |build: &dyn for<'g> Fn(&'g Graph) -> Value<'g>| {
+            most_promising(&*runtime, build).1.name
+        };
+        let name = first(&|g| g.input("x", DType::F32, [many, 19]).softmax(1));
         assert!(name.starts_with("row/along4/"), "{name}");
-    }
-    for name in first_schedule(&|g| {
-        g.input("a", DType::F32, [many, 7]).matmul(g.input("b", DType::F32, [7, 3]))
-    }) {
+        let name = first(&|g| {
+            g.input("a", DType::F32, [many, 7]).matmul(g.input("b", DType::F32, [7, 3]))
+        });
         assert!(name.starts_with("contraction/sweep/row/across"), "{name}");
         assert!(name.contains("/spread4/"), "{name}");
-    }
-    for name in first_schedule(&|g| g.input("x", DType::F32, [many, 5, 7]).transpose(1, 2)) {
+        let name = first(&|g| g.input("x", DType::F32, [many, 5, 7]).transpose(1, 2));
         assert!(name.starts_with("map"), "{name}");
     }
 }

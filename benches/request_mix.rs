@@ -1,4 +1,4 @@
-//! Pleach's side of `bench/serving.py`: a sentence encoder on the CPU, at many lengths.
+//! Pleach's side of `benches/suite/serving.py`: a sentence encoder on the CPU, at many lengths.
 //!
 //! Usage: `request_mix MODEL.onnx CACHE_DIR (mix THREADS | exact) LENGTH...`
 //!
@@ -66,7 +66,7 @@ fn race(programs: [&Program; 2], length: usize) -> Outcome<[f64; 2]> {
 fn main() -> Outcome<()> {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|own| own != "--bench").collect();
     let [model, cache, mode, numbers @ ..] = &arguments[..] else {
-        eprintln!("request_mix is run by bench/serving.py");
+        eprintln!("request_mix is run by benches/suite/serving.py");
         return Ok(());
     };
     let numbers = numbers.iter().map(|number| number.parse()).collect::<Result<Vec<usize>, _>>()?;

@@ -1,5 +1,5 @@
 //! The importer, on models that the tests write. The operators' values are checked by the scripts in
-//! `checks/`.
+//! `tests/checks/`.
 
 mod files;
 mod model;

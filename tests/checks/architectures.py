@@ -2,7 +2,7 @@
 """Published architectures, shrunk and with seeded weights, against PyTorch's own results.
 
 Each goes through both of PyTorch's exporters with named dimensions, and is run at other sizes than
-it was exported at. Needs the packages in bench/requirements.txt.
+it was exported at. Needs the packages in benches/suite/requirements.txt.
 """
 
 import contextlib

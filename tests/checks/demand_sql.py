@@ -15,7 +15,7 @@ from typing import Any
 
 Row = dict[str, Any]
 
-DOC = Path(__file__).resolve().parent.parent / "docs" / "telemetry.md"
+DOC = Path(__file__).resolve().parents[2] / "docs" / "telemetry.md"
 HARDWARE: list[Row | None] = [
     {"hardware_sku": "AMD EPYC", "driver_version": "n/a"},
     {"hardware_sku": "NVIDIA H100", "driver_version": "580.65"},

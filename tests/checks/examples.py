@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """The examples `generate` and `embed`, against transformers and ONNX Runtime.
 
-Needs the packages in bench/requirements.txt, and `cargo build --release --features hub --examples`.
+Needs the packages in benches/suite/requirements.txt, and
+`cargo build --release --features hub --examples`.
 """
 
 import argparse

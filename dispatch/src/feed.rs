@@ -223,6 +223,7 @@ fn duration(ns: f64) -> Duration {
 }
 
 /// The name that schema 2 has for `body`, if it is one op that has a name there.
+/// Its remainder is floored, so ours has none, and its `Gather` takes single elements.
 fn op_kind(body: &Dag) -> String {
     use {BinaryOp::*, UnaryOp::*};
     let is_work = |op: &&Op| op.class() != OpClass::Source && !matches!(op, Op::Reshape(_));
@@ -233,7 +234,7 @@ fn op_kind(body: &Dag) -> String {
                 op @ (Neg | Abs | Sqrt | Tanh | Exp | Log | Sin | Cos | Floor | Ceil | Round | Erf),
             ),
         ] => format!("{op:?}Elementwise"),
-        [Op::Binary(op @ (Add | Sub | Mul | Div | Pow | Rem))] => format!("{op:?}Elementwise"),
+        [Op::Binary(op @ (Add | Sub | Mul | Div | Pow))] => format!("{op:?}Elementwise"),
         [Op::Reduce { op: op @ (ReduceOp::Sum | ReduceOp::Max | ReduceOp::Min), .. }] => {
             format!("{op:?}Reduce")
         }
@@ -246,7 +247,7 @@ fn op_kind(body: &Dag) -> String {
         [Op::MatMul] => "MatMul".into(),
         [Op::Cast(_)] => "Cast".into(),
         [Op::Select] => "Where".into(),
-        [Op::Gather { .. }] => "Gather".into(),
+        [Op::Gather { .. }] => "IndexSelect".into(),
         [Op::Concat { .. }] => "Concat".into(),
         [Op::Pad { .. }] => "Pad".into(),
         [Op::Scan { op: ReduceOp::Sum, .. }] => "CumSum".into(),

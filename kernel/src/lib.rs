@@ -11,19 +11,22 @@
 mod axes;
 mod body;
 mod cost;
+mod error;
 mod index;
 mod kernel;
 mod math;
 mod rewrite;
 mod runtime;
+mod schedule;
 mod user;
 
 pub use body::{Body, Inst, Ty, Value};
 pub use cost::{Rates, Work, binary_cost, unary_cost};
+pub use error::{DeviceError, panic_message};
 pub use index::{Axis, AxisSet, Bound, Guard, Index, Term};
 pub use kernel::{Extent, Form, Kernel, MAX_INDEX, Operand, Role, Store};
 pub use runtime::{
-    Buffer, Clock, Compiled, DeviceError, DeviceInfo, Launch, MemoryUse, Runtime, Schedule,
-    Sequence, Timing, panic_message,
+    Buffer, Clock, Compiled, DeviceInfo, Launch, MemoryUse, Runtime, Sequence, Timing,
 };
+pub use schedule::Schedule;
 pub use user::{Port, Preparation, Repack, UserSite};

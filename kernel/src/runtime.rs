@@ -11,7 +11,7 @@ use std::sync::atomic::{Ordering, fence};
 use pleach_graph::{DType, DeviceKind, Sizes, Tensor};
 use serde::{Deserialize, Serialize};
 
-use crate::{Kernel, Rates};
+use crate::{DeviceError, Kernel, Rates, Schedule};
 
 /// A device, behind its kernel generator and memory pool.
 pub trait Runtime: Any + Send + Sync {
@@ -146,18 +146,6 @@ pub trait Sequence: Send {
     fn launches(&self) -> usize;
 }
 
-/// One way to run a kernel.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Schedule {
-    /// Its generator and parameters, such as `jit/row/x4`: all that `compile` needs beside the
-    /// kernel. Caches keep it and feeds show it.
-    pub name: String,
-    /// Schedules that differ only in parameters share a group, which the tuner may give up on.
-    pub group: String,
-    /// Whether it is the plain fallback, the use of which is a miss.
-    pub generic: bool,
-}
-
 /// Memory that a runtime's kernels can use.
 #[derive(Clone)]
 pub enum Buffer {
@@ -237,42 +225,4 @@ pub enum Clock {
     Wall,
     /// Timestamps written by the GPU.
     Timestamps,
-}
-
-/// A device could not do what was asked.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[non_exhaustive]
-pub enum DeviceError {
-    /// It lacks a feature, or the work is past one of its limits.
-    #[error("{0}")]
-    Unsupported(String),
-    /// A kernel did not build.
-    #[error("a kernel did not compile: {0}")]
-    Compile(String),
-    /// An allocation failed.
-    #[error("out of memory: {bytes} bytes could not be allocated")]
-    OutOfMemory {
-        /// The size asked for.
-        bytes: u64,
-    },
-    /// A launch failed or panicked.
-    #[error("a kernel failed: {message}")]
-    Launch {
-        /// Its position in the sequence.
-        launch: usize,
-        /// The cause.
-        message: String,
-    },
-    /// The driver refused a command, or a buffer is another device's.
-    #[error("the device refused a command: {0}")]
-    Validation(String),
-    /// The device is gone.
-    #[error("the device was lost: {0}")]
-    DeviceLost(String),
-}
-
-/// What a caught panic said.
-pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
-    let formatted = panic.downcast_ref::<String>().map(String::as_str);
-    formatted.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }

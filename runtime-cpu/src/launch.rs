@@ -158,3 +158,8 @@ pub(crate) fn count(dim: &Dim, sizes: &Sizes) -> Result<usize, DeviceError> {
     usize::try_from(evaluate(dim, sizes)?)
         .map_err(|_| DeviceError::Validation(format!("the size {dim} is negative")))
 }
+
+/// The error for a schedule that was offered for another kernel.
+pub(crate) fn misfit() -> DeviceError {
+    DeviceError::Compile("the schedule is not one for this kernel".into())
+}

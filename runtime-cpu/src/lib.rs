@@ -28,6 +28,7 @@ mod nest;
 mod render;
 mod routine;
 mod runtime;
+mod schedule;
 mod sequence;
 mod sweep;
 mod team;

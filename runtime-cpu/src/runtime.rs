@@ -4,19 +4,18 @@ use std::sync::Arc;
 
 use pleach_graph::{DType, DeviceKind, Sizes, Storage, Tensor};
 use pleach_kernel::{
-    Buffer, Compiled, DeviceError, DeviceInfo, Form, Kernel, Launch, MemoryUse, Operand, Rates,
-    Runtime, Schedule, Sequence,
+    Buffer, Compiled, DeviceError, DeviceInfo, Kernel, Launch, MemoryUse, Operand, Rates, Runtime,
+    Schedule, Sequence,
 };
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::contraction::double;
 use crate::evict::evict;
 use crate::launch::{CpuKernel, Launcher};
 use crate::machine::{Isa, Machine, identify};
 use crate::memory::{Block, Pool};
 use crate::sequence::CpuSequence;
 use crate::team::Team;
-use crate::{attention, contraction, loan, render, sweep};
+use crate::{loan, render, schedule};
 
 /// See [`DeviceInfo::revision`].
 const REVISION: u32 = 6;
@@ -37,6 +36,8 @@ pub struct CpuOptions {
     pub jit: bool,
     /// For tests: whether AVX-512 may be used. Without it, one machine can test AVX2 too.
     pub avx512: bool,
+    /// For tests: the size of the last cache, in place of the processor's own.
+    pub cache_bytes: Option<usize>,
     /// For tests: puts each buffer between pages that fault, and pools nothing.
     pub guard_pages: bool,
     /// For tests: fills each buffer with NaNs before handing it out.
@@ -50,6 +51,7 @@ impl Default for CpuOptions {
             pool: None,
             jit: true,
             avx512: true,
+            cache_bytes: None,
             guard_pages: false,
             poison: false,
         }
@@ -84,7 +86,7 @@ impl CpuRuntime {
             isa,
             jit: options.jit && render::can_generate_code(isa),
             threads,
-            cache_bytes: cache_bytes.unwrap_or(USUAL_CACHE_BYTES),
+            cache_bytes: options.cache_bytes.or(cache_bytes).unwrap_or(USUAL_CACHE_BYTES),
             pool: Pool::new(options.guard_pages, options.poison),
             team: Team::new(threads, helpers),
         };
@@ -163,18 +165,7 @@ impl Runtime for CpuRuntime {
     }
 
     fn schedules(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Schedule>, DeviceError> {
-        let mut schedules = match kernel.form {
-            Form::Contraction { .. } => contraction::schedules(&self.machine, kernel, sizes),
-            Form::Attention { .. } => attention::schedules(&self.machine, kernel, sizes),
-            Form::Sweep | Form::Serial => {
-                let product = double::schedule(kernel, sizes).into_iter();
-                product.chain(sweep::schedules(&self.machine, kernel, sizes)).collect()
-            }
-        };
-        if schedules.is_empty() {
-            schedules.push(sweep::generic());
-        }
-        Ok(schedules)
+        Ok(schedule::offer(&self.machine, kernel, sizes))
     }
 
     fn compile(
@@ -182,13 +173,7 @@ impl Runtime for CpuRuntime {
         kernel: &Kernel,
         schedule: &Schedule,
     ) -> Result<Arc<dyn Compiled>, DeviceError> {
-        let launcher = match kernel.form {
-            _ if schedule.name == sweep::GENERIC => sweep::compile_generic(&self.machine, kernel),
-            _ if schedule.name == double::NAME => double::compile(&self.machine, kernel),
-            Form::Contraction { .. } => contraction::compile(&self.machine, kernel, schedule),
-            Form::Attention { .. } => attention::compile(&self.machine, kernel, schedule),
-            Form::Sweep | Form::Serial => sweep::compile(&self.machine, kernel, schedule),
-        }?;
+        let launcher = schedule::compile(&self.machine, kernel, schedule)?;
         Ok(self.launchable(launcher, kernel.inputs.clone(), kernel.outputs.clone()))
     }
 

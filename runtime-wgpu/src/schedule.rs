@@ -26,8 +26,7 @@ pub(crate) fn list(
         Form::Attention { .. } => attention::schedules(kernel, sizes, caps),
     };
     if schedules.is_empty() {
-        let name = generic::NAME.to_owned();
-        schedules.push(Schedule { group: name.clone(), name, generic: true });
+        schedules.push(Schedule::generic());
     }
     let is_long = |role| kernel.extent(role).evaluate(sizes).is_some_and(|size| size > SHORT_LOOP);
     if caps.software && LOOPED.into_iter().any(is_long) {

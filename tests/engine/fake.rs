@@ -169,9 +169,7 @@ impl Runtime for Fake {
     }
 
     fn schedules(&self, _: &Kernel, _: &Sizes) -> Result<Vec<Schedule>, DeviceError> {
-        let schedule =
-            |name: &&str| Schedule { name: (*name).into(), group: (*name).into(), generic: false };
-        Ok(self.candidates.iter().map(schedule).collect())
+        Ok(self.candidates.iter().copied().map(Schedule::named).collect())
     }
 
     fn compile(

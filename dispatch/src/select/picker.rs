@@ -71,7 +71,7 @@ impl<'a> Picker<'a> {
         device: &Device,
     ) -> Result<Pick, DeviceError> {
         let sizes = self.grounds.sizes;
-        let named = |name: String| Schedule { group: name.clone(), name, generic: false };
+        let named = |name: String| Schedule::named(name);
         let plain = |inputs| Wiring { inputs, starts_as: None, faults: false };
         let all = || plain((0..structure.input_types().len()).collect());
         let (means, wiring, mut schedules) = match self.optimized.entry(&structure.outline.backing)

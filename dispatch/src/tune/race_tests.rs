@@ -66,7 +66,7 @@ impl Finish {
 fn run_alone(field: &[Fake], floor: Option<f64>, tuning: &Tuning) -> Finish {
     let schedules =
         field.iter().enumerate().map(|(i, Runs(group, _) | Broken(group) | Wrong(group))| {
-            Schedule { name: i.to_string(), group: (*group).into(), generic: *group == "generic" }
+            Schedule { generic: *group == "generic", ..Schedule::new(i.to_string(), *group, ()) }
         });
     let mut course = FakeCourse { field: field.to_vec(), sampled: Vec::new() };
     let (records, stop) = race(&schedules.collect::<Vec<_>>(), floor, tuning, &mut course);

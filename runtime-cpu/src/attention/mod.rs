@@ -9,7 +9,7 @@ mod softmax;
 mod stream;
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{DeviceError, Form, Inst, Kernel, Role, Schedule};
+use pleach_kernel::{DeviceError, Form, Inst, Kernel, Role};
 
 use self::softmax::{ROW_UNIT, Seen};
 use self::stream::Stream;
@@ -20,7 +20,7 @@ use crate::contraction::micro::Micro;
 use crate::contraction::parts::Parts;
 use crate::contraction::reader::Wanted;
 use crate::contraction::scratch::Scratch;
-use crate::launch::{Launcher, Prepared, count};
+use crate::launch::{Launcher, Prepared, count, misfit};
 use crate::machine::Machine;
 use crate::tile::{TileMap, TileSpec};
 
@@ -45,7 +45,7 @@ const TASK_WORK: usize = 1 << 15;
 
 /// One way to run attention.
 #[derive(Clone, Copy)]
-struct Recipe {
+pub(crate) struct Recipe {
     /// Whether the scores are dot products with keys as they lie, which suits a few queries.
     dots: bool,
     micro: Micro,
@@ -60,34 +60,37 @@ impl Recipe {
             .flat_map(move |block| micros().map(move |micro| Self { dots, micro, block }))
     }
 
-    fn schedule(self) -> Schedule {
+    /// Its group, and the rest of its name.
+    pub fn label(self) -> (String, String) {
         let Self { dots, micro: Micro { height, width, .. }, block } = self;
         let group = format!("attention/{}", if dots { "dots" } else { "panels" });
-        Schedule { name: format!("{group}/{height}x{width}x{block}"), group, generic: false }
+        (group, format!("/{height}x{width}x{block}"))
     }
 }
 
-pub(crate) fn schedules(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Schedule> {
-    let Form::Attention { key, .. } = kernel.form else { return Vec::new() };
+/// Those worth trying at `sizes`, the most promising first.
+pub(crate) fn recipes(
+    machine: &Machine,
+    kernel: &Kernel,
+    sizes: &Sizes,
+) -> impl Iterator<Item = Recipe> {
     let size = |role| kernel.extent(role).evaluate(sizes).unwrap_or(0) as usize;
-    let dots = size(Role::Row) <= 2 * FEW_ROWS && Along::of(kernel, key, KEYS) == Along::Depth;
-    let differs = |recipe: &Recipe| {
-        recipe.block == BLOCKS[0] || size(Role::Key) > recipe.block.min(BLOCKS[0])
-    };
+    let dots = size(Role::Row) <= 2 * FEW_ROWS
+        && matches!(kernel.form, Form::Attention { key, .. } if Along::of(kernel, key, KEYS) == Along::Depth);
+    let keys = size(Role::Key);
+    let differs =
+        move |recipe: &Recipe| recipe.block == BLOCKS[0] || keys > recipe.block.min(BLOCKS[0]);
     let others = Recipe::all(machine, false).take(dots.into());
-    Recipe::all(machine, dots).filter(differs).chain(others).map(Recipe::schedule).collect()
+    Recipe::all(machine, dots).filter(differs).chain(others)
 }
 
 pub(crate) fn compile(
     machine: &Machine,
     kernel: &Kernel,
-    schedule: &Schedule,
+    recipe: Recipe,
 ) -> Result<Box<dyn Launcher>, DeviceError> {
-    let mut recipes = Recipe::all(machine, false).chain(Recipe::all(machine, true));
-    let (Some(recipe), Form::Attention { query, key, score, value, safe, .. }) =
-        (recipes.find(|recipe| recipe.schedule().name == schedule.name), kernel.form)
-    else {
-        return Err(DeviceError::Compile(format!("{} is no schedule for it", schedule.name)));
+    let Form::Attention { query, key, score, value, safe, .. } = kernel.form else {
+        return Err(misfit());
     };
     let map = |columns, given: Inst, yields| {
         let given = kernel.body.iter().find(|(_, inst)| **inst == given).map(|(value, _)| value);

@@ -5,14 +5,12 @@
 
 use fearless_simd::{Level, dispatch, prelude::*};
 use pleach_graph::{BinaryOp, DType, Dim, ReduceOp, Sizes};
-use pleach_kernel::{DeviceError, Form, Inst, Kernel, Role, Schedule};
+use pleach_kernel::{DeviceError, Form, Inst, Kernel, Role};
 
 use super::access::{Access, Affine, Roles, Window};
 use super::plan::{Extents, Limits, Patch, Plan};
-use crate::launch::{Call, Launcher, Needs, Prepared, count};
+use crate::launch::{Call, Launcher, Needs, Prepared, count, misfit};
 use crate::machine::Machine;
-
-pub(crate) const NAME: &str = "contraction/f64";
 
 /// The rows of a register tile.
 const HEIGHT: usize = 6;
@@ -50,23 +48,17 @@ struct Planned {
     level: Level,
 }
 
-/// This schedule, if `kernel` is such a product and fills a register tile.
-pub(crate) fn schedule(kernel: &Kernel, sizes: &Sizes) -> Option<Schedule> {
-    let (_, [_, rows, columns, _]) = recognise(kernel)?;
+/// Whether `kernel` is such a product and fills a register tile.
+pub(crate) fn suits(kernel: &Kernel, sizes: &Sizes) -> bool {
     let fills = |size: Dim| size.evaluate(sizes).is_some_and(|size| size >= HEIGHT as i64);
-    (fills(rows) && fills(columns)).then(|| Schedule {
-        name: NAME.into(),
-        group: NAME.into(),
-        generic: false,
-    })
+    recognise(kernel).is_some_and(|(_, [_, rows, columns, _])| fills(rows) && fills(columns))
 }
 
 pub(crate) fn compile(
     machine: &Machine,
     kernel: &Kernel,
 ) -> Result<Box<dyn Launcher>, DeviceError> {
-    let unknown = || DeviceError::Compile(format!("{NAME} is no schedule for it"));
-    let (operands, extents) = recognise(kernel).ok_or_else(unknown)?;
+    let (operands, extents) = recognise(kernel).ok_or_else(misfit)?;
     Ok(Box::new(Double { operands, extents, level: machine.level, threads: machine.threads }))
 }
 

@@ -28,12 +28,12 @@ mod recipe;
 mod registers;
 mod rows;
 pub(crate) mod scratch;
-mod small;
+pub(crate) mod small;
 mod vector;
 mod weights;
 
 use pleach_graph::{Dim, Sizes, Tensor};
-use pleach_kernel::{Buffer, DeviceError, Kernel, Role, Schedule};
+use pleach_kernel::{Buffer, DeviceError, Kernel, Role};
 
 use self::factor::Factor;
 use self::footprint::Footprint;
@@ -41,12 +41,12 @@ use self::output::Output;
 use self::plan::{Extents, Limits, Plan};
 use self::product::Product;
 use self::reader::Wanted;
-use self::recipe::{Method, Recipe, Sides, is_in_rows};
+pub(crate) use self::recipe::Recipe;
+use self::recipe::{Method, Sides, is_in_rows};
 use self::scratch::Scratch;
 use self::weights::Weights;
-use crate::launch::{Launcher, Prepared, count};
+use crate::launch::{Launcher, Prepared, count, misfit};
 use crate::machine::Machine;
-use crate::sweep;
 use crate::tile::TileMap;
 
 /// With this many rows or fewer, a product's time is that of reading its right-hand factor.
@@ -61,46 +61,17 @@ const LONG_DEPTH: usize = 512;
 /// The sums that [`rows`] keeps at once. Rows that are read whole come much faster from memory.
 const ROW_SUMS: usize = 1 << 15;
 
-/// How many of a sweep's schedules are offered beside a product's own.
-const MAX_SWEEPS: usize = 3;
-
-pub(crate) fn schedules(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Schedule> {
-    let recipes = Recipe::ranked(machine, kernel, sizes);
-    let mut schedules: Vec<_> = recipes.iter().map(Recipe::schedule).collect();
-    small::offer(kernel, sizes, &mut schedules);
-    let verdicts =
-        Vec::from_iter(recipes.iter().map(|recipe| recipe.yields_to_a_sweep(kernel, sizes)));
-    let is_likely = verdicts.iter().any(Option::is_some).then(|| verdicts[0] == Some(true));
-    if let (Some(is_likely), Some(sweep)) = (is_likely, kernel.as_sum_of_products()) {
-        let sweeps = sweep::schedules(machine, &sweep, sizes).into_iter().take(MAX_SWEEPS);
-        let at = if is_likely { 0 } else { schedules.len() };
-        schedules.splice(at..at, sweeps);
-    }
-    schedules
-}
-
 pub(crate) fn compile(
     machine: &Machine,
     kernel: &Kernel,
-    schedule: &Schedule,
+    recipe: Recipe,
 ) -> Result<Box<dyn Launcher>, DeviceError> {
-    if schedule.name == small::NAME {
-        return small::compile(machine, kernel);
-    }
-    let unknown = || DeviceError::Compile(format!("{} is no schedule for it", schedule.name));
-    let Some(recipe) = Recipe::named(machine, &schedule.name) else {
-        return sweep::compile(
-            machine,
-            &kernel.as_sum_of_products().ok_or_else(unknown)?,
-            schedule,
-        );
-    };
     let sides @ Sides { left, right, rows, columns } =
-        Sides::of(kernel, recipe.swapped).ok_or_else(unknown)?;
+        Sides::of(kernel, recipe.swapped).ok_or_else(misfit)?;
     let is_dots = recipe.method == Method::Dots;
     let weights = match recipe.method {
         Method::Packed => Weights::in_panels(kernel, right, columns, recipe.micro),
-        Method::Rows if !is_in_rows(kernel, right, columns) => return Err(unknown()),
+        Method::Rows if !is_in_rows(kernel, right, columns) => return Err(misfit()),
         Method::Panels | Method::Rows => None,
         Method::Dots => Weights::in_lines(kernel, right, columns, recipe.micro),
     };

@@ -1,7 +1,7 @@
 //! The schedules of a product, and which is likely to be best.
 
 use pleach_graph::Sizes;
-use pleach_kernel::{DeviceError, Form, Inst, Kernel, Role, Schedule, Value};
+use pleach_kernel::{DeviceError, Form, Inst, Kernel, Role, Value};
 
 use super::FEW_ROWS;
 use super::access::{Access, Roles};
@@ -13,7 +13,6 @@ use crate::tile::{TileMap, TileSpec};
 
 /// The depths in a slice. Panels that are made during the run must share the cache with the sums,
 /// and so do best with the shallow one.
-const SLICES: [usize; 2] = [SHALLOW, DEEP];
 const DEEP: usize = 1024;
 const SHALLOW: usize = 256;
 /// With this many rows or fewer, copying the right-hand factor into panels may not pay.
@@ -25,7 +24,7 @@ const SHORT_ROW: usize = 256;
 
 /// How the right-hand factor is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Method {
+pub(crate) enum Method {
     /// As panels that were packed ahead.
     Packed,
     /// As panels that are found or made during the run.
@@ -38,7 +37,7 @@ pub(super) enum Method {
 
 /// One way to run a product.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Recipe {
+pub(crate) struct Recipe {
     pub method: Method,
     /// Whether it computes the transpose, with the factors changing sides.
     pub swapped: bool,
@@ -166,18 +165,8 @@ impl Recipe {
         (is_thin || is_narrow || size(Role::Depth) <= SHORT_DEPTH).then_some(is_likely)
     }
 
-    /// The recipe of a schedule.
-    pub fn named(machine: &Machine, name: &str) -> Option<Self> {
-        let methods = [Method::Packed, Method::Panels, Method::Dots, Method::Rows].into_iter();
-        let ways = methods.flat_map(|method| [(method, false), (method, true)]);
-        let mut recipes = ways.flat_map(|(method, swapped)| {
-            Micro::choices(machine)
-                .flat_map(move |micro| SLICES.map(|slice| Self { method, swapped, micro, slice }))
-        });
-        recipes.find(|recipe| recipe.schedule().name == name)
-    }
-
-    pub fn schedule(&self) -> Schedule {
+    /// Its group, and the rest of its name.
+    pub fn label(&self) -> (String, String) {
         let Self { method, swapped, micro: Micro { height, width, .. }, slice } = *self;
         let tile = format!("/{height}x{width}x{slice}");
         let (method, tile) = match method {
@@ -186,7 +175,6 @@ impl Recipe {
             Method::Dots => ("dots", String::new()),
             Method::Rows => ("rows", String::new()),
         };
-        let group = format!("contraction/{method}{}", if swapped { "-swapped" } else { "" });
-        Schedule { name: format!("{group}{tile}"), group, generic: false }
+        (format!("contraction/{method}{}", if swapped { "-swapped" } else { "" }), tile)
     }
 }

@@ -8,7 +8,7 @@ use std::array;
 
 use fearless_simd::{Level, dispatch, f32x8, prelude::*};
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{DeviceError, Kernel, Role, Schedule};
+use pleach_kernel::{DeviceError, Kernel, Role};
 
 use super::access::Access;
 use super::layout::Grid;
@@ -17,11 +17,9 @@ use super::parts::Parts;
 use super::plan::tasks_for;
 use super::recipe::Sides;
 use super::scratch::{Room, Scratch};
-use crate::launch::{Call, Launcher, Needs, Prepared, Worker, count};
+use crate::launch::{Call, Launcher, Needs, Prepared, Worker, count, misfit};
 use crate::machine::Machine;
 use crate::tile::{BoundTileMap, Tile, TileMap};
-
-pub(super) const NAME: &str = "contraction/small";
 
 /// Wider vectors would leave more of a short row to the overlap.
 const LANES: usize = 8;
@@ -57,22 +55,19 @@ struct Planned {
     sums: Room,
 }
 
-/// Adds this schedule to the others, if `kernel` is such a batch.
-pub(super) fn offer(kernel: &Kernel, sizes: &Sizes, schedules: &mut Vec<Schedule>) {
+/// Whether `kernel` is such a batch, and if so whether this schedule is likely to be its best.
+pub(crate) fn may_win(kernel: &Kernel, sizes: &Sizes) -> Option<bool> {
     let size = |role| kernel.extent(role).evaluate(sizes).unwrap_or(0);
     let sides = [Role::Row, Role::Column, Role::Depth].map(size);
-    if size(Role::Batch) > 1 && sides.iter().all(|&n| n <= MAX_SIDE) && factors(kernel).is_some() {
-        let at = if sides.iter().product::<i64>() <= LIKELY_WORK { 0 } else { schedules.len() };
-        schedules.insert(at, Schedule { name: NAME.into(), group: NAME.into(), generic: false });
-    }
+    (size(Role::Batch) > 1 && sides.iter().all(|&n| n <= MAX_SIDE) && factors(kernel).is_some())
+        .then(|| sides.iter().product::<i64>() <= LIKELY_WORK)
 }
 
-pub(super) fn compile(
+pub(crate) fn compile(
     machine: &Machine,
     kernel: &Kernel,
 ) -> Result<Box<dyn Launcher>, DeviceError> {
-    let unknown = || DeviceError::Compile(format!("{NAME} is no schedule for it"));
-    let (sides, [left, right]) = factors(kernel).ok_or_else(unknown)?;
+    let (sides, [left, right]) = factors(kernel).ok_or_else(misfit)?;
     Ok(Box::new(Small {
         left,
         right,

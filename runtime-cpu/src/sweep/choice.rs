@@ -361,7 +361,7 @@ impl<'a> Survey<'a> {
             Renderer::Jit => (whole.unroll.div_ceil(2), 4),
             Renderer::Portable(_) => (1, 1),
         };
-        let family = if is_map { "transpose".into() } else { whole.family.clone() };
+        let family = if is_map { "transpose" } else { whole.family };
         Some(Plan { tiled: Some(axis), family, unroll, rows, ..whole.clone() })
     }
 
@@ -384,7 +384,7 @@ impl<'a> Survey<'a> {
             let is_tall = self.accesses().any(streams) && self.size(axis) >= 8 * chunk;
             (is_tall || rows < 64.0 * threads).then_some((chunk, true))?
         };
-        let plan = Plan { family: "split".into(), chunk: Some((axis, chunk)), ..whole.clone() };
+        let plan = Plan { family: "split", chunk: Some((axis, chunk)), ..whole.clone() };
         (self.size(axis) >= 2 * chunk).then_some((plan, is_better))
     }
 }

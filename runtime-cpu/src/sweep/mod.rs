@@ -7,42 +7,37 @@ mod plan;
 mod split;
 
 use pleach_graph::{ReduceOp, Sizes};
-use pleach_kernel::{DeviceError, Inst, Kernel, Role, Schedule, Ty};
+use pleach_kernel::{DeviceError, Inst, Kernel, Role, Ty};
 
 pub(crate) use self::choice::unrolling;
 use self::phases::Phases;
-use self::plan::Plan;
-use crate::launch::Launcher;
+pub(crate) use self::plan::Plan;
+use crate::launch::{Launcher, misfit};
 use crate::machine::Machine;
 
-/// The name of the schedule that runs any kernel.
-pub(crate) const GENERIC: &str = "generic";
 /// A running sum of more `f32`s than this is kept as an `f64`, since it cannot be blocked.
 const SHORT_SCAN: i64 = 256;
 
-pub(crate) fn schedules(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Schedule> {
-    let plans = choice::plans(machine, &prepared(kernel), sizes);
-    plans.iter().map(Plan::schedule).collect()
+/// The plans to offer for `kernel`, the most promising first.
+pub(crate) fn plans(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Plan> {
+    choice::plans(machine, &prepared(kernel), sizes)
 }
 
 pub(crate) fn compile(
     machine: &Machine,
     kernel: &Kernel,
-    schedule: &Schedule,
+    plan: &Plan,
 ) -> Result<Box<dyn Launcher>, DeviceError> {
-    let unknown = || DeviceError::Compile(format!("there is no schedule {:?}", schedule.name));
-    let plan = Plan::parse(&schedule.name).filter(|plan| plan.suits(kernel)).ok_or_else(unknown)?;
+    if !plan.suits(kernel) {
+        return Err(misfit());
+    }
     let (mut phases, kernel) = (Phases::new(kernel), prepared(kernel));
     let operands = phases.operands();
     match plan.chunk {
-        Some(chunk) => split::add_phases(&mut phases, machine, &kernel, &plan, chunk)?,
-        None => phases.add(machine, kernel, &plan, operands, None)?,
+        Some(chunk) => split::add_phases(&mut phases, machine, &kernel, plan, chunk)?,
+        None => phases.add(machine, kernel, plan, operands, None)?,
     }
     Ok(Box::new(phases))
-}
-
-pub(crate) fn generic() -> Schedule {
-    Schedule { name: GENERIC.into(), group: GENERIC.into(), generic: true }
 }
 
 pub(crate) fn compile_generic(

@@ -1,9 +1,9 @@
-//! The parameters of a schedule, their spelling in its name, and the nest that they give.
+//! The parameters of a schedule, their label, and the nest that they give.
 
 use std::fmt::Write;
 
 use pleach_graph::Dim;
-use pleach_kernel::{Axis, Extent, Form, Kernel, Role, Schedule};
+use pleach_kernel::{Axis, Extent, Form, Kernel, Role};
 
 use crate::evaluator::GROUP;
 use crate::nest::{Blocks, Nest};
@@ -15,15 +15,12 @@ const LONGEST_WHOLE: i64 = 16384;
 const LANE_BLOCK: i64 = 4096;
 /// The side of the tiles of a transposing map: a tile of each operand stays in the first cache.
 const TILE: i64 = 64;
-/// Bounds on a name's numbers, far above any that is offered.
-const MAX_UNROLL: usize = 64;
-const MAX_LANES: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Plan {
+pub(crate) struct Plan {
     pub(super) renderer: Renderer,
     /// What kind of schedule it is, for people.
-    pub(super) family: String,
+    pub(super) family: &'static str,
     pub(super) lane: Option<Axis>,
     /// The vectors that a turn of the lane axis's loop takes.
     pub(super) unroll: usize,
@@ -43,10 +40,10 @@ pub(super) struct Plan {
 
 impl Plan {
     /// One with nothing unrolled, tiled or split.
-    pub(super) fn new(renderer: Renderer, family: &str, lane: Option<Axis>) -> Self {
+    pub(super) fn new(renderer: Renderer, family: &'static str, lane: Option<Axis>) -> Self {
         Self {
             renderer,
-            family: family.into(),
+            family,
             lane,
             unroll: 1,
             rows: 1,
@@ -58,13 +55,13 @@ impl Plan {
         }
     }
 
-    /// Its name is like `jit/split/a1/x4/c0-32/p`: `a` gives the lane axis, `x` the unrolling, `r`
-    /// the rows, `t` the tiled axis and `c` the chunk; `p` prefetches, `s` streams, `i` is inline and
-    /// `m` is multithreaded.
-    pub(super) fn schedule(&self) -> Schedule {
+    /// Its group and the rest of its name, as in `jit/split/a1/x4/c0-32/p`: `a` gives the lane axis,
+    /// `x` the unrolling, `r` the rows, `t` the tiled axis and `c` the chunk; `p` prefetches, `s`
+    /// streams, `i` is inline and `m` is multithreaded.
+    pub(crate) fn label(&self) -> (String, String) {
         let mut group = format!("{}/{}", self.renderer, self.family);
         self.lane.inspect(|lane| _ = write!(group, "/a{}", lane.0));
-        let mut name = format!("{group}/x{}", self.unroll);
+        let mut name = format!("/x{}", self.unroll);
         if self.rows > 1 {
             _ = write!(name, "/r{}", self.rows);
         }
@@ -79,55 +76,16 @@ impl Plan {
             ]
             .map(|(flag, is_set)| if is_set { flag } else { "" }),
         );
-        Schedule { name, group, generic: false }
+        (group, name)
     }
 
-    pub(super) fn parse(name: &str) -> Option<Self> {
-        let mut parts = name.split('/');
-        let renderer = match parts.next()? {
-            "jit" => Renderer::Jit,
-            other => Renderer::Portable(other.strip_prefix("portable")?.parse().ok()?),
-        };
-        let mut plan = Self::new(renderer, parts.next()?, None);
-        let axis = |digits: &str| digits.parse().ok().map(Axis);
-        for part in parts {
-            match part.split_at_checked(1)? {
-                ("a", digits) => plan.lane = Some(axis(digits)?),
-                ("x", digits) => plan.unroll = digits.parse().ok()?,
-                ("r", digits) => plan.rows = digits.parse().ok()?,
-                ("p", "") => plan.prefetches = true,
-                ("s", "") => plan.streams = true,
-                ("i", "") => plan.shared = Some(false),
-                ("m", "") => plan.shared = Some(true),
-                ("t", digits) => plan.tiled = Some(axis(digits)?),
-                ("c", pair) => {
-                    let (digits, size) = pair.split_once('-')?;
-                    plan.chunk = Some((axis(digits)?, size.parse().ok()?));
-                }
-                _ => return None,
-            }
-        }
-        Some(plan)
-    }
-
-    /// Whether it is safe to run `kernel` by it. Names come from cache files, which may be stale.
+    /// Whether it is safe to run `kernel` by it, though it may have been offered for another.
     pub(super) fn suits(&self, kernel: &Kernel) -> bool {
-        let role = |axis: Axis| kernel.axes.get(axis.0).map(|extent| extent.role);
-        let lanes_suit = match self.renderer {
-            Renderer::Jit => true,
-            Renderer::Portable(lanes) => {
-                (1..=MAX_LANES).contains(&lanes) && lanes.is_multiple_of(GROUP)
-            }
-        };
-        lanes_suit
-            && (1..=MAX_UNROLL).contains(&self.unroll.saturating_mul(self.rows))
+        let has_role = |axis: Axis, role| kernel.axes_of(role).contains(axis);
+        matches!(kernel.form, Form::Sweep | Form::Serial)
             && self.lane.is_none_or(|lane| lane_axes(kernel).any(|axis| axis == lane))
-            && self
-                .tiled
-                .is_none_or(|axis| role(axis) == Some(Role::Parallel) && Some(axis) != self.lane)
-            && self.chunk.is_none_or(|(axis, size)| {
-                role(axis) == Some(Role::Reduced) && (1..1 << 30).contains(&size)
-            })
+            && self.tiled.is_none_or(|axis| has_role(axis, Role::Parallel))
+            && self.chunk.is_none_or(|(axis, _)| has_role(axis, Role::Reduced))
     }
 
     /// The nest for `kernel`, which gains an axis for each one that is cut into blocks. If its

@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use pleach_graph::{Graph, Value};
+use pleach_graph::{Graph, Sizes, Value};
 use pleach_harness::Subject;
-use pleach_kernel::{Runtime, Schedule};
+use pleach_kernel::{Kernel, Runtime, Schedule};
 use pleach_runtime_cpu::{CpuOptions, CpuRuntime};
 
 pub type Case = pleach_harness::Case<Cpu>;
@@ -29,9 +29,12 @@ impl Subject for Cpu {
         runtimes
     }
 
-    fn enlarged(best: &Schedule) -> Option<Schedule> {
-        let name = format!("{}/p/s", best.name);
-        name.starts_with("jit/").then(|| Schedule { name, ..best.clone() })
+    /// With no cache, every kernel is large enough to prefetch its inputs and stream its outputs.
+    fn enlarged(best: &Schedule, kernel: &Kernel, sizes: &Sizes) -> Option<Schedule> {
+        best.name.starts_with("jit/").then(|| {
+            let uncached = CpuRuntime::new(CpuOptions { cache_bytes: Some(0), ..guarded() });
+            uncached.unwrap().schedules(kernel, sizes).unwrap().remove(0)
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use pleach_fusion::lower;
-use pleach_graph::{DType, Sizes, Tensor, shape};
+use pleach_graph::{DType, Sizes, Tensor, Value, shape};
 use pleach_harness::copy;
 use pleach_kernel::{DeviceError, Runtime, Schedule};
 use pleach_runtime_cpu::{CpuOptions, CpuRuntime};
@@ -70,24 +70,17 @@ fn buffers_that_do_not_fit_the_launch_are_refused() {
 }
 
 #[test]
-fn a_name_that_is_no_schedule_of_the_kernel_is_refused() {
-    let case = Case::new(&[], |g| vec![g.input("x", DType::F32, shape![9, 9]).sum(1)]);
-    let (runtime, kernel) = (runtime(true), lower(&case.dag).unwrap().kernel);
-    for name in [
-        "",
-        "jit",
-        "jit/row/a2",
-        "jit/row/x0",
-        "jit/row/t1",
-        "jit/row/c0-4",
-        "portable7/row",
-        "jit/row/é",
-    ] {
-        let schedule = Schedule { name: name.into(), group: String::new(), generic: false };
-        assert!(
-            matches!(runtime.compile(&kernel, &schedule), Err(DeviceError::Compile(_))),
-            "{name}"
-        );
+fn a_schedule_for_another_kernel_is_refused() {
+    let kernel = |build: fn(Value<'_>) -> Value<'_>| {
+        let case = Case::new(&[], |g| vec![build(g.input("x", DType::F32, shape![90, 90]))]);
+        lower(&case.dag).unwrap().kernel
+    };
+    let runtime = runtime(true);
+    let best = |kernel| runtime.schedules(&kernel, &Sizes::default()).unwrap().remove(0);
+    let (sum, product) = (best(kernel(|x| x.sum(1))), best(kernel(|x| x.matmul(x))));
+    for schedule in [Schedule::named("jit/map/a0/x4"), sum, product] {
+        let refusal = runtime.compile(&kernel(|x| -x), &schedule);
+        assert!(matches!(refusal, Err(DeviceError::Compile(_))), "{}", schedule.name);
     }
 }
 

@@ -12,7 +12,7 @@ pub(crate) fn schedule(group: String, fields: &[(&str, &[u32])]) -> Schedule {
         let numbers: Vec<_> = numbers.iter().map(u32::to_string).collect();
         name.extend(["/", label, &numbers.join("x")]);
     }
-    Schedule { name, group, generic: false }
+    Schedule::new(name, group, ())
 }
 
 /// The family in `name` and all its numbers, which must be powers of two.

@@ -35,11 +35,7 @@ pub(crate) enum Plan {
 }
 
 pub(crate) fn schedules(kernel: &Kernel, sizes: &Sizes, caps: &Caps) -> Vec<Schedule> {
-    let schedule = |plan: Plan| Schedule {
-        name: plan.name(),
-        group: plan.family().to_owned(),
-        generic: false,
-    };
+    let schedule = |plan: Plan| Schedule::new(plan.name(), plan.family(), plan);
     choose::plans(kernel, sizes, caps).into_iter().map(schedule).collect()
 }
 

@@ -90,7 +90,7 @@ fn long_loops_run_to_their_end_or_are_refused() {
         case
     };
     let name = "attention/tiled/tile32x32x4/threads8x8".to_owned();
-    let schedule = Schedule { group: name.clone(), name, generic: false };
+    let schedule = Schedule::named(name);
     for (runtime, keys) in Limited::runtimes().iter().flat_map(|it| [(it, 1 << 16), (it, 1 << 19)])
     {
         let case = attention(keys);

@@ -8,8 +8,8 @@ use pleach_kernel::Schedule;
 
 use crate::harness::{Case, Full, FullCase, most_promising};
 
-fn names(schedules: &[&str]) -> Vec<String> {
-    schedules.iter().map(|&name| name.to_owned()).collect()
+fn names(schedules: &[&str]) -> Vec<Schedule> {
+    schedules.iter().copied().map(Schedule::named).collect()
 }
 
 /// Checks `schedules` on a matrix of each of `shapes`: as numbers, and for the last also as names.
@@ -64,7 +64,7 @@ fn lanes_share_the_taps_of_a_repeated_stencil() {
         vec![smooth(smooth(g.input("x", DType::F32, shape![1028])))]
     });
     let (kernel, name) = (lower(&case.dag).unwrap().kernel, "map/lanes8".to_owned());
-    let schedule = Schedule { group: name.clone(), name, generic: false };
+    let schedule = Schedule::named(name);
     for runtime in Full::runtimes() {
         let code = runtime.compile(&kernel, &schedule).unwrap().code();
         assert_eq!(code.matches(" * f32_fenced(").count(), 10 + 8, "{code}");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pleach_fusion::{Lowered, lower};
 use pleach_graph::reference::Judge;
 use pleach_graph::{DType, Dag, Graph, NodeId, Op, Scalar, Sizes, Tensor, Value};
-use pleach_kernel::{Compiled, Launch, Runtime, Schedule};
+use pleach_kernel::{Compiled, Kernel, Launch, Runtime, Schedule};
 
 /// Results with more elements than this are judged by a sample.
 const JUDGED_IN_FULL: usize = 20_000;
@@ -20,7 +20,7 @@ pub trait Subject {
     fn runtimes() -> Vec<Arc<dyn Runtime>>;
 
     /// A schedule like `best`, with what only kernels too large for a test are offered.
-    fn enlarged(_best: &Schedule) -> Option<Schedule> {
+    fn enlarged(_best: &Schedule, _: &Kernel, _: &Sizes) -> Option<Schedule> {
         None
     }
 }
@@ -34,7 +34,7 @@ pub struct Case<S> {
     /// Its inputs, in order.
     pub inputs: Vec<Tensor>,
     /// The schedules to run beside those that the runtime offers; at first, `generic`.
-    pub also: Vec<String>,
+    pub also: Vec<Schedule>,
     subject: PhantomData<S>,
 }
 
@@ -81,7 +81,7 @@ impl<S: Subject> Case<S> {
 
     /// A case of a graph that is already built.
     pub fn with_inputs(dag: Dag, sizes: Sizes, inputs: Vec<Tensor>) -> Self {
-        Self { dag, sizes, inputs, also: vec!["generic".to_owned()], subject: PhantomData }
+        Self { dag, sizes, inputs, also: vec![Schedule::generic()], subject: PhantomData }
     }
 
     /// Checks every schedule on every runtime.
@@ -103,11 +103,10 @@ impl<S: Subject> Case<S> {
         let lowered = lower(&self.dag).unwrap();
         for runtime in S::runtimes() {
             let mut schedules = runtime.schedules(&lowered.kernel, &self.sizes).unwrap();
-            schedules.extend(S::enlarged(&schedules[0]));
-            for name in &self.also {
-                if schedules.iter().all(|offered| offered.name != *name) {
-                    let generic = name == "generic";
-                    schedules.push(Schedule { name: name.clone(), group: name.clone(), generic });
+            schedules.extend(S::enlarged(&schedules[0], &lowered.kernel, &self.sizes));
+            for other in &self.also {
+                if schedules.iter().all(|offered| offered.name != other.name) {
+                    schedules.push(other.clone());
                 }
             }
             for schedule in &schedules {

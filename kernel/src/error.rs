@@ -1,0 +1,41 @@
+//! How work on a device fails.
+
+use std::any::Any;
+
+/// A device could not do what was asked.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DeviceError {
+    /// It lacks a feature, or the work is past one of its limits.
+    #[error("{0}")]
+    Unsupported(String),
+    /// A kernel did not build.
+    #[error("a kernel did not compile: {0}")]
+    Compile(String),
+    /// An allocation failed.
+    #[error("out of memory: {bytes} bytes could not be allocated")]
+    OutOfMemory {
+        /// The size asked for.
+        bytes: u64,
+    },
+    /// A launch failed or panicked.
+    #[error("a kernel failed: {message}")]
+    Launch {
+        /// Its position in the sequence.
+        launch: usize,
+        /// The cause.
+        message: String,
+    },
+    /// The driver refused a command, or a buffer is another device's.
+    #[error("the device refused a command: {0}")]
+    Validation(String),
+    /// The device is gone.
+    #[error("the device was lost: {0}")]
+    DeviceLost(String),
+}
+
+/// What a caught panic said.
+pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    formatted.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}

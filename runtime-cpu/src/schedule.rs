@@ -1,0 +1,90 @@
+//! The schedules that are offered for a kernel, and the generator that builds each.
+
+use pleach_graph::Sizes;
+use pleach_kernel::{DeviceError, Form, Kernel, Schedule};
+
+use crate::contraction::{double, small};
+use crate::launch::Launcher;
+use crate::machine::Machine;
+use crate::{attention, contraction, sweep};
+
+/// How many of a map-reduce's schedules are offered beside a product's own.
+const MAX_MAP_REDUCES: usize = 3;
+
+/// The parameters of a [`Schedule`] of this runtime.
+#[derive(Clone)]
+enum Parameters {
+    /// A loop nest. A product then runs as a sum of products.
+    MapReduce(sweep::Plan),
+    Product(contraction::Recipe),
+    /// A batch of small matrices.
+    Small,
+    Double,
+    Attention(attention::Recipe),
+}
+
+impl From<Parameters> for Schedule {
+    fn from(parameters: Parameters) -> Self {
+        let (group, details) = match &parameters {
+            Parameters::MapReduce(plan) => plan.label(),
+            Parameters::Product(recipe) => recipe.label(),
+            Parameters::Small => ("contraction/small".into(), String::new()),
+            Parameters::Double => ("contraction/f64".into(), String::new()),
+            Parameters::Attention(recipe) => recipe.label(),
+        };
+        Self::new(format!("{group}{details}"), group, parameters)
+    }
+}
+
+/// See [`Runtime::schedules`](pleach_kernel::Runtime::schedules).
+pub(crate) fn offer(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Schedule> {
+    let offered: Vec<_> = match kernel.form {
+        Form::Contraction { .. } => for_product(machine, kernel, sizes),
+        Form::Attention { .. } => {
+            attention::recipes(machine, kernel, sizes).map(Parameters::Attention).collect()
+        }
+        Form::Sweep | Form::Serial => {
+            let product = double::suits(kernel, sizes).then_some(Parameters::Double);
+            let plans = sweep::plans(machine, kernel, sizes).into_iter();
+            product.into_iter().chain(plans.map(Parameters::MapReduce)).collect()
+        }
+    };
+    offered.into_iter().map(Schedule::from).collect()
+}
+
+fn for_product(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Parameters> {
+    let recipes = contraction::Recipe::ranked(machine, kernel, sizes);
+    let mut offered: Vec<_> = recipes.iter().copied().map(Parameters::Product).collect();
+    if let Some(is_likely) = small::may_win(kernel, sizes) {
+        offered.insert(if is_likely { 0 } else { offered.len() }, Parameters::Small);
+    }
+    let verdicts =
+        Vec::from_iter(recipes.iter().map(|recipe| recipe.yields_to_a_sweep(kernel, sizes)));
+    let is_likely = verdicts.iter().any(Option::is_some).then(|| verdicts[0] == Some(true));
+    if let (Some(is_likely), Some(sum)) = (is_likely, kernel.as_sum_of_products()) {
+        let plans = sweep::plans(machine, &sum, sizes).into_iter().take(MAX_MAP_REDUCES);
+        let at = if is_likely { 0 } else { offered.len() };
+        offered.splice(at..at, plans.map(Parameters::MapReduce));
+    }
+    offered
+}
+
+/// See [`Runtime::compile`](pleach_kernel::Runtime::compile).
+pub(crate) fn compile(
+    machine: &Machine,
+    kernel: &Kernel,
+    schedule: &Schedule,
+) -> Result<Box<dyn Launcher>, DeviceError> {
+    if schedule.generic {
+        return sweep::compile_generic(machine, kernel);
+    }
+    match schedule.parameters()? {
+        Parameters::MapReduce(plan) => {
+            sweep::compile(machine, kernel.as_sum_of_products().as_ref().unwrap_or(kernel), plan)
+        }
+        Parameters::Product(recipe) => contraction::compile(machine, kernel, *recipe),
+        Parameters::Small => small::compile(machine, kernel),
+        Parameters::Double => double::compile(machine, kernel),
+        Parameters::Attention(recipe) => attention::compile(machine, kernel, *recipe),
+    }
+}

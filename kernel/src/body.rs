@@ -7,83 +7,7 @@ use pleach_graph::{BinaryOp, DType, Dim, ReduceOp, Scalar, UnaryOp};
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use crate::{Bound, Guard, Index, Term};
-
-/// The type of a scalar in a register. Narrower dtypes exist only in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub enum Ty {
-    F32,
-    F64,
-    I32,
-    U32,
-    I64,
-    Bool,
-}
-
-impl Ty {
-    /// The type in which `dtype` is computed.
-    pub fn of(dtype: DType) -> Self {
-        match dtype {
-            DType::F32 | DType::F16 | DType::BF16 => Self::F32,
-            DType::F64 => Self::F64,
-            DType::I32 | DType::I8 | DType::U8 => Self::I32,
-            DType::U32 => Self::U32,
-            DType::I64 => Self::I64,
-            DType::Bool => Self::Bool,
-            other => unreachable!("{other} has no type to be computed in"),
-        }
-    }
-
-    /// The dtype with the same values.
-    pub fn dtype(self) -> DType {
-        match self {
-            Self::F32 => DType::F32,
-            Self::F64 => DType::F64,
-            Self::I32 => DType::I32,
-            Self::U32 => DType::U32,
-            Self::I64 => DType::I64,
-            Self::Bool => DType::Bool,
-        }
-    }
-
-    /// The bits of `value` cast to this type, in the low end of the word.
-    pub fn bits(self, value: Scalar) -> u64 {
-        let value = value.cast(self.dtype());
-        match self {
-            Self::F32 => (value.to_f64() as f32).to_bits().into(),
-            Self::F64 => value.to_f64().to_bits(),
-            Self::I32 | Self::U32 | Self::Bool => (value.to_i64() as u32).into(),
-            Self::I64 => value.to_i64() as u64,
-        }
-    }
-
-    /// The value with these bits.
-    pub fn scalar(self, bits: u64) -> Scalar {
-        match self {
-            Self::F32 => Scalar::Float(f32::from_bits(bits as u32).into()),
-            Self::F64 => Scalar::Float(f64::from_bits(bits)),
-            _ => Scalar::Int(bits as i64).cast(self.dtype()),
-        }
-    }
-}
-
-/// The result of an instruction: its position in the [`Body`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Value(u32);
-
-impl Value {
-    /// Its position, for side tables.
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "v{}", self.0)
-    }
-}
+use crate::{Bound, Guard, Index, Term, Ty, Value};
 
 /// One scalar operation. The graph's ops mean here exactly what they mean in a graph.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -127,8 +51,8 @@ pub enum Inst {
     Reduce(ReduceOp, Value),
     /// The value combined over the [`Role::Serial`](crate::Role::Serial) positions so far, this one too.
     Running(ReduceOp, Value),
-    /// The `F32` sum over the depth axes that the kernel's [`Form`](crate::Form) describes.
-    Product,
+    /// The sum over the depth axes that the kernel's [`Form`](crate::Form) describes.
+    Product(Ty),
     /// The `F32` result of [`Form::Attention`](crate::Form::Attention).
     Attended,
 }
@@ -175,7 +99,7 @@ impl Inst {
         let mut inst = self.clone();
         let bound = |bound: &mut Bound| bound.index = index(&bound.index);
         match &mut inst {
-            Self::Const(..) | Self::Product | Self::Attended => {}
+            Self::Const(..) | Self::Product(_) | Self::Attended => {}
             Self::Index(own) => *own = index(own),
             Self::Holds(own) => bound(own),
             Self::Load { index: own, guard, .. } => {
@@ -221,13 +145,13 @@ impl Body {
     /// The value of `inst`, added unless it is there already.
     pub fn push(&mut self, inst: Inst) -> Value {
         let ty = match inst {
-            Inst::Const(ty, _) | Inst::Load { ty, .. } => ty,
+            Inst::Const(ty, _) | Inst::Load { ty, .. } | Inst::Product(ty) => ty,
             Inst::Convert(ty, a) | Inst::Bitcast(ty, a) if ty == self.ty(a) => return a,
             Inst::Convert(ty, _) | Inst::Bitcast(ty, _) => ty,
             Inst::Index(_) | Inst::Position { .. } => Ty::I32,
             Inst::Holds(_) | Inst::Unary(UnaryOp::IsNan, _) => Ty::Bool,
             Inst::Binary(op, ..) if op.is_comparison() => Ty::Bool,
-            Inst::Product | Inst::Attended => Ty::F32,
+            Inst::Attended => Ty::F32,
             Inst::Unary(_, a)
             | Inst::Binary(_, a, _)
             | Inst::Fma(a, ..)
@@ -252,6 +176,11 @@ impl Body {
     /// `op` of `a` and `b`.
     pub fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
         self.push(Inst::Binary(op, a, b))
+    }
+
+    /// `values`, of which there is at least one, combined by `op` in order.
+    pub fn fold(&mut self, op: BinaryOp, values: &[Value]) -> Value {
+        values[1..].iter().fold(values[0], |so_far, &value| self.binary(op, so_far, value))
     }
 
     /// The type of `value`.
@@ -331,7 +260,7 @@ impl fmt::Display for Inst {
             Self::Narrow(dtype, a) => write!(f, "narrow {a} to {dtype}"),
             Self::Reduce(op, a) => write!(f, "reduce {op} {a}"),
             Self::Running(op, a) => write!(f, "running {op} {a}"),
-            Self::Product => f.write_str("product"),
+            Self::Product(_) => f.write_str("product"),
             Self::Attended => f.write_str("attended"),
         }?;
         self.bounds().iter().try_for_each(|b| write!(f, " if {} in 0..{}", b.index, b.limit))

@@ -84,7 +84,7 @@ impl Kernel {
                 Inst::Unary(op, _) => f64::from(unary_cost(op)) * count(axes),
                 Inst::Binary(op, ..) => f64::from(binary_cost(op)) * count(axes),
                 Inst::Reduce(..) => count(axes | self.axes_of(Role::Reduced)),
-                Inst::Product => 2.0 * count(axes | self.axes_of(Role::Depth)),
+                Inst::Product(_) => 2.0 * count(axes | self.axes_of(Role::Depth)),
                 Inst::Attended => 2.0 * count(axes | self.axes_of(Role::Key)),
                 _ => count(axes),
             };
@@ -96,11 +96,12 @@ impl Kernel {
         let written = self.stores.iter().map(|store| {
             count(store.index.axes(&dependence)) * self.outputs[store.output].dtype.size() as f64
         });
-        let half_precision = matches!(
-            self.form,
-            Form::Contraction { precision, .. } | Form::Attention { precision, .. }
-                if precision != DType::F32
-        );
+        let is_half = |dtype| matches!(dtype, DType::F16 | DType::BF16);
+        let half_precision = match self.form {
+            Form::Contraction { types, .. } => types.operands.into_iter().all(is_half),
+            Form::Attention { precision, .. } => is_half(precision),
+            Form::MapReduce | Form::Serial => false,
+        };
         Work { bytes: read.chain(written).sum(), operations, half_precision }
     }
 }

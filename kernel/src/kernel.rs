@@ -5,41 +5,11 @@ use std::fmt;
 use indexmap::IndexSet;
 use pleach_graph::{DType, Dim, ReduceOp};
 
-use crate::{Axis, AxisSet, Body, Index, Inst, Term, Value};
+use crate::{Axis, AxisSet, Body, Extent, Index, Inst, ProductTypes, Role, Term, Value};
 
 /// The greatest size of a graph's axis, and the most elements of a buffer, that kernels handle.
 /// Indices therefore fit 32 bits. The product of a kernel's axes may still be larger.
 pub const MAX_INDEX: i64 = i32::MAX as i64;
-
-/// What an axis is for. A role may have any number of axes, none too; they act as one, row-major.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
-    /// Positions of a sweep or serial kernel that are independent.
-    Parallel,
-    /// Positions that a sweep's [`Inst::Reduce`]s combine.
-    Reduced,
-    /// Positions that a serial kernel visits in order.
-    Serial,
-    /// Independent products, each with a right-hand side of its own.
-    Batch,
-    /// The rows of a product; the queries of attention.
-    Row,
-    /// The columns of a product; the features of attention's values.
-    Column,
-    /// What [`Inst::Product`] sums over.
-    Depth,
-    /// The keys of attention.
-    Key,
-}
-
-/// An axis's size and role. A named size may be 0 or 1 when the kernel runs.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Extent {
-    /// The number of positions.
-    pub size: Dim,
-    /// What they are for.
-    pub role: Role,
-}
 
 /// A buffer that a kernel reads or writes, contiguous from its start.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -82,11 +52,11 @@ pub enum Form {
     /// Parallel and reduced axes; with no reduced axis, a map. A store whose index has no reduced
     /// axis happens once per parallel position. Reductions may feed one another: see
     /// [`Kernel::stages`].
-    Sweep,
+    MapReduce,
     /// [`Inst::Product`] is the sum over depth of `left * right`. `left` varies with batch, row and
     /// depth; `right` with batch, depth and column; the stores with batch, row and column.
-    /// Both are `F32`, and may be rounded to `precision`, the dtype of the graph's matmul.
-    Contraction { left: Value, right: Value, precision: DType },
+    /// Both have the accumulator's type, and may be rounded to their dtypes in `types`.
+    Contraction { left: Value, right: Value, types: ProductTypes },
     /// [`Inst::Product`] is the sum over depth of `query * key`. `score` is a function of it, varying
     /// with batch, row and key. [`Inst::Attended`] is the sum over keys of `softmax(score) * value`,
     /// so a row with a NaN or `+inf` score, or with all scores `-inf`, is NaN, and no keys give 0.
@@ -124,7 +94,7 @@ impl Form {
     /// The values of the body that it names.
     pub fn values(self) -> Vec<Value> {
         match self {
-            Self::Sweep | Self::Serial => Vec::new(),
+            Self::MapReduce | Self::Serial => Vec::new(),
             Self::Contraction { left, right, .. } => vec![left, right],
             Self::Attention { query, key, score, value, .. } => vec![query, key, score, value],
         }
@@ -132,9 +102,20 @@ impl Form {
 }
 
 impl Kernel {
+    /// A map-reduce over `axes` that has no operands yet, and does nothing.
+    pub fn empty(axes: Vec<Extent>) -> Self {
+        let (inputs, outputs, body, stores) = Default::default();
+        Self { inputs, outputs, fault_output: None, axes, body, stores, form: Form::MapReduce }
+    }
+
     /// The axes that have `role`.
     pub fn axes_of(&self, role: Role) -> AxisSet {
         (0..self.axes.len()).filter(|&axis| self.axes[axis].role == role).map(Axis).collect()
+    }
+
+    /// The axes of the result of a contraction, or of attention.
+    pub fn result_axes(&self) -> AxisSet {
+        self.axes_of(Role::Batch) | self.axes_of(Role::Row) | self.axes_of(Role::Column)
     }
 
     /// The number of positions over all of `axes`.
@@ -163,8 +144,8 @@ impl Kernel {
             dependence.push(match (inst, self.form) {
                 (Inst::Reduce(..), _) => read.without(self.axes_of(Role::Reduced)),
                 (Inst::Running(..), _) => read | self.axes_of(Role::Serial),
-                (Inst::Product, Form::Attention { .. }) => products | self.axes_of(Role::Key),
-                (Inst::Product | Inst::Attended, _) => products | self.axes_of(Role::Column),
+                (Inst::Product(_), Form::Attention { .. }) => products | self.axes_of(Role::Key),
+                (Inst::Product(_) | Inst::Attended, _) => products | self.axes_of(Role::Column),
                 _ => read,
             });
         }
@@ -215,10 +196,10 @@ impl Kernel {
 impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.form {
-            Form::Sweep => writeln!(f, "sweep"),
+            Form::MapReduce => writeln!(f, "map-reduce"),
             Form::Serial => writeln!(f, "serial"),
-            Form::Contraction { left, right, precision } => {
-                writeln!(f, "{precision} contraction of {left} and {right}")
+            Form::Contraction { left, right, types } => {
+                writeln!(f, "{types} contraction of {left} and {right}")
             }
             Form::Attention { query, key, score, value, precision, safe } => {
                 let safe = if safe { "safe " } else { "" };

@@ -2,7 +2,8 @@
 //!
 //! A [`Kernel`] says what a region computes: [`Axis`]es with a [`Role`] each, a scalar [`Body`]
 //! whose loads go through guarded [`Index`] maps, and the stores. It gives no loop order. A
-//! [`Runtime`] supplies that, as one of several [`Schedule`]s.
+//! [`Runtime`] supplies that, as one of several [`Schedule`]s. One kernel may be rewritten as a
+//! [`MultiPass`] of several.
 //!
 //! This crate is not a stable interface; use `pleach`.
 
@@ -12,21 +13,29 @@ mod axes;
 mod body;
 mod cost;
 mod error;
+mod extent;
 mod index;
 mod kernel;
 mod math;
+mod passes;
+mod product;
 mod rewrite;
 mod runtime;
 mod schedule;
 mod user;
+mod value;
 
-pub use body::{Body, Inst, Ty, Value};
+pub use body::{Body, Inst};
 pub use cost::{Rates, Work, binary_cost, unary_cost};
 pub use error::{DeviceError, panic_message};
+pub use extent::{Extent, Role};
 pub use index::{Axis, AxisSet, Bound, Guard, Index, Term};
-pub use kernel::{Extent, Form, Kernel, MAX_INDEX, Operand, Role, Store};
+pub use kernel::{Form, Kernel, MAX_INDEX, Operand, Store};
+pub use passes::{MultiPass, Pass, Slot, Stores};
+pub use product::ProductTypes;
 pub use runtime::{
     Buffer, Clock, Compiled, DeviceInfo, Launch, MemoryUse, Runtime, Sequence, Timing,
 };
 pub use schedule::Schedule;
 pub use user::{Port, Preparation, Repack, UserSite};
+pub use value::{Ty, Value};

@@ -1,8 +1,10 @@
 //! Making one kernel from another.
 
+use std::borrow::Cow;
+
 use pleach_graph::{BinaryOp, ReduceOp};
 
-use crate::{Axis, Body, Extent, Form, Index, Inst, Kernel, Role, Store, Value};
+use crate::{Axis, Body, Extent, Form, Index, Inst, Kernel, ProductTypes, Role, Store, Value};
 
 impl Kernel {
     /// The kernel without the instructions that no store needs.
@@ -51,19 +53,31 @@ impl Kernel {
         }
     }
 
-    /// The kernel as a sweep, if it is a contraction.
-    pub fn as_sum_of_products(&self) -> Option<Self> {
-        let Form::Contraction { left, right, .. } = self.form else { return None };
-        let mut sweep = self.summing(&Inst::Product, left, right);
-        for axis in &mut sweep.axes {
-            axis.role = if axis.role == Role::Depth { Role::Reduced } else { Role::Parallel };
-        }
-        Some(sweep)
+    /// The kernel for a device with these `tiles`. A product that fits none becomes a map-reduce.
+    pub fn for_tiles(&self, tiles: &[ProductTypes]) -> Cow<'_, Self> {
+        let lacks_tile = matches!(self.form, Form::Contraction { types, .. }
+            if !tiles.iter().any(|&tile| types.fit(tile)));
+        let sum = lacks_tile.then(|| self.as_sum_of_products()).flatten();
+        sum.map_or(Cow::Borrowed(self), |sum| Cow::Owned(sum.with_simplest_axes()))
     }
 
-    /// The kernel in the form of a sweep, with the sum of `left * right` in place of `product`.
+    /// The kernel as a map-reduce, if it is a contraction.
+    pub fn as_sum_of_products(&self) -> Option<Self> {
+        let Form::Contraction { left, right, types } = self.form else { return None };
+        Some(self.summing(&Inst::Product(types.accumulator), left, right).reducing(Role::Depth))
+    }
+
+    /// The kernel with the axes of `role` reduced, and all others parallel.
+    pub(crate) fn reducing(mut self, role: Role) -> Self {
+        for axis in &mut self.axes {
+            axis.role = if axis.role == role { Role::Reduced } else { Role::Parallel };
+        }
+        self
+    }
+
+    /// The kernel in the form of a map-reduce, with the sum of `left * right` in place of `product`.
     /// The caller gives the axes their new roles.
-    pub fn summing(&self, product: &Inst, left: Value, right: Value) -> Self {
+    pub(crate) fn summing(&self, product: &Inst, left: Value, right: Value) -> Self {
         // The factors may stand after the product, so they are copied first.
         let (mut body, mut moved) = (Body::default(), vec![None; self.body.len()]);
         let factors = self.body.needed_by([left, right], |_| false);
@@ -83,14 +97,14 @@ impl Kernel {
             ..store.clone()
         };
         let stores = self.stores.iter().map(store).collect();
-        Self { body, stores, form: Form::Sweep, ..self.clone() }
+        Self { body, stores, form: Form::MapReduce, ..self.clone() }
     }
 }
 
 impl Form {
     fn map(mut self, new: &dyn Fn(Value) -> Value) -> Self {
         match &mut self {
-            Self::Sweep | Self::Serial => {}
+            Self::MapReduce | Self::Serial => {}
             Self::Contraction { left, right, .. } => [*left, *right] = [*left, *right].map(new),
             Self::Attention { query, key, score, value, .. } => {
                 [*query, *key, *score, *value] = [*query, *key, *score, *value].map(new);

@@ -1,7 +1,7 @@
 //! The schedules that are offered for a kernel, and the generator that builds each.
 
 use pleach_graph::Sizes;
-use pleach_kernel::{DeviceError, Form, Kernel, Schedule};
+use pleach_kernel::{DeviceError, Form, Kernel, ProductTypes, Schedule};
 
 use crate::contraction::{double, small};
 use crate::launch::Launcher;
@@ -38,12 +38,13 @@ impl From<Parameters> for Schedule {
 
 /// See [`Runtime::schedules`](pleach_kernel::Runtime::schedules).
 pub(crate) fn offer(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Schedule> {
+    let kernel = &*kernel.for_tiles(&[ProductTypes::F32]);
     let offered: Vec<_> = match kernel.form {
         Form::Contraction { .. } => for_product(machine, kernel, sizes),
         Form::Attention { .. } => {
             attention::recipes(machine, kernel, sizes).map(Parameters::Attention).collect()
         }
-        Form::Sweep | Form::Serial => {
+        Form::MapReduce | Form::Serial => {
             let product = double::suits(kernel, sizes).then_some(Parameters::Double);
             let plans = sweep::plans(machine, kernel, sizes).into_iter();
             product.into_iter().chain(plans.map(Parameters::MapReduce)).collect()
@@ -75,6 +76,7 @@ pub(crate) fn compile(
     kernel: &Kernel,
     schedule: &Schedule,
 ) -> Result<Box<dyn Launcher>, DeviceError> {
+    let kernel = &*kernel.for_tiles(&[ProductTypes::F32]);
     if schedule.generic {
         return sweep::compile_generic(machine, kernel);
     }

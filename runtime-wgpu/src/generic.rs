@@ -75,7 +75,7 @@ fn for_each_score(
     let [query, key] = [query, key].map(|factor| shader.evaluate(wired, &term, factor).remove(0));
     emit!(shader, "{dot} += {query} * {key};");
     shader.close();
-    for (product, _) in kernel.body.iter().filter(|(_, inst)| **inst == Inst::Product) {
+    for (product, _) in kernel.body.iter().filter(|(_, inst)| matches!(inst, Inst::Product(_))) {
         shader.give(&mut point, product, &dot);
     }
     let score = shader.evaluate(wired, std::slice::from_ref(&point), score).remove(0);

@@ -1,7 +1,9 @@
 //! Which generator takes a kernel, and which kernels the device cannot run.
 
 use pleach_graph::Sizes;
-use pleach_kernel::{DeviceError, Form, Kernel, MAX_INDEX, Operand, Role, Schedule, Ty};
+use pleach_kernel::{
+    DeviceError, Form, Kernel, MAX_INDEX, Operand, ProductTypes, Role, Schedule, Ty,
+};
 
 use crate::caps::Caps;
 use crate::program::Program;
@@ -13,15 +15,19 @@ const SHORT_LOOP: i64 = 1024;
 /// The roles along which a thread loops.
 const LOOPED: [Role; 4] = [Role::Reduced, Role::Serial, Role::Depth, Role::Key];
 
+/// The tiles that a GPU has. Operands that are 16-bit floats may be rounded back for faster ones.
+const TILES: [ProductTypes; 1] = [ProductTypes::F32];
+
 /// The schedules for `kernel`, the most promising first.
 pub(crate) fn list(
     kernel: &Kernel,
     sizes: &Sizes,
     caps: &Caps,
 ) -> Result<Vec<Schedule>, DeviceError> {
+    let kernel = &*kernel.for_tiles(&TILES);
     check(kernel, sizes, caps)?;
     let mut schedules = match kernel.form {
-        Form::Sweep | Form::Serial => sweep::schedules(kernel, sizes, caps),
+        Form::MapReduce | Form::Serial => sweep::schedules(kernel, sizes, caps),
         Form::Contraction { .. } => contraction::schedules(kernel, sizes, caps),
         Form::Attention { .. } => attention::schedules(kernel, sizes, caps),
     };
@@ -43,10 +49,11 @@ pub(crate) fn list(
 
 /// The program for the schedule called `name`.
 pub(crate) fn generate(kernel: &Kernel, name: &str, caps: &Caps) -> Result<Program, DeviceError> {
+    let kernel = &*kernel.for_tiles(&TILES);
     check(kernel, &Sizes::default(), caps)?;
     let program = match kernel.form {
         _ if name == generic::NAME => Some(generic::generate(kernel, caps)),
-        Form::Sweep | Form::Serial => sweep::generate(kernel, name, caps),
+        Form::MapReduce | Form::Serial => sweep::generate(kernel, name, caps),
         Form::Contraction { .. } => contraction::generate(kernel, name, caps),
         Form::Attention { .. } => attention::generate(kernel, name, caps),
     };

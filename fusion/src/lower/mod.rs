@@ -7,9 +7,9 @@
 mod element;
 mod scalar;
 
-use pleach_graph::{DType, Dag, Dim, NodeId, Op, OpClass, ReduceOp};
+use pleach_graph::{DType, Dag, Dim, NodeId, Op, OpClass};
 use pleach_kernel::{
-    Axis, Body, Extent, Form, Index, Inst, Kernel, Operand, Role, Store, Ty, Value,
+    Axis, Body, Extent, Form, Index, Inst, Kernel, Operand, ProductTypes, Role, Store, Ty, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -52,7 +52,7 @@ pub fn lower(region: &Dag) -> Result<Lowered, LowerError> {
             None => lowering.contraction(product)?,
         }
     } else {
-        lowering.sweep()
+        lowering.map_reduce()
     };
     let filled =
         region.results().enumerate().filter(|&(_, id)| region[id].ty.shape.elements() != Dim::ZERO);
@@ -107,7 +107,7 @@ impl<'a> Lowering<'a> {
         self.levels.insert(level, (Index::flatten(at, shape), shape.iter().product()));
     }
 
-    fn sweep(&mut self) -> Form {
+    fn map_reduce(&mut self) -> Form {
         let dag = self.dag;
         match self.anchor_reduction().map(|id| (id, &dag[id].op)) {
             Some((id, Op::Reduce { axes, .. })) => {
@@ -122,7 +122,7 @@ impl<'a> Lowering<'a> {
                 self.span(&dag[first].ty.shape, |_| Role::Parallel);
             }
         }
-        Form::Sweep
+        Form::MapReduce
     }
 
     /// A long reduction; or else a short one whose result is spread back over an output.
@@ -145,33 +145,26 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    fn product_axes(&mut self, id: NodeId, roles: [Role; 3]) -> Vec<Index> {
-        let shape = &self.dag[id].ty.shape;
+    fn product_axes(&mut self, id: NodeId) -> Vec<Index> {
+        let (shape, roles) = (&self.dag[id].ty.shape, [Role::Batch, Role::Row, Role::Column]);
         self.span(shape, |axis| roles[(axis + 3).saturating_sub(shape.len())])
     }
 
     fn contraction(&mut self, id: NodeId) -> Result<Form, LowerError> {
-        let precision = self.dag[id].ty.dtype;
-        let is_f32 = Ty::of(precision) == Ty::F32;
-        let roles =
-            if is_f32 { [Role::Batch, Role::Row, Role::Column] } else { [Role::Parallel; 3] };
-        let at = self.product_axes(id, roles);
-        let depth = self.axis(self.depth(id), if is_f32 { Role::Depth } else { Role::Reduced });
+        let dtype = self.dag[id].ty.dtype;
+        let types = ProductTypes::of(dtype);
+        let at = self.product_axes(id);
+        let depth = self.axis(self.depth(id), Role::Depth);
         let (left, right) = (self.left(id, &at, &depth)?, self.right(id, &at, &depth)?);
-        if is_f32 {
-            self.bind(id, Level::Full, Inst::Product);
-            return Ok(Form::Contraction { left, right, precision });
-        }
-        let term = self.body.binary(pleach_graph::BinaryOp::Mul, left, right);
-        let sum = self.body.push(Inst::Reduce(ReduceOp::Sum, term));
-        let sum = scalar::wrap(&mut self.body, precision, sum);
+        let sum = self.body.push(Inst::Product(types.accumulator));
+        let sum = scalar::wrap(&mut self.body, dtype, sum);
         self.values.insert((id, Place::flat(Level::Full)), sum);
-        Ok(Form::Sweep)
+        Ok(Form::Contraction { left, right, types })
     }
 
     fn attention(&mut self, last: NodeId, attention: &Attention) -> Result<Form, LowerError> {
         let (dag, first) = (self.dag, attention.product);
-        let mut at = self.product_axes(last, [Role::Batch, Role::Row, Role::Column]);
+        let mut at = self.product_axes(last);
         let keys = self.axis(self.depth(last), Role::Key);
         let value = self.right(last, &at, &keys)?;
 
@@ -181,7 +174,7 @@ impl<'a> Lowering<'a> {
         let depth = self.axis(self.depth(first), Role::Depth);
         let (query, key) = (self.left(first, &at, &depth)?, self.right(first, &at, &depth)?);
 
-        self.bind(first, Level::Scores, Inst::Product);
+        self.bind(first, Level::Scores, Inst::Product(Ty::F32));
         self.bind(last, Level::Full, Inst::Attended);
         let score = self.element(attention.scores, Place::flat(Level::Scores))?;
         let dtypes = [first, last].map(|id| dag[id].ty.dtype);

@@ -9,7 +9,7 @@ mod softmax;
 mod stream;
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{DeviceError, Form, Inst, Kernel, Role};
+use pleach_kernel::{DeviceError, Form, Inst, Kernel, Role, Ty};
 
 use self::softmax::{ROW_UNIT, Seen};
 use self::stream::Stream;
@@ -96,7 +96,7 @@ pub(crate) fn compile(
         let given = kernel.body.iter().find(|(_, inst)| **inst == given).map(|(value, _)| value);
         TileMap::new(machine, kernel, TileSpec { rows: Role::Row, columns, given, yields })
     };
-    let is_plain = kernel.body[score] == Inst::Product;
+    let is_plain = matches!(kernel.body[score], Inst::Product(_));
     Ok(Box::new(Attention {
         recipe,
         safe,
@@ -110,7 +110,9 @@ pub(crate) fn compile(
             Factor::by_panels(machine, kernel, key, KEYS)?
         },
         values: Factor::by_panels(machine, kernel, value, VALUES)?,
-        score: (!is_plain).then(|| map(Role::Key, Inst::Product, Some(score))).transpose()?,
+        score: (!is_plain)
+            .then(|| map(Role::Key, Inst::Product(Ty::F32), Some(score)))
+            .transpose()?,
         epilogue: map(Role::Column, Inst::Attended, None)?,
     }))
 }

@@ -63,7 +63,7 @@ pub(crate) fn compile(
 }
 
 fn recognise(kernel: &Kernel) -> Option<(Operands<Dim>, [Dim; 4])> {
-    let (Form::Sweep, [store]) = (kernel.form, &kernel.stores[..]) else { return None };
+    let (Form::MapReduce, [store]) = (kernel.form, &kernel.stores[..]) else { return None };
     let Inst::Reduce(ReduceOp::Sum, term) = kernel.body[store.value] else { return None };
     let Inst::Binary(BinaryOp::Mul, left, right) = kernel.body[term] else { return None };
     let dependence = kernel.dependence();

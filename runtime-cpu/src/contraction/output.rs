@@ -16,7 +16,7 @@ impl Output<Dim> {
         let [store] = &kernel.stores[..] else { return None };
         let index =
             Affine::of(kernel, &store.index, Roles { line: rows.line, depth: columns.line })?;
-        let is_bare = kernel.body[store.value] == Inst::Product
+        let is_bare = matches!(kernel.body[store.value], Inst::Product(_))
             && (store.output, kernel.outputs[store.output].dtype) == (0, DType::F32);
         let is_matrix = index.line.is_even()
             && index.line.inner().1.is_never_negative()

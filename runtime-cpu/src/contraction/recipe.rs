@@ -68,8 +68,11 @@ impl Sides {
 
     /// What takes a tile of sums through the rest of `kernel`.
     pub fn epilogue(&self, machine: &Machine, kernel: &Kernel) -> Result<TileMap, DeviceError> {
-        let given =
-            kernel.body.iter().find(|(_, inst)| **inst == Inst::Product).map(|(value, _)| value);
+        let given = kernel
+            .body
+            .iter()
+            .find(|(_, inst)| matches!(inst, Inst::Product(_)))
+            .map(|(value, _)| value);
         let (rows, columns) = (self.rows.line, self.columns.line);
         TileMap::new(machine, kernel, TileSpec { rows, columns, given, yields: None })
     }

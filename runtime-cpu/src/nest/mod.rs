@@ -68,6 +68,13 @@ pub(crate) struct Blocks {
     pub(crate) size: i64,
 }
 
+impl Blocks {
+    /// How many cover the axis.
+    pub(crate) fn count(self, kernel: &Kernel) -> Dim {
+        (&kernel.axes[self.axis.0].size + (self.size - 1)).floor_div(self.size)
+    }
+}
+
 /// A matrix of `f32`s that the caller holds, and what it has to do with the body.
 #[derive(Clone, Debug)]
 pub(crate) struct TileUse {

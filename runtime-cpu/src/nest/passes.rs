@@ -226,7 +226,7 @@ impl<'a> Writer<'a> {
             let mut steps = Vec::from_iter((start..end).map(|at| self.moved(axis, at, points)));
             // A tuple's members must be side by side to be loaded and stored together.
             let is_tuple = positions == Some(end - start) && TUPLE.contains(&(end - start));
-            if is_tuple && rest.is_empty() && self.kernel.form == Form::Sweep {
+            if is_tuple && rest.is_empty() && self.kernel.form == Form::MapReduce {
                 steps = vec![steps.concat()];
             }
             return steps.iter().for_each(|points| self.inner_loops(rest, points, pass, sums));

@@ -115,7 +115,7 @@ impl Writer<'_> {
             Inst::Bitcast(ty, a) => get(a).as_type(ty),
             Inst::Narrow(dtype, a) => self.code.narrow(dtype, get(a)),
             Inst::Running(op, a) => self.running(value, op, get(a), frame),
-            Inst::Reduce(..) | Inst::Product | Inst::Attended => {
+            Inst::Reduce(..) | Inst::Product(_) | Inst::Attended => {
                 let result = frame.point.results.iter().find(|(reduction, _)| *reduction == value);
                 result.expect("a reduction ends before it is read").1
             }

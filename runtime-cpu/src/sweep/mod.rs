@@ -1,19 +1,18 @@
 //! Schedules for sweeps and serial kernels, and the generic schedule for the other forms.
 
 mod choice;
-mod generic;
 mod phases;
 mod plan;
-mod split;
 
 use pleach_graph::{ReduceOp, Sizes};
-use pleach_kernel::{DeviceError, Inst, Kernel, Role, Ty};
+use pleach_kernel::{Axis, DeviceError, Inst, Kernel, MultiPass, Role, Stores, Ty};
 
 pub(crate) use self::choice::unrolling;
 use self::phases::Phases;
 pub(crate) use self::plan::Plan;
 use crate::launch::{Launcher, misfit};
 use crate::machine::Machine;
+use crate::nest::Blocks;
 
 /// A running sum of more `f32`s than this is kept as an `f64`, since it cannot be blocked.
 const SHORT_SCAN: i64 = 256;
@@ -31,11 +30,27 @@ pub(crate) fn compile(
     if !plan.suits(kernel) {
         return Err(misfit());
     }
-    let (mut phases, kernel) = (Phases::new(kernel), prepared(kernel));
-    let operands = phases.operands();
-    match plan.chunk {
-        Some(chunk) => split::add_phases(&mut phases, machine, &kernel, plan, chunk)?,
-        None => phases.add(machine, kernel, plan, operands, None)?,
+    let kernel = prepared(kernel);
+    let Some((axis, size)) = plan.chunk else {
+        let mut phases = Phases::new(&[]);
+        phases.add(machine, kernel.into(), plan, None)?;
+        return Ok(Box::new(phases));
+    };
+    let chunks = Blocks { axis, selector: Axis(kernel.axes.len()), size };
+    let MultiPass { scratch, passes } =
+        kernel.split_reduction(&chunks.count(&kernel), Stores::Early);
+    let mut phases = Phases::new(&scratch);
+    for mut pass in passes {
+        if pass.chunked {
+            pass.kernel.axes[chunks.selector.0].role = Role::Parallel;
+            // Partial results are read again at once.
+            let stores = pass.kernel.stores.iter().any(|store| store.output < kernel.outputs.len());
+            let plan = Plan { streams: plan.streams && stores, ..plan.clone() };
+            phases.add(machine, pass, &plan, Some(chunks))?;
+        } else {
+            let plan = choice::plain_plan(machine, &pass.kernel);
+            phases.add(machine, pass, &plan, None)?;
+        }
     }
     Ok(Box::new(phases))
 }
@@ -44,11 +59,12 @@ pub(crate) fn compile_generic(
     machine: &Machine,
     kernel: &Kernel,
 ) -> Result<Box<dyn Launcher>, DeviceError> {
-    let mut phases = Phases::new(kernel);
-    for (sweep, operands) in generic::sweeps(kernel, &mut phases) {
-        let sweep = prepared(&sweep);
-        let plan = choice::plain_plan(machine, &sweep);
-        phases.add(machine, sweep, &plan, operands, None)?;
+    let MultiPass { scratch, passes } = kernel.as_map_reduces();
+    let mut phases = Phases::new(&scratch);
+    for mut pass in passes {
+        pass.kernel = prepared(&pass.kernel);
+        let plan = choice::plain_plan(machine, &pass.kernel);
+        phases.add(machine, pass, &plan, None)?;
     }
     Ok(Box::new(phases))
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{Axis, DeviceError, Kernel, Operand, Role};
+use pleach_kernel::{Axis, DeviceError, Operand, Pass, Role, Slot};
 use smallvec::SmallVec;
 
 use super::choice::cost_per_position;
@@ -24,16 +24,7 @@ const TASK_NS: f64 = 3000.0;
 /// Enough tasks that a thread which starts late or runs slowly does not hold up the rest.
 const TASKS_PER_THREAD: usize = 16;
 
-/// Where an operand of a phase is.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Source {
-    /// Among the launch's inputs and outputs.
-    Operand(usize),
-    Temporary(usize),
-}
-
 pub(super) struct Phases {
-    operands: usize,
     /// The size of each, in bytes.
     temporaries: Vec<Dim>,
     phases: Vec<Arc<Phase>>,
@@ -41,8 +32,8 @@ pub(super) struct Phases {
 
 struct Phase {
     rendered: Rendered,
-    /// None if they are the launch's own.
-    sources: Option<Vec<Source>>,
+    /// Where its inputs and outputs are, unless they are the launch's own.
+    slots: Option<Vec<Slot>>,
     /// The sizes of the axes that threads share.
     grid: Vec<Dim>,
     /// The cells of the grid that a turn of its loops takes, which tasks should not part.
@@ -56,34 +47,21 @@ struct Phase {
 }
 
 impl Phases {
-    /// No phases yet, for a launch of `kernel`.
-    pub(super) fn new(kernel: &Kernel) -> Self {
-        Self {
-            operands: kernel.inputs.len() + kernel.outputs.len(),
-            temporaries: Vec::new(),
-            phases: Vec::new(),
-        }
+    /// No phases yet, for a launch with these `scratch` arrays.
+    pub(super) fn new(scratch: &[Operand]) -> Self {
+        Self { temporaries: scratch.iter().map(Operand::bytes).collect(), phases: Vec::new() }
     }
 
-    /// The launch's inputs and outputs.
-    pub(super) fn operands(&self) -> Vec<Source> {
-        (0..self.operands).map(Source::Operand).collect()
-    }
-
-    pub(super) fn temporary(&mut self, operand: &Operand) -> Source {
-        self.temporaries.push(operand.bytes());
-        Source::Temporary(self.temporaries.len() - 1)
-    }
-
-    /// Adds a phase that runs `kernel` with its inputs and outputs at `sources`.
+    /// Adds a phase that runs a pass by `plan`.
     pub(super) fn add(
         &mut self,
         machine: &Machine,
-        mut kernel: Kernel,
+        Pass { mut kernel, inputs, outputs, .. }: Pass,
         plan: &Plan,
-        sources: Vec<Source>,
         chunks: Option<Blocks>,
     ) -> Result<(), DeviceError> {
+        let slots = [inputs, outputs].concat();
+        let is_direct = !slots.iter().any(|slot| matches!(slot, Slot::Scratch(_)));
         let selector = chunks.iter().map(|chunks| chunks.selector).collect();
         let parallel = kernel.positions(kernel.axes_of(Role::Parallel).without(selector));
         let positions = [parallel, kernel.extent(Role::Reduced) * kernel.extent(Role::Serial)];
@@ -100,7 +78,7 @@ impl Phases {
         };
         self.phases.push(Arc::new(Phase {
             rendered: Rendered::new(machine, &kernel, &nest, plan.renderer)?,
-            sources: Some(sources).filter(|sources| *sources != self.operands()),
+            slots: (!is_direct).then_some(slots),
             grid: shared.iter().map(size).collect(),
             turn,
             positions,
@@ -187,18 +165,17 @@ impl Prepared for SizedPhases {
 
     unsafe fn run(&self, call: &Call<'_>) -> Result<(), String> {
         for sized in &self.phases {
-            let Some(sources) = &sized.phase.sources else {
+            let Some(slots) = &sized.phase.slots else {
                 // SAFETY: the caller's promise.
                 unsafe { sized.run(call) };
                 continue;
             };
-            let address = |source: &Source| match *source {
-                Source::Operand(position) => call.operands[position],
-                Source::Temporary(position) => {
-                    call.shared().wrapping_add(self.temporaries[position])
-                }
+            let address = |slot: &Slot| match *slot {
+                Slot::Input(position) => call.input(position).cast_mut(),
+                Slot::Output(position) => call.output(position),
+                Slot::Scratch(position) => call.shared().wrapping_add(self.temporaries[position]),
             };
-            let operands: SmallVec<[_; 64]> = sources.iter().map(address).collect();
+            let operands: SmallVec<[_; 64]> = slots.iter().map(address).collect();
             // SAFETY: the temporaries are within the shared memory, at the sizes that phases expect.
             unsafe { sized.run(&Call { operands: &operands, ..*call }) };
         }

@@ -82,7 +82,7 @@ impl Plan {
     /// Whether it is safe to run `kernel` by it, though it may have been offered for another.
     pub(super) fn suits(&self, kernel: &Kernel) -> bool {
         let has_role = |axis: Axis, role| kernel.axes_of(role).contains(axis);
-        matches!(kernel.form, Form::Sweep | Form::Serial)
+        matches!(kernel.form, Form::MapReduce | Form::Serial)
             && self.lane.is_none_or(|lane| lane_axes(kernel).any(|axis| axis == lane))
             && self.tiled.is_none_or(|axis| has_role(axis, Role::Parallel))
             && self.chunk.is_none_or(|(axis, _)| has_role(axis, Role::Reduced))
@@ -138,7 +138,7 @@ impl Plan {
     }
 
     pub(super) fn can_stream(&self, kernel: &Kernel) -> bool {
-        self.renderer == Renderer::Jit && kernel.form == Form::Sweep
+        self.renderer == Renderer::Jit && kernel.form == Form::MapReduce
     }
 
     /// The axis from which a turn takes [`rows`](Self::rows), in a kernel that may have been given a
@@ -190,8 +190,8 @@ pub(super) fn lane_axes(kernel: &Kernel) -> impl Iterator<Item = Axis> {
 }
 
 /// Gives `kernel` a parallel axis that selects a block of `size` positions of `axis`.
-pub(super) fn cut_into_blocks(kernel: &mut Kernel, axis: Axis, size: i64) -> Blocks {
-    let count = (&kernel.axes[axis.0].size + (size - 1)).floor_div(size);
-    kernel.axes.push(Extent { size: count, role: Role::Parallel });
-    Blocks { axis, selector: Axis(kernel.axes.len() - 1), size }
+fn cut_into_blocks(kernel: &mut Kernel, axis: Axis, size: i64) -> Blocks {
+    let blocks = Blocks { axis, selector: Axis(kernel.axes.len()), size };
+    kernel.axes.push(Extent { size: blocks.count(kernel), role: Role::Parallel });
+    blocks
 }

@@ -153,7 +153,7 @@ fn score(shader: &mut Shader, wired: &Wired, mut key: Spot, depth: &Span) -> Str
             emit!(shader, "{sums} = fma(pool[{first} / 4u + {at}u], {}, {sums});", quad(keys));
         }
     });
-    key.give(shader, kernel, &Inst::Product, &format!("softmax_sum({sums})"));
+    key.give(shader, kernel, &Inst::Product(Ty::F32), &format!("softmax_sum({sums})"));
     let nothing = softmax::constant(f32::NEG_INFINITY);
     span::evaluate(shader, wired, &[key], operands.score, &nothing).swap_remove(0)
 }

@@ -29,7 +29,7 @@ pub(super) fn scores(
     let kernel = &wired.kernel;
     let mut spots = keys.spots(shader, kernel, row, offset, 4);
     for (spot, product) in spots.iter_mut().zip(components(products)) {
-        spot.give(shader, kernel, &Inst::Product, &product);
+        spot.give(shader, kernel, &Inst::Product(Ty::F32), &product);
     }
     let scores = span::evaluate(
         shader,

@@ -1,7 +1,7 @@
 //! Which tile of the result a workgroup computes, and over which part of the depth.
 
 use pleach_graph::Dim;
-use pleach_kernel::{Form, Inst, Role};
+use pleach_kernel::{Form, Inst, Role, Ty};
 
 use super::registers::{Share, Sums, add_slices};
 use super::span::{self, Span, Spot, components};
@@ -47,7 +47,7 @@ impl<'a> Frame<'a> {
         let kernel = &wired.kernel;
         let (summed, result) = match kernel.form {
             Form::Attention { .. } => (Role::Key, Inst::Attended),
-            _ => (Role::Depth, Inst::Product),
+            _ => (Role::Depth, Inst::Product(Ty::F32)),
         };
         let (depth, parts) = (kernel.extent(summed), kernel.extent(Role::Parallel));
         let counts = [

@@ -21,7 +21,7 @@ mod tiled;
 mod weights;
 
 use pleach_graph::{BinaryOp, DType, Sizes};
-use pleach_kernel::{Form, Inst, Kernel, Role, Schedule, Value};
+use pleach_kernel::{Form, Inst, Kernel, ProductTypes, Role, Schedule, Ty, Value};
 
 use self::cooperative::Cooperative;
 use self::fragments::{FRAGMENT, Format};
@@ -164,14 +164,14 @@ impl Plan {
         }
         let mut program = Program::default();
         let partials = [Partials::new(&mut program, kernel, self.parts)];
-        let wired = parts::first_pass(kernel, self.parts, Inst::Product, &partials);
+        let wired = parts::first_pass(kernel, self.parts, Inst::Product(Ty::F32), &partials);
         program.passes.push(self.pass(&wired, caps));
         let add = |body: &mut _, parts: &[Vec<_>]| parts::fold(body, BinaryOp::Add, &parts[0]);
         parts::append_second_pass(
             &mut program,
             kernel,
             (self.parts, &partials),
-            Inst::Product,
+            Inst::Product(Ty::F32),
             add,
             caps,
         );
@@ -194,15 +194,15 @@ fn operands(kernel: &Kernel) -> [Value; 2] {
 }
 
 fn precision(kernel: &Kernel) -> DType {
-    let Form::Contraction { precision, .. } = kernel.form else { unreachable!("a contraction") };
-    precision
+    let Form::Contraction { types, .. } = kernel.form else { unreachable!("a contraction") };
+    types.operands[0]
 }
 
 /// The same product, with its rows as the columns and its columns as the rows.
 fn transposed(kernel: &Kernel) -> Kernel {
     let [right, left] = operands(kernel);
     let mut kernel = Kernel {
-        form: Form::Contraction { left, right, precision: precision(kernel) },
+        form: Form::Contraction { left, right, types: ProductTypes::of(precision(kernel)) },
         ..kernel.clone()
     };
     for axis in &mut kernel.axes {

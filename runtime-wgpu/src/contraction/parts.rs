@@ -75,7 +75,7 @@ pub(crate) fn append_second_pass(
     caps: &Caps,
 ) {
     let (mut inputs, outputs) = slots(kernel);
-    let mut second = Kernel { form: Form::Sweep, ..kernel.clone() };
+    let mut second = Kernel { form: Form::MapReduce, ..kernel.clone() };
     second.inputs.extend(partials.iter().map(|partials| partials.operand.clone()));
     inputs.extend(partials.iter().map(|partials| partials.slot));
     let second = second.rewrite(|body, inst| {

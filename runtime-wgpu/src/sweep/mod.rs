@@ -69,7 +69,7 @@ pub(crate) fn append(
 /// `kernel` as a sweep or a serial kernel, which attention cannot be.
 pub(crate) fn as_sweep(kernel: &Kernel) -> Option<Kernel> {
     match kernel.form {
-        Form::Sweep | Form::Serial => Some(kernel.clone()),
+        Form::MapReduce | Form::Serial => Some(kernel.clone()),
         _ => kernel.as_sum_of_products(),
     }
 }

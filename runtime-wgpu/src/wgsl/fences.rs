@@ -73,8 +73,10 @@ impl Fences {
         for (value, inst) in kernel.body.iter() {
             let operands = || inst.operands().into_iter().map(|operand| seen[operand.index()]);
             let depth = operands().map(|operand| operand.depth + 1).max().unwrap_or(0);
-            let is_source =
-                matches!(inst, Inst::Load { .. } | Inst::Index(_) | Inst::Product | Inst::Attended);
+            let is_source = matches!(
+                inst,
+                Inst::Load { .. } | Inst::Index(_) | Inst::Product(_) | Inst::Attended
+            );
             let is_constant = !is_source && operands().all(|operand| operand.is_constant);
             // A constant looks the same behind all the fences of one depth.
             let constants = inst.operands().into_iter().filter(|own| seen[own.index()].is_constant);
@@ -135,7 +137,7 @@ impl Fences {
                 vec![(left, Role::Depth), (right, Role::Depth)]
             }
             Form::Attention { key, value, .. } => vec![(key, Role::Depth), (value, Role::Key)],
-            Form::Sweep | Form::Serial => Vec::new(),
+            Form::MapReduce | Form::Serial => Vec::new(),
         };
         for (factor, role) in factors {
             let seen = &mut self.0[factor.index()];

@@ -35,7 +35,7 @@ pub fn kernel(ty: Ty, compute: impl Fn(&mut Body, Value, Value) -> Value) -> Ker
         axes: Vec::new(),
         body,
         stores: vec![Store { output: 0, index: Index::ZERO, value, combine: None }],
-        form: Form::Sweep,
+        form: Form::MapReduce,
     }
 }
 

@@ -40,6 +40,8 @@ pub(crate) fn unary(op: UnaryOp, ty: Ty, x: &str) -> String {
         (UnaryOp::IsNan, _) | (UnaryOp::Round, Ty::F64) | (_, Ty::I64) => {
             format!("{}_{op}({x})", prefix(ty))
         }
+        // GLSL has no `abs` of unsigned numbers, and takes them for signed.
+        (UnaryOp::Abs, Ty::U32) => x.to_owned(),
         (UnaryOp::Neg, Ty::U32) => format!("(0u - {x})"),
         (UnaryOp::Neg, _) => format!("-{x}"),
         (UnaryOp::Not, Ty::Bool) => format!("!{x}"),

@@ -20,12 +20,13 @@ fn f32_div(a: f32, b: f32) -> f32 {
   return a * scale / (b * scale);
 }
 
+// WGSL's conversions saturate, but not once they are translated to GLSL.
 fn f32_to_i32(x: f32) -> i32 {
-  return select(select(i32(x), 0x7fffffffi, x >= 0x1p31f), 0i, f32_is_nan(x));
+  return select(select(i32(max(x, -0x1p31f)), 0x7fffffffi, x >= 0x1p31f), 0i, f32_is_nan(x));
 }
 
 fn f32_to_u32(x: f32) -> u32 {
-  return select(select(u32(x), 0xffffffffu, x >= 0x1p32f), 0u, f32_is_nan(x));
+  return select(select(u32(max(x, 0f)), 0xffffffffu, x >= 0x1p32f), 0u, f32_is_nan(x));
 }
 
 fn f32_to_i64(x: f32) -> vec2<u32> {

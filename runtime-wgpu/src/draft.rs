@@ -9,7 +9,7 @@ use crate::caps::Caps;
 use crate::program::{Slot, div_ceil};
 use crate::user::VIEW_MARK;
 use crate::wgsl::argument;
-use crate::{generic, link, schedule};
+use crate::{link, schedule};
 
 /// The workgroups in one row of a grid, which every device allows.
 const ROW: i64 = 1 << 15;
@@ -40,7 +40,7 @@ impl Draft {
         outputs: &[&str],
         starts_as: Option<&str>,
     ) -> Result<Self, DeviceError> {
-        let program = schedule::generate(kernel, generic::NAME, &caps(u32::MAX))?;
+        let program = schedule::generate(kernel, schedule::GENERIC, &caps(u32::MAX))?;
         let ([pass], []) = (&program.passes[..], &program.scratch[..]) else {
             return Err(DeviceError::Unsupported("it takes more than one pass".into()));
         };

@@ -22,7 +22,6 @@ mod draft;
 mod drivers;
 mod error;
 mod executable;
-mod generic;
 mod gpu;
 mod link;
 mod options;

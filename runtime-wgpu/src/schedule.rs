@@ -7,7 +7,10 @@ use pleach_kernel::{
 
 use crate::caps::Caps;
 use crate::program::Program;
-use crate::{attention, bindings, contraction, generic, sweep};
+use crate::{attention, bindings, contraction, sweep};
+
+/// The schedule that runs any kernel: one thread for each result, and plain loops.
+pub(crate) const GENERIC: &str = "generic";
 
 /// A kernel with no longer sum or run than this is not worth generating only to count its trips.
 const SHORT_LOOP: i64 = 1024;
@@ -52,7 +55,10 @@ pub(crate) fn generate(kernel: &Kernel, name: &str, caps: &Caps) -> Result<Progr
     let kernel = &*kernel.for_tiles(&TILES);
     check(kernel, &Sizes::default(), caps)?;
     let program = match kernel.form {
-        _ if name == generic::NAME => Some(generic::generate(kernel, caps)),
+        _ if name == GENERIC => Some(match sweep::as_sweep(kernel) {
+            Some(kernel) => sweep::plain(&kernel, caps),
+            None => attention::plain::generate(kernel, caps).into(),
+        }),
         Form::MapReduce | Form::Serial => sweep::generate(kernel, name, caps),
         Form::Contraction { .. } => contraction::generate(kernel, name, caps),
         Form::Attention { .. } => attention::generate(kernel, name, caps),

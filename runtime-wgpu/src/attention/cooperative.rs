@@ -4,7 +4,8 @@
 //! its own queries and sums, and goes through the block a *step* of keys at a time. Threads cannot
 //! reach the elements of a fragment, so scores pass through the subgroup's tray, where each row
 //! belongs to one or two threads. Shrinking the sums takes the same detour, so a row's top is raised
-//! only when a weight would otherwise outgrow `f16`.
+//! only when a weight would otherwise outgrow `f16`. Values in the range of `f16` cannot overflow the
+//! sums, so those are not scaled by the total, and each thread keeps its own part of that.
 
 use pleach_kernel::{Kernel, Role};
 
@@ -129,8 +130,9 @@ impl Cooperative {
             }
             let scores = stream.scores(shader, &frame.depth(counter), &first, &products);
             stream.make_room(shader, &scores, &format!("{counter} + {first} > 0u"));
-            let weights: Vec<_> =
-                scores.iter().map(|scores| stream.state.weigh(shader, kernel, scores)).collect();
+            let weigh =
+                |quad: &String| stream.state.weigh(shader, kernel, quad, &stream.state.total);
+            let weights: Vec<_> = scores.iter().map(weigh).collect();
             doubts.iter().for_each(|doubts| doubts.observe_weights(shader, &weights));
             stream.add_values(shader, &weights, &values, &first);
             shader.close();
@@ -292,6 +294,7 @@ impl<'a> Stream<'a> {
         let greatest =
             across_row(shader, self.plan.rows, &greatest, |a, b| format!("max({a}, {b})"));
         let shrink = self.state.raise(shader, &greatest);
+        emit!(shader, "{} *= {shrink};", self.state.total);
         emit!(shader, "if !({has_sums}) {{ break; }}");
         let tray = self.plan.tray();
         for column in 0..self.sums[0].len() {

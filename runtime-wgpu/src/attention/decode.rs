@@ -3,10 +3,11 @@
 //! A workgroup takes one row. For each block of keys, every thread scores one key. The threads then
 //! form *slices* that share out the block's values, and add up their sums at the end.
 
-use pleach_graph::ReduceOp;
+use std::slice::from_ref;
+
 use pleach_kernel::{Inst, Kernel, Role, Ty};
 
-use super::softmax::{self, Row};
+use super::softmax::{self, Row, Weighed};
 use super::{Operands, head_size};
 use crate::caps::Caps;
 use crate::contraction::frame::{Frame, Tile};
@@ -14,7 +15,7 @@ use crate::contraction::parts::{self, Partials};
 use crate::contraction::registers::{QUAD_BYTES, add_slices, declare_pool, repeat};
 use crate::contraction::span::{self, Grain, Span, Spot, quad};
 use crate::program::{Pass, Program};
-use crate::wgsl::{Partial, Shader, Team, Wired, emit};
+use crate::wgsl::{Shader, Wired, emit};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Decode {
@@ -72,10 +73,10 @@ impl Decode {
         let block = frame.depth(&counter);
         let key = block.spot(shader, kernel, &row, "thread");
         let score = score(shader, wired, key, &depth);
-        let top = self.combine(shader, ReduceOp::Max, &score);
-        let shrink = state.raise(shader, &top);
-        let nothing = softmax::constant(f32::NEG_INFINITY);
-        let weights = state.weigh(shader, kernel, &format!("vec4({score}, vec3({nothing}))"));
+        let scores = [softmax::alone(shader, &score)];
+        let Weighed { shrink, weights } =
+            softmax::weigh_block(shader, kernel, from_ref(&state), &scores, threads).remove(0);
+        let weights = &weights[0];
         emit!(shader, "{sums} *= {shrink};");
         emit!(shader, "workgroupBarrier(); weights[thread] = {weights}.x; workgroupBarrier();");
         repeat(shader, across, |shader, step| {
@@ -88,10 +89,10 @@ impl Decode {
         });
         shader.close();
 
-        let total = self.combine(shader, ReduceOp::Sum, &state.total);
         emit!(shader, "workgroupBarrier(); pool[thread] = {sums};");
         add_slices(shader, threads / across, across);
         shader.open(&format!("if thread < {across}u"));
+        let total = state.scaled_total();
         if self.parts == 1 {
             let factor = softmax::factor(shader, kernel, &total);
             let quad = shader.snapshot(&format!("pool[thread] * {factor}"));
@@ -99,9 +100,9 @@ impl Decode {
             span::store(shader, wired, &results);
         } else {
             let quads = [
-                "pool[thread]".to_owned(),
+                format!("(pool[thread] * softmax_factor({total}, bitcast<f32>(zero)))"),
                 format!("vec4({})", state.top),
-                format!("vec4({total})"),
+                format!("vec4({})", state.total),
             ];
             for (quad, store) in quads.iter().zip(kernel.stores.chunks(1)) {
                 let results = frame.results(shader, "0u", &column, quad);
@@ -110,13 +111,6 @@ impl Decode {
         }
         shader.close();
         text.finish(frame.groups)
-    }
-
-    fn combine(&self, shader: &mut Shader, op: ReduceOp, value: &str) -> String {
-        let mut partial = [Partial { op, ty: Ty::F32, value: value.to_owned() }];
-        shader.combine(Team { size: self.threads, stride: 1, shuffles: true }, &mut partial);
-        let [Partial { value, .. }] = partial;
-        value
     }
 }
 

@@ -7,6 +7,7 @@ mod choose;
 mod cooperative;
 mod decode;
 mod doubts;
+pub(crate) mod plain;
 mod softmax;
 #[cfg(test)]
 mod tests;

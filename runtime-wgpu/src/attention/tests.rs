@@ -69,11 +69,32 @@ fn special_scores_and_values() {
     };
     let values = |key, column, x| if (key, column) == (50, 3) { f64::INFINITY } else { x };
     let special = |case: Case| case.with(3, mask).with(2, values);
-    special(single(false)).check_only(&[TILED, DECODE_IN_PARTS, SPLIT]);
-    special(single(true)).check_only(&[TILED, DECODE, DECODE_IN_PARTS]);
+    special(single(false)).check_only(&["generic", TILED, DECODE_IN_PARTS, SPLIT]);
+    special(single(true)).check_only(&["generic", TILED, DECODE, DECODE_IN_PARTS]);
     special(single(true)).check_on_hardware(&[SPLIT]);
     special(half(true)).check_only(&[HALF]);
     special(half(false)).check_on_hardware(&[HALF]);
+}
+
+#[test]
+fn values_at_either_end_of_the_range_are_averaged_like_any_others() {
+    let flat: fn(usize) -> f64 = |_| 0.0;
+    let peaked: fn(usize) -> f64 = |key| if key == 700 { 30.0 } else { 0.0 };
+    for (size, mask) in [(2_f64.powi(125), flat), (2_f64.powi(-123), peaked)] {
+        let case = |size: f64| {
+            let case = attention(F32, [5, 1000, 16, 16], false).with(0, |_, _, x| x / 8.0);
+            case.with(2, |_, _, x| (x + 4.0) * size).with(3, |_, key, _| mask(key))
+        };
+        for name in [TILED, DECODE, DECODE_IN_PARTS, SPLIT, "generic"] {
+            let [Some(far), Some(near)] = [size, 1.0].map(|size| case(size).result(name)) else {
+                continue;
+            };
+            for (far, near) in far.scalars().zip(near.scalars()) {
+                let error = far.to_f64() / size / near.to_f64() - 1.0;
+                assert!(error.abs() < 1e-5, "{name}: {far} is not {near} times {size:e}");
+            }
+        }
+    }
 }
 
 #[test]

@@ -4,8 +4,7 @@
 //! and multiplies those by the values. Operands pass through that memory a *chunk* of the sum at a
 //! time, so heads of any width fit.
 
-use pleach_graph::ReduceOp;
-use pleach_kernel::{Kernel, Role, Ty};
+use pleach_kernel::{Kernel, Role};
 
 use super::softmax::{self, Row};
 use super::{Operands, head_size};
@@ -17,7 +16,7 @@ use crate::contraction::registers::{
 };
 use crate::contraction::span::{Span, Spot, quad};
 use crate::program::Pass;
-use crate::wgsl::{Partial, Shader, Team, Wired, emit};
+use crate::wgsl::{Shader, Wired, emit};
 
 /// Wider values are shared among workgroups, which each compute the scores.
 pub(super) const MAX_COLUMNS: u32 = 128;
@@ -45,7 +44,7 @@ impl Tiled {
         self.down * self.across
     }
 
-    /// With room for threads to exchange their greatest scores.
+    /// With room for threads to exchange their greatest scores and their totals.
     pub fn memory_bytes(&self, kernel: &Kernel) -> u32 {
         (self.memory(kernel).quads() + self.threads()) * QUAD_BYTES
     }
@@ -106,24 +105,21 @@ impl Tiled {
         );
         shader.close();
 
-        let (mut scores, mut tops) = (Vec::new(), Vec::new());
+        let mut scores = Vec::new();
         for (row, products) in rows.offsets().iter().zip(&products) {
             let row = frame.rows.spot(shader, kernel, &frame.origin, row).unconditional();
             let quads = keys.quad_offsets().into_iter().zip(products);
-            let own: Vec<_> = quads
-                .map(|(at, products)| softmax::scores(shader, wired, &row, (&block, &at), products))
-                .collect();
-            tops.push(softmax::greatest(shader, &own));
-            scores.push(own);
+            let own = quads.map(|(at, products)| {
+                softmax::scores(shader, wired, &row, (&block, &at), products)
+            });
+            scores.push(own.collect());
         }
-        let tops = self.combine(shader, ReduceOp::Max, tops);
+        let weighed = softmax::weigh_block(shader, kernel, &states, &scores, self.across);
         shader.line("workgroupBarrier();");
-        for (row, offset) in rows.offsets().iter().enumerate() {
-            let shrink = states[row].raise(shader, &tops[row]);
-            sums[row].iter().for_each(|sum| emit!(shader, "{sum} *= {shrink};"));
-            for (at, scores) in keys.quad_offsets().iter().zip(&scores[row]) {
-                let weights = states[row].weigh(shader, kernel, scores);
-                shader.line(&memory.weights.put(offset, at, &weights));
+        for ((row, sums), weighed) in rows.offsets().iter().zip(&sums).zip(weighed) {
+            sums.iter().for_each(|sum| emit!(shader, "{sum} *= {};", weighed.shrink));
+            for (at, weights) in keys.quad_offsets().iter().zip(&weighed.weights) {
+                shader.line(&memory.weights.put(row, at, weights));
             }
         }
 
@@ -148,21 +144,12 @@ impl Tiled {
         });
         shader.close();
 
-        let totals = states.into_iter().map(|state| state.total).collect();
-        for (total, sums) in self.combine(shader, ReduceOp::Sum, totals).iter().zip(&sums) {
-            let factor = softmax::factor(shader, kernel, total);
+        for (state, sums) in states.iter().zip(&sums) {
+            let factor = softmax::factor(shader, kernel, &state.scaled_total());
             sums.iter().for_each(|sum| emit!(shader, "{sum} *= {factor};"));
         }
         frame.store_sums(shader, [&rows, &columns], &sums);
         text.finish(frame.groups)
-    }
-
-    /// Each of `values` combined over the threads that share its row.
-    fn combine(&self, shader: &mut Shader, op: ReduceOp, values: Vec<String>) -> Vec<String> {
-        let mut partials: Vec<_> =
-            values.into_iter().map(|value| Partial { op, ty: Ty::F32, value }).collect();
-        shader.combine(Team { size: self.across, stride: 1, shuffles: true }, &mut partials);
-        partials.into_iter().map(|partial| partial.value).collect()
     }
 }
 

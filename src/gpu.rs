@@ -76,7 +76,8 @@ impl Gpu {
     /// on this GPU alone; [prepare](Program::prepare) it first, or this call compiles and tunes.
     ///
     /// The outputs named in `destinations` go to those tensors, and the others to new buffers. The
-    /// name of a state stands for its next value. Read none of them before `encoder` is submitted.
+    /// name of a state stands for its next value. To read one of them before `encoder` is submitted
+    /// is an error.
     pub fn record<'a>(
         &self,
         program: &Program,
@@ -115,6 +116,7 @@ impl Gpu {
             }
             let bytes = padded_bytes(tensor.dtype(), tensor.shape());
             encoder.copy_buffer_to_buffer(&from, 0, to, 0, bytes);
+            self.runtime.await_submit(encoder, tensor.buffer())?;
         }
         Ok(outputs)
     }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use pleach_kernel::DeviceError;
 
+use crate::drivers::Handle;
 use crate::gpu::Gpu;
 
 /// More would save little, and could trip a desktop's watchdog.
@@ -18,8 +19,8 @@ const BURST_GAP: Duration = Duration::from_micros(500);
 
 /// One dispatch, with all that it needs.
 pub(crate) struct Command {
-    pub pipeline: wgpu::ComputePipeline,
-    pub bind_group: wgpu::BindGroup,
+    pub pipeline: Handle<wgpu::ComputePipeline>,
+    pub bind_group: Handle<wgpu::BindGroup>,
     pub grid: [u32; 3],
 }
 
@@ -30,6 +31,8 @@ pub(crate) struct Backlog {
     /// The runs of this burst that have been submitted.
     submitted: usize,
     latest: Option<Instant>,
+    /// Whether the caller of one of its runs has been told that all is well.
+    is_promised: bool,
     /// Whether the application can submit too, and so expects each run to be on the queue at once.
     is_queue_shared: bool,
 }
@@ -38,7 +41,7 @@ impl Command {
     pub fn encode(&self, pass: &mut wgpu::ComputePass<'_>) {
         let [x, y, z] = self.grid;
         pass.set_pipeline(&self.pipeline);
-        pass.set_bind_group(0, &self.bind_group, &[]);
+        pass.set_bind_group(0, &*self.bind_group, &[]);
         pass.dispatch_workgroups(x, y, z);
     }
 }
@@ -64,6 +67,7 @@ impl Gpu {
             && !backlog.is_queue_shared
             && backlog.runs < backlog.submitted.min(MAX_RUNS)
             && 2 * backlog.commands.len() <= self.submit_batch;
+        backlog.is_promised |= can_wait;
         if can_wait { Ok(()) } else { self.submit_backlog(backlog) }
     }
 
@@ -79,20 +83,22 @@ impl Gpu {
     pub fn share_queue(&self) {
         let backlog = &mut *self.backlog.lock();
         backlog.is_queue_shared = true;
-        // These commands were accepted before, so only a lost device fails, and it stays lost.
+        // A failure loses the device, so the next call reports it.
         let _ = self.submit_backlog(backlog);
     }
 
     fn submit_backlog(&self, backlog: &mut Backlog) -> Result<(), DeviceError> {
         let submitted = backlog.commands.chunks(self.submit_batch).try_for_each(|batch| {
-            let encode = |encoder: &mut wgpu::CommandEncoder| {
-                let mut pass = encoder.begin_compute_pass(&Default::default());
-                batch.iter().for_each(|command| command.encode(&mut pass));
-            };
-            self.submit_now(encode).map(drop)
+            let submit = self.submit_pass(&Default::default(), |pass| {
+                batch.iter().for_each(|command| command.encode(pass));
+            });
+            submit.map(drop)
         });
         backlog.commands.clear();
         backlog.submitted += std::mem::take(&mut backlog.runs);
+        if std::mem::take(&mut backlog.is_promised) {
+            return submitted.map_err(|error| self.lose(format!("earlier runs failed: {error}")));
+        }
         submitted
     }
 }

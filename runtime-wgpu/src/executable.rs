@@ -15,6 +15,8 @@ pub(crate) struct Executable {
     pub dispatches: Vec<Arc<Dispatch>>,
     /// The bytes of each scratch buffer.
     pub scratch: Vec<Dim>,
+    /// See [`Kernel::fault_output`].
+    pub fault_output: Option<usize>,
     /// Where it came from, unless a user wrote it.
     pub generated: Option<Generated>,
     /// For each input of a user's kernel, how the user repacks it.
@@ -83,6 +85,7 @@ impl Executable {
             gpu: gpu.clone(),
             dispatches: dispatches.collect::<Result<_, DeviceError>>()?,
             scratch: fitted.scratch,
+            fault_output: None,
             generated: Some(Generated { program, tiny }),
             preparations: Vec::new(),
         })

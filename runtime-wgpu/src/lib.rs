@@ -28,6 +28,8 @@ mod options;
 mod pipelines;
 mod pool;
 mod program;
+mod receipts;
+mod recording;
 mod runtime;
 mod schedule;
 mod selector;

@@ -1,17 +1,19 @@
 //! Building pipelines, and not building them twice.
 
-use std::io::{self, Write};
+use std::num::NonZeroU64;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use pleach_kernel::{DeviceError, panic_message};
+use pleach_kernel::{DeviceError, panic_message, replace_file};
 use rustc_hash::FxHashMap;
+use wgpu::Backend;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use crate::drivers;
+use crate::drivers::{self, Handle};
 use crate::executable::Binding;
 use crate::gpu::Gpu;
 
@@ -19,7 +21,7 @@ use crate::gpu::Gpu;
 const MAX_FILE_BYTES: usize = 64 << 20;
 
 pub(crate) struct Pipeline {
-    pub raw: wgpu::ComputePipeline,
+    pub raw: Handle<wgpu::ComputePipeline>,
     pub layout: wgpu::BindGroupLayout,
     pub text: String,
 }
@@ -36,7 +38,8 @@ pub(crate) struct Source<'a> {
 /// A device's live pipelines, and the driver's cache of all that it has built.
 pub(crate) struct Pipelines {
     live: Mutex<FxHashMap<u128, Weak<Pipeline>>>,
-    disk: Option<(wgpu::PipelineCache, PathBuf)>,
+    /// With the folder and the name of its file.
+    disk: Option<(wgpu::PipelineCache, PathBuf, String)>,
     has_news: AtomicBool,
 }
 
@@ -45,40 +48,35 @@ impl Pipelines {
         let name = wgpu::util::pipeline_cache_key(&device.adapter_info())
             .filter(|_| device.features().contains(wgpu::Features::PIPELINE_CACHE));
         let disk = folder.zip(name).map(|(folder, name)| {
-            let path = folder.join(name);
-            let file = std::fs::read(&path).unwrap_or_default();
+            let file = std::fs::read(folder.join(&name)).unwrap_or_default();
             let data = (file.split_first_chunk())
-                .filter(|(sum, data)| u64::from_le_bytes(**sum) == xxh3_64(data))
+                .filter(|(sum, data)| {
+                    !data.is_empty() && u64::from_le_bytes(**sum) == xxh3_64(data)
+                })
                 .map(|(_, data)| data);
             let descriptor = wgpu::PipelineCacheDescriptor { label: None, data, fallback: true };
-            let _in_use = drivers::shared();
+            let _in_use = drivers::shared(Backend::Vulkan);
             // SAFETY: the checksum shows that the data is what `save` had from `get_data`. wgpu
             // discards it if it came from another adapter, driver or version.
-            (unsafe { device.create_pipeline_cache(&descriptor) }, path)
+            (unsafe { device.create_pipeline_cache(&descriptor) }, folder.to_owned(), name)
         });
         Self { live: Mutex::default(), disk, has_news: AtomicBool::new(false) }
     }
 
     /// Writes the driver's cache, if it has grown. A failure costs only a warning.
     pub fn save(&self) {
-        let Some((cache, path)) = &self.disk else { return };
-        let _in_use = drivers::shared();
+        let Some((cache, folder, name)) = &self.disk else { return };
+        let path = &folder.join(name);
+        let _in_use = drivers::shared(Backend::Vulkan);
         let news = self.has_news.swap(false, Ordering::Relaxed).then(|| cache.get_data()).flatten();
         let Some(data) = news else { return };
         if std::fs::metadata(path).is_ok_and(|file| file.len() == data.len() as u64 + 8) {
             return;
         }
-        let write = || -> io::Result<()> {
-            let folder = path.parent().unwrap_or(path);
-            std::fs::create_dir_all(folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
-            if data.len() <= MAX_FILE_BYTES {
-                file.write_all(&xxh3_64(&data).to_le_bytes())?;
-                file.write_all(&data)?;
-            }
-            file.persist(path).map(drop).map_err(|failure| failure.error)
-        };
-        if let Err(error) = write() {
+        let kept = if data.len() <= MAX_FILE_BYTES { &data[..] } else { &[] };
+        if let Err(error) =
+            replace_file(folder, name, &[&xxh3_64(kept).to_le_bytes(), kept].concat())
+        {
             tracing::warn!("the pipeline cache {} was not saved: {error}", path.display());
         }
     }
@@ -120,6 +118,23 @@ impl Gpu {
         live.retain(|_, pipeline| pipeline.strong_count() > 0);
         live.insert(key, Arc::downgrade(&pipeline));
         Ok(pipeline)
+    }
+
+    /// A bind group for `pipeline`, of a range of a buffer under each number.
+    pub fn bind_group<'a>(
+        &self,
+        pipeline: &Pipeline,
+        entries: impl IntoIterator<Item = (u32, &'a wgpu::Buffer, Range<u64>)>,
+    ) -> Result<Handle<wgpu::BindGroup>, DeviceError> {
+        let entry = |(binding, buffer, Range { start, end })| {
+            let range =
+                wgpu::BufferBinding { buffer, offset: start, size: NonZeroU64::new(end - start) };
+            wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(range) }
+        };
+        let entries: &Vec<_> = &entries.into_iter().map(entry).collect();
+        let descriptor =
+            wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries };
+        self.create(|device| device.create_bind_group(&descriptor))
     }
 
     fn module(&self, source: Source<'_>) -> Result<wgpu::ShaderModule, DeviceError> {
@@ -179,8 +194,8 @@ impl Gpu {
                 zero_initialize_workgroup_memory: !source.generated,
                 ..Default::default()
             },
-            cache: self.pipelines.disk.as_ref().map(|(cache, _)| cache),
+            cache: self.pipelines.disk.as_ref().map(|(cache, ..)| cache),
         });
-        Pipeline { raw, layout, text: source.text.to_owned() }
+        Pipeline { raw: Handle::new(raw, self.backend), layout, text: source.text.to_owned() }
     }
 }

@@ -8,13 +8,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use pleach_kernel::{Buffer, DeviceError, MemoryUse};
-use wgpu::BufferUsages;
+use wgpu::{Backend, BufferUsages};
 
-use crate::drivers::Keeper;
+use crate::drivers::{Handle, Keeper};
 use crate::gpu::Gpu;
+use crate::recording::Recording;
 
 /// Bindings cannot be empty, and drivers round up to about this anyway.
 const MIN_BYTES: u64 = 256;
+
+/// The usage of a buffer that is copied to and from.
+pub(crate) const COPIED: BufferUsages = BufferUsages::COPY_SRC.union(BufferUsages::COPY_DST);
 
 /// Keeps the search for a fitting buffer short.
 const MAX_POOLED_BUFFERS: usize = 1024;
@@ -29,14 +33,15 @@ pub(crate) struct Pool {
 #[derive(Default)]
 struct State {
     /// The longest unused first.
-    free: VecDeque<wgpu::Buffer>,
+    free: VecDeque<Handle<wgpu::Buffer>>,
     pooled: u64,
     in_use: u64,
 }
 
 /// What a [`Buffer::Device`] of this runtime holds.
 pub(crate) struct GpuBuffer {
-    pub raw: wgpu::Buffer,
+    pub raw: Handle<wgpu::Buffer>,
+    pub recording: Recording,
     pool: Arc<Pool>,
     /// Whether the application may use it after it is dropped here.
     shared: AtomicBool,
@@ -52,20 +57,14 @@ impl Pool {
         MemoryUse::new(state.in_use, state.pooled)
     }
 
-    /// Frees the unused buffers, also those in cached bind groups. The backlog must be empty.
-    pub fn trim(&self) {
-        let mut state = self.state.lock();
-        state.free.iter().for_each(wgpu::Buffer::destroy);
-        state.shrink_to(0);
-    }
-
     /// `raw` as one of the runtime's buffers.
-    pub fn adopt(self: &Arc<Self>, raw: wgpu::Buffer) -> Arc<GpuBuffer> {
+    pub fn adopt(self: &Arc<Self>, raw: Handle<wgpu::Buffer>) -> Arc<GpuBuffer> {
         self.state.lock().in_use += raw.size();
-        Arc::new(GpuBuffer { raw, pool: self.clone(), shared: AtomicBool::new(false) })
+        let (recording, shared) = Default::default();
+        Arc::new(GpuBuffer { raw, recording, pool: self.clone(), shared })
     }
 
-    fn take(&self, bytes: u64) -> Option<wgpu::Buffer> {
+    fn take(&self, bytes: u64) -> Option<Handle<wgpu::Buffer>> {
         let mut state = self.state.lock();
         let position = state.free.iter().rposition(|raw| raw.size() == bytes)?;
         state.pooled -= bytes;
@@ -116,7 +115,7 @@ impl Gpu {
             )));
         }
         let size = size_class(bytes).min(most);
-        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        let usage = BufferUsages::STORAGE | COPIED;
         let raw = self.pool.take(size).map_or_else(|| self.create_buffer(size, usage), Ok)?;
         Ok(self.pool.adopt(raw))
     }
@@ -126,18 +125,33 @@ impl Gpu {
         &self,
         size: u64,
         usage: BufferUsages,
-    ) -> Result<wgpu::Buffer, DeviceError> {
+    ) -> Result<Handle<wgpu::Buffer>, DeviceError> {
         let descriptor =
             wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
-        let create = || match self.checked(|| self.device.create_buffer(&descriptor)) {
-            Err(DeviceError::OutOfMemory { .. }) => Err(DeviceError::OutOfMemory { bytes: size }),
-            other => other,
+        // OpenGL does not say when it has no memory. A buffer that is mapped says so itself.
+        let needs_proof = self.backend == Backend::Gl && usage.contains(COPIED);
+        let create = || match self.create(|device| device.create_buffer(&descriptor)) {
+            Ok(buffer) if !needs_proof || self.is_backed(&buffer)? => Ok(buffer),
+            Ok(_) | Err(DeviceError::OutOfMemory { .. }) => {
+                Err(DeviceError::OutOfMemory { bytes: size })
+            }
+            Err(error) => Err(error),
         };
         create().or_else(|_| {
-            self.after_backlog(|| self.pool.trim())?;
+            self.trim_pool()?;
             self.wait(None)?;
             create()
         })
+    }
+
+    /// Frees the unused buffers, also those in cached bind groups.
+    pub fn trim_pool(&self) -> Result<(), DeviceError> {
+        self.after_backlog(|| {
+            let mut state = self.pool.state.lock();
+            let destroyed = self.checked(|| state.free.iter().for_each(|raw| raw.destroy()));
+            state.shrink_to(0);
+            destroyed
+        })?
     }
 
     /// `buffer`, if it is this device's and has at least `bytes`.

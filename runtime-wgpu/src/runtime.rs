@@ -9,9 +9,10 @@ use pleach_kernel::{
     Buffer, Compiled, DeviceError, DeviceInfo, Kernel, Launch, MemoryUse, Rates, Runtime, Schedule,
     Sequence,
 };
+use wgpu::Backend;
 
 use crate::caps::Caps;
-use crate::drivers::Keeper;
+use crate::drivers::{Handle, Keeper};
 use crate::executable::Executable;
 use crate::gpu::Gpu;
 use crate::options::Settings;
@@ -21,7 +22,7 @@ use crate::sequence::GpuSequence;
 use crate::{AdapterKind, GpuError, GpuOptions, adapter, chain, schedule};
 
 /// See [`DeviceInfo::revision`].
-const REVISION: u32 = 5;
+const REVISION: u32 = 6;
 
 /// The least that the generators can work with.
 const MIN_THREADS: u32 = 64;
@@ -91,6 +92,7 @@ impl WgpuRuntime {
         let is_discrete = adapter::kind(&device.adapter_info()) == AdapterKind::Discrete;
         let pool_bytes =
             options.pool_bytes.unwrap_or(if is_discrete { 2 << 30 } else { 512 << 20 });
+        let backend = device.adapter_info().backend;
         let gpu = Gpu {
             pool: Pool::new(pool_bytes, Keeper(adapter.map(|_| (device.clone(), queue.clone())))),
             staging: Default::default(),
@@ -99,10 +101,19 @@ impl WgpuRuntime {
             lost: Arc::default(),
             recent_submits: Default::default(),
             backlog: Default::default(),
-            device,
-            queue,
+            receipts: Default::default(),
+            mapped_for_good: Default::default(),
+            device: Handle::new(device, backend),
+            queue: Handle::new(queue, backend),
+            backend,
             caps,
         };
+        if !matches!(backend, Backend::Vulkan | Backend::Dx12) {
+            gpu.keep_receipts().map_err(|error| GpuError::DeviceRefused {
+                adapter: info.name.clone(),
+                cause: error.to_string(),
+            })?;
+        }
         if adapter.is_none() {
             gpu.share_queue();
         }
@@ -130,7 +141,7 @@ impl WgpuRuntime {
                 "a buffer needs the usage STORAGE, but has {usage:?}"
             )));
         }
-        let wrapped = self.gpu.pool.adopt(buffer);
+        let wrapped = self.gpu.pool.adopt(Handle::new(buffer, self.gpu.backend));
         wrapped.share();
         Ok(Buffer::Device(wrapped))
     }
@@ -140,7 +151,17 @@ impl WgpuRuntime {
     pub fn raw_buffer(&self, buffer: &Buffer) -> Result<wgpu::Buffer, DeviceError> {
         let own = self.gpu.own(buffer, 0)?;
         own.share();
-        Ok(own.raw.clone())
+        self.gpu.share_queue();
+        Ok((*own.raw).clone())
+    }
+
+    /// Has reads of `buffer` refused until `encoder`, which writes it, has been submitted.
+    pub fn await_submit(
+        &self,
+        encoder: &wgpu::CommandEncoder,
+        buffer: &Buffer,
+    ) -> Result<(), DeviceError> {
+        self.gpu.await_submit(encoder, [&self.gpu.own(buffer, 0)?.recording])
     }
 }
 
@@ -166,7 +187,8 @@ impl Runtime for WgpuRuntime {
     ) -> Result<Arc<dyn Compiled>, DeviceError> {
         let program = schedule::generate(kernel, &schedule.name, &self.gpu.caps)?;
         let tiny = program.packings.is_empty().then(|| chain::as_link(kernel)).flatten();
-        Ok(Arc::new(Executable::build(&self.gpu, program, tiny, &Sizes::default())?))
+        let built = Executable::build(&self.gpu, program, tiny, &Sizes::default())?;
+        Ok(Arc::new(Executable { fault_output: kernel.fault_output, ..built }))
     }
 
     fn sequence(&self, launches: &[Launch]) -> Result<Box<dyn Sequence>, DeviceError> {
@@ -178,7 +200,9 @@ impl Runtime for WgpuRuntime {
     }
 
     fn fill(&self, buffer: &Buffer, byte: u8) -> Result<(), DeviceError> {
-        self.gpu.fill(&self.gpu.own(buffer, 0)?.raw, byte)
+        let own = self.gpu.own(buffer, 0)?;
+        own.recording.forget();
+        self.gpu.fill(&own.raw, byte)
     }
 
     fn upload(&self, tensor: &Tensor) -> Result<Buffer, DeviceError> {
@@ -192,9 +216,11 @@ impl Runtime for WgpuRuntime {
         shape: &[usize],
     ) -> Result<Tensor, DeviceError> {
         let bytes = shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size));
-        let raw = &self.gpu.own(buffer, bytes as u64)?.raw;
-        let mut aligned = vec![0_i64; bytes.div_ceil(8)];
-        self.gpu.download(raw, &mut bytemuck::cast_slice_mut(&mut aligned)[..bytes])?;
+        let own = self.gpu.own(buffer, bytes as u64)?;
+        own.recording.check()?;
+        let mut aligned = bytemuck::try_zeroed_vec::<i64>(bytes.div_ceil(8))
+            .map_err(|()| DeviceError::OutOfMemory { bytes: bytes as u64 })?;
+        self.gpu.download(&own.raw, 0, &mut bytemuck::cast_slice_mut(&mut aligned)[..bytes])?;
         Tensor::from_storage(dtype, shape, Arc::new(aligned))
             .map_err(|error| DeviceError::Validation(error.to_string()))
     }
@@ -204,7 +230,7 @@ impl Runtime for WgpuRuntime {
     }
 
     fn wait(&self) -> Result<(), DeviceError> {
-        self.gpu.submit(|_| ()).and_then(|submit| self.gpu.wait(Some(submit)))
+        self.gpu.finish()
     }
 
     fn is_lost(&self) -> bool {
@@ -224,7 +250,7 @@ impl Runtime for WgpuRuntime {
 
     fn trim(&self) {
         // A lost device has no memory left to give back.
-        let _ = self.gpu.after_backlog(|| self.gpu.pool.trim());
+        let _ = self.gpu.trim_pool();
         self.gpu.staging.trim();
     }
 }

@@ -4,15 +4,18 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Instant;
 
+use indexmap::IndexSet;
 use pleach_graph::Sizes;
 use pleach_kernel::{Buffer, Clock, DeviceError, Launch, Sequence, Timing};
 use wgpu::BufferUsages;
 
 use crate::backlog::Command;
 use crate::chain;
+use crate::drivers::Handle;
 use crate::executable::Executable;
 use crate::gpu::Gpu;
-use crate::pool::GpuBuffer;
+use crate::pool::{COPIED, GpuBuffer};
+use crate::recording::Recording;
 use crate::step::{Step, Supply, evaluate, word};
 use crate::stopwatch::Stopwatch;
 
@@ -29,6 +32,9 @@ pub(crate) struct GpuSequence {
     calls: Vec<Call>,
     /// The calls as they were given, while `calls` has chains in their place.
     unchained: Option<Vec<Call>>,
+    /// The positions of the buffers that it takes contents from, and of those that it leaves results in.
+    reads: IndexSet<usize>,
+    writes: IndexSet<usize>,
     sizes: Sizes,
     steps: Vec<Step>,
     /// What was enqueued and is not yet issued.
@@ -37,7 +43,7 @@ pub(crate) struct GpuSequence {
     is_accepted: bool,
     /// Shared by all the calls.
     scratch: Vec<Buffer>,
-    arguments: Option<wgpu::Buffer>,
+    arguments: Option<Handle<wgpu::Buffer>>,
     /// Whether commands that the application has yet to submit may read `arguments`.
     recorded: bool,
     stopwatch: Option<Stopwatch>,
@@ -57,11 +63,19 @@ impl GpuSequence {
             Ok(Call { executable, inputs: launch.inputs.clone(), outputs: launch.outputs.clone() })
         };
         let given = launches.iter().map(call).collect::<Result<Vec<_>, DeviceError>>()?;
+        let (mut reads, mut writes) = (IndexSet::new(), IndexSet::new());
+        for Call { executable, inputs, outputs } in &given {
+            reads.extend(inputs.iter().filter(|input| !writes.contains(*input)));
+            let fault = executable.fault_output.and_then(|output| outputs.get(output));
+            writes.extend(outputs.iter().copied().filter(|output| Some(output) != fault));
+        }
         let calls = chain::join(gpu, &given);
         Ok(Self {
             gpu: gpu.clone(),
             unchained: (calls.len() < given.len()).then_some(given),
             calls,
+            reads,
+            writes,
             sizes: Sizes::default(),
             steps: Vec::new(),
             held_back: Vec::new(),
@@ -90,9 +104,17 @@ impl GpuSequence {
                 return self.bind(buffers);
             }
             self.is_accepted = false;
-            step.bind(&self.gpu, bound, self.arguments.as_ref())?;
+            step.bind(&self.gpu, bound, self.arguments.as_deref())?;
         }
         Ok(())
+    }
+
+    fn recordings<'a>(
+        &'a self,
+        positions: &'a IndexSet<usize>,
+        buffers: &'a [Buffer],
+    ) -> impl Iterator<Item = &'a Recording> {
+        positions.iter().filter_map(|&at| Some(&self.gpu.own(buffers.get(at)?, 0).ok()?.recording))
     }
 
     /// Grows the scratch buffers to what `executable` needs.
@@ -116,19 +138,16 @@ impl GpuSequence {
             return Ok(());
         }
         let size = size_of_val(words) as u64;
-        let is_reusable = |kept: &wgpu::Buffer| kept.size() >= size && !self.recorded;
+        let is_reusable = |kept: &Handle<wgpu::Buffer>| kept.size() >= size && !self.recorded;
         let buffer = match self.arguments.take().filter(is_reusable) {
             Some(kept) => kept,
             None => {
                 self.steps.iter_mut().for_each(Step::unbind);
-                self.gpu.create_buffer(size, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?
+                self.gpu.create_buffer(size, BufferUsages::UNIFORM | COPIED)?
             }
         };
         self.recorded = false;
-        let buffer = self.arguments.insert(buffer);
-        // The write goes ahead of the next submit, and runs in the backlog need the old values.
-        self.gpu.after_backlog(|| ())?;
-        self.gpu.checked(|| self.gpu.queue.write_buffer(buffer, 0, bytemuck::cast_slice(words)))
+        self.gpu.write(self.arguments.insert(buffer), 0, bytemuck::cast_slice(words))
     }
 }
 
@@ -168,6 +187,10 @@ impl Sequence for GpuSequence {
 
     fn enqueue(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
         self.bind(buffers)?;
+        if self.gpu.has_recorded() {
+            self.recordings(&self.reads, buffers).try_for_each(Recording::check)?;
+            self.recordings(&self.writes, buffers).for_each(Recording::forget);
+        }
         self.held_back.extend(self.steps.iter().filter(|step| step.is_live()).map(Step::command));
         Ok(())
     }
@@ -187,14 +210,16 @@ impl Sequence for GpuSequence {
     /// None of the buffers will be reused for another tensor, since the run may start at any time.
     fn record(&mut self, buffers: &[Buffer], encoder: &mut dyn Any) -> Result<(), DeviceError> {
         let foreign = || DeviceError::Validation("the encoder is not wgpu's".to_owned());
-        let encoder = encoder.downcast_mut().ok_or_else(foreign)?;
+        let encoder: &mut wgpu::CommandEncoder = encoder.downcast_mut().ok_or_else(foreign)?;
         self.bind(buffers)?;
         let supply = Supply { gpu: &self.gpu, given: buffers, scratch: &self.scratch };
         for step in self.steps.iter().filter(|step| step.is_live()) {
             step.buffers(&supply)?.into_iter().for_each(GpuBuffer::share);
         }
         self.recorded = true;
-        self.gpu.checked(|| encode(encoder, &self.steps, 1, None))
+        self.gpu.await_submit(encoder, self.recordings(&self.writes, buffers))?;
+        self.gpu
+            .checked(|| encode(&mut encoder.begin_compute_pass(&Default::default()), &self.steps))
     }
 
     fn time(&mut self, buffers: &[Buffer], repeats: usize) -> Result<Timing, DeviceError> {
@@ -205,13 +230,17 @@ impl Sequence for GpuSequence {
         self.gpu.after_backlog(|| ())?;
         self.gpu.wait(None)?;
         let (start, stopwatch) = (Instant::now(), self.stopwatch.as_ref());
-        let submit = self.gpu.submit(|encoder| {
-            encode(encoder, &self.steps, repeats, stopwatch.map(Stopwatch::writes));
-            stopwatch.inspect(|stopwatch| stopwatch.resolve(encoder));
+        let timestamp_writes = stopwatch.map(Stopwatch::writes);
+        let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
+        let submit = (self.gpu).submit_pass(&descriptor, |pass| {
+            (0..repeats).for_each(|_| encode(pass, &self.steps))
         })?;
         self.gpu.wait(Some(submit))?;
         let wall = Timing { ns: start.elapsed().as_secs_f64() * 1e9, clock: Clock::Wall };
-        let ns = stopwatch.map(|stopwatch| stopwatch.read(&self.gpu)).transpose()?.flatten();
+        let ns = match stopwatch {
+            Some(stopwatch) => stopwatch.read(&self.gpu)?,
+            None => self.gpu.finish().map(|()| None)?,
+        };
         Ok(ns.map_or(wall, |ns| Timing { ns, clock: Clock::Timestamps }))
     }
 
@@ -220,15 +249,6 @@ impl Sequence for GpuSequence {
     }
 }
 
-fn encode(
-    encoder: &mut wgpu::CommandEncoder,
-    steps: &[Step],
-    repeats: usize,
-    timestamp_writes: Option<wgpu::ComputePassTimestampWrites<'_>>,
-) {
-    let mut pass =
-        encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
-    for step in std::iter::repeat_n(steps, repeats).flatten().filter(|step| step.is_live()) {
-        step.command().encode(&mut pass);
-    }
+fn encode(pass: &mut wgpu::ComputePass<'_>, steps: &[Step]) {
+    steps.iter().filter(|step| step.is_live()).for_each(|step| step.command().encode(pass));
 }

@@ -1,6 +1,5 @@
 //! One dispatch of a sequence at its current sizes, and the bind groups that it has used.
 
-use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,6 +8,7 @@ use pleach_kernel::{Buffer, DeviceError};
 
 use crate::backlog::Command;
 use crate::bindings;
+use crate::drivers::Handle;
 use crate::executable::{Dispatch, Grid};
 use crate::gpu::Gpu;
 use crate::pool::GpuBuffer;
@@ -25,7 +25,7 @@ pub(crate) struct Step {
     grid: [u32; 3],
     arguments: Range<u64>,
     /// With the buffers that each binds. The first is the current one.
-    bind_groups: Vec<(Vec<wgpu::Buffer>, wgpu::BindGroup)>,
+    bind_groups: Vec<(Vec<Handle<wgpu::Buffer>>, Handle<wgpu::BindGroup>)>,
 }
 
 #[derive(Clone, Copy)]
@@ -135,7 +135,7 @@ impl Step {
     }
 
     /// Whether a buffer that it writes is also bound for another slot.
-    pub fn has_aliases(&self, bound: &[wgpu::Buffer]) -> bool {
+    pub fn has_aliases(&self, bound: &[Handle<wgpu::Buffer>]) -> bool {
         let all = || self.dispatch.bindings.iter().zip(bound);
         all().filter(|(binding, _)| binding.writable).any(|(written, raw)| {
             all().any(|(binding, other)| binding.slot != written.slot && other == raw)
@@ -146,46 +146,21 @@ impl Step {
     pub fn bind(
         &mut self,
         gpu: &Gpu,
-        bound: Vec<wgpu::Buffer>,
+        bound: Vec<Handle<wgpu::Buffer>>,
         arguments: Option<&wgpu::Buffer>,
     ) -> Result<(), DeviceError> {
-        let bind_group = self.bind_group(gpu, &bound, arguments)?;
-        self.bind_groups.truncate(BIND_GROUPS_KEPT - 1);
-        self.bind_groups.insert(0, (bound, bind_group));
-        Ok(())
-    }
-
-    fn bind_group(
-        &self,
-        gpu: &Gpu,
-        bound: &[wgpu::Buffer],
-        arguments: Option<&wgpu::Buffer>,
-    ) -> Result<wgpu::BindGroup, DeviceError> {
-        let entry = |binding, buffer, Range { start, end }: Range<u64>| wgpu::BindGroupEntry {
-            binding,
-            resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {
-                buffer,
-                offset: start,
-                size: NonZeroU64::new(end - start),
-            }),
-        };
-        let storage = self.dispatch.bindings.iter().zip(&self.buffers).zip(bound);
+        let storage = self.dispatch.bindings.iter().zip(&self.buffers).zip(&bound);
         let storage = storage.map(|((binding, &(_, bytes)), raw)| {
             let exact = if binding.exact { bytes.max(1).next_multiple_of(4) } else { u64::MAX };
             let end = (raw.size() / 4 * 4).min(binding.offset + gpu.caps.window_bytes()).min(exact);
-            entry(binding.number, raw, binding.offset..end)
+            (binding.number, &**raw, binding.offset..end)
         });
         let uniform = (self.dispatch.arguments.as_ref().zip(arguments))
-            .map(|((number, _), buffer)| entry(*number, buffer, self.arguments.clone()));
-        let entries: Vec<_> = storage.chain(uniform).collect();
-        let layout = &self.dispatch.pipeline.layout;
-        gpu.checked(|| {
-            gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
-                label: None,
-                layout,
-                entries: &entries,
-            })
-        })
+            .map(|((number, _), buffer)| (*number, buffer, self.arguments.clone()));
+        let bind_group = gpu.bind_group(&self.dispatch.pipeline, storage.chain(uniform))?;
+        self.bind_groups.truncate(BIND_GROUPS_KEPT - 1);
+        self.bind_groups.insert(0, (bound, bind_group));
+        Ok(())
     }
 }
 

@@ -3,11 +3,12 @@
 use pleach_kernel::DeviceError;
 use wgpu::BufferUsages;
 
+use crate::drivers::Handle;
 use crate::gpu::Gpu;
 
 pub(crate) struct Stopwatch {
-    queries: wgpu::QuerySet,
-    ticks: wgpu::Buffer,
+    queries: Handle<wgpu::QuerySet>,
+    ticks: Handle<wgpu::Buffer>,
 }
 
 impl Stopwatch {
@@ -18,7 +19,7 @@ impl Stopwatch {
         }
         let descriptor =
             wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 };
-        let queries = gpu.checked(|| gpu.device.create_query_set(&descriptor))?;
+        let queries = gpu.create(|device| device.create_query_set(&descriptor))?;
         let ticks = gpu.create_buffer(16, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC)?;
         Ok(Some(Self { queries, ticks }))
     }
@@ -31,14 +32,14 @@ impl Stopwatch {
         }
     }
 
-    pub fn resolve(&self, encoder: &mut wgpu::CommandEncoder) {
-        encoder.resolve_query_set(&self.queries, 0..2, &self.ticks, 0);
-    }
-
     /// The pass's nanoseconds, unless the driver skipped a timestamp or reset its clock.
     pub fn read(&self, gpu: &Gpu) -> Result<Option<f64>, DeviceError> {
         let mut ticks = [0_u64; 2];
-        gpu.download(&self.ticks, bytemuck::cast_slice_mut(&mut ticks))?;
+        // Metal gives stale timestamps to the submit that writes them.
+        gpu.submit_copies(|encoder, _| {
+            encoder.resolve_query_set(&self.queries, 0..2, &self.ticks, 0)
+        })?;
+        gpu.download(&self.ticks, 0, bytemuck::cast_slice_mut(&mut ticks))?;
         let [start, end] = ticks;
         let period = f64::from(gpu.queue.get_timestamp_period());
         Ok((0 < start && start < end).then(|| (end - start) as f64 * period))

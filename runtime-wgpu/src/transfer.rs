@@ -10,8 +10,10 @@ use parking_lot::Mutex;
 use pleach_kernel::DeviceError;
 use wgpu::{BufferUsages, MapMode, SubmissionIndex};
 
+use crate::drivers::Handle;
 use crate::gpu::Gpu;
 use crate::pool::GpuBuffer;
+use crate::receipts::RECEIPT_BYTES;
 
 const PIECE_BYTES: usize = 4 << 20;
 
@@ -21,20 +23,29 @@ const SMALL_BYTES: usize = 256 << 10;
 /// Enough for a few threads to transfer at once.
 const MAX_KEPT: usize = 12;
 
+/// A piece of a download that has been submitted.
+struct Piece<'a> {
+    bytes: &'a mut [u8],
+    staging: Handle<wgpu::Buffer>,
+    submit: SubmissionIndex,
+    /// The [count](crate::receipts) that should follow the bytes.
+    receipt: Option<u32>,
+}
+
 /// Idle staging buffers, all unmapped.
 #[derive(Default)]
-pub(crate) struct Staging(Mutex<Vec<wgpu::Buffer>>);
+pub(crate) struct Staging(Mutex<Vec<Handle<wgpu::Buffer>>>);
 
 impl Staging {
     pub fn bytes(&self) -> u64 {
-        self.0.lock().iter().map(wgpu::Buffer::size).sum()
+        self.0.lock().iter().map(|buffer| buffer.size()).sum()
     }
 
     pub fn trim(&self) {
         self.0.lock().clear();
     }
 
-    fn keep(&self, buffer: wgpu::Buffer) {
+    fn keep(&self, buffer: Handle<wgpu::Buffer>) {
         let mut idle = self.0.lock();
         if idle.len() == MAX_KEPT {
             idle.remove(0);
@@ -47,22 +58,14 @@ impl Gpu {
     /// A buffer that holds `bytes`.
     pub fn upload(&self, bytes: &[u8]) -> Result<Arc<GpuBuffer>, DeviceError> {
         let buffer = self.allocate(bytes.len() as u64)?;
-        // A write goes ahead of the next submit, and a run in the backlog may use the same memory.
-        self.after_backlog(|| ())?;
         let (words, tail) = bytes.split_at(bytes.len() / 4 * 4);
-        let is_small = bytes.len() <= SMALL_BYTES;
-        let mut last = [0; 4];
-        last[..tail.len()].copy_from_slice(tail);
-        self.checked(|| {
-            if is_small && !words.is_empty() {
-                self.queue.write_buffer(&buffer.raw, 0, words);
-            }
-            if !tail.is_empty() {
-                self.queue.write_buffer(&buffer.raw, words.len() as u64, &last);
-            }
-        })?;
-        if !is_small {
-            self.upload_in_pieces(words, &buffer.raw)?;
+        if !tail.is_empty() {
+            self.write(&buffer.raw, words.len() as u64, &[tail, &[0; 4][tail.len()..]].concat())?;
+        }
+        match words.len() {
+            0 => {}
+            1..=SMALL_BYTES => self.write(&buffer.raw, 0, words)?,
+            _ => self.upload_in_pieces(words, &buffer.raw)?,
         }
         Ok(buffer)
     }
@@ -75,11 +78,11 @@ impl Gpu {
                 None => (self.staging_buffer(PIECE_BYTES, MapMode::Write)?, None),
             };
             let size = piece.len() as u64;
-            self.map(&staging, MapMode::Write, size, submit)?;
-            staging.get_mapped_range_mut(..size).map_err(refused)?.copy_from_slice(piece);
-            staging.unmap();
+            self.mapped(&staging, MapMode::Write, size, submit, || {
+                staging.get_mapped_range_mut(..size).map(|mut view| view.copy_from_slice(piece))
+            })?;
             let offset = (number * PIECE_BYTES) as u64;
-            let submit = self.submit(|encoder| {
+            let submit = self.submit_copies(|encoder, _| {
                 encoder.copy_buffer_to_buffer(&staging, 0, buffer, offset, size);
             })?;
             under_way.push_back((staging, submit));
@@ -88,55 +91,65 @@ impl Gpu {
         Ok(())
     }
 
-    /// Fills `bytes` from the start of `buffer`, once the work so far is done.
-    pub fn download(&self, buffer: &wgpu::Buffer, bytes: &mut [u8]) -> Result<(), DeviceError> {
-        let finish = |(staging, submit, piece): (wgpu::Buffer, SubmissionIndex, &mut [u8])| {
-            let size = piece.len().next_multiple_of(4) as u64;
-            self.map(&staging, MapMode::Read, size, Some(submit))?;
-            piece.copy_from_slice(
-                &staging.get_mapped_range(..size).map_err(refused)?[..piece.len()],
-            );
-            staging.unmap();
-            self.staging.keep(staging);
-            Ok(())
-        };
+    /// Fills `bytes` from `start` in `buffer`, once the work so far is done.
+    pub fn download(
+        &self,
+        buffer: &wgpu::Buffer,
+        start: u64,
+        bytes: &mut [u8],
+    ) -> Result<(), DeviceError> {
         let mut under_way = None;
-        for (number, piece) in bytes.chunks_mut(PIECE_BYTES).enumerate() {
-            let staging = self.staging_buffer(piece.len(), MapMode::Read)?;
-            let (offset, size) =
-                ((number * PIECE_BYTES) as u64, piece.len().next_multiple_of(4) as u64);
-            let submit = self.submit(|encoder| {
-                encoder.copy_buffer_to_buffer(buffer, offset, &staging, 0, size)
+        for (offset, bytes) in (start..).step_by(PIECE_BYTES).zip(bytes.chunks_mut(PIECE_BYTES)) {
+            let staging = self.staging_buffer(bytes.len(), MapMode::Read)?;
+            let (size, mut receipt) = (bytes.len().next_multiple_of(4) as u64, None);
+            let submit = self.submit_copies(|encoder, receipts| {
+                encoder.copy_buffer_to_buffer(buffer, offset, &staging, 0, size);
+                receipt = receipts.map(|receipts| receipts.copy_count(encoder, &staging, size));
             })?;
-            under_way.replace((staging, submit, piece)).map_or(Ok(()), finish)?;
+            let earlier = under_way.replace(Piece { bytes, staging, submit, receipt });
+            earlier.map_or(Ok(()), |piece| self.receive(piece))?;
         }
-        under_way.map_or(Ok(()), finish)
+        under_way.map_or(Ok(()), |piece| self.receive(piece))
+    }
+
+    fn receive(&self, piece: Piece<'_>) -> Result<(), DeviceError> {
+        let Piece { bytes, staging, submit, receipt } = piece;
+        let words = bytes.len().next_multiple_of(4);
+        let size = words as u64 + receipt.map_or(0, |_| RECEIPT_BYTES);
+        self.mapped(&staging, MapMode::Read, size, Some(submit), || {
+            let view = staging.get_mapped_range(..size)?;
+            bytes.copy_from_slice(&view[..bytes.len()]);
+            Ok(receipt.map_or(Ok(()), |expected| self.check_receipt(expected, &view[words..])))
+        })??;
+        self.staging.keep(staging);
+        Ok(())
     }
 
     /// Sets every byte of `buffer`.
     pub fn fill(&self, buffer: &wgpu::Buffer, byte: u8) -> Result<(), DeviceError> {
         let size = buffer.size() / 4 * 4;
         if byte == 0 {
-            return self.submit(|encoder| encoder.clear_buffer(buffer, 0, Some(size))).map(drop);
+            let submit =
+                self.submit_copies(|encoder, _| encoder.clear_buffer(buffer, 0, Some(size)));
+            return submit.map(drop);
         }
         let step = size.min(SMALL_BYTES as u64).max(size / 64 / 4 * 4).max(4);
         let pattern = self.upload(&vec![byte; step as usize])?;
-        let copies = |encoder: &mut wgpu::CommandEncoder| {
-            for offset in (0..size).step_by(step as usize) {
-                encoder.copy_buffer_to_buffer(
-                    &pattern.raw,
-                    0,
-                    buffer,
-                    offset,
-                    step.min(size - offset),
-                );
+        let submit = self.submit_copies(|encoder, _| {
+            for at in (0..size).step_by(step as usize) {
+                encoder.copy_buffer_to_buffer(&pattern.raw, 0, buffer, at, step.min(size - at));
             }
-        };
-        self.submit(copies).map(drop)
+        });
+        submit.map(drop)
     }
 
-    fn staging_buffer(&self, bytes: usize, mode: MapMode) -> Result<wgpu::Buffer, DeviceError> {
-        let size = if bytes <= SMALL_BYTES { SMALL_BYTES } else { PIECE_BYTES } as u64;
+    fn staging_buffer(
+        &self,
+        bytes: usize,
+        mode: MapMode,
+    ) -> Result<Handle<wgpu::Buffer>, DeviceError> {
+        let size =
+            if bytes <= SMALL_BYTES { SMALL_BYTES } else { PIECE_BYTES } as u64 + RECEIPT_BYTES;
         let usage = match mode {
             MapMode::Read => BufferUsages::MAP_READ | BufferUsages::COPY_DST,
             MapMode::Write => BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC,
@@ -151,19 +164,24 @@ impl Gpu {
         }
     }
 
-    /// Maps the start of `staging`, which was last used by `submit` if that is known.
-    fn map(
+    /// Calls `visit` while the start of `staging` is mapped. It was last used by `submit`, if that is
+    /// known.
+    fn mapped<T>(
         &self,
         staging: &wgpu::Buffer,
         mode: MapMode,
         size: u64,
         submit: Option<SubmissionIndex>,
-    ) -> Result<(), DeviceError> {
+        visit: impl FnOnce() -> Result<T, wgpu::MapRangeError>,
+    ) -> Result<T, DeviceError> {
         let (sender, receiver) = mpsc::channel();
         self.checked(|| staging.map_async(mode, ..size, move |result| drop(sender.send(result))))?;
         self.wait(submit)?;
         // Another thread's wait may be about to run the callback.
-        receiver.recv().map_err(refused)?.map_err(refused)
+        receiver.recv().map_err(refused)?.map_err(refused)?;
+        let visited = visit().map_err(refused)?;
+        self.checked(|| staging.unmap())?;
+        Ok(visited)
     }
 }
 

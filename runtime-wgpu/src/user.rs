@@ -84,6 +84,7 @@ impl WgpuRuntime {
             gpu: self.gpu.clone(),
             dispatches: dispatches.collect::<Result<_, DeviceError>>()?,
             scratch: parsed.scratch,
+            fault_output: None,
             generated: None,
             preparations: site.inputs.iter().map(|port| port.preparation.clone()).collect(),
         }))

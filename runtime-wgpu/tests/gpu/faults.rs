@@ -16,8 +16,9 @@ fn negation(runtime: &dyn Runtime) -> Box<dyn Sequence> {
 #[test]
 fn listed_adapters_open_and_others_do_not() {
     let Some(best) = open(GpuOptions::default()) else { return };
-    let (listed, by_selector) =
-        (adapters(), |selector: &str| WgpuRuntime::open(&GpuOptions::default().adapter(selector)));
+    let mut listed = adapters();
+    listed.retain(|adapter| adapter.api.to_string().eq_ignore_ascii_case(&best.info().backend));
+    let by_selector = |selector: &str| WgpuRuntime::open(&GpuOptions::default().adapter(selector));
     assert_eq!(by_selector(&listed[0].selector()).unwrap().info(), best.info());
     let awaited = pollster::block_on(WgpuRuntime::open_async(&GpuOptions::default()));
     assert_eq!(awaited.unwrap().info(), best.info());
@@ -33,7 +34,11 @@ fn listed_adapters_open_and_others_do_not() {
 #[test]
 fn threads_open_and_drop_devices_at_once() {
     let round_trip = |number: i32, options: GpuOptions| {
-        let Some(runtime) = open(options) else { return };
+        let runtime = match WgpuRuntime::open(&options) {
+            // NVIDIA's OpenGL is listed, but has no compute shaders.
+            Err(GpuError::DeviceRefused { .. }) if options.chooses_adapter() => return,
+            opened => opened.unwrap(),
+        };
         let buffer = runtime.upload(&Tensor::scalar(number)).unwrap();
         assert_eq!(runtime.download(&buffer, DType::I32, &[]).unwrap(), Tensor::scalar(number));
     };
@@ -135,7 +140,7 @@ fn a_lost_device_is_an_error() {
 }
 
 #[test]
-fn a_damaged_pipeline_cache_is_replaced() {
+fn a_damaged_pipeline_cache_is_replaced_by_an_ordinary_file() {
     let folder = tempfile::tempdir().unwrap();
     let files = || std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
     for _ in 0..2 {
@@ -149,4 +154,8 @@ fn a_damaged_pipeline_cache_is_replaced() {
         let is_fresh = |path: &_| !std::fs::read(path).unwrap().starts_with(b"not a cache");
         assert_eq!(files().filter(is_fresh).count(), usize::from(has_cache));
     }
+    let ordinary = folder.path().join("ordinary");
+    std::fs::write(&ordinary, b"").unwrap();
+    let permissions = |path| std::fs::metadata(path).unwrap().permissions();
+    files().for_each(|path| assert_eq!(permissions(path), permissions(ordinary.clone())));
 }

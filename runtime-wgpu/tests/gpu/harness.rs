@@ -65,18 +65,20 @@ pub fn open(options: GpuOptions) -> Option<WgpuRuntime> {
 
 fn open_now(options: GpuOptions) -> Option<WgpuRuntime> {
     match WgpuRuntime::open(&options) {
-        Err(GpuError::NoSuchAdapter { selector: None, .. })
-            if !std::env::var("CI").is_ok_and(|ci| ci == "true") =>
-        {
-            // The test runner hides what `eprintln!` writes.
-            let _ = std::io::Write::write_all(
-                &mut std::io::stderr(),
-                b"GPU tests skipped: no adapter\n",
-            );
+        Err(GpuError::NoSuchAdapter { selector: None, .. }) => {
+            skip("no adapter");
             None
         }
         opened => Some(opened.unwrap()),
     }
+}
+
+/// Says why a test does nothing. In CI that is a failure.
+pub fn skip(cause: &str) {
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "CI must run every test: {cause}");
+    // The test runner hides what `eprintln!` writes.
+    let line = format!("GPU tests skipped: {cause}\n");
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
 }
 
 fn shared(webgpu_limits: bool) -> Vec<Arc<dyn Runtime>> {

@@ -6,5 +6,7 @@ mod chains;
 mod faults;
 mod harness;
 mod limits;
+#[cfg(target_os = "linux")]
+mod opengl;
 mod ops;
 mod sweeps;

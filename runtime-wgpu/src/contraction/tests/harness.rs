@@ -13,20 +13,22 @@ use wgpu::Features;
 use super::emulation;
 use crate::caps::Caps;
 use crate::executable::Executable;
-use crate::{GpuOptions, WgpuRuntime, schedule};
+use crate::{GpuError, GpuOptions, WgpuRuntime, schedule};
 
 /// The best adapter with all that it has, and with WebGPU's defaults.
 static RUNTIMES: LazyLock<Option<[Arc<WgpuRuntime>; 2]>> = LazyLock::new(|| {
-    let open = |plain| WgpuRuntime::open(&GpuOptions::default().webgpu_limits(plain)).map(Arc::new);
-    match (open(false), open(true)) {
-        (Ok(full), Ok(plain)) => Some([full, plain]),
-        (Err(error), _) | (_, Err(error)) => {
-            assert!(std::env::var("CI").as_deref() != Ok("true"), "CI needs a GPU: {error}");
-            skip(&error.to_string());
-            None
-        }
-    }
+    let open = |plain| open(GpuOptions::default().webgpu_limits(plain)).map(Arc::new);
+    Some([open(false)?, open(true)?])
 });
+
+/// A runtime, unless the machine has no adapter.
+pub(crate) fn open(options: GpuOptions) -> Option<WgpuRuntime> {
+    let excuse = |error: &GpuError| {
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "CI needs a GPU: {error}");
+        skip(&error.to_string());
+    };
+    WgpuRuntime::open(&options).inspect_err(excuse).ok()
+}
 
 /// Kept so that cases with the same kernel share its pipelines.
 static BUILT: Mutex<Vec<Arc<Executable>>> = Mutex::new(Vec::new());

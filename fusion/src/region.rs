@@ -144,6 +144,20 @@ impl Contraction<'_> {
     }
 }
 
+/// `dag` with the primitives of each Branch and Fused node in its place.
+pub(crate) fn primitives(dag: &Dag) -> Result<Dag, GraphError> {
+    let mut results = dag.table(Vec::new());
+    dag.rebuild(|new, id, args| match (&dag[id].op, dag[id].op.body()) {
+        (&Op::Output(position), _) => Ok(results[dag[id].args[0]][position]),
+        (_, Some(body)) => {
+            results[id] = inline(new, body, args)?;
+            dag[id].origin.pin().into_iter().for_each(|device| new.pin(results[id][0], device));
+            Ok(results[id][0])
+        }
+        _ => new.push_like(&dag[id], args),
+    })
+}
+
 /// Adds the nodes of `body` to `dag`, reading `args` for its inputs, and gives its outputs.
 fn inline(dag: &mut Dag, body: &Dag, args: &[NodeId]) -> Result<Vec<NodeId>, GraphError> {
     let (mut moved, mut args) = (Vec::with_capacity(body.len()), args.iter());

@@ -7,7 +7,7 @@ use pleach_graph::{Arm, Backing, Branch, Condition, Dag, Fused, Gate, GraphError
 use crate::offer::arms::{self, MAX_ADOPTED_ARMS};
 use crate::offer::merge::{Merged, around_matches};
 use crate::offer::{Catalog, simplify_and_match};
-use crate::region::{Region, Replacement, contract};
+use crate::region::{Region, Replacement, contract, primitives};
 use crate::search::{Partition, Policy, Reason, Refusal, partition};
 
 /// Which kernels are offered beside a region's primitives.
@@ -40,7 +40,7 @@ pub fn rewrite(dag: &Dag, fusion: Fusion) -> Result<Rewritten, GraphError> {
 /// Like [`rewrite`], with arms for the adopted kernels in `catalog` wherever their patterns match.
 pub fn rewrite_with(dag: &Dag, fusion: Fusion, catalog: &Catalog) -> Result<Rewritten, GraphError> {
     let catalog = if fusion == Fusion::Off { &Catalog::from_iter([]) } else { catalog };
-    let (dag, matches) = simplify_and_match(dag, catalog)?;
+    let (dag, matches) = simplify_and_match(&primitives(dag)?, catalog)?;
     let generates = fusion != Fusion::Adopted;
     if !generates && matches.is_empty() {
         return Ok(Rewritten { dag, refusals: Vec::new() });

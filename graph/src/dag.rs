@@ -9,7 +9,7 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 
-use crate::{DeviceKind, Dim, GraphError, Op, Scalar, Type, infer};
+use crate::{BinaryOp, DeviceKind, Dim, GraphError, Op, ReduceOp, Scalar, Type, UnaryOp, infer};
 
 /// A node's place in its [`Dag`]. Operands have smaller ids than their users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -62,6 +62,20 @@ impl fmt::Display for Origin {
     }
 }
 
+/// How closely a kernel must follow the reference in rounding a node's result.
+///
+/// It follows from the whole graph, so the text form leaves it out. Nodes carry it into regions,
+/// which cannot see their readers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Rounding {
+    /// Every numerical freedom holds.
+    Free,
+    /// It must have the same bits wherever it is computed: exact, unless it is computed just once.
+    Repeatable,
+    /// It is rounded to its dtype before it is read, and correctly if it is a quotient or a root.
+    Exact,
+}
+
 /// An op applied to operands. Nodes are equal wherever they were written.
 #[derive(Clone, Debug, Eq)]
 pub struct Node {
@@ -73,9 +87,23 @@ pub struct Node {
     pub ty: Type,
     /// Where it was written.
     pub origin: Origin,
+    /// What its readers are known to need. [`Dag::roundings`] finds out.
+    pub rounding: Rounding,
 }
 
 impl Node {
+    /// Whether it does arithmetic whose result may need rounding.
+    pub fn rounds(&self) -> bool {
+        use {BinaryOp::*, ReduceOp::*};
+        match self.op {
+            _ if !self.ty.dtype.is_float() => false,
+            Op::Unary(op) => op.is_math() || op == UnaryOp::Sqrt,
+            Op::Binary(op) => matches!(op, Add | Sub | Mul | Div | Pow),
+            Op::Reduce { op, .. } => matches!(op, Sum | Product),
+            _ => self.op == Op::MatMul,
+        }
+    }
+
     /// Its value, if it is a constant with one element.
     pub fn as_scalar(&self) -> Option<Scalar> {
         match &self.op {
@@ -87,7 +115,7 @@ impl Node {
 
 impl PartialEq for Node {
     fn eq(&self, other: &Self) -> bool {
-        (&self.args, &self.op) == (&other.args, &other.op)
+        (&self.args, &self.op, self.rounding) == (&other.args, &other.op, other.rounding)
     }
 }
 
@@ -134,7 +162,15 @@ impl Dag {
     pub fn node(&self, op: Op, args: &[NodeId], origin: Origin) -> Result<Node, GraphError> {
         let ty = infer::result_type(self, &op, args)
             .map_err(|problem| GraphError::op(op.name(), &origin, problem))?;
-        Ok(Node { op, args: args.into(), ty, origin })
+        Ok(Node { op, args: args.into(), ty, origin, rounding: Rounding::Free })
+    }
+
+    /// Has `id` rounded at least as strictly as `rounding`.
+    pub fn tighten(&mut self, id: NodeId, rounding: Rounding) {
+        let node = &mut self.nodes[id.index()];
+        if node.rounds() {
+            node.rounding = node.rounding.max(rounding);
+        }
     }
 
     /// Makes the node behind `id`, and any reshapes of it, run on `device`.
@@ -293,7 +329,9 @@ impl Dag {
 
     /// Adds a node like `node`, with other operands.
     pub fn push_like(&mut self, node: &Node, args: &[NodeId]) -> Result<NodeId, GraphError> {
-        self.push(node.op.clone(), args, node.origin.clone())
+        let id = self.push(node.op.clone(), args, node.origin.clone())?;
+        self.nodes[id.index()].rounding = node.rounding;
+        Ok(id)
     }
 
     /// The graph with named dimensions replaced where `replacement` gives one.

@@ -21,6 +21,7 @@ mod infer;
 mod op;
 mod opaque;
 pub mod reference;
+mod rounding;
 mod shape;
 mod sizes;
 mod tensor;
@@ -29,7 +30,7 @@ mod verify;
 
 pub use branch::{Arm, Backing, Branch, Fused, KernelId};
 pub use builder::{Graph, Operand, Sliding, Value};
-pub use dag::{Dag, Node, NodeId, Origin, Table, Update};
+pub use dag::{Dag, Node, NodeId, Origin, Rounding, Table, Update};
 pub use dim::Dim;
 pub use dtype::{DType, Element, Scalar};
 pub use error::{GraphError, TensorError};

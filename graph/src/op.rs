@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{Branch, DType, Dim, Fused, Opaque, Scalar, Shape, Tensor, Type};
+use crate::{Branch, DType, Dag, Dim, Fused, Opaque, Scalar, Shape, Tensor, Type};
 
 named_enum! {
     /// An elementwise function of one operand.
@@ -272,6 +272,15 @@ impl Op {
             Self::Branch(_) => "branch",
             Self::Fused(_) => "fused",
             Self::Output(_) => "result",
+        }
+    }
+
+    /// The primitives that define it, if it is a `Branch` or a `Fused` op.
+    pub fn body(&self) -> Option<&Dag> {
+        match self {
+            Self::Branch(branch) => Some(&branch.arms[0].body),
+            Self::Fused(fused) => Some(&fused.body),
+            _ => None,
         }
     }
 

@@ -37,6 +37,10 @@ pub enum Inst {
     },
     Unary(UnaryOp, Value),
     Binary(BinaryOp, Value, Value),
+    /// A correctly rounded quotient of floats. That of a `Binary` may go through a reciprocal.
+    ExactDiv(Value, Value),
+    /// A correctly rounded square root.
+    ExactSqrt(Value),
     /// `a * b + c` on floats, rounded once where the device can.
     Fma(Value, Value, Value),
     /// `condition, if_true, if_false`.
@@ -45,7 +49,8 @@ pub enum Inst {
     Convert(Ty, Value),
     /// The same bits as another type of the same width.
     Bitcast(Ty, Value),
-    /// An `F32` rounded to `f16` or `bf16`, or an `I32` wrapped to `i8` or `u8`. The type stays.
+    /// A float rounded to a dtype, or an `I32` wrapped to `i8` or `u8`. The type stays. Rounding to
+    /// the float's own dtype keeps a product from being fused with an addition.
     Narrow(DType, Value),
     /// The value combined over all [`Role::Reduced`](crate::Role::Reduced) axes, in any order.
     Reduce(ReduceOp, Value),
@@ -63,17 +68,23 @@ impl Inst {
         let mut operands: SmallVec<_> = match *self {
             Self::Position { value: a, .. }
             | Self::Unary(_, a)
+            | Self::ExactSqrt(a)
             | Self::Convert(_, a)
             | Self::Bitcast(_, a)
             | Self::Narrow(_, a)
             | Self::Reduce(_, a)
             | Self::Running(_, a) => [a][..].into(),
-            Self::Binary(_, a, b) => [a, b][..].into(),
+            Self::Binary(_, a, b) | Self::ExactDiv(a, b) => [a, b][..].into(),
             Self::Fma(a, b, c) | Self::Select(a, b, c) => [a, b, c][..].into(),
             _ => SmallVec::new(),
         };
         self.indices().for_each(|index| operands.extend(index.values()));
         operands
+    }
+
+    /// Whether it is a correctly rounded quotient or root.
+    pub fn is_exact(&self) -> bool {
+        matches!(self, Self::ExactDiv(..) | Self::ExactSqrt(_))
     }
 
     /// Its indices, those of its guard too.
@@ -111,12 +122,13 @@ impl Inst {
                 guard.iter_mut().for_each(bound);
             }
             Self::Unary(_, a)
+            | Self::ExactSqrt(a)
             | Self::Convert(_, a)
             | Self::Bitcast(_, a)
             | Self::Narrow(_, a)
             | Self::Reduce(_, a)
             | Self::Running(_, a) => *a = value(*a),
-            Self::Binary(_, a, b) => [*a, *b] = [*a, *b].map(value),
+            Self::Binary(_, a, b) | Self::ExactDiv(a, b) => [*a, *b] = [*a, *b].map(value),
             Self::Fma(a, b, c) | Self::Select(a, b, c) => [*a, *b, *c] = [*a, *b, *c].map(value),
         }
         inst
@@ -154,6 +166,8 @@ impl Body {
             Inst::Attended => Ty::F32,
             Inst::Unary(_, a)
             | Inst::Binary(_, a, _)
+            | Inst::ExactDiv(a, _)
+            | Inst::ExactSqrt(a)
             | Inst::Fma(a, ..)
             | Inst::Select(_, a, _)
             | Inst::Narrow(_, a)
@@ -253,6 +267,8 @@ impl fmt::Display for Inst {
             }
             Self::Unary(op, a) => write!(f, "{op} {a}"),
             Self::Binary(op, a, b) => write!(f, "{op} {a} {b}"),
+            Self::ExactDiv(a, b) => write!(f, "exact div {a} {b}"),
+            Self::ExactSqrt(a) => write!(f, "exact sqrt {a}"),
             Self::Fma(a, b, c) => write!(f, "fma {a} {b} {c}"),
             Self::Select(condition, a, b) => write!(f, "select {condition} {a} {b}"),
             Self::Convert(_, a) => write!(f, "convert {a}"),

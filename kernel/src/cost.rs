@@ -26,6 +26,20 @@ pub fn binary_cost(op: BinaryOp) -> u32 {
     }
 }
 
+impl Inst {
+    /// What it costs in plain operations, for each element that it gives or combines.
+    pub fn cost(&self) -> u32 {
+        match *self {
+            Self::Unary(op, _) => unary_cost(op),
+            Self::Binary(op, ..) => binary_cost(op),
+            Self::ExactSqrt(_) => unary_cost(UnaryOp::Sqrt),
+            Self::ExactDiv(..) => binary_cost(BinaryOp::Div),
+            Self::Narrow(DType::F32 | DType::F64, _) => 0,
+            _ => 1,
+        }
+    }
+}
+
 /// What one launch must do, however it is scheduled.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Work {
@@ -81,12 +95,10 @@ impl Kernel {
                     0.0
                 }
                 Inst::Const(..) | Inst::Index(_) | Inst::Holds(_) | Inst::Bitcast(..) => 0.0,
-                Inst::Unary(op, _) => f64::from(unary_cost(op)) * count(axes),
-                Inst::Binary(op, ..) => f64::from(binary_cost(op)) * count(axes),
                 Inst::Reduce(..) => count(axes | self.axes_of(Role::Reduced)),
                 Inst::Product(_) => 2.0 * count(axes | self.axes_of(Role::Depth)),
                 Inst::Attended => 2.0 * count(axes | self.axes_of(Role::Key)),
-                _ => count(axes),
+                _ => f64::from(inst.cost()) * count(axes),
             };
         }
         let read =

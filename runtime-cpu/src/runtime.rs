@@ -18,7 +18,7 @@ use crate::team::Team;
 use crate::{loan, render, schedule};
 
 /// See [`DeviceInfo::revision`].
-const REVISION: u32 = 6;
+const REVISION: u32 = 7;
 /// For a processor that does not tell the size of its last cache.
 const USUAL_CACHE_BYTES: usize = 16 << 20;
 /// More threads than any machine has are a mistake, and would take minutes to start.

@@ -112,7 +112,7 @@ fn expanded(kernel: &Kernel, spec: TileSpec) -> (Kernel, Option<Value>, Option<V
     let rider = |value| Store { output: 0, index: Index::ZERO, value, combine: None };
     kernel.stores.extend(spec.given.into_iter().chain(spec.yields).map(rider));
     kernel.form = Form::MapReduce;
-    kernel = kernel.expand_math(&|_, _| false);
+    kernel = kernel.expand_math(&|inst, _| inst.is_exact());
     let mut alight = |_| kernel.stores.pop().map(|store| store.value);
     let (yields, given) = (spec.yields.and_then(&mut alight), spec.given.and_then(&mut alight));
     (kernel, given, yields)

@@ -23,12 +23,31 @@ fn taking_arm(dag: &Dag, arm: usize) -> Dag {
     taken.unwrap()
 }
 
+/// The graph without its roundings, which the text form leaves out.
+fn as_printed(dag: &Dag) -> Dag {
+    let mut printed = Dag::default();
+    for (_, node) in dag.nodes() {
+        let mut op = node.op.clone();
+        let bodies = match &mut op {
+            Op::Branch(own) => {
+                Arc::make_mut(own).arms.iter_mut().map(|arm| &mut arm.body).collect()
+            }
+            Op::Fused(own) => vec![&mut Arc::make_mut(own).body],
+            _ => Vec::new(),
+        };
+        bodies.into_iter().for_each(|body| *body = as_printed(body));
+        printed.push(op, &node.args, node.origin.clone()).unwrap();
+    }
+    printed.copy_results(dag, |id| id).unwrap();
+    printed
+}
+
 #[test]
 fn every_arm_means_what_the_graph_means() {
     hunt(500, |case| {
         let rewritten = rewrite(&case.dag, Fusion::On)?.dag;
         rewritten.verify()?;
-        if rewritten.to_string().parse::<Dag>()? != rewritten {
+        if rewritten.to_string().parse::<Dag>()? != as_printed(&rewritten) {
             return Err(format!("this does not parse back:\n{rewritten}").into());
         }
         let mut arms = Vec::from_iter((0..ARMS).map(|arm| taking_arm(&rewritten, arm)));

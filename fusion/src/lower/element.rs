@@ -109,7 +109,8 @@ impl Lowering<'_> {
                 for &arg in &node.args {
                     operands.push(self.element(arg, self.spread_from(arg, id, place))?);
                 }
-                Ok(scalar::elementwise(&mut self.body, &node.op, node.ty.dtype, &operands))
+                let exact = self.is_exact(id);
+                Ok(scalar::elementwise(&mut self.body, &node.op, node.ty.dtype, exact, &operands))
             }
             OpClass::View => self.view(id, place),
             OpClass::Gather => self.gather(id, place),
@@ -272,6 +273,6 @@ impl Lowering<'_> {
         } else {
             return Err(self.error(id, "it runs along other axes than the kernel's"));
         };
-        Ok(scalar::wrap(&mut self.body, dtype, result))
+        Ok(self.narrow(id, result))
     }
 }

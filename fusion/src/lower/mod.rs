@@ -7,7 +7,7 @@
 mod element;
 mod scalar;
 
-use pleach_graph::{DType, Dag, Dim, NodeId, Op, OpClass};
+use pleach_graph::{DType, Dag, Dim, NodeId, Op, OpClass, Rounding, Table};
 use pleach_kernel::{
     Axis, Body, Extent, Form, Index, Inst, Kernel, Operand, ProductTypes, Role, Store, Ty, Value,
 };
@@ -63,6 +63,7 @@ pub fn lower(region: &Dag) -> Result<Lowered, LowerError> {
 
 struct Lowering<'a> {
     dag: &'a Dag,
+    roundings: Table<Rounding>,
     axes: Vec<Extent>,
     body: Body,
     sources: Vec<NodeId>,
@@ -77,6 +78,7 @@ impl<'a> Lowering<'a> {
     fn new(dag: &'a Dag) -> Self {
         Self {
             dag,
+            roundings: dag.roundings(),
             axes: Vec::new(),
             body: Body::default(),
             sources: Vec::new(),
@@ -84,6 +86,16 @@ impl<'a> Lowering<'a> {
             spread: None,
             values: FxHashMap::default(),
         }
+    }
+
+    fn is_exact(&self, id: NodeId) -> bool {
+        self.roundings[id] != Rounding::Free
+    }
+
+    /// `value`, which `id` computes, as its readers may have it.
+    fn narrow(&mut self, id: NodeId, value: Value) -> Value {
+        let exact = self.is_exact(id);
+        scalar::narrow(&mut self.body, self.dag[id].ty.dtype, exact, value)
     }
 
     /// A new axis, as a coordinate.
@@ -151,14 +163,11 @@ impl<'a> Lowering<'a> {
     }
 
     fn contraction(&mut self, id: NodeId) -> Result<Form, LowerError> {
-        let dtype = self.dag[id].ty.dtype;
-        let types = ProductTypes::of(dtype);
+        let types = ProductTypes::of(self.dag[id].ty.dtype);
         let at = self.product_axes(id);
         let depth = self.axis(self.depth(id), Role::Depth);
         let (left, right) = (self.left(id, &at, &depth)?, self.right(id, &at, &depth)?);
-        let sum = self.body.push(Inst::Product(types.accumulator));
-        let sum = scalar::wrap(&mut self.body, dtype, sum);
-        self.values.insert((id, Place::flat(Level::Full)), sum);
+        self.bind(id, Level::Full, Inst::Product(types.accumulator));
         Ok(Form::Contraction { left, right, types })
     }
 
@@ -174,9 +183,16 @@ impl<'a> Lowering<'a> {
         let depth = self.axis(self.depth(first), Role::Depth);
         let (query, key) = (self.left(first, &at, &depth)?, self.right(first, &at, &depth)?);
 
+        // Each score is computed once, so to meet its maximum only its last step must be rounded.
+        for &id in &attention.interior {
+            if self.roundings[id] == Rounding::Repeatable {
+                self.roundings[id] = Rounding::Free;
+            }
+        }
         self.bind(first, Level::Scores, Inst::Product(Ty::F32));
         self.bind(last, Level::Full, Inst::Attended);
         let score = self.element(attention.scores, Place::flat(Level::Scores))?;
+        let score = scalar::narrow(&mut self.body, DType::F32, true, score);
         let dtypes = [first, last].map(|id| dag[id].ty.dtype);
         let precision = if dtypes[0] == dtypes[1] { dtypes[0] } else { DType::F32 };
         Ok(Form::Attention { query, key, score, value, precision, safe: attention.safe })
@@ -209,6 +225,7 @@ impl<'a> Lowering<'a> {
 
     fn bind(&mut self, id: NodeId, level: Level, inst: Inst) {
         let value = self.body.push(inst);
+        let value = self.narrow(id, value);
         self.values.insert((id, Place::flat(level)), value);
     }
 

@@ -1,26 +1,49 @@
 //! Elementwise ops as instructions on register types.
 
-use pleach_graph::{BinaryOp, DType, Op, Scalar};
+use pleach_graph::{BinaryOp, DType, Op, Scalar, UnaryOp};
 use pleach_kernel::{Body, Index, Inst, Ty, Value};
 
-/// The elementwise `op`, whose result has `dtype`.
-pub(super) fn elementwise(body: &mut Body, op: &Op, dtype: DType, operands: &[Value]) -> Value {
+/// The elementwise `op`, whose result has `dtype` and may have to be `exact`.
+pub(super) fn elementwise(
+    body: &mut Body,
+    op: &Op,
+    dtype: DType,
+    exact: bool,
+    operands: &[Value],
+) -> Value {
     let value = match (op, operands) {
+        (Op::Unary(UnaryOp::Sqrt), &[x]) if exact => body.push(Inst::ExactSqrt(x)),
+        (Op::Binary(BinaryOp::Div), &[a, b]) => divide(body, a, b, exact),
         (&Op::Unary(op), &[x]) => body.unary(op, x),
         (&Op::Binary(op), &[a, b]) => binary(body, op, a, b),
         (Op::Select, &[condition, a, b]) => return body.push(Inst::Select(condition, a, b)),
         (Op::Cast(_), &[x]) => return cast(body, dtype, x),
         _ => unreachable!("the type rules admit no other elementwise node"),
     };
-    wrap(body, dtype, value)
+    narrow(body, dtype, exact, value)
 }
 
-/// Brings the result of arithmetic in `I32` back into the range of a one-byte integer.
-pub(super) fn wrap(body: &mut Body, dtype: DType, value: Value) -> Value {
-    match dtype {
-        DType::I8 | DType::U8 => body.push(Inst::Narrow(dtype, value)),
-        _ => value,
-    }
+/// Brings a result of arithmetic back to the values of `dtype`: a one-byte integer always, and a
+/// float if it must be `exact`.
+pub(super) fn narrow(body: &mut Body, dtype: DType, exact: bool, value: Value) -> Value {
+    let is_needed = match dtype {
+        DType::I8 | DType::U8 => true,
+        DType::F16 | DType::BF16 => exact,
+        _ => exact && may_end_in_product(&body[value]),
+    };
+    if is_needed { body.push(Inst::Narrow(dtype, value)) } else { value }
+}
+
+/// Whether a device could fuse the last step of `inst` with an addition that reads it.
+fn may_end_in_product(inst: &Inst) -> bool {
+    !matches!(
+        inst,
+        Inst::Binary(BinaryOp::Add | BinaryOp::Sub, ..)
+            | Inst::ExactDiv(..)
+            | Inst::ExactSqrt(_)
+            | Inst::Narrow(..)
+            | Inst::Product(_)
+    )
 }
 
 /// An index as the graph's `i64`.
@@ -50,14 +73,20 @@ fn binary(body: &mut Body, op: BinaryOp, a: Value, b: Value) -> Value {
     {
         return body.binary(op, a, b);
     }
-    if let (BinaryOp::Div, Ty::F32, Some(divisor)) = (op, body.ty(b), body.as_constant(b)) {
-        let reciprocal = 1.0 / divisor.to_f64();
-        if (reciprocal as f32).is_normal() {
-            let reciprocal = body.constant(Ty::F32, Scalar::Float(reciprocal));
+    body.binary(op, a, b)
+}
+
+/// `a / b`, as a product where `b` is a constant whose reciprocal will do.
+fn divide(body: &mut Body, a: Value, b: Value, exact: bool) -> Value {
+    if let (Ty::F32, Some(divisor)) = (body.ty(b), body.as_constant(b)) {
+        let reciprocal = (1.0 / divisor.to_f64()) as f32;
+        let is_power_of_two = f64::from(reciprocal) * divisor.to_f64() == 1.0;
+        if reciprocal.is_normal() && (is_power_of_two || !exact) {
+            let reciprocal = body.constant(Ty::F32, reciprocal.into());
             return body.binary(BinaryOp::Mul, a, reciprocal);
         }
     }
-    body.binary(op, a, b)
+    body.push(if exact { Inst::ExactDiv(a, b) } else { Inst::Binary(BinaryOp::Div, a, b) })
 }
 
 fn cast(body: &mut Body, dtype: DType, x: Value) -> Value {

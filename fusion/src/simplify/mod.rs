@@ -1,14 +1,16 @@
 //! Simplification: local rules, applied as each node is copied into a new graph.
 //!
 //! The copy shares common subexpressions and leaves dead code behind. No rule changes a special
-//! value or regroups arithmetic.
+//! value or regroups arithmetic. Whatever stands for a node is rounded as strictly as it must be.
 
 mod canonical;
 mod fold;
 mod layout;
 mod views;
 
-use pleach_graph::{Dag, Dim, GraphError, Node, NodeId, Op, Origin, Scalar, Tensor, Type};
+use pleach_graph::{
+    Dag, Dim, GraphError, Node, NodeId, Op, Origin, Rounding, Scalar, Tensor, Type,
+};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -66,15 +68,17 @@ fn apply(
         shared_weights: Vec::new(),
         is_factor: false,
         origin: Origin::Unknown,
+        rounding: Rounding::Free,
         depth: 0,
     };
-    let (live, users) = (dag.live(), dag.users());
+    let (live, users, roundings) = (dag.live(), dag.users(), dag.roundings());
     let (factors, mut moved) = (fold::factor_views(dag), dag.table(None));
     for (id, node) in
         dag.nodes().filter(|(id, node)| live[*id] || matches!(node.op, Op::Input { .. }))
     {
         let args: SmallVec<[_; 4]> = node.args.iter().filter_map(|&arg| moved[arg]).collect();
         rewriter.origin.clone_from(&node.origin);
+        rewriter.rounding = roundings[id];
         rewriter.is_factor = factors[id];
         rewriter.rules = if frozen(id) { &[] } else { rules };
         let new = rewriter.add(node.op.clone(), &args)?;
@@ -84,8 +88,11 @@ fn apply(
         moved[id] = Some(new);
     }
     rewriter.dag.copy_results(dag, |id| moved[id].expect("results are live"))?;
-    let rewritten = rewriter.dag;
-    rewritten.rebuild(|new, id, args| new.push_like(&rewritten[id], args))
+    // Shared subexpressions and merged views may show more, such as a value that meets its maximum.
+    let (rewritten, roundings) = (&rewriter.dag, rewriter.dag.roundings());
+    rewritten.rebuild(|new, id, args| {
+        new.push_like(&rewritten[id], args).inspect(|&copy| new.tighten(copy, roundings[id]))
+    })
 }
 
 /// The graph being written.
@@ -98,6 +105,7 @@ struct Rewriter {
     /// Whether the node being copied is a view that only products read.
     is_factor: bool,
     origin: Origin,
+    rounding: Rounding,
     depth: usize,
 }
 
@@ -105,14 +113,20 @@ impl Rewriter {
     /// The simplest value that the rules know for `op` of `args`.
     fn add(&mut self, op: Op, args: &[NodeId]) -> Result<NodeId, GraphError> {
         let node = self.dag.node(op, args, self.origin.clone())?;
-        if let Some(&id) = self.added.get(&node) {
-            return Ok(id);
-        }
+        let id = match self.added.get(&node) {
+            Some(&id) => id,
+            None => self.add_new(node)?,
+        };
+        self.dag.tighten(id, self.rounding);
+        Ok(id)
+    }
+
+    fn add_new(&mut self, node: Node) -> Result<NodeId, GraphError> {
         let rules = if self.depth < MAX_RULE_DEPTH { self.rules } else { &[] };
         self.depth += 1;
         let simpler = rules.iter().find_map(|rule| rule(self, &node).transpose());
         self.depth -= 1;
-        let id = simpler.unwrap_or_else(|| self.dag.push_like(&node, args))?;
+        let id = simpler.unwrap_or_else(|| self.dag.push_like(&node, &node.args))?;
         self.added.insert(node, id);
         Ok(id)
     }

@@ -23,7 +23,7 @@ use crate::{Dag, Dim, GraphError, Node, NodeId, Op, Origin, Sizes, Table, Tensor
 /// May panic if the type rules do not give `ty` for these operands.
 pub fn evaluate_op(op: &Op, operands: &[Tensor], ty: &Type) -> Result<Tensor, GraphError> {
     let sizes = Sizes::default();
-    match body_of(op) {
+    match op.body() {
         Some(body) => Ok(evaluate(body, operands, &sizes)?.swap_remove(0)),
         None => primitive(op, operands, ty, &sizes)
             .map_err(|problem| GraphError::op(op.name(), &Origin::Unknown, problem)),
@@ -41,7 +41,7 @@ pub fn evaluate(dag: &Dag, inputs: &[Tensor], sizes: &Sizes) -> Result<Vec<Tenso
     }
     for (id, node) in dag.nodes().filter(|&(id, _)| live[id]) {
         let operands: Vec<Tensor> = node.args.iter().map(|&arg| values[arg][0].clone()).collect();
-        values[id] = match (&node.op, body_of(&node.op)) {
+        values[id] = match (&node.op, node.op.body()) {
             (Op::Input { .. }, _) => continue,
             (Op::Output(position), _) => vec![values[node.args[0]][*position].clone()],
             (_, Some(body)) => evaluate(body, &operands, sizes)?,
@@ -64,15 +64,6 @@ fn last_uses(dag: &Dag) -> Table<Option<NodeId>> {
     }
     dag.results().for_each(|id| last_use[id] = None);
     last_use
-}
-
-/// The graph that defines a `Branch` or `Fused` op.
-fn body_of(op: &Op) -> Option<&Dag> {
-    match op {
-        Op::Branch(branch) => Some(&branch.arms[0].body),
-        Op::Fused(fused) => Some(&fused.body),
-        _ => None,
-    }
 }
 
 fn primitive(op: &Op, operands: &[Tensor], ty: &Type, sizes: &Sizes) -> Result<Tensor, String> {

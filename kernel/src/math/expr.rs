@@ -106,7 +106,7 @@ macro_rules! binary_methods {
 }
 
 impl<'a> Expr<'a> {
-    unary_methods!(abs: Abs, floor: Floor, round: Round, nan: IsNan);
+    unary_methods!(abs: Abs, floor: Floor, round: Round, sqrt: Sqrt, nan: IsNan);
     binary_methods!(max: Max, min: Min, eq: Eq, ne: Ne, lt: Lt, le: Le);
 
     pub fn push(self, inst: Inst) -> Self {
@@ -187,6 +187,13 @@ impl<'a> Expr<'a> {
     /// The bits of a float without its sign. They order as magnitudes do, with NaN last.
     pub fn magnitude_bits(self) -> Self {
         self.bits() & !self.format().sign()
+    }
+
+    /// The whole significand of a float, and the exponent field that scales it.
+    pub fn decomposed(self) -> (Self, Self) {
+        let (fraction_bits, bits) = (self.format().fraction_bits, self.magnitude_bits());
+        let field = (bits >> fraction_bits).max(1);
+        (bits - ((field - 1) << fraction_bits), field)
     }
 
     /// The float with these bits.

@@ -8,6 +8,7 @@
 //! The tests hold each function to the bound that `docs/graphs.md` gives for it.
 
 mod coefficients;
+mod exact;
 mod exponential;
 mod expr;
 mod logarithm;
@@ -23,9 +24,10 @@ use crate::{Inst, Kernel, Ty};
 use expr::{Builder, Expr};
 
 impl Kernel {
-    /// The kernel with plain instructions in place of each math function, `Pow` and float `Rem`
-    /// for which `native` is false. `native` is given the instruction and its type. It is also asked
-    /// about `exp` on behalf of `tanh` and `erf`, and vouches for the special values too.
+    /// The kernel with plain instructions in place of each math function, `Pow`, float `Rem` and
+    /// exact quotient or root for which `native` is false. `native` is given the instruction and its
+    /// type. It is also asked about `exp` on behalf of `tanh` and `erf`, and vouches for the special
+    /// values too.
     pub fn expand_math(&self, native: &dyn Fn(&Inst, Ty) -> bool) -> Self {
         let expanded = self.rewrite(|body, inst| {
             let builder = Builder { body: std::mem::take(body).into(), native };
@@ -41,7 +43,10 @@ impl Kernel {
 /// Adds the expansion of `inst`, if it needs one.
 fn expand<'a>(builder: &'a Builder<'a>, inst: &Inst) -> Option<Expr<'a>> {
     let expr = |value| Expr { builder, value };
+    let is_native = |x| (builder.native)(inst, expr(x).ty());
     match *inst {
+        Inst::ExactDiv(x, y) => (!is_native(x)).then(|| exact::quotient(expr(x), expr(y))),
+        Inst::ExactSqrt(x) => (!is_native(x)).then(|| exact::root(expr(x))),
         Inst::Unary(op, x) => {
             let function = match op {
                 UnaryOp::Exp => exponential::exp,
@@ -55,17 +60,16 @@ fn expand<'a>(builder: &'a Builder<'a>, inst: &Inst) -> Option<Expr<'a>> {
                 UnaryOp::Atan => trigonometric::atan,
                 _ => return None,
             };
-            (!expr(x).has_native(op)).then(|| function(expr(x)))
+            (!is_native(x)).then(|| function(expr(x)))
         }
         Inst::Binary(op, x, y) => {
-            let ty = expr(x).ty();
-            let function = match (op, ty.dtype().is_float()) {
+            let function = match (op, expr(x).ty().dtype().is_float()) {
                 (BinaryOp::Pow, true) => power::float_pow,
                 (BinaryOp::Pow, false) => power::integer_pow,
                 (BinaryOp::Rem, true) => remainder::float_rem,
                 _ => return None,
             };
-            (!(builder.native)(inst, ty)).then(|| function(expr(x), expr(y)))
+            (!is_native(x)).then(|| function(expr(x), expr(y)))
         }
         _ => None,
     }

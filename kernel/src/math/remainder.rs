@@ -33,17 +33,10 @@ impl<'a> Modulus<'a> {
     }
 }
 
-/// The whole significand of a float, and the exponent field that scales it.
-fn decompose(x: Expr<'_>) -> (Expr<'_>, Expr<'_>) {
-    let (fraction_bits, bits) = (x.format().fraction_bits, x.magnitude_bits());
-    let field = (bits >> fraction_bits).max(1);
-    (bits - ((field - 1) << fraction_bits), field)
-}
-
 /// `x` less the multiple of `y` next towards 0, like C's `fmod`.
 pub fn float_rem<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     let (format, squarings) = (x.format(), x.pick(SQUARINGS));
-    let ((a, x_field), (m, y_field)) = (decompose(x), decompose(y));
+    let ((a, x_field), (m, y_field)) = (x.decomposed(), y.decomposed());
     let modulus = Modulus { m, reciprocal: 1.0 / m.float() };
 
     let d = x_field - y_field;

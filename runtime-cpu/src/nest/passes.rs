@@ -2,7 +2,7 @@
 //! ends some reductions, and makes the stores that need no later ones.
 
 use pleach_graph::{BinaryOp, Dim, ReduceOp};
-use pleach_kernel::{Axis, AxisSet, Form, Index, Inst, Store, Ty, Value, binary_cost, unary_cost};
+use pleach_kernel::{Axis, AxisSet, Form, Index, Inst, Store, Ty, Value};
 
 use super::access::Place;
 use super::streams::{Fetch, Lead};
@@ -160,12 +160,7 @@ impl<'a> Writer<'a> {
         let is_computed = |value: Value| computed.binary_search(&value).is_ok();
         let roots = later.iter().flat_map(Pass::roots);
         let varies = |value: &Value| self.dependence[value.index()].meets(inner);
-        let cost = |value: Value| match body[value] {
-            _ if self.is_at_hand(value) => 1,
-            Inst::Unary(op, _) => unary_cost(op),
-            Inst::Binary(op, ..) => binary_cost(op),
-            _ => 1,
-        };
+        let cost = |value: Value| if self.is_at_hand(value) { 1 } else { body[value].cost() };
         let is_dear = |&value: &Value| {
             let needed = body.needed_by([value], |value| self.is_at_hand(value));
             needed.into_iter().filter(varies).map(cost).sum::<u32>() >= WORTH_KEEPING

@@ -1,13 +1,12 @@
 //! What the readers of a value allow to be done with it.
 
-use pleach_graph::{BinaryOp, UnaryOp};
+use pleach_graph::BinaryOp;
 use pleach_kernel::{AxisSet, Inst, Kernel, Ty, Value};
 
 use super::Nest;
 
 pub(super) struct Uses {
-    /// For a float product with one reader, which may fuse it with an addition, its factors. With
-    /// two readers, one could see it rounded and the other not: `x * y - max(x * y)` would pass 0.
+    /// For a float product with one reader, which may fuse it with an addition, its factors.
     factors: Vec<Option<[Value; 2]>>,
     /// Whether it is a quotient whose divisor stays the same over an inner loop.
     by_reciprocal: Vec<bool>,
@@ -16,19 +15,11 @@ pub(super) struct Uses {
 impl Uses {
     pub(super) fn of(kernel: &Kernel, nest: &Nest, dependence: &[AxisSet]) -> Self {
         let body = &kernel.body;
-        let (mut readers, mut is_rounded) = (vec![0; body.len()], vec![false; body.len()]);
+        let mut readers = vec![0; body.len()];
         let stored = kernel.stores.iter().map(|store| store.value);
         stored.chain(kernel.form.values()).for_each(|value| readers[value.index()] += 2);
-        for (_, inst) in body.iter() {
-            for operand in inst.operands() {
-                readers[operand.index()] += 1;
-                is_rounded[operand.index()] |= matches!(
-                    inst,
-                    Inst::Unary(UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round, _)
-                        | Inst::Convert(Ty::I32 | Ty::U32 | Ty::I64, _)
-                );
-            }
-        }
+        let operands = body.iter().flat_map(|(_, inst)| inst.operands());
+        operands.for_each(|operand| readers[operand.index()] += 1);
         let depth = |value: Value| {
             let loops = nest.outer.iter().chain(&nest.inner).enumerate();
             loops
@@ -42,10 +33,9 @@ impl Uses {
             }
             _ => None,
         });
-        // A quotient that is about to become a whole number must not be a hair below one.
-        let by_reciprocal = body.iter().map(|(value, inst)| {
+        let by_reciprocal = body.iter().map(|(_, inst)| {
             matches!(*inst, Inst::Binary(BinaryOp::Div, a, b)
-                if body.ty(a) == Ty::F32 && depth(b) < depth(a) && !is_rounded[value.index()])
+                if body.ty(a) == Ty::F32 && depth(b) < depth(a))
         });
         Self { factors: factors.collect(), by_reciprocal: by_reciprocal.collect() }
     }

@@ -1,7 +1,7 @@
 //! The body's values at several points. Each instruction is written for all of them before the next
 //! one is, which gives the processor independent work to overlap.
 
-use pleach_graph::{BinaryOp, ReduceOp};
+use pleach_graph::{BinaryOp, ReduceOp, UnaryOp};
 use pleach_kernel::{Inst, Value};
 
 use super::Writer;
@@ -109,6 +109,8 @@ impl Writer<'_> {
                 self.code.divide_by_reciprocal(get(a), get(b))
             }
             Inst::Binary(op, a, b) => self.binary(op, a, b, frame),
+            Inst::ExactDiv(a, b) => self.code.binary(BinaryOp::Div, get(a), get(b)),
+            Inst::ExactSqrt(a) => self.code.unary(UnaryOp::Sqrt, get(a)),
             Inst::Fma(a, b, c) => self.code.fma([false; 2], [a, b, c].map(get)),
             Inst::Select(mask, a, b) => self.code.select(get(mask), get(a), get(b)),
             Inst::Convert(ty, a) => self.code.convert(ty, get(a)),

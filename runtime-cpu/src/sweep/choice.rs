@@ -1,7 +1,7 @@
 //! Which plans are worth trying for a kernel, and in what order.
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{Axis, AxisSet, Form, Index, Inst, Kernel, Role, binary_cost, unary_cost};
+use pleach_kernel::{Axis, AxisSet, Form, Index, Inst, Kernel, Role};
 
 use super::phases::INLINE_NS;
 use super::plan::{Plan, lane_axes};
@@ -320,11 +320,9 @@ impl<'a> Survey<'a> {
         let arithmetic = self.kernel.body.iter().map(|(value, inst)| {
             let varies = self.dependence[value.index()];
             match *inst {
-                Inst::Unary(op, _) => f64::from(unary_cost(op)) * runs(varies),
-                Inst::Binary(op, ..) => f64::from(binary_cost(op)) * runs(varies),
                 Inst::Reduce(..) => runs(axes) + if is_along { fold * runs(varies) } else { 0.0 },
                 Inst::Running(..) if is_along => 12.0 * runs(varies),
-                _ => runs(varies),
+                _ => f64::from(inst.cost()) * runs(varies),
             }
         });
         let accesses = self.accesses().map(|index| {

@@ -71,7 +71,7 @@ pub(crate) fn compile_generic(
 
 /// `kernel` with only the instructions that a nest can write.
 fn prepared(kernel: &Kernel) -> Kernel {
-    let expanded = kernel.expand_math(&|_, _| false);
+    let expanded = kernel.expand_math(&|inst, _| inst.is_exact());
     if kernel.extent(Role::Serial).known().is_some_and(|length| length <= SHORT_SCAN) {
         return expanded;
     }

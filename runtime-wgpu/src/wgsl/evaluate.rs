@@ -1,6 +1,6 @@
 //! The values of a kernel's body at given points.
 
-use pleach_graph::{BinaryOp, Dim, UnaryOp};
+use pleach_graph::{BinaryOp, DType, Dim, UnaryOp};
 use pleach_kernel::{AxisSet, Bound, Form, Index, Inst, Store, Term, Ty, Value};
 
 use super::memory::Place;
@@ -155,6 +155,9 @@ impl Shader<'_> {
             Inst::Convert(ty, x) => scalar::convert(body.ty(*x), *ty, name(x)),
             Inst::Bitcast(ty, x) => {
                 scalar::from_words(*ty, &scalar::to_words(body.ty(*x), name(x)))
+            }
+            Inst::Narrow(DType::F32 | DType::F64, x) => {
+                scalar::fenced(body.ty(value), name(x), wired.fences.number(value, 0))
             }
             Inst::Narrow(dtype, x) => scalar::narrow(*dtype, name(x)),
             inst => unreachable!("the schedule did not give the value of `{inst}`"),

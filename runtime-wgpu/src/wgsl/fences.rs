@@ -12,7 +12,8 @@
 //!   combined once for all its positions;
 //! - that a term is added to a sum of two products, which it could go between.
 //!
-//! What is left is `a * b + c` as one operation, which graphs allow.
+//! What is left is `a * b + c` as one operation, which graphs allow. Where they do not, the product
+//! is narrowed to its own type, which is a fence too.
 
 use indexmap::IndexSet;
 use pleach_graph::{BinaryOp, ReduceOp, UnaryOp};

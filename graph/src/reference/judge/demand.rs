@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::elementwise::{binary, cast, cast_quotient, either, square, unary};
+use super::elementwise::{binary, cast, cast_quotient, either, exactly, square, unary};
 use super::estimate::{Carrier, Estimate};
 use super::steps::{Access, Step, StepId};
 use super::totals::Total;
@@ -82,7 +82,9 @@ impl Memo {
         position: usize,
     ) -> Result<Option<Estimate>, GraphError> {
         if self.remembered > self.forget_at {
-            self.forget_elementwise(steps);
+            self.forget(steps, |class| {
+                matches!(class, OpClass::Elementwise | OpClass::View | OpClass::Gather)
+            });
         }
         self.wanted.clear();
         let mut attempt = Attempt { steps, memo: self };
@@ -109,9 +111,10 @@ impl Memo {
         Ok(attempt.read(id, position))
     }
 
-    fn forget_elementwise(&mut self, steps: &[Step]) {
+    /// Forgets the elements of the steps of some classes.
+    pub(super) fn forget(&mut self, steps: &[Step], classes: impl Fn(OpClass) -> bool) {
         for (known, step) in self.known.iter_mut().zip(steps) {
-            if matches!(step.op.class(), OpClass::Elementwise | OpClass::View | OpClass::Gather) {
+            if classes(step.op.class()) {
                 self.remembered -= std::mem::take(known).len();
             }
         }
@@ -193,9 +196,11 @@ impl Attempt<'_> {
             (&Op::Reduce { op, .. }, Access::Grouped(firsts, group)) => {
                 let (first, total) = (firsts.at(position), Total::new(op, step.dtype));
                 let positions = group.positions().map(|offset| first + offset);
-                self.reduce(step.args[0], total, group.len(), positions)
+                Ok(step.narrowed(self.reduce(step.args[0], total, group.len(), positions)?))
             }
-            (_, Access::Product(product)) => self.matmul(step, product, position),
+            (_, Access::Product(product)) => {
+                Ok(step.narrowed(self.matmul(step, product, position)?))
+            }
             (&Op::Scan { op, axis }, _) => self.scan(id, op, axis, position),
             (&Op::Gather { axis }, _) => self.gather(step, axis, position),
             (&Op::Scatter { combine }, _) => self.scatter(id, combine, position),
@@ -216,9 +221,12 @@ impl Attempt<'_> {
         let first = &self.steps[step.args[0]];
         let mut operand = |arg: usize| read(self, step.args[arg], at(arg));
         let x = operand(0)?;
-        Ok(match step.op {
-            Op::Unary(op) => unary(op, first.dtype, x),
+        Ok(step.narrowed(match step.op {
+            Op::Unary(op) => unary(op, first.dtype, step.is_exact, x),
             Op::Binary(BinaryOp::Mul) if step.args[0] == step.args[1] => square(step.dtype, x),
+            Op::Binary(op @ (BinaryOp::Mul | BinaryOp::Div)) if step.is_exact => {
+                exactly(op, step.dtype, x, operand(1)?)
+            }
             Op::Binary(op) => binary(op, first.dtype, x, operand(1)?),
             Op::Cast(to) if first.op == Op::Binary(BinaryOp::Div) && first.dtype.is_float() => {
                 cast_quotient(first.dtype, to, x)
@@ -226,7 +234,7 @@ impl Attempt<'_> {
             Op::Cast(to) => cast(first.dtype, to, x),
             _ if x.is_exact() => operand(if x.value == Scalar::Int(1) { 1 } else { 2 })?,
             _ => either(x, operand(1)?, operand(2)?),
-        })
+        }))
     }
 
     fn matmul(

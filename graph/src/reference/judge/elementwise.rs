@@ -13,8 +13,8 @@ const MATH_ULPS: f64 = 6.0;
 /// Beyond this size of exponent, every power is 0 or infinite.
 const GREATEST_EXPONENT: f64 = 1e3;
 
-/// `op` of a value of `dtype`.
-pub(super) fn unary(op: UnaryOp, dtype: DType, x: Estimate) -> Estimate {
+/// `op` of a value of `dtype`. An `exact` root of a normal number is correctly rounded.
+pub(super) fn unary(op: UnaryOp, dtype: DType, exact: bool, x: Estimate) -> Estimate {
     use UnaryOp::*;
     let value = scalar::unary(op, dtype, x.value);
     if op == IsNan {
@@ -35,6 +35,7 @@ pub(super) fn unary(op: UnaryOp, dtype: DType, x: Estimate) -> Estimate {
     let approximate = |ulps: f64, absolute: f64| range.widened(ulps * epsilon, absolute);
     let within_one = |range: Estimate| range.mapped(|end| end.clamp(-1.0, 1.0));
     match op {
+        Sqrt if exact && !x.may_be_tiny() => range,
         Sqrt => approximate(QUOTIENT_ULPS, 0.0),
         Exp => approximate(MATH_ULPS + 2.0 * x.magnitude().min(GREATEST_EXPONENT), 0.0),
         Expm1 => approximate(MATH_ULPS, 0.0).mapped(|end| end.max(-1.0)),
@@ -63,6 +64,13 @@ pub(super) fn binary(op: BinaryOp, dtype: DType, a: Estimate, b: Estimate) -> Es
         _ if is_certain => Estimate::exact(value.cast(dtype)),
         _ => integer_binary(op, dtype, value.cast(dtype), a, b),
     }
+}
+
+/// A product or quotient that will be correctly rounded, as long as all three are normal numbers.
+pub(super) fn exactly(op: BinaryOp, dtype: DType, a: Estimate, b: Estimate) -> Estimate {
+    let loose = binary(op, dtype, a, b);
+    let is_tiny = [a, b, loose].iter().any(Estimate::may_be_tiny);
+    if is_tiny { loose } else { corners(op, loose.value, [a, b], &[0.0]) }
 }
 
 /// `x * x`, which is never negative, whatever the range of `x`.

@@ -152,6 +152,17 @@ impl Estimate {
         carried.or(narrowed).with(self.value.to_f64()).flushed(dtype)
     }
 
+    /// The range of a result that is certain to be rounded to the float `dtype`.
+    pub(super) fn narrowed(self, dtype: DType) -> Self {
+        let carried = self.mapped(|end| nearest(Carrier::of(dtype).dtype, end));
+        carried.mapped(|end| nearest(dtype, end)).flushed(dtype)
+    }
+
+    /// Whether it is a range with 0 in it, as that of a subnormal number is.
+    pub(super) fn may_be_tiny(&self) -> bool {
+        self.low < self.high && self.spans(0.0)
+    }
+
     /// Also allows 0 if it allows a subnormal number.
     pub(super) fn flushed(self, dtype: DType) -> Self {
         let least = Carrier::of(dtype).least_normal;

@@ -4,7 +4,8 @@
 //! a correct kernel may give. The range starts as a point at the inputs, and each op widens it by
 //! the freedoms that it has: fused multiply-add, any order within a reduction, a reciprocal for a
 //! division, 16-bit intermediates kept in `f32`, flushed subnormals, the sign of a zero and the
-//! bounds of the math functions. A comparison of overlapping ranges may go either way.
+//! bounds of the math functions. A node whose [rounding](crate::Rounding) is fixed has only the
+//! order of its sums and those bounds. A comparison of overlapping ranges may go either way.
 //!
 //! A value outside the range is a *mismatch*. One inside a range so wide that a wrong value would
 //! be inside too is *ill-conditioned*, which is not a pass.
@@ -169,8 +170,11 @@ impl Judge {
     }
 
     /// Makes the range of each float result `factor` times as wide, and at least `factor - 1` units
-    /// in the last place of a typical element. For kernels that group operations in their own way.
+    /// in the last place of a typical element. For kernels that group operations in their own way,
+    /// and so are held to no fixed rounding either.
     pub fn set_tolerance(&mut self, factor: f64) {
+        self.steps.iter_mut().for_each(|step| step.is_exact = false);
+        self.memo.forget(&self.steps, |_| true);
         self.slack = factor.max(1.0);
     }
 

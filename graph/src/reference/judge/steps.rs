@@ -3,9 +3,10 @@
 use smallvec::SmallVec;
 
 use super::elementwise::is_lossless;
+use super::estimate::Estimate;
 use crate::reference::layout::{Extents, Product, Strided};
-use crate::reference::{body_of, fault, shape_of, with_numbers};
-use crate::{DType, Dag, GraphError, Op, OpClass, Origin, Sizes, Table, Tensor};
+use crate::reference::{fault, shape_of, with_numbers};
+use crate::{DType, Dag, GraphError, Op, OpClass, Origin, Rounding, Sizes, Table, Tensor};
 
 /// A step's place in the list of steps.
 pub(super) type StepId = usize;
@@ -18,6 +19,8 @@ pub(super) struct Step {
     pub(super) shape: Extents,
     pub(super) origin: Origin,
     pub(super) access: Access,
+    /// Whether its result must be rounded as the reference rounds it.
+    pub(super) is_exact: bool,
     /// The elementwise ops in one element, written out as a tree down to steps of other kinds.
     pub(super) expression_ops: u64,
 }
@@ -42,6 +45,11 @@ impl Step {
     pub(super) fn len(&self) -> usize {
         self.shape.iter().product()
     }
+
+    /// The range of a `result`, without its unrounded forms if those are not allowed.
+    pub(super) fn narrowed(&self, result: Estimate) -> Estimate {
+        if self.is_exact { result.narrowed(self.dtype) } else { result }
+    }
 }
 
 /// Appends the steps of `dag`, whose inputs are the steps `inputs`, and gives its results.
@@ -51,14 +59,17 @@ pub(super) fn inline(
     inputs: &[StepId],
     sizes: &Sizes,
 ) -> Result<Vec<StepId>, GraphError> {
-    let live = dag.live();
+    let (live, roundings) = (dag.live(), dag.roundings());
+    // The scores of attention are repeatable without being exact.
+    let products = dag.nodes().filter(|(_, node)| node.op == Op::MatMul).map(|(id, _)| id);
+    let may_be_score = dag.ancestors(products.collect(), |_| true);
     let mut made: Table<SmallVec<[StepId; 2]>> = dag.table(SmallVec::new());
     for (&id, &input) in dag.inputs().values().zip(inputs) {
         made[id].push(input);
     }
     for (id, node) in dag.nodes().filter(|&(id, _)| live[id]) {
         let args: SmallVec<[_; 4]> = node.args.iter().map(|&arg| made[arg][0]).collect();
-        made[id] = match (&node.op, body_of(&node.op)) {
+        made[id] = match (&node.op, node.op.body()) {
             (Op::Input { .. }, _) => continue,
             (Op::Output(position), _) => [made[node.args[0]][*position]][..].into(),
             (_, Some(body)) => inline(steps, body, &args, sizes)?.into(),
@@ -75,7 +86,18 @@ pub(super) fn inline(
                 };
                 drop(operands);
                 let dtype = node.ty.dtype;
-                steps.push(Step { op, args, dtype, shape, origin, access, expression_ops });
+                let is_exact = roundings[id] == Rounding::Exact
+                    || (roundings[id] == Rounding::Repeatable && !may_be_score[id]);
+                steps.push(Step {
+                    op,
+                    args,
+                    dtype,
+                    shape,
+                    origin,
+                    access,
+                    is_exact,
+                    expression_ops,
+                });
                 [steps.len() - 1][..].into()
             }
         };
@@ -88,7 +110,7 @@ pub(super) fn given(tensor: &Tensor) -> Step {
     let (op, shape) = (Op::Constant(tensor.clone()), tensor.shape());
     let (access, origin) = (access(&op, &[], shape), Origin::Unknown);
     let (args, dtype, shape) = (SmallVec::new(), tensor.dtype(), shape.into());
-    Step { op, args, dtype, shape, origin, access, expression_ops: 0 }
+    Step { op, args, dtype, shape, origin, access, is_exact: false, expression_ops: 0 }
 }
 
 fn access(op: &Op, operands: &[&Step], shape: &[usize]) -> Access {

@@ -1,4 +1,4 @@
-//! Powers and remainders.
+//! Powers, remainders, and exact quotients and roots.
 
 use super::*;
 
@@ -111,6 +111,29 @@ fn remainders_are_exact() {
         for (x, y) in pairs.into_iter().map(|(x, y)| (rounded(ty, x), rounded(ty, y))) {
             let (actual, exact) = (float_result(machine, &kernel, x, y), libm::fmod(x, y));
             assert_eq!(ulps(ty, actual, exact), 0.0, "{x:e} % {y:e} in {ty:?} on {machine:?}");
+        }
+    }
+}
+
+#[test]
+fn exact_quotients_and_roots_are_correctly_rounded() {
+    for (ty, machine) in every_target() {
+        let quotient = machine.expand(&kernel(ty, |body, x, y| body.push(Inst::ExactDiv(x, y))));
+        let root = machine.expand(&kernel(ty, |body, x, _| body.push(Inst::ExactSqrt(x))));
+        let mut random = fastrand::Rng::with_seed(4);
+        let mut pairs = landmark_pairs(ty);
+        for _ in 0..2000 {
+            let [x, y] = [(); 2].map(|()| any_float(ty, &mut random));
+            let [m, n] = [(); 2].map(|()| f64::from(random.u16(1..4096)));
+            pairs.extend([(x, y), (m * n, n), (n * n, -m), (rounded(ty, (m + 0.5) * y), y)]);
+        }
+        for (x, y) in pairs {
+            for (kernel, exact) in [(&quotient, x / y), (&root, x.sqrt())] {
+                let error = ulps(ty, float_result(machine, kernel, x, y), rounded(ty, exact));
+                let is_tiny = exact != 0.0 && exact.abs() < limits(ty)[0];
+                let allowed = if is_tiny { 1.0 } else { 0.0 };
+                assert!(error <= allowed, "{exact:e} from {x:e} and {y:e}, {ty:?} on {machine:?}");
+            }
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::{Body, Form, Guard, Index, Inst, Kernel, Operand, Store, Ty, Value};
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
     pub fuses: bool,
-    /// It flushes subnormal results, and divides by multiplying with a reciprocal.
+    /// It flushes subnormal results, and divides and takes roots through a reciprocal.
     pub is_shader: bool,
     /// It has its own `exp`, which rounds the argument as a shader's does.
     pub has_exp: bool,
@@ -105,6 +105,10 @@ impl Machine {
             (UnaryOp::Abs, Scalar::Float(a)) => Scalar::Float(a.abs()),
             (UnaryOp::Floor, Scalar::Float(a)) => Scalar::Float(a.floor()),
             (UnaryOp::Round, Scalar::Float(a)) => Scalar::Float(a.round_ties_even()),
+            (UnaryOp::Sqrt, Scalar::Float(a)) if self.is_shader => {
+                Scalar::Float(1.0 / self.round(ty, 1.0 / a.sqrt()))
+            }
+            (UnaryOp::Sqrt, Scalar::Float(a)) => Scalar::Float(a.sqrt()),
             (UnaryOp::Exp, Scalar::Float(a)) if self.has_exp => {
                 Scalar::Float(self.round(ty, self.round(ty, a * std::f64::consts::LOG2_E).exp2()))
             }

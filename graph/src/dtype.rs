@@ -37,6 +37,12 @@ impl DType {
         matches!(self, Self::F32 | Self::F16 | Self::BF16 | Self::F64)
     }
 
+    /// Whether it is a 16-bit float, which is computed in `f32`.
+    #[doc(hidden)]
+    pub fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
     /// Whether it is an integer type, which `bool` is not.
     pub fn is_integer(self) -> bool {
         !self.is_float() && self != Self::Bool

@@ -52,6 +52,15 @@ pub enum GraphError {
     /// A named dimension cannot be read off any input.
     #[error("no input has an axis of size {0:?}, so nothing gives that dimension a value")]
     UnboundDimension(String),
+    /// A dimension is negative, or has a name without a value.
+    #[error("{dim} is not a size, with {sizes}")]
+    #[non_exhaustive]
+    NoSize {
+        /// The dimension, in the text form.
+        dim: String,
+        /// The values that names had.
+        sizes: String,
+    },
 }
 
 impl GraphError {

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use smallvec::SmallVec;
 
-use crate::{DType, Dim, Sizes};
+use crate::{DType, Dim, GraphError, Sizes};
 
 /// The most axes that a value may have.
 pub const MAX_RANK: usize = 16;
@@ -58,6 +58,21 @@ impl Shape {
     pub fn with_axis(&self, axis: usize, dims: impl IntoIterator<Item = impl Into<Dim>>) -> Self {
         let middle = dims.into_iter().map(Into::into);
         self[..axis].iter().cloned().chain(middle).chain(self[axis + 1..].iter().cloned()).collect()
+    }
+}
+
+impl Sizes {
+    /// What `dim` comes to. A name without a value, or a negative size, is an error.
+    #[doc(hidden)]
+    pub fn size(&self, dim: &Dim) -> Result<usize, GraphError> {
+        let size = dim.evaluate(self).and_then(|size| usize::try_from(size).ok());
+        size.ok_or_else(|| GraphError::NoSize { dim: dim.to_string(), sizes: self.to_string() })
+    }
+
+    /// The [size](Self::size) of each axis.
+    #[doc(hidden)]
+    pub fn shape(&self, shape: &[Dim]) -> Result<SmallVec<[usize; 6]>, GraphError> {
+        shape.iter().map(|dim| self.size(dim)).collect()
     }
 }
 

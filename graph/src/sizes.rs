@@ -1,5 +1,6 @@
 //! The values of named dimensions.
 
+use std::fmt;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -26,6 +27,14 @@ impl Sizes {
     /// The names and their values, sorted by name.
     pub fn iter(&self) -> impl Iterator<Item = (&Arc<str>, i64)> {
         self.0.iter().map(|(name, value)| (name, *value))
+    }
+}
+
+/// As in `batch = 2, length = 7`.
+impl fmt::Display for Sizes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let values: Vec<_> = self.iter().map(|(name, value)| format!("{name} = {value}")).collect();
+        f.write_str(&if values.is_empty() { "no named sizes".into() } else { values.join(", ") })
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::any::Any;
 
+use pleach_graph::GraphError;
+
 /// A device could not do what was asked.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
@@ -32,6 +34,13 @@ pub enum DeviceError {
     /// The device is gone.
     #[error("the device was lost: {0}")]
     DeviceLost(String),
+}
+
+/// A launch at sizes that do not fit its kernel is a command that no device takes.
+impl From<GraphError> for DeviceError {
+    fn from(error: GraphError) -> Self {
+        Self::Validation(error.to_string())
+    }
 }
 
 /// What a caught panic said.

@@ -33,7 +33,7 @@ impl Bound {
         let sequences = stage.batches(is_observed).into_iter().map(|batch| {
             Ok((batch.start, stage.device.runtime().sequence(&stage.launches[batch])?))
         });
-        let sequences = sequences.collect::<Result<_, _>>()?;
+        let sequences = sequences.collect::<Result<_, DeviceError>>()?;
         let buffers = vec![nothing.clone(); stage.bindings.len()];
         Ok(Self { buffers, sequences, copies: None, flag: None, nothing })
     }

@@ -260,7 +260,7 @@ impl Lowering<'_> {
         } else if is_short_reduction(dag, id) {
             let taps: Vec<Dim> = axes.iter().map(|&axis| dag[x].ty.shape[axis].clone()).collect();
             let (mut at, mut combined) = (self.coordinates(place, id), None);
-            for tap in 0..taps.iter().product::<Dim>().known().unwrap_or(0) {
+            for tap in 0..taps.iter().product::<Dim>().known().expect("it is short") {
                 let tap = Index::from(Dim::from(tap)).unflatten(&taps, &self.axes);
                 axes.iter().zip(tap).for_each(|(&axis, coordinate)| at[axis] = coordinate);
                 let element = self.element(x, Place::at(at.clone()).within(place))?;

@@ -385,8 +385,8 @@ impl Search<'_> {
         for (scalars, seed) in
             state.deferred.iter().flat_map(|scalars| [(scalars, 5), (scalars, 61)])
         {
-            let (template_sizes, site_sizes) = fit.sample_sizes(seed);
-            self.scalars_agree(scalars, &template_sizes, &site_sizes)
+            fit.sample_sizes(seed)
+                .and_then(|(own, site)| self.scalars_agree(scalars, &own, &site))
                 .unwrap_or_else(|| Err("a constant cannot be evaluated".into()))
                 .map_err(|difference| (scalars.at, difference))?;
         }

@@ -75,15 +75,15 @@ impl<'a> Fit<'a> {
     }
 
     /// Values from `seed` upward for the site's names, and those of the template's that follow.
-    pub(super) fn sample_sizes(&self, seed: i64) -> (Sizes, Sizes) {
+    pub(super) fn sample_sizes(&self, seed: i64) -> Option<(Sizes, Sizes)> {
         let (mut own, mut site) = (Sizes::default(), Sizes::default());
         for (position, name) in self.site.dimension_names().into_iter().enumerate() {
             site.set(name, seed + 6 * position as i64);
         }
         for (name, axes) in &self.names {
-            own.set(name.clone(), axes.elements().evaluate(&site).unwrap_or(0));
+            own.set(name.clone(), axes.elements().evaluate(&site)?);
         }
-        (own, site)
+        Some((own, site))
     }
 
     /// What fills each hole.

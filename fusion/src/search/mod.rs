@@ -118,5 +118,5 @@ fn is_in_memory(dag: &Dag, id: NodeId) -> bool {
 }
 
 fn nominal(dim: &Dim) -> f64 {
-    dim.evaluate_with(&mut |_| Some(NOMINAL_SIZE)).unwrap_or(0) as f64
+    dim.evaluate_with(&mut |_| Some(NOMINAL_SIZE)).expect("every name has a value") as f64
 }

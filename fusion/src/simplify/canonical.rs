@@ -1,6 +1,8 @@
 //! Rules that give one spelling to what can be written in several.
 
-use pleach_graph::{BinaryOp, Dim, Node, NodeId, Op, OpClass, Scalar, Shape};
+use pleach_graph::{
+    BinaryOp, DType, Dim, Node, NodeId, Op, OpClass, ReduceOp, Scalar, Shape, Type,
+};
 
 use super::{Rewrite, Rewriter};
 
@@ -13,14 +15,14 @@ pub(super) fn drop_empty_values(graph: &mut Rewriter, node: &Node) -> Rewrite {
         return Ok(None);
     }
     if node.ty.shape.elements() == Dim::ZERO {
-        return graph.filled(&node.ty, Scalar::Int(0));
+        return graph.filled(&node.ty, Scalar::Int(0)).map(Some);
     }
     if !node.args.iter().any(is_empty) {
         return Ok(None);
     }
     match node.op {
-        Op::Reduce { op, .. } => graph.filled(&node.ty, op.identity(node.ty.dtype)),
-        Op::MatMul => graph.filled(&node.ty, Scalar::Int(0)),
+        Op::Reduce { op, .. } => graph.filled(&node.ty, op.identity(node.ty.dtype)).map(Some),
+        Op::MatMul => graph.filled(&node.ty, Scalar::Int(0)).map(Some),
         Op::Pad { .. } => graph.replace(Op::Broadcast(node.ty.shape.clone()), &node.args[1..]),
         Op::Scatter { .. } | Op::UpdateSlice { .. } => Ok(Some(node.args[0])),
         Op::Concat { .. } => {
@@ -59,4 +61,32 @@ pub(super) fn multiply_out_powers(graph: &mut Rewriter, node: &Node) -> Rewrite 
         power = graph.add(Op::Binary(BinaryOp::Mul), &[power, x])?;
     }
     graph.replace(Op::Reshape(Shape::clone(&node.ty.shape)), &[power])
+}
+
+/// A scatter keeps its totals in the result, where a 16-bit sum would soon stop growing. So they are
+/// made in `f32` first, for the rows that are hit alone: each in the place of its last update.
+pub(super) fn widen_scatter_totals(graph: &mut Rewriter, node: &Node) -> Rewrite {
+    let (Op::Scatter { combine: Some(ReduceOp::Sum | ReduceOp::Product) }, &[x, indices, updates]) =
+        (&node.op, &node.args[..])
+    else {
+        return Ok(None);
+    };
+    let count = graph.elements(indices);
+    if !node.ty.dtype.is_half() || count == Dim::ONE {
+        return Ok(None);
+    }
+    let (write, read) = (|| Op::Scatter { combine: None }, || Op::Gather { axis: 0 });
+    let zeros = graph.filled(&Type::new(DType::I32, &node.ty.shape[..1]), Scalar::Int(0))?;
+    let turns = graph.add(Op::Iota(count), &[])?;
+    let turns = graph.add(Op::Cast(DType::I32), &[turns])?;
+    let last_turns = graph.add(write(), &[zeros, indices, turns])?;
+    let places = graph.add(read(), &[last_turns, indices])?;
+
+    let held = graph.add(read(), &[x, indices])?;
+    let held = graph.add(Op::Cast(DType::F32), &[held])?;
+    let updates = graph.add(Op::Cast(DType::F32), &[updates])?;
+    let totals = graph.add(node.op.clone(), &[held, places, updates])?;
+    let totals = graph.add(read(), &[totals, places])?;
+    let totals = graph.add(Op::Cast(node.ty.dtype), &[totals])?;
+    graph.replace(write(), &[x, indices, totals])
 }

@@ -30,6 +30,7 @@ pub(crate) fn canonicalise(dag: &Dag) -> Result<Dag, GraphError> {
             canonical::drop_empty_values,
             canonical::drop_explicit_broadcasts,
             canonical::multiply_out_powers,
+            canonical::widen_scatter_totals,
             fold::fold_scalars,
             views::drop_identities,
         ],
@@ -137,9 +138,9 @@ impl Rewriter {
     }
 
     /// A value of type `ty` whose elements are all `value`.
-    fn filled(&mut self, ty: &Type, value: Scalar) -> Rewrite {
+    fn filled(&mut self, ty: &Type, value: Scalar) -> Result<NodeId, GraphError> {
         let scalar = self.add(Op::Constant(Tensor::from_scalars(ty.dtype, &[], |_| value)), &[])?;
-        self.replace(Op::Broadcast(ty.shape.clone()), &[scalar])
+        self.add(Op::Broadcast(ty.shape.clone()), &[scalar])
     }
 
     fn elements(&self, id: NodeId) -> Dim {

@@ -207,15 +207,19 @@ impl Value<'_> {
     /// The mean of each `window` over `[batch, channels, spatial...]`. Padding is not counted.
     #[track_caller]
     pub fn average_pool(self, window: &[usize], sliding: &Sliding) -> Self {
-        let (shape, wide) = (self.shape(), self.widened());
-        let slides = or_fail!(self, "pool", sliding.slides(&shape, &Shape::from(window)));
+        let (shape, taps) = (self.shape(), Shape::from(window));
+        let slides = or_fail!(self, "pool", sliding.slides(&shape, &taps));
+        let mut sums = self.summands(&taps.elements());
         let counts = if slides.iter().any(Slide::is_padded) {
-            let ones = wide.scalar_like(1).broadcast(shape.with_axis(0, [1]).with_axis(1, [1]));
+            let ones = sums[0].scalar_like(1).broadcast(shape.with_axis(0, [1]).with_axis(1, [1]));
             ones.pool(ReduceOp::Sum, window, sliding)
         } else {
-            self.graph.size(Shape::from(window).elements()).cast(wide.dtype())
+            self.graph.size(taps.elements())
         };
-        (wide.pool(ReduceOp::Sum, window, sliding) / counts).cast(self.dtype())
+        for sum in &mut sums {
+            *sum = sum.pool(ReduceOp::Sum, window, sliding);
+        }
+        Self::average(&sums, counts).cast(self.dtype())
     }
 
     /// The elements of each `window` over `[batch, channels, spatial...]`, combined by `op`.

@@ -82,6 +82,6 @@ impl Value<'_> {
     #[doc(hidden)]
     #[track_caller]
     pub fn widened(self) -> Self {
-        if matches!(self.dtype(), DType::F16 | DType::BF16) { self.cast(DType::F32) } else { self }
+        if self.dtype().is_half() { self.cast(DType::F32) } else { self }
     }
 }

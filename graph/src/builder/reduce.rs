@@ -3,7 +3,10 @@
 use smallvec::SmallVec;
 
 use super::Value;
-use crate::{Op, ReduceOp};
+use crate::{DType, Dim, Op, ReduceOp};
+
+/// The width of the halves in which an `i64` is summed.
+const HALF_BITS: u32 = 32;
 
 impl Value<'_> {
     /// The elements along `axes`, combined by `op`. Those axes stay, with size 1.
@@ -35,11 +38,50 @@ impl Value<'_> {
         self.reduce(ReduceOp::Min, &[axis])
     }
 
-    /// The mean along `axis`, which stays with size 1.
+    /// The mean along `axis`, which stays with size 1. That of integers is exact, and then truncated.
     #[track_caller]
     pub fn mean(self, axis: isize) -> Self {
-        let wide = self.widened();
-        (wide.sum(axis) / self.graph.size(self.dim(axis)).cast(wide.dtype())).cast(self.dtype())
+        self.mean_over(&[axis])
+    }
+
+    /// Like [`mean`](Self::mean), along several axes.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn mean_over(self, axes: &[isize]) -> Self {
+        let mut count = Dim::ONE;
+        for &axis in axes {
+            count = count * self.dim(axis);
+        }
+        let mut sums = self.summands(&count);
+        for sum in &mut sums {
+            *sum = sum.reduce(ReduceOp::Sum, axes);
+        }
+        Self::average(&sums, self.graph.size(count)).cast(self.dtype())
+    }
+
+    /// Itself in a form of which `count` elements add up without loss: widened, or if it is an
+    /// `i64`, as its high and low halves.
+    #[track_caller]
+    pub(super) fn summands(self, count: &Dim) -> Vec<Self> {
+        let is_short = count.known().is_some_and(|count| count <= (i32::MAX >> 8).into());
+        match self.dtype() {
+            DType::I64 => vec![self >> HALF_BITS, self & u32::MAX],
+            DType::I8 | DType::U8 if is_short => vec![self.cast(DType::I32)],
+            dtype if dtype.is_integer() => vec![self.cast(DType::I64)],
+            _ => vec![self.widened()],
+        }
+    }
+
+    /// The mean, from the `sums` of `count` [summands](Self::summands).
+    #[track_caller]
+    pub(super) fn average(sums: &[Self], count: Self) -> Self {
+        let count = count.cast(sums[0].dtype());
+        let &[high, low] = sums else { return sums[0] / count };
+        // Long division. A negative sum can leave a positive rest, and then it has rounded down.
+        let high = high + (low >> HALF_BITS);
+        let low = ((high % count) << HALF_BITS) + (low & u32::MAX);
+        let (mean, rest) = (((high / count) << HALF_BITS) + low / count, low % count);
+        mean + (mean.less(0) & rest.greater(0)).cast(DType::I64)
     }
 
     /// The first position of the greatest element, or of a NaN, along `axis`, which stays with size 1.

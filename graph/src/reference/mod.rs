@@ -1,7 +1,8 @@
 //! The reference interpreter: what a graph means.
 //!
 //! It is plain, and shares no code with the runtimes. Each node's result is rounded to that node's
-//! dtype; only the running value inside a reduction, scan or matmul is an `f64`.
+//! dtype; only the running value inside a reduction, scan or matmul is wider, an `f64`, and that of a
+//! 16-bit scatter, an `f32`.
 //!
 //! [`evaluate`] computes whole results. A [`Judge`] says whether someone else's are right.
 
@@ -67,7 +68,12 @@ fn last_uses(dag: &Dag) -> Table<Option<NodeId>> {
 }
 
 fn primitive(op: &Op, operands: &[Tensor], ty: &Type, sizes: &Sizes) -> Result<Tensor, String> {
-    whole::apply(&with_numbers(op, sizes)?, operands, ty.dtype, &shape_of(ty, sizes)?)
+    whole::apply(
+        &with_numbers(op, sizes)?,
+        operands,
+        ty.dtype,
+        &sizes.shape(&ty.shape).map_err(|why| why.to_string())?,
+    )
 }
 
 /// `op` with a number for each of its dimensions.
@@ -82,10 +88,6 @@ fn with_numbers(op: &Op, sizes: &Sizes) -> Result<Op, String> {
     unknown.map_or(Ok(op), Err)
 }
 
-fn shape_of(ty: &Type, sizes: &Sizes) -> Result<layout::Extents, String> {
-    ty.shape.evaluate(sizes).ok_or_else(|| format!("a size in {} has no value", ty.shape))
-}
-
 fn check_inputs(dag: &Dag, inputs: &[Tensor], sizes: &Sizes) -> Result<(), GraphError> {
     if inputs.len() != dag.inputs().len() {
         let problem = format!("the graph takes {}, not {}", dag.inputs().len(), inputs.len());
@@ -93,7 +95,7 @@ fn check_inputs(dag: &Dag, inputs: &[Tensor], sizes: &Sizes) -> Result<(), Graph
     }
     for ((name, &id), given) in dag.inputs().iter().zip(inputs) {
         let node = &dag[id];
-        let shape = shape_of(&node.ty, sizes).map_err(|why| fault(node, why))?;
+        let shape = sizes.shape(&node.ty.shape)?;
         if (given.dtype(), given.shape()) != (node.ty.dtype, &shape[..]) {
             let needed = Type::new(node.ty.dtype, &shape[..]);
             return Err(fault(node, format!("{name:?} must be {needed}, not {}", given.ty())));

@@ -16,6 +16,10 @@ pub(super) fn apply(
         (Op::Constant(tensor), []) => return Ok(tensor.clone()),
         (Op::Reshape(_), [x]) => return x.reshape(shape).map_err(|error| error.to_string()),
         (Op::Opaque { op, .. }, _) => return opaque(op, operands, &Type::new(dtype, shape)),
+        (Op::Scatter { combine: Some(_) }, [x, indices, updates]) if dtype.is_half() => {
+            let wide = [cast(x, DType::F32)?, indices.clone(), cast(updates, DType::F32)?];
+            return cast(&apply(op, &wide, DType::F32, shape)?, dtype);
+        }
         _ => {}
     }
     let mut result = Writer::new(dtype, shape)?;
@@ -59,6 +63,10 @@ pub(super) fn apply(
         }
     }
     Ok(result.finish())
+}
+
+fn cast(x: &Tensor, to: DType) -> Result<Tensor, String> {
+    apply(&Op::Cast(to), std::slice::from_ref(x), to, x.shape())
 }
 
 fn opaque(op: &Opaque, operands: &[Tensor], ty: &Type) -> Result<Tensor, String> {

@@ -12,7 +12,7 @@ use super::totals::Total;
 use crate::reference::elements::Reader;
 use crate::reference::layout::{Around, Product, Strided, number, picked, placed};
 use crate::reference::whole;
-use crate::{BinaryOp, GraphError, Op, OpClass, ReduceOp, Scalar, Tensor};
+use crate::{BinaryOp, DType, GraphError, Op, OpClass, ReduceOp, Scalar, Tensor};
 
 /// The work of a matmul's term that is read straight from memory.
 const STORED_TERM_WORK: u64 = 4;
@@ -337,10 +337,14 @@ impl Attempt<'_> {
         let old = self.need(step.args[0], position)?;
         let positions = landed.iter().map(|nth| nth * rows.inner + inner);
         let updates = self.need_all(step.args[2], landed.len(), positions)?.into_iter();
-        let result = updates.fold(old, |total, update| {
-            combine.map_or(update, |op| binary(op.binary(), step.dtype, total, update))
+        let wide = if step.dtype.is_half() { DType::F32 } else { step.dtype };
+        let mut total = updates.fold(old, |total, update| {
+            combine.map_or(update, |op| binary(op.binary(), wide, total, update))
         });
-        Ok(if_certain(step, result, is_certain))
+        if step.dtype.is_half() {
+            total = Estimate { value: total.value.cast(step.dtype), ..total }.rounded(step.dtype);
+        }
+        Ok(if_certain(step, total, is_certain))
     }
 
     /// Runs the reference function, and remembers its whole result.

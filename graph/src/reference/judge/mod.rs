@@ -24,7 +24,7 @@ pub use estimate::Estimate;
 
 use super::check_inputs;
 use super::elements::Reader;
-use crate::{DType, Dag, GraphError, Op, Scalar, Sizes, Tensor, Type};
+use crate::{Dag, GraphError, Op, Scalar, Sizes, Tensor, Type};
 use demand::Memo;
 use estimate::{Carrier, nearest};
 use steps::{Step, StepId};
@@ -154,7 +154,7 @@ impl Judge {
             .zip(results)
             .map(|(name, step)| Output { name, step, typical_size: None })
             .collect();
-        let is_coarse = steps.iter().any(|step| matches!(step.dtype, DType::F16 | DType::BF16));
+        let is_coarse = steps.iter().any(|step| step.dtype.is_half());
         let telling_width = if is_coarse { TELLING_WIDTH_16_BIT } else { TELLING_WIDTH };
         Ok(Self { memo: Memo::new(&steps), steps, outputs, telling_width, slack: 1.0 })
     }

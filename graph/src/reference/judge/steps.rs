@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::elementwise::is_lossless;
 use super::estimate::Estimate;
 use crate::reference::layout::{Extents, Product, Strided};
-use crate::reference::{fault, shape_of, with_numbers};
+use crate::reference::{fault, with_numbers};
 use crate::{DType, Dag, GraphError, Op, OpClass, Origin, Rounding, Sizes, Table, Tensor};
 
 /// A step's place in the list of steps.
@@ -75,7 +75,7 @@ pub(super) fn inline(
             (_, Some(body)) => inline(steps, body, &args, sizes)?.into(),
             (op, None) => {
                 let op = with_numbers(op, sizes).map_err(|why| fault(node, why))?;
-                let shape = shape_of(&node.ty, sizes).map_err(|why| fault(node, why))?;
+                let shape = sizes.shape(&node.ty.shape)?;
                 let operands: SmallVec<[_; 4]> = args.iter().map(|&arg| &steps[arg]).collect();
                 let (access, origin) = (access(&op, &operands, &shape), node.origin.clone());
                 let below = operands.iter().map(|operand| operand.expression_ops);

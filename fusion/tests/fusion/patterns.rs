@@ -42,7 +42,9 @@ fn run(dag: &Dag) -> Vec<Tensor> {
 fn rewritten(graph: &str, fusion: Fusion, offers: &[Offer]) -> Vec<Arc<Branch>> {
     let dag: Dag = graph.parse().unwrap();
     let new = rewrite_with(&dag, fusion, &offers.iter().cloned().collect()).unwrap().dag;
-    assert_eq!(new.to_string().parse::<Dag>().unwrap(), new);
+    // Every test reads the graph back from its text, which must therefore lose nothing.
+    let (text, new) = (new.to_string(), new.to_string().parse::<Dag>().unwrap());
+    assert_eq!(new.to_string(), text);
     assert_eq!(run(&new), run(&dag));
     for branch in branches(&new) {
         branch.arms.iter().for_each(|arm| assert_eq!(run(&arm.body), run(&branch.arms[0].body)));

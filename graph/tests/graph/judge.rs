@@ -142,12 +142,32 @@ fn special_values_must_match() {
 
 #[test]
 fn a_tie_may_go_either_way_and_is_no_pass() {
-    for (x, is_tie) in [(3.0, true), (3.1, false)] {
-        let mut judge = judge(&scalars([x]), |[x]| (x / 3.0).greater(1.0).cast(DType::F32));
+    for (x, is_tie) in [(0.0, true), (0.1, false)] {
+        let mut judge = judge(&scalars([x]), |[x]| x.exp().greater(1.0).cast(DType::F32));
         assert_eq!(verdict(&mut judge, 0, 1.0) == Verdict::IllConditioned, is_tie);
         assert_eq!(refuses(&mut judge, 0.0), !is_tie);
         assert!(refuses(&mut judge, 2.0));
     }
+}
+
+#[test]
+fn what_reaches_a_floor_has_no_freedom() {
+    let mut quotient = judge(&scalars([47.0]), |[x]| (x / 47.0 + 1.0).floor());
+    assert!(verdict(&mut quotient, 0, 2.0) == Verdict::Match && refuses(&mut quotient, 1.0));
+    let mut root = judge(&scalars([49.0]), |[x]| x.sqrt().floor());
+    assert!(verdict(&mut root, 0, 7.0) == Verdict::Match && refuses(&mut root, 6.0));
+    let mut product = judge(&scalars([10.0]), |[x]| (x * 0.1 - 1.0).ceil());
+    assert!(verdict(&mut product, 0, 0.0) == Verdict::Match && refuses(&mut product, 1.0));
+    let mut half =
+        judge(&scalars([2048.0]), |[x]| ((x.cast(DType::F16) + 1.0) % 2.0).cast(DType::F32));
+    assert!(verdict(&mut half, 0, 0.0) == Verdict::Match && refuses(&mut half, 1.0));
+}
+
+#[test]
+fn a_value_less_its_own_maximum_is_zero() {
+    let mut judge =
+        judge(&[Tensor::from_fn(&[2], |i| 0.3 - i as f32)], |[x]| (x * 1e10).softmax(0));
+    assert!(verdict(&mut judge, 0, 1.0) == Verdict::Match && refuses(&mut judge, f32::NAN));
 }
 
 #[test]

@@ -43,7 +43,7 @@ pub trait Runtime: Any + Send + Sync {
     fn upload(&self, tensor: &Tensor) -> Result<Buffer, DeviceError>;
 
     /// The start of `buffer`, once the work issued so far is done. The CPU shares it without a
-    /// copy, so the buffer must not be written while the tensor lives.
+    /// copy, and refuses to write the buffer while the tensor lives.
     fn download(
         &self,
         buffer: &Buffer,

@@ -11,7 +11,7 @@ pub(crate) fn evict(machine: &Machine, operands: &[&[u8]]) {
 
     // A kernel that reads a larger operand has pushed out its start by the time it reaches its end.
     let cacheable = || operands.iter().filter(|bytes| bytes.len() <= 2 * machine.cache_bytes);
-    machine.team.parallel(machine.threads, &|task, _| {
+    machine.team.parallel(machine.threads, None, &|task, _| {
         for bytes in cacheable() {
             let share = bytes.len().div_ceil(machine.threads).next_multiple_of(LINE);
             for byte in bytes.iter().skip(task * share).take(share).step_by(LINE) {
@@ -30,7 +30,7 @@ pub(crate) fn evict(machine: &Machine, _: &[&[u8]]) {
     let Machine { cache_bytes, threads, pool, team, .. } = machine;
     let Ok(block) = pool.allocate(2 * cache_bytes) else { return };
     let share = block.len() / threads;
-    team.parallel(*threads, &|task, _| {
+    team.parallel(*threads, None, &|task, _| {
         for line in (0..share).step_by(LINE) {
             // SAFETY: the block is ours alone, and each task stays within its share of it.
             unsafe { block.as_mut_ptr().add(task * share + line).write_volatile(0) };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use pleach_graph::{Dim, Sizes, Tensor};
 use pleach_kernel::{Buffer, Compiled, DeviceError, Operand};
 
+use crate::float_mode::FloatMode;
 use crate::machine::Machine;
 use crate::team::Team;
 
@@ -12,6 +13,11 @@ use crate::team::Team;
 pub(crate) trait Launcher: Send + Sync {
     /// See [`Compiled::code`].
     fn code(&self) -> String;
+
+    /// Whether it is the user's own code, which runs in the caller's floating-point state.
+    fn is_adopted(&self) -> bool {
+        false
+    }
 
     /// See [`Compiled::packing`].
     fn packing(&self, _input: usize) -> Option<String> {
@@ -111,7 +117,8 @@ impl Call<'_> {
         if tasks == 1 {
             return body(0, &self.workers[0]);
         }
-        self.team.parallel(tasks, &|task, thread| body(task, self.worker(thread)));
+        let mode = Some(FloatMode::Flushing);
+        self.team.parallel(tasks, mode, &|task, thread| body(task, self.worker(thread)));
     }
 
     fn worker(&self, thread: usize) -> &Worker {

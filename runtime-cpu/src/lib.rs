@@ -15,13 +15,14 @@
 
 mod attention;
 mod boxes;
+mod buffer;
 mod contraction;
 mod evaluator;
 mod evict;
+mod float_mode;
 #[cfg(target_arch = "x86_64")]
 mod jit;
 mod launch;
-mod loan;
 mod machine;
 mod memory;
 mod nest;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use memmap2::MmapMut;
 use parking_lot::Mutex;
 use pleach_graph::Storage;
-use pleach_kernel::{Buffer, DeviceError, MemoryUse};
+use pleach_kernel::{DeviceError, MemoryUse};
 
 /// The size of a cache line, to which blocks are aligned.
 pub(crate) const LINE: usize = 64;
@@ -56,7 +56,7 @@ unsafe impl Send for Region {}
 // SAFETY: as above.
 unsafe impl Sync for Region {}
 
-/// Memory on loan from a [`Pool`], with any contents.
+/// Memory from a [`Pool`], with any contents.
 pub(crate) struct Block {
     region: Option<Region>,
     bytes: usize,
@@ -150,6 +150,14 @@ impl Pool {
     }
 }
 
+/// `count` copies of `value`, for a table that grows with a kernel's operands.
+pub(crate) fn table<T: Clone>(value: T, count: usize) -> Result<Vec<T>, DeviceError> {
+    let (mut table, bytes) = (Vec::new(), count.saturating_mul(size_of::<T>()) as u64);
+    table.try_reserve_exact(count).map_err(|_| DeviceError::OutOfMemory { bytes })?;
+    table.resize(count, value);
+    Ok(table)
+}
+
 /// `bytes` rounded up to one of eight sizes per doubling, so that similar sizes share regions.
 fn size_class(bytes: usize) -> usize {
     bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 16).max(LINE))
@@ -211,15 +219,9 @@ impl Block {
 
 impl Storage for Block {
     fn bytes(&self) -> &[u8] {
-        // SAFETY: the region is initialised and has this many bytes. `Runtime::download` forbids
-        // writing a buffer while a tensor shares it.
+        // SAFETY: the region is initialised and has this many bytes. A tensor gets a block only from
+        // `BlockBuffer::share`, and the buffer then lets no one write it.
         unsafe { std::slice::from_raw_parts(self.as_mut_ptr(), self.bytes) }
-    }
-}
-
-impl From<Block> for Buffer {
-    fn from(block: Block) -> Self {
-        Self::Device(Arc::new(block))
     }
 }
 

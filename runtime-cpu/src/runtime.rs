@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use pleach_graph::{DType, DeviceKind, Sizes, Storage, Tensor};
+use pleach_graph::{DType, DeviceKind, Sizes, Tensor};
 use pleach_kernel::{
     Buffer, Compiled, DeviceError, DeviceInfo, Kernel, Launch, MemoryUse, Operand, Rates, Runtime,
     Schedule, Sequence,
 };
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use rayon::ThreadPool;
 
+use crate::buffer::{self, BlockBuffer, Writing};
 use crate::evict::evict;
 use crate::launch::{CpuKernel, Launcher};
 use crate::machine::{Isa, Machine, identify};
-use crate::memory::{Block, Pool};
+use crate::memory::Pool;
 use crate::sequence::CpuSequence;
 use crate::team::Team;
-use crate::{loan, render, schedule};
+use crate::{render, schedule};
 
 /// See [`DeviceInfo::revision`].
 const REVISION: u32 = 7;
@@ -76,10 +77,6 @@ impl CpuRuntime {
             let problem = format!("the threads must number 1 to {MAX_THREADS}, not {threads}");
             return Err(DeviceError::Unsupported(problem));
         }
-        let helpers = match options.pool {
-            None if threads > 1 => Some(start_helpers(threads - 1)?),
-            given => given,
-        };
         let ((isa, level), (name, cache_bytes)) = (Isa::detect(options.avx512), identify());
         let machine = Machine {
             level,
@@ -88,7 +85,7 @@ impl CpuRuntime {
             threads,
             cache_bytes: options.cache_bytes.or(cache_bytes).unwrap_or(USUAL_CACHE_BYTES),
             pool: Pool::new(options.guard_pages, options.poison),
-            team: Team::new(threads, helpers),
+            team: Team::new(threads, options.pool)?,
         };
         Ok(Self { info: describe(&machine, name), machine: machine.into() })
     }
@@ -102,13 +99,6 @@ impl CpuRuntime {
     ) -> Arc<dyn Compiled> {
         Arc::new(CpuKernel { machine: self.machine.clone(), launcher, inputs, outputs })
     }
-}
-
-fn start_helpers(count: usize) -> Result<Arc<ThreadPool>, DeviceError> {
-    let builder =
-        ThreadPoolBuilder::new().num_threads(count).thread_name(|n| format!("pleach-{n}"));
-    let failed = |error| DeviceError::Unsupported(format!("threads did not start: {error}"));
-    builder.build().map(Arc::new).map_err(failed)
 }
 
 fn describe(machine: &Machine, name: String) -> DeviceInfo {
@@ -142,23 +132,6 @@ fn describe(machine: &Machine, name: String) -> DeviceInfo {
     }
 }
 
-fn block_of(buffer: &Buffer) -> Result<Arc<Block>, DeviceError> {
-    let block = match buffer {
-        Buffer::Device(memory) => memory.clone().downcast().ok(),
-        Buffer::Host(_) => None,
-    };
-    block.ok_or_else(|| DeviceError::Validation("the CPU did not allocate this buffer".into()))
-}
-
-/// The elements of a host tensor, for sharing under another type.
-struct Shared(Tensor);
-
-impl Storage for Shared {
-    fn bytes(&self) -> &[u8] {
-        self.0.bytes()
-    }
-}
-
 impl Runtime for CpuRuntime {
     fn info(&self) -> &DeviceInfo {
         &self.info
@@ -186,8 +159,9 @@ impl Runtime for CpuRuntime {
     }
 
     fn fill(&self, buffer: &Buffer, byte: u8) -> Result<(), DeviceError> {
-        let block = block_of(buffer)?;
-        // SAFETY: the block has this many bytes, and work on a device happens in order.
+        let own = BlockBuffer::of(buffer).ok_or_else(buffer::foreign)?;
+        let (block, _permit) = (own.block(), Writing::new(std::iter::once(own))?);
+        // SAFETY: the block has this many bytes, and no tensor shares it.
         unsafe { block.as_mut_ptr().write_bytes(byte, block.len()) };
         Ok(())
     }
@@ -209,15 +183,11 @@ impl Runtime for CpuRuntime {
         dtype: DType,
         shape: &[usize],
     ) -> Result<Tensor, DeviceError> {
-        let storage: Arc<dyn Storage> = match buffer {
-            Buffer::Host(tensor) if (tensor.dtype(), tensor.shape()) == (dtype, shape) => {
-                return Ok(tensor.clone());
-            }
-            Buffer::Host(tensor) => Arc::new(Shared(tensor.clone())),
-            Buffer::Device(_) => block_of(buffer)?,
-        };
-        Tensor::from_storage(dtype, shape, storage)
-            .map_err(|error| DeviceError::Validation(error.to_string()))
+        buffer::download(buffer, dtype, shape)
+    }
+
+    fn is_exclusive(&self, buffer: &Buffer) -> bool {
+        buffer::is_exclusive(buffer)
     }
 
     fn borrow(
@@ -226,7 +196,7 @@ impl Runtime for CpuRuntime {
         written: &mut [&mut [u8]],
         work: &mut dyn FnMut(&[Buffer]),
     ) -> Result<(), DeviceError> {
-        loan::borrow(&self.machine.pool, read, written, work)
+        buffer::borrow(&self.machine.pool, read, written, work)
     }
 
     fn wait(&self) -> Result<(), DeviceError> {
@@ -234,11 +204,9 @@ impl Runtime for CpuRuntime {
     }
 
     fn flush_caches(&self, buffers: &[Buffer]) {
-        let operands = buffers.iter().filter_map(|buffer| match buffer {
-            Buffer::Host(tensor) => Some(tensor.bytes()),
-            Buffer::Device(memory) => memory.downcast_ref::<Block>().map(Block::bytes),
-        });
-        evict(&self.machine, &Vec::from_iter(operands));
+        let operands =
+            Vec::from_iter(buffers.iter().filter_map(|buffer| buffer::share(buffer).ok()));
+        evict(&self.machine, &Vec::from_iter(operands.iter().map(|operand| operand.bytes())));
     }
 
     fn memory(&self) -> MemoryUse {

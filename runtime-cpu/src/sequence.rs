@@ -9,6 +9,8 @@ use std::time::Instant;
 use pleach_graph::Sizes;
 use pleach_kernel::{Buffer, Clock, DeviceError, Launch, Sequence, Timing, panic_message};
 
+use crate::buffer::{BlockBuffer, Writing};
+use crate::float_mode::FloatMode;
 use crate::launch::{Call, CpuKernel, Needs, Prepared, Worker, count};
 use crate::machine::Machine;
 use crate::memory::Block;
@@ -84,7 +86,7 @@ impl CpuSequence {
                     let bytes = tensor.bytes();
                     (bytes.as_ptr().cast_mut(), bytes.len())
                 }
-                Some(Buffer::Device(memory)) => match memory.downcast_ref::<Block>() {
+                Some(buffer) => match BlockBuffer::of(buffer).map(BlockBuffer::block) {
                     Some(block) => (block.as_mut_ptr(), block.len()),
                     None => return refuse("is another device's"),
                 },
@@ -153,9 +155,18 @@ impl Sequence for CpuSequence {
 
     fn run(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
         self.bind(buffers)?;
+        let written = self.uses.iter().filter(|used| used.is_written);
+        let _permit =
+            Writing::new(written.filter_map(|used| BlockBuffer::of(&buffers[used.buffer])))?;
         let no_sizes = || DeviceError::Validation("the sizes have not been set".into());
         let scratch = self.scratch.as_ref().ok_or_else(no_sizes)?;
+        // The mode changes once for each stretch of generated kernels.
+        let mut flushing = None;
         for (launch, stage) in self.stages.iter().enumerate() {
+            match stage.kernel.launcher.is_adopted() {
+                true => flushing = None,
+                false => _ = flushing.get_or_insert_with(|| FloatMode::Flushing.enter()),
+            }
             let call = Call {
                 operands: &self.pointers[stage.operands.clone()],
                 inputs: stage.kernel.inputs.len(),

@@ -105,7 +105,7 @@ impl<'a> CpuCall<'a> {
         I: ExactSizeIterator + Send,
     {
         let (tasks, items) = (items.len(), Mutex::new(items));
-        self.call.team.parallel(tasks, &|_, _| {
+        self.call.team.parallel(tasks, None, &|_, _| {
             let item = items.lock().next();
             item.map(&work);
         });
@@ -193,6 +193,10 @@ impl Launcher for UserKernel {
         "a closure of the application's".into()
     }
 
+    fn is_adopted(&self) -> bool {
+        true
+    }
+
     fn packing(&self, input: usize) -> Option<String> {
         Some(self.site.inputs.get(input)?.preparation.as_ref()?.layout.clone())
     }
@@ -240,7 +244,15 @@ impl Prepared for Resized {
     }
 
     unsafe fn run(&self, call: &Call<'_>) -> Result<(), String> {
-        self.outputs.iter().for_each(|output| output.is_taken.store(false, Relaxed));
+        // One buffer may have been given in two places, and the closure gets its outputs as `&mut`.
+        let ports = self.inputs.iter().chain(&self.outputs).zip(call.operands);
+        let starts = ports.filter(|(port, _)| port.contents.elements > 0).map(|(_, &start)| start);
+        for (position, output) in self.outputs.iter().enumerate() {
+            if starts.clone().filter(|&start| start == call.output(position)).count() > 1 {
+                return Err(format!("output {position} is in the buffer of another operand"));
+            }
+            output.is_taken.store(false, Relaxed);
+        }
         (self.closure)(&CpuCall { kernel: self, call });
         Ok(())
     }

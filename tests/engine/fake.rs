@@ -227,6 +227,10 @@ impl Runtime for Fake {
         self.cpu.download(buffer, dtype, shape)
     }
 
+    fn is_exclusive(&self, buffer: &Buffer) -> bool {
+        self.cpu.is_exclusive(buffer)
+    }
+
     fn wait(&self) -> Result<(), DeviceError> {
         Ok(())
     }

@@ -47,6 +47,19 @@ impl Seen {
         }
     }
 
+    /// Turns `scores` into their final weights, once it has seen all of the row's.
+    #[inline]
+    pub fn weigh_finally(&self, micro: Micro, safe: bool, scores: &mut [f32]) {
+        { *self }.absorb(micro, safe, scores, &mut []);
+        self.normalise(safe, scores);
+    }
+
+    /// Whether its `weighted` sums are not all finite, though its weights are.
+    #[inline]
+    pub fn may_have_overflowed(&self, weighted: &[f32]) -> bool {
+        !self.total.is_nan() && !weighted.iter().fold(true, |all, sum| all & sum.is_finite())
+    }
+
     /// Divides by the sum of the weights. If every score was `-inf` that is 0, which gives NaN.
     #[inline]
     pub fn normalise(&self, safe: bool, weighted: &mut [f32]) {

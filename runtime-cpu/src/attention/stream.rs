@@ -36,6 +36,15 @@ pub(super) struct Stream {
     pub scratch_bytes: usize,
 }
 
+/// When the weights are divided by their sum.
+#[derive(Clone, Copy, PartialEq)]
+enum Division {
+    /// After the values are summed, so that one pass over the keys does.
+    Deferred,
+    /// Before, as the graph has it, by the sum that an earlier pass found.
+    First,
+}
+
 impl Prepared for Stream {
     fn needs(&self) -> Needs {
         let readers = [&self.queries, &self.keys, &self.values].map(Reader::workspace);
@@ -60,6 +69,37 @@ impl Stream {
     /// # Safety
     /// `call` must be this launch's, `rows` a part of the cut, and no other thread may store them.
     unsafe fn attend(&self, call: &Call, worker: &Worker, batch: usize, rows: Range<usize>) {
+        let (columns, weighted) = (self.columns, self.weighted.grid(worker.scratch()));
+        // SAFETY: the rooms were reserved for the largest part, and the caller's promise is passed on.
+        unsafe {
+            let seen = slice::from_raw_parts_mut(self.seen.start(worker.scratch()), rows.len());
+            seen.fill(Seen::NOTHING);
+            self.sum_values(call, worker, (batch, &rows), seen, Division::Deferred);
+            // Undivided, the weights add up to more than 1, so huge values can overflow.
+            let sums = |row| weighted.row(row, columns);
+            if seen.iter().enumerate().any(|(row, seen)| seen.may_have_overflowed(sums(row))) {
+                self.sum_values(call, worker, (batch, &rows), seen, Division::First);
+            } else if self.blocks.count > 0 {
+                seen.iter()
+                    .enumerate()
+                    .for_each(|(row, seen)| seen.normalise(self.safe, sums(row)));
+            }
+            self.epilogue.run(call, worker, tile(batch, rows, 0..columns, weighted));
+        }
+    }
+
+    /// Takes `rows` through every block of keys, and leaves their weighted sums.
+    ///
+    /// # Safety
+    /// As for [`attend`](Self::attend).
+    unsafe fn sum_values(
+        &self,
+        call: &Call,
+        worker: &Worker,
+        (batch, rows): (usize, &Range<usize>),
+        seen: &mut [Seen],
+        division: Division,
+    ) {
         let Self { micro, safe, depth, columns, .. } = *self;
         let (scores, weighted) =
             (self.scores.grid(worker.scratch()), self.weighted.grid(worker.scratch()));
@@ -67,8 +107,6 @@ impl Stream {
         // SAFETY: each room was reserved for the largest part, block and band, and is used for one
         // thing. The readers were made for the same limits, and are never given an empty window.
         unsafe {
-            let seen = slice::from_raw_parts_mut(self.seen.start(worker.scratch()), rows.len());
-            seen.fill(Seen::NOTHING);
             weighted.start.write_bytes(0, rows.len() * weighted.stride);
             for block in self.blocks.iter() {
                 let keys = (depth > 0)
@@ -101,12 +139,11 @@ impl Stream {
                     for (at, row) in band.clone().enumerate() {
                         let weights = scores.row(at, block.len().next_multiple_of(ROW_UNIT));
                         weights[block.len()..].fill(f32::NEG_INFINITY);
-                        seen[row].absorb(
-                            micro,
-                            safe,
-                            weights,
-                            weighted.row(row, if block.start == 0 { 0 } else { columns }),
-                        );
+                        let earlier = weighted.row(row, if block.start == 0 { 0 } else { columns });
+                        match division {
+                            Division::Deferred => seen[row].absorb(micro, safe, weights, earlier),
+                            Division::First => seen[row].weigh_finally(micro, safe, weights),
+                        }
                         starts[at] = weights.as_ptr();
                     }
                     let (count, run) = (band.len(), block.len());
@@ -114,10 +151,6 @@ impl Stream {
                     values.multiply(micro, weights, weighted.at(band.start, 0), true, &[]);
                 }
             }
-            for (row, seen) in seen.iter().enumerate().filter(|_| self.blocks.count > 0) {
-                seen.normalise(safe, weighted.row(row, columns));
-            }
-            self.epilogue.run(call, worker, tile(batch, rows, 0..columns, weighted));
         }
     }
 }

@@ -14,6 +14,7 @@ use super::micro::{Block, Micro};
 use super::scratch::{Room, Scratch};
 use super::vector::CACHE_LINE;
 use crate::launch::{Call, Worker};
+use crate::memory::table;
 use crate::tile::{BoundTileMap, Tile};
 
 /// A block that spans no more elements than this stays in the nearest cache as it lies.
@@ -99,8 +100,7 @@ impl Factor {
                 runs = depths.div_ceil(access.run().max(1));
                 let reach =
                     access.run().min(depths).saturating_sub(1) * access.step().unsigned_abs();
-                let zeros =
-                    if access.bounds.is_empty() { Vec::new() } else { vec![0.0; reach + 1] };
+                let zeros = table(0.0, if access.bounds.is_empty() { 0 } else { reach + 1 })?;
                 Source::Lines(access, zeros)
             }
             Self::Transposed(access) => {

@@ -1,6 +1,8 @@
 //! Constant right-hand factors, which are packed once and for all: `f32`s into panels, and 16-bit
 //! floats into contiguous lines for dot products.
 
+use std::sync::OnceLock;
+
 use pleach_graph::{DType, Dim, Sizes, Tensor};
 use pleach_kernel::{Buffer, DeviceError, Index, Inst, Kernel, Role, Value};
 
@@ -10,6 +12,7 @@ use super::layout::Lines;
 use super::micro::Micro;
 use super::parts::Parts;
 use crate::machine::Machine;
+use crate::memory::table;
 
 /// How many times larger padding may make a factor, beyond a few pages.
 const MAX_GROWTH: usize = 2;
@@ -126,44 +129,58 @@ impl Weights {
         let packed = machine.pool.allocate(self.packed_bytes())?;
         let padded = self.lines.next_multiple_of(self.width());
         let parts = Parts::of_at_most(self.lines, LINES_PER_TASK, self.width());
-        machine.team.parallel(self.batches * parts.count, &|task, _| {
+        let failure = OnceLock::new();
+        machine.team.parallel(self.batches * parts.count, None, &|task, _| {
             let (batch, lines) = (task / parts.count, parts.get(task % parts.count));
             let at = (batch * padded + lines.start) * self.depth * dtype.size();
             let (from, to) = (tensor.bytes().as_ptr(), packed.as_mut_ptr().wrapping_add(at));
             let window = Window { batch, lines, depths: 0..self.depth };
             // SAFETY: the tensor is the load's whole input, and this part is the task's own.
-            unsafe {
+            let copied = unsafe {
                 match dtype {
                     DType::F32 => self.copy_to_panels(from.cast(), &window, to.cast()),
                     _ => self.copy_to_lines(from.cast(), &window, to.cast()),
                 }
-            }
+            };
+            _ = copied.map_err(|error| failure.set(error));
         });
-        Ok(packed.into())
+        failure.into_inner().map_or(Ok(packed.into()), Err)
     }
 
     /// # Safety
     /// `from` must be the load's input, and `to` writable over the window's panels.
-    unsafe fn copy_to_panels(&self, from: *const f32, window: &Window, to: *mut f32) {
+    unsafe fn copy_to_panels(
+        &self,
+        from: *const f32,
+        window: &Window,
+        to: *mut f32,
+    ) -> Result<(), DeviceError> {
         let Self { access, micro, depth, .. } = self;
         let (count, run, step) = (window.lines.len(), access.run(), access.step());
         let gap = micro.width * depth;
         if self.is_in_rows {
             // SAFETY: the caller's promise is passed on.
-            return unsafe { micro.pack_rows(access.rows(from, window), to, gap) };
+            unsafe { micro.pack_rows(access.rows(from, window), to, gap) };
+            return Ok(());
         }
-        let mut starts = vec![from; count * depth / run];
+        let mut starts = table(from, count * depth / run)?;
         access.locate(from, from, window, &mut starts);
         // SAFETY: the caller's promise is passed on.
         unsafe { micro.pack_lines(Lines { starts: &starts, count, run, step }, to, gap) };
+        Ok(())
     }
 
     /// # Safety
     /// `from` must be the load's input, and `to` writable over the window's lines.
-    unsafe fn copy_to_lines(&self, from: *const u16, window: &Window, to: *mut u16) {
+    unsafe fn copy_to_lines(
+        &self,
+        from: *const u16,
+        window: &Window,
+        to: *mut u16,
+    ) -> Result<(), DeviceError> {
         const DEPTHS_TOGETHER: usize = 16;
         let index = &self.access.index;
-        let (mut lines, mut depths) = (vec![0; window.lines.len()], vec![0; self.depth]);
+        let (mut lines, mut depths) = (table(0, window.lines.len())?, table(0, self.depth)?);
         index.line.list(window.lines.start, &mut lines);
         index.depth.list(0, &mut depths);
         let from = from.wrapping_offset(index.origin(window.batch));
@@ -176,5 +193,6 @@ impl Weights {
                 }
             }
         }
+        Ok(())
     }
 }

@@ -14,6 +14,8 @@ mod control;
 mod convert;
 mod transfer;
 
+use std::io::ErrorKind;
+
 use iced_x86::{Code, IcedError, Instruction};
 use memmap2::{Mmap, MmapMut};
 use pleach_kernel::DeviceError;
@@ -57,7 +59,10 @@ impl MachineCode {
             Emitter::new(routine, machine.isa, machine.level).map_err(|e| failed(&e))?;
         let code = emitter.routine().map_err(|error| failed(&error))?;
         Ok(Self {
-            pages: executable(&code).map_err(|error| failed(&error))?,
+            pages: executable(&code).map_err(|error| match error.kind() {
+                ErrorKind::OutOfMemory => DeviceError::OutOfMemory { bytes: code.len() as u64 },
+                _ => failed(&error),
+            })?,
             listing: emitter.asm.take_instructions(),
             workspace: emitter.homes.workspace,
             constants: emitter.constants.into_iter().collect(),

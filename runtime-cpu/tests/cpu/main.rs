@@ -6,4 +6,5 @@ mod products;
 mod reductions;
 mod runtime;
 mod serial;
+mod subnormals;
 mod views;

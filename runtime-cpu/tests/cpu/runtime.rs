@@ -3,6 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::Arc;
+use std::time::Duration;
 
 use pleach_fusion::lower;
 use pleach_graph::{DType, Sizes, Tensor, Value, shape};
@@ -103,4 +104,55 @@ fn a_split_sum_has_the_same_bits_on_any_threads_even_from_within_the_users_pool(
 fn no_threads_is_an_error() {
     let refusal = CpuRuntime::new(CpuOptions { threads: Some(0), ..CpuOptions::default() });
     assert!(matches!(refusal, Err(DeviceError::Unsupported(why)) if why.contains("not 0")));
+}
+
+/// The fork comes while helpers still poll, and again after they have gone back to their pool.
+#[cfg(target_os = "linux")]
+#[test]
+#[allow(unsafe_code)]
+fn a_forked_process_works_on_threads_of_its_own() {
+    unsafe extern "C" {
+        fn fork() -> i32;
+        safe fn alarm(seconds: u32) -> u32;
+        safe fn _exit(status: i32) -> !;
+        safe fn waitpid(process: i32, status: &mut i32, options: i32) -> i32;
+    }
+    for pause in [0, 50].map(Duration::from_millis) {
+        let (runtime, x) = (with_threads(3), Tensor::from_fn(&[1 << 20], |at| at as f32));
+        let buffers = [runtime.upload(&x).unwrap(), runtime.allocate(4 << 20).unwrap()];
+        let mut sequence = runtime.sequence(&[copy(&runtime, &x, 0, 1)]).unwrap();
+        sequence.resize(&Sizes::default()).unwrap();
+        sequence.time(&buffers, 20).unwrap();
+        std::thread::sleep(pause);
+        // SAFETY: the child uses only this runtime and the allocator, and leaves by `_exit`.
+        let child = unsafe { fork() };
+        if child == 0 {
+            alarm(20);
+            let ran = runtime.fill(&buffers[1], 0).and_then(|()| sequence.time(&buffers, 3));
+            let is_right = runtime.download(&buffers[1], DType::F32, &[1 << 20]) == Ok(x);
+            let threads = std::fs::read_dir("/proc/self/task").map_or(0, Iterator::count);
+            drop((sequence, runtime));
+            _exit((ran.is_err() || !is_right || threads != 3).into());
+        }
+        let mut status = -1;
+        waitpid(child, &mut status, 0);
+        assert_eq!(status, 0, "after {pause:?}");
+    }
+}
+
+#[test]
+fn memory_that_a_tensor_shares_cannot_be_written() {
+    let (runtime, x) = (runtime(true), Tensor::from_fn(&[10], |at| at as f32));
+    let buffers = [runtime.upload(&x).unwrap(), runtime.allocate(40).unwrap()];
+    let mut sequence = runtime.sequence(&[copy(&runtime, &x, 0, 1)]).unwrap();
+    sequence.resize(&Sizes::default()).unwrap();
+    runtime.fill(&buffers[1], 0).unwrap();
+    let zeros = runtime.download(&buffers[1], DType::F32, &[10]).unwrap().reshape(&[2, 5]).unwrap();
+    for refusal in [runtime.fill(&buffers[1], 1), sequence.run(&buffers)] {
+        assert!(refusal.unwrap_err().to_string().ends_with("is shared with a tensor"));
+    }
+    assert_eq!(zeros, Tensor::zeros(DType::F32, &[2, 5]));
+    drop(zeros);
+    sequence.run(&buffers).unwrap();
+    assert_eq!(runtime.download(&buffers[1], DType::F32, &[10]).unwrap(), x);
 }

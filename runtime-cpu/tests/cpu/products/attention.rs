@@ -3,6 +3,7 @@
 use pleach_graph::{DType, Graph, Tensor, Value, shape};
 
 use super::{check, check_at, random};
+use crate::harness::Case;
 
 fn operands(
     g: &Graph,
@@ -102,4 +103,27 @@ fn scaled_operands_and_a_softmax_in_wider_floats() {
     let scores = (q * 0.5).matmul(k.transpose(1, 2) * 0.5);
     g.output("y", safe_softmax(scores).matmul(v));
     check(&g);
+}
+
+/// The scores are all equal, but in a row whose last key outweighs the rest.
+#[test]
+fn huge_values_do_not_overflow_and_tiny_ones_beside_them_stay() {
+    const KEYS: usize = 1024;
+    const COLUMNS: [f32; 4] = [1e36, -3e38, 1e-30, f32::INFINITY];
+    let mask = Tensor::from_fn(&[3, KEYS], |at| if at == 3 * KEYS - 1 { 50_f32 } else { 0.0 });
+    for (is_safe, columns) in [(false, 3), (true, 3), (false, 4)] {
+        let mut case = Case::new(&[], |g| {
+            let [q, k, v] = operands(g, DType::F32, [3, KEYS, 8, columns]);
+            let scores = q.matmul(k.transpose(1, 2)) + g.constant(&mask);
+            vec![if is_safe { safe_softmax(scores) } else { scores.softmax(-1) }.matmul(v)]
+        });
+        case.inputs[0] = Tensor::zeros(DType::F32, &[2, 3, 8]);
+        case.inputs[2] = Tensor::from_fn(&[2, KEYS, columns], |at| COLUMNS[at % columns]);
+        case.for_each_schedule(|results, _, described| {
+            for (at, &got) in results[0].as_slice::<f32>().unwrap().iter().enumerate() {
+                let mean = COLUMNS[at % columns];
+                assert!(got == mean || (got / mean - 1.0).abs() < 1e-4, "{got}\n{}", described());
+            }
+        });
+    }
 }

@@ -113,6 +113,11 @@ impl Kernel {
         (0..self.axes.len()).filter(|&axis| self.axes[axis].role == role).map(Axis).collect()
     }
 
+    /// The types of its product, if it is a contraction.
+    pub fn product_types(&self) -> Option<ProductTypes> {
+        if let Form::Contraction { types, .. } = self.form { Some(types) } else { None }
+    }
+
     /// The axes of the result of a contraction, or of attention.
     pub fn result_axes(&self) -> AxisSet {
         self.axes_of(Role::Batch) | self.axes_of(Role::Row) | self.axes_of(Role::Column)

@@ -55,8 +55,7 @@ impl Kernel {
 
     /// The kernel for a device with these `tiles`. A product that fits none becomes a map-reduce.
     pub fn for_tiles(&self, tiles: &[ProductTypes]) -> Cow<'_, Self> {
-        let lacks_tile = matches!(self.form, Form::Contraction { types, .. }
-            if !tiles.iter().any(|&tile| types.fit(tile)));
+        let lacks_tile = self.product_types().is_some_and(|own| !tiles.iter().any(|&t| own.fit(t)));
         let sum = lacks_tile.then(|| self.as_sum_of_products()).flatten();
         sum.map_or(Cow::Borrowed(self), |sum| Cow::Owned(sum.with_simplest_axes()))
     }

@@ -3,12 +3,12 @@
 use pleach_graph::Sizes;
 use pleach_kernel::{DeviceError, Form, Kernel, ProductTypes, Schedule};
 
-use crate::contraction::{double, small};
+use crate::contraction::small;
 use crate::launch::Launcher;
 use crate::machine::Machine;
 use crate::{attention, contraction, sweep};
 
-/// How many of a map-reduce's schedules are offered beside a product's own.
+/// How many of a map-reduce's schedules are offered beside the many that an `f32` product has.
 const MAX_MAP_REDUCES: usize = 3;
 
 /// The parameters of a [`Schedule`] of this runtime.
@@ -19,7 +19,6 @@ enum Parameters {
     Product(contraction::Recipe),
     /// A batch of small matrices.
     Small,
-    Double,
     Attention(attention::Recipe),
 }
 
@@ -29,7 +28,6 @@ impl From<Parameters> for Schedule {
             Parameters::MapReduce(plan) => plan.label(),
             Parameters::Product(recipe) => recipe.label(),
             Parameters::Small => ("contraction/small".into(), String::new()),
-            Parameters::Double => ("contraction/f64".into(), String::new()),
             Parameters::Attention(recipe) => recipe.label(),
         };
         Self::new(format!("{group}{details}"), group, parameters)
@@ -38,16 +36,14 @@ impl From<Parameters> for Schedule {
 
 /// See [`Runtime::schedules`](pleach_kernel::Runtime::schedules).
 pub(crate) fn offer(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Schedule> {
-    let kernel = &*kernel.for_tiles(&[ProductTypes::F32]);
+    let kernel = &*kernel.for_tiles(&contraction::tiles());
     let offered: Vec<_> = match kernel.form {
         Form::Contraction { .. } => for_product(machine, kernel, sizes),
         Form::Attention { .. } => {
             attention::recipes(machine, kernel, sizes).map(Parameters::Attention).collect()
         }
         Form::MapReduce | Form::Serial => {
-            let product = double::suits(kernel, sizes).then_some(Parameters::Double);
-            let plans = sweep::plans(machine, kernel, sizes).into_iter();
-            product.into_iter().chain(plans.map(Parameters::MapReduce)).collect()
+            sweep::plans(machine, kernel, sizes).into_iter().map(Parameters::MapReduce).collect()
         }
     };
     offered.into_iter().map(Schedule::from).collect()
@@ -59,11 +55,16 @@ fn for_product(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Paramet
     if let Some(is_likely) = small::may_win(kernel, sizes) {
         offered.insert(if is_likely { 0 } else { offered.len() }, Parameters::Small);
     }
-    let verdicts =
-        Vec::from_iter(recipes.iter().map(|recipe| recipe.yields_to_a_sweep(kernel, sizes)));
-    let is_likely = verdicts.iter().any(Option::is_some).then(|| verdicts[0] == Some(true));
+    // Whether a map-reduce is likely to win, if it may, and how many to offer.
+    let (is_likely, most) = if kernel.product_types() == Some(ProductTypes::F64) {
+        (Some(false), usize::MAX)
+    } else {
+        let mut verdicts = recipes.iter().map(|recipe| recipe.yields_to_a_sweep(kernel, sizes));
+        let best = verdicts.next().flatten();
+        (best.or_else(|| verdicts.flatten().next().map(|_| false)), MAX_MAP_REDUCES)
+    };
     if let (Some(is_likely), Some(sum)) = (is_likely, kernel.as_sum_of_products()) {
-        let plans = sweep::plans(machine, &sum, sizes).into_iter().take(MAX_MAP_REDUCES);
+        let plans = sweep::plans(machine, &sum, sizes).into_iter().take(most);
         let at = if is_likely { 0 } else { offered.len() };
         offered.splice(at..at, plans.map(Parameters::MapReduce));
     }
@@ -76,7 +77,7 @@ pub(crate) fn compile(
     kernel: &Kernel,
     schedule: &Schedule,
 ) -> Result<Box<dyn Launcher>, DeviceError> {
-    let kernel = &*kernel.for_tiles(&[ProductTypes::F32]);
+    let kernel = &*kernel.for_tiles(&contraction::tiles());
     if schedule.generic {
         return sweep::compile_generic(machine, kernel);
     }
@@ -86,7 +87,6 @@ pub(crate) fn compile(
         }
         Parameters::Product(recipe) => contraction::compile(machine, kernel, *recipe),
         Parameters::Small => small::compile(machine, kernel),
-        Parameters::Double => double::compile(machine, kernel),
         Parameters::Attention(recipe) => attention::compile(machine, kernel, *recipe),
     }
 }

@@ -23,18 +23,18 @@ pub(crate) struct TileSpec {
     pub(crate) columns: Role,
     /// The value that is read from the tile: the kernel's `Product` or `Attended`.
     pub(crate) given: Option<Value>,
-    /// The `F32` value that is written to the tile. With none, the kernel's stores are made.
+    /// The value that is written to the tile. With none, the kernel's stores are made.
     pub(crate) yields: Option<Value>,
 }
 
-/// A matrix of `f32`s, and where it stands. Positions are row-major over the axes of a role.
+/// A matrix, and where it stands. Positions are row-major over the axes of a role.
 #[derive(Clone, Debug)]
-pub(crate) struct Tile {
+pub(crate) struct Tile<T = f32> {
     pub(crate) batch: usize,
     pub(crate) rows: Range<usize>,
     pub(crate) columns: Range<usize>,
     /// The first row's first element.
-    pub(crate) data: *mut f32,
+    pub(crate) data: *mut T,
     pub(crate) row_stride: usize,
 }
 
@@ -128,8 +128,8 @@ impl BoundTileMap {
     ///
     /// # Safety
     /// `call` must be one of this kernel at these sizes, and `worker` this thread's. The tile must
-    /// lie within the axes, and its memory be valid. No other thread may use what is written.
-    pub(crate) unsafe fn run(&self, call: &Call<'_>, worker: &Worker, tile: Tile) {
+    /// lie within the axes, and be valid memory for its values' type. No other thread may use what is written.
+    pub(crate) unsafe fn run<T>(&self, call: &Call<'_>, worker: &Worker, tile: Tile<T>) {
         let [batch, rows, columns] = &self.shapes;
         let origin = tile.data.wrapping_sub(tile.rows.start * tile.row_stride + tile.columns.start);
         let (rows_at, columns_at) =

@@ -190,8 +190,8 @@ impl Launcher for Attention {
             values: self.values.reader(sizes, micro, panels, (columns, block), &mut scratch)?,
             score: self.score.as_ref().map(|map| map.bind(sizes)).transpose()?,
             epilogue: self.epilogue.bind(sizes)?,
-            scores: scratch.reserve_grid(band, block.next_multiple_of(ROW_UNIT)),
-            weighted: scratch.reserve_grid(rows, columns.next_multiple_of(micro.width)),
+            scores: scratch.reserve_grid::<f32>(band, block.next_multiple_of(ROW_UNIT)),
+            weighted: scratch.reserve_grid::<f32>(rows, columns.next_multiple_of(micro.width)),
             seen: scratch.reserve::<Seen>(rows),
             scratch_bytes: scratch.bytes,
         }))

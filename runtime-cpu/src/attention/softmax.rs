@@ -5,7 +5,7 @@ use std::f32::consts::LOG2_E;
 
 use fearless_simd::dispatch;
 
-use crate::contraction::lanes::Lanes;
+use crate::contraction::lanes::{Lanes, SoftmaxLanes};
 use crate::contraction::micro::Micro;
 
 /// Rows of scores are padded with `-inf` to a multiple of this, which is whole vectors everywhere.
@@ -83,7 +83,7 @@ impl Seen {
     }
 
     #[inline(always)]
-    fn weigh_with<S: Lanes>(&mut self, simd: S, scores: &mut [f32]) -> f32 {
+    fn weigh_with<S: SoftmaxLanes>(&mut self, simd: S, scores: &mut [f32]) -> f32 {
         // A NaN may hide other scores here, but it then turns the whole row to NaN below.
         let mut peaks = [simd.splat(self.greatest); 2];
         for pair in scores.chunks_exact(2 * S::LEN) {
@@ -118,7 +118,7 @@ impl Seen {
 /// `exp x` for an `x` that is NaN or at most 0, with subnormal results flushed. Knowing the sign
 /// saves a third of the instructions of the IR's `exp`.
 #[inline(always)]
-fn decay<S: Lanes>(simd: S, x: S::Vector) -> S::Vector {
+fn decay<S: SoftmaxLanes>(simd: S, x: S::Vector) -> S::Vector {
     /// Adding this rounds to a whole number, and leaves it as a biased exponent in the low bits.
     const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
     const LN_2_PARTS: [f32; 2] = [0.693_359_4, -2.121_944_4e-4];
@@ -144,7 +144,7 @@ mod tests {
 
     use super::*;
 
-    fn check_decay<S: Lanes>(simd: S) {
+    fn check_decay<S: SoftmaxLanes>(simd: S) {
         let decay = |x| simd.first(decay(simd, simd.splat(x)));
         for x in (0..87_000).map(|n| n as f32 * -1e-3) {
             let error = f64::from(decay(x)) / f64::from(x).exp() - 1.0;

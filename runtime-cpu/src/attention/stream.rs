@@ -6,7 +6,8 @@ use std::slice;
 use super::BAND;
 use super::softmax::{ROW_UNIT, Seen};
 use crate::contraction::access::Window;
-use crate::contraction::layout::{Grid, Lines};
+use crate::contraction::kernels::TileKernel;
+use crate::contraction::layout::{Grid, Lines, Sums};
 use crate::contraction::micro::Micro;
 use crate::contraction::parts::Parts;
 use crate::contraction::reader::Reader;
@@ -69,7 +70,7 @@ impl Stream {
     /// # Safety
     /// `call` must be this launch's, `rows` a part of the cut, and no other thread may store them.
     unsafe fn attend(&self, call: &Call, worker: &Worker, batch: usize, rows: Range<usize>) {
-        let (columns, weighted) = (self.columns, self.weighted.grid(worker.scratch()));
+        let (columns, weighted) = (self.columns, self.weighted.grid::<f32>(worker.scratch()));
         // SAFETY: the rooms were reserved for the largest part, and the caller's promise is passed on.
         unsafe {
             let seen = slice::from_raw_parts_mut(self.seen.start(worker.scratch()), rows.len());
@@ -101,8 +102,11 @@ impl Stream {
         division: Division,
     ) {
         let Self { micro, safe, depth, columns, .. } = *self;
-        let (scores, weighted) =
-            (self.scores.grid(worker.scratch()), self.weighted.grid(worker.scratch()));
+        let (scores, weighted) = (
+            self.scores.grid::<f32>(worker.scratch()),
+            self.weighted.grid::<f32>(worker.scratch()),
+        );
+        let sums = |grid, accumulates| Sums { grid, accumulates, touched: &[] };
         let window = |lines, depths| Window { batch, lines, depths };
         // SAFETY: each room was reserved for the largest part, block and band, and is used for one
         // thing. The readers were made for the same limits, and are never given an empty window.
@@ -119,7 +123,7 @@ impl Stream {
                         Some(keys) => {
                             let queries =
                                 self.queries.lines(call, worker, &window(own.clone(), 0..depth));
-                            keys.multiply(micro, queries, scores, false, &[]);
+                            f32::multiply(micro, queries, keys, sums(scores, false));
                         }
                         None => scores.start.write_bytes(0, band.len() * scores.stride),
                     }
@@ -148,7 +152,7 @@ impl Stream {
                     }
                     let (count, run) = (band.len(), block.len());
                     let weights = Lines { starts: &starts[..count], count, run, step: 1 };
-                    values.multiply(micro, weights, weighted.at(band.start, 0), true, &[]);
+                    f32::multiply(micro, weights, values, sums(weighted.at(band.start, 0), true));
                 }
             }
         }

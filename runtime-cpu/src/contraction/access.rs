@@ -149,7 +149,7 @@ impl Affine<isize> {
 
     /// The matrix in the buffer at `base`, from one element on. Its depths must lie side by side.
     #[inline]
-    pub fn grid(&self, base: *mut f32, [batch, line, depth]: [usize; 3]) -> Grid {
+    pub fn grid<T>(&self, base: *mut T, [batch, line, depth]: [usize; 3]) -> Grid<T> {
         let start = base.wrapping_offset(self.at(batch, depth) + self.line.at(line));
         Grid { start, stride: self.line.inner().1 as usize }
     }
@@ -174,9 +174,10 @@ impl fmt::Display for Affine<isize> {
 }
 
 impl Access<Dim> {
-    /// The load from `f32`s that `value` is.
+    /// The load that `value` is, if its elements need no widening.
     pub fn of(kernel: &Kernel, value: Value, roles: Roles) -> Option<Self> {
-        Self::of_any(kernel, value, roles).filter(|access| access.dtype == DType::F32)
+        let dtype = kernel.body.ty(value).dtype();
+        Self::of_any(kernel, value, roles).filter(|access| access.dtype == dtype)
     }
 
     /// The unguarded load from 16-bit floats that `value` is.
@@ -187,7 +188,7 @@ impl Access<Dim> {
     }
 
     /// The load that `value` is, if each of its runs is wholly in or wholly out of bounds.
-    pub fn of_any(kernel: &Kernel, value: Value, roles: Roles) -> Option<Self> {
+    fn of_any(kernel: &Kernel, value: Value, roles: Roles) -> Option<Self> {
         let Inst::Load { input, index, guard, .. } = &kernel.body[value] else { return None };
         let index = Affine::of(kernel, index, roles)?;
         let bounds = guard.iter().map(|bound| {
@@ -244,7 +245,7 @@ impl Access<isize> {
     }
 
     /// A window of a matrix that [is in rows](Access::is_in_rows), in the buffer at `base`.
-    pub fn rows(&self, base: *const f32, Window { batch, lines, depths }: &Window) -> Rows {
+    pub fn rows<T>(&self, base: *const T, Window { batch, lines, depths }: &Window) -> Rows<T> {
         let corner = self.index.at(*batch, depths.start) + self.index.line.at(lines.start);
         let start = base.wrapping_offset(corner);
         Rows { start, step: self.step(), count: lines.len(), depth: depths.len() }

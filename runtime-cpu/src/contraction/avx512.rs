@@ -3,7 +3,7 @@
 
 use std::arch::x86_64::*;
 
-use super::lanes::Lanes;
+use super::lanes::{Lanes, SoftmaxLanes};
 
 /// Proof that the processor has AVX-512F.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ macro_rules! in_registers {
     )*};
 }
 
-impl Lanes for Avx512 {
+impl Lanes<f32> for Avx512 {
     type Vector = __m512;
     const LEN: usize = 16;
 
@@ -45,18 +45,7 @@ impl Lanes for Avx512 {
     in_registers! {
         fn splat(value: f32) -> __m512 { _mm512_set1_ps(value) }
         fn add(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
-        fn mul(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
         fn mul_add(a: __m512, b: __m512, c: __m512) -> __m512 { _mm512_fmadd_ps(a, b, c) }
-        fn max(a: __m512, b: __m512) -> __m512 { _mm512_max_ps(a, b) }
-        fn first(vector: __m512) -> f32 { _mm512_cvtss_f32(vector) }
-        fn greatest(vector: __m512) -> f32 { _mm512_reduce_max_ps(vector) }
-        fn total(vector: __m512) -> f32 { _mm512_reduce_add_ps(vector) }
-        fn low_bits_as_exponent(vector: __m512) -> __m512 {
-            _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(vector)))
-        }
-        fn zero_where_below(vector: __m512, x: __m512, limit: f32) -> __m512 {
-            _mm512_maskz_mov_ps(_mm512_cmp_ps_mask::<_CMP_NLT_UQ>(x, _mm512_set1_ps(limit)), vector)
-        }
     }
 
     #[inline(always)]
@@ -69,5 +58,21 @@ impl Lanes for Avx512 {
     unsafe fn store(self, vector: __m512, to: *mut f32) {
         // SAFETY: `self` proves the feature, and the caller vouches for the memory.
         unsafe { _mm512_storeu_ps(to, vector) }
+    }
+}
+
+impl SoftmaxLanes for Avx512 {
+    in_registers! {
+        fn mul(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
+        fn max(a: __m512, b: __m512) -> __m512 { _mm512_max_ps(a, b) }
+        fn first(vector: __m512) -> f32 { _mm512_cvtss_f32(vector) }
+        fn greatest(vector: __m512) -> f32 { _mm512_reduce_max_ps(vector) }
+        fn total(vector: __m512) -> f32 { _mm512_reduce_add_ps(vector) }
+        fn low_bits_as_exponent(vector: __m512) -> __m512 {
+            _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(vector)))
+        }
+        fn zero_where_below(vector: __m512, x: __m512, limit: f32) -> __m512 {
+            _mm512_maskz_mov_ps(_mm512_cmp_ps_mask::<_CMP_NLT_UQ>(x, _mm512_set1_ps(limit)), vector)
+        }
     }
 }

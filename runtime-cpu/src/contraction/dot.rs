@@ -87,7 +87,7 @@ unsafe fn tile<S: Simd, T: Element, const ROWS: usize>(
     let mut at = 0;
     while at + S::f32s::LEN <= length {
         if let Some(next) = next {
-            prefetch(next.wrapping_add(at).cast());
+            prefetch(next.wrapping_add(at));
         }
         for stream in 0..STREAMS {
             // SAFETY: the vectors end within `length`.

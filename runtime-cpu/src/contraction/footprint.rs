@@ -6,7 +6,7 @@ use pleach_kernel::{DeviceError, Inst, Kernel};
 use smallvec::SmallVec;
 
 use super::access::{Affine, Roles};
-use super::layout::Grid;
+use super::layout::Touched;
 use crate::launch::Call;
 
 /// More would push the factors out of the cache.
@@ -15,13 +15,6 @@ const MAX_MATRICES: usize = 3;
 /// Each matrix's position among the launch's operands, and its index. The lines are the result's
 /// rows, and the depths its columns.
 pub(super) struct Footprint<T>(Vec<(usize, Affine<T>)>);
-
-/// Where a part of one of them lies. It is only for prefetching: if rows or columns are not evenly
-/// spaced, later ones are not where the grid says.
-pub(crate) struct Touched {
-    pub grid: Grid,
-    pub is_written: bool,
-}
 
 impl Footprint<Dim> {
     /// Those of 32-bit elements whose columns lie side by side.

@@ -4,24 +4,35 @@ use std::mem::transmute_copy;
 
 use fearless_simd::prelude::*;
 
-use super::vector;
+use super::vector::{self, Float};
 
-/// Proof that the processor has some vectors of `f32`, and what those loops do with them.
-pub(crate) trait Lanes: Copy {
+/// Proof that the processor has some vectors of `T`, and what register tiles do with them.
+pub(crate) trait Lanes<T>: Copy {
     type Vector: Copy;
     const LEN: usize;
 
     /// Calls `body`, which must be inlined, with these vectors' instructions enabled.
     fn enable<R>(self, body: impl FnOnce() -> R) -> R;
 
-    fn splat(self, value: f32) -> Self::Vector;
+    fn splat(self, value: T) -> Self::Vector;
 
     fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 
-    fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
-
     /// `a * b + c`.
     fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+
+    /// # Safety
+    /// A vector's worth must be readable at `from`.
+    unsafe fn load(self, from: *const T) -> Self::Vector;
+
+    /// # Safety
+    /// A vector's worth must be writable at `to`.
+    unsafe fn store(self, vector: Self::Vector, to: *mut T);
+}
+
+/// What a softmax does with vectors besides.
+pub(crate) trait SoftmaxLanes: Lanes<f32> {
+    fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 
     /// With a NaN, it may give either.
     fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
@@ -37,19 +48,11 @@ pub(crate) trait Lanes: Copy {
 
     /// `vector`, with 0 wherever `x` is below `limit`.
     fn zero_where_below(self, vector: Self::Vector, x: Self::Vector, limit: f32) -> Self::Vector;
-
-    /// # Safety
-    /// A vector's worth must be readable at `from`.
-    unsafe fn load(self, from: *const f32) -> Self::Vector;
-
-    /// # Safety
-    /// A vector's worth must be writable at `to`.
-    unsafe fn store(self, vector: Self::Vector, to: *mut f32);
 }
 
-impl<S: Simd> Lanes for S {
-    type Vector = S::f32s;
-    const LEN: usize = S::f32s::LEN;
+impl<S: Simd, T: Float> Lanes<T> for S {
+    type Vector = T::Native<S>;
+    const LEN: usize = T::Native::<S>::LEN;
 
     #[inline(always)]
     fn enable<R>(self, body: impl FnOnce() -> R) -> R {
@@ -57,23 +60,37 @@ impl<S: Simd> Lanes for S {
     }
 
     #[inline(always)]
-    fn splat(self, value: f32) -> S::f32s {
-        S::f32s::splat(self, value)
+    fn splat(self, value: T) -> Self::Vector {
+        T::Native::<S>::splat(self, value)
     }
 
     #[inline(always)]
-    fn add(self, a: S::f32s, b: S::f32s) -> S::f32s {
+    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
         a + b
     }
 
     #[inline(always)]
-    fn mul(self, a: S::f32s, b: S::f32s) -> S::f32s {
-        a * b
+    fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector {
+        a.mul_add(b, c)
     }
 
     #[inline(always)]
-    fn mul_add(self, a: S::f32s, b: S::f32s, c: S::f32s) -> S::f32s {
-        a.mul_add(b, c)
+    unsafe fn load(self, from: *const T) -> Self::Vector {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { vector::load(self, from) }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, vector: Self::Vector, to: *mut T) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { vector::store::<S, T>(vector, to) }
+    }
+}
+
+impl<S: Simd> SoftmaxLanes for S {
+    #[inline(always)]
+    fn mul(self, a: S::f32s, b: S::f32s) -> S::f32s {
+        a * b
     }
 
     #[inline(always)]
@@ -105,18 +122,6 @@ impl<S: Simd> Lanes for S {
 
     #[inline(always)]
     fn zero_where_below(self, vector: S::f32s, x: S::f32s, limit: f32) -> S::f32s {
-        x.simd_lt(limit).select(self.splat(0.0), vector)
-    }
-
-    #[inline(always)]
-    unsafe fn load(self, from: *const f32) -> S::f32s {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { vector::load(self, from) }
-    }
-
-    #[inline(always)]
-    unsafe fn store(self, vector: S::f32s, to: *mut f32) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { vector::store::<S>(vector, to) }
+        x.simd_lt(limit).select(S::f32s::splat(self, 0.0), vector)
     }
 }

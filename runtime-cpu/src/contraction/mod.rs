@@ -5,16 +5,17 @@
 //! once. [`plan`] cuts the result into patches; [`product`] sums each in the cache and hands it to the
 //! epilogue. There are three inner loops: tiles in [`registers`], and for a few rows, [`dot`]
 //! products with a factor that is contiguous in depth and sums of the [`rows`] of one that is not.
-//! Batches of [`small`] matrices need none of this.
+//! Each type of product has its own, as one of the [`kernels`]. Batches of [`small`] matrices need
+//! none of this.
 
 pub(crate) mod access;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
 mod dot;
-pub(crate) mod double;
 mod element;
 pub(crate) mod factor;
 mod footprint;
+pub(crate) mod kernels;
 pub(crate) mod lanes;
 pub(crate) mod layout;
 pub(crate) mod micro;
@@ -32,11 +33,14 @@ pub(crate) mod small;
 mod vector;
 mod weights;
 
+use std::marker::PhantomData;
+
 use pleach_graph::{Dim, Sizes, Tensor};
-use pleach_kernel::{Buffer, DeviceError, Kernel, Role};
+use pleach_kernel::{Buffer, DeviceError, Kernel, ProductTypes, Role};
 
 use self::factor::Factor;
 use self::footprint::Footprint;
+use self::kernels::TileKernel;
 use self::output::Output;
 use self::plan::{Extents, Limits, Plan};
 use self::product::Product;
@@ -61,11 +65,24 @@ const LONG_DEPTH: usize = 512;
 /// The sums that [`rows`] keeps at once. Rows that are read whole come much faster from memory.
 const ROW_SUMS: usize = 1 << 15;
 
-pub(crate) fn compile(
-    machine: &Machine,
-    kernel: &Kernel,
-    recipe: Recipe,
-) -> Result<Box<dyn Launcher>, DeviceError> {
+type Built = Result<Box<dyn Launcher>, DeviceError>;
+type Driver = fn(&Machine, &Kernel, Recipe) -> Built;
+
+/// The tiles that the CPU has, each with the driver for its kernel.
+const KERNELS: [(ProductTypes, Driver); 2] =
+    [(ProductTypes::F32, drive::<f32>), (ProductTypes::F64, drive::<f64>)];
+
+pub(crate) fn tiles() -> [ProductTypes; KERNELS.len()] {
+    KERNELS.map(|(types, _)| types)
+}
+
+pub(crate) fn compile(machine: &Machine, kernel: &Kernel, recipe: Recipe) -> Built {
+    let fits = kernel.product_types().is_some_and(|types| types.fit(recipe.types));
+    let found = KERNELS.iter().find(|(types, _)| fits && *types == recipe.types);
+    found.ok_or_else(misfit)?.1(machine, kernel, recipe)
+}
+
+fn drive<K: TileKernel>(machine: &Machine, kernel: &Kernel, recipe: Recipe) -> Built {
     let sides @ Sides { left, right, rows, columns } =
         Sides::of(kernel, recipe.swapped).ok_or_else(misfit)?;
     let is_dots = recipe.method == Method::Dots;
@@ -75,7 +92,8 @@ pub(crate) fn compile(
         Method::Panels | Method::Rows => None,
         Method::Dots => Weights::in_lines(kernel, right, columns, recipe.micro),
     };
-    Ok(Box::new(Contraction {
+    Ok(Box::new(Contraction::<K> {
+        kernel: PhantomData,
         recipe,
         extents: [Role::Batch, rows.line, columns.line, Role::Depth]
             .map(|role| kernel.extent(role)),
@@ -99,7 +117,8 @@ pub(crate) fn compile(
     }))
 }
 
-struct Contraction {
+struct Contraction<K> {
+    kernel: PhantomData<fn() -> K>,
     recipe: Recipe,
     /// Batches, rows, columns and depth.
     extents: [Dim; 4],
@@ -112,7 +131,7 @@ struct Contraction {
     output: Option<Output<Dim>>,
 }
 
-impl Contraction {
+impl<K> Contraction<K> {
     fn weights_at(&self, input: usize) -> Option<&Weights> {
         self.weights.as_ref().filter(|weights| weights.input() == input)
     }
@@ -158,7 +177,7 @@ impl Contraction {
     }
 }
 
-impl Launcher for Contraction {
+impl<K: TileKernel> Launcher for Contraction<K> {
     fn code(&self) -> String {
         [self.left.code(), self.right.code(), self.epilogue.code()].concat()
     }
@@ -196,10 +215,10 @@ impl Launcher for Contraction {
         // Sums that go on from slice to slice do better in scratch memory, which is aligned.
         let output = self.output.as_ref().filter(|_| plan.slices.count == 1);
         let (micro, mut scratch) = (self.recipe.micro, Scratch::default());
-        Ok(Box::new(Product {
+        Ok(Box::new(Product::<K> {
             micro,
             plan,
-            sums: scratch.reserve_grid(rows, columns.next_multiple_of(micro.width)),
+            sums: scratch.reserve_grid::<K::Sum>(rows, columns.next_multiple_of(micro.width)),
             left: self.left.reader(
                 sizes,
                 micro,

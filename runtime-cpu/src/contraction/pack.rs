@@ -3,45 +3,49 @@
 
 use fearless_simd::{dispatch, f32x4, prelude::*};
 
-use super::layout::{Grid, Lines, Panels, Rows};
+use super::layout::{Grid, Lines, Rows};
 use super::micro::Micro;
-use super::vector::{CACHE_LINE, load, prefetch, store};
+use super::vector::{Float, load, per_line, prefetch, store};
 
 /// How many rows or lines ahead of the copy its source is asked for.
 const AHEAD: usize = 8;
 
-impl Micro {
-    /// Panels that lie `gap` apart from `start`.
-    pub fn packed(self, start: *const f32, gap: usize) -> Panels {
-        Panels { start, step: self.width as isize, gap: gap as isize }
-    }
-
+/// An element of a factor, with the copies that lay it out for its tile kernel.
+pub(crate) trait Pack: Copy + Default + Send + Sync + 'static {
     /// Packs `lines`, whatever their layout.
     ///
     /// # Safety
     /// They must be readable, and `to` writable over whole panels that are `gap` apart.
-    pub unsafe fn pack_lines(self, lines: Lines, to: *mut f32, gap: usize) {
-        // SAFETY: the caller's promise is passed on.
-        dispatch!(self.level, simd => unsafe { interleave(simd, lines, to, [self.width, gap]) });
-    }
+    unsafe fn pack_lines(micro: Micro, lines: Lines<Self>, to: *mut Self, gap: usize);
 
     /// Packs `rows`.
     ///
     /// # Safety
     /// They must be readable, with all that lies between them, and `to` writable over whole panels
     /// that are `gap` apart.
-    pub unsafe fn pack_rows(self, rows: Rows, to: *mut f32, gap: usize) {
-        // SAFETY: the caller's promise is passed on.
-        dispatch!(self.level, simd => unsafe { cut(simd, rows, to, [self.width, gap]) });
-    }
+    unsafe fn pack_rows(micro: Micro, rows: Rows<Self>, to: *mut Self, gap: usize);
 
     /// Copies each line of `rows` to a row of `to`.
     ///
     /// # Safety
     /// They must be readable, and `to` must be this thread's own, with room for them.
-    pub unsafe fn unravel(self, rows: Rows, to: Grid) {
+    unsafe fn unravel(micro: Micro, rows: Rows<Self>, to: Grid<Self>);
+}
+
+impl<T: Float> Pack for T {
+    unsafe fn pack_lines(micro: Micro, lines: Lines<T>, to: *mut T, gap: usize) {
         // SAFETY: the caller's promise is passed on.
-        dispatch!(self.level, simd => unsafe { unravel(simd, rows, to) });
+        dispatch!(micro.level, simd => unsafe { interleave(simd, lines, to, [micro.width, gap]) });
+    }
+
+    unsafe fn pack_rows(micro: Micro, rows: Rows<T>, to: *mut T, gap: usize) {
+        // SAFETY: the caller's promise is passed on.
+        dispatch!(micro.level, simd => unsafe { cut(simd, rows, to, [micro.width, gap]) });
+    }
+
+    unsafe fn unravel(micro: Micro, rows: Rows<T>, to: Grid<T>) {
+        // SAFETY: the caller's promise is passed on.
+        dispatch!(micro.level, simd => unsafe { unravel(simd, rows, to) });
     }
 }
 
@@ -54,23 +58,25 @@ fn offset_of(line: usize, width: usize, gap: usize) -> usize {
 /// Copies a *strip* of two vectors at a time, which is a panel or half of one.
 ///
 /// # Safety
-/// As for [`Micro::pack_rows`].
+/// As for [`Pack::pack_rows`].
 #[inline(always)]
-unsafe fn cut<S: Simd>(simd: S, rows: Rows, to: *mut f32, [width, gap]: [usize; 2]) {
+unsafe fn cut<S: Simd, T: Float>(simd: S, rows: Rows<T>, to: *mut T, [width, gap]: [usize; 2]) {
     // Panels may be a power of two apart, so each gets a few depths at a time before the next
     // pushes it out of the cache.
     const DEPTHS_TOGETHER: usize = 4;
-    let (lanes, strip) = (S::f32s::LEN, 2 * S::f32s::LEN);
+    let (lanes, strip) = (T::Native::<S>::LEN, 2 * T::Native::<S>::LEN);
     let (whole, rest) = (rows.count / strip * strip, rows.count % strip);
     let padded = rows.count.next_multiple_of(width);
     let end = rows.at(rows.depth.saturating_sub(1), rows.count);
-    let (zero, numbers) = (S::f32s::splat(simd, 0.0), S::f32s::from_fn(simd, |lane| lane as f32));
-    let exist = [numbers.simd_lt(rest as f32), (numbers + lanes as f32).simd_lt(rest as f32)];
+    let number = |lane: usize| T::from(lane as u8);
+    let (zero, numbers) =
+        (T::Native::<S>::splat(simd, number(0)), T::Native::<S>::from_fn(simd, number));
+    let exist = [numbers.simd_lt(number(rest)), (numbers + number(lanes)).simd_lt(number(rest))];
     for first in (0..rows.depth).step_by(DEPTHS_TOGETHER) {
         for start in (0..padded).step_by(strip) {
             let to = to.wrapping_add(offset_of(start, width, gap));
             for at in first..rows.depth.min(first + DEPTHS_TOGETHER) {
-                for line in (0..strip).step_by(CACHE_LINE) {
+                for line in (0..strip).step_by(per_line::<T>()) {
                     prefetch(rows.at(at + AHEAD, start + line));
                 }
                 let from = rows.at(at, start);
@@ -78,13 +84,13 @@ unsafe fn cut<S: Simd>(simd: S, rows: Rows, to: *mut f32, [width, gap]: [usize; 
                 unsafe {
                     let to = to.add(at * width);
                     if start < whole {
-                        store::<S>(load(simd, from), to);
-                        store::<S>(load(simd, from.add(lanes)), to.add(lanes));
+                        store::<S, _>(load(simd, from), to);
+                        store::<S, _>(load(simd, from.add(lanes)), to.add(lanes));
                     } else if start >= rows.count {
                         to.write_bytes(0, strip);
                     } else if from.wrapping_add(strip) <= end {
-                        store::<S>(exist[0].select(load(simd, from), zero), to);
-                        store::<S>(
+                        store::<S, _>(exist[0].select(load(simd, from), zero), to);
+                        store::<S, _>(
                             exist[1].select(load(simd, from.add(lanes)), zero),
                             to.add(lanes),
                         );
@@ -99,9 +105,14 @@ unsafe fn cut<S: Simd>(simd: S, rows: Rows, to: *mut f32, [width, gap]: [usize; 
 }
 
 /// # Safety
-/// As for [`Micro::pack_lines`].
+/// As for [`Pack::pack_lines`].
 #[inline(always)]
-unsafe fn interleave<S: Simd>(simd: S, lines: Lines, to: *mut f32, [width, gap]: [usize; 2]) {
+unsafe fn interleave<S: Simd, T: Float>(
+    simd: S,
+    lines: Lines<T>,
+    to: *mut T,
+    [width, gap]: [usize; 2],
+) {
     for first in (0..lines.count.next_multiple_of(width)).step_by(4) {
         let mut to = Grid { start: to.wrapping_add(offset_of(first, width, gap)), stride: width };
         for starts in lines.starts.chunks_exact(lines.count) {
@@ -122,8 +133,8 @@ unsafe fn interleave<S: Simd>(simd: S, lines: Lines, to: *mut f32, [width, gap]:
                 for line in 0..4 {
                     // SAFETY: an element of a line that exists is read, and written to its panel.
                     unsafe {
-                        let read = |start: &*const f32| *start.offset(at as isize * lines.step);
-                        *to.at(at, line).start = starts.get(line).map_or(0.0, read);
+                        let read = |start: &*const T| *start.offset(at as isize * lines.step);
+                        *to.at(at, line).start = starts.get(line).map_or(T::default(), read);
                     }
                 }
             }
@@ -133,9 +144,9 @@ unsafe fn interleave<S: Simd>(simd: S, lines: Lines, to: *mut f32, [width, gap]:
 }
 
 /// # Safety
-/// As for [`Micro::unravel`].
+/// As for [`Pack::unravel`].
 #[inline(always)]
-unsafe fn unravel<S: Simd>(simd: S, rows: Rows, to: Grid) {
+unsafe fn unravel<S: Simd, T: Float>(simd: S, rows: Rows<T>, to: Grid<T>) {
     let (Some(last_line), Some(last_depth)) =
         (rows.count.checked_sub(4), rows.depth.checked_sub(4))
     else {
@@ -165,9 +176,13 @@ unsafe fn unravel<S: Simd>(simd: S, rows: Rows, to: Grid) {
 /// # Safety
 /// They must be readable, and `to` writable over four rows and columns.
 #[inline(always)]
-unsafe fn transpose<S: Simd>(simd: S, from: [*const f32; 4], to: Grid) {
+unsafe fn transpose<S: Simd, T: Float>(simd: S, from: [*const T; 4], to: Grid<T>) {
     // SAFETY: the caller vouches for the square, and arrays are aligned like their elements.
     unsafe {
+        if size_of::<T>() != size_of::<f32>() {
+            let row = |at| [0, 1, 2, 3].map(|line| *from[line].add(at));
+            return (0..4).for_each(|at| to.at(at, 0).start.cast::<[T; 4]>().write(row(at)));
+        }
         let four = |line: usize| from[line].cast::<[f32; 4]>().read();
         let (low, high) = f32x4::load_array(simd, four(0)).interleave(four(2));
         let (other_low, other_high) = f32x4::load_array(simd, four(1)).interleave(four(3));
@@ -209,12 +224,13 @@ mod tests {
             let [mut from_rows, mut from_lines] = [(); 2].map(|()| vec![-1.0; expected.len()]);
             // SAFETY: both views are of `source`, and each target holds whole panels.
             unsafe {
-                micro.pack_rows(
+                f32::pack_rows(
+                    micro,
                     Rows { start, step, count, depth: DEPTH },
                     from_rows.as_mut_ptr(),
                     gap,
                 );
-                micro.pack_lines(lines, from_lines.as_mut_ptr(), gap);
+                f32::pack_lines(micro, lines, from_lines.as_mut_ptr(), gap);
             }
             assert_eq!(from_rows, expected, "{count} lines in rows");
             assert_eq!(from_lines, expected, "{count} lines");

@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use super::parts::Parts;
-use super::vector::CACHE_LINE;
+use super::vector::per_line;
 
 // The unit of cost is a multiply-add over a panel's width, which takes about a cycle.
 
@@ -93,7 +93,7 @@ pub(super) fn tasks_for(pieces: usize, each: f64, threads: usize) -> Parts {
 
 impl Slices {
     fn new(depth: usize, run: Option<usize>, most: usize) -> Self {
-        let least = most.min(CACHE_LINE);
+        let least = most.min(per_line::<f32>());
         let (period, unit) = match run {
             Some(run) if run > most => (run, least),
             Some(run) => (depth, run.max(1)),
@@ -175,12 +175,6 @@ impl Plan {
             }
         }
         best.expect("every length has a cut").1
-    }
-
-    /// The same patches, each summed by one task.
-    pub fn unsplit(self) -> Self {
-        let tasks = Parts::new(self.patches, self.tasks.count, 1);
-        Self { splits: Parts::new(self.slices.count, 1, 1), tasks, ..self }
     }
 
     pub fn splits(&self) -> usize {

@@ -1,10 +1,13 @@
 //! Runs a product at known sizes: each patch's sums, slice by slice, and then its epilogue. A tall
 //! patch goes through each slice in *bands* of rows.
 
+use std::ops::AddAssign;
+
 use super::BAND;
 use super::access::Window;
 use super::footprint::Footprint;
-use super::layout::Grid;
+use super::kernels::TileKernel;
+use super::layout::{Grid, Sums};
 use super::micro::Micro;
 use super::output::Output;
 use super::parts::Parts;
@@ -14,11 +17,11 @@ use super::scratch::Room;
 use crate::launch::{Call, Needs, Prepared, Worker};
 use crate::tile::{BoundTileMap, Tile};
 
-pub(super) struct Product {
+pub(super) struct Product<K: TileKernel> {
     pub micro: Micro,
     pub plan: Plan,
-    pub left: Reader,
-    pub right: Reader,
+    pub left: Reader<K::Operand>,
+    pub right: Reader<K::Operand>,
     pub epilogue: BoundTileMap,
     pub footprint: Footprint<isize>,
     /// Where patches of whole panels are summed, with no need of the epilogue.
@@ -27,7 +30,7 @@ pub(super) struct Product {
     pub scratch_bytes: usize,
 }
 
-impl Prepared for Product {
+impl<K: TileKernel> Prepared for Product<K> {
     fn needs(&self) -> Needs {
         let splits = self.plan.splits();
         Needs {
@@ -85,8 +88,8 @@ impl Prepared for Product {
     }
 }
 
-impl Product {
-    fn partial_sums(&self, call: &Call, piece: usize) -> Grid {
+impl<K: TileKernel> Product<K> {
+    fn partial_sums(&self, call: &Call, piece: usize) -> Grid<K::Sum> {
         self.sums.nth_grid(call.shared(), piece)
     }
 
@@ -98,7 +101,7 @@ impl Product {
         worker: &Worker,
         patch: &Patch,
         split: usize,
-        sums: Grid,
+        sums: Grid<K::Sum>,
     ) {
         let mut accumulates = false;
         let mut slices = self.plan.slices_of(split).peekable();
@@ -113,8 +116,8 @@ impl Product {
                     let corner = [patch.batch, rows.start, patch.columns.start];
                     let touched = is_last.then(|| self.footprint.from(call, corner));
                     let left = self.left.lines(call, worker, &window(rows));
-                    let (sums, touched) = (sums.at(band.start, 0), touched.unwrap_or_default());
-                    right.multiply(self.micro, left, sums, accumulates, &touched);
+                    let (grid, touched) = (sums.at(band.start, 0), &touched.unwrap_or_default());
+                    K::multiply(self.micro, left, right, Sums { grid, accumulates, touched });
                 }
             }
             accumulates = true;
@@ -122,14 +125,14 @@ impl Product {
         if !accumulates {
             for row in 0..patch.rows.len() {
                 // SAFETY: this is a row of the patch.
-                unsafe { sums.row(row, patch.columns.len()) }.fill(0.0);
+                unsafe { sums.row(row, patch.columns.len()) }.fill(K::Sum::default());
             }
         }
     }
 
     /// # Safety
     /// `call` must be this launch's, `sums` must hold the patch, and no other thread may store it.
-    unsafe fn finish(&self, call: &Call, worker: &Worker, patch: Patch, sums: Grid) {
+    unsafe fn finish(&self, call: &Call, worker: &Worker, patch: Patch, sums: Grid<K::Sum>) {
         let Patch { batch, rows, columns } = patch;
         let tile = Tile { batch, rows, columns, data: sums.start, row_stride: sums.stride };
         // SAFETY: the caller's promise is passed on.
@@ -139,7 +142,7 @@ impl Product {
 
 /// # Safety
 /// The two must hold the patch's sums, apart from each other, and be this thread's own.
-unsafe fn add(sums: Grid, more: Grid, patch: &Patch) {
+unsafe fn add<T: Copy + AddAssign>(sums: Grid<T>, more: Grid<T>, patch: &Patch) {
     for row in 0..patch.rows.len() {
         // SAFETY: the caller vouches for these rows.
         let [sums, more] = [sums, more].map(|grid| unsafe { grid.row(row, patch.columns.len()) });

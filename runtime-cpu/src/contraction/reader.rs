@@ -2,17 +2,17 @@
 
 use std::slice;
 
-use pleach_graph::{DType, Sizes, bf16, f16};
+use pleach_graph::{DType, Sizes};
 use pleach_kernel::DeviceError;
 
 use super::FEW_ROWS;
 use super::access::{Access, Window};
 use super::factor::{Along, Factor};
-use super::footprint::Touched;
-use super::layout::{Grid, Lines, Panels, Rows};
-use super::micro::{Block, Micro};
+use super::layout::{Grid, Lines, PanelBlock, Panels, Right};
+use super::micro::Micro;
+use super::pack::Pack;
 use super::scratch::{Room, Scratch};
-use super::vector::CACHE_LINE;
+use super::vector::per_line;
 use crate::launch::{Call, Worker};
 use crate::memory::table;
 use crate::tile::{BoundTileMap, Tile};
@@ -32,9 +32,9 @@ pub(crate) enum Wanted {
     PanelsInPlace,
 }
 
-enum Source {
+enum Source<T> {
     /// With the run of zeros that stands for those out of bounds.
-    Lines(Access<isize>, Vec<f32>),
+    Lines(Access<isize>, Vec<T>),
     /// With the offset of the last element that any window has.
     Rows(Access<isize>, isize),
     Transposed(Access<isize>),
@@ -48,23 +48,13 @@ enum Source {
 }
 
 /// A factor at known sizes, with its share of the scratch memory.
-pub(crate) struct Reader {
-    source: Source,
+pub(crate) struct Reader<T = f32> {
+    source: Source<T>,
     micro: Micro,
     wanted: Wanted,
     table: Room,
     values: Room,
     panels: Room,
-}
-
-/// A block of a right-hand factor.
-#[derive(Clone, Copy)]
-pub(crate) enum Right<'a> {
-    Lines(Lines<'a>),
-    F16(Lines<'a, f16>),
-    Bf16(Lines<'a, bf16>),
-    Rows(Rows),
-    Panels { panels: Panels, columns: usize, next: *const f32 },
 }
 
 impl Wanted {
@@ -76,14 +66,14 @@ impl Wanted {
 
 impl Factor {
     /// What reads it, in windows of at most so many lines and depths.
-    pub fn reader(
+    pub fn reader<T: Pack>(
         &self,
         sizes: &Sizes,
         micro: Micro,
         mut wanted: Wanted,
         (lines, depths): (usize, usize),
         scratch: &mut Scratch,
-    ) -> Result<Reader, DeviceError> {
+    ) -> Result<Reader<T>, DeviceError> {
         let padded = lines.next_multiple_of(micro.width);
         let (mut runs, mut values) = (1, Room::default());
         let source = match self {
@@ -100,18 +90,19 @@ impl Factor {
                 runs = depths.div_ceil(access.run().max(1));
                 let reach =
                     access.run().min(depths).saturating_sub(1) * access.step().unsigned_abs();
-                let zeros = table(0.0, if access.bounds.is_empty() { 0 } else { reach + 1 })?;
+                let zeros =
+                    table(T::default(), if access.bounds.is_empty() { 0 } else { reach + 1 })?;
                 Source::Lines(access, zeros)
             }
             Self::Transposed(access) => {
-                values = scratch.reserve_grid(lines, depths);
+                values = scratch.reserve_grid::<T>(lines, depths);
                 Source::Transposed(access.bind(sizes)?)
             }
             Self::Halves(access) => Source::Halves(access.bind(sizes)?),
             Self::Computed(map, along) => {
                 values = match along {
-                    Along::Depth => scratch.reserve_grid(lines, depths),
-                    Along::Lines => scratch.reserve_grid(depths, padded),
+                    Along::Depth => scratch.reserve_grid::<T>(lines, depths),
+                    Along::Lines => scratch.reserve_grid::<T>(depths, padded),
                 };
                 Source::Computed(map.bind(sizes)?, *along)
             }
@@ -119,19 +110,19 @@ impl Factor {
         };
         let is_copied = matches!(wanted, Wanted::Panels | Wanted::PanelsInPlace)
             && !matches!(source, Source::Packed { .. } | Source::Computed(_, Along::Lines));
-        let table = scratch.reserve::<*const f32>(lines * runs);
+        let table = scratch.reserve::<*const T>(lines * runs);
         let copied = if is_copied { padded / micro.width } else { 0 };
-        let panels = scratch.reserve::<f32>(copied * gap(micro, depths));
+        let panels = scratch.reserve::<T>(copied * gap::<T>(micro, depths));
         Ok(Reader { source, micro, wanted, table, values, panels })
     }
 }
 
 /// From one copied panel to the next. The spare line keeps them from meeting in one set of a cache.
-fn gap(micro: Micro, depth: usize) -> usize {
-    micro.width * depth + CACHE_LINE
+fn gap<T>(micro: Micro, depth: usize) -> usize {
+    micro.width * depth + per_line::<T>()
 }
 
-impl Reader {
+impl<T: Pack> Reader<T> {
     /// The bytes of workspace that its tile map needs.
     pub fn workspace(&self) -> usize {
         match &self.source {
@@ -145,7 +136,12 @@ impl Reader {
     /// # Safety
     /// `window` must not be empty, and be within the factor and the limits given to
     /// [`Factor::reader`]. The call and the worker's scratch must be those of its launch.
-    pub unsafe fn lines<'w>(&self, call: &Call, worker: &'w Worker, window: &Window) -> Lines<'w> {
+    pub unsafe fn lines<'w>(
+        &self,
+        call: &Call,
+        worker: &'w Worker,
+        window: &Window,
+    ) -> Lines<'w, T> {
         let (count, depth) = (window.lines.len(), window.depths.len());
         // SAFETY: the table is this reader's own, and has room for every run of a window.
         let table = |runs| unsafe {
@@ -162,7 +158,7 @@ impl Reader {
                 let rows = access.rows(call.input(access.input).cast(), window);
                 let values = self.values.grid(worker.scratch());
                 // SAFETY: the window is within the input, and the grid was reserved for the largest.
-                unsafe { self.micro.unravel(rows, values) };
+                unsafe { T::unravel(self.micro, rows, values) };
                 (values, Along::Depth)
             }
             Source::Computed(map, along) => {
@@ -184,10 +180,17 @@ impl Reader {
     ///
     /// # Safety
     /// As for [`lines`](Self::lines).
-    pub unsafe fn right<'w>(&self, call: &Call, worker: &'w Worker, window: &Window) -> Right<'w> {
+    pub unsafe fn right<'w>(
+        &self,
+        call: &Call,
+        worker: &'w Worker,
+        window: &Window,
+    ) -> Right<'w, T> {
         let (micro, columns) = (self.micro, window.lines.len());
         let width = micro.width as isize;
-        let (copy, gap) = (self.panels.start(worker.scratch()), gap(micro, window.depths.len()));
+        let (copy, gap) =
+            (self.panels.start(worker.scratch()), gap::<T>(micro, window.depths.len()));
+        let packed = |start, gap: usize| Panels::<T> { start, step: width, gap: gap as isize };
         let panels = match &self.source {
             Source::Halves(access) => {
                 // SAFETY: the caller's promise is passed on.
@@ -205,21 +208,18 @@ impl Reader {
             &Source::Packed { input, lines, depth } => {
                 let first =
                     window.batch * lines.div_ceil(micro.width) + window.lines.start / micro.width;
-                let top = micro.packed(call.input(input).cast(), micro.width * depth).skip(first);
+                let top = packed(call.input(input).cast(), micro.width * depth).skip(first);
                 let at = |depth: usize| top.start.wrapping_add(depth * micro.width);
                 let next = if window.depths.end < depth {
                     at(window.depths.end)
                 } else {
                     top.skip(columns.div_ceil(micro.width)).start
                 };
-                return Right::Panels {
-                    panels: Panels { start: at(window.depths.start), ..top },
-                    columns,
-                    next,
-                };
+                let panels = Panels { start: at(window.depths.start), ..top };
+                return Right::Panels(PanelBlock { panels, columns, next });
             }
             Source::Rows(access, reach) => {
-                let base: *const f32 = call.input(access.input).cast();
+                let base: *const T = call.input(access.input).cast();
                 let rows = access.rows(base, window);
                 // The last panel is filled up with whatever lies after its rows, and its sums dropped.
                 let last = rows.at(0, 0).max(rows.at(rows.depth - 1, 0));
@@ -228,12 +228,16 @@ impl Reader {
                     Wanted::Rows => return Right::Rows(rows),
                     Wanted::PanelsInPlace if end <= base.wrapping_offset(*reach) => {
                         let panels = Panels { start: rows.start, step: rows.step, gap: width };
-                        return Right::Panels { panels, columns, next: rows.at(rows.depth, 0) };
+                        return Right::Panels(PanelBlock {
+                            panels,
+                            columns,
+                            next: rows.at(rows.depth, 0),
+                        });
                     }
                     _ => {
                         // SAFETY: the window is within the input, and the copy has room for it.
-                        unsafe { micro.pack_rows(rows, copy, gap) };
-                        micro.packed(copy, gap)
+                        unsafe { T::pack_rows(micro, rows, copy, gap) };
+                        packed(copy, gap)
                     }
                 }
             }
@@ -244,22 +248,22 @@ impl Reader {
             }
             Source::Lines(..) | Source::Transposed(_) | Source::Computed(_, Along::Depth) => {
                 // SAFETY: the caller's promise is passed on, and the copy has room for the window.
-                unsafe { micro.pack_lines(self.lines(call, worker, window), copy, gap) };
-                micro.packed(copy, gap)
+                unsafe { T::pack_lines(micro, self.lines(call, worker, window), copy, gap) };
+                packed(copy, gap)
             }
         };
-        Right::Panels { panels, columns, next: panels.start }
+        Right::Panels(PanelBlock { panels, columns, next: panels.start })
     }
 
     /// # Safety
     /// As for [`lines`](Self::lines).
-    unsafe fn halves<'w, T>(
+    unsafe fn halves<'w, Half>(
         &self,
         access: &Access<isize>,
         call: &Call,
         worker: &'w Worker,
         window: &Window,
-    ) -> Lines<'w, T> {
+    ) -> Lines<'w, Half> {
         let (count, base) = (window.lines.len(), call.input(access.input).cast());
         // SAFETY: the table is this reader's own, and has room for every line of a window.
         let starts =
@@ -277,7 +281,7 @@ impl Reader {
         call: &Call,
         worker: &Worker,
         window: &Window,
-    ) -> Grid {
+    ) -> Grid<T> {
         let Window { batch, lines, depths } = window.clone();
         let (rows, columns) = if along == Along::Depth { (lines, depths) } else { (depths, lines) };
         let values = self.values.grid(worker.scratch());
@@ -294,7 +298,7 @@ impl Right<'_> {
     /// # Safety
     /// It must be readable over `depth`.
     pub unsafe fn is_finite(self, micro: Micro, depth: usize) -> bool {
-        let Self::Panels { panels, columns, .. } = self else { return false };
+        let Self::Panels(PanelBlock { panels, columns, .. }) = self else { return false };
         (0..columns).step_by(micro.width).all(|first| {
             let (panel, count) =
                 (panels.skip(first / micro.width), micro.width.min(columns - first));
@@ -305,41 +309,5 @@ impl Right<'_> {
                 values.iter().fold(true, |all, value| all & value.is_finite())
             })
         })
-    }
-
-    /// Writes the product of `left` with it to `sums`, or adds it. For `touched`, see [`Block`].
-    ///
-    /// # Safety
-    /// The two must be readable and have the same depth; except beside panels, `left` must be contiguous.
-    /// `sums` must be this thread's own, with room for whole panels.
-    #[inline]
-    pub unsafe fn multiply(
-        self,
-        micro: Micro,
-        left: Lines,
-        sums: Grid,
-        accumulates: bool,
-        touched: &[Touched],
-    ) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe {
-            match self {
-                Self::Lines(right) => micro.dots(left, right, sums, accumulates),
-                Self::F16(right) => micro.dots(left, right, sums, accumulates),
-                Self::Bf16(right) => micro.dots(left, right, sums, accumulates),
-                Self::Rows(right) => micro.add_rows(left, right, sums, accumulates),
-                Self::Panels { panels: right, columns, next } => {
-                    micro.multiply(&Block {
-                        left,
-                        right,
-                        columns,
-                        sums,
-                        accumulates,
-                        next,
-                        touched,
-                    });
-                }
-            }
-        }
     }
 }

@@ -1,7 +1,7 @@
 //! The schedules of a product, and which is likely to be best.
 
 use pleach_graph::Sizes;
-use pleach_kernel::{DeviceError, Form, Inst, Kernel, Role, Value};
+use pleach_kernel::{DeviceError, Form, Inst, Kernel, ProductTypes, Role, Value};
 
 use super::FEW_ROWS;
 use super::access::{Access, Roles};
@@ -38,6 +38,8 @@ pub(crate) enum Method {
 /// One way to run a product.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Recipe {
+    /// Those of its tile kernel.
+    pub types: ProductTypes,
     pub method: Method,
     /// Whether it computes the transpose, with the factors changing sides.
     pub swapped: bool,
@@ -78,7 +80,7 @@ impl Sides {
     }
 }
 
-/// Whether `value` is a plain load of `f32`s whose lines lie side by side.
+/// Whether `value` is a plain load whose lines lie side by side.
 pub(super) fn is_in_rows(kernel: &Kernel, value: Value, roles: Roles) -> bool {
     Access::of(kernel, value, roles).is_some_and(|access| access.is_in_rows())
 }
@@ -88,6 +90,17 @@ impl Recipe {
     pub fn ranked(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Self> {
         let size = |role| kernel.extent(role).evaluate(sizes).unwrap_or(0) as usize;
         let (rows, columns) = (size(Role::Row), size(Role::Column));
+        if kernel.product_types() == Some(ProductTypes::F64) {
+            let (micro, method) = (Micro::plain::<f64>(machine.level), Method::Panels);
+            let recipe = Self {
+                types: ProductTypes::F64,
+                method,
+                swapped: false,
+                micro,
+                slice: SHALLOW / 2,
+            };
+            return Vec::from_iter((rows.min(columns) >= micro.height).then_some(recipe));
+        }
         let [plain, swapped] =
             [false, true].map(|swapped| Self::for_sides(machine, kernel, swapped, &size));
         // Against several rows, a large factor that lies in lines need not be copied if it goes left.
@@ -122,7 +135,8 @@ impl Recipe {
         } else {
             (Method::Panels, SHALLOW, DEEP)
         };
-        let (usual, depth) = (Self { method, swapped, micro, slice }, size(Role::Depth));
+        let (usual, depth) =
+            (Self { types: ProductTypes::F32, method, swapped, micro, slice }, size(Role::Depth));
         let has_lines = Along::of(kernel, sides.right, sides.columns) == Along::Depth
             || Weights::in_lines(kernel, sides.right, sides.columns, micro).is_some();
         let has_rows = is_in_rows(kernel, sides.right, sides.columns);
@@ -170,9 +184,10 @@ impl Recipe {
 
     /// Its group, and the rest of its name.
     pub fn label(&self) -> (String, String) {
-        let Self { method, swapped, micro: Micro { height, width, .. }, slice } = *self;
+        let Self { types, method, swapped, micro: Micro { height, width, .. }, slice } = *self;
         let tile = format!("/{height}x{width}x{slice}");
         let (method, tile) = match method {
+            _ if types == ProductTypes::F64 => ("f64", String::new()),
             Method::Packed => ("packed", tile),
             Method::Panels => ("panels", tile),
             Method::Dots => ("dots", String::new()),

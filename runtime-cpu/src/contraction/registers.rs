@@ -1,38 +1,38 @@
 //! The register tile: a few rows times a few panels, summed without leaving the vector registers.
 
-use super::footprint::Touched;
 use super::lanes::Lanes;
-use super::layout::{Grid, Lines, Panels};
-use super::micro::Block;
-use super::vector::{CACHE_LINE, prefetch, prefetch_to_write};
+use super::layout::{Grid, Lines, PanelBlock, Panels, Sums, Touched};
+use super::parts::Parts;
+use super::vector::{Float, per_line, prefetch, prefetch_to_write};
 
 /// How many depths one turn of the inner loop takes.
 const UNROLL: usize = 4;
 
 /// The part of a block that one register tile computes.
-pub(super) struct Tile<'a> {
-    pub block: &'a Block<'a>,
-    pub first_row: usize,
-    pub first_column: usize,
-    pub right: Panels,
-    pub sums: Grid,
-    pub ahead: Ahead,
+struct Tile<'a, T> {
+    left: &'a Lines<'a, T>,
+    first_row: usize,
+    first_column: usize,
+    right: Panels<T>,
+    /// From the tile's first element on, but for what is `touched`.
+    sums: Sums<'a, T>,
+    ahead: Ahead<T>,
 }
 
 /// Panels to ask for, a little at each turn, while a tile is computed.
 #[derive(Clone, Copy)]
-pub(super) struct Ahead {
-    start: *const f32,
+struct Ahead<T> {
+    start: *const T,
     step: isize,
     /// If one line a turn is too few, the distance between the places from which more are taken.
     /// Memory serves several streams faster than one.
     spread: isize,
 }
 
-impl Ahead {
+impl<T> Ahead<T> {
     /// What the first of `tiles` asks for, so that together they cover `panels` over `depth`.
     #[inline]
-    pub fn new(panels: Panels, depth: usize, tiles: usize) -> Self {
+    fn new(panels: Panels<T>, depth: usize, tiles: usize) -> Self {
         let (streams, spread) = if tiles < UNROLL { (UNROLL, depth / UNROLL) } else { (1, 0) };
         let step = (panels.step.unsigned_abs() * UNROLL / streams).div_ceil(tiles) as isize;
         Self { start: panels.start, step, spread: spread as isize * panels.step }
@@ -40,15 +40,16 @@ impl Ahead {
 
     /// What the tile after this one asks for.
     #[inline]
-    pub fn after(self, depth: usize) -> Self {
+    fn after(self, depth: usize) -> Self {
         Self { start: self.start.wrapping_offset(self.step * (depth / UNROLL) as isize), ..self }
     }
 
     #[inline(always)]
-    fn fetch<S: Lanes>(&mut self, panels: usize, gap: isize) {
+    fn fetch<S: Lanes<T>>(&mut self, panels: usize, gap: isize) {
         for panel in 0..panels as isize {
-            for line in 0..(2 * S::LEN).div_ceil(CACHE_LINE) {
-                let start = self.start.wrapping_offset(panel * gap).wrapping_add(line * CACHE_LINE);
+            for line in 0..(2 * S::LEN).div_ceil(per_line::<T>()) {
+                let start =
+                    self.start.wrapping_offset(panel * gap).wrapping_add(line * per_line::<T>());
                 prefetch(start);
                 if self.spread != 0 {
                     for stream in 1..UNROLL as isize {
@@ -63,19 +64,71 @@ impl Ahead {
 
 /// How many rows times panels fit in the registers, beside the operands.
 #[inline]
-pub(super) const fn capacity(lanes: usize) -> usize {
-    if lanes == 16 || cfg!(target_arch = "aarch64") { 12 } else { 6 }
+pub(super) const fn capacity<T: Float>(lanes: usize) -> usize {
+    let has_32_registers = lanes == per_line::<T>() || cfg!(target_arch = "aarch64");
+    if has_32_registers && T::HAS_TALL_TILES { 12 } else { 6 }
 }
 
-impl Tile<'_> {
+/// Multiplies `left` by `right`, in tiles of at most `height` rows. It takes each group of panels
+/// down all the rows, so that it stays in the nearest cache.
+///
+/// # Safety
+/// As for [`TileKernel::multiply`](super::kernels::TileKernel::multiply).
+#[inline(never)]
+pub(super) unsafe fn multiply<S: Lanes<T>, T: Float>(
+    simd: S,
+    height: usize,
+    left: &Lines<T>,
+    &PanelBlock { panels: all, columns, next }: &PanelBlock<T>,
+    sums: &Sums<T>,
+) {
+    let (tiles, tallest) = (Parts::of_at_most(left.count, height, 1), left.count.min(height));
+    let (width, depth) = (2 * S::LEN, left.depth());
+    let (panels, mut panel) = (columns.div_ceil(width), 0);
+    while panel < panels {
+        let room = (capacity::<T>(S::LEN) / tallest).min(panels - panel);
+        let group = match room {
+            4.. if tallest <= 2 => 4,
+            2.. if tallest != 3 || capacity::<T>(S::LEN) > 6 => 2,
+            _ => 1,
+        };
+        let is_half_empty = columns - panel * width <= width / 2;
+        let vectors = if is_half_empty { 1 } else { 2 * group };
+        let right = all.skip(panel);
+        let next = if panel + group == panels { next } else { right.skip(group).start };
+        // Each tile asks for its own share of what comes next.
+        let mut ahead = Ahead::new(Panels { start: next, ..right }, depth, tiles.count);
+        for rows in tiles.iter() {
+            let (first_row, first_column) = (rows.start, panel * width);
+            let sums = Sums { grid: sums.grid.at(first_row, first_column), ..*sums };
+            let tile = Tile { left, first_row, first_column, right, sums, ahead };
+            // SAFETY: the tile is a part of the block.
+            unsafe { tile.compute_as(simd, rows.len(), vectors) };
+            ahead = ahead.after(depth);
+        }
+        panel += group;
+    }
+}
+
+/// Asks for each cache line in the first `rows` and `columns` of `grid`.
+#[inline(always)]
+fn for_each_line<T: Copy>(grid: Grid<T>, rows: usize, columns: usize, ask: impl Fn(*const T)) {
+    for row in 0..rows {
+        for column in (0..columns).step_by(per_line::<T>()) {
+            ask(grid.at(row, column).start);
+        }
+    }
+}
+
+impl<T: Float> Tile<'_, T> {
     /// # Safety
     /// As for [`compute`](Self::compute).
     #[inline(always)]
-    pub unsafe fn compute_as<S: Lanes>(&self, simd: S, rows: usize, vectors: usize) {
+    unsafe fn compute_as<S: Lanes<T>>(&self, simd: S, rows: usize, vectors: usize) {
         macro_rules! shapes {
             ($($vectors:literal: $($rows:literal)*),*) => {
                 match (rows, vectors) {
-                    $($(($rows, $vectors) if const { $rows * usize::div_ceil($vectors, 2) <= capacity(S::LEN) } => {
+                    $($(($rows, $vectors) if const { $rows * usize::div_ceil($vectors, 2) <= capacity::<T>(S::LEN) } => {
                         // SAFETY: the caller's promise is passed on.
                         unsafe { self.compute::<S, $rows, $vectors>(simd) }
                     })*)*
@@ -87,17 +140,16 @@ impl Tile<'_> {
     }
 
     /// # Safety
-    /// The block must have that many rows and vectors, and the rest is as for
-    /// [`Micro::multiply`](super::micro::Micro::multiply).
+    /// The block must have that many rows and vectors, and the rest is as for [`multiply`].
     #[inline(never)]
     #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
-    unsafe fn compute<S: Lanes, const ROWS: usize, const VECTORS: usize>(&self, simd: S) {
+    unsafe fn compute<S: Lanes<T>, const ROWS: usize, const VECTORS: usize>(&self, simd: S) {
         simd.enable(
             #[inline(always)]
             // SAFETY: every access is to an element of these lines, panels or sums.
             move || unsafe {
                 self.prefetch(ROWS, VECTORS * S::LEN);
-                let (left, width) = (self.block.left, 2 * S::LEN as isize);
+                let (left, width) = (*self.left, 2 * S::LEN as isize);
                 let is_usual = left.step == 1 && self.right.step == width && self.ahead.spread == 0;
                 // Tall tiles are bound by their instructions. Known steps let the compiler save some.
                 let totals: [[_; VECTORS]; ROWS] = if ROWS > 3 && (1..=3).contains(&left.run) {
@@ -109,7 +161,7 @@ impl Tile<'_> {
                 } else {
                     self.sum(simd, left, self.right, self.ahead)
                 };
-                let (sums, accumulates) = (self.sums, self.block.accumulates);
+                let Sums { grid: sums, accumulates, .. } = self.sums;
                 for row in 0..ROWS {
                     for vector in 0..VECTORS {
                         let place = sums.at(row, vector * S::LEN).start;
@@ -127,21 +179,14 @@ impl Tile<'_> {
     /// Asks for what is read or written once the tile is summed.
     #[inline(always)]
     fn prefetch(&self, rows: usize, columns: usize) {
-        let for_each_line = |grid: Grid, ask: fn(*const f32)| {
-            for row in 0..rows {
-                for column in (0..columns).step_by(CACHE_LINE) {
-                    ask(grid.at(row, column).start);
-                }
-            }
-        };
-        if self.block.accumulates {
-            for_each_line(self.sums, prefetch);
+        if self.sums.accumulates {
+            for_each_line(self.sums.grid, rows, columns, prefetch);
         }
-        for Touched { grid, is_written } in self.block.touched {
+        for Touched { grid, is_written } in self.sums.touched {
             let grid = grid.at(self.first_row, self.first_column);
             match is_written {
-                true => for_each_line(grid, prefetch_to_write),
-                false => for_each_line(grid, prefetch),
+                true => for_each_line(grid, rows, columns, prefetch_to_write),
+                false => for_each_line(grid, rows, columns, prefetch),
             }
         }
     }
@@ -151,20 +196,20 @@ impl Tile<'_> {
     /// # Safety
     /// As for [`compute`](Self::compute).
     #[inline(always)]
-    unsafe fn sum<S: Lanes, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn sum<S: Lanes<T>, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
-        Lines { starts, count, run, step }: Lines,
-        mut right: Panels,
-        mut ahead: Ahead,
+        Lines { starts, count, run, step }: Lines<T>,
+        mut right: Panels<T>,
+        mut ahead: Ahead<T>,
     ) -> [[S::Vector; VECTORS]; ROWS] {
-        let mut totals = [[simd.splat(0.0); VECTORS]; ROWS];
+        let mut totals = [[simd.splat(T::default()); VECTORS]; ROWS];
         let unrolled = if step == 1 { run - run % UNROLL } else { 0 };
         let mut table = self.first_row;
         while table < starts.len() {
             // SAFETY: every access is to an element of these lines or panels.
             unsafe {
-                let lines = starts.as_ptr().add(table).cast::<[*const f32; ROWS]>().read();
+                let lines = starts.as_ptr().add(table).cast::<[*const T; ROWS]>().read();
                 let mut at = 0;
                 while at < unrolled as isize {
                     // Fewer rows wait for memory, where the processor's own prefetching does better.
@@ -192,17 +237,17 @@ impl Tile<'_> {
     /// # Safety
     /// As for [`compute`](Self::compute).
     #[inline(always)]
-    unsafe fn sum_short_runs<S: Lanes, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn sum_short_runs<S: Lanes<T>, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
     ) -> [[S::Vector; VECTORS]; ROWS] {
-        let (Lines { starts, count, run, step }, mut right) = (self.block.left, self.right);
-        let mut totals = [[simd.splat(0.0); VECTORS]; ROWS];
+        let (Lines { starts, count, run, step }, mut right) = (*self.left, self.right);
+        let mut totals = [[simd.splat(T::default()); VECTORS]; ROWS];
         let mut table = self.first_row;
         while table < starts.len() {
             // SAFETY: every access is to an element of these lines or panels.
             unsafe {
-                let lines = starts.as_ptr().add(table).cast::<[*const f32; ROWS]>().read();
+                let lines = starts.as_ptr().add(table).cast::<[*const T; ROWS]>().read();
                 add_depth(simd, &mut totals, &lines, 0, &mut right);
                 if run > 1 {
                     add_depth(simd, &mut totals, &lines, step, &mut right);
@@ -223,14 +268,14 @@ impl Tile<'_> {
 /// The lines must be readable at `at`, and the panels at their start.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
-unsafe fn add_depth<S: Lanes, const ROWS: usize, const VECTORS: usize>(
+unsafe fn add_depth<S: Lanes<T>, T: Float, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     totals: &mut [[S::Vector; VECTORS]; ROWS],
-    lines: &[*const f32; ROWS],
+    lines: &[*const T; ROWS],
     at: isize,
-    right: &mut Panels,
+    right: &mut Panels<T>,
 ) {
-    let mut columns = [simd.splat(0.0); VECTORS];
+    let mut columns = [simd.splat(T::default()); VECTORS];
     for vector in 0..VECTORS {
         // SAFETY: a panel is two vectors wide.
         columns[vector] =

@@ -6,7 +6,7 @@ use fearless_simd::{dispatch, prelude::*};
 use super::layout::{Grid, Lines, Rows};
 use super::micro::Micro;
 use super::parts::Parts;
-use super::vector::{CACHE_LINE, load, prefetch, store};
+use super::vector::{load, per_line, prefetch, store};
 
 impl Micro {
     /// Writes the product of `left` with `right` to `sums`, or adds it.
@@ -87,18 +87,18 @@ unsafe fn tile<S: Simd, const ROWS: usize, const DEPTHS: usize>(
         let ending = totals(simd, &factors, right, (first, last), sums);
         for column in (0..last).step_by(S::f32s::LEN) {
             // One row only waits for memory, where the processor's own prefetching does better.
-            if ROWS > 1 && column % CACHE_LINE == 0 {
+            if ROWS > 1 && column % per_line::<f32>() == 0 {
                 for depth in first..first + DEPTHS {
                     prefetch(right.at(depth + DEPTHS, column));
                 }
             }
             let totals = totals(simd, &factors, right, (first, column), sums);
             for row in 0..ROWS {
-                store::<S>(totals[row], sums.at(row, column).start);
+                store::<S, _>(totals[row], sums.at(row, column).start);
             }
         }
         for row in 0..ROWS {
-            store::<S>(ending[row], sums.at(row, last).start);
+            store::<S, _>(ending[row], sums.at(row, last).start);
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Shares out a worker's scratch memory, before any run.
 
 use super::layout::Grid;
-use super::vector::CACHE_LINE;
+use super::vector::per_line;
+use crate::memory::LINE;
 
 /// The bytes that have been given out so far.
 #[derive(Default)]
@@ -19,16 +20,16 @@ pub(crate) struct Room {
 
 impl Scratch {
     pub fn reserve<T>(&mut self, count: usize) -> Room {
-        let bytes = (count * size_of::<T>()).next_multiple_of(CACHE_LINE * size_of::<f32>());
+        let bytes = (count * size_of::<T>()).next_multiple_of(LINE);
         let room = Room { offset: self.bytes, stride: count, bytes };
         self.bytes += bytes;
         room
     }
 
     /// Rows that are an odd number of cache lines apart, and so spread over all of a cache's sets.
-    pub fn reserve_grid(&mut self, rows: usize, columns: usize) -> Room {
-        let stride = (columns.div_ceil(CACHE_LINE) | 1) * CACHE_LINE;
-        Room { stride, ..self.reserve::<f32>(rows * stride) }
+    pub fn reserve_grid<T>(&mut self, rows: usize, columns: usize) -> Room {
+        let stride = (columns.div_ceil(per_line::<T>()) | 1) * per_line::<T>();
+        Room { stride, ..self.reserve::<T>(rows * stride) }
     }
 }
 
@@ -39,12 +40,12 @@ impl Room {
     }
 
     #[inline]
-    pub fn grid(self, scratch: *mut u8) -> Grid {
+    pub fn grid<T>(self, scratch: *mut u8) -> Grid<T> {
         Grid { start: self.start(scratch), stride: self.stride }
     }
 
     /// The `nth` of the grids like this one that fill `memory`.
-    pub fn nth_grid(self, memory: *mut u8, nth: usize) -> Grid {
+    pub fn nth_grid<T>(self, memory: *mut u8, nth: usize) -> Grid<T> {
         Self { offset: nth * self.bytes, ..self }.grid(memory)
     }
 }

@@ -7,7 +7,7 @@
 use std::array;
 
 use fearless_simd::{Level, dispatch, f32x8, prelude::*};
-use pleach_graph::{Dim, Sizes};
+use pleach_graph::{DType, Dim, Sizes};
 use pleach_kernel::{DeviceError, Kernel, Role};
 
 use super::access::Access;
@@ -79,12 +79,13 @@ pub(crate) fn compile(
     }))
 }
 
-/// The factors, if both are plain matrices and the right-hand one's rows always fill a vector.
+/// The factors, if both are plain `f32` matrices and the right-hand one's rows always fill a vector.
 fn factors(kernel: &Kernel) -> Option<(Sides, [Access<Dim>; 2])> {
     let sides = Sides::of(kernel, false)?;
     let left = Access::of(kernel, sides.left, sides.rows).filter(Access::is_matrix)?;
     let right = Access::of(kernel, sides.right, sides.columns).filter(Access::is_in_rows)?;
-    (kernel.extent(Role::Column).known()? >= LANES as i64).then_some((sides, [left, right]))
+    (left.dtype == DType::F32 && kernel.extent(Role::Column).known()? >= LANES as i64)
+        .then_some((sides, [left, right]))
 }
 
 impl Launcher for Small {
@@ -120,7 +121,7 @@ impl Launcher for Small {
             columns,
             tiles,
             tasks: tasks_for(batches, cost as f64, self.threads),
-            sums: Scratch::default().reserve_grid(rows, columns),
+            sums: Scratch::default().reserve_grid::<f32>(rows, columns),
         }))
     }
 }

@@ -1,29 +1,48 @@
 //! Moving vectors between memory and registers.
 
-use fearless_simd::prelude::*;
+use fearless_simd::{SimdFloatElement, prelude::*};
 
-/// The `f32`s in a cache line.
-pub(crate) const CACHE_LINE: usize = 16;
+use crate::memory::LINE;
+
+/// A float that vectors multiply and add.
+pub(crate) trait Float: SimdFloatElement + Send + Sync + 'static {
+    /// Whether its register tiles use all of 32 registers. Each shape adds to the time of a build.
+    const HAS_TALL_TILES: bool;
+}
+
+impl Float for f32 {
+    const HAS_TALL_TILES: bool = true;
+}
+
+impl Float for f64 {
+    const HAS_TALL_TILES: bool = false;
+}
+
+/// The elements in a cache line.
+pub(crate) const fn per_line<T>() -> usize {
+    LINE / size_of::<T>()
+}
 
 /// # Safety
 /// A vector's worth must be readable at `from`.
 #[inline(always)]
-pub(crate) unsafe fn load<S: Simd>(simd: S, from: *const f32) -> S::f32s {
-    // SAFETY: the array is a vector's worth of `f32`s, and is aligned like one of them.
-    S::f32s::load_array(simd, unsafe { from.cast::<<S::f32s as SimdBase<S>>::Array>().read() })
+pub(crate) unsafe fn load<S: Simd, T: Float>(simd: S, from: *const T) -> T::Native<S> {
+    // SAFETY: the array is a vector's worth of elements, and is aligned like one of them.
+    let array = unsafe { from.cast::<<T::Native<S> as SimdBase<S>>::Array>().read() };
+    T::Native::<S>::load_array(simd, array)
 }
 
 /// # Safety
 /// A vector's worth must be writable at `to`.
 #[inline(always)]
-pub(crate) unsafe fn store<S: Simd>(vector: S::f32s, to: *mut f32) {
-    // SAFETY: the array is a vector's worth of `f32`s, and is aligned like one of them.
-    unsafe { to.cast::<<S::f32s as SimdBase<S>>::Array>().write(vector.to_array()) }
+pub(crate) unsafe fn store<S: Simd, T: Float>(vector: T::Native<S>, to: *mut T) {
+    // SAFETY: the array is a vector's worth of elements, and is aligned like one of them.
+    unsafe { to.cast::<<T::Native<S> as SimdBase<S>>::Array>().write(vector.to_array()) }
 }
 
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
-pub(crate) fn prefetch(address: *const f32) {
+pub(crate) fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch cannot fault, and every x86-64 processor has it.
     unsafe {
@@ -35,7 +54,7 @@ pub(crate) fn prefetch(address: *const f32) {
 
 /// The same for a line that will be written, which other cores must first give up.
 #[inline(always)]
-pub(crate) fn prefetch_to_write(address: *const f32) {
+pub(crate) fn prefetch_to_write<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch cannot fault, and processors without this one ignore it. Its intrinsic
     // would need a target feature that stable Rust cannot name.

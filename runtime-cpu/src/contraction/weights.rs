@@ -10,6 +10,7 @@ use super::access::{Access, Affine, Roles, Window};
 use super::factor::Factor;
 use super::layout::Lines;
 use super::micro::Micro;
+use super::pack::Pack;
 use super::parts::Parts;
 use crate::machine::Machine;
 use crate::memory::table;
@@ -160,13 +161,13 @@ impl Weights {
         let gap = micro.width * depth;
         if self.is_in_rows {
             // SAFETY: the caller's promise is passed on.
-            unsafe { micro.pack_rows(access.rows(from, window), to, gap) };
+            unsafe { f32::pack_rows(*micro, access.rows(from, window), to, gap) };
             return Ok(());
         }
         let mut starts = table(from, count * depth / run)?;
         access.locate(from, from, window, &mut starts);
         // SAFETY: the caller's promise is passed on.
-        unsafe { micro.pack_lines(Lines { starts: &starts, count, run, step }, to, gap) };
+        unsafe { f32::pack_lines(*micro, Lines { starts: &starts, count, run, step }, to, gap) };
         Ok(())
     }
 

@@ -307,7 +307,9 @@ impl Writer<'_> {
         let row_stride = self.local(Local::RowStride);
         offsets.first = offsets.first + self.code.product(&row.first, &row_stride);
         let (start, guard) = (self.local(Local::Memory), self.code.whole(Ty::Bool, 1));
-        Place { dtype: DType::F32, start, offsets, guard, active: frame.point.active }
+        let held = tile.given.or(tile.yields).expect("a tile that is accessed holds a value");
+        let dtype = self.kernel.body.ty(held).dtype();
+        Place { dtype, start, offsets, guard, active: frame.point.active }
     }
 }
 

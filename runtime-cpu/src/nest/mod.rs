@@ -75,7 +75,7 @@ impl Blocks {
     }
 }
 
-/// A matrix of `f32`s that the caller holds, and what it has to do with the body.
+/// A matrix that the caller holds, and what it has to do with the body.
 #[derive(Clone, Debug)]
 pub(crate) struct TileUse {
     pub(crate) row: Index,

@@ -1,8 +1,10 @@
 //! Matrix products and convolutions, on every schedule.
 
 use pleach_graph::{DType, Graph, Sliding, Value, shape};
+use pleach_kernel::Runtime;
 
 use super::{check, check_at, random};
+use crate::harness::runtime;
 
 fn input<'g>(g: &'g Graph, name: &str, shape: &[usize]) -> Value<'g> {
     g.input(name, DType::F32, shape)
@@ -205,6 +207,20 @@ fn convolutions() {
             y = y.definition().1[0];
         }
         g.output("y", y.relu());
+        check(&g);
+    }
+}
+
+#[test]
+fn doubles_have_tiles_with_any_operands_and_an_epilogue() {
+    for [rows, depth, columns] in [[6, 1, 6], [13, 300, 37], [150, 70, 9], [7, 5000, 8]] {
+        let g = Graph::new();
+        let a = g.input("a", DType::F32, [rows, depth]).cast(DType::F64);
+        let b = g.input("b", DType::F64, [columns, depth]).transpose(0, 1);
+        g.output("y", (a.matmul(b) + g.input("bias", DType::F64, [columns])).cast(DType::F32));
+        let kernel = pleach_fusion::lower(&g.finish().unwrap()).unwrap().kernel;
+        let offered = runtime(true).schedules(&kernel, &Default::default()).unwrap();
+        assert_eq!(offered[0].name, "contraction/f64");
         check(&g);
     }
 }

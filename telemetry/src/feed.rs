@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-use crate::sink::{Channel, Folder, Lines};
+use crate::sink::{Channel, Folder, Lines, SharedSink};
 use crate::{Error, Record, Sink};
 
 /// How much an engine records.
@@ -42,7 +42,7 @@ pub struct Feed {
 
 enum Destination {
     Folder(PathBuf),
-    Sink(Box<dyn Sink>),
+    Sink(SharedSink),
 }
 
 impl fmt::Debug for Destination {
@@ -57,7 +57,9 @@ impl fmt::Debug for Destination {
 impl Feed {
     /// A folder of rotating files, which many engines and processes may share.
     pub fn directory(path: impl Into<PathBuf>) -> Self {
-        Self::to(Destination::Folder(path.into()))
+        let path = path.into();
+        // The process may change its working directory later.
+        Self::to(Destination::Folder(std::path::absolute(&path).unwrap_or(path)))
     }
 
     /// JSON Lines on any writer, dispatches and misses mixed.
@@ -74,7 +76,7 @@ impl Feed {
 
     /// A sink of your own.
     pub fn sink(sink: impl Sink) -> Self {
-        Self::to(Destination::Sink(Box::new(sink)))
+        Self::to(Destination::Sink(SharedSink::new(sink)))
     }
 
     fn to(destination: Destination) -> Self {
@@ -98,10 +100,11 @@ impl Feed {
         Self { max_bytes, ..self }
     }
 
-    pub(crate) fn open(self, engine: &str) -> Result<Box<dyn Sink>, Error> {
-        Ok(match self.destination {
-            Destination::Folder(path) => Box::new(Folder::open(&path, engine, self.max_bytes)?),
-            Destination::Sink(sink) => sink,
+    /// The sink for one engine in one process.
+    pub(crate) fn open(&self, engine: &str) -> Result<Box<dyn Sink>, Error> {
+        Ok(match &self.destination {
+            Destination::Folder(path) => Box::new(Folder::open(path, engine, self.max_bytes)?),
+            Destination::Sink(sink) => Box::new(sink.clone()),
         })
     }
 }

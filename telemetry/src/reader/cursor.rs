@@ -19,7 +19,7 @@ pub(super) struct Position {
     pub torn: bool,
 }
 
-pub(super) enum Step {
+pub(super) enum LineRead {
     /// The parser holds it.
     Record,
     Blank,
@@ -50,7 +50,7 @@ impl Cursor {
         Ok(Some(Self { path: path.to_owned(), position, file, line: Vec::new() }))
     }
 
-    pub fn step(&mut self, parser: &mut Parser) -> io::Result<Step> {
+    pub fn read_line(&mut self, parser: &mut Parser) -> io::Result<LineRead> {
         self.line.clear();
         let length =
             (&mut self.file).take(MAX_LINE_BYTES).read_until(b'\n', &mut self.line)? as u64;
@@ -59,27 +59,27 @@ impl Cursor {
             self.position.offset += length + self.file.skip_until(b'\n')? as u64;
             self.position.lines += 1;
             let cause = format!("longer than {} MiB", MAX_LINE_BYTES >> 20);
-            return Ok(Step::Bad(LineError::Malformed(cause)));
+            return Ok(LineRead::Bad(LineError::Malformed(cause)));
         }
-        let step = parse(&self.line, parser);
+        let read = parse(&self.line, parser);
         // A last line without its line end still counts if it is whole.
-        self.position.torn = !ended && matches!(step, Step::Bad(LineError::Malformed(_)));
+        self.position.torn = !ended && matches!(read, LineRead::Bad(LineError::Malformed(_)));
         if self.position.torn || length == 0 {
-            return Ok(Step::End);
+            return Ok(LineRead::End);
         }
         self.position.offset += length;
         self.position.lines += u64::from(ended);
-        Ok(step)
+        Ok(read)
     }
 }
 
-fn parse(line: &[u8], parser: &mut Parser) -> Step {
+fn parse(line: &[u8], parser: &mut Parser) -> LineRead {
     let Ok(text) = str::from_utf8(line) else {
-        return Step::Bad(LineError::Malformed("not UTF-8".into()));
+        return LineRead::Bad(LineError::Malformed("not UTF-8".into()));
     };
     // Files joined end to end have byte-order marks in the middle too.
     match text.trim_start_matches('\u{feff}').trim_ascii_end() {
-        "" => Step::Blank,
-        text => parser.parse(text).map_or_else(Step::Bad, |()| Step::Record),
+        "" => LineRead::Blank,
+        text => parser.parse(text).map_or_else(LineRead::Bad, |()| LineRead::Record),
     }
 }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use cursor::{Cursor, Position, Step};
+use cursor::{Cursor, LineRead, Position};
 use parser::Parser;
 pub use report::{Gap, Report, SkippedLine};
 use sequences::Sequences;
@@ -120,8 +120,8 @@ impl Reader {
                 continue;
             };
             let line = cursor.position.lines + 1;
-            match cursor.step(&mut self.parser) {
-                Ok(Step::Record) => {
+            match cursor.read_line(&mut self.parser) {
+                Ok(LineRead::Record) => {
                     if let Some(Record { kind, details: Some(details), .. }) = self.parser.record()
                     {
                         if !self.sequences.insert(details, *kind) {
@@ -134,9 +134,9 @@ impl Reader {
                     self.report.records += 1;
                     return Ok(self.parser.record().map(|record| (record, self.parser.site())));
                 }
-                Ok(Step::Blank) => {}
-                Ok(Step::Bad(error)) => self.report.skip(&cursor.path, line, error),
-                Ok(Step::End) => self.close_file(),
+                Ok(LineRead::Blank) => {}
+                Ok(LineRead::Bad(error)) => self.report.skip(&cursor.path, line, error),
+                Ok(LineRead::End) => self.close_file(),
                 Err(cause) => {
                     let error = Error::file(&cursor.path)(cause);
                     self.close_file();
@@ -161,6 +161,8 @@ fn files_of(feed: &Path) -> io::Result<Vec<PathBuf>> {
     }
     let mut files =
         fs::read_dir(feed)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "jsonl"));
+    files.retain(|file| {
+        file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("jsonl"))
+    });
     Ok(files)
 }

@@ -1,51 +1,19 @@
 //! Counts the runs of one plan, by the sizes that they ran with.
 //!
-//! Each set of sizes has a *cell*, an atomic that the table and any number of [`Counter`]s share.
-//! A cell leaves the table only when no counter holds it, so no run is ever lost.
+//! Each set of sizes has a *cell*, an atomic that the table and any number of counters share. A cell
+//! leaves the table only when no counter holds it, so no run is ever lost.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-use parking_lot::Mutex;
 
 /// Keeps a look-up a short scan when every run has new sizes, as in decoding. Past it, the rarest
 /// sizes are forgotten and their runs are counted without shapes.
 const TRACKED_SIZES: usize = 64;
 
-/// Hands out the counters of one plan. The default one counts nothing.
-#[derive(Clone, Debug, Default)]
-pub struct PlanCounter(Option<Arc<Mutex<Runs>>>);
-
-impl PlanCounter {
-    pub(super) fn new(runs: Arc<Mutex<Runs>>) -> Self {
-        Self(Some(runs))
-    }
-
-    /// The counter for runs with these values of the plan's named dimensions. This takes a short
-    /// lock, so keep the counter for as long as the sizes stay the same.
-    pub fn counter(&self, sizes: &[u64]) -> Counter {
-        Counter(self.0.as_ref().map(|runs| runs.lock().cell(sizes)))
-    }
-}
-
-/// Counts runs of one plan with one set of sizes. The default one counts nothing.
-#[derive(Clone, Debug, Default)]
-pub struct Counter(Option<Arc<Cell>>);
-
-impl Counter {
-    /// Counts `runs` more runs, with one atomic addition.
-    #[inline]
-    pub fn add(&self, runs: u64) {
-        if let Some(cell) = &self.0 {
-            cell.runs.fetch_add(runs, Relaxed);
-        }
-    }
-}
-
 #[derive(Debug)]
-struct Cell {
+pub(super) struct Cell {
     sizes: Box<[u64]>,
-    runs: AtomicU64,
+    pub runs: AtomicU64,
 }
 
 #[derive(Debug, Default)]
@@ -61,7 +29,7 @@ pub(super) struct Taken {
 }
 
 impl Runs {
-    fn cell(&mut self, sizes: &[u64]) -> Arc<Cell> {
+    pub fn cell(&mut self, sizes: &[u64]) -> Arc<Cell> {
         if let Some(cell) = self.cells.iter().find(|cell| *cell.sizes == *sizes) {
             return Arc::clone(cell);
         }

@@ -1,4 +1,4 @@
-//! The telemetry thread. It alone touches the sink, and holds no lock while it does.
+//! The telemetry thread. It alone touches the sink, and no run waits while it does.
 
 use std::io;
 use std::sync::Arc;
@@ -8,32 +8,39 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 
 use super::backlog::Backlog;
-use super::counter::Runs;
+use super::counter::{Runs, Taken};
 use super::site::Registered;
 use crate::{Kind, ShapeCount, Sink};
 
-pub(super) enum Request {
-    Register(Plan),
-    Flush(Sender<io::Result<()>>),
+/// Asks for a flush, and takes its outcome.
+pub(super) type Request = Sender<io::Result<()>>;
+
+type ShapesOfSite = dyn Fn(usize, &[u64]) -> Vec<Vec<u64>> + Send + Sync;
+
+pub(super) struct CountedPlan {
+    pub runs: Arc<Mutex<Runs>>,
+    pub records: Arc<PlanRecords>,
 }
 
-type ShapesOfSite = dyn Fn(usize, &[u64]) -> Vec<Vec<u64>> + Send;
-
-pub(super) struct Plan {
+/// What one run of a plan amounts to.
+pub(super) struct PlanRecords {
     pub sites: Vec<Registered>,
     pub shapes: Box<ShapesOfSite>,
-    pub runs: Arc<Mutex<Runs>>,
 }
 
-impl Plan {
-    /// Moves the plan's runs to the backlog, and returns whether there can be more.
-    fn collect(&mut self, backlog: &mut Backlog) -> bool {
+impl CountedPlan {
+    /// Moves the plan's runs to `taken`, and returns whether there can be more.
+    fn collect(&mut self, taken: &mut Vec<(Arc<PlanRecords>, Taken)>) -> bool {
         // Asked first: once the handle is gone, no counter can appear behind our back.
         let has_handle = Arc::get_mut(&mut self.runs).is_none();
-        let (taken, has_counters) = {
-            let mut runs = self.runs.lock();
-            (runs.take(), runs.has_counters())
-        };
+        let mut runs = self.runs.lock();
+        taken.push((Arc::clone(&self.records), runs.take()));
+        has_handle || runs.has_counters()
+    }
+}
+
+impl PlanRecords {
+    fn add_to(&self, backlog: &mut Backlog, taken: &Taken) {
         for (index, site) in self.sites.iter().enumerate() {
             let count = taken.total.saturating_mul(site.multiplicity);
             let shapes = taken.by_sizes.iter().map(|(sizes, runs)| ShapeCount {
@@ -44,14 +51,13 @@ impl Plan {
                 backlog.add(&site.template, count, shapes);
             }
         }
-        has_handle || has_counters
     }
 }
 
 pub(super) struct Flusher {
     sink: Box<dyn Sink>,
     engine: String,
-    plans: Vec<Plan>,
+    plans: Arc<Mutex<Vec<CountedPlan>>>,
     backlog: Backlog,
     next_sequence: [u64; Kind::ALL.len()],
     /// The sink has taken records since it last flushed without an error.
@@ -60,11 +66,11 @@ pub(super) struct Flusher {
 }
 
 impl Flusher {
-    pub fn new(sink: Box<dyn Sink>, engine: String) -> Self {
+    pub fn new(sink: Box<dyn Sink>, engine: String, plans: Arc<Mutex<Vec<CountedPlan>>>) -> Self {
         Self {
             sink,
             engine,
-            plans: Vec::new(),
+            plans,
             backlog: Backlog::default(),
             next_sequence: Default::default(),
             unflushed: false,
@@ -77,8 +83,7 @@ impl Flusher {
         let mut last_tick = Instant::now();
         loop {
             match inbox.recv_timeout(interval.saturating_sub(last_tick.elapsed())) {
-                Ok(Request::Register(plan)) => self.plans.push(plan),
-                Ok(Request::Flush(reply)) => drop(reply.send(self.flush())),
+                Ok(reply) => drop(reply.send(self.flush())),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,
             }
@@ -95,7 +100,9 @@ impl Flusher {
 
     /// Logs a failure once per outage.
     fn flush(&mut self) -> io::Result<()> {
-        self.plans.retain_mut(|plan| plan.collect(&mut self.backlog));
+        let mut taken = Vec::new();
+        self.plans.lock().retain_mut(|plan| plan.collect(&mut taken));
+        taken.iter().for_each(|(records, runs)| records.add_to(&mut self.backlog, runs));
         let outcome = self.write_backlog().and(self.flush_sink());
         if let (Err(error), false) = (&outcome, self.failing) {
             tracing::warn!(%error, "the telemetry sink failed; counts are kept for the next flush");

@@ -5,6 +5,9 @@
 //! asks that for the [`Counter`] of its current sizes whenever they change, and bumps it once per
 //! run. A background thread multiplies runs out into records.
 //!
+//! A forked process inherits the counters but not the thread. At its first use of either, it drops
+//! the counts so far, which the parent will write, and goes on as an engine of its own.
+//!
 //! ```
 //! use pleach_telemetry::recording::{Recorder, Site};
 //! use pleach_telemetry::{Feed, Hardware, Implementation};
@@ -28,12 +31,15 @@ mod site;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
+use std::{fmt, mem, process};
 
-pub use counter::{Counter, PlanCounter};
-use flusher::{Flusher, Plan, Request};
+use counter::{Cell, Runs};
+use flusher::{CountedPlan, Flusher, PlanRecords, Request};
+use parking_lot::Mutex;
 pub use site::Site;
 
 use crate::{Error, Feed, Mode};
@@ -41,38 +47,94 @@ use crate::{Error, Feed, Mode};
 /// One engine's telemetry. It flushes on an interval, on request and when dropped, so it must
 /// outlive every run that it is to count. The default one records nothing.
 #[derive(Debug, Default)]
-pub struct Recorder {
-    running: Option<Running>,
+pub struct Recorder(Option<Arc<Recording>>);
+
+/// Hands out the counters of one plan. The default one counts nothing.
+#[derive(Clone, Debug, Default)]
+pub struct PlanCounter(Option<(Arc<Recording>, Arc<Mutex<Runs>>)>);
+
+/// Counts runs of one plan with one set of sizes. The default one counts nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Counter(Option<(Arc<Recording>, Arc<Cell>)>);
+
+struct Recording {
+    feed: Feed,
+    plans: Arc<Mutex<Vec<CountedPlan>>>,
+    /// The process that `thread` runs in.
+    process: AtomicU32,
+    thread: Mutex<Option<(Sender<Request>, JoinHandle<()>)>>,
 }
 
-#[derive(Debug)]
-struct Running {
-    mode: Mode,
-    requests: Sender<Request>,
-    thread: JoinHandle<()>,
+impl Recording {
+    fn start_thread(&self) -> Result<(Sender<Request>, JoinHandle<()>), Error> {
+        // `RandomState` is seeded by the operating system, so ids differ across a fleet.
+        let engine = RandomState::new().hash_one((SystemTime::now(), process::id()));
+        let (engine, interval) = (format!("{engine:016x}"), self.feed.interval);
+        let flusher = Flusher::new(self.feed.open(&engine)?, engine, Arc::clone(&self.plans));
+        let (requests, inbox) = mpsc::channel();
+        let thread = thread::Builder::new().name("pleach-telemetry".into());
+        let thread = thread.spawn(move || flusher.serve(&inbox, interval));
+        Ok((requests, thread.map_err(Error::Thread)?))
+    }
+
+    /// Makes the recording this process's own, if it was its parent's.
+    fn after_any_fork(&self) -> &Self {
+        let is_inherited = || self.process.load(Ordering::Acquire) != process::id();
+        if is_inherited()
+            && let mut thread = self.thread.lock()
+            && is_inherited()
+        {
+            mem::forget(thread.take());
+            self.plans.lock().iter().for_each(|plan| drop(plan.runs.lock().take()));
+            *thread = self.start_thread().inspect_err(|error| tracing::warn!("{error}")).ok();
+            self.process.store(process::id(), Ordering::Release);
+        }
+        self
+    }
+}
+
+impl fmt::Debug for Recording {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.feed.fmt(formatter)
+    }
+}
+
+impl PlanCounter {
+    /// The counter for runs with these values of the plan's named dimensions. This takes a short
+    /// lock, so keep the counter for as long as the sizes stay the same.
+    pub fn counter(&self, sizes: &[u64]) -> Counter {
+        Counter(
+            self.0.as_ref().map(|(recording, runs)| (recording.clone(), runs.lock().cell(sizes))),
+        )
+    }
+}
+
+impl Counter {
+    /// Counts `runs` more runs, with one atomic addition.
+    #[inline]
+    pub fn add(&self, runs: u64) {
+        if let Some((recording, cell)) = &self.0 {
+            recording.after_any_fork();
+            cell.runs.fetch_add(runs, Ordering::Relaxed);
+        }
+    }
 }
 
 impl Recorder {
     /// Opens the feed's sink and starts the thread that flushes to it.
     pub fn start(feed: Feed) -> Result<Self, Error> {
-        let (mode, interval) = (feed.mode, feed.interval);
-        if mode == Mode::Off {
+        if feed.mode == Mode::Off {
             return Ok(Self::default());
         }
-        // `RandomState` is seeded by the operating system, so ids differ across a fleet.
-        let engine = format!("{:016x}", RandomState::new().hash_one(SystemTime::now()));
-        let flusher = Flusher::new(feed.open(&engine)?, engine);
-        let (requests, inbox) = mpsc::channel();
-        let thread = thread::Builder::new()
-            .name("pleach-telemetry".into())
-            .spawn(move || flusher.serve(&inbox, interval))
-            .map_err(Error::Thread)?;
-        Ok(Self { running: Some(Running { mode, requests, thread }) })
+        let (plans, thread) = Default::default();
+        let recording = Recording { feed, plans, process: process::id().into(), thread };
+        *recording.thread.lock() = Some(recording.start_thread()?);
+        Ok(Self(Some(recording.into())))
     }
 
     /// With [`Mode::Off`] there is no need to describe sites: use [`PlanCounter::default`].
     pub fn mode(&self) -> Mode {
-        self.running.as_ref().map_or(Mode::Off, |running| running.mode)
+        self.0.as_ref().map_or(Mode::Off, |recording| recording.feed.mode)
     }
 
     /// Registers a plan. Equal sites are merged, within a plan and across plans.
@@ -83,29 +145,34 @@ impl Recorder {
     pub fn register(
         &self,
         sites: Vec<Site>,
-        shapes: impl Fn(usize, &[u64]) -> Vec<Vec<u64>> + Send + 'static,
+        shapes: impl Fn(usize, &[u64]) -> Vec<Vec<u64>> + Send + Sync + 'static,
     ) -> PlanCounter {
-        let Some(running) = &self.running else { return PlanCounter::default() };
+        let Some(recording) = &self.0 else { return PlanCounter::default() };
         let runs = Arc::default();
-        let sites = sites.into_iter().map(|site| site.finish(running.mode)).collect();
-        let plan = Plan { sites, shapes: Box::new(shapes), runs: Arc::clone(&runs) };
-        // A thread that has stopped is reported by `flush`; it must not fail a compilation.
-        running.requests.send(Request::Register(plan)).ok();
-        PlanCounter::new(runs)
+        let sites = sites.into_iter().map(|site| site.finish(self.mode())).collect();
+        let records = Arc::new(PlanRecords { sites, shapes: Box::new(shapes) });
+        recording.plans.lock().push(CountedPlan { runs: Arc::clone(&runs), records });
+        PlanCounter(Some((recording.clone(), runs)))
     }
 
     /// Hands the sink everything counted so far, and waits for it.
     pub fn flush(&self) -> Result<(), Error> {
-        let Some(running) = &self.running else { return Ok(()) };
+        let Some(recording) = &self.0 else { return Ok(()) };
         let (reply, outcome) = mpsc::channel();
-        running.requests.send(Request::Flush(reply)).map_err(|_| Error::Stopped)?;
+        let thread = recording.after_any_fork().thread.lock();
+        thread
+            .as_ref()
+            .and_then(|(requests, _)| requests.send(reply).ok())
+            .ok_or(Error::Stopped)?;
+        drop(thread);
         outcome.recv().map_err(|_| Error::Stopped)?.map_err(Error::Sink)
     }
 }
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        if let Some(Running { requests, thread, .. }) = self.running.take() {
+        let running = self.0.as_ref().and_then(|it| it.after_any_fork().thread.lock().take());
+        if let Some((requests, thread)) = running {
             drop(requests);
             if thread.join().is_err() {
                 tracing::warn!("{}", Error::Stopped);

@@ -35,9 +35,8 @@ impl Folder {
             return Err(Error::BoundTooSmall { given: max_bytes, least: LEAST_BOUND });
         }
         fs::create_dir_all(path).map_err(Error::file(path))?;
-        // The process may change its working directory later.
-        let path = path.canonicalize().map_err(Error::file(path))?;
-        Ok(Self { path, engine: engine.into(), max_bytes, next_segment: 0, open: [None, None] })
+        let (path, engine) = (path.into(), engine.into());
+        Ok(Self { path, engine, max_bytes, next_segment: 0, open: [None, None] })
     }
 
     fn create_segment(&mut self, kind: Kind) -> io::Result<Segment> {

@@ -104,6 +104,23 @@ def resizing() -> Call:
     return Call("Resize", 19, [x, None, None, ints([2, channels, *several(2, 1, 11)])], attributes)
 
 
+def nearest_pixels() -> Call:
+    """Each element is its own position, and many coordinates are all but ties."""
+    shape = several(3, 2, 42)
+    x = np.arange(np.prod(shape), dtype=np.float32).reshape(1, *shape)
+    ratios = [0.2, 1 / 3, 0.4, 0.6, 2 / 3, 0.7, 0.75, 1.02, 1.1, 1.2, 4 / 3, 1.5, 1.7, 2, 2.2, 3]
+    scales = np.array([1] + [choice([r for r in ratios if r * n >= 1]) for n in shape], np.float32)
+    if choice([True, False, False, False]):
+        return choice([Call("Resize", 10, [x, scales]), Call("Upsample", 9, [x, scales.clip(1)])])
+    frames = ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners"]
+    rounding = choice(["round_prefer_floor", "round_prefer_ceil", "floor", "floor", "ceil"])
+    frame = choice([*frames, "asymmetric", "asymmetric"])
+    attributes = {"coordinate_transformation_mode": frame, "nearest_mode": rounding}
+    if choice([True, False]):
+        return Call("Resize", 19, [x, None, scales], attributes)
+    return Call("Resize", 19, [x, None, None, ints([1, *several(3, 1, 60)])], attributes)
+
+
 def slicing() -> Call:
     x, axes = normal(*several(3, 2, 6)), random.sample(range(3), 2)
     starts, ends = ([choice([-9, -3, -1, 0, 1, 2, 9]) for _ in axes] for _ in range(2))
@@ -128,6 +145,29 @@ def reduction() -> Call:
     if choice([True, False]):
         return Call(f"Reduce{kind}", 11, [x], keep | {"axes": axes})
     return Call(f"Reduce{kind}", 18, [x, ints(axes)], keep)
+
+
+def large_integers() -> Call:
+    """Results that fit their type, from sums that do not, or that `float32` would round."""
+    dtype, most = choice([(np.int32, 1 << 29), (np.int64, 1 << 48)])
+    x = np.array(several(12, most // 2, most), dtype).reshape(-1, choice([1, 3, 12]))
+    kind = choice(["Mean", "L2", "LogSum", "LogSumExp"])
+    return Call(f"Reduce{kind}", 18, [x if "Log" in kind else x * choice([1, -1]), ints([1])])
+
+
+def powers() -> Call:
+    huge = [between(1 << 24, 1 << 30) * choice([1, -1]) for _ in range(6)]
+    if choice([True, False]):
+        exponents = np.array([*huge, 3, -2], choice([np.int32, np.int64, np.float64]))
+        return Call("Pow", 15, [np.array([[-1], [1], [-2], [0.5]], np.float32), exponents])
+    bases = np.array(several(8, 2, 30), choice([np.int32, np.int64]))[:, None] ** 2
+    return Call("Pow", 15, [bases, np.array([0.5, 1.5, 2, 3, 0], choice([np.float32, np.float64]))])
+
+
+def ranking_beside_nan() -> Call:
+    x = normal(3, 9).round()
+    x.flat[several(6, 0, 26)] = [np.nan, np.nan, np.nan, np.nan, np.inf, -np.inf]
+    return Call("TopK", 11, [x, ints([between(1, 9)])], {"largest": between(0, 1)}, 2)
 
 
 def along_an_axis() -> Call:
@@ -227,9 +267,13 @@ KINDS: list[Callable[[], Call]] = [
     pooling,
     pooling_by_a_huge_window,
     resizing,
+    nearest_pixels,
     slicing,
     padding,
     reduction,
+    large_integers,
+    powers,
+    ranking_beside_nan,
     along_an_axis,
     repeated_indices,
     far_from_zero,

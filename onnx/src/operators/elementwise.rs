@@ -25,7 +25,7 @@ pub const OPERATORS: Table = &[
     ("Sub", Binary(|a, b| a - b)),
     ("Mul", Binary(|a, b| a * b)),
     ("Div", Binary(|a, b| a / b)),
-    ("Pow", Binary(pow)),
+    ("Pow", One(pow)),
     ("Mod", One(modulo)),
     ("Clip", One(clip)),
     ("Max", One(|node| combined(node, Value::maximum))),
@@ -93,6 +93,9 @@ pub const OPERATORS: Table = &[
 /// Beyond this, adding 1 to the square of a number is lost even in f64.
 const HUGE: f64 = 1e9;
 
+/// Every whole number up to this is an f32.
+const MAX_WHOLE_F32: u64 = 1 << f32::MANTISSA_DIGITS;
+
 fn dropout<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     let x = node.input(0)?;
     let trains = node.optional_input(2).map_or(Ok(0), |mode| node.known_int(mode))? != 0;
@@ -106,19 +109,38 @@ fn sign(x: Value) -> Value {
     if x.dtype().is_float() { x.is_nan().select(x, sign) } else { sign }
 }
 
-fn pow<'g>(base: Value<'g>, exponent: Value<'g>) -> Value<'g> {
+fn pow<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let [base, exponent] = node.broadcast_inputs()?;
     let dtype = base.dtype();
-    if dtype == exponent.dtype() || !(dtype.is_float() || exponent.dtype().is_float()) {
-        return base.pow(exponent.cast(dtype));
-    }
-    if dtype.is_float() {
-        let base = base.widened();
-        return base.pow(exponent.cast(base.dtype())).cast(dtype);
-    }
-    // A whole power of an integer is exact, where one rounded just below it would be truncated.
-    let exponent = floating(exponent);
-    let inexact = base.cast(exponent.dtype()).pow(exponent).cast(dtype);
-    exponent.floor().equal(exponent).select(base.pow(exponent.cast(dtype)), inexact)
+    let whole_power = || base.cast(DType::I64).pow(exponent.cast(DType::I64)).cast(dtype);
+    let known = node.known.single(exponent).and_then(|exponent| exponent.known());
+    let is_small = known.is_some_and(|exponent| exponent.unsigned_abs() <= MAX_WHOLE_F32);
+    Ok(match (dtype.is_float(), exponent.dtype().is_float()) {
+        _ if dtype == exponent.dtype() => base.pow(exponent),
+        (false, false) => whole_power(),
+        (true, is_float) => {
+            let is_double = exponent.dtype() == DType::F64 && !is_small;
+            let base = if is_double { base.cast(DType::F64) } else { base.widened() };
+            let power = base.pow(exponent.cast(base.dtype()));
+            if is_float || is_small {
+                return Ok(power.cast(dtype));
+            }
+            // A large integer becomes an even float, whether it was even or not.
+            ((exponent & 1).equal(1) & base.less(0)).select(-power.abs(), power).cast(dtype)
+        }
+        (false, true) => {
+            // As in PyTorch, a fractional power has the exponent's precision. One that may be whole
+            // is taken to be, since it could be truncated from just below.
+            let exponent = floating(exponent);
+            let power = base.cast(exponent.dtype()).pow(exponent);
+            let ulp = if power.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+            let is_near = (power.round() - power).less_equal(power * (4.0 * ulp));
+            let inexact = is_near.select(power.round(), power).cast(dtype);
+            // Past this exponent only 0, 1 and -1 have powers that fit, and those are exact.
+            let is_whole = exponent.floor().equal(exponent) & exponent.abs().less(64);
+            is_whole.select(whole_power(), inexact)
+        }
+    })
 }
 
 fn modulo<'g>(node: &Node<'_, 'g>) -> Output<'g> {

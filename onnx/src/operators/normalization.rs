@@ -40,9 +40,18 @@ fn scaled_per_channel<'g>(node: &Node<'_, 'g>, x: Value<'g>) -> Output<'g> {
 fn batch<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     require!(!node.flag("training_mode"), "training mode is not supported");
     let x = node.input(0)?.widened();
-    let statistic = |position| match node.int("spatial") {
-        Some(0) => Ok(node.input(position)?.cast(x.dtype())),
-        _ => per_channel(node, position, x),
+    require!(x.rank() > 0, "its input has no axes");
+    let statistic = |position| {
+        if node.int("spatial") != Some(0) {
+            return per_channel(node, position, x);
+        }
+        let (given, sample) = (node.input(position)?, x.shape().with_axis(0, [Dim::ONE; 0]));
+        require!(
+            given.rank() == sample.len(),
+            "with spatial = 0 its parameters must be of the shape {sample}, not {}",
+            given.shape()
+        );
+        Ok(given.cast(x.dtype()))
     };
     let gain = statistic(1)? / (statistic(4)? + node.float("epsilon").unwrap_or(1e-5)).sqrt();
     Ok(((x - statistic(3)?) * gain + statistic(2)?).cast(node.input(0)?.dtype()))

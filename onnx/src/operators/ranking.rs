@@ -1,4 +1,4 @@
-//! Operators that put elements in order.
+//! Operators that put elements in order. NaN is greater than any number, and ties keep their order.
 
 use pleach_graph::{DType, ReduceOp, Value};
 
@@ -20,42 +20,47 @@ fn top<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
         None => node.known_dims(super::scalar(node.input(1)?))?.swap_remove(0),
     };
     let x = input.transpose(axis, -1);
-    // Complementing reverses the order of integers without the overflow of negating them.
-    let keys = match node.int("largest") {
-        Some(0) if x.dtype().is_float() => -x,
-        Some(0) => !x,
-        _ => x,
-    };
+    let is_descending = node.int("largest") != Some(0);
     let places = match count.known().zip(x.dim(-1).known()) {
-        Some((count @ 1..=MAX_PASSES, size)) if count < size => by_passes(keys, count),
-        _ => by_pairs(keys).slice(-1, 0, count),
+        Some((count @ 1..=MAX_PASSES, size)) if count < size => by_passes(x, count, is_descending),
+        _ => by_pairs(x, is_descending).slice(-1, 0, count),
     };
     let places = places.transpose(axis, -1);
     Ok(vec![gather_along(node, input, axis as usize, places)?, places])
 }
 
-/// The places of the `count` greatest `keys` along the last axis.
-fn by_passes(keys: Value, count: i64) -> Value {
+/// The places of the first `count` of the `keys` along the last axis, once they are in order.
+fn by_passes<'g>(keys: Value<'g>, count: i64, is_descending: bool) -> Value<'g> {
     let (graph, places) = (keys.graph(), keys.graph().iota(keys.dim(-1)));
-    let mut found = vec![keys.argmax(-1)];
+    let (end, is_nan) = (graph.size(keys.dim(-1)), keys.not_equal(keys));
+    let next = |is_left: Value<'g>| {
+        if is_descending {
+            let best = is_left.select(keys, ReduceOp::Max.identity(keys.dtype())).max(-1);
+            return (is_left & (keys.equal(best) | is_nan)).select(places, end).min(-1);
+        }
+        let best = (is_left & !is_nan).select(keys, ReduceOp::Min.identity(keys.dtype())).min(-1);
+        // The others are placed after the end, so a NaN is taken only when no number is left.
+        is_left.select(keys.equal(best).select(places, places + end), end * 2).min(-1) % end
+    };
+    let all = graph.scalar(DType::Bool, 1);
+    let mut found = vec![if is_descending { keys.argmax(-1) } else { next(all) }];
     let mut is_left = places.not_equal(found[0]);
     for _ in 1..count {
-        let best = is_left.select(keys, ReduceOp::Max.identity(keys.dtype())).max(-1);
-        let is_best = is_left & (keys.equal(best) | keys.not_equal(keys));
-        let place = is_best.select(places, graph.size(keys.dim(-1))).min(-1);
+        let place = next(is_left);
         is_left = is_left & places.not_equal(place);
         found.push(place);
     }
     graph.concat(&found, -1)
 }
 
-/// The places of all the `keys` along the last axis, greatest first. NaN is the greatest.
-fn by_pairs(keys: Value) -> Value {
+/// The places of all the `keys` along the last axis, in order.
+fn by_pairs<'g>(keys: Value<'g>, is_descending: bool) -> Value<'g> {
     let (own, other) = (keys.unsqueeze(-1), keys.unsqueeze(-2));
     let (row, column) = (positions(own, keys.rank() - 1), positions(other, keys.rank()));
-    let [own_is_nan, other_is_nan] = [own, other].map(|x| x.not_equal(x));
-    let is_tied = own.equal(other) | (own_is_nan & other_is_nan);
-    let is_ahead = own.less(other) | (other_is_nan & !own_is_nan) | (is_tied & column.less(row));
+    let [low, high] = if is_descending { [own, other] } else { [other, own] };
+    let [low_is_nan, high_is_nan] = [low, high].map(|x| x.not_equal(x));
+    let is_tied = low.equal(high) | (low_is_nan & high_is_nan);
+    let is_ahead = low.less(high) | (high_is_nan & !low_is_nan) | (is_tied & column.less(row));
     let rank = is_ahead.cast(DType::I32).sum(-1).cast(DType::I64);
     rank.equal(column).select(row, 0).sum(-2).squeeze(-2)
 }

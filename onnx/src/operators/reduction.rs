@@ -1,10 +1,10 @@
 //! Operators that combine the elements along some axes.
 
 use pleach_graph::ReduceOp::{self, Max, Min, Product, Sum};
-use pleach_graph::{Dim, Shape, Value};
+use pleach_graph::{DType, Dim, Shape, Value};
 
 use super::Expansion::One;
-use super::{Output, Table, floating, positions};
+use super::{Output, Table, positions};
 use crate::Node;
 
 pub const OPERATORS: Table = &[
@@ -14,9 +14,9 @@ pub const OPERATORS: Table = &[
     ("ReduceMin", One(|node| reduction(node, |x, axes| reduce(x, Min, axes)))),
     ("ReduceMean", One(|node| reduction(node, mean))),
     ("ReduceL1", One(|node| reduction(node, |x, axes| reduce(x.abs(), Sum, axes)))),
-    ("ReduceL2", One(|node| reduction(node, |x, axes| sum_of_squares(floating(x), axes).sqrt()))),
+    ("ReduceL2", One(|node| reduction(node, |x, axes| sum_of_squares(real(x), axes).sqrt()))),
     ("ReduceSumSquare", One(|node| reduction(node, sum_of_squares))),
-    ("ReduceLogSum", One(|node| reduction(node, |x, axes| reduce(floating(x), Sum, axes).log()))),
+    ("ReduceLogSum", One(|node| reduction(node, |x, axes| reduce(real(x), Sum, axes).log()))),
     ("ReduceLogSumExp", One(|node| reduction(node, log_sum_exp))),
     ("GlobalAveragePool", One(|node| global(node, mean))),
     ("GlobalMaxPool", One(|node| global(node, |x, axes| reduce(x, Max, axes)))),
@@ -34,14 +34,16 @@ type AlongAxis<'g> = fn(Value<'g>, isize) -> Value<'g>;
 
 /// The elements along `axes`, of which there may be none, combined by `op`.
 pub fn reduce<'g>(x: Value<'g>, op: ReduceOp, axes: &[usize]) -> Value<'g> {
-    let axes: Vec<_> = axes.iter().map(|&axis| axis as isize).collect();
-    if axes.is_empty() { x } else { x.reduce(op, &axes) }
+    if axes.is_empty() { x } else { x.reduce(op, &signed(axes)) }
+}
+
+fn signed(axes: &[usize]) -> Vec<isize> {
+    axes.iter().map(|&axis| axis as isize).collect()
 }
 
 /// The mean along `axes`, in f32 for 16-bit floats.
 pub fn mean<'g>(x: Value<'g>, axes: &[usize]) -> Value<'g> {
-    let (x, count) = (x.widened(), axes.iter().map(|&axis| x.dim(axis as isize)).product::<Dim>());
-    reduce(x, Sum, axes) / x.graph().size(count).cast(x.dtype())
+    x.widened().mean_over(&signed(axes))
 }
 
 pub fn sum_of_squares<'g>(x: Value<'g>, axes: &[usize]) -> Value<'g> {
@@ -49,8 +51,13 @@ pub fn sum_of_squares<'g>(x: Value<'g>, axes: &[usize]) -> Value<'g> {
     reduce(x * x, Sum, axes)
 }
 
+/// `x` as floats that keep its digits through a sum.
+fn real(x: Value) -> Value {
+    if x.dtype().is_float() { x.widened() } else { x.cast(DType::F64) }
+}
+
 fn log_sum_exp<'g>(x: Value<'g>, axes: &[usize]) -> Value<'g> {
-    let x = floating(x);
+    let x = real(x);
     let greatest = reduce(x, Max, axes);
     let shift = greatest.abs().less(f64::INFINITY).select(greatest, 0);
     reduce((x - shift).exp(), Sum, axes).log() + shift

@@ -1,5 +1,8 @@
 //! Resizing, one axis at a time. Each place in the result has a *coordinate* in the input, and is
 //! a weighted sum of the elements near it.
+//!
+//! Which element is the nearest can turn on the last bit of a coordinate. Exported models mean what
+//! PyTorch and ONNX Runtime pick, so those coordinates are worked out as theirs are, in `f32`.
 
 use pleach_graph::{DType, Dim, Scalar, Value};
 
@@ -11,6 +14,9 @@ pub const OPERATORS: Table = &[("Resize", One(resize)), ("Upsample", One(resize)
 
 /// Fewer channels than this are an image's, and would not fill a vector.
 const FEATURE_CHANNELS: i64 = 8;
+
+/// A coordinate this close to the middle between two elements counts as a tie.
+const TIE: f64 = 1e-6;
 
 /// How one axis is resized.
 struct Stretch {
@@ -28,7 +34,10 @@ fn resize<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let input = node.input(0)?;
     let mode = node.string("mode").unwrap_or("nearest");
     let mut stretches = stretches(node, input)?;
-    stretches.retain(|stretch| stretch.from != stretch.to || !stretch.is_plain(node));
+    if stretches.iter().all(|stretch| stretch.from == stretch.to && stretch.region == [0.0, 1.0]) {
+        return Ok(input);
+    }
+    stretches.retain(|stretch| stretch.from != stretch.to || !stretch.is_plain());
     let order = layout(input, &stretches);
     let place = |axis| order.iter().position(|&other| other == axis).expect("a permutation");
     stretches.iter_mut().for_each(|stretch| stretch.axis = place(stretch.axis));
@@ -39,7 +48,7 @@ fn resize<'g>(node: &Node<'_, 'g>) -> Output<'g> {
             x = repeated(x, stretch.axis, &times);
             continue;
         }
-        let at = stretch.coordinates(node)?;
+        let at = stretch.coordinates(node, mode)?;
         x = match mode {
             "nearest" => stretch.pick(node, x, nearest(node, &stretch, at)?),
             "linear" | "bilinear" => stretch.blend(node, x, at, 0..=1, |distance| 1.0 - distance),
@@ -116,9 +125,9 @@ fn stretches<'g>(node: &Node<'_, 'g>, x: Value<'g>) -> Result<Vec<Stretch>, Stri
 
 fn scaled(size: &Dim, scale: f64) -> Result<Dim, String> {
     require!(scale > 0.0 && scale.is_finite(), "the scale {scale} is not a positive number");
-    Ok(match size.known() {
-        None if scale.fract() == 0.0 => size * scale as i64,
-        None if scale.recip().fract() == 0.0 => size.floor_div(scale.recip() as i64),
+    let is_denominator = |power: &i64| (scale * *power as f64).fract() == 0.0;
+    Ok(match (size.known(), (0..=10).map(|bits| 1 << bits).find(is_denominator)) {
+        (None, Some(power)) => (size * (scale * power as f64) as i64).floor_div(power),
         _ => Dim::from((number(size)? as f32 * scale as f32) as i64),
     })
 }
@@ -127,25 +136,24 @@ fn scaled(size: &Dim, scale: f64) -> Result<Dim, String> {
 fn fitted(node: &Node, from: &[Dim], sizes: Vec<Dim>) -> Result<Vec<(Dim, Option<f64>)>, String> {
     let choose = match node.string("keep_aspect_ratio_policy").unwrap_or("stretch") {
         "stretch" => return Ok(sizes.into_iter().map(|size| (size, None)).collect()),
-        "not_larger" => f64::min,
-        "not_smaller" => f64::max,
+        "not_larger" => f32::min,
+        "not_smaller" => f32::max,
         other => return Err(format!("the policy {other:?} is not supported")),
     };
-    let mut scale = f64::NAN;
+    let mut scale = f32::NAN;
     for (from, to) in from.iter().zip(&sizes) {
-        scale = choose(scale, number(to)? as f64 / number(from)? as f64);
+        scale = choose(scale, number(to)? as f32 / number(from)? as f32);
     }
-    let target = |from| Ok((Dim::from((number(from)? as f64 * scale).round() as i64), Some(scale)));
-    from.iter().map(target).collect()
+    let size = |from| number(from).map(|from| Dim::from((from as f32 * scale).round() as i64));
+    from.iter().map(|from| Ok((size(from)?, Some(scale.into())))).collect()
 }
 
 impl Stretch {
     /// Whether it neither shifts nor scales beyond what its two sizes say.
-    fn is_plain(&self, node: &Node) -> bool {
+    fn is_plain(&self) -> bool {
         let ratio = self.to.exact_div(&self.from).and_then(|ratio| ratio.known());
         self.scale.is_none_or(|scale| Some(scale) == ratio.map(|ratio| ratio as f64))
             && self.region == [0.0, 1.0]
-            && transformation(node) != "tf_half_pixel_for_nn"
     }
 
     /// How often each element is taken, if taking the nearest ones only repeats them.
@@ -156,28 +164,39 @@ impl Stretch {
             "half_pixel" | "pytorch_half_pixel" => rounding.starts_with("round_prefer_"),
             _ => false,
         };
-        self.to.exact_div(&self.from).filter(|_| is_even && self.is_plain(node))
+        self.to.exact_div(&self.from).filter(|_| is_even && self.is_plain())
     }
 
-    fn coordinates<'g>(&self, node: &Node<'_, 'g>) -> Output<'g> {
-        // Coordinates that are worked out now can afford f64, which settles ties as ONNX does.
-        let is_fixed = self.from.known().and(self.to.known()).is_some();
-        let (graph, dtype) = (node.graph(), if is_fixed { DType::F64 } else { DType::F32 });
+    fn coordinates<'g>(&self, node: &Node<'_, 'g>, mode: &str) -> Output<'g> {
+        let is_nearest = mode == "nearest";
+        // Weights that are worked out now can afford f64.
+        let is_wide = !is_nearest && self.from.known().and(self.to.known()).is_some();
+        let (graph, dtype) = (node.graph(), if is_wide { DType::F64 } else { DType::F32 });
         let [from, to] = [&self.from, &self.to].map(|size| graph.size(size).cast(dtype));
         let place = graph.iota(&self.to).cast(dtype);
-        let unscaled = |x: Value<'g>| self.scale.map_or_else(|| x * from / to, |scale| x / scale);
+        let unscaled = |x: Value<'g>| match self.scale {
+            Some(scale) => x / scale,
+            None if is_nearest => x / (to / from),
+            None => x * from / to,
+        };
         let (centre, is_long) = (unscaled(place + 0.5) - 0.5, to.greater(1));
         Ok(match transformation(node) {
             "asymmetric" => unscaled(place),
             "half_pixel" => centre,
             "pytorch_half_pixel" => is_long.select(centre, 0),
+            "half_pixel_symmetric" if is_nearest => {
+                let scale = self.scale.map_or(to / from, |scale| to.scalar_like(scale));
+                let offset = from / 2 * (1.0 - to / (scale * from));
+                let [offset, place, scale] = [offset, place, scale].map(|x| x.cast(DType::F64));
+                (offset + (place + 0.5) / scale - 0.5).cast(dtype)
+            }
             "half_pixel_symmetric" => centre + (from - unscaled(to)) / 2,
             "tf_half_pixel_for_nn" => unscaled(place + 0.5),
             "align_corners" => is_long.select(place * (from - 1) / (to - 1), 0),
             "tf_crop_and_resize" => {
                 let ([start, end], last) = (self.region, from - 1);
-                let length = (end - start) * last;
-                start * last + is_long.select(place * length / (to - 1), length / 2)
+                let spread = start * last + place * (end - start) * last / (to - 1);
+                is_long.select(spread, (start + end) / 2.0 * last)
             }
             other => return Err(format!("the transformation {other:?} is not supported")),
         })
@@ -230,9 +249,11 @@ fn nearest<'g>(node: &Node, stretch: &Stretch, at: Value<'g>) -> Output<'g> {
         Some(..1.0) => "ceil",
         _ => "floor",
     };
+    let past_middle = at - at.floor() - 0.5;
+    let rounded = |is_up: Value<'g>| Ok(at.floor() + is_up.cast(at.dtype()));
     match node.string("nearest_mode").unwrap_or(default) {
-        "round_prefer_floor" => Ok((at - 0.5).ceil()),
-        "round_prefer_ceil" => Ok((at + 0.5).floor()),
+        "round_prefer_floor" => rounded(past_middle.greater(TIE)),
+        "round_prefer_ceil" => rounded(past_middle.greater_equal(-TIE)),
         "floor" => Ok(at.floor()),
         "ceil" => Ok(at.ceil()),
         other => Err(format!("the nearest_mode {other:?} is not supported")),

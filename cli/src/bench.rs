@@ -5,13 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use pleach::{Device, DeviceKind, Engine, Input, Program};
+use pleach::{Device, DeviceKind, Engine, Program};
 
-use crate::console;
-use crate::model::{Inputs, ModelOptions};
+use crate::model::{Inputs, ModelOptions, Placed};
 use crate::options::{DeviceChoice, EngineOptions};
 use crate::profile::Profile;
-use crate::run::save;
+use crate::{console, outputs, save};
 
 const BURST: Duration = Duration::from_millis(30);
 /// Long enough for a GPU to raise its clock.
@@ -41,18 +40,18 @@ pub struct Bench {
     engine: EngineOptions,
 }
 
-pub type Placed = Vec<(String, Input<'static>)>;
-
 impl Bench {
     pub fn execute(self, start: Instant) -> Result<()> {
-        self.model.ensure_spared_by(self.trace.as_deref())?;
+        if let Some(path) = &self.trace {
+            self.model.files(&self.engine)?.ensure_spared(path, None)?;
+        }
         let (model, engine) = (self.model.load()?, self.engine.start()?);
         let program = model.compile(&engine)?;
         let inputs = model.all_inputs(&program)?;
         let outputs = program.run(inputs.iter().map(|(name, tensor)| (name, tensor)))?;
         let first_result_ms = start.elapsed().as_secs_f64() * 1e3;
         if let Some(folder) = &self.output_dir {
-            save(&outputs, folder)?;
+            outputs::save(&outputs, folder, &self.model.files(&self.engine)?)?;
         }
         drop(outputs);
 
@@ -80,8 +79,7 @@ impl Bench {
                 console::print(profile.to_string().trim_end())?;
             }
             if let Some(path) = &self.trace {
-                std::fs::write(path, profile.trace().to_string())
-                    .with_context(|| path.display().to_string())?;
+                save::text(path, &profile.trace().to_string())?;
             }
         }
         Ok(())

@@ -14,6 +14,7 @@ use pleach::telemetry::Escaped;
 use pleach::{DType, Engine, Scalar, Tensor};
 
 use crate::console;
+use crate::model::import;
 use crate::options::EngineOptions;
 
 const MODEL: &str = "model.onnx";
@@ -96,9 +97,7 @@ fn check_set(
     if !required.iter().all(|name| inputs.iter().any(|(own, _)| own == name)) {
         inputs.iter_mut().zip(required).for_each(|((own, _), name)| own.clone_from(name));
     }
-    let importer = inputs.iter().fold(Importer::new(), |it, (name, tensor)| it.given(name, tensor));
-    let graph = importer.import(model)?;
-    inputs.retain(|(name, _)| graph.find_input(name).is_some());
+    let graph = import(Importer::new(), model, &mut inputs)?;
     let (outputs, expected) = (engine.compile(&graph)?.run(inputs)?, tensors(set, "output")?);
     let count = outputs.iter().len();
     ensure!(count == expected.len(), "the model has {count} outputs, not {}", expected.len());
@@ -115,9 +114,9 @@ fn tensors(set: &Path, kind: &str) -> Result<Vec<(String, Tensor)>> {
 
 impl Tolerance {
     fn of(case: &Path) -> Result<Self> {
-        let stated: serde_json::Value = match fs::read_to_string(case.join("data.json")) {
+        let stated: serde_json::Value = match pleach_graph::read_text(&case.join("data.json")) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => serde_json::Value::Null,
-            text => serde_json::from_str(text?.trim_start_matches('\u{feff}'))?,
+            text => serde_json::from_str(&text?)?,
         };
         let number = |key, default| {
             let value = stated.get(key).map_or(Some(default), serde_json::Value::as_f64);

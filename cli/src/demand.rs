@@ -1,7 +1,6 @@
 //! `pleach demand`.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -12,7 +11,7 @@ use pleach::Scaffold;
 use pleach::telemetry::{self, Escaped, Filter, LineError, Ranking, Reader};
 
 use crate::console;
-use crate::run::make_folder;
+use crate::save::{Staged, make_folder};
 
 #[derive(Args)]
 pub struct Demand {
@@ -118,10 +117,11 @@ fn write(scaffold: &Scaffold, folder: &Path) -> Result<()> {
         console::tell(format!("kept {}, which is there already", path.display()));
         return Ok(());
     }
-    for (path, (_, text)) in paths.zip(&scaffold.files) {
-        let written = File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
-        written.with_context(|| path.display().to_string())?;
-        console::tell(format!("wrote {}", path.display()));
+    let mut staged = Staged::default();
+    for (path, (_, text)) in paths.clone().zip(&scaffold.files) {
+        staged.add(&path, |mut file| Ok(file.write_all(text.as_bytes())?))?;
     }
+    staged.commit()?;
+    paths.for_each(|path| console::tell(format!("wrote {}", path.display())));
     Ok(())
 }

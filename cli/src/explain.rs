@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 use pleach::DeviceKind;
 use pleach::explain::Explanation;
@@ -10,7 +10,7 @@ use pleach::telemetry::Escaped;
 
 use crate::model::ModelOptions;
 use crate::options::EngineOptions;
-use crate::{console, html};
+use crate::{console, html, save};
 
 #[derive(Args)]
 pub struct Explain {
@@ -37,15 +37,16 @@ pub struct Explain {
 
 impl Explain {
     pub fn execute(self) -> Result<()> {
-        self.model.ensure_spared_by(self.html.as_deref())?;
+        if let Some(path) = &self.html {
+            self.model.files(&self.engine)?.ensure_spared(path, None)?;
+        }
         let (model, engine) = (self.model.load()?, self.engine.start()?);
         let program = model.compile(&engine)?;
         program.prepare(&model.sizes(&program)?)?;
         program.wait_for_tuning();
         let explanation = program.explain()?;
         if let Some(path) = &self.html {
-            let page = html::page(&model.name, &explanation)?;
-            return std::fs::write(path, page).with_context(|| path.display().to_string());
+            return save::text(path, &html::page(&model.name, &explanation)?);
         }
         let text = match self {
             Self { json: true, .. } => serde_json::to_string_pretty(&explanation)?,

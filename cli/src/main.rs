@@ -11,8 +11,10 @@ mod kernel;
 mod model;
 mod npy;
 mod options;
+mod outputs;
 mod profile;
 mod run;
+mod save;
 
 use std::io;
 use std::process::ExitCode;

@@ -1,13 +1,17 @@
 //! A model, and the inputs that it is to run on.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use pleach::onnx::Importer;
-use pleach::{DType, Dim, Engine, Graph, Program, ProgramOptions, Scalar, Tensor, Type};
+use pleach::onnx::{self, Importer};
+use pleach::{DType, Dim, Engine, Graph, Input, Program, ProgramOptions, Scalar, Tensor, Type};
 
+use crate::options::EngineOptions;
+use crate::save::ReadFiles;
 use crate::{console, npy};
 
 #[derive(Args)]
@@ -23,6 +27,9 @@ pub struct ModelOptions {
 }
 
 pub type Inputs = Vec<(String, Tensor)>;
+
+/// Inputs that may be on a device.
+pub type Placed = Vec<(String, Input<'static>)>;
 
 pub struct Model {
     /// The stem of its file's name.
@@ -48,14 +55,18 @@ pub fn named_size(text: &str) -> Result<(String, usize)> {
 }
 
 impl ModelOptions {
-    /// Refuses a file to write that is the model or one of its inputs.
-    pub fn ensure_spared_by(&self, written: Option<&Path>) -> Result<()> {
-        let Some(Ok(written)) = written.map(Path::canonicalize) else { return Ok(()) };
-        for read in self.inputs.iter().map(|(_, path)| path).chain([&self.model]) {
-            let is_same = read.canonicalize().is_ok_and(|read| read == written);
-            ensure!(!is_same, "{} is an input, and would be overwritten", read.display());
-        }
-        Ok(())
+    /// The files that a command with these options reads.
+    pub fn files(&self, engine: &EngineOptions) -> Result<ReadFiles> {
+        let mut files = ReadFiles::default();
+        self.inputs.iter().for_each(|(name, path)| files.add(path, Some(name)));
+        let data = self.is_onnx().then(|| onnx::data_files(&self.model)).transpose()?;
+        let others = data.into_iter().flatten().chain(engine.kernel_files());
+        others.chain([self.model.clone()]).for_each(|path| files.add(&path, None));
+        Ok(files)
+    }
+
+    fn is_onnx(&self) -> bool {
+        self.model.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx"))
     }
 
     pub fn load(&self) -> Result<Model> {
@@ -65,32 +76,51 @@ impl ModelOptions {
         }
         let read = |(name, path): &(String, PathBuf)| Ok((name.clone(), npy::read(path)?));
         let mut given: Inputs = self.inputs.iter().map(read).collect::<Result<_>>()?;
-        let is_imported =
-            self.model.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx"));
+        let is_imported = self.is_onnx();
         let graph = if is_imported {
-            let importer = given
-                .iter()
-                .fold(Importer::new(), |importer, (name, tensor)| importer.given(name, tensor));
-            let importer =
-                self.dims.iter().fold(importer, |importer, (name, size)| importer.dim(name, *size));
-            let graph = importer.import(&self.model)?;
-            // Inputs that give shapes or axes have become constants.
-            given.retain(|(name, _)| graph.find_input(name).is_some());
-            graph
+            restore_bf16(&mut given, || onnx::input_dtypes(&self.model).unwrap_or_default());
+            let dims = self.dims.iter();
+            let importer = dims.fold(Importer::new(), |it, (name, size)| it.dim(name, *size));
+            import(importer, &self.model, &mut given)?
         } else {
-            read_text(&self.model).with_context(|| self.model.display().to_string())?
+            let graph =
+                read_graph(&self.model).with_context(|| self.model.display().to_string())?;
+            let inputs = graph.inputs().into_iter().map(|(name, input)| (name, input.dtype()));
+            restore_bf16(&mut given, || inputs.collect());
+            graph
         };
         let name = self.model.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Model { name, graph, given, dims: self.dims.clone(), is_imported })
     }
 }
 
-fn read_text(path: &Path) -> Result<Graph> {
-    let bytes = std::fs::read(path)?;
-    let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
-    let encoding = encoding.name();
-    ensure!(!is_damaged, "it is not {encoding} text; an ONNX model's name must end in .onnx");
-    Ok(text.parse()?)
+/// Imports `model`, and drops from `given` the inputs that have become constants.
+pub fn import(importer: Importer, model: &Path, given: &mut Inputs) -> Result<Graph> {
+    let importer = given.iter().fold(importer, |it, (name, tensor)| it.given(name, tensor));
+    let graph = importer.import(model)?;
+    given.retain(|(name, _)| graph.find_input(name).is_some());
+    Ok(graph)
+}
+
+/// A `bf16` result is saved as `f32`. It becomes `bf16` again for an input of that dtype.
+fn restore_bf16(given: &mut Inputs, dtypes: impl FnOnce() -> Vec<(String, DType)>) {
+    let dtypes = LazyCell::new(dtypes);
+    for (name, tensor) in given {
+        if let Some(narrow) = npy::as_bf16(tensor)
+            && dtypes.iter().any(|(own, dtype)| own == name && *dtype == DType::BF16)
+        {
+            *tensor = narrow;
+        }
+    }
+}
+
+fn read_graph(path: &Path) -> Result<Graph> {
+    match pleach_graph::read_text(path) {
+        Err(error) if error.kind() == ErrorKind::InvalidData => {
+            bail!("{error}; an ONNX model's name must end in .onnx")
+        }
+        text => Ok(text?.parse()?),
+    }
 }
 
 impl Model {

@@ -80,31 +80,37 @@ fn elements<T: Element, Stored: npyz::Deserialize>(
     }))
 }
 
+/// The `bf16` tensor that would be written as `tensor`, if there is one.
+pub fn as_bf16(tensor: &Tensor) -> Option<Tensor> {
+    let narrow = |&x: &f32| Some(bf16::from_f32(x)).filter(|it| it.to_f32() == x || x.is_nan());
+    let elements = tensor.as_slice().ok()?.iter().map(narrow).collect::<Option<_>>()?;
+    Tensor::new(tensor.shape(), elements).ok()
+}
+
 /// NumPy has no `bf16`, so such a tensor is written as `f32`.
-pub fn write(path: &Path, tensor: &Tensor) -> Result<()> {
-    let written = match tensor.dtype() {
-        DType::F16 => write_as(path, tensor, identity::<f16>),
-        DType::BF16 => write_as(path, tensor, bf16::to_f32),
-        DType::F32 => write_as(path, tensor, identity::<f32>),
-        DType::F64 => write_as(path, tensor, identity::<f64>),
-        DType::I8 => write_as(path, tensor, identity::<i8>),
-        DType::I32 => write_as(path, tensor, identity::<i32>),
-        DType::I64 => write_as(path, tensor, identity::<i64>),
-        DType::U8 => write_as(path, tensor, identity::<u8>),
-        DType::U32 => write_as(path, tensor, identity::<u32>),
-        DType::Bool => write_as(path, tensor, identity::<bool>),
-        other => bail!("{}: an npy file cannot hold {other}", path.display()),
-    };
-    written.with_context(|| path.display().to_string())
+pub fn write(file: &File, tensor: &Tensor) -> Result<()> {
+    match tensor.dtype() {
+        DType::F16 => write_as(file, tensor, identity::<f16>),
+        DType::BF16 => write_as(file, tensor, bf16::to_f32),
+        DType::F32 => write_as(file, tensor, identity::<f32>),
+        DType::F64 => write_as(file, tensor, identity::<f64>),
+        DType::I8 => write_as(file, tensor, identity::<i8>),
+        DType::I32 => write_as(file, tensor, identity::<i32>),
+        DType::I64 => write_as(file, tensor, identity::<i64>),
+        DType::U8 => write_as(file, tensor, identity::<u8>),
+        DType::U32 => write_as(file, tensor, identity::<u32>),
+        DType::Bool => write_as(file, tensor, identity::<bool>),
+        other => bail!("an npy file cannot hold {other}"),
+    }
 }
 
 fn write_as<T: Element, Stored: npyz::AutoSerialize>(
-    path: &Path,
+    file: &File,
     tensor: &Tensor,
     store: impl Fn(T) -> Stored,
 ) -> Result<()> {
     let shape: Vec<u64> = tensor.shape().iter().map(|&size| size as u64).collect();
-    let file = BufWriter::with_capacity(1 << 16, File::create(path)?);
+    let file = BufWriter::with_capacity(1 << 16, file);
     let mut writer = WriteOptions::new().default_dtype().shape(&shape).writer(file).begin_nd()?;
     writer.extend(tensor.as_slice::<T>()?.iter().copied().map(store))?;
     Ok(writer.finish()?)

@@ -135,6 +135,15 @@ impl EngineOptions {
         Ok(engine)
     }
 
+    /// The files in the folder of kernels that may be manifests or shaders.
+    pub fn kernel_files(&self) -> impl Iterator<Item = PathBuf> {
+        let entries = self.kernels.iter().flat_map(walkdir::WalkDir::new).flatten();
+        entries.map(walkdir::DirEntry::into_path).filter(|path| {
+            let end = path.extension().unwrap_or_default();
+            end.eq_ignore_ascii_case("toml") || end.eq_ignore_ascii_case("wgsl")
+        })
+    }
+
     pub fn gpu_options(&self) -> GpuOptions {
         let mut options = GpuOptions::default().reduced_precision(self.reduced_precision);
         if let Some(selector) = &self.adapter {

@@ -10,7 +10,7 @@ use pleach::telemetry::Escaped;
 use pleach::{Engine, Graph, Observer, ProgramOptions};
 use serde_json::{Value, json};
 
-use crate::bench::Placed;
+use crate::model::Placed;
 
 const RUNS: usize = 7;
 
@@ -69,8 +69,9 @@ impl Profile {
             });
             let report = &self.explanation.regions[*region];
             let args = json!({"kernel": kernel, "region": region, "origin": report.origin, "inputs": report.inputs});
-            events.push(json!({"ph": "X", "name": ops, "pid": 1, "tid": track + 1, "ts": now, "dur": ns / 1e3, "args": args}));
-            now += ns / 1e3;
+            events.push(json!({"ph": "X", "name": ops, "pid": 1, "tid": track + 1, "ts": now / 1e3, "dur": ns.round() / 1e3, "args": args}));
+            // A reader that rounds to nanoseconds must not find the next one starting within this.
+            now += ns.round() + 2.0;
         }
         json!({ "traceEvents": events })
     }

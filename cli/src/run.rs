@@ -1,17 +1,16 @@
 //! `pleach run` and `pleach tune`.
 
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use clap::Args;
+use pleach::Tuning;
 use pleach::telemetry::Escaped;
-use pleach::{Outputs, Tensor, Tuning};
 
 use crate::model::ModelOptions;
 use crate::options::EngineOptions;
-use crate::{console, npy};
+use crate::{console, outputs};
 
 #[derive(Args)]
 pub struct Run {
@@ -31,40 +30,13 @@ impl Run {
         model.stated_sizes(&program)?;
         let outputs = program.run(model.given)?;
         if let Some(folder) = &self.output_dir {
-            return save(&outputs, folder);
+            return outputs::save(&outputs, folder, &self.model.files(&self.engine)?);
         }
-        for (name, tensor) in results(&outputs) {
+        for (name, tensor, _) in outputs::results(&outputs) {
             console::print(format!("{}: {tensor:?}", Escaped(name)))?;
         }
         Ok(())
     }
-}
-
-/// Each output by its name, and then the next value of each state as `NAME.next`.
-fn results(outputs: &Outputs) -> impl Iterator<Item = (String, &Tensor)> {
-    let states = outputs.next_state().map(|(name, tensor)| (format!("{name}.next"), tensor));
-    outputs.iter().map(|(name, tensor)| (name.into(), tensor)).chain(states)
-}
-
-/// Writes each of the [`results`] to `folder`.
-pub fn save(outputs: &Outputs, folder: &Path) -> Result<()> {
-    let mut files = HashMap::new();
-    for (name, tensor) in results(outputs) {
-        let plain = |c: char| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' };
-        let file = name.chars().map(plain).collect::<String>() + ".npy";
-        let ignores_case = cfg!(any(windows, target_os = "macos"));
-        let key = if ignores_case { file.to_ascii_lowercase() } else { file.clone() };
-        if let Some((other, file, _)) = files.insert(key, (name.clone(), file, tensor)) {
-            bail!("the outputs {other:?} and {name:?} would both be written to {file}");
-        }
-    }
-    make_folder(folder)?;
-    files.values().try_for_each(|(_, file, tensor)| npy::write(&folder.join(file), tensor))
-}
-
-pub fn make_folder(path: &Path) -> Result<()> {
-    std::fs::create_dir_all(path)
-        .with_context(|| format!("cannot make the folder {}", path.display()))
 }
 
 #[derive(Args)]

@@ -233,6 +233,12 @@ impl Dim {
         }
     }
 
+    /// The terms that are subtracted, and those that are added.
+    pub(crate) fn sides(&self) -> (Self, Self) {
+        let (less, more) = self.terms().into_iter().partition(|term| term.coefficient < 0);
+        (-Self::from_terms(less), Self::from_terms(more))
+    }
+
     /// Whether it is a multiple of `factor` whatever the names stand for.
     #[doc(hidden)]
     pub fn is_multiple_of(&self, factor: i64) -> bool {

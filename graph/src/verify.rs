@@ -1,6 +1,6 @@
 //! Checks on a whole graph, beyond the type rules that each node passed when it was added.
 
-use crate::{Dag, Dim, GraphError, Op, OpClass, Sizes, infer};
+use crate::{Dag, Dim, GraphError, Node, Op, OpClass, Sizes, infer};
 
 impl Dag {
     /// Checks that the graph can be run: it has results, its inputs give every named dimension a
@@ -25,10 +25,45 @@ impl Dag {
             infer::check_sizes(&node.op, &args, &node.ty, sizes).map_err(|problem| {
                 let values: Vec<_> =
                     sizes.iter().map(|(name, n)| format!("{name} = {n}")).collect();
-                let problem = format!("{problem}, with {}", values.join(", "));
-                GraphError::op(node.op.name(), &node.origin, problem)
+                let problem = self.in_users_words(node, sizes, problem);
+                let op = if let Op::Iota(_) = node.op { "a size" } else { node.op.name() };
+                GraphError::op(op, &node.origin, format!("{problem}, with {}", values.join(", ")))
             })
         })
+    }
+
+    /// `problem`, which `node` has, with its cause if that is a length beyond its limit.
+    fn in_users_words(&self, node: &Node, sizes: &Sizes, problem: String) -> String {
+        let whole = node.args.first().map(|&id| &self[id].ty);
+        let room = |axis: &usize| self[node.args[0]].ty.shape[*axis].clone();
+        let (length, limit) = match &node.op {
+            Op::Slice { axis, start, length, step: 1 } => (start + length, room(axis)),
+            Op::UpdateSlice { axis } => (self[node.args[1]].ty.shape[*axis].clone(), room(axis)),
+            // An importer states what it assumes as the length of a value that is never used.
+            Op::Iota(slack) => slack.sides(),
+            _ => return problem,
+        };
+        let values = length.evaluate(sizes).zip(limit.evaluate(sizes));
+        let Some((needed, most)) = values.filter(|(needed, most)| needed > most) else {
+            return problem;
+        };
+        let cache =
+            self.updates().iter().map(|it| &self[it.state]).find(|it| Some(&it.ty) == whole);
+        match (cache.map(|state| &state.op), whole, length.known()) {
+            (Some(Op::Input { name, .. }), _, None) => {
+                format!(
+                    "the cache {name:?} is full: its capacity is {most}, and {needed} is needed"
+                )
+            }
+            (_, Some(_), None) => format!("the sequence is too long: {problem}"),
+            (_, Some(_), Some(_)) => format!("the sequence is too short: {problem}"),
+            (_, None, None) => {
+                format!("the sequence is too long: {length} must be at most {limit}")
+            }
+            (_, None, Some(_)) => {
+                format!("the sequence is too short: {limit} must be at least {needed}")
+            }
+        }
     }
 
     fn verify_regions(&self, outermost: bool) -> Result<(), GraphError> {

@@ -2,7 +2,8 @@
 //!
 //! A model is first translated with every input left to run time and every named dimension left
 //! named. Each time that fails, it starts again with the first remedy that applies: an input's value
-//! fixed, an equation between names, more assumed of slices, and last of all the sizes fixed.
+//! fixed, an assumption reversed, an equation between names, more assumed of slices, and last of all
+//! the sizes fixed.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -12,12 +13,15 @@ use pleach_graph::{Dim, Graph, Tensor, Value};
 
 use crate::file::Source;
 use crate::inputs::Inputs;
-use crate::known::Assuming;
+use crate::known::Assumptions;
 use crate::library::{Custom, Library};
 use crate::state::{self, Pairing};
-use crate::tensor::{self, Tensors};
+use crate::tensor::Tensors;
 use crate::translate::Translation;
 use crate::{ImportError, Node, proto};
+
+/// How many assumptions a model is tried without. Each try translates it again.
+const MAX_WITHDRAWALS: usize = 32;
 
 /// Imports ONNX models, with what the caller knows of their inputs and operators.
 ///
@@ -36,6 +40,7 @@ pub struct Importer {
     dims: BTreeMap<String, Dim>,
     operators: HashMap<(String, String), Box<Custom>>,
     pairings: Vec<Pairing>,
+    in_place: bool,
 }
 
 impl Importer {
@@ -87,12 +92,19 @@ impl Importer {
         self
     }
 
-    /// Imports the model at `path`.
+    /// Maps large weights from the model's own files, which saves copying them.
     ///
-    /// The file and its external data are mapped into memory. They must not be written over while
-    /// the graph, or a program compiled from it, is in use.
+    /// # Safety
+    /// Nothing may write to those files or shorten them while the graph, a program compiled from it
+    /// or one of its tensors is in use.
+    #[allow(unsafe_code)]
+    pub unsafe fn map_in_place(self) -> Self {
+        Self { in_place: true, ..self }
+    }
+
+    /// Imports the model at `path`. The graph does not depend on the model's files afterwards.
     pub fn import(&self, path: impl AsRef<Path>) -> Result<Graph, ImportError> {
-        self.import_source(Source::open(path.as_ref())?, Some(path.as_ref()))
+        self.import_source(Source::open(path.as_ref())?)
     }
 
     /// Imports a model held in memory, such as a `Vec<u8>` or the result of `include_bytes!`. It
@@ -101,48 +113,60 @@ impl Importer {
         &self,
         bytes: impl AsRef<[u8]> + Send + 'static,
     ) -> Result<Graph, ImportError> {
-        self.import_source(Source::from_bytes(bytes::Bytes::from_owner(bytes))?, None)
+        self.import_source(Source::from_bytes(bytes::Bytes::from_owner(bytes))?)
     }
 
-    fn import_source(&self, source: Source, path: Option<&Path>) -> Result<Graph, ImportError> {
-        let (model, mut main) = decode(&source)?;
-        tensor::align(&source, &mut main.initializers)?;
+    fn import_source(&self, source: Source) -> Result<Graph, ImportError> {
+        let (model, main) = decode(&source)?;
         let library = Library::new(&model, &self.operators);
         library.check(&model, &main)?;
         let mut inputs = Inputs::new(&main, &self.given, &self.dims)?;
-        let tensors = Tensors::new(source.clone(), path);
-        let initializers = main
-            .initializers
-            .iter()
-            .map(|tensor| Ok((tensor.name.as_str(), tensors.read(tensor)?)))
-            .collect::<Result<Vec<_>, ImportError>>()?;
-        let mut assuming = Assuming::Little;
-        loop {
+        let tensors = Tensors::new(source, self.in_place);
+        let initializers = tensors.read_all(&main.initializers)?;
+        let attempt = |inputs: &Inputs, assumptions: &Assumptions| {
             let graph = Graph::new();
-            let translation = Translation::new(&graph, &library, &tensors, assuming);
-            let translated = translation.model(&model, &main, &initializers, &inputs);
-            let Err(error) = translated.and_then(|()| inputs.check(&graph)) else {
-                source.release(source.bytes());
-                return state::bind(graph, &self.pairings);
+            let translation = Translation::new(&graph, &library, &tensors, assumptions);
+            let translated = translation.model(&model, &main, &initializers, inputs);
+            let findings = translation.known.findings();
+            (translated.and_then(|()| inputs.check(&graph)).map(|()| graph), findings)
+        };
+
+        let mut assumptions = Assumptions::default();
+        let (mut graph, bounds) = loop {
+            let (error, mut found) = match attempt(&inputs, &assumptions) {
+                (Ok(graph), found) => break (graph, found.assumed_bounds),
+                (Err(error), found) => (error, found),
             };
-            let known = translation.known;
-            if inputs.fix_values(&known.wanted_inputs())
-                || known
-                    .sizes
-                    .wanted_equation()
-                    .is_some_and(|(name, size)| inputs.equate(name, size))
+            if inputs.fix_values(&found.wanted_inputs)
+                || found.mistaken.take().is_some_and(|dim| assumptions.reversed.insert(dim))
+                || found.equation.is_some_and(|(name, size)| inputs.equate(name, size))
             {
                 continue;
             }
-            if let Some(more) = known.sizes.wanted_assuming() {
-                assuming = more;
+            if let Some(more) = found.wanted_level {
+                assumptions.level = more;
                 inputs.forget_equations();
             } else if inputs.fix_sizes() {
-                assuming = Assuming::Little;
+                assumptions = Assumptions::default();
             } else {
                 return inputs.check_names().and(Err(error));
             }
+        };
+
+        // One slice that needs its bound to be in range must not restrict the sizes of the others.
+        let (mut needed, mut tries) = (Vec::new(), 0..MAX_WITHDRAWALS);
+        for bound in bounds {
+            if needed.iter().any(|other| (&bound - other).is_never_negative()) {
+                continue;
+            }
+            let mut fewer = assumptions.clone();
+            fewer.withdrawn.insert(bound.clone());
+            match tries.next().map(|_| attempt(&inputs, &fewer).0) {
+                Some(Ok(wider)) => (graph, assumptions) = (wider, fewer),
+                _ => needed.push(bound),
+            }
         }
+        state::bind(graph, &self.pairings)
     }
 }
 
@@ -164,6 +188,7 @@ impl fmt::Debug for Importer {
             .field("dims", &self.dims)
             .field("operators", &self.operators.keys())
             .field("pairings", &self.pairings)
+            .field("in_place", &self.in_place)
             .finish()
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use pleach_graph::{DType, Dim, Graph, Tensor, Value};
 
-use crate::known::{Known, Reasoner};
+use crate::known::{Known, Reasoner, number};
 use crate::proto::{self, AttributeKind};
 use crate::tensor::Tensors;
 
@@ -132,7 +132,7 @@ impl<'a, 'g> Node<'a, 'g> {
     }
 
     pub(crate) fn known_ints(&self, value: Value<'g>) -> Result<Vec<i64>, String> {
-        self.known_dims(value)?.iter().map(crate::operators::number).collect()
+        self.known_dims(value)?.iter().map(number).collect()
     }
 
     pub(crate) fn known_int(&self, value: Value<'g>) -> Result<i64, String> {
@@ -154,8 +154,8 @@ impl<'a, 'g> Node<'a, 'g> {
     pub(crate) fn axes(&self, position: usize, rank: usize) -> Result<Option<Vec<usize>>, String> {
         let Some(list) = self.list("axes", position)? else { return Ok(None) };
         let mut axes = Vec::new();
-        for axis in &list {
-            let axis = crate::operators::axis(crate::operators::number(axis)?, rank)?;
+        for written in &list {
+            let axis = axis(number(written)?, rank)?;
             require!(!axes.contains(&axis), "the axes {list:?} repeat");
             axes.push(axis);
         }
@@ -164,7 +164,7 @@ impl<'a, 'g> Node<'a, 'g> {
 
     /// The attribute `axis`, counted from the start of the axes of `value`.
     pub(crate) fn axis(&self, value: Value<'g>, default: i64) -> Result<usize, String> {
-        crate::operators::axis(self.int("axis").unwrap_or(default), value.rank())
+        axis(self.int("axis").unwrap_or(default), value.rank())
     }
 
     /// Whether an integer attribute is there and is not 0.
@@ -189,6 +189,13 @@ impl<'a, 'g> Node<'a, 'g> {
         let fail = |problem| self.graph().fail(&format!("attribute {name:?}"), problem);
         read.map_err(|problem| fail(problem.to_string())).ok()
     }
+}
+
+/// `axis` counted from the start of `rank` axes.
+pub fn axis(axis: i64, rank: usize) -> Result<usize, String> {
+    let rank = rank as i64;
+    require!((-rank..rank).contains(&axis), "the axis {axis} is out of range for {rank} axes");
+    Ok(axis.rem_euclid(rank) as usize)
 }
 
 impl fmt::Debug for Node<'_, '_> {

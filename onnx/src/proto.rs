@@ -1,9 +1,8 @@
 //! The parts of ONNX's protobuf schema that the importer reads.
-//!
-//! Decoded from [`Bytes`], a tensor's raw data is a view of the file rather than a copy.
 
-use bytes::Bytes;
 use prost::Message;
+
+use crate::raw_data::RawData;
 
 #[derive(Message)]
 pub struct Model {
@@ -140,8 +139,8 @@ pub struct Tensor {
     pub int64_data: Vec<i64>,
     #[prost(string, tag = "8")]
     pub name: String,
-    #[prost(bytes = "bytes", tag = "9")]
-    pub raw_data: Bytes,
+    #[prost(oneof = "RawData", tags = "9")]
+    pub raw_data: Option<RawData>,
     #[prost(double, repeated, tag = "10")]
     pub double_data: Vec<f64>,
     #[prost(uint64, repeated, tag = "11")]
@@ -150,6 +149,13 @@ pub struct Tensor {
     pub external_data: Vec<Entry>,
     #[prost(bool, tag = "14")]
     pub is_external: bool,
+}
+
+impl Tensor {
+    /// What its `external_data` says under `key`.
+    pub fn external(&self, key: &str) -> Option<&str> {
+        self.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
+    }
 }
 
 #[derive(Message)]

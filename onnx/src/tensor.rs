@@ -1,15 +1,17 @@
-//! ONNX tensors as [`Tensor`]s. Data that is aligned in its file is shared, not copied.
+//! ONNX tensors as [`Tensor`]s.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
-use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use bytes::Bytes;
 use pleach_graph::{DType, Element, Storage, Tensor, TensorError, bf16, f16};
+use rayon::prelude::*;
 
 use crate::file::Source;
-use crate::{ImportError, proto};
+use crate::{ImportError, external, proto};
+
+/// More threads than this would only wait for memory.
+const MAX_THREADS: usize = 4;
 
 const _: () = assert!(cfg!(target_endian = "little"), "ONNX data is used in place");
 
@@ -42,36 +44,36 @@ pub fn dtype(code: i64) -> Result<DType, String> {
 
 /// Reads the tensors of one model.
 pub struct Tensors {
-    model: Source,
-    /// Where the model is, if it came from a file.
-    path: Option<PathBuf>,
-    external: RefCell<HashMap<String, Source>>,
+    model: Arc<Source>,
+    in_place: bool,
+    read: Mutex<AlreadyRead>,
 }
 
-/// A part of a file.
-struct View {
-    file: Source,
-    part: Bytes,
-}
-
-impl Storage for View {
-    fn bytes(&self) -> &[u8] {
-        &self.part
-    }
-
-    fn release(&self) {
-        self.file.release(&self.part);
-    }
+/// Files go by their location, which is `None` for the model's own.
+#[derive(Default)]
+struct AlreadyRead {
+    files: HashMap<String, Arc<Source>>,
+    parts: HashMap<(Option<String>, Range<usize>), Arc<dyn Storage>>,
 }
 
 impl Tensors {
-    pub fn new(model: Source, path: Option<&Path>) -> Self {
-        Self { model, path: path.map(Path::to_owned), external: RefCell::default() }
+    pub fn new(model: Source, in_place: bool) -> Self {
+        Self { model: model.into(), in_place, read: Mutex::default() }
     }
 
     pub fn read(&self, tensor: &proto::Tensor) -> Result<Tensor, ImportError> {
         self.decode(tensor)
             .map_err(|problem| ImportError::invalid(format!("tensor {:?}", tensor.name), problem))
+    }
+
+    /// Reads on several threads, if they can be started.
+    pub fn read_all(&self, tensors: &[proto::Tensor]) -> Result<Vec<Tensor>, ImportError> {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        let Ok(pool) = rayon::ThreadPoolBuilder::new().num_threads(threads).build() else {
+            return tensors.iter().map(|tensor| self.read(tensor)).collect();
+        };
+        let each = tensors.par_iter().with_max_len(1).map(|tensor| self.read(tensor));
+        pool.install(|| each.collect::<Vec<_>>()).into_iter().collect()
     }
 
     fn decode(&self, tensor: &proto::Tensor) -> Result<Tensor, String> {
@@ -80,88 +82,61 @@ impl Tensors {
             tensor.dims.iter().map(|&size| size.try_into()).collect();
         let shape =
             shape.map_err(|_| format!("the shape {:?} has a negative size", tensor.dims))?;
-        if tensor.is_external {
-            let (file, bytes) = self.external(tensor, dtype, &shape)?;
-            from_raw(dtype, &shape, &file, bytes)
-        } else if tensor.raw_data.is_empty() {
-            from_fields(dtype, &shape, tensor)
+        let (location, file, range) = if tensor.is_external {
+            let location =
+                tensor.external("location").ok_or("its external data has no location")?;
+            let (file, range) = (self.file(location)?, external_range(tensor, dtype, &shape)?);
+            let (size, end) = (file.len(), range.end);
+            require!(
+                end <= size,
+                "{location:?} is cut off: it has {size} bytes of the {end} needed"
+            );
+            (Some(location.to_owned()), file, range)
+        } else if let Some(raw) = &tensor.raw_data {
+            (None, self.model.clone(), raw.range(self.model.len()))
         } else {
-            from_raw(dtype, &shape, &self.model, tensor.raw_data.clone())
+            return from_fields(dtype, &shape, tensor).map_err(|error| error.to_string());
+        };
+        let key = (location, range.clone());
+        let known = self.already_read().parts.get(&key).cloned();
+        let in_place = self.in_place && range.start.is_multiple_of(dtype.size());
+        let part = known.map_or_else(|| file.part(range, in_place), Ok);
+        let part = part.map_err(|error| error.to_string())?;
+        let part = self.already_read().parts.entry(key).or_insert(part).clone();
+        match Tensor::from_storage(dtype, &shape, part.clone()) {
+            Ok(shared) if shared.bytes().len() == part.bytes().len() => Ok(shared),
+            _ => Tensor::from_bytes(dtype, &shape, part.bytes()).map_err(|error| error.to_string()),
         }
-        .map_err(|error| error.to_string())
     }
 
-    fn external(
-        &self,
-        tensor: &proto::Tensor,
-        dtype: DType,
-        shape: &[usize],
-    ) -> Result<(Source, Bytes), String> {
-        let entry = |key| tensor.external_data.iter().find(|entry| entry.key == key);
-        let number = |key, default: usize| {
-            entry(key).map_or(Ok(default), |proto::Entry { value, .. }| {
-                value.parse().map_err(|_| format!("its {key} {value:?} is not a number of bytes"))
-            })
-        };
-        let location = &entry("location").ok_or("its external data has no location")?.value;
-        let start = number("offset", 0)?;
-        let needed = shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size));
-        let end = start.saturating_add(number("length", needed)?);
-
-        let mut files = self.external.borrow_mut();
+    fn file(&self, location: &str) -> Result<Arc<Source>, String> {
+        let files = &mut self.already_read().files;
         if !files.contains_key(location) {
-            let file = Source::open(&self.locate(location)?).map_err(|error| error.to_string())?;
-            files.insert(location.clone(), file);
+            let model = self.model.path().ok_or("external data needs a model read from a file")?;
+            let file = Source::open(&external::locate(model, location)?);
+            files.insert(location.into(), file.map_err(|error| error.to_string())?.into());
         }
-        let file = &files[location];
-        let size = file.bytes().len();
-        require!(end <= size, "{location:?} is cut off: it has {size} bytes of the {end} needed");
-        Ok((file.clone(), file.bytes().slice(start..end)))
+        Ok(files[location].clone())
     }
 
-    /// The path of the external data file called `location`, if it is within the model's folder.
-    fn locate(&self, location: &str) -> Result<PathBuf, String> {
-        let model = self.path.as_deref().ok_or("external data needs a model read from a file")?;
-        let outside = format!("its external data {location:?} is outside the model's folder");
-        let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        require!(Path::new(location).components().all(descends), "{outside}");
-        let resolve = |path: PathBuf| {
-            path.canonicalize().map_err(|cause| ImportError::Io { path, cause }.to_string())
-        };
-        let data = resolve(model.with_file_name(location))?;
-        // Download caches link both files into one store, so the model's real folder counts too.
-        let (folder, real) = (resolve(model.with_file_name("."))?, resolve(model.into())?);
-        require!(
-            data.starts_with(folder) || data.starts_with(real.with_file_name("")),
-            "{outside}"
-        );
-        Ok(data)
+    fn already_read(&self) -> MutexGuard<'_, AlreadyRead> {
+        self.read.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn from_raw(
+fn external_range(
+    tensor: &proto::Tensor,
     dtype: DType,
     shape: &[usize],
-    file: &Source,
-    raw: Bytes,
-) -> Result<Tensor, TensorError> {
-    let view = Arc::new(View { file: file.clone(), part: raw });
-    match Tensor::from_storage(dtype, shape, view.clone()) {
-        Ok(shared) if shared.bytes().len() == view.part.len() => Ok(shared),
-        _ => Tensor::from_bytes(dtype, shape, &view.part).inspect(|_| view.release()),
-    }
-}
-
-/// Moves the data of those of `tensors` that are not aligned in `file` to where they are.
-pub fn align(file: &Source, tensors: &mut [proto::Tensor]) -> Result<(), ImportError> {
-    let is_misaligned = |tensor: &&mut proto::Tensor| {
-        let size = dtype(tensor.data_type.into()).map_or(1, DType::size);
-        !tensor.raw_data.is_empty() && !tensor.raw_data.as_ptr().addr().is_multiple_of(size)
+) -> Result<Range<usize>, String> {
+    let number = |key, default: usize| {
+        tensor.external(key).map_or(Ok(default), |value| {
+            value.parse().map_err(|_| format!("its {key} {value:?} is not a number of bytes"))
+        })
     };
-    let mut parts: Vec<_> =
-        tensors.iter_mut().filter(is_misaligned).map(|t| &mut t.raw_data).collect();
-    file.copy_aligned(&mut parts)
-        .map_err(|cause| file.error(format!("does not fit in memory: {cause}")))
+    let needed = shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size));
+    let start = number("offset", 0)?;
+    Ok(start..start.saturating_add(number("length", needed)?))
 }
 
 fn from_fields(

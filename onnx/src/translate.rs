@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use pleach_graph::{Graph, Tensor, Value};
 
 use crate::inputs::Inputs;
-use crate::known::{Assuming, Known};
+use crate::known::{Assumptions, Known};
 use crate::library::{self, Library, Meaning};
 use crate::tensor::Tensors;
 use crate::{ImportError, Node, order, proto};
@@ -52,22 +52,22 @@ impl<'m, 'g> Translation<'m, 'g> {
         graph: &'g Graph,
         library: &'m Library<'m>,
         tensors: &'m Tensors,
-        assuming: Assuming,
+        assumptions: &Assumptions,
     ) -> Self {
-        Self { known: Known::new(graph, assuming), graph, library, tensors, nodes: Cell::new(0) }
+        Self { known: Known::new(graph, assumptions), graph, library, tensors, nodes: Cell::new(0) }
     }
 
     pub fn model(
         &self,
         model: &'m proto::Model,
         main: &'m proto::Graph,
-        initializers: &[(&'m str, Tensor)],
+        initializers: &[Tensor],
         inputs: &Inputs<'m>,
     ) -> Result<(), ImportError> {
         let mut values: HashMap<_, _> = inputs.declare(self.graph).collect();
         self.graph.describe_origin(Some("an initializer"));
-        for (name, tensor) in initializers {
-            values.entry(name).or_insert_with(|| self.graph.constant(tensor));
+        for (proto, tensor) in main.initializers.iter().zip(initializers) {
+            values.entry(&proto.name).or_insert_with(|| self.graph.constant(tensor));
         }
         self.graph.check()?;
         let mut scope =

@@ -87,7 +87,11 @@ impl KernelFolder {
                     continue;
                 } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                     folders.push(entry.path());
-                } else if entry.path().extension().is_some_and(|extension| extension == "toml") {
+                } else if entry
+                    .path()
+                    .extension()
+                    .is_some_and(|end| end.eq_ignore_ascii_case("toml"))
+                {
                     manifests.insert(entry.path());
                 }
             }

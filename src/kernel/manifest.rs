@@ -175,13 +175,13 @@ fn beside(manifest: &Path, file: &Path) -> PathBuf {
     manifest.parent().unwrap_or(manifest).join(file)
 }
 
-/// The text without a byte-order mark, and with plain line ends.
+/// The text, with plain line ends.
 fn read_text(path: &Path) -> Result<String, ManifestError> {
     let read = || match fs::metadata(path)? {
         file if !file.is_file() => Err(io::Error::other("it is not a file")),
         file if file.len() > MAX_FILE_BYTES => Err(io::Error::other("it is larger than 16 MiB")),
-        _ => fs::read_to_string(path),
+        _ => pleach_graph::read_text(path),
     };
     let text = read().map_err(|cause| ManifestError::Read { path: path.into(), cause })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(text.replace("\r\n", "\n"))
 }

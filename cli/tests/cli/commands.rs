@@ -1,5 +1,7 @@
 //! What each command prints.
 
+use std::collections::BTreeSet;
+
 use crate::{DOUBLE, desk};
 
 #[test]
@@ -18,6 +20,37 @@ fn bench_reports_its_figures_and_tunes_nothing_after_tune() {
     let launches =
         trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
     assert_eq!(figures["kernels"], launches.count());
+}
+
+#[test]
+fn the_launches_in_a_trace_do_not_overlap() {
+    let desk = desk();
+    desk.output("bench double.pleach --device cpu --tune off --fusion off --trace trace.json");
+    let trace: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(desk.path("trace.json")).unwrap()).unwrap();
+    let [.., first, second] = &trace["traceEvents"].as_array().unwrap()[..] else { panic!() };
+    let ns = |time: &serde_json::Value| time.as_f64().unwrap() * 1e3;
+    assert!(ns(&first["ts"]).ceil() + ns(&first["dur"]).round() <= ns(&second["ts"]).floor());
+}
+
+#[test]
+fn the_feed_names_an_op_only_as_its_schema_means_it() {
+    let desk = desk();
+    let ops = "output a = rem(x, x)\noutput b = gather(x, i32[3] {1, 0, 1}, axis=0)";
+    desk.write("double.pleach", format!("input x: f32[2, 3]\n{ops}"));
+    desk.output("run double.pleach --device cpu --fusion off --input x=x.npy --telemetry feed");
+    let reader = pleach::telemetry::Reader::open([desk.path("feed")]).unwrap();
+    let ops = BTreeSet::from_iter(reader.map(|record| record.unwrap().implementation.op));
+    assert_eq!(Vec::from_iter(ops), ["IndexSelect", "RuntimeFused"]);
+}
+
+#[test]
+fn a_full_cache_is_called_that() {
+    let desk = desk();
+    let step =
+        "input x: f32[n, 3]\ninput k: f32[1, 3]\nupdate k = update_slice(k, x, size(of=0), axis=0)";
+    desk.write("double.pleach", step);
+    desk.assert_fails("bench double.pleach --dim n=2", 1, "the cache \"k\" is full");
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The files that the command line reads and writes, and bad ones.
 
-use crate::{DOUBLE, counting, desk, npy};
+use std::fs;
+
+use crate::{DOUBLE, Desk, counting, desk, npy};
 
 const RUN: &str = "run double.pleach --device cpu --input x=x.npy";
 const RESULT: &str = "y/0: f32[2, 3] {1.0, 3.0, 5.0, 7.0, 9.0, 11.0}\n";
@@ -38,6 +40,76 @@ fn a_report_overwrites_neither_the_model_nor_an_input() {
     desk.assert_fails("explain double.pleach --html ./double.pleach", 1, "would be overwritten");
     desk.assert_fails("bench double.pleach --input x=x.npy --trace x.npy", 1, "x.npy is an input");
     assert_eq!(desk.output(RUN), RESULT);
+}
+
+#[test]
+fn an_output_overwrites_no_input_under_any_name() {
+    let desk = desk();
+    desk.write("y_0.npy", counting());
+    let run = "run double.pleach --device cpu --input x=y_0.npy --output-dir out/..";
+    desk.assert_fails(run, 1, "y_0.npy is an input, and would be overwritten");
+    assert_eq!(fs::read(desk.path("y_0.npy")).unwrap(), counting());
+}
+
+const TWO_STATES: &str = "input a: f32[2, 3]\ninput b: f32[2, 3]\noutput y = add(a, b)
+update a = add(a, 10.0)\nupdate b = add(b, 20.0)";
+const STEP: &str = "run double.pleach --device cpu --input a=a.next.npy --input b=b.next.npy";
+
+fn desk_with_states() -> Desk {
+    let desk = Desk::new();
+    desk.write("double.pleach", TWO_STATES);
+    desk.write("a.next.npy", counting());
+    desk.write("b.next.npy", counting());
+    desk
+}
+
+#[test]
+fn a_state_steps_onto_its_own_file_and_no_other() {
+    let desk = desk_with_states();
+    (0..2).for_each(|_| assert_eq!(desk.output(&format!("{STEP} --output-dir .")), ""));
+    assert!(desk.output(STEP).starts_with("y: f32[2, 3] {60.0, 62.0,"));
+    let shared = STEP.replace("b=b", "b=a") + " --output-dir .";
+    desk.assert_fails(&shared, 1, "a.next.npy is an input");
+}
+
+#[test]
+fn a_step_that_cannot_be_saved_whole_changes_no_file() {
+    let desk = desk_with_states();
+    fs::rename(desk.path("b.next.npy"), desk.path("b.npy")).unwrap();
+    fs::create_dir(desk.path("b.next.npy")).unwrap();
+    desk.assert_fails(&(STEP.replace("b.next", "b") + " --output-dir ."), 1, "b.next.npy");
+    assert_eq!(fs::read(desk.path("a.next.npy")).unwrap(), counting());
+    assert!(!desk.path("y.npy").exists());
+}
+
+#[test]
+fn a_bf16_state_steps_through_its_f32_file() {
+    let desk = desk_with_states();
+    desk.write("double.pleach", TWO_STATES.replace("f32", "bf16"));
+    desk.output(&format!("{STEP} --output-dir ."));
+    assert!(desk.output(STEP).starts_with("y: bf16[2, 3] {30.0, 32.0,"));
+    desk.write("a.next.npy", npy("<f4", "False", [0.1_f32.to_le_bytes(); 6].as_flattened()));
+    desk.assert_fails(STEP, 1, "must be bf16[2, 3]");
+}
+
+#[test]
+fn outputs_keep_their_names_in_any_script() {
+    let desk = desk();
+    let names = ["得分", "标签", "अंक", "größe"];
+    let outputs = names.map(|name| format!("output \"{name}/1\" = x\n")).concat();
+    desk.write("double.pleach", format!("input x: f32[2, 3]\n{outputs}"));
+    desk.output(&format!("{RUN} --output-dir out"));
+    assert!(names.iter().all(|name| desk.path(format!("out/{name}_1.npy")).exists()));
+    assert_eq!(fs::read_dir(desk.path("out")).unwrap().count(), names.len());
+}
+
+#[test]
+fn a_manifest_is_found_in_any_case_and_is_not_overwritten() {
+    let desk = desk();
+    fs::create_dir(desk.path("k")).unwrap();
+    desk.write("k/A.TOML", "version = 9");
+    desk.assert_fails(&format!("{RUN} --kernels k"), 1, "A.TOML");
+    desk.assert_fails("explain double.pleach --kernels k --html k/A.TOML", 1, "is an input");
 }
 
 #[test]

@@ -186,16 +186,6 @@ impl Graph {
         self.described.replace(place.map(|place| Origin::Described(place.into())));
     }
 
-    /// Has a run refuse sizes that make `dim` negative, as the length of a value that is never used.
-    #[doc(hidden)]
-    #[track_caller]
-    pub fn assume(&self, dim: &Dim) {
-        let place = format!("{}, which is out of range unless {dim} >= 0", self.origin());
-        let origin = Origin::Described(place.into());
-        let added = self.dag.borrow_mut().push(Op::Iota(dim.clone()), &[], origin);
-        self.keep_error(added);
-    }
-
     /// Adds a primitive.
     #[doc(hidden)]
     #[track_caller]

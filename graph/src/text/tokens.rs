@@ -66,8 +66,7 @@ impl<'t> Tokens<'t> {
             let problem = format!("the line is longer than the limit of {MAX_LINE_BYTES} bytes");
             return Err(ParseError { line: index + 1, problem });
         }
-        let rest = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let mut tokens = Self { token: Token::End, rest, line: 1, nesting: 0 };
+        let mut tokens = Self { token: Token::End, rest: text, line: 1, nesting: 0 };
         tokens.advance()?;
         Ok(tokens)
     }

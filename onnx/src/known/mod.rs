@@ -6,10 +6,9 @@ mod symbolic;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use pleach_graph::{Dim, Graph, NodeId, Op, Scalar, Sizes, Tensor, Value, reference};
-pub use sizes::{Assuming, Reasoner};
+pub use sizes::{Assuming, Assumptions, Findings, Reasoner};
 
 /// The most elements of a value that is worked out unasked. Shape arithmetic stays far below it.
 const MAX_SMALL_ELEMENTS: i64 = 64;
@@ -22,7 +21,6 @@ pub struct Known<'g> {
     graph: &'g Graph,
     sources: RefCell<HashMap<NodeId, Sources>>,
     elements: RefCell<HashMap<NodeId, Result<Elements, String>>>,
-    wanted: RefCell<Vec<Arc<str>>>,
     work: Cell<i64>,
 }
 
@@ -56,13 +54,12 @@ impl Elements {
 }
 
 impl<'g> Known<'g> {
-    pub fn new(graph: &'g Graph, assuming: Assuming) -> Self {
+    pub fn new(graph: &'g Graph, assumptions: &Assumptions) -> Self {
         Self {
-            sizes: Reasoner::new(graph, assuming),
+            sizes: Reasoner::new(graph, assumptions.clone()),
             graph,
             sources: RefCell::default(),
             elements: RefCell::default(),
-            wanted: RefCell::default(),
             work: Cell::new(0),
         }
     }
@@ -71,9 +68,11 @@ impl<'g> Known<'g> {
         self.graph
     }
 
-    /// The inputs whose values were asked for.
-    pub fn wanted_inputs(&self) -> Vec<Arc<str>> {
-        self.wanted.take()
+    pub fn findings(self) -> Findings {
+        let mut findings = self.sizes.findings.into_inner();
+        // What is left of a bound where every name is 0 tells how much it demands.
+        findings.assumed_bounds.sort_by_key(|bound| bound.evaluate_with(&mut |_| Some(0)));
+        findings
     }
 
     pub fn tensor(&self, value: Value<'g>) -> Result<Tensor, String> {
@@ -132,7 +131,7 @@ impl<'g> Known<'g> {
             }
         }
         let problem = format!("it needs the values of the inputs {inputs:?}, which were not given");
-        self.wanted.borrow_mut().extend(inputs);
+        self.sizes.findings.borrow_mut().wanted_inputs.extend(inputs);
         Err(problem)
     }
 
@@ -193,8 +192,13 @@ impl<'g> Known<'g> {
     }
 }
 
+/// `dim`, where only a number will do.
+pub fn number(dim: &Dim) -> Result<i64, String> {
+    dim.known().ok_or_else(|| needs_sizes(std::slice::from_ref(dim)))
+}
+
 /// The problem with `dims`, where only numbers will do.
-pub fn needs_sizes(dims: &[Dim]) -> String {
+fn needs_sizes(dims: &[Dim]) -> String {
     let mut names: Vec<_> = dims.iter().flat_map(Dim::names).collect();
     names.sort();
     names.dedup();

@@ -4,16 +4,17 @@
 //! that two names stand for one size. The first is an *assumption*, the second an *equation*. Both
 //! are checked at each run, so sizes that break one are refused, never answered wrongly.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashSet;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use pleach_graph::{Dim, Graph, Shape};
 
 /// Which bounds of slices and ranges are assumed to be in range, rather than clamped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Assuming {
     /// Those that ask only for an axis that is not empty.
+    #[default]
     Little,
     /// Those that are computed from named dimensions too.
     NamedBounds,
@@ -21,36 +22,44 @@ pub enum Assuming {
     AllBounds,
 }
 
+/// What one translation may assume. An assumption is an expression that is not negative.
+#[derive(Clone, Default)]
+pub struct Assumptions {
+    pub level: Assuming,
+    /// Those whose opposite is assumed.
+    pub reversed: HashSet<Dim>,
+    /// Those that the model can do without.
+    pub withdrawn: HashSet<Dim>,
+}
+
+/// What one translation learnt that could make the next a better one.
+#[derive(Default)]
+pub struct Findings {
+    /// The inputs whose values were asked for.
+    pub wanted_inputs: Vec<Arc<str>>,
+    /// The least that would have to be assumed to make some size simpler.
+    pub wanted_level: Option<Assuming>,
+    /// A name, and the expression that it would have to stand for to make two shapes agree.
+    pub equation: Option<(Arc<str>, Dim)>,
+    /// An assumption whose opposite would make two shapes agree.
+    pub mistaken: Option<Dim>,
+    /// What was assumed for [`Assuming::AllBounds`], the most demanding first.
+    pub assumed_bounds: Vec<Dim>,
+}
+
 pub struct Reasoner<'g> {
     graph: &'g Graph,
-    assuming: Assuming,
+    assumptions: Assumptions,
     /// Expressions that are the size of some axis, so cannot be negative.
     sizes: RefCell<HashSet<Dim>>,
-    assumed: RefCell<HashSet<Dim>>,
-    wanted_assuming: Cell<Option<Assuming>>,
-    wanted_equation: RefCell<Option<(Arc<str>, Dim)>>,
+    assumed: RefCell<BTreeSet<Dim>>,
+    pub(super) findings: RefCell<Findings>,
 }
 
 impl<'g> Reasoner<'g> {
-    pub fn new(graph: &'g Graph, assuming: Assuming) -> Self {
-        Self {
-            graph,
-            assuming,
-            sizes: RefCell::default(),
-            assumed: RefCell::default(),
-            wanted_assuming: Cell::new(None),
-            wanted_equation: RefCell::default(),
-        }
-    }
-
-    /// The least that would have to be assumed to make some size simpler.
-    pub fn wanted_assuming(&self) -> Option<Assuming> {
-        self.wanted_assuming.get()
-    }
-
-    /// A name, and the expression that it would have to stand for to make two shapes agree.
-    pub fn wanted_equation(&self) -> Option<(Arc<str>, Dim)> {
-        self.wanted_equation.take()
+    pub fn new(graph: &'g Graph, assumptions: Assumptions) -> Self {
+        let (sizes, assumed, findings) = Default::default();
+        Self { graph, assumptions, sizes, assumed, findings }
     }
 
     /// Notes that `dims` are the sizes of axes.
@@ -69,28 +78,54 @@ impl<'g> Reasoner<'g> {
         if self.is_never_negative(dim) {
             return true;
         }
-        if self.is_never_negative(&(-dim.clone() - 1)) {
+        let Assumptions { level: allowed, reversed, withdrawn } = &self.assumptions;
+        if self.is_never_negative(&(-dim.clone() - 1))
+            || reversed.contains(dim)
+            || withdrawn.contains(dim)
+        {
             return false;
         }
-        if level > self.assuming {
-            self.wanted_assuming.set(self.wanted_assuming().into_iter().chain([level]).min());
+        let findings = &mut *self.findings.borrow_mut();
+        if level > *allowed {
+            findings.wanted_level = findings.wanted_level.into_iter().chain([level]).min();
             return false;
         }
-        self.assumed.borrow_mut().insert(dim.clone());
-        self.graph.assume(dim);
+        if level == Assuming::AllBounds {
+            findings.assumed_bounds.push(dim.clone());
+        }
+        self.assume(dim);
         true
+    }
+
+    /// Has every run refuse the sizes that make `dim` negative.
+    pub fn assume(&self, dim: &Dim) {
+        if !self.is_never_negative(dim) {
+            self.assumed.borrow_mut().insert(dim.clone());
+            // The value is never used, but its length is checked like any other.
+            let _ = self.graph.iota(dim);
+        }
     }
 
     /// The lesser of the two, which is expected to be `usual`.
     pub fn lesser(&self, usual: &Dim, limit: &Dim, level: Assuming) -> Dim {
-        let is_usual = !(usual - limit).is_never_negative() && self.holds(&(limit - usual), level);
-        if is_usual { usual.clone() } else { usual.at_most(limit) }
+        self.either(usual, limit, limit - usual, level).unwrap_or_else(|| usual.at_most(limit))
     }
 
     /// The greater of the two, which is expected to be `usual`.
     pub fn greater(&self, usual: &Dim, limit: &Dim, level: Assuming) -> Dim {
-        let is_usual = !(limit - usual).is_never_negative() && self.holds(&(usual - limit), level);
-        if is_usual { usual.clone() } else { usual.at_least(limit) }
+        self.either(usual, limit, usual - limit, level).unwrap_or_else(|| usual.at_least(limit))
+    }
+
+    /// `usual` if `slack` is not negative, and `limit` if it is not positive, where one is assumed.
+    fn either(&self, usual: &Dim, limit: &Dim, slack: Dim, level: Assuming) -> Option<Dim> {
+        let excess = -slack.clone();
+        if self.assumptions.reversed.contains(&slack) {
+            self.assume(&excess);
+        }
+        if self.is_never_negative(&excess) {
+            return Some(limit.clone());
+        }
+        self.holds(&slack, level).then(|| usual.clone())
     }
 
     /// The quotient as integers divide: rounded towards 0.
@@ -111,7 +146,18 @@ impl<'g> Reasoner<'g> {
             Some((name.clone(), other.clone()))
         };
         if let Some(equation) = solve(b, a).or_else(|| solve(a, b)) {
-            self.wanted_equation.replace(Some(equation));
+            self.findings.borrow_mut().equation = Some(equation);
+        }
+        self.find_mistake(a, b);
+    }
+
+    /// Sizes that agree only where an assumption is tight show that its opposite was meant:
+    /// `x[:512]` has the length of `x` if that is at most 512, and not if it is at least 512.
+    pub fn find_mistake(&self, a: &Dim, b: &Dim) {
+        if a != b {
+            let assumed = self.assumed.borrow();
+            let tight = assumed.iter().find(|dim| (a - b).exact_div(dim).is_some());
+            self.findings.borrow_mut().mistaken = tight.cloned();
         }
     }
 

@@ -22,7 +22,8 @@ mod slicing;
 use pleach_graph::{DType, Dim, Shape, Value};
 
 use crate::Node;
-use crate::known::needs_sizes;
+use crate::known::number;
+use crate::node::axis;
 
 type Output<'g> = Result<Value<'g>, String>;
 type Outputs<'g> = Result<Vec<Value<'g>>, String>;
@@ -95,18 +96,6 @@ pub fn earliest_opset(name: &str) -> i64 {
         "LpPool" | "Pad" | "Split" => 2,
         _ => 1,
     }
-}
-
-/// `dim`, where only a number will do.
-pub fn number(dim: &Dim) -> Result<i64, String> {
-    dim.known().ok_or_else(|| needs_sizes(std::slice::from_ref(dim)))
-}
-
-/// `axis` counted from the start of `rank` axes.
-pub fn axis(axis: i64, rank: usize) -> Result<usize, String> {
-    let rank = rank as i64;
-    require!((-rank..rank).contains(&axis), "the axis {axis} is out of range for {rank} axes");
-    Ok(axis.rem_euclid(rank) as usize)
 }
 
 /// `x` as f32, unless it is f64.

@@ -106,6 +106,7 @@ fn reshape<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     }
     if old.elements() != dims.iter().product() {
         old.iter().zip(&dims).take(1).for_each(|(old, new)| node.sizes().equate(new, old));
+        node.sizes().find_mistake(&old.elements(), &dims.iter().product());
     }
     Ok(x.reshape(dims))
 }

@@ -9,3 +9,12 @@ mod proto;
 mod sizes;
 mod state;
 mod structure;
+
+/// The importer only notes where this field is. The tests write it.
+mod raw_data {
+    #[derive(prost::Oneof)]
+    pub enum RawData {
+        #[prost(bytes, tag = "9")]
+        Bytes(Vec<u8>),
+    }
+}

@@ -75,7 +75,38 @@ fn a_sequence_longer_than_its_table_is_refused() {
         .outputs("y")
         .import();
     assert_eq!(run(&graph, &[vec![1_i64, 2].into()]), Ok(vec![vec![11_i64, 22].into()]));
-    assert_says(run(&graph, &[vec![0_i64; 4].into()]).unwrap_err(), "out of range");
+    let problem = run(&graph, &[vec![0_i64; 4].into()]).unwrap_err();
+    assert_says(problem, "the sequence is too long: n must be at most 3, with n = 4");
+}
+
+/// The lengths up to 8 that `nodes` accept for both `x` and `mask`. They may read `cut = x[:5]`.
+fn accepted_lengths(nodes: &str) -> Vec<usize> {
+    let model = Model::default().input("x", INT64, "n").input("mask", INT64, "n");
+    let model = model.ints("zero", &[0]).ints("two", &[2]).ints("five", &[5]).ints("pair", &[1, 1]);
+    let graph = model.nodes("cut = Slice x zero five").nodes(nodes).outputs("y cut").import();
+    let ones = |n| Tensor::from(vec![1_i64; n]);
+    (1..=8).filter(|&n| run(&graph, &[ones(n), ones(n)]).is_ok()).collect()
+}
+
+#[test]
+fn a_slice_restricts_its_axis_no_more_than_the_model_does() {
+    assert_eq!(accepted_lengths("y = Mul mask cut"), [1, 2, 3, 4, 5]);
+    assert_eq!(accepted_lengths("s = Shape mask; y = Reshape cut s"), [1, 2, 3, 4, 5]);
+    assert_eq!(
+        accepted_lengths("head = Slice x zero two; y = Mul head pair"),
+        [2, 3, 4, 5, 6, 7, 8]
+    );
+    let both = "head = Slice x zero two; z = Mul head pair; y = Mul mask cut";
+    assert_eq!(accepted_lengths(both), [2, 3, 4, 5]);
+}
+
+#[test]
+fn a_named_bound_may_be_past_the_end() {
+    let model = Model::default().input("x", INT64, "n").input("z", INT64, "m").ints("zero", &[0]);
+    let graph =
+        model.nodes("m = Shape z; cut = Slice x zero m; y = Add x cut").outputs("y").import();
+    let inputs = [vec![1_i64, 2].into(), vec![0_i64; 3].into()];
+    assert_eq!(run(&graph, &inputs), Ok(vec![vec![2_i64, 4].into()]));
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn a_cache_is_appended_to_and_its_length_read_off_the_mask() {
         |mask: &[f32]| run(&graph, &[floats(&[1.0, 2.0, 9.0, 9.0]), floats(&[3.0]), floats(mask)]);
     let expected = vec![floats(&[1.0, 0.0, 3.0]), floats(&[1.0, 2.0, 3.0, 9.0])];
     assert_eq!(step(&[1.0, 0.0, 1.0]), Ok(expected));
-    assert_says(step(&[1.0; 5]).unwrap_err(), "out of range");
+    assert_says(step(&[1.0; 5]).unwrap_err(), r#""past.0" is full: its capacity is 4"#);
 }
 
 #[test]

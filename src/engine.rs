@@ -1,32 +1,43 @@
 //! The engine.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use pleach_dispatch::Dispatcher;
+use parking_lot::Mutex;
+use pleach_dispatch::{Dispatcher, Settings};
+use pleach_telemetry::recording::Recorder;
 
-use crate::explain::MemoryRecord;
-use crate::{
-    BuildError, Device, DeviceKind, EngineBuilder, Error, Graph, Program, ProgramOptions,
-    Statistics, telemetry,
-};
+use crate::job_queue::JobQueue;
+use crate::planner::Planner;
+use crate::shared::{MemoryRecord, Shared};
+use crate::{Device, DeviceKind, Error, Graph, Program, ProgramOptions, Statistics, telemetry};
 
 /// Compiles graphs, and owns what its programs share: devices, adopted kernels, the tuning cache
 /// and the telemetry feed. Clones are the same engine; two engines never see each other.
 #[derive(Clone)]
 pub struct Engine {
-    pub(crate) dispatcher: Arc<Dispatcher>,
+    shared: Arc<Shared>,
+    programs: Arc<Mutex<Vec<Weak<Planner>>>>,
 }
 
 impl Engine {
-    /// An engine with the default settings of [`EngineBuilder`].
-    pub fn new() -> Result<Self, BuildError> {
-        Self::builder().build()
+    /// An engine from its parts. Tests give it made-up devices.
+    #[doc(hidden)]
+    pub fn from_parts(dispatcher: Dispatcher, settings: Settings, recorder: Recorder) -> Self {
+        let running = JobQueue::new("pleach-run", dispatcher.threads);
+        let (dispatcher, memory_records) = (Arc::new(dispatcher), Mutex::default());
+        let shared = Arc::new(Shared { dispatcher, settings, recorder, running, memory_records });
+        Self { shared, programs: Arc::default() }
     }
 
-    /// The way to an engine with other settings.
-    pub fn builder() -> EngineBuilder {
-        EngineBuilder::default()
+    pub(crate) fn dispatcher(&self) -> &Dispatcher {
+        &self.shared.dispatcher
+    }
+
+    /// Replaces every plan that uses a kernel that the binding table no longer has.
+    pub(crate) fn replace_void_plans(&self) {
+        let programs: Vec<_> = self.programs.lock().iter().filter_map(Weak::upgrade).collect();
+        programs.iter().for_each(|program| program.replace_void_plans());
     }
 
     /// Verifies and rewrites `graph`. Kernels are made and tuned at the first run, or by
@@ -51,34 +62,38 @@ impl Engine {
 
     /// Like [`compile`](Self::compile), with settings for this program alone.
     pub fn compile_with(&self, graph: &Graph, options: ProgramOptions) -> Result<Program, Error> {
-        self.dispatcher.compile(graph, options)
+        let planner = Arc::new(Planner::new(&self.shared, graph.finish()?, options)?);
+        let mut programs = self.programs.lock();
+        programs.retain(|program| program.strong_count() > 0);
+        programs.push(Arc::downgrade(&planner));
+        Ok(Program::new(planner))
     }
 
     /// Its first device of this kind, which is opened if it is not yet.
     pub fn device(&self, kind: DeviceKind) -> Result<Device, Error> {
-        self.dispatcher.device(kind)
+        Ok(Device(self.dispatcher().devices.first_of(kind)?))
     }
 
     /// All its devices, the CPU first. Those not yet open are opened, or left out if they cannot be.
     pub fn devices(&self) -> Vec<Device> {
-        self.dispatcher.devices()
+        self.dispatcher().devices.all().map(Device).collect()
     }
 
     /// How much it has measured, compiled and planned.
     pub fn statistics(&self) -> Statistics {
-        self.dispatcher.statistics()
+        self.dispatcher().statistics()
     }
 
     /// What each open device holds now. It is also recorded under `label`, for
     /// [`Program::explain`] to show; the latest 1,024 records are kept.
     pub fn record_memory(&self, label: &str) -> Vec<MemoryRecord> {
-        self.dispatcher.record_memory(label)
+        self.shared.record_memory(label)
     }
 
     /// Writes out the telemetry counted so far. That also happens on the feed's interval, and when
     /// the engine and all its programs are dropped.
     pub fn flush_telemetry(&self) -> Result<(), telemetry::Error> {
-        self.dispatcher.flush_telemetry()
+        self.shared.recorder.flush()
     }
 }
 

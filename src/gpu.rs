@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use pleach_plan::DeviceData;
 use pleach_runtime_wgpu::WgpuRuntime;
 pub use pleach_runtime_wgpu::{
     AdapterInfo, AdapterKind, Api, GpuError, GpuOptions, adapters, wgpu,
@@ -32,7 +33,7 @@ impl TryFrom<Device> for Gpu {
     type Error = Error;
 
     fn try_from(device: Device) -> Result<Self, Error> {
-        let runtime: Arc<dyn Any + Send + Sync> = device.runtime().clone();
+        let runtime: Arc<dyn Any + Send + Sync> = device.0.runtime().clone();
         match runtime.downcast() {
             Ok(runtime) => Ok(Self { device, runtime }),
             Err(_) => Err(Error::NoDevice(format!("{} is not a GPU", device.name()))),
@@ -63,13 +64,14 @@ impl Gpu {
             let (ty, size) = (Type::new(dtype, shape), buffer.size());
             return Err(invalid(format!("{ty} does not fit a buffer of {size} bytes")));
         }
-        Ok(DeviceTensor::new(self.device.clone(), self.runtime.wrap(buffer.clone())?, dtype, shape))
+        let wrapped = self.runtime.wrap(buffer.clone())?;
+        Ok(DeviceTensor::new(DeviceData::new(self.device.0.clone(), wrapped, dtype, shape)))
     }
 
     /// The buffer that `tensor` is at the start of, with no copy and no wait. The engine never
     /// reuses it.
     pub fn buffer(&self, tensor: &DeviceTensor) -> Result<wgpu::Buffer, Error> {
-        Ok(self.runtime.raw_buffer(tensor.buffer())?)
+        Ok(self.runtime.raw_buffer(&tensor.data.buffer)?)
     }
 
     /// Records a run of `program` in `encoder`, and neither submits nor waits. The program must run
@@ -88,8 +90,9 @@ impl Gpu {
         let inputs: Vec<(_, Input)> =
             inputs.into_iter().map(|(name, input)| (name, input.into())).collect();
         let read = inputs.iter().filter_map(|(_, input)| input.on_device());
-        let read = read.filter(|tensor| *tensor.device() == self.device);
-        let mut taken: Vec<_> = read.map(|tensor| self.buffer(tensor)).collect::<Result<_, _>>()?;
+        let read = read.filter(|data| data.device == self.device.0);
+        let read = read.map(|data| self.runtime.raw_buffer(&data.buffer));
+        let mut taken: Vec<_> = read.collect::<Result<_, _>>()?;
         let first = taken.len();
         for (name, tensor) in destinations {
             let buffer = self.buffer(tensor)?;
@@ -98,7 +101,7 @@ impl Gpu {
             }
             taken.push(buffer);
         }
-        let outputs = program.record(&self.device, encoder, inputs, destinations)?;
+        let outputs = program.record(&self.device.0, encoder, inputs, destinations)?;
         for ((name, tensor), to) in destinations.iter().zip(&taken[first..]) {
             let mut results = outputs.iter().chain(outputs.next_state());
             let (_, result) = results.find(|(own, _)| own == name).expect("the run knew the name");
@@ -116,7 +119,7 @@ impl Gpu {
             }
             let bytes = padded_bytes(tensor.dtype(), tensor.shape());
             encoder.copy_buffer_to_buffer(&from, 0, to, 0, bytes);
-            self.runtime.await_submit(encoder, tensor.buffer())?;
+            self.runtime.await_submit(encoder, &tensor.data.buffer)?;
         }
         Ok(outputs)
     }

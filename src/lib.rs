@@ -22,23 +22,47 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod cancel;
+mod capabilities;
+mod device;
+mod diagnosis;
 mod engine;
+mod error;
+pub mod explain;
+mod feed;
 #[cfg(feature = "wgpu")]
 pub mod gpu;
+mod input;
+mod interface;
+mod job_queue;
 mod kernel;
 #[cfg(feature = "ndarray")]
 pub mod ndarray;
+mod options;
+mod outputs;
+mod pinned_plans;
+mod planner;
+mod program;
+mod ranges;
+mod session;
+mod shared;
 pub mod survey;
 
 pub use builder::{BuildError, EngineBuilder};
+pub use cancel::Cancellation;
+pub use device::{Device, DeviceTensor};
 pub use engine::Engine;
+pub use error::Error;
+pub use input::{Destination, Input, NO_INPUTS};
 pub use kernel::Kernel;
 #[cfg(feature = "wgpu")]
 pub use kernel::{FolderChanges, KernelFolder, ManifestError, Scaffold};
+pub use options::{Observation, Observer, ProgramOptions};
+pub use outputs::Outputs;
+pub use pinned_plans::PinnedPlans;
 pub use pleach_dispatch::{
-    AdoptError, AdoptedKernel, Cancellation, Destination, Device, DeviceTensor, Error, Input,
-    KernelFault, NO_INPUTS, Observation, Observer, Outputs, PendingOutputs, PinnedPlans, Placement,
-    Program, ProgramOptions, Progress, Records, Session, Statistics, Tuning, TuningMode,
+    AdoptError, AdoptedKernel, KernelFault, Placement, Progress, Records, Statistics, Tuning,
+    TuningMode,
 };
 pub use pleach_fusion::{Fusion, Pattern, PatternError};
 pub use pleach_graph::{
@@ -51,14 +75,8 @@ pub use pleach_runtime_cpu::CpuCall;
 #[cfg(feature = "wgpu")]
 pub use pleach_runtime_wgpu::Wgsl;
 pub use pleach_telemetry::{self as telemetry, Feed};
-
-/// What [`Program::explain`] gives.
-pub mod explain {
-    pub use pleach_dispatch::{
-        ArmReport, CandidateRecord, ChoiceReport, Explanation, KernelReport, MemoryRecord, Outcome,
-        PlanReport, RegionReport, StandingReport, Stop, TuningRecord, UnmatchedReport,
-    };
-}
+pub use program::{PendingOutputs, Program};
+pub use session::Session;
 
 /// Importing ONNX models as graphs.
 #[cfg(feature = "onnx")]

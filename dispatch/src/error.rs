@@ -1,156 +1,81 @@
-//! What can go wrong in compiling and running a program.
+//! What can go wrong in making a plan, and in adopting a kernel.
 
-use pleach_fusion::PatternError;
-use pleach_graph::{GraphError, ParseError, TensorError, Type};
-use pleach_kernel::{DeviceError, MAX_INDEX, panic_message};
+use pleach_kernel::DeviceError;
+use pleach_plan::RunError;
 
-use crate::AdoptError;
-
-/// A graph could not be compiled or run. The errors of graphs, tensors, patterns and adoptions convert
-/// to it, so that `?` works on them all.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The graph is malformed, or does not fit the sizes of its inputs.
+/// No plan could be made. `pleach::Error` has the words for users.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum PlanningError {
+    /// What a run could have met too.
     #[error(transparent)]
-    Graph(#[from] GraphError),
-    /// The text of a graph could not be read.
-    #[error(transparent)]
-    Parse(#[from] ParseError),
-    /// A graph cannot serve as a pattern.
-    #[error(transparent)]
-    Pattern(#[from] PatternError),
-    /// A kernel was refused.
-    #[error(transparent)]
-    Adopt(#[from] AdoptError),
-    /// A tensor could not be made.
-    #[error(transparent)]
-    Tensor(#[from] TensorError),
-    /// A device could not do what was asked.
-    #[error(transparent)]
-    Device(#[from] DeviceError),
-    /// An input was not given.
-    #[error("the input {name:?} ({ty}) is missing")]
-    #[non_exhaustive]
-    MissingInput {
-        /// Its name.
-        name: String,
-        /// The type that it must have.
-        ty: Box<Type>,
-    },
-    /// The graph has no input of this name.
-    #[error("there is no input {name:?}; the inputs are {inputs:?}")]
-    #[non_exhaustive]
-    UnknownInput {
-        /// The name given.
-        name: String,
-        /// The names that there are.
-        inputs: Vec<String>,
-    },
-    /// The graph has no output of this name.
-    #[error("there is no output {name:?}; the outputs are {outputs:?}")]
-    #[non_exhaustive]
-    UnknownOutput {
-        /// The name given.
-        name: String,
-        /// The names that there are.
-        outputs: Vec<String>,
-    },
-    /// The caller's memory for an output does not suit it.
-    #[error("the destination for {name:?} {problem}")]
-    #[non_exhaustive]
-    Destination {
-        /// The output's name.
-        name: String,
-        /// What is wrong with it.
-        problem: String,
-    },
-    /// The program already has as many runs in flight as it may.
-    #[error("the limit of {limit} runs in flight is reached")]
-    #[non_exhaustive]
-    TooManyRuns {
-        /// The limit.
-        limit: usize,
-    },
-    /// A run would take the program past its limit on working memory.
-    #[error("the run needs {needed} bytes and others have {in_use}, but the limit is {limit}")]
-    #[non_exhaustive]
-    MemoryLimit {
-        /// The bytes that it works in.
-        needed: u64,
-        /// The bytes of the other runs in flight. With 0, the run can never fit.
-        in_use: u64,
-        /// The limit.
-        limit: u64,
-    },
-    /// Pinned plans are malformed, or do not fit the program, its devices or a run.
-    #[error("the pinned plans cannot be used: {0}")]
-    PinnedPlans(String),
-    /// A session's output was asked for before a step had made it.
-    #[error("the output {0:?} has no value: the session has not stepped, or its last step failed")]
-    NoOutputYet(String),
-    /// A step failed while it was writing this state in place.
-    #[error("the state {0:?} was lost in a step that failed; set it, or reset the session")]
-    StateLost(String),
-    /// The work's [`Cancellation`](crate::Cancellation) was cancelled.
-    #[error("the work was cancelled")]
-    Cancelled,
-    /// The deadline of the work's [`Cancellation`](crate::Cancellation) passed.
-    #[error("the deadline passed")]
-    DeadlinePassed,
-    /// An input was given twice.
-    #[error("the input {0:?} is given twice")]
-    RepeatedInput(String),
-    /// An input has the wrong dtype or shape.
-    #[error("the input {name:?} must be {expected}, not {found}")]
-    #[non_exhaustive]
-    InputType {
-        /// Its name.
-        name: String,
-        /// The type that it must have, with the values that other inputs gave to its names.
-        expected: String,
-        /// The type that it has.
-        found: String,
-    },
-    /// A named dimension has no value, an impossible one, or is not the graph's.
-    #[error("the dimension {name:?} {problem}")]
-    #[non_exhaustive]
-    Dimension {
-        /// Its name.
-        name: String,
-        /// What is wrong with it.
-        problem: String,
-    },
-    /// A gather, scatter or slice update was given a bad index.
-    #[error("an index is out of range: there are {positions} positions to choose from")]
-    #[non_exhaustive]
-    IndexOutOfRange {
-        /// How many valid indices there were, not counting negative ones.
-        positions: usize,
-    },
-    /// A value is past what kernels can index.
-    #[error("{0} is too large: a value in memory, or an axis, has at most {MAX_INDEX} elements")]
-    TooLarge(String),
+    Run(RunError),
     /// No device that the program may use is there.
     #[error("no device is available: {0}")]
     NoDevice(String),
-    /// A device tensor is on a device that the program does not use, or is another engine's.
-    #[error("the input {name:?} is on {device}, which is not one of this program's devices")]
-    #[non_exhaustive]
-    WrongDevice {
-        /// The input's name.
-        name: String,
-        /// The name of the device that it is on.
-        device: String,
-    },
+    /// Pinned plans are malformed, or do not fit.
+    #[error("{0}")]
+    PinnedPlans(String),
     /// A generated kernel did not compile or was wrong, and the engine is strict.
-    #[doc(hidden)]
-    #[error("a generated kernel is faulty: {0}")]
+    #[error("{0}")]
     FaultyKernel(String),
+    /// Its [`Interrupt`](crate::Interrupt) came.
+    #[error("it was interrupted")]
+    Interrupted,
 }
 
-/// Runs `work`, and gives the message of its panic if it panics.
-pub(crate) fn contain<T>(work: impl FnOnce() -> T) -> Result<T, String> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
-        .map_err(|panic| format!("it panicked: {}", panic_message(&*panic)))
+impl<E: Into<RunError>> From<E> for PlanningError {
+    fn from(error: E) -> Self {
+        Self::Run(error.into())
+    }
+}
+
+impl PlanningError {
+    /// Whether it tells of the moment, and nothing of the kernel that met it.
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(
+            self,
+            Self::Interrupted | Self::Run(RunError::Device(DeviceError::OutOfMemory { .. }))
+        )
+    }
+}
+
+/// A kernel was not adopted.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("the kernel {kernel:?} is refused: {fault}")]
+#[non_exhaustive]
+pub struct AdoptError {
+    /// Its name, with the setting of its tunable constants if the fault is in one of those.
+    pub kernel: String,
+    /// Why.
+    pub fault: KernelFault,
+}
+
+/// What is wrong with a kernel.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum KernelFault {
+    /// Its pattern, gate and options do not fit together.
+    #[error("{0}")]
+    Declaration(String),
+    /// The engine has no device that it could run on.
+    #[error("{0}")]
+    NoDevice(String),
+    /// Its code is invalid, or the device cannot run it.
+    #[error("it does not compile: {0}")]
+    Compile(String),
+    /// It was wrong, or failed, on made-up inputs.
+    #[error("on {inputs}: {problem}")]
+    #[non_exhaustive]
+    Trial {
+        /// Their dtypes and shapes.
+        inputs: String,
+        /// The element and the values expected and got, or the failure.
+        problem: String,
+    },
+    /// At most sizes, no trial could tell right from wrong.
+    #[error(
+        "it cannot be checked: on made-up inputs its pattern is mostly NaN, undefined or too \
+         ill-conditioned; declare the domains of its inputs, or lower its tolerance"
+    )]
+    Inconclusive,
 }

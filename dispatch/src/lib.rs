@@ -1,54 +1,51 @@
-//! The binding table, tuner, planner and executor of Pleach.
+//! The decisions of Pleach: which kernels run, and where.
 //!
-//! A [`Dispatcher`] compiles a graph to a [`Program`]. For each size bucket the program selects an
-//! arm, kernels and a device at every site, tuning where it may, and lays the winners out as a plan.
-//! It knows devices only as [`Runtime`](pleach_kernel::Runtime)s.
+//! A [`Dispatcher`] holds what an engine's programs share: devices, the binding table and the tuning
+//! cache. A [`Compiler`] holds what one program's plans share, and a [`Context`] is the making of one
+//! plan. There [`select`], [`force`] or [`PinnedFile::replay`] gives [`Choices`], and [`assemble`]
+//! turns those into a plan. Nothing runs here but trials, and devices are known only as
+//! [`Runtime`](pleach_kernel::Runtime)s.
 //!
 //! This crate is not a stable interface; use `pleach`.
 
 #![forbid(unsafe_code)]
 
 mod adopt;
-mod cancel;
-mod device;
+mod assemble;
+mod cache;
+mod candidates;
+mod check;
+mod choices;
+mod context;
+mod decision;
+mod devices;
+mod dictate;
 mod dispatcher;
 mod error;
-mod explain;
-mod faults;
-mod feed;
-mod flow;
-mod input;
-mod key;
-mod lane;
 mod pinned;
-mod plan;
-mod program;
+mod record;
+mod rewrite;
 mod select;
-mod session;
 mod settings;
-mod site;
-mod structure;
 mod table;
-mod tensor;
+mod threads;
 mod tune;
-mod weights;
 
-pub use adopt::{AdoptError, AdoptedKernel, Build, KernelFault, Recipe};
-pub use cancel::Cancellation;
-pub use device::{Device, DeviceSource};
-pub use dispatcher::{Dispatcher, MemoryRecord, Statistics};
-pub use error::Error;
-pub use explain::{
-    ArmReport, ChoiceReport, Explanation, KernelReport, PlanReport, RegionReport, StandingReport,
-    UnmatchedReport,
-};
-pub use input::{Destination, Input, NO_INPUTS};
-pub use pinned::PinnedPlans;
-pub use program::{Outputs, PendingOutputs, Program};
-pub use session::Session;
-pub use settings::{
-    Observation, Observer, Placement, ProgramOptions, Progress, Records, Settings, Tuning,
-    TuningMode,
-};
-pub use tensor::DeviceTensor;
-pub use tune::{Cache, CandidateRecord, Outcome, Stop, TuningRecord, replace_file};
+pub use adopt::AdoptedKernel;
+pub use assemble::{Plans, assemble};
+pub use cache::Cache;
+pub use candidates::Candidates;
+pub use choices::{Choice, Choices, KernelChoice, Selection};
+pub use context::{Compiler, Context};
+pub use decision::{Decision, Standing};
+pub use devices::{DeviceSource, Residence};
+pub use dictate::force;
+pub use dispatcher::{Dispatcher, Statistics};
+pub use error::{AdoptError, KernelFault, PlanningError};
+pub use pinned::{PinnedFile, PinnedPlan};
+pub use record::{CandidateRecord, Outcome, Stop, TuningRecord};
+pub use rewrite::{Implementation, Rewrite};
+pub use select::{Effort, select};
+pub use settings::{Placement, Progress, Records, Settings, Tuning, TuningMode};
+pub use table::{Build, Entry, Recipe, Table, UserKernel};
+pub use threads::{ForkSafeLock, Interrupt};

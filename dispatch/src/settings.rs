@@ -1,16 +1,11 @@
 //! The choices that users make for an engine and for a program.
 
 use std::fmt;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pleach_fusion::Fusion;
 use pleach_graph::DeviceKind;
-use pleach_kernel::Timing;
-
-use crate::PinnedPlans;
-use crate::program::Ranges;
 
 /// Where programs run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,7 +21,8 @@ pub enum Placement {
 }
 
 impl Placement {
-    pub(crate) fn allows(self, kind: DeviceKind) -> bool {
+    #[doc(hidden)]
+    pub fn allows(self, kind: DeviceKind) -> bool {
         match self {
             Self::Auto => true,
             Self::Cpu => kind == DeviceKind::Cpu,
@@ -48,7 +44,7 @@ pub enum TuningMode {
     Off,
 }
 
-/// How much of each tuning is kept, for [`Program::explain`](crate::Program::explain) in this process
+/// How much of each tuning is kept, for `Program::explain` in this process
 /// and in later ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -72,7 +68,8 @@ pub enum Records {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Tuning {
-    pub(crate) mode: TuningMode,
+    #[doc(hidden)]
+    pub mode: TuningMode,
     pub(crate) budget: Option<Duration>,
     pub(crate) min_samples: usize,
     pub(crate) max_samples: usize,
@@ -80,7 +77,7 @@ pub struct Tuning {
     pub(crate) near_floor: Option<f64>,
     pub(crate) exhaustive: bool,
     pub(crate) records: Records,
-    pub(crate) progress: Option<Callback<dyn Fn(Progress) + Send + Sync>>,
+    pub(crate) progress: Option<Reporter>,
 }
 
 impl Default for Tuning {
@@ -140,7 +137,7 @@ impl Tuning {
 
     /// Calls `report` as tuning goes on. It is not called for a plan that needs none.
     pub fn progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        Self { progress: Some(Callback(Arc::new(report))), ..self }
+        Self { progress: Some(Reporter(Arc::new(report))), ..self }
     }
 }
 
@@ -160,123 +157,7 @@ pub struct Progress {
     pub total: usize,
 }
 
-/// How one program is compiled. What is not set here is as in the engine.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct ProgramOptions {
-    pub(crate) label: Option<String>,
-    pub(crate) placement: Option<Placement>,
-    pub(crate) fusion: Option<Fusion>,
-    pub(crate) tuning: Option<Tuning>,
-    pub(crate) observer: Option<Observer>,
-    pub(crate) ranges: Ranges,
-    pub(crate) max_runs: Option<usize>,
-    pub(crate) max_memory: Option<u64>,
-    pub(crate) pinned_plans: Option<PinnedPlans>,
-    forced: Option<(usize, usize)>,
-}
-
-impl ProgramOptions {
-    /// Options that change nothing.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The program's name in telemetry.
-    pub fn label(self, label: impl Into<String>) -> Self {
-        Self { label: Some(label.into()), ..self }
-    }
-
-    /// Where the program runs.
-    pub fn placement(self, placement: Placement) -> Self {
-        Self { placement: Some(placement), ..self }
-    }
-
-    /// Which kernels are offered beside the primitives.
-    pub fn fusion(self, fusion: Fusion) -> Self {
-        Self { fusion: Some(fusion), ..self }
-    }
-
-    /// How candidates are measured.
-    pub fn tuning(self, tuning: impl Into<Tuning>) -> Self {
-        Self { tuning: Some(tuning.into()), ..self }
-    }
-
-    /// Shows every launch to `observer`. Launches are then issued one by one, which is slower.
-    pub fn observer(self, observer: Observer) -> Self {
-        Self { observer: Some(observer), ..self }
-    }
-
-    /// The sizes that the named `dimension` may have. Any other is an error, and
-    /// [`Program::warm_up`](crate::Program::warm_up) prepares them all. A single size is compiled in.
-    pub fn range(mut self, dimension: &str, sizes: RangeInclusive<usize>) -> Self {
-        self.ranges.declare(dimension, sizes);
-        self
-    }
-
-    /// How many runs may be in flight, those that wait their turn among them: 4096 by default.
-    /// One more fails with [`Error::TooManyRuns`](crate::Error::TooManyRuns).
-    pub fn max_runs(self, runs: usize) -> Self {
-        Self { max_runs: Some(runs), ..self }
-    }
-
-    /// How many bytes the intermediate values and outputs of the runs in flight may take together.
-    /// A run that would pass it fails with [`Error::MemoryLimit`](crate::Error::MemoryLimit).
-    pub fn max_memory(self, bytes: u64) -> Self {
-        Self { max_memory: Some(bytes), ..self }
-    }
-
-    /// Takes these plans and no others. Nothing is tuned, and later adoptions change nothing.
-    pub fn pinned_plans(self, plans: PinnedPlans) -> Self {
-        Self { pinned_plans: Some(plans), ..self }
-    }
-
-    /// For tests: takes this arm and schedule everywhere, each modulo how many there are, unchecked.
-    #[doc(hidden)]
-    pub fn forced(self, arm: usize, schedule: usize) -> Self {
-        Self { forced: Some((arm, schedule)), ..self }
-    }
-}
-
-/// Sees every launch of a program.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Observer {
-    pub(crate) timed: bool,
-    pub(crate) see: Callback<Sight>,
-}
-
-type Sight = dyn Fn(&Observation<'_>) + Send + Sync;
-
-impl Observer {
-    /// Calls `see` after each launch is issued, on the thread that runs the program.
-    pub fn new(see: impl Fn(&Observation<'_>) + Send + Sync + 'static) -> Self {
-        Self { timed: false, see: Callback(Arc::new(see)) }
-    }
-
-    /// Also waits for each launch, and times it.
-    pub fn timed(self) -> Self {
-        Self { timed: true, ..self }
-    }
-}
-
-/// One launch.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Observation<'a> {
-    /// The position of its region in [`Explanation::regions`](crate::Explanation::regions).
-    pub region: usize,
-    /// The ops that it computes, in brief.
-    pub ops: &'a str,
-    /// The schedule, or the adopted kernel.
-    pub kernel: &'a str,
-    /// The name of its device.
-    pub device: &'a str,
-    /// What it took, if that was asked for and the device could tell.
-    pub time: Option<Timing>,
-}
-
-/// An engine's settings.
+/// The settings of an engine, or of one of its programs.
 #[derive(Clone, Debug, Default)]
 #[allow(missing_docs, reason = "the engine's builder documents them")]
 pub struct Settings {
@@ -285,33 +166,14 @@ pub struct Settings {
     pub tuning: Tuning,
     /// Whether a faulty generated kernel is an error, and not just a candidate that loses.
     pub strict: bool,
-    /// The arm and the schedule to take everywhere, each modulo how many there are.
-    pub forced: Option<(usize, usize)>,
 }
 
-impl Settings {
-    pub(crate) fn with(&self, options: &ProgramOptions) -> Self {
-        Self {
-            placement: options.placement.unwrap_or(self.placement),
-            fusion: options.fusion.unwrap_or(self.fusion),
-            tuning: options.tuning.as_ref().unwrap_or(&self.tuning).clone(),
-            forced: options.forced,
-            strict: self.strict,
-        }
-    }
-}
+/// The user's function that is told of progress.
+#[derive(Clone)]
+pub(crate) struct Reporter(pub(crate) Arc<dyn Fn(Progress) + Send + Sync>);
 
-/// A user's function, in a type that can be cloned and printed.
-pub(crate) struct Callback<F: ?Sized>(pub(crate) Arc<F>);
-
-impl<F: ?Sized> Clone for Callback<F> {
-    fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
-    }
-}
-
-impl<F: ?Sized> fmt::Debug for Callback<F> {
+impl fmt::Debug for Reporter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Callback")
+        f.write_str("Reporter")
     }
 }

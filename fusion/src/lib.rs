@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod attention;
+pub mod flow;
 mod lower;
 mod offer;
 mod pattern;

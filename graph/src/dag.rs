@@ -245,6 +245,14 @@ impl Dag {
         &self.updates
     }
 
+    /// The position among the inputs of each state that has an update.
+    pub fn state_positions(&self) -> impl Iterator<Item = usize> {
+        self.updates.iter().filter_map(|update| match &self[update.state].op {
+            Op::Input { name, .. } => self.inputs.get_index_of(name),
+            _ => None,
+        })
+    }
+
     /// Everything that a run must compute: the outputs, then the next values of the state.
     pub fn results(&self) -> impl Iterator<Item = NodeId> {
         self.outputs.values().copied().chain(self.updates.iter().map(|update| update.next))

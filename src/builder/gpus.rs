@@ -6,7 +6,7 @@ use pleach_dispatch::DeviceSource;
 use pleach_runtime_wgpu::{AdapterInfo, GpuError, GpuOptions, WgpuRuntime, adapters, wgpu};
 
 use super::{BuildError, EngineBuilder};
-use crate::survey::Matrix;
+use crate::capabilities::Matrix;
 use crate::{DeviceKind, Engine, Placement};
 
 #[derive(Debug, Default)]

@@ -8,7 +8,7 @@ use pleach_dispatch::{Cache, DeviceSource, Dispatcher, Settings};
 use pleach_runtime_cpu::{CpuOptions, CpuRuntime};
 use pleach_telemetry::recording::Recorder;
 
-use crate::survey::Matrix;
+use crate::capabilities::{BUILD, Matrix};
 use crate::{DeviceError, Engine, Feed, Fusion, Placement, Tuning, telemetry};
 
 #[cfg(feature = "wgpu")]
@@ -54,6 +54,18 @@ pub struct EngineBuilder {
     feed: Option<Feed>,
     #[cfg(feature = "wgpu")]
     gpus: gpus::Gpus,
+}
+
+impl Engine {
+    /// An engine with the default settings of [`EngineBuilder`].
+    pub fn new() -> Result<Self, BuildError> {
+        Self::builder().build()
+    }
+
+    /// The way to an engine with other settings.
+    pub fn builder() -> EngineBuilder {
+        EngineBuilder::default()
+    }
 }
 
 impl EngineBuilder {
@@ -160,7 +172,8 @@ impl EngineBuilder {
         let cache_bytes = self.cache_bytes.unwrap_or(DEFAULT_CACHE_BYTES);
         let cache = self.cache_dir.map(|folder| Cache::in_folder(folder, cache_bytes));
         let recorder = self.feed.map(Recorder::start).transpose()?.unwrap_or_default();
-        let cache = cache.unwrap_or_default();
-        Ok(Engine { dispatcher: Dispatcher::new(sources, self.settings, cache, recorder, threads) })
+        let dispatcher =
+            Dispatcher::new(sources, cache.unwrap_or_default().for_build(BUILD), threads);
+        Ok(Engine::from_parts(dispatcher, self.settings, recorder))
     }
 }

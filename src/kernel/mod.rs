@@ -163,35 +163,38 @@ fn downcast<R: Runtime>(runtime: &dyn Runtime) -> Result<&R, DeviceError> {
 /// Adopting kernels. None of these methods blocks a run.
 impl Engine {
     /// Checks `kernel` against its pattern, and offers it to every program of this engine, compiled
-    /// already or not. It runs at the sites where it passes a second check and is the fastest.
+    /// already or not. It runs in the regions where it passes a second check and is the fastest.
     pub fn adopt(&self, kernel: Kernel) -> Result<KernelId, AdoptError> {
-        self.dispatcher.adopt(kernel.0, None)
+        self.dispatcher().adopt(kernel.0, None)
     }
 
     /// Adopts `kernel` and revokes `old` in one step. If `kernel` is refused, `old` stays.
     pub fn replace(&self, old: KernelId, kernel: Kernel) -> Result<KernelId, AdoptError> {
-        self.dispatcher.adopt(kernel.0, Some(old))
+        self.dispatcher().adopt(kernel.0, Some(old)).inspect(|_| self.replace_void_plans())
     }
 
     /// Withdraws a kernel: no run that starts after this returns uses it. Gives whether it was there.
     pub fn revoke(&self, id: KernelId) -> bool {
-        self.dispatcher.revoke(|other| other == id)
+        let was_there = self.dispatcher().revoke(|other| other == id);
+        self.replace_void_plans();
+        was_there
     }
 
     /// Revokes every kernel.
     pub fn clear_kernels(&self) {
-        self.dispatcher.revoke(|_| true);
+        self.dispatcher().revoke(|_| true);
+        self.replace_void_plans();
     }
 
     /// Sets whether a kernel wins wherever it is right, even if it is slower. Gives whether it is
     /// there.
     pub fn pin(&self, id: KernelId, pinned: bool) -> bool {
-        self.dispatcher.pin(id, pinned)
+        self.dispatcher().pin(id, pinned)
     }
 
     /// The adopted kernels, oldest first.
     pub fn kernels(&self) -> Vec<AdoptedKernel> {
-        self.dispatcher.kernels()
+        self.dispatcher().kernels()
     }
 
     /// A graph in which to time a kernel: its pattern at `sizes`, and at typical ones for the other
@@ -202,6 +205,6 @@ impl Engine {
         id: KernelId,
         sizes: &[(String, usize)],
     ) -> Result<Graph, KernelFault> {
-        self.dispatcher.example_for(id, sizes)
+        self.dispatcher().example_for(id, sizes)
     }
 }

@@ -14,7 +14,6 @@
 //! ```
 
 mod child;
-mod matrix;
 mod probe;
 
 use std::path::PathBuf;
@@ -22,55 +21,9 @@ use std::process::Command;
 use std::time::Duration;
 
 pub use child::{answer_probe, output_within};
-pub(crate) use matrix::Matrix;
-use serde::{Deserialize, Serialize};
 
-/// The selector that stands for the processor.
-const CPU: &str = "cpu";
-
-/// One device, as one graphics API reaches it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Capability {
-    /// The processor's or adapter's name.
-    pub name: String,
-    /// `cpu`, or the kind of adapter: `discrete`, `integrated`, `virtual`, `other` or `software`.
-    pub kind: String,
-    /// `cpu`, or what selects this adapter, such as `discrete:0@vulkan`.
-    pub selector: String,
-    /// The driver and its version.
-    pub driver: String,
-    /// What was measured, unless the probe failed.
-    pub figures: Option<Figures>,
-    /// Why the probe failed, if it did.
-    pub problem: Option<String>,
-    /// The geometric mean of its matrix rate and memory bandwidth, over that of the fastest device.
-    pub score: Option<f64>,
-}
-
-/// What a probe measured, with Pleach's own kernels.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Figures {
-    /// The `f32` matrix product, in billions of operations a second.
-    pub gflops: f64,
-    /// The same for `f16`.
-    pub half_gflops: f64,
-    /// The same for an `f32` vector times a large matrix.
-    pub matvec_gflops: f64,
-    /// Reads and writes of main memory together, in GB/s.
-    pub memory_gbps: f64,
-    /// Host to device, in GB/s. The CPU copies nothing, and has none.
-    pub upload_gbps: Option<f64>,
-    /// Device to host, in GB/s.
-    pub download_gbps: Option<f64>,
-    /// What one more small launch adds to a run, in microseconds.
-    pub launch_us: f64,
-    /// Starting a run and waiting for it, in microseconds.
-    pub round_trip_us: f64,
-    /// The features, limits and threads that the device was opened with.
-    pub configuration: String,
-}
+use crate::capabilities::{CPU, Matrix};
+pub use crate::capabilities::{Capability, Figures};
 
 /// How to measure the devices.
 #[derive(Debug, Default)]

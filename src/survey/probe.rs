@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CPU, Figures};
+use crate::capabilities::{BUILD, CPU, Figures};
 use crate::{
     DType, Device, DeviceKind, DeviceTensor, Engine, Fusion, Graph, Placement, Program,
     ProgramOptions, Scalar, Tensor, Value,
@@ -93,7 +93,7 @@ impl Probe {
             launch_us: 1e6 * run_seconds(&chain, &small, 16)? / CHAIN as f64,
             round_trip_us: 1e6
                 * least_seconds(16, || Ok(single.run([("x", &small)]).map(drop)?))?,
-            configuration: info.configuration.clone(),
+            configuration: info.configuration.clone() + BUILD,
         };
         Ok(Probed { name: info.name.clone(), driver: info.driver.clone(), figures })
     }

@@ -59,6 +59,23 @@ fn another_device_driver_configuration_or_revision_tunes_again() {
 }
 
 #[test]
+fn an_unoptimised_build_keeps_its_times_apart() {
+    let (folder, graph) = (tempfile::tempdir().unwrap(), negations(&[70]));
+    let measured_by = |build| {
+        let cache = Cache::in_folder(folder.path().into(), 1 << 20).for_build(build);
+        let engine = engine(vec![fake().source()], Tuning::default(), cache);
+        prepared(&engine, &graph);
+        engine.statistics().measured
+    };
+    assert_eq!([", unoptimised", "", ", unoptimised", ""].map(measured_by), [2, 2, 0, 0]);
+
+    let own = tempfile::tempdir().unwrap();
+    prepared(&Engine::builder().cache_dir(own.path()).build().unwrap(), &graph);
+    let record = fs::read_to_string(files(own.path()).remove(0)).unwrap();
+    assert_eq!(record.contains("unoptimised"), cfg!(any(unoptimised, debug_assertions)));
+}
+
+#[test]
 fn a_damaged_or_foreign_record_costs_one_retuning() {
     let folder = tempfile::tempdir().unwrap();
     measured(folder.path(), &[70]);

@@ -4,8 +4,9 @@
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
-use pleach::{DType, DeviceKind, Graph, Program, ProgramOptions, Tensor, Tuning};
+use pleach::{DType, DeviceKind, Engine, Graph, Program, Tensor, Tuning};
 use pleach_dispatch::{Cache, DeviceSource, Dispatcher, Settings};
 use pleach_graph::Sizes;
 use pleach_kernel::{
@@ -29,6 +30,11 @@ pub struct Switches {
     pub unplugged: AtomicBool,
     /// Whether a call has found it unplugged.
     lost: AtomicBool,
+    /// Whether its allocations fail.
+    pub is_full: AtomicBool,
+    /// How many times a launch was timed, and how many milliseconds of the host that takes.
+    pub timings: AtomicUsize,
+    pub timing_ms: AtomicUsize,
     pub refuses_timing: AtomicBool,
     /// While this is held, nothing can be timed.
     pub stopwatch: std::sync::Mutex<()>,
@@ -80,23 +86,18 @@ impl Fake {
         DeviceSource::opened(Arc::new(self))
     }
 
-    pub fn engine(self, tuning: Tuning) -> Arc<Dispatcher> {
+    pub fn engine(self, tuning: Tuning) -> Engine {
         engine(vec![self.source()], tuning, Cache::default())
     }
 }
 
-pub fn engine(sources: Vec<DeviceSource>, tuning: Tuning, cache: Cache) -> Arc<Dispatcher> {
-    Dispatcher::new(
-        sources,
-        Settings { tuning, ..Settings::default() },
-        cache,
-        Default::default(),
-        None,
-    )
+pub fn engine(sources: Vec<DeviceSource>, tuning: Tuning, cache: Cache) -> Engine {
+    let settings = Settings { tuning, ..Settings::default() };
+    Engine::from_parts(Dispatcher::new(sources, cache, None), settings, Default::default())
 }
 
-pub fn prepared(engine: &Arc<Dispatcher>, graph: &Graph) -> Program {
-    let program = engine.compile(graph, ProgramOptions::new()).unwrap();
+pub fn prepared(engine: &Engine, graph: &Graph) -> Program {
+    let program = engine.compile(graph).unwrap();
     program.prepare(&[]).unwrap();
     program
 }
@@ -152,6 +153,8 @@ impl Sequence for FakeSequence {
 
     fn time(&mut self, _: &[Buffer], repeats: usize) -> Result<Timing, DeviceError> {
         drop(self.switches.stopwatch.lock());
+        self.switches.timings.fetch_add(1, SeqCst);
+        std::thread::sleep(Duration::from_millis(self.switches.timing_ms.load(SeqCst) as u64));
         if self.switches.refuses_timing.load(SeqCst) {
             return Err(DeviceError::Unsupported("no clock".into()));
         }
@@ -206,6 +209,9 @@ impl Runtime for Fake {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer, DeviceError> {
+        if self.switches.is_full.load(SeqCst) || bytes as u64 > self.info.max_buffer_bytes {
+            return Err(DeviceError::OutOfMemory { bytes: bytes as u64 });
+        }
         self.cpu.allocate(bytes)
     }
 

@@ -2,7 +2,10 @@
 
 mod cache;
 mod fake;
+mod layers;
+mod limits;
 mod placement;
+mod plans;
 mod runs;
 mod survey;
 mod tuning;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use pleach::DeviceKind::{self, Cpu, Wgpu};
 use pleach::{DType, DeviceError, Error, Graph, Placement, Program, ProgramOptions, Tuning};
-use pleach_dispatch::{Cache, DeviceSource, Dispatcher};
+use pleach_dispatch::{Cache, DeviceSource};
 use pleach_kernel::{Form, Kernel};
 
 use crate::fake::{Fake, engine, negations, prepared};
@@ -34,7 +34,7 @@ fn pair(transfer_gbps: f64) -> (Fake, Fake) {
     (cpu, gpu)
 }
 
-fn engine_of((cpu, gpu): (Fake, Fake)) -> Arc<Dispatcher> {
+fn engine_of((cpu, gpu): (Fake, Fake)) -> pleach::Engine {
     engine(vec![cpu.source(), gpu.source()], Tuning::default(), Cache::default())
 }
 
@@ -70,7 +70,7 @@ fn a_graph_is_kept_whole_where_transfers_eat_the_gain() {
 #[test]
 fn placement_minds_where_inputs_are_and_outputs_are_wanted() {
     let engine = engine_of(pair(SLOW_LINK));
-    let program = engine.compile(&product_then_scan([None; 2]), ProgramOptions::new()).unwrap();
+    let program = engine.compile(&product_then_scan([None; 2])).unwrap();
     let x = engine.device(Wgpu).unwrap().upload(&wave(&[SIDE, SIDE])).unwrap();
     let stayed = program.run_on_device([("x", &x)]).unwrap();
     assert_eq!((places(&program), stayed["y"].device().kind()), (vec![Wgpu, Wgpu], Wgpu));
@@ -87,10 +87,10 @@ fn a_node_or_a_program_can_be_pinned() {
         [Cpu, Wgpu]
     );
     let options = ProgramOptions::new().placement(Placement::Wgpu);
-    let program = engine.compile(&product_then_scan([None; 2]), options.clone()).unwrap();
+    let program = engine.compile_with(&product_then_scan([None; 2]), options.clone()).unwrap();
     program.prepare(&[]).unwrap();
     assert_eq!(places(&program), [Wgpu, Wgpu]);
-    let contrary = engine.compile(&product_then_scan([Some(Cpu), None]), options).unwrap();
+    let contrary = engine.compile_with(&product_then_scan([Some(Cpu), None]), options).unwrap();
     assert!(contrary.prepare(&[]).unwrap_err().to_string().contains("pinned to cpu"));
 }
 
@@ -140,7 +140,8 @@ fn the_run_after_a_device_is_lost_goes_without_it() {
 #[test]
 fn a_tensor_of_another_engine_or_device_is_refused() {
     let (engine, graph) = (engine_of(pair(1.0)), negations(&[9]));
-    let on_cpu = engine.compile(&graph, ProgramOptions::new().placement(Placement::Cpu)).unwrap();
+    let on_cpu =
+        engine.compile_with(&graph, ProgramOptions::new().placement(Placement::Cpu)).unwrap();
     for device in [engine.device(Wgpu), engine_of(pair(1.0)).device(Cpu)] {
         let x = device.unwrap().upload(&wave(&[9])).unwrap();
         assert!(matches!(on_cpu.run([("x0", x)]), Err(Error::WrongDevice { .. })));

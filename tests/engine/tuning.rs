@@ -54,21 +54,19 @@ fn faulty_candidates_are_dropped_and_harm_nothing() {
 #[test]
 fn a_strict_engine_fails_on_a_wrong_candidate() {
     let settings = Settings { strict: true, ..Settings::default() };
-    let engine = Dispatcher::new(
-        vec![field().source()],
+    let engine = pleach::Engine::from_parts(
+        Dispatcher::new(vec![field().source()], Cache::default(), None),
         settings,
-        Cache::default(),
         Default::default(),
-        None,
     );
-    let program = engine.compile(&negations(&[99]), ProgramOptions::new()).unwrap();
+    let program = engine.compile(&negations(&[99])).unwrap();
     assert!(matches!(program.prepare(&[]), Err(Error::FaultyKernel(_))));
 }
 
 #[test]
 fn nothing_runs_when_every_candidate_is_wrong() {
     let engine = Fake::new(Cpu, &["idle", "short"], by_name).engine(Tuning::default());
-    let program = engine.compile(&negations(&[99]), ProgramOptions::new()).unwrap();
+    let program = engine.compile(&negations(&[99])).unwrap();
     let message = program.run([("x0", wave(&[99]))]).unwrap_err().to_string();
     assert!(message.contains("cannot run") && message.contains("wrong"), "{message}");
 }
@@ -165,7 +163,7 @@ fn with_tuning_off_the_cache_decides_and_then_the_cost_model() {
     assert_eq!(winners(&prepared(&engine, &graph)), ["slow"]);
     assert_eq!(engine.statistics().measured, 0);
     engine
-        .compile(&graph, ProgramOptions::new().tuning(TuningMode::Blocking))
+        .compile_with(&graph, ProgramOptions::new().tuning(TuningMode::Blocking))
         .unwrap()
         .prepare(&[])
         .unwrap();
@@ -176,10 +174,7 @@ fn with_tuning_off_the_cache_decides_and_then_the_cost_model() {
 fn in_the_background_the_first_run_answers_before_tuning_ends() {
     let (fake, graph) = (field(), negations(&[70]));
     let switches = Arc::clone(&fake.switches);
-    let program = fake
-        .engine(Tuning::new(TuningMode::Background))
-        .compile(&graph, ProgramOptions::new())
-        .unwrap();
+    let program = fake.engine(Tuning::new(TuningMode::Background)).compile(&graph).unwrap();
     let stopwatch = switches.stopwatch.lock().unwrap();
     assert_right(&program, &graph);
     assert_eq!(winners(&program), ["slow"]);
@@ -193,7 +188,7 @@ fn in_the_background_the_first_run_answers_before_tuning_ends() {
 fn a_bucket_is_tuned_and_planned_once() {
     let (g, engine) = (Graph::new(), field().engine(Tuning::default()));
     g.output("y", -g.input("x", DType::F32, shape!["n"]));
-    let program = engine.compile(&g, ProgramOptions::new()).unwrap();
+    let program = engine.compile(&g).unwrap();
     for (length, plans) in [(100, 1), (65, 1), (128, 1), (129, 2), (77, 2)] {
         let y = &program.run([("x", wave(&[length]))]).unwrap()["y"];
         assert_eq!(y.get(length - 1).to_f64(), -wave(&[length]).get(length - 1).to_f64());
@@ -248,7 +243,7 @@ fn an_observer_sees_each_launch_and_one_that_cannot_be_timed_still_runs() {
         ));
     });
     let options = ProgramOptions::new().observer(observer.timed());
-    let program = fake.engine(Tuning::default()).compile(&graph, options).unwrap();
+    let program = fake.engine(Tuning::default()).compile_with(&graph, options).unwrap();
     program.run([("x0", wave(&[5])), ("x1", wave(&[50]))]).unwrap();
     switches.refuses_timing.store(true, SeqCst);
     assert_right(&program, &graph);

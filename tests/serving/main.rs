@@ -2,9 +2,12 @@
 
 mod borrowed;
 mod concurrency;
+#[cfg(target_os = "linux")]
+mod forks;
 #[cfg(feature = "wgpu")]
 mod frame;
 mod harness;
+mod indices;
 mod pinned;
 mod sessions;
 mod sizes;

@@ -1,11 +1,12 @@
 //! Pinned plans.
 
+use pleach::explain::RegionReport;
 use pleach::{
-    DType, Engine, Fusion, Graph, PinnedPlans, Placement, Program, ProgramOptions, Tuning,
-    TuningMode, shape,
+    DType, DeviceKind, Engine, Fusion, Graph, PinnedPlans, Placement, Program, ProgramOptions,
+    Tuning, TuningMode, shape,
 };
 
-use crate::harness::{assert_says, both, cpu, encoder, untuned, words};
+use crate::harness::{assert_says, both, cpu, encoder, gpu, judge_encoder, untuned, words};
 
 const FIXTURE: &str = include_str!("../fixtures/plans-v1.json");
 
@@ -46,6 +47,60 @@ fn another_engine_gives_the_same_bits_with_no_tuning() {
             assert_says(copy.run([("words", words(3))]), "none is for length = 3");
         }
     }
+}
+
+/// The schedules that `program` runs at the last length that it was pinned for.
+fn schedules(program: &Program) -> Vec<String> {
+    program.explain().unwrap().kernels().map(|kernel| kernel.name.clone()).collect()
+}
+
+fn assert_runs_untuned(engine: &Engine, text: &str) -> Program {
+    let program = engine.compile_with(&encoder(), pinned(text)).unwrap();
+    for length in [20, 33, 40] {
+        judge_encoder(length, &[program.run([("words", words(length))]).unwrap()]);
+    }
+    assert_eq!(engine.statistics().measured, 0);
+    program
+}
+
+#[test]
+fn plans_that_the_first_release_pinned_still_run() {
+    assert_runs_untuned(&cpu(), include_str!("../fixtures/plans-v1-cpu.json"));
+    // Other adapters offer other schedules.
+    let is_lavapipe = |engine: &Engine| {
+        let device = engine.device(DeviceKind::Wgpu).unwrap();
+        device.name().starts_with("llvmpipe") && device.info().backend == "Vulkan"
+    };
+    if let Some(engine) = gpu().filter(is_lavapipe) {
+        let program =
+            assert_runs_untuned(&engine, include_str!("../fixtures/plans-v1-lavapipe.json"));
+        assert_eq!(schedules(&program), kernels(&program));
+        assert_ne!(schedules(&program), schedules(&warm(&engine, ProgramOptions::new())));
+    }
+}
+
+#[test]
+fn another_release_keeps_the_choices_that_exist_and_the_cost_model_makes_the_rest() {
+    let original = warm(&cpu(), ProgramOptions::new().forced(0, 1));
+    let mut plans: serde_json::Value = original.pin_plans().unwrap().to_string().parse().unwrap();
+    plans["devices"][0]["revision"] = 1.into();
+    assert_eq!(schedules(&assert_runs_untuned(&cpu(), &plans.to_string())), schedules(&original));
+
+    // The first region was cut otherwise, and the last one's schedules are gone.
+    let regions = plans["plans"][1]["regions"].as_array_mut().unwrap();
+    regions.remove(0);
+    for kernel in regions.last_mut().unwrap()["kernels"].as_array_mut().unwrap() {
+        kernel["schedule"] = "gone".into();
+    }
+    let by_region = |program: &Program| -> Vec<(usize, Vec<String>)> {
+        let regions = program.explain().unwrap().regions.into_iter();
+        let names = |region: &RegionReport| region.kernels().map(|own| own.name.clone()).collect();
+        regions.map(|region| (region.choice.as_ref().unwrap().arm, names(&region))).collect()
+    };
+    let now = by_region(&assert_runs_untuned(&cpu(), &plans.to_string()));
+    let (then, modelled) = (by_region(&original), by_region(&warm(&cpu(), ProgramOptions::new())));
+    let last = now.len() - 1;
+    assert_eq!((&now[0], &now[1..last], now[last].0), (&modelled[0], &then[1..last], 0));
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use pleach::{Cancellation, DType, Dim, Error, Graph, Program, Session, Tensor, shape};
+use pleach::{Cancellation, DType, Dim, Error, Graph, Program, ReduceOp, Session, Tensor, shape};
 
-use crate::harness::{NO_INPUTS, assert_says, both, cpu, noise};
+use crate::harness::{NO_INPUTS, assert_says, both, cpu, gpu, noise};
 
 type Named = Vec<(String, Tensor)>;
 
@@ -209,18 +209,88 @@ fn warm_steps_allocate_nothing() {
 }
 
 #[test]
-fn a_write_past_the_end_loses_the_cache_until_a_reset() {
-    for engine in both() {
-        let program = engine.compile(&cache(3)).unwrap();
-        let mut session = program.session([("row", noise(&[1, 4], 1))]).unwrap();
-        let overflow = session.step(300).and_then(|()| session.output("first")?.wait());
-        assert!(matches!(overflow, Err(Error::IndexOutOfRange { .. })), "{overflow:?}");
-        assert!(session.state("rows").and_then(|rows| rows.to_host()).is_err());
-        assert!(session.run(NO_INPUTS).is_err());
-        session.reset();
-        session.step(3).unwrap();
-        assert_eq!(read(&session, "used"), Tensor::scalar(3));
+fn the_steps_before_a_full_cache_stand() {
+    for (engine, capacity) in both().flat_map(|engine| [3, 70].map(|own| (engine.clone(), own))) {
+        let program = engine.compile(&cache(capacity)).unwrap();
+        let [mut session, mut twin] =
+            [(); 2].map(|()| program.session([("row", noise(&[1, 4], 1))]).unwrap());
+        twin.step(capacity).unwrap();
+        for _ in 0..2 {
+            assert_says(session.step(300), r#"the cache "rows" is full"#);
+            assert_eq!(snapshot(&session, &["rows", "used"]), snapshot(&twin, &["rows", "used"]));
+        }
+        session.set("used", Tensor::scalar(1)).unwrap();
+        session.step(2).unwrap();
     }
+}
+
+/// How many steps `session` has taken, its output `first`, and the values of `inputs`.
+fn snapshot(session: &Session, inputs: &[&str]) -> (u64, Tensor, Vec<Tensor>) {
+    let first = session.output("first").unwrap().to_host().unwrap();
+    (session.steps(), first, inputs.iter().map(|name| read(session, name)).collect())
+}
+
+/// Writes a token's row to two caches, and then looks up a label and the sum of the first.
+fn decoder(dtype: DType) -> Graph {
+    let g = Graph::new();
+    let [keys, counts] = ["keys", "counts"].map(|name| g.state(name, dtype, shape![32, 3]));
+    let [token, label] = ["token", "label"].map(|name| g.input(name, DType::I64, shape![1]));
+    let table = g.constant(Tensor::from_fn(&[10, 3], |i| i as i32)).cast(dtype);
+    let position = g.input("position", DType::I64, shape![]);
+    let next = keys.update_slice(0, table.gather(0, token), position);
+    g.update(keys, next);
+    g.update(counts, counts.scatter(label, table.gather(0, token), Some(ReduceOp::Sum)));
+    let total = next.cast(DType::I32).sum(0).slice(1, 0, 1).reshape(shape![1]);
+    g.output("first", next);
+    g.output("late", g.constant(noise(&[25], 1)).gather(0, total));
+    g
+}
+
+#[test]
+fn a_step_that_fails_on_its_inputs_changes_nothing() {
+    let step = |token: i64, position: i64, label: i64| {
+        let [token, label] = [token, label].map(|index| Tensor::from(vec![index]));
+        [("token", token), ("position", Tensor::scalar(position)), ("label", label)]
+    };
+    let bad = [
+        (step(10, 1, 0), "the index 10 is out of range for 10 positions"),
+        (step(1, 32, 0), r#"the cache "keys" is full: 1 from the index 32 do not fit in 32"#),
+        (step(1, -1, 0), "1 from the index -1"),
+        (step(1, 0, i64::MIN), "the index -9223372036854775808 is out of range for 32"),
+        // This one is known only after the write.
+        (step(9, 2, 5), "the index 36 is out of range for 25 positions"),
+    ];
+    let all = ["keys", "counts", "token", "position", "label"];
+    for (engine, dtype) in
+        both().flat_map(|own| [DType::F32, DType::F16, DType::U8].map(|dtype| (own.clone(), dtype)))
+    {
+        let program = engine.compile(&decoder(dtype)).unwrap();
+        for (inputs, words) in &bad {
+            let [mut session, mut twin] = [(); 2].map(|()| program.session(NO_INPUTS).unwrap());
+            for own in [&mut session, &mut twin] {
+                own.run(step(1, 0, 0)).unwrap();
+                own.run(step(2, 1, 0)).unwrap();
+            }
+            assert_says(session.run(inputs.clone()), words);
+            assert_eq!(snapshot(&session, &all), snapshot(&twin, &all), "{words}");
+            for own in [&mut session, &mut twin] {
+                own.run(step(3, 2, 7)).unwrap();
+            }
+            assert_eq!(snapshot(&session, &all), snapshot(&twin, &all), "{words}");
+        }
+    }
+}
+
+#[test]
+fn an_input_from_a_run_that_failed_does_not_reach_the_state() {
+    let Some(engine) = gpu() else { return };
+    let g = Graph::new();
+    g.output("y", g.constant(noise(&[2, 4], 1)).gather(0, g.input("i", DType::I32, shape![1])));
+    let failed = engine.compile(&g).unwrap().run_on_device([("i", Tensor::from(vec![2]))]).unwrap();
+    let mut session = engine.compile(&cache(9)).unwrap().session(NO_INPUTS).unwrap();
+    assert_says(session.run([("row", &failed["y"])]), "the index 2 is out of range");
+    session.run([("row", noise(&[1, 4], 1))]).unwrap();
+    assert_eq!(read(&session, "used"), Tensor::scalar(1));
 }
 
 #[test]
@@ -243,7 +313,7 @@ fn misuse_is_named() {
     let mut session = program.session(NO_INPUTS).unwrap();
     assert_says(session.output("heat"), "has not stepped");
     assert_says(session.output("cold"), r#"the outputs are ["heat"]"#);
-    assert_says(session.step(1), r#""u" (f32[n, 19]) is missing"#);
+    assert_says(session.step(1), r#""u" (f32[n, 19]) and "rate" (f32[]) are missing"#);
     assert_says(session.set("u", noise(&[3, 4], 1)), "must be f32[n, 19]");
     assert_says(session.set("v", noise(&[3, 4], 1)), "there is no input");
     session.set("u", noise(&[3, 19], 1)).unwrap();

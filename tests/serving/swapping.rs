@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use pleach::{
-    DType, Error, Gate, Graph, Kernel, Pattern, ProgramOptions, Tensor, Tuning, TuningMode, shape,
+    DType, Gate, Graph, Kernel, Pattern, ProgramOptions, Tensor, Tuning, TuningMode, shape,
 };
 
 use crate::harness::{assert_says, cpu, noise, untuned};
@@ -81,19 +81,17 @@ fn steps_go_on_across_tuning_an_adoption_and_a_revocation() {
 }
 
 #[test]
-fn a_failed_kernel_costs_only_the_state_that_was_being_overwritten() {
+fn steps_go_on_by_another_arm_when_a_kernel_fails() {
     for has_log in [false, true] {
         let (engine, (kernel, probe)) = (cpu(), kernel());
         engine.adopt(kernel).unwrap();
         let mut session = engine.compile(&chase(has_log)).unwrap().session(start()).unwrap();
         session.step(4).unwrap();
         probe.fails.store(true, SeqCst);
-        if has_log {
-            assert_eq!(session.step(6), Err(Error::StateLost("log".into())));
-            session.set("log", noise(&[10], 1)).unwrap();
-        }
         session.step(6).unwrap();
-        assert_eq!(session.state("u").unwrap().to_host().unwrap(), after_ten_runs()[0].1);
+        for (name, expected) in after_ten_runs().iter().take(if has_log { 3 } else { 1 }) {
+            assert_eq!(session.state(name).unwrap().to_host().unwrap(), *expected, "{name}");
+        }
     }
 }
 

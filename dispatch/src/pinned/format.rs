@@ -3,32 +3,27 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::misfit;
-use crate::Error;
+use crate::PlanningError;
 
-const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 1;
 
-/// The choices of a program's plans: a device, an arm and a schedule everywhere. They hold no
-/// weights and no code.
-///
-/// [`Program::pin_plans`](crate::Program::pin_plans) gives them, and
-/// [`ProgramOptions::pinned_plans`](crate::ProgramOptions::pinned_plans) takes them. Store them
-/// with `to_string`, and read them back with `parse`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PinnedPlans(Arc<Contents>);
-
+/// The choices of a program's plans.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Contents {
+pub struct PinnedFile {
     /// The version of this format.
-    pleach_plans: u32,
+    pub(super) pleach_plans: u32,
+    /// The release that wrote them. The first did not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) release: Option<String>,
     pub(super) devices: Vec<PinnedDevice>,
     /// The kernels that were on offer. Even one that lost may have shaped the regions.
     pub(super) adopted: Vec<PinnedAdoption>,
-    pub(crate) plans: Vec<PinnedPlan>,
+    /// One for each size bucket.
+    pub plans: Vec<PinnedPlan>,
 }
 
 /// What every version starts with.
@@ -54,66 +49,53 @@ pub(super) struct PinnedAdoption {
     pub(super) revision: Option<String>,
 }
 
+/// The choices of one plan.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct PinnedPlan {
-    pub(crate) sizes: BTreeMap<String, i64>,
+pub struct PinnedPlan {
+    pub(super) sizes: BTreeMap<String, i64>,
     pub(super) inputs_on_gpus: Vec<(usize, usize)>,
     pub(super) inputs_stay: bool,
     pub(super) outputs_stay: bool,
     /// Those that were considered.
-    pub(crate) devices: Vec<usize>,
-    pub(crate) regions: Vec<PinnedRegion>,
+    pub(super) devices: Vec<usize>,
+    pub(super) regions: Vec<PinnedRegion>,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct PinnedRegion {
-    pub(crate) device: usize,
-    pub(crate) arm: usize,
-    pub(crate) kernels: Vec<PinnedKernel>,
+pub(super) struct PinnedRegion {
+    pub(super) device: usize,
+    pub(super) arm: usize,
+    pub(super) kernels: Vec<PinnedKernel>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct PinnedKernel {
-    pub(crate) ops: String,
-    pub(crate) key: String,
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct PinnedKernel {
+    pub(super) ops: String,
+    pub(super) key: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) adopted: Option<String>,
-    pub(crate) schedule: String,
+    pub(super) adopted: Option<String>,
+    pub(super) schedule: String,
     /// The sizes at which the schedule was offered, where they are not the plan's.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) tuned_at: BTreeMap<String, i64>,
+    pub(super) tuned_at: BTreeMap<String, i64>,
 }
 
-impl PinnedPlans {
-    pub(super) fn new(
-        devices: Vec<PinnedDevice>,
-        adopted: Vec<PinnedAdoption>,
-        plans: Vec<PinnedPlan>,
-    ) -> Self {
-        Self(Arc::new(Contents { pleach_plans: VERSION, devices, adopted, plans }))
-    }
+impl FromStr for PinnedFile {
+    type Err = PlanningError;
 
-    pub(crate) fn contents(&self) -> &Contents {
-        &self.0
-    }
-}
-
-impl FromStr for PinnedPlans {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
+    fn from_str(text: &str) -> Result<Self, PlanningError> {
         let text = text.trim_start_matches('\u{feff}');
         let malformed = |error| misfit(format!("the text is not in their format: {error}"));
         match serde_json::from_str::<Heading>(text).map_err(malformed)?.pleach_plans {
-            VERSION => Ok(Self(serde_json::from_str(text).map_err(malformed)?)),
+            VERSION => serde_json::from_str(text).map_err(malformed),
             other => Err(misfit(format!("their format is version {other}, not {VERSION}"))),
         }
     }
 }
 
-impl fmt::Display for PinnedPlans {
+impl fmt::Display for PinnedFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}", serde_json::to_string_pretty(&self.0).map_err(|_| fmt::Error)?)
+        writeln!(f, "{}", serde_json::to_string_pretty(self).map_err(|_| fmt::Error)?)
     }
 }
 

@@ -1,39 +1,47 @@
 //! Pinned plans: a program's choices, written down so that another process makes the same ones.
 
 mod format;
+mod replay;
 
 use std::sync::Arc;
 
-pub use format::PinnedPlans;
-use format::{PinnedAdoption, PinnedDevice};
-pub(crate) use format::{PinnedKernel, PinnedPlan, PinnedRegion};
-use pleach_graph::{DeviceKind, Sizes};
+use pleach_fusion::flow::Region;
+use pleach_graph::{DeviceKind, GraphError, Sizes};
+use pleach_plan::Device;
 
-use crate::plan::{Plan, Request};
-use crate::select::{Choice, Residence};
-use crate::site::Optimized;
-use crate::table::{Entry, Table};
-use crate::{Device, Dispatcher, Error, Placement};
+use self::format::{PinnedAdoption, PinnedDevice, PinnedKernel, PinnedRegion, VERSION};
+pub use self::format::{PinnedFile, PinnedPlan};
+use crate::{
+    Choice, Choices, Compiler, Entry, Placement, PlanningError, Residence, Rewrite, Table,
+};
 
-pub(crate) fn misfit(why: impl Into<String>) -> Error {
-    Error::PinnedPlans(why.into())
+const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+fn misfit(why: impl Into<String>) -> PlanningError {
+    PlanningError::PinnedPlans(why.into())
 }
 
-impl PinnedPlans {
-    /// The choices of `plans`, which were all made for `optimized`.
-    pub(crate) fn of(optimized: &Optimized, plans: &[Arc<Plan>]) -> Self {
-        let mut devices: Vec<_> =
-            plans.iter().flat_map(|plan| &plan.devices).map(PinnedDevice::of).collect();
+impl PinnedFile {
+    /// That of `plans`, which were all made for `rewrite`.
+    pub fn of<'a>(
+        rewrite: &Rewrite,
+        plans: impl Iterator<Item = (&'a Sizes, &'a Residence, &'a Choices)> + Clone,
+    ) -> Result<Self, GraphError> {
+        let devices = plans.clone().flat_map(|(.., choices)| &choices.devices);
+        let mut devices: Vec<_> = devices.map(PinnedDevice::of).collect();
         devices.sort_by_key(|device| device.position);
         devices.dedup();
-        let adopted = optimized.adopted().map(PinnedAdoption::of).collect();
-        Self::new(devices, adopted, plans.iter().map(|plan| PinnedPlan::of(plan)).collect())
+        let adopted = rewrite.adopted().map(PinnedAdoption::of).collect();
+        let plans =
+            plans.map(|(sizes, residence, own)| PinnedPlan::of(rewrite, sizes, residence, own));
+        let plans = plans.collect::<Result<_, _>>()?;
+        Ok(Self { pleach_plans: VERSION, release: Some(RELEASE.into()), devices, adopted, plans })
     }
 
     /// `table` with only the kernels that were on offer when the plans were made.
-    pub(crate) fn offered_in(&self, table: &Table) -> Result<Table, Error> {
+    pub fn offered_in(&self, table: &Table) -> Result<Table, PlanningError> {
         let mut offered = Table::new(table.generation, Default::default());
-        for adoption in &self.contents().adopted {
+        for adoption in &self.adopted {
             let mut entries = table.entries.values();
             let entry = entries.find(|entry| {
                 PinnedAdoption::of(entry) == *adoption && !offered.entries.contains_key(&entry.id)
@@ -46,27 +54,45 @@ impl PinnedPlans {
         Ok(offered)
     }
 
-    /// The devices that the plans were made for, as `dispatcher` has them.
-    pub(crate) fn devices_in(
-        &self,
-        dispatcher: &Dispatcher,
-        placement: Placement,
-    ) -> Result<Vec<Device>, Error> {
-        let pinned = &self.contents().devices;
-        let cpu = dispatcher.device(DeviceKind::Cpu)?;
-        let needs_gpu = pinned.iter().any(|device| device.position != cpu.position());
-        let placement =
-            if placement == Placement::Auto && !needs_gpu { Placement::Cpu } else { placement };
-        let usable = dispatcher.usable_devices(placement)?;
-        let found = pinned.iter().map(|wanted| {
-            let device = usable.iter().find(|device| PinnedDevice::of(device) == *wanted);
-            device.cloned().ok_or_else(|| {
+    /// The devices that the plans were made for, as `compiler` has them. Another release cannot give
+    /// the same bits anyway, so for its plans any device on the same graphics API will do.
+    pub fn devices_in(&self, compiler: &Compiler) -> Result<Vec<Device>, PlanningError> {
+        let cpu = compiler.dispatcher.devices.first_of(DeviceKind::Cpu)?;
+        let needs_gpu = self.devices.iter().any(|device| device.position != cpu.position());
+        let usable = compiler.dispatcher.devices.usable(match compiler.settings.placement {
+            Placement::Auto if !needs_gpu => Placement::Cpu,
+            placement => placement,
+        })?;
+        let is_foreign = self.is_of_another_release(&usable);
+        let found = self.devices.iter().map(|wanted| {
+            let fits = |own: PinnedDevice| {
+                own == *wanted
+                    || is_foreign
+                        && (own.position, &own.backend) == (wanted.position, &wanted.backend)
+            };
+            usable.iter().find(|device| fits(PinnedDevice::of(device))).cloned().ok_or_else(|| {
                 let own: Vec<_> =
                     usable.iter().map(|own| PinnedDevice::of(own).to_string()).collect();
                 misfit(format!("they are for {wanted}, but the program has {}", own.join(" and ")))
             })
         });
-        found.collect()
+        let found = found.collect::<Result<_, _>>()?;
+        if is_foreign {
+            tracing::warn!(
+                "the pinned plans are another release's: their choices are kept where they still \
+                 exist, but the last bits of results may differ"
+            );
+        }
+        Ok(found)
+    }
+
+    /// Whether another release wrote them, or other generators than those of `devices`.
+    fn is_of_another_release(&self, devices: &[Device]) -> bool {
+        let has_changed = |then: &PinnedDevice| {
+            let mut same = devices.iter().filter(|now| now.position() == then.position);
+            same.any(|now| now.info().revision != then.revision)
+        };
+        self.release.as_deref() != Some(RELEASE) || self.devices.iter().any(has_changed)
     }
 }
 
@@ -92,39 +118,62 @@ impl PinnedAdoption {
 }
 
 impl PinnedPlan {
-    fn of(plan: &Plan) -> Self {
-        let Request { sizes, residence } = &plan.request;
-        Self {
+    fn of(
+        rewrite: &Rewrite,
+        sizes: &Sizes,
+        residence: &Residence,
+        choices: &Choices,
+    ) -> Result<Self, GraphError> {
+        let regions = rewrite.regions.iter().zip(&choices.regions);
+        let regions = regions.map(|(region, own)| PinnedRegion::of(rewrite, region, own, sizes));
+        Ok(Self {
             sizes: sizes.iter().map(|(name, size)| (name.to_string(), size)).collect(),
             inputs_on_gpus: residence.on_gpus.to_vec(),
             inputs_stay: residence.inputs_stay,
             outputs_stay: residence.outputs_stay,
-            devices: plan.devices.iter().map(Device::position).collect(),
-            regions: plan.choices.iter().map(|choice| PinnedRegion::of(choice, sizes)).collect(),
-        }
+            devices: choices.devices.iter().map(Device::position).collect(),
+            regions: regions.collect::<Result<_, _>>()?,
+        })
     }
 
-    pub(crate) fn residence(&self) -> Residence {
+    /// The sizes that it is for, if they are of `dimensions`, which are sorted.
+    pub fn sizes(&self, dimensions: &[Arc<str>]) -> Result<Sizes, PlanningError> {
+        let sizes = &self.sizes;
+        let has_names = sizes.keys().map(String::as_str).eq(dimensions.iter().map(AsRef::as_ref));
+        if !has_names || sizes.values().any(|&size| size < 0) {
+            return Err(misfit(format!(
+                "one is for {sizes:?}, but the dimensions are {dimensions:?}"
+            )));
+        }
+        Ok(sizes.iter().map(|(name, &size)| (name.as_str(), size)).collect())
+    }
+
+    /// Where the inputs and outputs of its runs are.
+    pub fn residence(&self) -> Residence {
         let Self { inputs_stay, outputs_stay, .. } = *self;
         Residence { on_gpus: self.inputs_on_gpus[..].into(), inputs_stay, outputs_stay }
     }
 }
 
 impl PinnedRegion {
-    fn of(choice: &Choice, sizes: &Sizes) -> Self {
-        let kernels = choice.decision().picks().iter().map(|pick| {
-            let mut tuned_at =
-                pick.record.as_ref().map(|record| record.sizes.clone()).unwrap_or_default();
-            tuned_at.retain(|name, size| sizes.get(name) != Some(*size));
+    fn of(
+        rewrite: &Rewrite,
+        region: &Region,
+        choice: &Choice,
+        sizes: &Sizes,
+    ) -> Result<Self, GraphError> {
+        let calls = region.calls(choice.arm)?.nodes.iter().map(|call| &call.work);
+        let kernels = calls.zip(&choice.kernels).map(|(signature, kernel)| {
+            let elsewhere =
+                kernel.offered_at.iter().filter(|&(n, size)| sizes.get(n) != Some(size));
             PinnedKernel {
-                ops: pick.structure.fingerprint().summary.clone(),
-                key: pick.structure.exact_key(sizes),
-                adopted: pick.entry().map(|entry| entry.kernel.name().into()),
-                schedule: pick.schedule().name.clone(),
-                tuned_at,
+                ops: signature.summary().into(),
+                key: signature.exact_key(sizes),
+                adopted: rewrite.entry(signature.backing()).map(|own| own.kernel.name().into()),
+                schedule: kernel.schedule.name.clone(),
+                tuned_at: elsewhere.map(|(name, size)| (name.to_string(), size)).collect(),
             }
         });
-        let device = choice.decision().device.position();
-        Self { device, arm: choice.arm(), kernels: kernels.collect() }
+        Ok(Self { device: choice.device.position(), arm: choice.arm, kernels: kernels.collect() })
     }
 }

@@ -1,19 +1,16 @@
-//! Tunes picks within a plan's budget, and keeps what is found.
+//! Tunes candidates within a plan's budget.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use pleach_graph::{DeviceKind, Sizes, Tensor};
-use pleach_kernel::{Compiled, DeviceError};
-use rayon::prelude::*;
+use pleach_graph::Tensor;
 use rustc_hash::FxHashMap;
 
-use super::pick::{Means, Pick};
-use super::picker::{Identity, Picker, identity};
-use crate::dispatcher::lock_unless_unsafe;
-use crate::error::contain;
-use crate::tune::{Grounds, Trial, race};
-use crate::{Error, Outcome, Records, Stop, TuningRecord};
+use super::Selector;
+use crate::context::{Identity, identity};
+use crate::threads::in_parallel;
+use crate::tune::{Trial, race};
+use crate::{CandidateRecord, Candidates, Outcome, PlanningError, Records, Stop, TuningRecord};
 
 /// How often a leader is timed again before it gives way.
 pub(super) const REMATCHES: usize = 3;
@@ -23,161 +20,160 @@ pub(super) const REMATCHES: usize = 3;
 pub(super) struct Spent {
     time: Duration,
     has_measured: bool,
-    /// For the picks that were tuned for this plan, how often they may still be timed again.
+    /// For the kernels that were tuned for this plan, how often they may still be timed again.
     rematches_left: FxHashMap<Identity, usize>,
 }
 
-impl Picker<'_> {
-    /// Any budget but zero reaches the costliest piece.
-    fn has_time(&self) -> bool {
-        let spent = if self.spent.has_measured { self.spent.time } else { Duration::ZERO };
-        self.settings.tuning.budget.is_none_or(|budget| spent < budget)
-    }
-
-    /// Compiles ahead, in parallel, the candidates that tuning `picks` is likely to reach.
-    pub(super) fn compile_ahead(&mut self, picks: &[Arc<Pick>]) -> Vec<Arc<dyn Compiled>> {
-        let (start, tuning) = (Instant::now(), &self.settings.tuning);
-        let mut jobs = Vec::new();
-        for pick in
-            picks.iter().filter(|pick| matches!(pick.means, Means::Generated) && self.is_open(pick))
-        {
+impl Selector<'_> {
+    /// Compiles ahead, in parallel, the candidates that tuning `kernels` is likely to reach.
+    pub(super) fn compile_ahead(&mut self, kernels: &[Arc<Candidates>]) {
+        let (start, context, mut jobs) = (Instant::now(), self.context, Vec::new());
+        for kernel in kernels.iter().filter(|own| own.is_generated() && self.is_open(own)) {
             let mut seen = FxHashMap::<&str, usize>::default();
-            for (candidate, schedule) in pick.schedules.iter().enumerate() {
+            for (candidate, schedule) in kernel.schedules.iter().enumerate() {
                 let earlier = seen.entry(&schedule.group).or_default();
-                if *earlier <= tuning.patience && (candidate == 0 || !schedule.generic) {
-                    jobs.push((pick, candidate));
+                let is_likely = candidate == 0 || !schedule.generic;
+                if is_likely && *earlier <= context.settings().tuning.patience {
+                    jobs.push((kernel, candidate));
                 }
                 *earlier += 1;
             }
         }
-        let allowed = tuning.budget.map(|budget| budget.saturating_sub(self.spent.time) / 2);
-        let (dispatcher, cancelled) = (self.grounds.dispatcher, self.cancelled);
-        let compiled = dispatcher.in_parallel(|| {
-            let in_time =
-                |_: &_| allowed.is_none_or(|allowed| start.elapsed() < allowed) && !cancelled();
-            let jobs = jobs.into_iter().take_while(in_time).par_bridge();
-            jobs.filter_map(|(pick, candidate)| pick.compile(dispatcher, candidate).ok()).collect()
+        let allowed = self.allowed.map(|allowed| allowed.saturating_sub(self.spent.time) / 2);
+        in_parallel(context.dispatcher().threads, jobs.into_iter(), |(kernel, candidate)| {
+            let has_time = allowed.is_none_or(|allowed| start.elapsed() < allowed);
+            if has_time && context.interrupt.check().is_ok() {
+                _ = kernel.compile(context, candidate);
+            }
         });
         self.spent.time += start.elapsed();
-        compiled.unwrap_or_default()
     }
 
-    /// `pick`, tuned if it is open. Unless `always`, it is settled once the budget is spent.
-    /// `constants` has an entry for each of its inputs.
+    /// `kernel`, tuned if it is open. Unless `always`, it is settled once the budget is spent.
     pub(super) fn tune(
         &mut self,
-        pick: &Pick,
-        constants: &[Option<Tensor>],
+        kernel: Arc<Candidates>,
+        known: &[Option<Tensor>],
         always: bool,
-    ) -> Result<Arc<Pick>, Error> {
-        let pick = self.recall(&pick.structure, &pick.device)?;
-        let was_settled = pick.record.as_ref().is_some_and(|record| record.is_open_to(None));
-        if !(self.is_open(&pick) || always && was_settled) || (self.cancelled)() {
-            return Ok(pick);
+    ) -> Result<Arc<Candidates>, PlanningError> {
+        let was_settled = kernel.record.as_ref().is_some_and(|record| record.is_open_to(None));
+        if !(self.is_open(&kernel) || always && was_settled) {
+            return Ok(kernel);
         }
-        let own_sizes = pick.structure.own_sizes(self.grounds.sizes);
-        let record = match self.settings.tuning.budget.filter(|_| !always && !self.has_time()) {
-            Some(budget) => TuningRecord::settled(&own_sizes, Stop::OverBudget(budget)),
-            None => match self.stored_and_checked(&pick, constants) {
-                Some(record) => record,
-                None => self.measure(&pick, constants, &own_sizes)?,
+        self.context.interrupt.check()?;
+        // Any budget but zero reaches the costliest kernel.
+        let spent = if self.spent.has_measured { self.spent.time } else { Duration::ZERO };
+        let budget = self.context.settings().tuning.budget;
+        let (record, lasts) = match budget.filter(|&budget| !always && spent >= budget) {
+            Some(budget) => (self.unmeasured(&kernel, Stop::OverBudget(budget)), true),
+            None => match self.stored_and_checked(&kernel, known) {
+                Some(record) => (record, true),
+                None => {
+                    self.measure(&kernel, known).inspect_err(|_| self.note_deadline(&kernel))?
+                }
             },
         };
-        self.spent.rematches_left.insert(identity(&pick.structure, &pick.device), REMATCHES);
-        Ok(self.replace(&pick, record))
+        let rematches = if lasts { REMATCHES } else { 0 };
+        self.spent.rematches_left.insert(identity(&kernel.signature, &kernel.device), rematches);
+        Ok(self.keep(&kernel, record, lasts))
     }
 
-    /// `pick` with its winner timed again, if it is generated and was just tuned. The better time stands.
+    /// If the deadline has cut the tuning of `kernel` short, only an attempt with far more time takes
+    /// it up again. Otherwise requests that all have short deadlines would never get their plan.
+    fn note_deadline(&self, kernel: &Candidates) {
+        let has_passed = self.context.interrupt.deadline.is_some_and(|end| Instant::now() >= end);
+        if let Some(allowed) = self.allowed.filter(|_| has_passed && kernel.is_generated()) {
+            let record = self.unmeasured(kernel, Stop::OverBudget(2 * allowed));
+            self.context.dispatcher().cache.note(kernel.device.info(), &self.key(kernel), record);
+        }
+    }
+
+    /// `kernel` with its winner timed again, if it is generated and was just tuned. The better time
+    /// stands.
     pub(super) fn retime(
         &mut self,
-        pick: &Arc<Pick>,
-        constants: &[Option<Tensor>],
-    ) -> Result<Arc<Pick>, Error> {
-        let left =
-            self.spent.rematches_left.entry(identity(&pick.structure, &pick.device)).or_default();
-        let is_due = *left > 0 && matches!(pick.means, Means::Generated);
+        kernel: &Arc<Candidates>,
+        known: &[Option<Tensor>],
+    ) -> Result<Arc<Candidates>, PlanningError> {
+        let identity = identity(&kernel.signature, &kernel.device);
+        let left = self.spent.rematches_left.entry(identity).or_default();
+        let is_due = *left > 0 && kernel.is_generated();
         *left = left.saturating_sub(1);
-        let Some((record, time)) = pick.record.as_deref().zip(pick.time()).filter(|_| is_due)
+        let Some((record, time)) = kernel.record.as_deref().zip(kernel.time()).filter(|_| is_due)
         else {
-            return Ok(Arc::clone(pick));
+            return Ok(Arc::clone(kernel));
         };
-        let alone = Pick { schedules: vec![pick.schedule().clone()], ..Pick::clone(pick) };
-        let again =
-            self.measure(&alone, constants, &pick.structure.own_sizes(self.grounds.sizes))?;
-        let mut record = record.clone();
+        let mut alone = Candidates::clone(kernel);
+        alone.schedules = vec![kernel.schedule().clone()];
+        let ((again, _), mut record) = (self.measure(&alone, known)?, record.clone());
         let old = record.candidates.iter_mut().find(|candidate| candidate.outcome == Outcome::Won);
         if let Some((old, new)) = old.zip(again.winner()) {
             old.time = new.time.filter(|new| new.ns < time.ns).or(old.time);
             old.least_ns = old.least_ns.into_iter().chain(new.least_ns).reduce(f64::min);
             old.samples += new.samples;
         }
-        Ok(self.replace(pick, record))
-    }
-
-    fn replace(&mut self, pick: &Pick, record: TuningRecord) -> Arc<Pick> {
-        let tuned = Arc::new(Pick {
-            record: Some(self.keep(pick, record)),
-            built: OnceLock::new(),
-            ..pick.clone()
-        });
-        self.picks.insert(identity(&pick.structure, &pick.device), Ok(Arc::clone(&tuned)));
-        tuned
+        Ok(self.keep(kernel, record, true))
     }
 
     /// The cache's record for a user's kernel, if its winner passes the check in this process too.
-    pub(super) fn stored_and_checked(
+    fn stored_and_checked(
         &self,
-        pick: &Pick,
+        kernel: &Candidates,
         constants: &[Option<Tensor>],
     ) -> Option<TuningRecord> {
-        let Grounds { dispatcher, sizes, .. } = self.grounds;
-        let record = self.stored(pick)?;
-        let compiled = pick.compile(dispatcher, pick.position(&record.winner()?.name)?).ok()?;
-        let (kernel, site) = (&pick.entry()?.kernel, &pick.structure.outline);
-        contain(|| kernel.check(&pick.device, site, constants, &compiled, sizes)).ok()?.ok()?;
+        let (context, record) = (self.context, self.stored(kernel)?);
+        let variant = kernel.compile(context, kernel.position(&record.winner()?.name)?).ok()?;
+        context.check_adopted(&kernel.entry()?.kernel, &variant, constants).ok()?.ok()?;
         Some(TuningRecord::clone(&record))
     }
 
-    /// The cache's record for a user's kernel.
-    pub(super) fn stored(&self, pick: &Pick) -> Option<Arc<TuningRecord>> {
-        pick.entry()?.kernel.revision()?;
-        self.grounds.dispatcher.cache.load(pick.device.info(), &self.key(pick))
+    fn unmeasured(&self, kernel: &Candidates, stop: Stop) -> TuningRecord {
+        TuningRecord::settled(&kernel.signature.own_sizes(self.context.sizes), stop)
     }
 
+    /// Races the candidates. Also gives whether the outcome lasts: a lack of memory may pass.
     fn measure(
         &mut self,
-        pick: &Pick,
-        constants: &[Option<Tensor>],
-        own_sizes: &Sizes,
-    ) -> Result<TuningRecord, Error> {
-        let _alone = lock_unless_unsafe(&self.grounds.dispatcher.measuring);
+        kernel: &Candidates,
+        known: &[Option<Tensor>],
+    ) -> Result<(TuningRecord, bool), PlanningError> {
+        let (context, device) = (self.context, &kernel.device);
+        let _alone = context.dispatcher().measuring.lock(context.interrupt)?;
         let start = Instant::now();
-        let (candidates, stop) = match Trial::new(self.grounds, pick, constants) {
-            Ok(mut trial) => {
-                let floor_ns = matches!(pick.means, Means::Generated).then_some(pick.floor_ns);
-                race(&pick.schedules, floor_ns, &self.settings.tuning, &mut trial)
-            }
-            Err(why) => (Vec::new(), Stop::Uncheckable(why.to_string())),
-        };
+        let untried = |why: &dyn ToString| (Vec::new(), Stop::Uncheckable(why.to_string()));
+        let ((mut candidates, mut stop), lasts) =
+            match Trial::new(context, kernel, known, self.is_cold(kernel)) {
+                Ok(Ok(mut trial)) => {
+                    let floor_ns = kernel.is_generated().then_some(kernel.floor_ns);
+                    let raced =
+                        race(&kernel.schedules, floor_ns, &context.settings().tuning, &mut trial);
+                    (raced, !trial.was_short_of_memory)
+                }
+                Ok(Err(why)) => (untried(&why), true),
+                Err(error) => (untried(&error), !error.is_passing()),
+            };
         // The plan's packed weights must not come on top of what its trials took.
-        constants.iter().flatten().for_each(Tensor::release);
-        if pick.device.kind() == DeviceKind::Cpu {
-            pick.device.trim();
+        known.iter().flatten().for_each(Tensor::release);
+        if device.is_cpu() || !lasts {
+            device.runtime().trim();
         }
-        if pick.device.is_lost() {
-            return Err(DeviceError::DeviceLost(pick.device.name().into()).into());
+        device.loss().map_or(Ok(()), Err)?;
+        context.interrupt.check()?;
+        self.report_faults(kernel, &candidates)?;
+        let is_telling =
+            |own: &CandidateRecord| own.outcome == Outcome::Won || own.outcome.is_fault();
+        if !lasts && !candidates.iter().any(is_telling) {
+            // The run itself may well fit.
+            (candidates, stop) = untried(&"there was no memory for a trial");
         }
         let duration = start.elapsed();
-        self.spent.time += duration;
-        self.spent.has_measured = true;
-        let record =
-            TuningRecord { candidates, duration, ..TuningRecord::settled(own_sizes, stop) };
-        self.report_faults(pick, &record)?;
-        Ok(self.as_kept(pick, record))
+        (self.spent.time, self.spent.has_measured) = (self.spent.time + duration, true);
+        let record = TuningRecord { candidates, duration, ..self.unmeasured(kernel, stop) };
+        Ok((self.as_kept(kernel, record), lasts))
     }
 
-    fn as_kept(&self, pick: &Pick, mut record: TuningRecord) -> TuningRecord {
-        match self.settings.tuning.records {
+    fn as_kept(&self, kernel: &Candidates, mut record: TuningRecord) -> TuningRecord {
+        match self.context.settings().tuning.records {
             Records::Off => record.candidates.retain(|candidate| {
                 candidate.outcome == Outcome::Won || candidate.outcome.problem().is_some()
             }),
@@ -186,9 +182,9 @@ impl Picker<'_> {
                 let tried = record.candidates.iter_mut().enumerate().filter(|(_, candidate)| {
                     matches!(candidate.outcome, Outcome::Won | Outcome::Lost | Outcome::Wrong(_))
                 });
-                for (position, candidate) in tried.filter(|_| !matches!(pick.means, Means::Host)) {
-                    let compiled = pick.compile(self.grounds.dispatcher, position);
-                    candidate.code = compiled.ok().map(|compiled| compiled.code());
+                for (position, candidate) in tried {
+                    let compiled = kernel.compile(self.context, position).ok();
+                    candidate.code = compiled.and_then(|own| Some(own.compiled?.code()));
                 }
             }
         }
@@ -196,41 +192,26 @@ impl Picker<'_> {
     }
 
     /// A generated candidate that is wrong or fails is a bug of ours.
-    fn report_faults(&self, pick: &Pick, record: &TuningRecord) -> Result<(), Error> {
-        let faulty = record.candidates.iter().filter(|candidate| {
-            matches!(candidate.outcome, Outcome::Wrong(_) | Outcome::Failed(_))
-        });
-        for candidate in faulty {
+    fn report_faults(
+        &self,
+        kernel: &Candidates,
+        records: &[CandidateRecord],
+    ) -> Result<(), PlanningError> {
+        for candidate in records.iter().filter(|candidate| candidate.outcome.is_fault()) {
             let (name, device, outcome) =
-                (pick.source(&candidate.name), pick.device.name(), &candidate.outcome);
-            if !matches!(pick.means, Means::Generated) {
+                (kernel.source(&candidate.name), kernel.device.name(), &candidate.outcome);
+            if !kernel.is_generated() {
                 tracing::warn!("the kernel {name:?} is not used on {device}: {outcome}");
                 continue;
             }
-            let fault = format!("{name} on {device}: {outcome}, in\n{}", pick.structure.body());
-            if self.settings.strict {
-                return Err(Error::FaultyKernel(fault));
+            let fault = format!("{name} on {device}: {outcome}, in\n{}", kernel.signature.body());
+            if self.context.settings().strict {
+                return Err(PlanningError::FaultyKernel(fault));
             }
             tracing::error!(
                 "a generated kernel is faulty and will not run; please report it: {fault}"
             );
         }
         Ok(())
-    }
-
-    fn keep(&self, pick: &Pick, record: TuningRecord) -> Arc<TuningRecord> {
-        let (cache, key, device) = (&self.grounds.dispatcher.cache, self.key(pick), &pick.device);
-        // That every candidate failed may be the moment's doing, as when memory ran out.
-        let lasts = record.winner().is_some() || record.candidates.is_empty();
-        let has_revision = pick.entry().is_some_and(|entry| entry.kernel.revision().is_some());
-        let record = if lasts && (matches!(pick.means, Means::Generated) || has_revision) {
-            cache.store(device.info(), &key, record)
-        } else {
-            Arc::new(record)
-        };
-        if !matches!(pick.means, Means::Generated) {
-            pick.structure.records.lock().insert((device.position(), key), Arc::clone(&record));
-        }
-        record
     }
 }

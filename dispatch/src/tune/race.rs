@@ -8,8 +8,7 @@
 use pleach_kernel::{Clock, Schedule, Timing};
 use rustc_hash::FxHashMap;
 
-use super::{CandidateRecord, Outcome, Stop};
-use crate::Tuning;
+use crate::{CandidateRecord, Outcome, Stop, Tuning};
 
 /// A candidate this many times slower than the leader is a clear loser.
 const CLEAR_LOSS: f64 = 1.3;

@@ -1,0 +1,169 @@
+//! Adoption: how a user's kernel gets into the binding table, and out again.
+//!
+//! A [`Recipe`] is tried against its own pattern before it goes in. It is checked again in each
+//! region, against the graph's own nodes, before it first runs there.
+
+use std::fmt::Display;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use pleach_fusion::Pattern;
+use pleach_fusion::flow::Signature;
+use pleach_graph::{DeviceKind, Dim, Gate, Graph, KernelId, Op, Origin, Tensor};
+use pleach_kernel::DeviceError;
+use pleach_plan::{Launchable, Weights};
+
+use crate::check::{AdoptedCheck, InputMaker, Refused, Values};
+use crate::{AdoptError, Dispatcher, Entry, Interrupt, KernelFault, Recipe, UserKernel};
+
+/// A kernel in an engine's binding table.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AdoptedKernel {
+    /// What its adoption gave.
+    pub id: KernelId,
+    /// Its name.
+    pub name: String,
+    /// Where it runs.
+    pub device: DeviceKind,
+    /// What it computes.
+    pub pattern: Pattern,
+    /// Its gate, with the conditions that its pattern and options imply.
+    pub gate: Gate,
+    /// Whether it wins wherever it is right.
+    pub pinned: bool,
+    /// Why it no longer runs, if it failed after it was adopted.
+    pub quarantine: Option<String>,
+}
+
+impl Dispatcher {
+    /// Checks `recipe` and puts it in the table, in the place of `replaced`.
+    pub fn adopt(
+        &self,
+        recipe: Recipe,
+        replaced: Option<KernelId>,
+    ) -> Result<KernelId, AdoptError> {
+        let (id, name) =
+            (KernelId(self.next_kernel_id.fetch_add(1, Relaxed)), recipe.name.to_string());
+        let kernel =
+            UserKernel::new(id, recipe).map_err(|fault| AdoptError { kernel: name, fault })?;
+        self.try_out(&kernel)?;
+        let pinned = kernel.recipe.pinned.into();
+        let entry = Arc::new(Entry { id, kernel, pinned, quarantine: OnceLock::new() });
+        self.edit_table(|table| {
+            table.entries.retain(|&other, _| Some(other) != replaced);
+            table.entries.insert(id, Arc::clone(&entry));
+        });
+        Ok(id)
+    }
+
+    /// Takes the `chosen` kernels out of the table. Gives whether there were any.
+    pub fn revoke(&self, chosen: impl Fn(KernelId) -> bool) -> bool {
+        let mut found = self.table.load().entries.keys().any(|&id| chosen(id));
+        if found {
+            self.edit_table(|table| {
+                let before = table.entries.len();
+                table.entries.retain(|&id, _| !chosen(id));
+                found = table.entries.len() < before;
+            });
+        }
+        found
+    }
+
+    /// Sets whether a kernel is pinned. Gives whether it is in the table.
+    pub fn pin(&self, id: KernelId, pinned: bool) -> bool {
+        let Some(entry) = self.table.load().entries.get(&id).cloned() else { return false };
+        if entry.pinned.swap(pinned, SeqCst) != pinned {
+            self.edit_table(|_| {});
+        }
+        true
+    }
+
+    /// The kernels in the table, oldest first.
+    pub fn kernels(&self) -> Vec<AdoptedKernel> {
+        let describe = |entry: &Arc<Entry>| AdoptedKernel {
+            id: entry.id,
+            name: entry.kernel.name().into(),
+            device: entry.kernel.recipe.device,
+            pattern: entry.kernel.recipe.pattern.clone(),
+            gate: entry.kernel.gate.clone(),
+            pinned: entry.is_pinned(),
+            quarantine: entry.quarantine.get().cloned(),
+        };
+        self.table.load().entries.values().map(describe).collect()
+    }
+
+    /// The pattern of a kernel as a graph with no named dimensions, in which its gate holds.
+    pub fn example_for(
+        &self,
+        id: KernelId,
+        given: &[(String, usize)],
+    ) -> Result<Graph, KernelFault> {
+        let fault = |problem: &dyn Display| KernelFault::Declaration(problem.to_string());
+        let entry = self.table.load().entries.get(&id).cloned();
+        let kernel = &entry.as_ref().ok_or_else(|| fault(&"it is not adopted"))?.kernel;
+        let signature = kernel.own_signature();
+        let sizes = kernel.typical_sizes(&signature, given).map_err(|problem| fault(&problem))?;
+        let sized = signature.body().substitute(&|name| sizes.get(name).map(Dim::from));
+        let sized = sized.map_err(|error| fault(&error))?;
+        let (constant, known) = (signature.constant(), vec![None; signature.constant().len()]);
+        let maker = self.maker_for(kernel, &signature, &known);
+        let values = constant.contains(&true).then(|| maker.make(&sizes, Values::Signed));
+        let values = values.transpose().map_err(|error| fault(&error))?;
+        let mut values = values.into_iter().flatten().zip(constant);
+        let graph = sized.rebuild(|new, id, args| {
+            let value = matches!(sized[id].op, Op::Input { .. }).then(|| values.next()).flatten();
+            match value {
+                Some((tensor, true)) => new.push(Op::Constant(tensor), &[], Origin::Unknown),
+                _ => new.push_like(&sized[id], args),
+            }
+        });
+        graph.map(Graph::from).map_err(|error| fault(&error))
+    }
+
+    /// Checks every variant of `kernel` against its own pattern.
+    fn try_out(&self, kernel: &UserKernel) -> Result<(), AdoptError> {
+        let refuse = |name: &str, fault| AdoptError { kernel: name.into(), fault };
+        let device = (self.devices.first_of(kernel.recipe.device))
+            .map_err(|error| refuse(kernel.name(), KernelFault::NoDevice(error.to_string())))?;
+        let signature = kernel.own_signature();
+        let sizes = kernel.sizes_for_adoption(&signature);
+        if sizes.is_empty() {
+            let problem = format!("no sizes were found for its pattern at which {}", kernel.gate);
+            return Err(refuse(kernel.name(), KernelFault::Declaration(problem)));
+        }
+        let compile = |name: String| match kernel.compile(&device, &signature, &name) {
+            Ok(compiled) => Ok(Launchable {
+                signature: Arc::clone(&signature),
+                device: device.clone(),
+                name,
+                compiled: Some(compiled),
+                wiring: kernel.wiring(&signature),
+                copy: None,
+                expected_ns: 0.0,
+            }),
+            Err(DeviceError::Compile(cause)) => Err(refuse(&name, KernelFault::Compile(cause))),
+            Err(other) => Err(refuse(&name, KernelFault::Compile(other.to_string()))),
+        };
+        let variants: Vec<_> = kernel.variants().map(compile).collect::<Result<_, _>>()?;
+        let known = vec![None; signature.constant().len()];
+        let maker = self.maker_for(kernel, &signature, &known);
+        let check = AdoptedCheck { kernel, maker, weights: &Weights::default() };
+        check.run(&variants, &sizes).map_err(|refused| match refused {
+            Refused::Variant(variant, fault) => refuse(&variants[variant].name, fault),
+            Refused::ForNow(error) => {
+                refuse(kernel.name(), KernelFault::Compile(error.to_string()))
+            }
+        })
+    }
+
+    fn maker_for<'a>(
+        &self,
+        kernel: &'a UserKernel,
+        signature: &'a Signature,
+        known: &'a [Option<Tensor>],
+    ) -> InputMaker<'a> {
+        let (adopted, threads, interrupt) = (Some(kernel), self.threads, Interrupt::NEVER);
+        InputMaker { signature, known, adopted, threads, interrupt }
+    }
+}

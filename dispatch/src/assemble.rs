@@ -1,0 +1,50 @@
+//! From choices to plans.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pleach_plan::{Launchable, Plan, SizeRules, Tasks, lay_out};
+use rustc_hash::FxHashMap;
+
+use crate::{Choices, Context, PlanningError};
+
+/// The plans for one set of choices. They share their kernels and weights.
+pub struct Plans {
+    /// The one that leaves its inputs alone.
+    pub plain: Plan,
+    /// One that writes state in place, if any can be.
+    pub in_place: Option<Plan>,
+}
+
+/// The plans that carry out `choices`, for the sizes that `rules` allow.
+pub fn assemble(
+    context: &Context<'_>,
+    choices: &Choices,
+    rules: &Arc<SizeRules>,
+) -> Result<Plans, PlanningError> {
+    let (regions, mut arms, mut known) =
+        (&context.rewrite.regions, Vec::new(), FxHashMap::default());
+    for (region, choice) in regions.iter().zip(&choices.regions) {
+        let mut kernels = Vec::with_capacity(choice.kernels.len());
+        for (call, chosen) in region.calls(choice.arm)?.nodes.iter().zip(&choice.kernels) {
+            kernels.push(Arc::clone(match known.entry(Arc::as_ptr(chosen)) {
+                Entry::Occupied(kernel) => kernel.into_mut(),
+                Entry::Vacant(place) => {
+                    let kernel =
+                        context.launchable(&call.work, &choice.device, &chosen.schedule)?;
+                    place.insert(Arc::new(Launchable { expected_ns: chosen.expected_ns, ..kernel }))
+                }
+            }));
+        }
+        arms.push((choice.arm, kernels));
+    }
+    let (tasks, weights) = (Tasks::new(regions, arms.into_iter())?, &context.compiler.weights);
+    let plain = lay_out(&tasks, weights, rules, context.sizes, None)?;
+    let writes = !regions.dag.updates().is_empty() && known.values().any(|own| own.copy.is_some());
+    let journal = |writer: &_, kernel: &_| context.compile_journal(writer, kernel);
+    let in_place = writes.then(|| lay_out(&tasks, weights, rules, context.sizes, Some(&journal)));
+    let in_place = in_place.transpose()?.filter(|plan| !plan.overwritten_inputs().is_empty());
+    context.dispatcher().counters.planned.fetch_add(1, Relaxed);
+    Ok(Plans { plain, in_place })
+}

@@ -1,0 +1,14 @@
+//! Holds kernels against the reference.
+//!
+//! One [`InputMaker`] and one [`Rig`] serve three policies: a quick check for generated kernels, a
+//! wary one for adopted kernels, and audits of those in live runs.
+
+mod adopted;
+mod generated;
+mod inputs;
+mod rig;
+
+pub(crate) use adopted::{AdoptedCheck, Refused};
+pub(crate) use generated::{GeneratedCheck, Uncheckable, poison};
+pub(crate) use inputs::{InputMaker, Values};
+pub(crate) use rig::Rig;

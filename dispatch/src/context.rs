@@ -1,0 +1,221 @@
+//! What one program's plans share, and what the making of one of them works with.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use pleach_fusion::Fusion;
+use pleach_fusion::flow::{Region, Signature, Signatures, Wiring, adopted_in, kernel_count};
+use pleach_graph::{Dag, GraphError, Sizes, Tensor};
+use pleach_kernel::{Compiled, DeviceError, Kernel, Schedule};
+use pleach_plan::{Device, Launchable, Weights, check_indexable, contain};
+use rustc_hash::FxHashMap;
+
+use crate::check::{AdoptedCheck, InputMaker, Refused};
+use crate::{Dispatcher, Implementation, Interrupt, PlanningError, Rewrite, Settings, Table};
+use crate::{TuningRecord, UserKernel};
+
+/// A signature, by its address, and a device, by its position.
+pub(crate) type Identity = (usize, usize);
+
+pub(crate) fn identity(signature: &Arc<Signature>, device: &Device) -> Identity {
+    (Arc::as_ptr(signature).addr(), device.position())
+}
+
+/// A value for a name at a signature and a device, for as long as the signature lives. The weak
+/// reference keeps its address from being reused.
+pub(crate) struct SideTable<T>(Mutex<FxHashMap<(Identity, String), Tenant<T>>>);
+
+type Tenant<T> = (Weak<Signature>, T);
+
+impl<T: Clone> SideTable<T> {
+    pub(crate) fn get(&self, signature: &Arc<Signature>, device: &Device, name: &str) -> Option<T> {
+        self.0.lock().get(&(identity(signature, device), name.into())).map(|(_, own)| own.clone())
+    }
+
+    pub(crate) fn set(&self, signature: &Arc<Signature>, device: &Device, name: &str, value: T) {
+        let key = (identity(signature, device), name.into());
+        self.0.lock().insert(key, (Arc::downgrade(signature), value));
+    }
+
+    fn forget_unused(&self) {
+        self.0.lock().retain(|_, (signature, _)| signature.strong_count() > 0);
+    }
+}
+
+/// What one program's plans share.
+pub struct Compiler {
+    /// Its engine's.
+    pub dispatcher: Arc<Dispatcher>,
+    /// The program's.
+    pub settings: Settings,
+    pub(crate) weights: Weights,
+    /// What is known of users' code, by key. It is never taken on trust from disk.
+    pub(crate) records: SideTable<Arc<TuningRecord>>,
+    /// By schedule. Plans keep their kernels alive, so those of losers are freed.
+    kernels: SideTable<Weak<dyn Compiled>>,
+    signatures: Arc<Signatures>,
+}
+
+impl Compiler {
+    /// One that has compiled nothing.
+    pub fn new(dispatcher: &Arc<Dispatcher>, settings: Settings) -> Self {
+        let (records, kernels) = (SideTable(Mutex::default()), SideTable(Mutex::default()));
+        let (dispatcher, (weights, signatures)) = (Arc::clone(dispatcher), Default::default());
+        Self { dispatcher, settings, weights, records, kernels, signatures }
+    }
+
+    /// `source`, rewritten with the kernels in `table`.
+    pub fn rewrite(&self, source: &Dag, table: &Table) -> Result<Rewrite, GraphError> {
+        self.records.forget_unused();
+        self.kernels.forget_unused();
+        Rewrite::new(source, self.settings.fusion, table, &self.signatures)
+    }
+
+    /// The kernel of the schedule called `name`, if some plan has it.
+    pub fn alive(
+        &self,
+        signature: &Arc<Signature>,
+        device: &Device,
+        name: &str,
+    ) -> Option<Arc<dyn Compiled>> {
+        self.kernels.get(signature, device, name)?.upgrade()
+    }
+}
+
+type Kept = (Arc<Signature>, Arc<dyn Compiled>);
+
+/// The making of one plan.
+pub struct Context<'a> {
+    pub(crate) compiler: &'a Compiler,
+    pub(crate) rewrite: &'a Rewrite,
+    pub(crate) sizes: &'a Sizes,
+    pub(crate) interrupt: Interrupt<'a>,
+    /// What was compiled, so that nothing is compiled twice on the way to the plan.
+    compiled: Mutex<Vec<Kept>>,
+}
+
+impl<'a> Context<'a> {
+    /// The making of a plan for `sizes`, if kernels can index every value at them.
+    pub fn new(
+        compiler: &'a Compiler,
+        rewrite: &'a Rewrite,
+        sizes: &'a Sizes,
+        interrupt: Interrupt<'a>,
+    ) -> Result<Self, PlanningError> {
+        let mut types = rewrite.regions.iter().flat_map(|own| own.signature.operand_types());
+        types.try_for_each(|ty| check_indexable(ty, sizes))?;
+        Ok(Self { compiler, rewrite, sizes, interrupt, compiled: Mutex::default() })
+    }
+
+    pub(crate) fn dispatcher(&self) -> &'a Dispatcher {
+        &self.compiler.dispatcher
+    }
+
+    pub(crate) fn settings(&self) -> &'a Settings {
+        &self.compiler.settings
+    }
+
+    /// The arms that may run: the generated ones by how few kernels they have, and then the rest.
+    pub(crate) fn arms_in_order(&self, region: &Region) -> Vec<usize> {
+        let arms = region.arms();
+        let count = if self.settings().fusion == Fusion::Off { 1 } else { arms.len() };
+        let mut order: Vec<usize> = (0..count).collect();
+        order.sort_by_cached_key(|&arm| {
+            (adopted_in(&arms[arm]).next().is_some(), kernel_count(&arms[arm]))
+        });
+        order
+    }
+
+    /// What computes `signature` on `device` by `schedule`, compiled.
+    pub(crate) fn launchable(
+        &self,
+        signature: &Arc<Signature>,
+        device: &Device,
+        schedule: &Schedule,
+    ) -> Result<Launchable, DeviceError> {
+        let name = &*schedule.name;
+        let (name, compiled, wiring) = match self.rewrite.implementation(signature) {
+            Implementation::Idle | Implementation::Host => (name.into(), None, Wiring::default()),
+            Implementation::Generated => {
+                let generated = signature.generated()?;
+                let build = || device.runtime().compile(&generated.kernel, schedule);
+                let compiled = self.compile(signature, device, name, build)?;
+                (name.into(), Some(compiled), generated.wiring.clone())
+            }
+            Implementation::Adopted(entry) => {
+                let build = || entry.kernel.compile(device, signature, name);
+                let compiled = self.compile(signature, device, name, build)?;
+                (entry.kernel.name().into(), Some(compiled), entry.kernel.wiring(signature))
+            }
+        };
+        let copied = wiring.starts_as.and(signature.output_types().next());
+        let copy = copied.map(|ty| {
+            let copy = self.compiler.signatures.copy(ty);
+            let copy = copy.map_err(|error| DeviceError::Compile(error.to_string()))?;
+            let schedules = device.runtime().schedules(&copy.generated()?.kernel, self.sizes)?;
+            self.launchable(&copy, device, &schedules[0]).map(Arc::new)
+        });
+        let (copy, expected_ns) = (copy.transpose()?, device.floor_ns(signature.work(self.sizes)));
+        let (signature, device) = (Arc::clone(signature), device.clone());
+        Ok(Launchable { signature, device, name, compiled, wiring, copy, expected_ns })
+    }
+
+    /// The journal's `kernel` for `writer`, by the cost model's schedule.
+    pub(crate) fn compile_journal(
+        &self,
+        Launchable { signature, device, .. }: &Launchable,
+        kernel: &Kernel,
+    ) -> Result<Arc<dyn Compiled>, DeviceError> {
+        let schedule = device.runtime().schedules(kernel, self.sizes)?.swap_remove(0);
+        let name = format!("journal/{}", schedule.name);
+        self.compile(signature, device, &name, || device.runtime().compile(kernel, &schedule))
+    }
+
+    /// The kernel called `name`, which `build` makes unless it is alive.
+    fn compile(
+        &self,
+        signature: &Arc<Signature>,
+        device: &Device,
+        name: &str,
+        build: impl FnOnce() -> Result<Arc<dyn Compiled>, DeviceError>,
+    ) -> Result<Arc<dyn Compiled>, DeviceError> {
+        let compiled =
+            self.compiler.alive(signature, device, name).map(Ok).unwrap_or_else(|| {
+                self.dispatcher().counters.compiled.fetch_add(1, Relaxed);
+                contain(build).map_err(DeviceError::Compile)?
+            })?;
+        self.compiler.kernels.set(signature, device, name, Arc::downgrade(&compiled));
+        self.compiled.lock().push((Arc::clone(signature), Arc::clone(&compiled)));
+        Ok(compiled)
+    }
+
+    /// What makes up inputs for `signature`, but for those that are `known`.
+    pub(crate) fn input_maker<'b>(
+        &'b self,
+        signature: &'b Signature,
+        known: &'b [Option<Tensor>],
+    ) -> InputMaker<'b> {
+        let adopted = self.rewrite.entry(signature.backing()).map(|entry| &entry.kernel);
+        let (threads, interrupt) = (self.dispatcher().threads, self.interrupt);
+        InputMaker { signature, known, adopted, threads, interrupt }
+    }
+
+    /// Holds a variant of `kernel` against the graph's own nodes, throughout the size bucket. The
+    /// inner error says what is wrong with it.
+    pub(crate) fn check_adopted(
+        &self,
+        kernel: &UserKernel,
+        variant: &Launchable,
+        constants: &[Option<Tensor>],
+    ) -> Result<Result<(), String>, PlanningError> {
+        let maker = self.input_maker(&variant.signature, constants);
+        let check = AdoptedCheck { kernel, maker, weights: &self.compiler.weights };
+        let sizes = kernel.sizes_in_bucket(&variant.signature, self.sizes);
+        match contain(|| check.run(std::slice::from_ref(variant), &sizes)) {
+            Ok(Err(Refused::ForNow(error))) => Err(error),
+            Ok(Err(Refused::Variant(_, fault))) => Ok(Err(fault.to_string())),
+            passed_or_panicked => Ok(passed_or_panicked.map(drop)),
+        }
+    }
+}

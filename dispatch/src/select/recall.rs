@@ -1,0 +1,109 @@
+//! Finds what is on record about candidates, and adds to it.
+
+use std::sync::Arc;
+
+use pleach_fusion::flow::Signature;
+use pleach_graph::Sizes;
+use pleach_kernel::DeviceError;
+use pleach_plan::Device;
+
+use super::Selector;
+use crate::context::identity;
+use crate::record::within_buckets;
+use crate::{Candidates, Implementation, TuningRecord};
+
+impl Selector<'_> {
+    pub(super) fn floor_ns(&mut self, signature: &Arc<Signature>, device: &Device) -> f64 {
+        let floor = || device.floor_ns(signature.work(self.context.sizes));
+        *self.floors.entry(identity(signature, device)).or_insert_with(floor)
+    }
+
+    /// The candidates for `signature` with what is on record, or why the device cannot run it.
+    pub(super) fn recall(
+        &mut self,
+        signature: &Arc<Signature>,
+        device: &Device,
+    ) -> Result<Arc<Candidates>, DeviceError> {
+        if let Some(known) = self.kernels.get(&identity(signature, device)) {
+            return known.clone();
+        }
+        let kernel = Candidates::new(self.context, signature, device).map(|mut kernel| {
+            let sizes = self.context.sizes;
+            kernel.record = self.recorded(&kernel).filter(|record| {
+                let then = within_buckets(&record.sizes, sizes);
+                record.winner().is_none_or(|won| kernel.find_or_add(&won.name, &then).is_some())
+            });
+            Arc::new(kernel)
+        });
+        self.kernels.insert(identity(signature, device), kernel.clone());
+        kernel
+    }
+
+    fn recorded(&self, kernel: &Candidates) -> Option<Arc<TuningRecord>> {
+        let (Candidates { signature, device, .. }, key) = (kernel, self.key(kernel));
+        match kernel.implementation {
+            Implementation::Idle => None,
+            Implementation::Generated => self.context.dispatcher().cache.load(device.info(), &key),
+            _ => self.context.compiler.records.get(signature, device, &key),
+        }
+    }
+
+    /// The cache's record for a user's kernel.
+    pub(super) fn stored(&self, kernel: &Candidates) -> Option<Arc<TuningRecord>> {
+        kernel.entry()?.kernel.revision()?;
+        self.context.dispatcher().cache.load(kernel.device.info(), &self.key(kernel))
+    }
+
+    /// `kernel` with `record` from now on in this plan. If it `lasts`, later plans find it too.
+    pub(super) fn keep(
+        &mut self,
+        kernel: &Candidates,
+        record: TuningRecord,
+        lasts: bool,
+    ) -> Arc<Candidates> {
+        let (Candidates { signature, device, .. }, key) = (kernel, self.key(kernel));
+        let has_revision = kernel.entry().is_some_and(|entry| entry.kernel.revision().is_some());
+        // That every candidate failed may be the moment's doing.
+        let is_telling = record.winner().is_some() || record.candidates.is_empty();
+        let record = if lasts && is_telling && (kernel.is_generated() || has_revision) {
+            self.context.dispatcher().cache.store(device.info(), &key, record)
+        } else {
+            Arc::new(record)
+        };
+        if lasts && !kernel.is_generated() {
+            self.context.compiler.records.set(signature, device, &key, Arc::clone(&record));
+        }
+        let kernel = Arc::new(kernel.with_record(record));
+        self.kernels.insert(identity(signature, device), Ok(Arc::clone(&kernel)));
+        kernel
+    }
+
+    pub(super) fn key(&self, kernel: &Candidates) -> String {
+        let mut key = kernel.signature.exact_key(self.context.sizes);
+        if let Some(adopted) = kernel.entry().map(|entry| &entry.kernel) {
+            key += &format!("/{:?}@{:x}", adopted.name(), adopted.revision().unwrap_or(0));
+        }
+        key + if self.is_cold(kernel) { "/cold" } else { "" }
+    }
+
+    /// Whether it is bound by reading weights that will have left the caches when it runs.
+    pub(super) fn is_cold(
+        &self,
+        Candidates { signature, device, floor_ns, .. }: &Candidates,
+    ) -> bool {
+        let streaming_ns = weights_read(signature, self.context.sizes) / device.rates().memory_gbps;
+        self.weight_bytes > device.info().cache_bytes as f64 && 2.0 * streaming_ns > *floor_ns
+    }
+
+    /// Whether tuning `kernel` would teach something.
+    pub(super) fn is_open(&self, kernel: &Candidates) -> bool {
+        !kernel.signature.is_idle()
+            && kernel.record.as_ref().is_none_or(|record| record.is_open_to(self.allowed))
+    }
+}
+
+/// The bytes of constants that `signature` reads. A gather reads but a part of its table.
+pub(super) fn weights_read(signature: &Signature, sizes: &Sizes) -> f64 {
+    let held = signature.constant_bytes(sizes);
+    if held > 0.0 { held.min(signature.work(sizes).bytes) } else { 0.0 }
+}

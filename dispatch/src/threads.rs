@@ -1,0 +1,96 @@
+//! Working in parallel, waiting for a turn, and being told to stop.
+//!
+//! No thread outlives the making of a plan, so a process that forks leaves none behind.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::PlanningError;
+
+/// How often a thread that waits for a lock asks whether it should stop.
+const POLL: Duration = Duration::from_millis(5);
+
+/// When work is to stop.
+#[derive(Clone, Copy)]
+pub struct Interrupt<'a> {
+    /// Whether it is to stop now, for the deadline or for any other reason.
+    pub is_due: &'a (dyn Fn() -> bool + Sync),
+    /// When it will have to, if that is known.
+    pub deadline: Option<Instant>,
+}
+
+impl Interrupt<'_> {
+    /// One that never comes.
+    pub const NEVER: Self = Self { is_due: &|| false, deadline: None };
+
+    /// An error if it is due.
+    pub fn check(self) -> Result<(), PlanningError> {
+        if (self.is_due)() { Err(PlanningError::Interrupted) } else { Ok(()) }
+    }
+}
+
+/// Calls `work` on each of `jobs`, on this thread and on as many as start of `threads - 1` more.
+pub(crate) fn in_parallel<T>(
+    threads: usize,
+    jobs: impl ExactSizeIterator<Item = T> + Send,
+    work: impl Fn(T) + Sync,
+) {
+    let (helpers, jobs) = (threads.min(jobs.len()).saturating_sub(1), Mutex::new(jobs));
+    let drain = || std::iter::from_fn(|| lock(&jobs).next()).for_each(&work);
+    std::thread::scope(|scope| {
+        for _ in 0..helpers {
+            _ = std::thread::Builder::new()
+                .name("pleach-compile".into())
+                .spawn_scoped(scope, drain);
+        }
+        drain();
+    });
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A lock for long work. In a forked child it is free, even if a thread of the parent held it.
+#[derive(Default)]
+pub struct ForkSafeLock {
+    /// The process of the thread that holds it.
+    holder: Mutex<Option<u32>>,
+    released: Condvar,
+}
+
+/// The holding of a [`ForkSafeLock`], until it is dropped.
+pub struct Held<'a>(&'a ForkSafeLock);
+
+impl ForkSafeLock {
+    /// Whether some thread holds it.
+    pub fn is_held(&self) -> bool {
+        *lock(&self.holder) == Some(std::process::id())
+    }
+
+    /// Takes it if it is free.
+    pub fn try_lock(&self) -> Option<Held<'_>> {
+        let own = Some(std::process::id());
+        (std::mem::replace(&mut *lock(&self.holder), own) != own).then(|| Held(self))
+    }
+
+    /// Waits for it, except on a rayon thread. While such a thread waits for a kernel it takes up
+    /// other jobs, so the holder may be this very thread, or be waiting for it.
+    pub fn lock(&self, interrupt: Interrupt<'_>) -> Result<Option<Held<'_>>, PlanningError> {
+        loop {
+            let held = self.try_lock();
+            if held.is_some() || rayon::current_thread_index().is_some() {
+                return Ok(held);
+            }
+            interrupt.check()?;
+            drop(self.released.wait_timeout_while(lock(&self.holder), POLL, |own| own.is_some()));
+        }
+    }
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        *lock(&self.0.holder) = None;
+        self.0.released.notify_all();
+    }
+}

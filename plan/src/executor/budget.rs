@@ -1,0 +1,97 @@
+//! The bound on the memory that a program's workspaces hold.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use crate::RunError;
+
+/// Without a limit, a program's workspaces hold at most this much beyond what is running.
+const KEPT_BYTES: u64 = 1 << 30;
+
+/// Where workspaces wait between runs.
+pub(super) trait Pool: Send + Sync {
+    /// Gives whether there was one.
+    fn drop_an_idle_workspace(&self) -> bool;
+}
+
+/// The working memory of one program.
+pub struct Budget {
+    limit: Option<u64>,
+    held: AtomicU64,
+    /// The oldest is first.
+    pools: Mutex<Vec<Weak<dyn Pool>>>,
+}
+
+impl Budget {
+    /// One that refuses the runs that would pass `limit`.
+    pub fn new(limit: Option<u64>) -> Arc<Self> {
+        Arc::new(Self { limit, held: AtomicU64::new(0), pools: Mutex::default() })
+    }
+
+    /// Checks that a run that works in `needed` bytes would fit if it were the only one.
+    pub fn admit(&self, needed: u64) -> Result<(), RunError> {
+        match self.limit {
+            Some(limit) if needed > limit => {
+                Err(RunError::MemoryLimit { needed, in_use: 0, limit })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn add_pool(&self, pool: Weak<dyn Pool>) {
+        let mut pools = self.pools.lock();
+        pools.retain(|pool| pool.strong_count() > 0);
+        pools.push(pool);
+    }
+
+    /// Takes `bytes`, dropping idle workspaces if that keeps the total within the bound. If it
+    /// cannot be kept there, nothing is taken.
+    fn take_within_bound(&self, bytes: u64) -> bool {
+        let bound = self.limit.unwrap_or(KEPT_BYTES);
+        let raised = |held: u64| held.checked_add(bytes).filter(|&total| total <= bound);
+        let take = || self.held.fetch_update(Relaxed, Relaxed, raised).is_ok();
+        while !take() {
+            let pools = self.pools.lock();
+            if !pools.iter().filter_map(Weak::upgrade).any(|pool| pool.drop_an_idle_workspace()) {
+                return take();
+            }
+        }
+        true
+    }
+}
+
+/// One workspace's part of a budget.
+pub(super) struct Share {
+    budget: Arc<Budget>,
+    bytes: u64,
+}
+
+impl Share {
+    pub(super) fn new(budget: &Arc<Budget>) -> Self {
+        Self { budget: Arc::clone(budget), bytes: 0 }
+    }
+
+    pub(super) fn resize(&mut self, needed: u64) -> Result<(), RunError> {
+        let Budget { limit, held, .. } = &*self.budget;
+        self.budget.admit(needed)?;
+        if needed <= self.bytes {
+            held.fetch_sub(self.bytes - needed, Relaxed);
+        } else if !self.budget.take_within_bound(needed - self.bytes) {
+            if let Some(limit) = *limit {
+                let in_use = held.load(Relaxed) - self.bytes;
+                return Err(RunError::MemoryLimit { needed, in_use, limit });
+            }
+            held.fetch_add(needed - self.bytes, Relaxed);
+        }
+        self.bytes = needed;
+        Ok(())
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.budget.held.fetch_sub(self.bytes, Relaxed);
+    }
+}

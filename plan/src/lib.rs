@@ -1,0 +1,36 @@
+//! Plans, their buffers and their executor.
+//!
+//! A [`Plan`] is a small program over devices: transfers, launches and calls on the host, with a
+//! buffer for every operand. It is laid out from [`Tasks`], which are compiled kernels in order, and
+//! an [`Executor`] runs it. Nothing here knows why those kernels were chosen.
+//!
+//! This crate is not a stable interface; use `pleach`.
+
+#![forbid(unsafe_code)]
+
+mod data;
+mod device;
+mod error;
+mod executor;
+mod faults;
+mod journal;
+mod layout;
+mod plan;
+mod rules;
+mod spares;
+mod tasks;
+mod text;
+mod weights;
+
+pub use data::{Data, DeviceData, Extents};
+pub use device::Device;
+pub use error::{BadIndex, RunError, contain};
+pub use executor::{Budget, Executor, Issue, Run, Seen, Watcher, Workspace};
+pub use faults::Diagnosis;
+pub use journal::{Journal, journal_kernel};
+pub use layout::{CompileJournal, lay_out};
+pub use plan::Plan;
+pub use rules::{SizeRules, check_indexable};
+pub use spares::Spares;
+pub use tasks::{Launchable, Tasks};
+pub use weights::{Weight, Weights};

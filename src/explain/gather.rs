@@ -1,0 +1,152 @@
+//! From a program and its newest plan to an explanation.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use pleach_dispatch::{Candidates, Compiler, Decision, Rewrite, Standing};
+use pleach_fusion::flow::{Wire, adopted_in, kernel_count};
+use pleach_graph::Backing;
+
+use super::text::Time;
+use super::{
+    ArmReport, ChoiceReport, Explanation, KernelReport, PlanReport, RegionReport, StandingReport,
+    UnmatchedReport,
+};
+use crate::Error;
+use crate::planner::{Bucket, Planner};
+
+impl Explanation {
+    pub(crate) fn new(planner: &Planner) -> Result<Self, Error> {
+        let rewrite = planner.rewrite()?;
+        let bucket = planner.newest().filter(|bucket| Arc::ptr_eq(&bucket.rewrite, &rewrite));
+        let (regions, bucket) = (&rewrite.regions.flow.nodes, bucket.as_deref());
+        let makers =
+            regions.iter().enumerate().flat_map(|(i, own)| own.outputs.clone().map(move |_| i));
+        let makers: Vec<usize> = makers.collect();
+        let report = |i| region_report(&planner.compiler, &rewrite, i, &makers, bucket);
+        Ok(Self {
+            regions: (0..regions.len()).map(report).collect(),
+            refusals: rewrite.regions.refusals.iter().map(ToString::to_string).collect(),
+            unmatched: unmatched(planner, &rewrite)?,
+            plan: bucket.map(plan_report).transpose()?,
+            memory: planner.shared.memory_records.lock().iter().cloned().collect(),
+            graph: rewrite.regions.dag.abridged().to_string(),
+        })
+    }
+}
+
+/// Why each adopted kernel that `rewrite` does not offer has no place in the graph.
+fn unmatched(planner: &Planner, rewrite: &Rewrite) -> Result<Vec<UnmatchedReport>, Error> {
+    let table = planner.shared.dispatcher.table.load_full();
+    let entries = table.entries.values().filter(|entry| !rewrite.offers(entry.id));
+    let templates: Vec<_> = entries.clone().map(|entry| &*entry.kernel.template).collect();
+    let not_offered =
+        "it matches, but is not offered: fusion is off, or the match cannot be cut out";
+    let near_misses = pleach_fusion::near_misses(&planner.source, &templates)?;
+    let reports = entries.zip(near_misses).map(|(entry, near_miss)| UnmatchedReport {
+        kernel: entry.kernel.name().into(),
+        why: near_miss.map_or_else(|| not_offered.into(), |near_miss| near_miss.to_string()),
+    });
+    Ok(reports.collect())
+}
+
+fn plan_report(bucket: &Bucket) -> Result<PlanReport, Error> {
+    let (plan, sizes) = (bucket.plan(), &bucket.request.sizes);
+    let in_place = bucket.in_place.as_ref().map(|own| format!("\n\nin a session:\n{}", own.plan()));
+    Ok(PlanReport {
+        sizes: sizes.iter().map(|(name, size)| (name.to_string(), size)).collect(),
+        launches: plan.count_launches(sizes)?,
+        peak_bytes: plan.peak_bytes(sizes)?,
+        steps: plan.to_string() + &in_place.unwrap_or_default(),
+    })
+}
+
+/// `makers` has the region that makes each value.
+fn region_report(
+    compiler: &Compiler,
+    rewrite: &Rewrite,
+    position: usize,
+    makers: &[usize],
+    bucket: Option<&Bucket>,
+) -> RegionReport {
+    let wired = &rewrite.regions.flow.nodes[position];
+    let (region, signature) = (&wired.work, &wired.work.signature);
+    let reads = wired.inputs.iter().filter_map(|wire| match wire {
+        Wire::Made(value) => Some(makers[*value]),
+        _ => None,
+    });
+    let choice = bucket.map(|Bucket { selection, request, .. }| {
+        let choice = &selection.choices.regions[position];
+        ChoiceReport {
+            key: signature.key(&request.sizes),
+            arm: choice.arm,
+            device: choice.device.kind(),
+            device_name: choice.device.name().into(),
+            time_ns: selection.taken(position).leader().and_then(Standing::measured_ns),
+            floor_ns: choice.device.floor_ns(signature.work(&request.sizes)),
+        }
+    });
+    let standings = |arm: usize, Bucket { selection, .. }: &Bucket| {
+        let choice = &selection.choices.regions[position];
+        let is_chosen =
+            |decision: &Decision| (&decision.device, arm) == (&choice.device, choice.arm);
+        let decisions = selection.decisions[position].iter();
+        decisions.map(|own| standing_report(compiler, own, arm, is_chosen(own))).collect()
+    };
+    let name = |backing: &Backing| match backing {
+        Backing::Generated => None,
+        Backing::Adopted { name, .. } => Some(name.to_string()),
+    };
+    let arms = region.arms().iter().enumerate().map(|(number, arm)| ArmReport {
+        gate: arm.gate.clone(),
+        kernel_count: kernel_count(arm),
+        adopted: adopted_in(arm).filter_map(name).collect(),
+        standings: bucket.map_or_else(Vec::new, |bucket| standings(number, bucket)),
+    });
+    RegionReport {
+        ops: signature.summary().into(),
+        origin: region.origin.to_string(),
+        inputs: signature.input_types().map(ToString::to_string).collect(),
+        outputs: signature.output_types().map(ToString::to_string).collect(),
+        reads: reads.collect::<BTreeSet<_>>().into_iter().collect(),
+        pattern: signature.body().to_string(),
+        arms: arms.collect(),
+        choice,
+    }
+}
+
+fn standing_report(
+    compiler: &Compiler,
+    decision: &Decision,
+    arm: usize,
+    chosen: bool,
+) -> StandingReport {
+    let standing = &decision.standings[arm];
+    StandingReport {
+        device: decision.device.kind(),
+        device_name: decision.device.name().into(),
+        chosen,
+        time_ns: standing.measured_ns(),
+        dismissal: match standing {
+            Standing::Ready(_) => None,
+            Standing::Behind { floor_ns } => {
+                Some(format!("behind: it takes at least {}", Time(*floor_ns)))
+            }
+            Standing::Refused { why, .. } => Some(format!("refused: {why}")),
+            Standing::Unweighed => Some("not weighed".into()),
+        },
+        kernels: standing.kernels().iter().map(|kernel| kernel_report(compiler, kernel)).collect(),
+    }
+}
+
+fn kernel_report(compiler: &Compiler, kernel: &Candidates) -> KernelReport {
+    let schedule = kernel.schedule();
+    KernelReport {
+        ops: kernel.signature.summary().into(),
+        name: kernel.source(&schedule.name).to_owned(),
+        generic: schedule.generic,
+        floor_ns: kernel.floor_ns,
+        record: kernel.record.clone(),
+        compiled: compiler.alive(&kernel.signature, &kernel.device, &schedule.name),
+    }
+}

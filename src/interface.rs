@@ -1,0 +1,189 @@
+//! What a program takes and gives, and the check of a run's inputs against that.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use pleach_graph::{Dag, OpClass, Sizes, Type};
+use pleach_plan::{Data, RunError};
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+
+use crate::ranges::Ranges;
+use crate::{Error, Input};
+
+pub(crate) type Inputs = SmallVec<[Data; 4]>;
+pub(crate) type Arranged<'a> = SmallVec<[Input<'a>; 4]>;
+
+pub(crate) struct Interface {
+    pub(crate) inputs: IndexMap<Arc<str>, Type, FxBuildHasher>,
+    /// The position among the inputs of each state that has an update.
+    pub(crate) states: Vec<usize>,
+    pub(crate) results: Arc<ResultNames>,
+    /// Of the outputs, and then of the next values of the state.
+    pub(crate) result_types: Vec<Type>,
+    /// Sorted.
+    pub(crate) dimensions: Vec<Arc<str>>,
+    pub(crate) ranges: Ranges,
+    /// Whether runs may work in borrowed memory. An opaque op's function could keep its operands.
+    pub(crate) may_borrow: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct ResultNames {
+    pub(crate) outputs: Vec<Arc<str>>,
+    pub(crate) states: Vec<Arc<str>>,
+}
+
+impl Interface {
+    pub(crate) fn of(dag: &Dag, ranges: Ranges) -> Result<Self, Error> {
+        let states = dag.state_positions().map(|input| dag.inputs().keys()[input].clone());
+        let results = ResultNames {
+            outputs: dag.outputs().keys().cloned().collect(),
+            states: states.collect(),
+        };
+        let mut dimensions: Vec<_> = dag.dimension_names().into_iter().collect();
+        dimensions.sort();
+        ranges.verify(&dimensions)?;
+        Ok(Self {
+            inputs: dag
+                .inputs()
+                .iter()
+                .map(|(name, &id)| (name.clone(), dag[id].ty.clone()))
+                .collect(),
+            states: dag.state_positions().collect(),
+            results: Arc::new(results),
+            result_types: dag.results().map(|id| dag[id].ty.clone()).collect(),
+            dimensions,
+            ranges,
+            may_borrow: dag.nodes().all(|(_, node)| node.op.class() != OpClass::Opaque),
+        })
+    }
+
+    /// The position of the input called `name`.
+    pub(crate) fn position(&self, name: &str) -> Result<usize, Error> {
+        self.inputs.get_index_of(name).ok_or_else(|| Error::UnknownInput {
+            name: name.into(),
+            inputs: self.inputs.keys().map(ToString::to_string).collect(),
+        })
+    }
+
+    /// The position of the output called `name`.
+    pub(crate) fn output_position(&self, name: &str) -> Result<usize, Error> {
+        let outputs = &self.results.outputs;
+        outputs.iter().position(|own| **own == *name).ok_or_else(|| Error::UnknownOutput {
+            name: name.into(),
+            outputs: outputs.iter().map(ToString::to_string).collect(),
+        })
+    }
+
+    /// The position of the output called `name`, or else of that state's next value.
+    pub(crate) fn result_position(&self, name: &str) -> Result<usize, Error> {
+        let ResultNames { outputs, states } = &*self.results;
+        let position = outputs.iter().chain(states).position(|own| **own == *name);
+        position.map_or_else(|| self.output_position(name), Ok)
+    }
+
+    /// The error for the lack of the inputs at `positions`, if there are any.
+    pub(crate) fn refuse_missing(
+        &self,
+        positions: impl Iterator<Item = usize>,
+    ) -> Result<(), Error> {
+        let mut missing =
+            positions.map(|i| (self.inputs.keys()[i].to_string(), self.inputs[i].clone()));
+        let Some((name, ty)) = missing.next() else { return Ok(()) };
+        Err(Error::MissingInput { name, ty: Box::new(ty), others: missing.collect() })
+    }
+
+    /// `data`, as the result at `position` is shaped. In memory it may have had another shape.
+    pub(crate) fn shaped(
+        &self,
+        position: usize,
+        data: &Data,
+        sizes: &Sizes,
+    ) -> Result<Data, RunError> {
+        data.reshape(&sizes.shape(&self.result_types[position].shape)?)
+    }
+
+    /// `given` in the order of the graph's inputs.
+    pub(crate) fn arrange<'a>(
+        &self,
+        given: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
+    ) -> Result<Arranged<'a>, Error> {
+        let mut arranged: SmallVec<[Option<Input>; 4]> = self.inputs.iter().map(|_| None).collect();
+        for (name, input) in given {
+            if arranged[self.position(name.as_ref())?].replace(input.into()).is_some() {
+                return Err(Error::RepeatedInput(name.as_ref().into()));
+            }
+        }
+        self.refuse_missing((0..arranged.len()).filter(|&input| arranged[input].is_none()))?;
+        Ok(arranged.into_iter().flatten().collect())
+    }
+
+    /// Like [`arrange`](Self::arrange), with copies of the borrowed ones.
+    pub(crate) fn arrange_owned<'a>(
+        &self,
+        given: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
+    ) -> Result<Inputs, Error> {
+        self.arrange(given)?.into_iter().map(|input| Ok(input.into_data()?)).collect()
+    }
+
+    /// The values that `inputs` give to the named dimensions, if they have the right types.
+    pub(crate) fn sizes<'a>(
+        &self,
+        inputs: impl Iterator<Item = Option<&'a Data>> + Clone,
+    ) -> Result<Sizes, Error> {
+        let mut sizes = Sizes::default();
+        let pairs =
+            || self.inputs.iter().zip(inputs.clone()).filter_map(|(own, data)| Some((own, data?)));
+        for ((_, ty), input) in
+            pairs().filter(|((_, ty), input)| ty.shape.len() == input.shape().len())
+        {
+            for (dim, &size) in ty.shape.iter().zip(input.shape()) {
+                if let Some(name) = dim.as_shared_name().filter(|name| sizes.get(name).is_none()) {
+                    sizes.set(name.clone(), i64::try_from(size).unwrap_or(i64::MAX));
+                }
+            }
+        }
+        for ((name, ty), input) in pairs() {
+            // A name without a value is one that an input of the wrong rank would have given.
+            let mut dims = ty.shape.iter().zip(input.shape());
+            let fits = dims.all(|(dim, &size)| {
+                dim.evaluate(&sizes).is_none_or(|needed| needed as u64 == size as u64)
+            });
+            if !fits || ty.dtype != input.dtype() || ty.shape.len() != input.shape().len() {
+                let found = Type::new(input.dtype(), input.shape()).to_string();
+                return Err(Error::InputType {
+                    name: name.to_string(),
+                    expected: with_values(ty, &sizes),
+                    found,
+                });
+            }
+        }
+        self.ranges.check(&sizes).map(|()| sizes)
+    }
+
+    /// `given` as the sizes of a run, if it has every named dimension and no other.
+    pub(crate) fn named_sizes(&self, given: &[(&str, usize)]) -> Result<Sizes, Error> {
+        let fault =
+            |name: &str, problem: String| Err(Error::Dimension { name: name.into(), problem });
+        let mut sizes = Sizes::default();
+        for &(name, size) in given {
+            if !self.dimensions.iter().any(|own| **own == *name) {
+                return fault(name, format!("is not one of the graph's: {:?}", self.dimensions));
+            }
+            sizes.set(name, i64::try_from(size).unwrap_or(i64::MAX));
+        }
+        match self.dimensions.iter().find(|name| sizes.get(name).is_none()) {
+            Some(name) => fault(name, "needs a value".into()),
+            None => self.ranges.check(&sizes).map(|()| sizes),
+        }
+    }
+}
+
+/// `f32[batch, 4] with batch = 2`.
+fn with_values(ty: &Type, sizes: &Sizes) -> String {
+    let is_used = |name: &Arc<str>| ty.shape.iter().any(|dim| dim.names().contains(name));
+    let values = sizes.iter().filter(|(name, _)| is_used(name));
+    let values: Vec<String> = values.map(|(name, size)| format!("{name} = {size}")).collect();
+    if values.is_empty() { ty.to_string() } else { format!("{ty} with {}", values.join(", ")) }
+}

@@ -1,0 +1,190 @@
+//! What a program keeps for one size bucket: its choices, and the executors of their plans.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use pleach_dispatch::{Entry, Plans, Residence, Rewrite, Selection, Table};
+use pleach_fusion::flow::{adopted_in, bucket};
+use pleach_graph::{DeviceKind, GraphError, Sizes};
+use pleach_plan::{Budget, Device, Executor, Plan, RunError, Seen, Watcher};
+use pleach_telemetry::recording::PlanCounter;
+use rustc_hash::FxHashSet;
+
+use crate::{Observation, Observer};
+
+/// What a run needs a plan for.
+#[derive(Clone, Debug)]
+pub(crate) struct Request {
+    pub(crate) sizes: Sizes,
+    pub(crate) residence: Residence,
+    /// Whether a GPU has turned out to have no room for it.
+    pub(crate) avoids_gpus: bool,
+}
+
+impl Request {
+    pub(crate) fn new(sizes: Sizes, residence: Residence) -> Self {
+        Self { sizes, residence, avoids_gpus: false }
+    }
+}
+
+pub(crate) struct Bucket {
+    /// The first request that it served.
+    pub(crate) request: Request,
+    pub(crate) rewrite: Arc<Rewrite>,
+    pub(crate) selection: Selection,
+    pub(crate) plain: Executor,
+    /// For runs that the application submits. That may happen between two submits of another run, so
+    /// the two must not share buffers.
+    pub(crate) recording: Executor,
+    /// For steps of a session that has its state to itself.
+    pub(crate) in_place: Option<Executor>,
+    /// Whether a run may return before its bad index shows.
+    pub(crate) reports_late: bool,
+    /// The generation of the binding table for which it needs no second look.
+    pub(super) generation: AtomicU64,
+    pub(super) last_used: AtomicU64,
+    adopted: Vec<Arc<Entry>>,
+    /// Counted only if some kernel is audited.
+    runs: AtomicU64,
+    gates: Vec<Gated>,
+}
+
+/// An arm whose gate may judge differently within the bucket, and how it judged.
+struct Gated {
+    region: usize,
+    arm: usize,
+    device: DeviceKind,
+    admitted: bool,
+}
+
+impl Bucket {
+    pub(super) fn new(
+        request: &Request,
+        rewrite: &Arc<Rewrite>,
+        selection: Selection,
+        plans: Plans,
+        counter: &PlanCounter,
+        budget: &Arc<Budget>,
+    ) -> Result<Self, GraphError> {
+        let kernels = (0..selection.decisions.len()).flat_map(|own| selection.taken(own).kernels());
+        let mut seen = FxHashSet::default();
+        let adopted = kernels.filter_map(|own| own.entry()).filter(|own| seen.insert(own.id));
+        let executor = |plan: Arc<Plan>| Executor::new(plan, counter.clone(), budget);
+        let plain = Arc::new(plans.plain);
+        Ok(Self {
+            request: request.clone(),
+            rewrite: Arc::clone(rewrite),
+            reports_late: plain.reports_late(),
+            recording: executor(Arc::clone(&plain)),
+            plain: executor(plain),
+            in_place: plans.in_place.map(|plan| executor(plan.into())),
+            generation: AtomicU64::new(u64::MAX),
+            last_used: AtomicU64::new(0),
+            adopted: adopted.cloned().collect(),
+            runs: AtomicU64::new(0),
+            gates: gates(rewrite, &selection.choices.devices, &request.sizes)?,
+            selection,
+        })
+    }
+
+    /// The plan that leaves its inputs alone.
+    pub(crate) fn plan(&self) -> &Plan {
+        self.plain.plan()
+    }
+
+    /// The devices that were considered. Results that no kernel makes go to the first.
+    pub(crate) fn devices(&self) -> &[Device] {
+        &self.selection.choices.devices
+    }
+
+    /// Whether it is the one for `request`.
+    pub(super) fn serves(&self, request: &Request) -> bool {
+        (self.devices().len() == 1 || self.request.residence == request.residence)
+            && self.suits(request)
+    }
+
+    /// Whether it can run `request`, wherever the inputs are, with the arms that it would have there.
+    pub(super) fn suits(&self, Request { sizes, avoids_gpus, .. }: &Request) -> bool {
+        let own = &self.request.sizes;
+        let judges_alike = |gated: &Gated| {
+            let region = &self.rewrite.regions.flow.nodes[gated.region].work;
+            let refusal = self.rewrite.refusal(region, gated.arm, gated.device, sizes);
+            matches!(refusal, Ok(None)) == gated.admitted
+        };
+        own.iter().zip(sizes.iter()).all(|((_, a), (_, b))| bucket(a) == bucket(b))
+            && (own == sizes || self.gates.iter().all(judges_alike))
+            && (!avoids_gpus || self.devices().iter().all(Device::is_cpu))
+    }
+
+    pub(super) fn has_lost_device(&self) -> bool {
+        self.devices().iter().any(|device| device.loss().is_some())
+    }
+
+    /// Whether it must not run any more.
+    pub(super) fn is_void(&self, table: &Table) -> bool {
+        self.has_lost_device() || self.adopted.iter().any(|entry| !table.serves(entry))
+    }
+
+    /// Counts a run, and gives what must see its launches: `observer`, and the audits that are due.
+    pub(crate) fn watch<'a>(
+        &'a self,
+        observer: Option<&'a Observer>,
+        sizes: &'a Sizes,
+    ) -> Option<Watch<'a>> {
+        let periods = || self.adopted.iter().filter_map(|entry| entry.kernel.recipe.audit);
+        let run = periods().next().map_or(0, |_| self.runs.fetch_add(1, Relaxed) + 1);
+        let is_watched = observer.is_some() || periods().any(|period| run.is_multiple_of(period));
+        is_watched.then_some(Watch { rewrite: &self.rewrite, observer, sizes, run })
+    }
+}
+
+fn gates(rewrite: &Rewrite, devices: &[Device], sizes: &Sizes) -> Result<Vec<Gated>, GraphError> {
+    let (mut gates, mut seen) = (Vec::new(), FxHashSet::default());
+    for (position, region) in rewrite.regions.iter().enumerate() {
+        let arms = region.arms().iter().enumerate();
+        let arms = arms.filter(|(_, arm)| adopted_in(arm).next().is_some()).map(|(arm, _)| arm);
+        for arm in arms.filter(|&arm| seen.insert((Arc::as_ptr(&region.signature), arm))) {
+            for device in devices.iter().map(Device::kind) {
+                let admitted = rewrite.refusal(region, arm, device, sizes)?.is_none();
+                gates.push(Gated { region: position, arm, device, admitted });
+            }
+        }
+    }
+    Ok(gates)
+}
+
+/// Shows one run's launches to the user's observer, and holds audited kernels to the reference.
+pub(crate) struct Watch<'a> {
+    rewrite: &'a Rewrite,
+    observer: Option<&'a Observer>,
+    sizes: &'a Sizes,
+    run: u64,
+}
+
+impl Watcher for Watch<'_> {
+    fn is_timed(&self) -> bool {
+        self.observer.is_some_and(|observer| observer.timed)
+    }
+
+    fn see(&self, launch: &Seen<'_>) -> Result<(), RunError> {
+        if let Some(observer) = self.observer {
+            let (region, ops, kernel, device) = launch.describe();
+            let (device, time) = (device.name(), launch.time);
+            (observer.see)(&Observation { region, ops, kernel, device, time });
+        }
+        let signature = launch.signature();
+        if let Some(Entry { kernel, .. }) =
+            self.rewrite.entry(signature.backing()).map(|own| &**own)
+            && kernel.recipe.audit.is_some_and(|period| self.run.is_multiple_of(period))
+            && let Some([inputs, results]) = launch.operands()?
+            && let Err(cause) = kernel.audit(signature, &inputs, &results, self.sizes)
+        {
+            return Err(RunError::Kernel {
+                backing: signature.backing().clone().into(),
+                launch: 0,
+                cause,
+            });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,64 @@
+//! From a request to a bucket: choices, then plans, then their place in the feed.
+
+use std::sync::Arc;
+
+use pleach_dispatch::{Context, Effort, Interrupt, PlanningError, Rewrite, Selection};
+use pleach_dispatch::{assemble, force, select};
+use pleach_plan::Data;
+
+use super::{Bucket, Planner, Request};
+use crate::{Placement, feed};
+
+impl Planner {
+    pub(super) fn make(
+        &self,
+        rewrite: &Arc<Rewrite>,
+        request: &Request,
+        effort: Effort,
+        inputs: &[Data],
+        interrupt: Interrupt<'_>,
+    ) -> Result<Arc<Bucket>, PlanningError> {
+        // Tuning allocates too, so a run that cannot fit is refused before it.
+        let is_wary = effort == Effort::Measure && self.options.max_memory.is_some();
+        let untuned = is_wary.then(|| self.make(rewrite, request, Effort::Recall, &[], interrupt));
+        if let Some(bucket) =
+            untuned.as_ref().map(Result::as_ref).transpose().map_err(Clone::clone)?
+        {
+            self.budget.admit(bucket.plan().peak_bytes(&request.sizes)?)?;
+        }
+        let within = |placement| {
+            self.make_by(rewrite, request, interrupt, |context| match self.options.forced {
+                Some((arm, schedule)) => force(context, arm, schedule),
+                None => select(context, placement, &request.residence, effort, inputs),
+            })
+        };
+        match within(if request.avoids_gpus {
+            Placement::Cpu
+        } else {
+            self.compiler.settings.placement
+        }) {
+            Err(PlanningError::Run(error)) if self.cpu_may_do(rewrite, request, &error) => {
+                within(Placement::Cpu).map_err(|_| error.into())
+            }
+            made => made,
+        }
+    }
+
+    /// The bucket with the choices that `choose` makes.
+    pub(super) fn make_by(
+        &self,
+        rewrite: &Arc<Rewrite>,
+        request: &Request,
+        interrupt: Interrupt<'_>,
+        choose: impl FnOnce(&Context<'_>) -> Result<Selection, PlanningError>,
+    ) -> Result<Arc<Bucket>, PlanningError> {
+        self.size_rules.verify(&request.sizes)?;
+        let context = Context::new(&self.compiler, rewrite, &request.sizes, interrupt)?;
+        let selection = choose(&context)?;
+        let plans = assemble(&context, &selection.choices, &self.size_rules)?;
+        let (fusion, label) = (self.compiler.settings.fusion, self.options.label.as_deref());
+        let (recorder, regions) = (&self.shared.recorder, &rewrite.regions);
+        let counter = feed::register(recorder, regions, &selection, &request.sizes, fusion, label);
+        Ok(Arc::new(Bucket::new(request, rewrite, selection, plans, &counter, &self.budget)?))
+    }
+}

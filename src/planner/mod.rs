@@ -1,0 +1,276 @@
+//! A program's plans, and how they are kept up to date.
+//!
+//! A run finds its plan without a lock. One thread at a time makes plans. If the binding table has
+//! changed meanwhile, the others go on with the plan that there is, unless it is void.
+//! A program with pinned plans makes them all at the start, and never another.
+
+mod bucket;
+mod make;
+mod pinned;
+mod recover;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use arc_swap::ArcSwap;
+use pleach_dispatch::{Compiler, Effort, ForkSafeLock, Interrupt, PlanningError, Rewrite, Table};
+use pleach_graph::{Dag, Sizes};
+use pleach_plan::{Budget, Data, Device, SizeRules};
+
+pub(crate) use self::bucket::{Bucket, Request};
+use crate::diagnosis::Indices;
+use crate::interface::Interface;
+use crate::job_queue::JobQueue;
+use crate::shared::Shared;
+use crate::{Cancellation, Error, Placement, ProgramOptions, TuningMode};
+
+/// How many buckets a program keeps, besides those that a warm-up may make. Past it, the one unused
+/// for longest is dropped.
+const MAX_BUCKETS: usize = 64;
+
+pub(crate) struct Planner {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) compiler: Compiler,
+    pub(crate) interface: Interface,
+    pub(crate) source: Dag,
+    pub(crate) size_rules: Arc<SizeRules>,
+    pub(crate) options: ProgramOptions,
+    /// Where tuning goes on in the background.
+    pub(crate) tuning: Arc<JobQueue>,
+    /// Whether the program is gone, so that tuning is of no more use.
+    pub(crate) is_abandoned: AtomicBool,
+    indices: OnceLock<Option<Arc<Indices>>>,
+    budget: Arc<Budget>,
+    rewrite: ArcSwap<Current>,
+    /// The newest is last.
+    buckets: ArcSwap<Vec<Arc<Bucket>>>,
+    /// Counts the buckets published, and so tells how recently each was used.
+    clock: AtomicU64,
+    planning: ForkSafeLock,
+}
+
+/// The rewritten graph, and the generation of the binding table that it is right for.
+struct Current {
+    generation: u64,
+    rewrite: Arc<Rewrite>,
+}
+
+impl Planner {
+    pub(crate) fn new(
+        shared: &Arc<Shared>,
+        source: Dag,
+        options: ProgramOptions,
+    ) -> Result<Self, Error> {
+        if source.dimension_names().is_empty() {
+            source.verify_sizes(&Sizes::default())?;
+        }
+        let interface = Interface::of(&source, options.ranges.clone())?;
+        let size_rules = Arc::new(SizeRules::of(&source)?);
+        let source = interface.ranges.apply(source)?;
+        let table = shared.dispatcher.table.load_full();
+        let offered = options.pinned_plans.as_ref().map(|pinned| pinned.0.offered_in(&table));
+        let table = offered.transpose()?.map_or(table, Arc::new);
+        let compiler = Compiler::new(&shared.dispatcher, options.applied_to(&shared.settings));
+        let rewrite = Arc::new(compiler.rewrite(&source, &table)?);
+        let planner = Self {
+            shared: Arc::clone(shared),
+            compiler,
+            interface,
+            source,
+            size_rules,
+            budget: Budget::new(options.max_memory),
+            options,
+            tuning: JobQueue::new("pleach-tune", 1),
+            is_abandoned: AtomicBool::new(false),
+            indices: OnceLock::new(),
+            rewrite: ArcSwap::from_pointee(Current { generation: table.generation, rewrite }),
+            buckets: ArcSwap::default(),
+            clock: AtomicU64::new(0),
+            planning: ForkSafeLock::default(),
+        };
+        if let Some(pinned) = &planner.options.pinned_plans {
+            planner.buckets.store(Arc::new(planner.replay(&pinned.0)?));
+        }
+        Ok(planner)
+    }
+
+    /// The bucket that is to serve `request`. `inputs` are those of the run, if they are at hand.
+    pub(crate) fn bucket(
+        self: &Arc<Self>,
+        request: &Request,
+        inputs: &[Data],
+        cancellation: Option<&Cancellation>,
+    ) -> Result<Arc<Bucket>, Error> {
+        let table = self.shared.dispatcher.table.load();
+        if self.is_pinned() {
+            return self.find_pinned(request, &table);
+        }
+        let found = self.find(request);
+        if let Some(bucket) = found.as_ref().filter(|bucket| is_current(bucket, &table)) {
+            bucket.last_used.store(self.clock.load(Relaxed), Relaxed);
+            return Ok(found.expect("seen above"));
+        }
+        let usable = found.filter(|bucket| !bucket.is_void(&table));
+        drop(table);
+        self.until(cancellation, |interrupt| {
+            let planning = match usable {
+                Some(_) => self.planning.try_lock(),
+                None => self.planning.lock(interrupt)?,
+            };
+            match (planning, usable) {
+                (Some(_planning), _) => self.bring_up_to_date(request, inputs, interrupt),
+                (None, Some(bucket)) => Ok(bucket),
+                (None, None) => {
+                    self.make(&self.rewrite()?, request, Effort::Recall, &[], interrupt)
+                }
+            }
+        })
+    }
+
+    /// Does `work`, which is interrupted by `cancellation` or by the end of the program.
+    fn until<T>(
+        &self,
+        cancellation: Option<&Cancellation>,
+        work: impl FnOnce(Interrupt<'_>) -> Result<T, PlanningError>,
+    ) -> Result<T, Error> {
+        let check = || cancellation.map_or(Ok(()), Cancellation::check);
+        let is_due = &|| self.is_abandoned.load(Relaxed) || check().is_err();
+        let outcome =
+            work(Interrupt { is_due, deadline: cancellation.and_then(|own| own.deadline) });
+        if let Err(PlanningError::Interrupted) = outcome {
+            check()?;
+        }
+        Ok(outcome?)
+    }
+
+    /// Whether a run of `request` can begin without making a plan.
+    pub(crate) fn is_ready_for(&self, request: &Request) -> bool {
+        let table = self.shared.dispatcher.table.load();
+        // While another thread plans, a run goes on with the plan that there is.
+        let will_do = |bucket: &Bucket| self.planning.is_held() && !bucket.is_void(&table);
+        self.is_pinned()
+            || self.find(request).is_some_and(|own| is_current(&own, &table) || will_do(&own))
+    }
+
+    /// The bucket that was published last.
+    pub(crate) fn newest(&self) -> Option<Arc<Bucket>> {
+        self.buckets.load().last().cloned()
+    }
+
+    /// A device that it may use, found without opening a GPU if the CPU will do.
+    pub(crate) fn first_device(&self) -> Result<Device, Error> {
+        let placement = match self.compiler.settings.placement {
+            Placement::Auto => Placement::Cpu,
+            placement => placement,
+        };
+        Ok(self.shared.dispatcher.devices.usable(placement)?.remove(0))
+    }
+
+    /// The graph, rewritten for the kernels that are adopted now.
+    pub(crate) fn rewrite(&self) -> Result<Arc<Rewrite>, PlanningError> {
+        Ok(Arc::clone(&self.current()?.rewrite))
+    }
+
+    fn current(&self) -> Result<Arc<Current>, PlanningError> {
+        let (old, table) = (self.rewrite.load_full(), self.shared.dispatcher.table.load_full());
+        if old.generation == table.generation || self.is_pinned() {
+            return Ok(old);
+        }
+        let new = self.compiler.rewrite(&self.source, &table)?;
+        let is_same = new.offers_same_as(&old.rewrite);
+        let rewrite = if is_same { Arc::clone(&old.rewrite) } else { Arc::new(new) };
+        let new = Arc::new(Current { generation: table.generation, rewrite });
+        self.rewrite
+            .rcu(|other| Arc::clone(if other.generation > new.generation { other } else { &new }));
+        Ok(new)
+    }
+
+    fn find(&self, request: &Request) -> Option<Arc<Bucket>> {
+        self.buckets.load().iter().find(|bucket| bucket.serves(request)).cloned()
+    }
+
+    /// Called with `planning` held.
+    fn bring_up_to_date(
+        self: &Arc<Self>,
+        request: &Request,
+        inputs: &[Data],
+        interrupt: Interrupt<'_>,
+    ) -> Result<Arc<Bucket>, PlanningError> {
+        let (current, table) = (self.current()?, self.shared.dispatcher.table.load_full());
+        let (rewrite, mode) = (&current.rewrite, self.compiler.settings.tuning.mode);
+        let effort = if mode == TuningMode::Blocking { Effort::Measure } else { Effort::Recall };
+        let will_do = |bucket: &Bucket| {
+            Arc::ptr_eq(&bucket.rewrite, rewrite)
+                && !(bucket.selection.is_open && effort == Effort::Measure)
+        };
+        let bucket = match self.find(request).filter(|bucket| !bucket.is_void(&table)) {
+            Some(bucket) if is_current(&bucket, &table) => return Ok(bucket),
+            Some(bucket) if will_do(&bucket) => bucket,
+            _ => self.publish(self.make(rewrite, request, effort, inputs, interrupt)?),
+        };
+        bucket.generation.store(current.generation, SeqCst);
+        if bucket.selection.is_open && mode == TuningMode::Background {
+            self.tune_in_background(Arc::clone(rewrite), request.clone());
+        }
+        Ok(bucket)
+    }
+
+    /// Called with `planning` held.
+    fn publish(&self, bucket: Arc<Bucket>) -> Arc<Bucket> {
+        bucket.last_used.store(self.clock.fetch_add(1, Relaxed) + 1, Relaxed);
+        let mut buckets = Vec::clone(&self.buckets.load());
+        buckets.retain(|old| !old.serves(&bucket.request));
+        if buckets.len() >= MAX_BUCKETS + self.interface.ranges.plans() {
+            let stalest = (0..buckets.len()).min_by_key(|&i| buckets[i].last_used.load(Relaxed));
+            buckets.remove(stalest.unwrap_or(0));
+        }
+        buckets.push(Arc::clone(&bucket));
+        self.buckets.store(Arc::new(buckets));
+        bucket
+    }
+
+    fn tune_in_background(self: &Arc<Self>, rewrite: Arc<Rewrite>, request: Request) {
+        let planner = Arc::clone(self);
+        let tune = move || {
+            let tuned = planner.until(None, |interrupt| {
+                let bucket = planner.make(&rewrite, &request, Effort::Measure, &[], interrupt)?;
+                let _planning = planner.planning.lock(interrupt)?;
+                if Arc::ptr_eq(&planner.rewrite.load().rewrite, &rewrite) {
+                    planner.publish(bucket);
+                }
+                Ok(())
+            });
+            if let Some(error) = tuned.err().filter(|error| *error != Error::Cancelled) {
+                tracing::warn!("tuning in the background failed: {error}");
+            }
+        };
+        if let Err(error) = self.tuning.push(tune) {
+            tracing::warn!("no thread could be started for tuning: {error}");
+        }
+    }
+
+    /// Replaces, from recorded times, the plans that offer a kernel which was revoked.
+    pub(crate) fn replace_void_plans(&self) {
+        let (table, never) = (self.shared.dispatcher.table.load_full(), Interrupt::NEVER);
+        // Without the lock the next run does it; a void plan never runs.
+        let planning = self.planning.lock(never).ok().flatten();
+        let buckets = self.buckets.load_full();
+        let (void, sound): (Vec<_>, Vec<_>) =
+            buckets.iter().cloned().partition(|bucket| bucket.rewrite.outlives(&table));
+        let is_due = !void.is_empty() || self.rewrite.load().rewrite.outlives(&table);
+        if is_due
+            && planning.is_some()
+            && !self.is_pinned()
+            && let Ok(rewrite) = self.rewrite()
+        {
+            let make =
+                |old: &Arc<Bucket>| self.make(&rewrite, &old.request, Effort::Recall, &[], never);
+            self.buckets
+                .store(Arc::new(sound.into_iter().chain(void.iter().flat_map(make)).collect()));
+        }
+    }
+}
+
+fn is_current(bucket: &Bucket, table: &Table) -> bool {
+    bucket.generation.load(SeqCst) == table.generation && !bucket.has_lost_device()
+}

@@ -1,0 +1,131 @@
+//! One run of a program, from checked inputs to results.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use pleach_kernel::DeviceError;
+use pleach_plan::{Data, Device, DeviceData, Issue, Plan, Run, RunError};
+
+use super::Program;
+use crate::planner::{Bucket, Request};
+use crate::{Error, Outputs, Tensor};
+
+/// What a run does with its results.
+#[derive(Default)]
+pub(super) struct Delivery<'a> {
+    /// Buffers that kernels are to write where they can, each with the position of its result.
+    pub(super) destinations: &'a [(usize, DeviceData)],
+    /// The GPU that must do all the work, and the command encoder that it is recorded in.
+    pub(super) recording: Option<(&'a Device, &'a mut dyn Any)>,
+    /// Whether inputs on the host may be the caller's own memory, which nothing may keep.
+    pub(super) borrows: bool,
+}
+
+impl Program {
+    pub(super) fn run_to_host(&self, request: Request, inputs: &[Data]) -> Result<Outputs, Error> {
+        self.execute(request, inputs, Delivery::default(), |_, _, data| data.to_host())
+    }
+
+    /// Runs it, and gives what `deliver` makes of each result, of which it is told the position.
+    pub(super) fn execute<T>(
+        &self,
+        mut request: Request,
+        inputs: &[Data],
+        mut delivery: Delivery<'_>,
+        deliver: impl Fn(&Bucket, usize, Data) -> Result<T, RunError>,
+    ) -> Result<Outputs<T>, Error> {
+        let (planner, borrows) = (self.planner(), delivery.borrows);
+        let (interface, keep) =
+            (&planner.interface, |data| if borrows { own(data) } else { Ok(data) });
+        loop {
+            let bucket = planner.bucket(&request, inputs, self.cancellation.as_ref())?;
+            let (plan, sizes) = (bucket.plan(), &request.sizes);
+            let mut tensors = Vec::with_capacity(interface.result_types.len());
+            let mut take = |data: &Data| {
+                let position = tensors.len();
+                let data = interface.shaped(position, data, sizes)?;
+                let data = if plan.is_input(position) { keep(data)? } else { data };
+                tensors.push(deliver(&bucket, position, data)?);
+                Ok(())
+            };
+            let destinations = delivery.destinations.iter();
+            let destinations: Vec<_> = destinations
+                .filter_map(|(result, data)| Some((plan.port_of(*result)?, data.clone())))
+                .collect();
+            let watch = bucket.watch(planner.options.observer.as_ref(), sizes);
+            let watcher = watch.as_ref().map(|watch| watch as _);
+            let mut run = Run { destinations: &destinations, watcher, ..Run::new(sizes) };
+            if bucket.reports_late && request.residence.outputs_stay {
+                let diagnosis =
+                    planner.indices().map(|own| own.diagnosis(inputs.iter(), sizes, keep));
+                run.diagnosis = diagnosis.transpose()?;
+            }
+            let mut executor = &bucket.plain;
+            if let Some((gpu, encoder)) = &mut delivery.recording {
+                check_recordable(plan, gpu)?;
+                (run.issue, executor) = (Issue::Recorded(*encoder), &bucket.recording);
+            }
+            match executor.with_workspace(|workspace| workspace.run(&mut run, inputs, &mut take)) {
+                Ok(()) => return Ok(Outputs { names: Arc::clone(&interface.results), tensors }),
+                Err(RunError::Device(error)) if delivery.recording.is_some() => Err(error)?,
+                Err(error) => planner.recover(&bucket, &mut request, inputs.iter(), error)?,
+            }
+        }
+    }
+
+    /// Records a run on `gpu` in its command `encoder`. Each result is in its one of `destinations`,
+    /// unless no kernel writes it there.
+    #[cfg(feature = "wgpu")]
+    pub(crate) fn record(
+        &self,
+        gpu: &Device,
+        encoder: &mut dyn Any,
+        inputs: Vec<(impl AsRef<str>, crate::Input<'_>)>,
+        destinations: &[(&str, &crate::DeviceTensor)],
+    ) -> Result<Outputs<crate::DeviceTensor>, Error> {
+        use crate::{DeviceTensor, Type};
+        let interface = &self.planner().interface;
+        let inputs = interface.arrange_owned(inputs)?;
+        let (request, _permit) = (self.request(&inputs, true)?, self.admit()?);
+        let mut placed = Vec::new();
+        for &(name, tensor) in destinations {
+            let position = interface.result_position(name)?;
+            let ty = &interface.result_types[position];
+            let needed = Type::new(ty.dtype, &request.sizes.shape(&ty.shape)?[..]);
+            let found = Type::new(tensor.dtype(), tensor.shape());
+            if found != needed {
+                let problem = format!("must be {needed}, not {found}");
+                return Err(Error::Destination { name: name.into(), problem });
+            }
+            placed.push((position, tensor.data.clone()));
+        }
+        let recording = Some((gpu, encoder));
+        let delivery = Delivery { destinations: &placed, recording, borrows: false };
+        self.execute(request, &inputs, delivery, |_, _, own| {
+            own.to_device(gpu).map(DeviceTensor::new)
+        })
+    }
+}
+
+/// `data`, or a copy if it is on the host.
+fn own(data: Data) -> Result<Data, RunError> {
+    if let Data::Host(tensor) = &data { copy_of(tensor).map(Data::Host) } else { Ok(data) }
+}
+
+pub(super) fn copy_of(tensor: &Tensor) -> Result<Tensor, RunError> {
+    Ok(Tensor::from_bytes(tensor.dtype(), tensor.shape(), tensor.bytes())?)
+}
+
+fn check_recordable(plan: &Plan, gpu: &Device) -> Result<(), DeviceError> {
+    let problem = match plan.devices().find(|device| *device != gpu) {
+        Some(device) if device.is_cpu() => {
+            "some of it runs on the CPU; compile it with Placement::Wgpu".into()
+        }
+        Some(device) => format!("some of it runs on another GPU, {}", device.name()),
+        None if plan.host_calls() > 0 => {
+            "it has an opaque op that runs on the host; adopt a GPU kernel for it".into()
+        }
+        None => return Ok(()),
+    };
+    Err(DeviceError::Unsupported(format!("the program cannot be recorded: {problem}")))
+}

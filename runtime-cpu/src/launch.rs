@@ -58,7 +58,7 @@ pub(crate) struct Needs {
     pub(crate) shared: usize,
     /// For [`Worker::scratch`].
     pub(crate) per_worker: usize,
-    /// For the routines that a worker runs: the most that any of them asks for.
+    /// For the functions that a worker runs: the most that any of them asks for.
     pub(crate) workspace: usize,
 }
 
@@ -154,16 +154,10 @@ impl Compiled for CpuKernel {
     }
 }
 
-/// The value of `dim`.
+/// The value of `dim`, which may be negative.
 pub(crate) fn evaluate(dim: &Dim, sizes: &Sizes) -> Result<i64, DeviceError> {
     let unknown = || DeviceError::Validation(format!("the dimension {dim} has no value"));
     dim.evaluate(sizes).ok_or_else(unknown)
-}
-
-/// The value of `dim`, which counts something.
-pub(crate) fn count(dim: &Dim, sizes: &Sizes) -> Result<usize, DeviceError> {
-    usize::try_from(evaluate(dim, sizes)?)
-        .map_err(|_| DeviceError::Validation(format!("the size {dim} is negative")))
 }
 
 /// The error for a schedule that was offered for another kernel.

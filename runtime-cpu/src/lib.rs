@@ -1,40 +1,41 @@
 //! The CPU runtime of Pleach.
 //!
-//! A kernel reaches the processor in three steps. A schedule picks a loop *nest* for it; the nest
-//! is written out as a *routine*, a program of loops over vectors; and a renderer makes that
-//! runnable, as machine code (`jit`) or as calls of portable vector functions (`evaluator`).
-//! Contractions and attention have inner loops of their own, and use routines for the rest.
+//! A kernel goes one way to the processor:
+//!
+//! ```text
+//! schedule -> map_reduce -> loop_nest -> vector_ir -> isa/x64, or the evaluator
+//!          -> tiles
+//! ```
+//!
+//! Products and attention have inner loops of their own, in `tiles`, and use loop nests for the rest.
 //!
 //! This crate is not a stable interface; use `pleach`.
 
 #![allow(unsafe_code)]
 #![cfg_attr(
     not(target_arch = "x86_64"),
-    allow(unused, reason = "some of the routines' analyses serve only the x86 code generator")
+    allow(unused, reason = "only x86-64 has a code generator")
 )]
 
-mod attention;
 mod boxes;
 mod buffer;
-mod contraction;
 mod evaluator;
 mod evict;
 mod float_mode;
-#[cfg(target_arch = "x86_64")]
-mod jit;
+mod isa;
 mod launch;
+mod loop_nest;
 mod machine;
+mod map_reduce;
 mod memory;
-mod nest;
 mod render;
-mod routine;
 mod runtime;
 mod schedule;
 mod sequence;
-mod sweep;
 mod team;
-mod tile;
+mod tiles;
 mod user;
+mod vector_ir;
 
 pub use runtime::{CpuOptions, CpuRuntime};
 pub use user::{Closure, CpuCall};

@@ -38,6 +38,11 @@ impl Isa {
         }
     }
 
+    /// The number of vector registers.
+    pub(crate) fn registers(self) -> usize {
+        if self == Self::Avx512 { 32 } else { 16 }
+    }
+
     /// The `f32`s in a register.
     pub(crate) fn lanes(self) -> usize {
         match self {

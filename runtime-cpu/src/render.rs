@@ -6,15 +6,16 @@ use pleach_graph::{Dim, Sizes};
 use pleach_kernel::{DeviceError, Kernel};
 
 use crate::evaluator::Evaluator;
-use crate::launch::{Call, Worker, count, evaluate};
-use crate::machine::{Isa, Machine};
-use crate::nest::{LOCALS, Local, Nest, Written, ZERO_BYTES};
-use crate::routine::{Tables, Target};
+use crate::isa;
+use crate::launch::{Call, Worker, evaluate};
+use crate::loop_nest::{LOCALS, Local, LoopNest, Written, ZERO_BYTES};
+use crate::machine::Machine;
+use crate::vector_ir::{Runnable, Target};
 
 /// The most axes that a kernel has.
 const MAX_AXES: usize = 64;
 
-/// How a routine is run.
+/// How a function is run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Renderer {
     /// As machine code.
@@ -32,29 +33,6 @@ impl fmt::Display for Renderer {
     }
 }
 
-/// Whether there is a code generator for `isa`, and the system lets its code run.
-pub(crate) fn can_generate_code(isa: Isa) -> bool {
-    #[cfg(target_arch = "x86_64")]
-    if isa != Isa::Portable {
-        return crate::jit::is_permitted();
-    }
-    false
-}
-
-/// A routine that is ready to run.
-pub(crate) trait Runnable: Send + Sync {
-    /// The bytes of workspace in which it holds its registers.
-    fn workspace(&self) -> usize;
-
-    /// Its instructions, to read.
-    fn code(&self) -> String;
-
-    /// # Safety
-    /// The tables must have the words that the routine reads, and lead it only to valid memory.
-    /// `workspace` must be as large as asked for, initialised, and start on a cache line.
-    unsafe fn run(&self, tables: &Tables, workspace: *mut u8);
-}
-
 /// A nest of a kernel, rendered.
 pub(crate) struct Rendered {
     runnable: Box<dyn Runnable>,
@@ -67,29 +45,30 @@ impl Rendered {
     pub(crate) fn new(
         machine: &Machine,
         kernel: &Kernel,
-        nest: &Nest,
+        nest: &LoopNest,
         renderer: Renderer,
     ) -> Result<Self, DeviceError> {
         let write =
             |lanes| nest.write(kernel, Target { lanes, in_registers: renderer == Renderer::Jit });
         let (runnable, dimensions, scratch): (Box<dyn Runnable>, _, _) = match renderer {
             Renderer::Portable(lanes) => {
-                let Written { routine, dimensions, scratch } = write(lanes);
-                (Box::new(Evaluator::new(routine, machine.level)), dimensions, scratch)
-            }
-            #[cfg(target_arch = "x86_64")]
-            Renderer::Jit if machine.jit => {
-                let mut written = write(machine.isa.lanes());
-                if written.routine.has_wide_lanes() {
-                    written = write(machine.isa.lanes() / 2);
-                }
-                let code = crate::jit::MachineCode::new(&written.routine, machine)?;
-                (Box::new(code), written.dimensions, written.scratch)
+                let Written { function, dimensions, scratch } = write(lanes);
+                (Box::new(Evaluator::new(function, machine.level)), dimensions, scratch)
             }
             Renderer::Jit => {
-                return Err(DeviceError::Unsupported(
-                    "generating machine code is turned off".into(),
-                ));
+                let is_off =
+                    || DeviceError::Unsupported("generating machine code is turned off".into());
+                let generate =
+                    isa::generator(machine.isa).filter(|_| machine.jit).ok_or_else(is_off)?;
+                let mut written = write(machine.isa.lanes());
+                if written.function.has_wide_lanes() {
+                    written = write(machine.isa.lanes() / 2);
+                }
+                (
+                    Box::new(generate(&written.function, machine)?),
+                    written.dimensions,
+                    written.scratch,
+                )
             }
         };
         Ok(Self { runnable, dimensions, scratch })
@@ -105,7 +84,7 @@ impl Rendered {
 
     /// The bytes of [`Local::Memory`] that it uses as scratch.
     pub(crate) fn scratch(&self, sizes: &Sizes) -> Result<usize, DeviceError> {
-        count(&self.scratch, sizes)
+        Ok(sizes.size(&self.scratch)?)
     }
 
     /// Its table of dimensions.
@@ -147,4 +126,35 @@ pub(crate) fn with_locals(memory: *mut u8, ranged: usize, body: impl FnOnce(&mut
     locals[Local::Memory as usize] = memory.expose_provenance() as i64;
     locals[Local::Zeros as usize] = ZEROS.as_ptr().expose_provenance() as i64;
     body(locals);
+}
+
+/// How many vectors to work on side by side: enough to hide the latency of a long chain of
+/// arithmetic, and few enough that their values stay in registers.
+pub(crate) fn unrolling(machine: &Machine, kernel: &Kernel, renderer: Renderer) -> usize {
+    const LONG_BODY: usize = 400;
+    if renderer != Renderer::Jit || kernel.body.len() > LONG_BODY {
+        return 1;
+    }
+    let (registers, live) = (machine.isa.registers() - 4, most_live(kernel));
+    // A few values in memory cost less than a chain that runs alone.
+    match registers / live {
+        4.. => 4,
+        _ if 4 * live <= 3 * registers => 2,
+        _ => 1,
+    }
+}
+
+/// The most values that are needed at once, leaving out those that never change.
+fn most_live(kernel: &Kernel) -> usize {
+    let (body, dependence) = (&kernel.body, kernel.dependence());
+    let (mut is_live, mut live, mut most) = (vec![false; body.len()], 0_usize, 1);
+    for (value, inst) in body.iter().rev() {
+        live -= usize::from(is_live[value.index()]);
+        for operand in inst.operands() {
+            let varies = !dependence[operand.index()].is_empty();
+            live += usize::from(varies && !std::mem::replace(&mut is_live[operand.index()], true));
+        }
+        most = most.max(live);
+    }
+    most
 }

@@ -16,7 +16,7 @@ use crate::machine::{Isa, Machine, identify};
 use crate::memory::Pool;
 use crate::sequence::CpuSequence;
 use crate::team::Team;
-use crate::{render, schedule};
+use crate::{isa, schedule};
 
 /// See [`DeviceInfo::revision`].
 const REVISION: u32 = 7;
@@ -81,7 +81,7 @@ impl CpuRuntime {
         let machine = Machine {
             level,
             isa,
-            jit: options.jit && render::can_generate_code(isa),
+            jit: options.jit && isa::can_generate_code(isa),
             threads,
             cache_bytes: options.cache_bytes.or(cache_bytes).unwrap_or(USUAL_CACHE_BYTES),
             pool: Pool::new(options.guard_pages, options.poison),
@@ -138,7 +138,7 @@ impl Runtime for CpuRuntime {
     }
 
     fn schedules(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Schedule>, DeviceError> {
-        Ok(schedule::offer(&self.machine, kernel, sizes))
+        schedule::offer(&self.machine, kernel, sizes)
     }
 
     fn compile(

@@ -1,12 +1,13 @@
 //! The schedules that are offered for a kernel, and the generator that builds each.
 
 use pleach_graph::Sizes;
-use pleach_kernel::{DeviceError, Form, Kernel, ProductTypes, Schedule};
+use pleach_kernel::{DeviceError, Form, Kernel, ProductTypes, Role, Schedule};
 
-use crate::contraction::small;
 use crate::launch::Launcher;
 use crate::machine::Machine;
-use crate::{attention, contraction, sweep};
+use crate::map_reduce;
+use crate::tiles::attention;
+use crate::tiles::contraction::{self, Extents, small};
 
 /// How many of a map-reduce's schedules are offered beside the many that an `f32` product has.
 const MAX_MAP_REDUCES: usize = 3;
@@ -15,7 +16,7 @@ const MAX_MAP_REDUCES: usize = 3;
 #[derive(Clone)]
 enum Parameters {
     /// A loop nest. A product then runs as a sum of products.
-    MapReduce(sweep::Plan),
+    MapReduce(map_reduce::LoopPlan),
     Product(contraction::Recipe),
     /// A batch of small matrices.
     Small,
@@ -35,40 +36,52 @@ impl From<Parameters> for Schedule {
 }
 
 /// See [`Runtime::schedules`](pleach_kernel::Runtime::schedules).
-pub(crate) fn offer(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Schedule> {
+pub(crate) fn offer(
+    machine: &Machine,
+    kernel: &Kernel,
+    sizes: &Sizes,
+) -> Result<Vec<Schedule>, DeviceError> {
     let kernel = &*kernel.for_tiles(&contraction::tiles());
     let offered: Vec<_> = match kernel.form {
-        Form::Contraction { .. } => for_product(machine, kernel, sizes),
-        Form::Attention { .. } => {
-            attention::recipes(machine, kernel, sizes).map(Parameters::Attention).collect()
-        }
-        Form::MapReduce | Form::Serial => {
-            sweep::plans(machine, kernel, sizes).into_iter().map(Parameters::MapReduce).collect()
-        }
+        Form::Contraction { .. } => for_product(machine, kernel, sizes)?,
+        Form::Attention { .. } => attention::recipes(machine, kernel, sizes)?
+            .into_iter()
+            .map(Parameters::Attention)
+            .collect(),
+        Form::MapReduce | Form::Serial => map_reduce::plans(machine, kernel, sizes)
+            .into_iter()
+            .map(Parameters::MapReduce)
+            .collect(),
     };
-    offered.into_iter().map(Schedule::from).collect()
+    Ok(offered.into_iter().map(Schedule::from).collect())
 }
 
-fn for_product(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<Parameters> {
-    let recipes = contraction::Recipe::ranked(machine, kernel, sizes);
+fn for_product(
+    machine: &Machine,
+    kernel: &Kernel,
+    sizes: &Sizes,
+) -> Result<Vec<Parameters>, DeviceError> {
+    let extents = Extents::at(&Extents::of(kernel, [Role::Row, Role::Column]), sizes)?;
+    let recipes = contraction::Recipe::ranked(machine, kernel, extents);
     let mut offered: Vec<_> = recipes.iter().copied().map(Parameters::Product).collect();
-    if let Some(is_likely) = small::may_win(kernel, sizes) {
+    if let Some(is_likely) = small::may_win(kernel, extents) {
         offered.insert(if is_likely { 0 } else { offered.len() }, Parameters::Small);
     }
     // Whether a map-reduce is likely to win, if it may, and how many to offer.
     let (is_likely, most) = if kernel.product_types() == Some(ProductTypes::F64) {
         (Some(false), usize::MAX)
     } else {
-        let mut verdicts = recipes.iter().map(|recipe| recipe.yields_to_a_sweep(kernel, sizes));
+        let mut verdicts =
+            recipes.iter().map(|recipe| recipe.yields_to_a_map_reduce(kernel, extents));
         let best = verdicts.next().flatten();
         (best.or_else(|| verdicts.flatten().next().map(|_| false)), MAX_MAP_REDUCES)
     };
     if let (Some(is_likely), Some(sum)) = (is_likely, kernel.as_sum_of_products()) {
-        let plans = sweep::plans(machine, &sum, sizes).into_iter().take(most);
+        let plans = map_reduce::plans(machine, &sum, sizes).into_iter().take(most);
         let at = if is_likely { 0 } else { offered.len() };
         offered.splice(at..at, plans.map(Parameters::MapReduce));
     }
-    offered
+    Ok(offered)
 }
 
 /// See [`Runtime::compile`](pleach_kernel::Runtime::compile).
@@ -79,12 +92,14 @@ pub(crate) fn compile(
 ) -> Result<Box<dyn Launcher>, DeviceError> {
     let kernel = &*kernel.for_tiles(&contraction::tiles());
     if schedule.generic {
-        return sweep::compile_generic(machine, kernel);
+        return map_reduce::compile_generic(machine, kernel);
     }
     match schedule.parameters()? {
-        Parameters::MapReduce(plan) => {
-            sweep::compile(machine, kernel.as_sum_of_products().as_ref().unwrap_or(kernel), plan)
-        }
+        Parameters::MapReduce(plan) => map_reduce::compile(
+            machine,
+            kernel.as_sum_of_products().as_ref().unwrap_or(kernel),
+            plan,
+        ),
         Parameters::Product(recipe) => contraction::compile(machine, kernel, *recipe),
         Parameters::Small => small::compile(machine, kernel),
         Parameters::Attention(recipe) => attention::compile(machine, kernel, *recipe),

@@ -11,7 +11,7 @@ use pleach_kernel::{Buffer, Clock, DeviceError, Launch, Sequence, Timing, panic_
 
 use crate::buffer::{BlockBuffer, Writing};
 use crate::float_mode::FloatMode;
-use crate::launch::{Call, CpuKernel, Needs, Prepared, Worker, count};
+use crate::launch::{Call, CpuKernel, Needs, Prepared, Worker};
 use crate::machine::Machine;
 use crate::memory::Block;
 
@@ -142,7 +142,7 @@ impl Sequence for CpuSequence {
             for ((position, operand), &used) in described.zip(&self.operands[operands.clone()]) {
                 let bytes = match kernel.launcher.packed_bytes(position) {
                     Some(bytes) => bytes,
-                    None => count(&operand.elements, sizes)?.saturating_mul(operand.dtype.size()),
+                    None => sizes.size(&operand.elements)?.saturating_mul(operand.dtype.size()),
                 };
                 self.uses[used].bytes = self.uses[used].bytes.max(bytes);
             }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use pleach_graph::{DType, Dim, Element, Sizes, Tensor};
+use pleach_graph::{DType, Element, Sizes, Tensor};
 use pleach_kernel::{Buffer, Compiled, DeviceError, Port, UserSite};
 
 use crate::CpuRuntime;
-use crate::launch::{Call, Launcher, Needs, Prepared, count};
+use crate::launch::{Call, Launcher, Needs, Prepared};
 use crate::machine::Machine;
 use crate::memory::LINE;
 
@@ -152,14 +152,12 @@ struct Extent {
 
 impl Extent {
     fn of(port: &Port, sizes: &Sizes) -> Result<Self, DeviceError> {
-        let counts =
-            |dims: &[Dim]| dims.iter().map(|dim| count(dim, sizes)).collect::<Result<_, _>>();
-        let elements = count(&port.buffer.elements, sizes)?;
+        let elements = sizes.size(&port.buffer.elements)?;
         Ok(Self {
             contents: Contents { dtype: port.buffer.dtype, elements },
-            shape: counts(&port.shape)?,
-            offset: count(&port.offset, sizes)?,
-            strides: counts(&port.strides)?,
+            shape: sizes.shape(&port.shape)?.to_vec(),
+            offset: sizes.size(&port.offset)?,
+            strides: sizes.shape(&port.strides)?.to_vec(),
             is_prepared: port.preparation.is_some(),
             is_taken: AtomicBool::new(false),
         })
@@ -227,7 +225,7 @@ impl Launcher for UserKernel {
         let extents = |ports: &[Port]| {
             ports.iter().map(|port| Extent::of(port, sizes)).collect::<Result<Vec<_>, _>>()
         };
-        let dims = dims.iter().map(|(name, dim)| Ok((name.clone(), count(dim, sizes)?)));
+        let dims = dims.iter().map(|(name, dim)| Ok((name.clone(), sizes.size(dim)?)));
         let tunables = tunables.iter().map(|(name, value)| Ok((name.clone(), *value as usize)));
         Ok(Box::new(Resized {
             closure: self.closure.clone(),

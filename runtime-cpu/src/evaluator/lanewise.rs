@@ -1,4 +1,4 @@
-//! The arithmetic of routines, lane by lane. The compiler turns each group into vector code.
+//! The arithmetic of functions, lane by lane. The compiler turns each group into vector code.
 
 use std::ops::{BitAnd, BitOr, BitXor};
 
@@ -7,9 +7,9 @@ use half::f16;
 use pleach_graph::{BinaryOp, ReduceOp, UnaryOp};
 use pleach_kernel::Ty;
 
-use super::invocation::{Function, GROUP, Operands};
+use super::invocation::{Handler, Operands};
 use crate::machine::Isa;
-use crate::routine::{Class, Op, Shuffle};
+use crate::vector_ir::{Class, GROUP, Op, Shuffle};
 
 /// Evaluates `$body` with `$T` as the Rust type of `$ty`, among the types listed.
 macro_rules! with_type {
@@ -28,12 +28,12 @@ macro_rules! with_type {
                 type $T = $rust;
                 $body
             })*
-            other => unreachable!("a routine has no such op on {other:?}"),
+            other => unreachable!("a function has no such op on {other:?}"),
         }
     };
 }
 
-/// The function that applies a closure to each lane.
+/// The handler that applies a closure to each lane.
 macro_rules! mapping {
     (|$operands:tt: $ty:ty| $body:expr) => {
         |on| {
@@ -46,8 +46,8 @@ macro_rules! mapping {
     };
 }
 
-/// The function of `op`, whose result has `class`; none if that is an integer.
-pub(super) fn function(op: Op, class: Class, level: Level) -> Option<Function> {
+/// The handler of `op`, whose result has `class`; none if that is an integer.
+pub(super) fn handler(op: Op, class: Class, level: Level) -> Option<Handler> {
     let bits = if class == Class::Wide { Ty::I64 } else { Ty::I32 };
     Some(match op {
         Op::Number(_) | Op::Argument(..) | Op::Integer(..) | Op::FirstLane(_) | Op::Load(_) => {
@@ -94,17 +94,17 @@ pub(super) fn function(op: Op, class: Class, level: Level) -> Option<Function> {
     })
 }
 
-fn unary(op: UnaryOp, ty: Ty) -> Function {
+fn unary(op: UnaryOp, ty: Ty) -> Handler {
     with_type!(ty, T in floats => match op {
         UnaryOp::Floor => mapping!(|[a]: [T; 1]| a.floor()),
         UnaryOp::Ceil => mapping!(|[a]: [T; 1]| a.ceil()),
         UnaryOp::Round => mapping!(|[a]: [T; 1]| a.round_ties_even()),
         UnaryOp::Sqrt => mapping!(|[a]: [T; 1]| a.sqrt()),
-        _ => unreachable!("{op} is expanded before it reaches a routine"),
+        _ => unreachable!("{op} is expanded before it reaches a function"),
     })
 }
 
-fn binary(op: BinaryOp, ty: Ty) -> Function {
+fn binary(op: BinaryOp, ty: Ty) -> Handler {
     macro_rules! each {
         ($types:ident, |$a:ident, $b:ident| $body:expr) => {
             with_type!(ty, T in $types => mapping!(|[$a, $b]: [T; 2]| $body))
@@ -127,7 +127,7 @@ fn binary(op: BinaryOp, ty: Ty) -> Function {
         BinaryOp::Ne => each!(numbers, |a, b| -i32::from(a != b)),
         BinaryOp::Lt => each!(numbers, |a, b| -i32::from(a < b)),
         BinaryOp::Le => each!(numbers, |a, b| -i32::from(a <= b)),
-        BinaryOp::Pow => unreachable!("{op} is expanded before it reaches a routine"),
+        BinaryOp::Pow => unreachable!("{op} is expanded before it reaches a function"),
     }
 }
 
@@ -137,7 +137,7 @@ fn shift_count(count: impl TryInto<u32>) -> u32 {
 }
 
 /// Without an instruction for it, rounding once would be far slower than rounding twice.
-fn fma<const FUSED: bool>(ty: Ty, negated: [bool; 2]) -> Function {
+fn fma<const FUSED: bool>(ty: Ty, negated: [bool; 2]) -> Handler {
     with_type!(ty, T in floats => {
         #[inline(always)]
         fn of<const FUSED: bool>(a: T, b: T, c: T) -> T {

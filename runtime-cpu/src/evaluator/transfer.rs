@@ -3,9 +3,9 @@
 use half::{bf16, f16};
 use pleach_graph::DType;
 
-use super::invocation::{Function, GROUP, Operands};
+use super::invocation::{Handler, Operands};
 use super::lanewise::fill;
-use crate::routine::Lanes;
+use crate::vector_ir::{GROUP, Lanes};
 
 /// How elements are held in memory.
 trait Stored: Copy {
@@ -57,15 +57,15 @@ macro_rules! with_stored {
     };
 }
 
-pub(super) fn load(dtype: DType, lanes: Lanes) -> Function {
+pub(super) fn load(dtype: DType, lanes: Lanes) -> Handler {
     with_stored!(dtype, load_as(lanes))
 }
 
-pub(super) fn store(dtype: DType, lanes: Lanes) -> Function {
+pub(super) fn store(dtype: DType, lanes: Lanes) -> Handler {
     with_stored!(dtype, store_as(lanes))
 }
 
-fn load_as<T: Stored>(lanes: Lanes) -> Function {
+fn load_as<T: Stored>(lanes: Lanes) -> Handler {
     match lanes {
         Lanes::Strided { stride: 0, .. } => |on| {
             // SAFETY: the lanes reach this element.
@@ -78,7 +78,7 @@ fn load_as<T: Stored>(lanes: Lanes) -> Function {
     }
 }
 
-fn store_as<T: Stored>(lanes: Lanes) -> Function {
+fn store_as<T: Stored>(lanes: Lanes) -> Handler {
     match lanes {
         Lanes::Strided { stride: 1, .. } => |on| adjacent(on, Store::<T>::new(on)),
         Lanes::Masked(_) => |on| masked(on, Store::<T>::new(on)),

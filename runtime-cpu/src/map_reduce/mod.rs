@@ -1,0 +1,84 @@
+//! Schedules for map-reduces and serial kernels, and the generic schedule for the other forms.
+
+mod choice;
+mod passes;
+mod plan;
+
+use pleach_graph::{ReduceOp, Sizes};
+use pleach_kernel::{Axis, DeviceError, Inst, Kernel, Role, Stores, Ty};
+
+use self::passes::Passes;
+pub(crate) use self::plan::LoopPlan;
+use crate::launch::{Launcher, misfit};
+use crate::loop_nest::Blocks;
+use crate::machine::Machine;
+
+/// A running sum of more `f32`s than this is kept as an `f64`, since it cannot be blocked.
+const SHORT_SCAN: i64 = 256;
+
+/// The plans to offer for `kernel`, the most promising first.
+pub(crate) fn plans(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<LoopPlan> {
+    choice::plans(machine, &prepared(kernel), sizes)
+}
+
+pub(crate) fn compile(
+    machine: &Machine,
+    kernel: &Kernel,
+    plan: &LoopPlan,
+) -> Result<Box<dyn Launcher>, DeviceError> {
+    if !plan.suits(kernel) {
+        return Err(misfit());
+    }
+    let kernel = prepared(kernel);
+    let Some((axis, size)) = plan.chunk else {
+        let mut passes = Passes::new(&[]);
+        passes.add(machine, kernel.into(), plan, None)?;
+        return Ok(Box::new(passes));
+    };
+    let chunks = Blocks { axis, selector: Axis(kernel.axes.len()), size };
+    let multi_pass = kernel.split_reduction(&chunks.count(&kernel), Stores::Early);
+    let mut passes = Passes::new(&multi_pass.scratch);
+    for mut pass in multi_pass.passes {
+        if pass.chunked {
+            pass.kernel.axes[chunks.selector.0].role = Role::Parallel;
+            // Partial results are read again at once.
+            let stores = pass.kernel.stores.iter().any(|store| store.output < kernel.outputs.len());
+            let plan = LoopPlan { streams: plan.streams && stores, ..plan.clone() };
+            passes.add(machine, pass, &plan, Some(chunks))?;
+        } else {
+            let plan = choice::plain_plan(machine, &pass.kernel);
+            passes.add(machine, pass, &plan, None)?;
+        }
+    }
+    Ok(Box::new(passes))
+}
+
+pub(crate) fn compile_generic(
+    machine: &Machine,
+    kernel: &Kernel,
+) -> Result<Box<dyn Launcher>, DeviceError> {
+    let multi_pass = kernel.as_map_reduces();
+    let mut passes = Passes::new(&multi_pass.scratch);
+    for mut pass in multi_pass.passes {
+        pass.kernel = prepared(&pass.kernel);
+        let plan = choice::plain_plan(machine, &pass.kernel);
+        passes.add(machine, pass, &plan, None)?;
+    }
+    Ok(Box::new(passes))
+}
+
+/// `kernel` with only the instructions that a nest can write.
+fn prepared(kernel: &Kernel) -> Kernel {
+    let expanded = kernel.expand_math(&|inst, _| inst.is_exact());
+    if kernel.extent(Role::Serial).known().is_some_and(|length| length <= SHORT_SCAN) {
+        return expanded;
+    }
+    expanded.rewrite(|body, inst| match inst {
+        Inst::Running(ReduceOp::Sum, element) if body.ty(element) == Ty::F32 => {
+            let wide = body.push(Inst::Convert(Ty::F64, element));
+            let sum = body.push(Inst::Running(ReduceOp::Sum, wide));
+            body.push(Inst::Convert(Ty::F32, sum))
+        }
+        _ => body.push(inst),
+    })
+}

@@ -7,7 +7,7 @@ use std::fmt::Write;
 
 use pleach_fusion::{Pattern, Region, Template};
 use pleach_graph::{DType, Dag, Dim};
-use pleach_runtime_wgpu::Draft;
+use pleach_runtime_wgpu::ScaffoldShader;
 use pleach_telemetry::{Demand, Escaped};
 
 /// A starting point for one kernel, as `pleach demand --scaffold` writes it.
@@ -38,7 +38,7 @@ fn renamed(pattern: &Pattern) -> Result<Pattern, String> {
     let template = &pattern.templates()[0];
     let rename = |name: &str| {
         let position = template.names().iter().position(|own| **own == *name)?;
-        Some(Dim::named(&format!("{}{position}", Draft::DIMENSION)))
+        Some(Dim::named(&format!("{}{position}", ScaffoldShader::DIMENSION)))
     };
     let region = template
         .dag()
@@ -61,8 +61,8 @@ fn manifest_and_shader(
     let inputs = lowered.sources.iter().copied().map(hole).collect::<Result<Vec<_>, _>>()?;
     let outputs: Vec<&str> = dag.outputs().keys().map(AsRef::as_ref).collect();
     let starts_as = lowered.starts_as.map(hole).transpose()?;
-    let draft = Draft::new(&lowered.kernel, &inputs, &outputs, starts_as);
-    let Draft { source, passes, scratch } = draft.map_err(|error| error.to_string())?;
+    let shader = ScaffoldShader::new(&lowered.kernel, &inputs, &outputs, starts_as);
+    let ScaffoldShader { source, passes, scratch } = shader.map_err(|error| error.to_string())?;
 
     let pattern = toml::Value::from(dag.to_string());
     let mut manifest =

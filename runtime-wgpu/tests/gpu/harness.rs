@@ -5,11 +5,8 @@ use std::sync::{Arc, LazyLock};
 use pleach_fusion::lower;
 use pleach_graph::{Graph, Sizes, Value};
 use pleach_harness::Subject;
-use pleach_kernel::{Kernel, Launch, Runtime, Schedule};
+use pleach_kernel::{Launch, Runtime};
 use pleach_runtime_wgpu::{GpuError, GpuOptions, WgpuRuntime};
-
-/// A case that runs on both devices.
-pub type Case = pleach_harness::Case<Both>;
 
 /// A case that runs on the device with every feature.
 pub type FullCase = pleach_harness::Case<Full>;
@@ -106,18 +103,6 @@ impl Subject for Both {
     }
 }
 
-/// The graph that `build` makes as a kernel, and the first schedule that is offered for it.
-pub fn most_promising(
-    runtime: &dyn Runtime,
-    build: impl for<'g> FnOnce(&'g Graph) -> Value<'g>,
-) -> (Kernel, Schedule) {
-    let graph = Graph::new();
-    graph.output("y", build(&graph));
-    let kernel = lower(&graph.finish().unwrap()).unwrap().kernel;
-    let schedule = runtime.schedules(&kernel, &Sizes::default()).unwrap().remove(0);
-    (kernel, schedule)
-}
-
 /// A launch of the graph that `build` makes, by its most promising schedule. The graph must read its
 /// inputs in the order in which it declares them.
 pub fn launch(
@@ -126,7 +111,10 @@ pub fn launch(
     output: usize,
     build: impl for<'g> FnOnce(&'g Graph) -> Value<'g>,
 ) -> Launch {
-    let (kernel, schedule) = most_promising(runtime, build);
+    let graph = Graph::new();
+    graph.output("y", build(&graph));
+    let kernel = lower(&graph.finish().unwrap()).unwrap().kernel;
+    let schedule = runtime.schedules(&kernel, &Sizes::default()).unwrap().remove(0);
     Launch {
         compiled: runtime.compile(&kernel, &schedule).unwrap(),
         inputs: inputs.to_vec(),

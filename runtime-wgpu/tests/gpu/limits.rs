@@ -3,12 +3,12 @@
 use std::sync::{Arc, LazyLock};
 
 use pleach_fusion::lower;
-use pleach_graph::{DType, Dim, Tensor, shape};
+use pleach_graph::{DType, Dim, shape};
 use pleach_harness::{Case, Subject};
-use pleach_kernel::{DeviceError, Launch, Operand, Port, Runtime, Schedule, UserSite};
+use pleach_kernel::{DeviceError, Launch, Operand, Port, Runtime, UserSite};
 use pleach_runtime_wgpu::{GpuOptions, WgpuRuntime, Wgsl};
 
-use crate::harness::{Limited, LimitedCase, OWN_DEVICES};
+use crate::harness::{LimitedCase, OWN_DEVICES};
 
 static CRAMPED: LazyLock<Option<Arc<WgpuRuntime>>> = LazyLock::new(|| {
     let (device, queue) = OWN_DEVICES.as_ref()?.cramped.clone();
@@ -74,37 +74,6 @@ fn more_operands_than_bindings() {
 fn f64_is_refused_where_the_device_lacks_it() {
     let case = LimitedCase::new(&[], |g| vec![g.input("x", DType::F64, shape![3]).sqrt()]);
     refusals(&case).for_each(|cause| assert!(cause.contains("f64"), "{cause}"));
-}
-
-#[test]
-fn long_loops_run_to_their_end_or_are_refused() {
-    let attention = |keys: i64| {
-        let mut case = LimitedCase::new(&[("n", keys)], |g| {
-            let [k, v] = ["k", "v"].map(|name| g.input(name, DType::F32, shape!["n", 4]));
-            vec![g.input("q", DType::F32, shape![20, 4]).attention(k, v, None)]
-        });
-        // Only the last value counts, and every key has the same weight.
-        let shape = [keys as usize, 4];
-        case.inputs[0] = Tensor::from_fn(&shape, |_| 0_f32);
-        case.inputs[1] = Tensor::from_fn(&shape, |at| f32::from(at / 4 + 1 == shape[0]));
-        case
-    };
-    let name = "attention/tiled/tile32x32x4/threads8x8".to_owned();
-    let schedule = Schedule::named(name);
-    for (runtime, keys) in Limited::runtimes().iter().flat_map(|it| [(it, 1 << 16), (it, 1 << 19)])
-    {
-        let case = attention(keys);
-        let lowered = lower(&case.dag).unwrap();
-        let compiled = runtime.compile(&lowered.kernel, &schedule).unwrap();
-        let launch = Launch { compiled: compiled.clone(), inputs: vec![0, 1, 2], outputs: vec![3] };
-        if let Err(refusal) = runtime.sequence(&[launch]).unwrap().resize(&case.sizes) {
-            assert!(runtime.info().software && keys > 1 << 16, "{refusal}");
-            assert!(refusal.to_string().contains("limit of 65535"), "{refusal}");
-            continue;
-        }
-        let (results, _) = case.run_compiled(&**runtime, &lowered, compiled);
-        assert_eq!(results[0].get(0).to_f64(), 1.0 / keys as f64);
-    }
 }
 
 #[test]

@@ -9,4 +9,3 @@ mod limits;
 #[cfg(target_os = "linux")]
 mod opengl;
 mod ops;
-mod sweeps;

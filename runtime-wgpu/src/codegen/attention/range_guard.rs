@@ -1,0 +1,185 @@
+//! Keeps the range of `f32` in attention on scaled operands.
+//!
+//! A subgroup with a product or a result that is below its [threshold](crate::codegen::tiles::scale)
+//! raises a *flag* for its rows, and a second pass computes those in plain `f32`.
+
+use pleach_graph::Dim;
+use pleach_kernel::{Kernel, Role, Slot};
+
+use super::head_size;
+use super::softmax::{WEIGHT_EXPONENT, across_row};
+use crate::codegen::program::div_ceil;
+use crate::codegen::tiles::fragments::Loader;
+use crate::codegen::tiles::frame::Frame;
+use crate::codegen::tiles::scale::{Greatest, Scale, TINY_ERROR};
+use crate::codegen::wgsl::{Shader, emit};
+
+/// The errors of tiny elements may add up to this many roundings of a long sum.
+const ROUNDINGS: u32 = 32;
+
+/// The variables with which one thread watches its row.
+pub(super) struct RangeGuard<'a> {
+    keys: Watched<'a>,
+    values: Watched<'a>,
+    query: Query,
+    least_product: String,
+    /// At least as many as the weights that were tiny.
+    tiny_weights: String,
+    is_raised: String,
+    flags: Slot,
+    rows: u32,
+}
+
+/// What is known of a thread's query.
+struct Query {
+    /// That of its scale.
+    exponent: String,
+    /// Its greatest magnitude, scaled.
+    greatest: String,
+    /// The least rank among its elements.
+    least: String,
+}
+
+/// A staged operand, and the least rank among its elements.
+struct Watched<'a> {
+    loader: &'a Loader,
+    scale: &'a Scale,
+    least: String,
+    has_tiny: Greatest,
+}
+
+/// The size of the flags: a word for each group of `rows`.
+pub(super) fn flag_bytes(kernel: &Kernel, rows: u32) -> Dim {
+    kernel.extent(Role::Batch) * div_ceil(&kernel.extent(Role::Row), rows) * 4
+}
+
+impl<'a> RangeGuard<'a> {
+    pub const MEMORY_BYTES: u32 = 4 * Greatest::MEMORY_BYTES;
+
+    /// Guesses the scales of `loaders` from what they hold, and scales this thread's quads of `query`.
+    /// A subgroup has `rows`.
+    pub fn new(
+        shader: &mut Shader,
+        loaders: &'a [Loader; 2],
+        query: &mut [String],
+        flags: Slot,
+        rows: u32,
+    ) -> Option<Self> {
+        let [keys, values] = loaders.each_ref().map(|loader| {
+            loader.observe(shader);
+            let (least, has_tiny) = (shader.variable("~0u"), Greatest::new(shader));
+            Some(Watched { loader, scale: loader.scale.as_ref()?, least, has_tiny })
+        });
+        let (keys, values) = (keys?, values?);
+        Scale::guess(shader, [keys.scale, values.scale]);
+
+        let greatest = join(shader, query, "max", "split_greatest");
+        let greatest = across_row(shader, rows, &greatest, |a, b| format!("max({a}, {b})"));
+        let least = join(shader, query, "min", "split_least_rank");
+        let least = across_row(shader, rows, &least, |a, b| format!("min({a}, {b})"));
+        let exponent = shader.snapshot(&format!("split_exponent({greatest})"));
+        let factor = shader.snapshot(&format!("power_of_two({exponent})"));
+        query.iter_mut().for_each(|quad| *quad = shader.snapshot(&format!("{quad} * {factor}")));
+        let greatest = shader.snapshot(&format!("{greatest} * {factor}"));
+        let query = Query { exponent, greatest, least };
+
+        let [least_product, tiny_weights, is_raised] =
+            ["0x1p127f", "0f", "false"].map(|initial| shader.variable(initial));
+        Some(Self { keys, values, query, least_product, tiny_weights, is_raised, flags, rows })
+    }
+
+    pub fn observe_panels(&self, shader: &mut Shader) {
+        for Watched { loader, least, .. } in [&self.keys, &self.values] {
+            let quads: Vec<_> = loader.held.iter().map(|(_, held)| held[0].clone()).collect();
+            let rank = join(shader, &quads, "min", "split_least_rank");
+            emit!(shader, "{least} = min({least}, {rank});");
+        }
+    }
+
+    /// The true products for quads of `scaled` ones.
+    pub fn unscale_products(&self, shader: &mut Shader, scaled: &[String]) -> Vec<String> {
+        let least = join(shader, scaled, "min", "split_least");
+        emit!(shader, "{0} = min({0}, {least});", self.least_product);
+        let inverse = shader
+            .snapshot(&format!("power_of_two(clamp(-{}, -100i, 100i))", self.product_exponent()));
+        scaled.iter().map(|quad| shader.snapshot(&format!("{quad} * {inverse}"))).collect()
+    }
+
+    pub fn observe_weights(&self, shader: &mut Shader, weights: &[String]) {
+        let is_tiny = format!(
+            "{} < split_tiny_rank({WEIGHT_EXPONENT}i)",
+            join(shader, weights, "min", "split_least_rank")
+        );
+        emit!(shader, "{} += select(0f, {}f, {is_tiny});", self.tiny_weights, 4 * weights.len());
+    }
+
+    /// Judges the products, and gives the magnitude that a scaled sum of values must reach.
+    pub fn threshold(&self, shader: &mut Shader, frame: &Frame, total: &str) -> String {
+        let offers =
+            [&self.keys, &self.values].map(|Watched { scale, least, has_tiny, .. }| {
+                [
+                    scale.offer(),
+                    (has_tiny, format!("u32({least} < split_tiny_rank({}))", scale.exponent)),
+                ]
+            });
+        Greatest::share(shader, offers.as_flattened());
+        let [keys, values] =
+            [&self.keys, &self.values].map(|watched| shader.snapshot(&watched.scale.greatest()));
+        let Query { exponent, greatest: query, least } = &self.query;
+        let overflows = format!(
+            "any(bitcast<vec3<u32>>(vec3({query}, {keys}, {values})) > vec3(bitcast<u32>(0x1p15f)))"
+        );
+        self.raise(shader, &format!("{overflows} | (abs({}) > 100i)", self.product_exponent()));
+
+        let terms = head_size(&frame.prepared.kernel, Role::Depth).div_ceil(ROUNDINGS);
+        let of_query = format!("select(0f, {keys}, {least} < split_tiny_rank({exponent}))");
+        let of_keys = format!("f32({}) * {query}", self.keys.has_tiny.load());
+        self.raise(
+            shader,
+            &format!("{} < ({of_query} + {of_keys}) * {terms}f * {TINY_ERROR}", self.least_product),
+        );
+
+        let tiny = across_row(shader, self.rows, &self.tiny_weights, |a, b| format!("{a} + {b}"));
+        let of_weights = format!("ceil({tiny} / {ROUNDINGS}f) * {values}");
+        let of_values =
+            format!("f32({}) * {total} * 0x1p{WEIGHT_EXPONENT}f", self.values.has_tiny.load());
+        shader.snapshot(&format!("({of_weights} + {of_values}) * {TINY_ERROR}"))
+    }
+
+    /// Holds a quad of `sums` to `proof`, and gives the true values of their `scaled` results.
+    pub fn unscale_results(
+        &self,
+        shader: &mut Shader,
+        sums: &str,
+        threshold: &str,
+        scaled: &str,
+    ) -> String {
+        self.raise(shader, &format!("split_least({sums}) < {threshold}"));
+        shader.snapshot(&format!("split_unscaled({scaled}, {})", self.values.scale.exponent))
+    }
+
+    /// Writes the subgroup's flag.
+    pub fn report(&self, shader: &mut Shader, frame: &Frame) {
+        let (kernel, rows) = (&frame.prepared.kernel, self.rows);
+        let flag = shader.snapshot(&format!("u32(subgroupAny({}))", self.is_raised));
+        let count = shader.dim(&div_ceil(&kernel.extent(Role::Row), rows));
+        let own = shader.bind(format!("{} / {rows}u + subgroup_id", frame.rows.first));
+        let at = format!("{} * {count} + {own}", frame.batch);
+        let write = shader.write(self.flags, &flag_bytes(kernel, rows), &at, &[flag]);
+        emit!(shader, "if ({own} < {count}) & (subgroup_invocation_id == 0u) {{ {write} }}");
+    }
+
+    fn product_exponent(&self) -> String {
+        format!("({} + {})", self.query.exponent, self.keys.scale.exponent)
+    }
+
+    fn raise(&self, shader: &mut Shader, condition: &str) {
+        emit!(shader, "{} |= {condition};", self.is_raised);
+    }
+}
+
+/// `function` of each of `quads`, combined by `op`.
+fn join(shader: &mut Shader, quads: &[String], op: &str, function: &str) -> String {
+    let each = quads.iter().map(|quad| format!("{function}({quad})"));
+    shader.snapshot(&each.reduce(|a, b| format!("{op}({a}, {b})")).unwrap_or_default())
+}

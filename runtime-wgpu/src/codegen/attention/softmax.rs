@@ -1,0 +1,200 @@
+//! The softmax of a row whose scores come a block at a time.
+//!
+//! A row keeps a *top*, which is near its greatest score so far, and the *total* of its weights
+//! `exp(score - top)`. When the top rises, the total and the sums of weighted values shrink to match.
+//! The division by the total comes last. Until then weights and sums are scaled by a power of two
+//! that is near its inverse, so they overflow and underflow only where those of the written graph do.
+//! A total of 0, infinity or NaN marks a row whose softmax is NaN.
+
+use pleach_graph::{BinaryOp, ReduceOp, Scalar, UnaryOp};
+use pleach_kernel::{Body, Bound, Index, Inst, Kernel, Role, Ty, Value};
+
+use super::Operands;
+use crate::codegen::tiles::fragments::SUBGROUP;
+use crate::codegen::tiles::span::{self, Span, Spot, components, quad};
+use crate::codegen::wgsl::{Partial, Prepared, Shader, Team, emit, float};
+
+/// On matrix units, weights are scaled by 2 to this power, which keeps small ones precise.
+pub(super) const WEIGHT_EXPONENT: i32 = 8;
+
+pub(super) fn declare(shader: &mut Shader) {
+    shader.declare(include_str!("softmax.wgsl"));
+}
+
+/// The scores for a quad of `products`, which start at `offset` in `keys`. A key that does not exist
+/// has the score -inf.
+pub(super) fn scores(
+    shader: &mut Shader,
+    prepared: &Prepared,
+    row: &Spot,
+    (keys, offset): (&Span, &str),
+    products: &str,
+) -> String {
+    let kernel = &prepared.kernel;
+    let mut spots = keys.spots(shader, kernel, row, offset, 4);
+    for (spot, product) in spots.iter_mut().zip(components(products)) {
+        spot.give(shader, kernel, &Inst::Product(Ty::F32), &product);
+    }
+    let scores = span::evaluate(
+        shader,
+        prepared,
+        &spots,
+        Operands::of(kernel).score,
+        &float(f32::NEG_INFINITY),
+    );
+    shader.snapshot(&quad(&scores))
+}
+
+/// The greatest of some quads of scores.
+pub(super) fn greatest(shader: &mut Shader, scores: &[String]) -> String {
+    let each = scores.iter().map(|scores| format!("softmax_greatest({scores})"));
+    shader.snapshot(&each.reduce(|a, b| format!("max({a}, {b})")).unwrap_or_default())
+}
+
+/// The variables of one row. Threads that share a row have the same top.
+pub(super) struct Row {
+    pub top: String,
+    pub total: String,
+}
+
+/// What a block of keys does to a row.
+pub(super) struct Weighed {
+    /// What the sums so far must be multiplied by.
+    pub shrink: String,
+    /// This thread's quads of weights, scaled.
+    pub weights: Vec<String>,
+}
+
+impl Row {
+    pub fn new(shader: &mut Shader) -> Self {
+        Self { top: shader.variable("LOWEST_TOP"), total: shader.variable("0f") }
+    }
+
+    /// Raises the top to `score`, and gives the factor by which the total and the sums must shrink.
+    pub fn raise(&self, shader: &mut Shader, score: &str) -> String {
+        let raised = shader.snapshot(&format!("softmax_raised({}, {score})", self.top));
+        let shrink = shader.snapshot(&format!("exp({} - {raised})", self.top));
+        emit!(shader, "{} = {raised};", self.top);
+        shrink
+    }
+
+    /// Adds the weights of a quad of `scores` to the variable `total`, and gives them.
+    pub fn weigh(&self, shader: &mut Shader, kernel: &Kernel, scores: &str, total: &str) -> String {
+        let weights = shader.snapshot(&format!("exp({scores} - {})", self.top));
+        emit!(shader, "{total} += softmax_sum({weights});");
+        match Operands::of(kernel).safe {
+            true => shader.snapshot(&format!("softmax_tamed({weights})")),
+            false => weights,
+        }
+    }
+
+    /// The total, scaled as the sums are.
+    pub fn scaled_total(&self) -> String {
+        format!("{0} * softmax_scale(softmax_exponent({0}))", self.total)
+    }
+}
+
+/// Takes in a block of keys: for each of `rows`, this thread's quads of `scores`. A row is shared by
+/// so many neighbouring `threads`.
+pub(super) fn weigh_block(
+    shader: &mut Shader,
+    kernel: &Kernel,
+    rows: &[Row],
+    scores: &[Vec<String>],
+    threads: u32,
+) -> Vec<Weighed> {
+    let team = Team { size: threads, stride: 1, shuffles: true };
+    // Compared as integers, which is quicker than minding NaN. That spoils the total anyway.
+    let mut tops: Vec<_> = (scores.iter())
+        .map(|scores| {
+            let bits = format!("softmax_ordered(bitcast<i32>({}))", greatest(shader, scores));
+            Partial { op: ReduceOp::Max, ty: Ty::I32, value: shader.snapshot(&bits) }
+        })
+        .collect();
+    shader.combine(team, &mut tops);
+
+    let (mut blocks, mut additions) = (Vec::new(), Vec::new());
+    for ((row, scores), top) in rows.iter().zip(scores).zip(tops) {
+        let shrink = row.raise(shader, &format!("bitcast<f32>(softmax_ordered({}))", top.value));
+        let value = shader.variable("0f");
+        let weights = scores.iter().map(|quad| row.weigh(shader, kernel, quad, &value)).collect();
+        blocks.push(Weighed { shrink, weights });
+        additions.push(Partial { op: ReduceOp::Sum, ty: Ty::F32, value });
+    }
+    shader.combine(team, &mut additions);
+
+    for ((Row { total, .. }, block), added) in rows.iter().zip(&mut blocks).zip(additions) {
+        let Weighed { shrink, weights } = block;
+        let exponent = format!("softmax_exponent({total})");
+        let before = shader.snapshot(&exponent);
+        emit!(shader, "{total} = {total} * {shrink} + {};", added.value);
+        let after = shader.snapshot(&exponent);
+        *shrink = shader.snapshot(&format!("{shrink} * softmax_scale({after} - {before})"));
+        for quad in weights {
+            *quad = shader.snapshot(&format!("{quad} * softmax_scale({after})"));
+        }
+    }
+    blocks
+}
+
+/// A quad with `score` as its only score.
+pub(super) fn alone(shader: &mut Shader, score: &str) -> Vec<String> {
+    vec![shader.snapshot(&format!("vec4({score}, vec3({}))", float(f32::NEG_INFINITY)))]
+}
+
+/// What the sums of a row with this `total` are multiplied by.
+pub(super) fn factor(shader: &mut Shader, kernel: &Kernel, total: &str) -> String {
+    let mut otherwise = float(0.0);
+    if !Operands::of(kernel).safe {
+        let keys = shader.dim(&kernel.extent(Role::Key));
+        otherwise = format!("select({otherwise}, {}, {keys} > 0u)", float(f32::NAN));
+    }
+    shader.snapshot(&format!("softmax_factor({total}, {otherwise})"))
+}
+
+/// An element of the result, from the results, tops and totals that its parts left.
+pub(super) fn join_parts(
+    body: &mut Body,
+    kernel: &Kernel,
+    [results, tops, totals]: [&[Value]; 3],
+) -> Value {
+    let top = body.fold(BinaryOp::Max, tops);
+    let shrunk = |(&total, &own): (&Value, &Value)| {
+        let gap = body.binary(BinaryOp::Sub, own, top);
+        let shrink = body.unary(UnaryOp::Exp, gap);
+        body.binary(BinaryOp::Mul, total, shrink)
+    };
+    let totals: Vec<_> = totals.iter().zip(tops).map(shrunk).collect();
+    let total = body.fold(BinaryOp::Add, &totals);
+    let [zero, one, infinity, nan] =
+        [0.0, 1.0, f64::INFINITY, f64::NAN].map(|x| body.constant(Ty::F32, Scalar::Float(x)));
+    let has_keys =
+        body.push(Inst::Holds(Bound { index: Index::ZERO, limit: kernel.extent(Role::Key) }));
+    let otherwise =
+        if Operands::of(kernel).safe { zero } else { body.push(Inst::Select(has_keys, nan, zero)) };
+    let tests =
+        [body.binary(BinaryOp::Lt, zero, total), body.binary(BinaryOp::Lt, total, infinity)];
+    let (is_sound, inverse) =
+        (body.fold(BinaryOp::And, &tests), body.binary(BinaryOp::Div, one, total));
+    let term = |(&result, &own): (&Value, &Value)| {
+        let share = body.binary(BinaryOp::Mul, own, inverse);
+        let share = body.push(Inst::Select(is_sound, share, otherwise));
+        body.binary(BinaryOp::Mul, result, share)
+    };
+    let terms: Vec<_> = results.iter().zip(&totals).map(term).collect();
+    body.fold(BinaryOp::Add, &terms)
+}
+
+/// `value` joined with that of the other thread of its row, if a subgroup's `rows` have two each.
+pub(super) fn across_row(
+    shader: &mut Shader,
+    rows: u32,
+    value: &str,
+    join: fn(&str, &str) -> String,
+) -> String {
+    if rows == SUBGROUP {
+        return value.to_owned();
+    }
+    let other = shader.snapshot(&format!("subgroupShuffleXor({value}, 1u)"));
+    shader.snapshot(&join(value, &other))
+}

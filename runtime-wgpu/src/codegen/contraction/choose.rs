@@ -1,0 +1,222 @@
+//! Which schedules are worth a pipeline, by a rough model of a large GPU. The tuner has the last word.
+
+use std::mem::discriminant;
+
+use pleach_graph::Sizes;
+use pleach_kernel::{Kernel, Role};
+
+use super::cooperative::Cooperative;
+use super::thin::Thin;
+use super::tiled::Tiled;
+use super::{Contraction, Method, transposed, types};
+use crate::codegen::capabilities::Capabilities;
+use crate::codegen::tiles::fragments::Format;
+use crate::codegen::tiles::frame::Tile;
+use crate::codegen::tiles::{MAX_PARTS, UNITS, extent};
+
+/// Each schedule costs a pipeline, which takes far longer to build than to time.
+const MAX_CANDIDATES: usize = 3;
+
+/// So many of them may be of one family, in case the model is wrong about that.
+const MAX_ALIKE: usize = 2;
+
+/// A schedule that is expected to be this much slower than the best is not offered.
+const HOPELESS: f64 = 1.6;
+
+/// Nanoseconds: for a load to arrive, and for one more pass.
+const LATENCY: f64 = 600.0;
+const PASS: f64 = 3000.0;
+
+/// A shorter sum takes about as long as the launch that would join its parts.
+const MIN_SPLIT_DEPTH: f64 = 512.0;
+
+/// Bytes a nanosecond.
+const BANDWIDTH: f64 = 2500.0;
+
+/// The most rows of a thin product, and the most that one workgroup takes.
+const MAX_THIN_ROWS: f64 = 8.0;
+const THIN_TILE_ROWS: u32 = 4;
+
+/// Matrices up to this size are quicker to read from the cache than to put in workgroup memory.
+const MAX_SMALL_SIDE: f64 = 20.0;
+
+/// A tile, its threads or subgroups, and the multiply-adds that one unit does with it in a nanosecond.
+type Entry<const N: usize> = ([u32; 3], [u32; N], f64);
+
+const TILED: [Entry<3>; 9] = [
+    ([128, 128, 16], [16, 16, 1], 168.0),
+    ([128, 64, 16], [16, 8, 1], 163.0),
+    ([64, 64, 16], [8, 16, 1], 142.0),
+    ([64, 64, 32], [16, 16, 1], 130.0),
+    ([128, 16, 16], [32, 4, 1], 70.0),
+    ([32, 32, 32], [8, 8, 4], 110.0),
+    ([32, 32, 8], [8, 8, 1], 100.0),
+    ([16, 64, 32], [4, 16, 2], 105.0),
+    ([16, 32, 64], [4, 8, 8], 100.0),
+];
+
+const HALF: [Entry<2>; 5] = [
+    ([128, 256, 32], [2, 4], 1150.0),
+    ([128, 128, 64], [2, 4], 1000.0),
+    ([128, 64, 64], [4, 2], 700.0),
+    ([64, 64, 64], [2, 2], 520.0),
+    ([32, 32, 128], [2, 2], 320.0),
+];
+
+const SPLIT: [Entry<2>; 3] = [
+    ([128, 128, 32], [2, 4], 290.0),
+    ([128, 64, 32], [4, 2], 240.0),
+    ([64, 64, 32], [2, 4], 175.0),
+];
+
+/// The terms of a sum that take as long as the start and the epilogue of a tile.
+const TILED_EXTRA: f64 = 32.0;
+const COOPERATIVE_EXTRA: f64 = 144.0;
+
+/// The size of a product.
+#[derive(Clone, Copy)]
+struct Problem {
+    batches: f64,
+    rows: f64,
+    columns: f64,
+    depth: f64,
+}
+
+impl Problem {
+    fn of(kernel: &Kernel, sizes: &Sizes) -> Self {
+        let [batches, rows, columns, depth] = [Role::Batch, Role::Row, Role::Column, Role::Depth]
+            .map(|role| extent(kernel, role, sizes));
+        Self { batches, rows, columns, depth }
+    }
+
+    fn tiles(&self, tile: Tile) -> f64 {
+        self.batches
+            * (self.rows / f64::from(tile.rows)).ceil()
+            * (self.columns / f64::from(tile.columns)).ceil()
+    }
+
+    fn steps(&self, tile: Tile, parts: u32) -> f64 {
+        (self.depth / f64::from(tile.depth * parts)).ceil()
+    }
+
+    fn time_to_join(&self, parts: u32) -> f64 {
+        let bytes = 8.0 * f64::from(parts) * self.batches * self.rows * self.columns;
+        if parts == 1 { 0.0 } else { PASS + bytes / BANDWIDTH }
+    }
+
+    /// The time in tiles that a unit goes through at `rate`, and that each cost `extra` terms more.
+    fn time(&self, tile: Tile, rate: f64, extra: f64, parts: u32) -> f64 {
+        let waves = (self.tiles(tile) * f64::from(parts) / UNITS).ceil();
+        let step = f64::from(tile.rows * tile.columns * tile.depth) / rate;
+        let steps = self.steps(tile, parts) + extra / f64::from(tile.depth);
+        steps * (waves * step).max(step + LATENCY / 4.0) + self.time_to_join(parts)
+    }
+}
+
+/// Whether a tile would be mostly padding.
+pub(super) fn is_too_small_for_tiles(kernel: &Kernel, sizes: &Sizes) -> bool {
+    let Problem { rows, columns, depth, .. } = Problem::of(kernel, sizes);
+    let is_thin = |side| side <= MAX_THIN_ROWS;
+    let is_small = |side| side <= MAX_SMALL_SIDE;
+    depth <= 4.0
+        || is_thin(rows.max(columns))
+        || (is_small(depth) && (is_thin(columns) || is_small(rows.max(columns))))
+}
+
+/// The most promising first.
+pub(super) fn candidates(kernel: &Kernel, sizes: &Sizes, caps: &Capabilities) -> Vec<Contraction> {
+    let problem = Problem::of(kernel, sizes);
+    let mut timed = if problem.rows.min(problem.columns) > MAX_THIN_ROWS {
+        in_tiles(kernel, problem, caps)
+    } else if problem.rows <= problem.columns {
+        thin(kernel, problem, Method::Thin)
+    } else {
+        let kernel = transposed(kernel);
+        thin(&kernel, Problem::of(&kernel, sizes), Method::Narrow)
+    };
+    timed.retain(|(schedule, _)| schedule.parts == 1 || problem.depth >= MIN_SPLIT_DEPTH);
+    timed.retain(|(schedule, _)| schedule.fits(kernel, caps));
+    timed.sort_by(|a, b| a.1.total_cmp(&b.1));
+
+    let mut schedules: Vec<Contraction> = Vec::new();
+    let best = timed.first().map_or(0.0, |&(_, time)| time + PASS);
+    for (schedule, _) in timed.into_iter().take_while(|&(_, time)| time + PASS <= HOPELESS * best) {
+        let alike = schedules
+            .iter()
+            .filter(|other| discriminant(&other.method) == discriminant(&schedule.method));
+        if alike.count() < MAX_ALIKE
+            && schedules.iter().all(|other| other.method != schedule.method)
+        {
+            schedules.push(schedule);
+        }
+    }
+    schedules.truncate(if caps.software { 1 } else { MAX_CANDIDATES });
+    schedules
+}
+
+fn powers_of_two(most: u32) -> impl Iterator<Item = u32> + Clone {
+    (0..=most.ilog2()).map(|exponent| 1 << exponent)
+}
+
+fn in_tiles(kernel: &Kernel, problem: Problem, caps: &Capabilities) -> Vec<(Contraction, f64)> {
+    let tile = |[rows, columns, depth]: [u32; 3]| Tile { rows, columns, depth };
+    let mut timed = Vec::new();
+    let mut add = |method, sizes, rate, extra| {
+        let in_parts =
+            |parts| (Contraction { method, parts }, problem.time(tile(sizes), rate, extra, parts));
+        timed.extend(powers_of_two(MAX_PARTS).map(in_parts));
+    };
+    for (sizes, [down, across, slices], rate) in TILED {
+        add(
+            Method::Tiled(Tiled { tile: tile(sizes), down, across, slices }),
+            sizes,
+            rate,
+            TILED_EXTRA,
+        );
+    }
+    if let Some(format) = Format::for_product(types(kernel), caps) {
+        let gain = if format == Format::Scaled { 1.5 } else { 1.0 };
+        for &(sizes, [down, across], rate) in
+            if format == Format::Half { &HALF[..] } else { &SPLIT }
+        {
+            let method =
+                Method::Cooperative(Cooperative { format, tile: tile(sizes), down, across });
+            add(method, sizes, rate * gain, COOPERATIVE_EXTRA);
+        }
+    }
+    timed
+}
+
+fn thin(kernel: &Kernel, problem: Problem, method: fn(Thin) -> Method) -> Vec<(Contraction, f64)> {
+    /// The threads that it takes to keep memory busy, and that the device holds at once.
+    const BUSY_THREADS: f64 = UNITS * 512.0;
+    const RESIDENT_THREADS: f64 = UNITS * 1024.0;
+
+    let layout = Thin::layout(kernel);
+    let rows = (problem.rows as u32).next_power_of_two().min(THIN_TILE_ROWS);
+    let mut timed = Vec::new();
+    for threads in [64, 256, 1024] {
+        for across in powers_of_two(32) {
+            let thin = Thin { rows, across, slices: threads / across };
+            let tile = thin.tile(kernel);
+            // Short runs of neighbouring bytes waste part of each access.
+            let run = if layout.along_depth { thin.slices } else { across };
+            let efficiency = [0.3, 0.55, 0.78, 0.98, 0.99, 1.0][run.ilog2().min(5) as usize];
+            for parts in powers_of_two(MAX_PARTS) {
+                let (groups, steps) =
+                    (problem.tiles(tile) * f64::from(parts), problem.steps(tile, parts));
+                let all = groups * f64::from(threads);
+                let bytes = all * steps * 64.0;
+                let share = (groups / UNITS).min(all / BUSY_THREADS).min(1.0);
+                let waits = (steps + 1.0) * (all / RESIDENT_THREADS).ceil() * LATENCY;
+                let time =
+                    (bytes / (BANDWIDTH * efficiency * share.sqrt())).max(waits) + 0.05 * waits;
+                timed.push((
+                    Contraction { method: method(thin), parts },
+                    time + problem.time_to_join(parts),
+                ));
+            }
+        }
+    }
+    timed
+}

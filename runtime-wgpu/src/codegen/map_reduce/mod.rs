@@ -1,0 +1,183 @@
+//! Schedules for map-reduces and serial kernels.
+//!
+//! A schedule suits any kernel of its form: a number that does not fit, such as lanes that do not
+//! divide an axis, is lowered until it does. All its numbers are powers of two.
+
+mod choose;
+mod map;
+mod reduce;
+mod scan;
+mod serial;
+mod traffic;
+
+use pleach_graph::{Dim, Sizes};
+use pleach_kernel::{Axis, AxisSet, Form, Kernel, MultiPass, Role, Schedule, Slot, Stores};
+
+pub(crate) use self::choose::within_one_workgroup;
+pub(crate) use self::map::Map;
+use self::reduce::Chunks;
+pub(crate) use self::reduce::Reduce;
+pub(crate) use self::scan::Scan;
+use super::capabilities::Capabilities;
+use super::program::{ShaderPass, ShaderProgram};
+use super::wgsl::{Prepared, Shader};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum MapReduce {
+    Map(Map),
+    Reduce(Reduce),
+    /// A reduction cut across so many workgroups.
+    Split(Reduce, u32),
+    Scan(Scan),
+    /// A serial kernel whose targets are shared out among so many threads.
+    Scatter(u32),
+}
+
+pub(super) fn schedules(kernel: &Kernel, sizes: &Sizes, caps: &Capabilities) -> Vec<Schedule> {
+    choose::candidates(kernel, sizes, caps).into_iter().map(Schedule::from).collect()
+}
+
+/// The generic schedule has one thread for each parallel position.
+pub(super) fn generate(
+    kernel: &Kernel,
+    schedule: &Schedule,
+    caps: &Capabilities,
+) -> Option<ShaderProgram> {
+    let kernel = as_map_reduce(kernel)?;
+    let plain = Reduce::plain(caps.threads());
+    let plain = [MapReduce::Map(Map::PLAIN), MapReduce::Reduce(plain), MapReduce::Scatter(1)];
+    let wanted = if schedule.generic { &plain[..] } else { &[*schedule.parameters().ok()?] };
+    let (suited, mut program) = (wanted.iter().find(|own| own.suits(&kernel))?, Default::default());
+    suited.append(&mut program, &Prepared::new(kernel), caps);
+    Some(program)
+}
+
+/// Adds the passes of `split`, which stands for `whole`. Those that are chunked are made by `chunked`,
+/// and the others get the most promising schedule.
+pub(super) fn append_passes(
+    program: &mut ShaderProgram,
+    whole: &Prepared,
+    split: MultiPass,
+    caps: &Capabilities,
+    mut chunked: impl FnMut(&Prepared) -> ShaderPass,
+) {
+    let scratch = Vec::from_iter(split.scratch.iter().map(|own| program.add_scratch(own.bytes())));
+    for mut pass in split.passes {
+        for slot in pass.inputs.iter_mut().chain(&mut pass.outputs) {
+            *slot = match *slot {
+                Slot::Input(input) => whole.inputs[input],
+                Slot::Output(output) => whole.outputs[output],
+                Slot::Scratch(array) => scratch[array],
+            };
+        }
+        if pass.chunked {
+            program.passes.push(chunked(&Prepared::new(pass)));
+        } else {
+            let best = choose::candidates(&pass.kernel, &Sizes::default(), caps)[0];
+            best.append(program, &Prepared::new(pass), caps);
+        }
+    }
+}
+
+/// `kernel` as a map-reduce or a serial kernel, which attention cannot be.
+pub(super) fn as_map_reduce(kernel: &Kernel) -> Option<Kernel> {
+    match kernel.form {
+        Form::MapReduce | Form::Serial => Some(kernel.clone()),
+        _ => kernel.as_sum_of_products(),
+    }
+}
+
+impl From<MapReduce> for Schedule {
+    /// The label is its family and those of its numbers that are not 1.
+    fn from(own: MapReduce) -> Self {
+        let (family, numbers) = match own {
+            MapReduce::Map(Map { lanes, rows, width, repeats }) => (
+                if width > 1 { "transpose" } else { "map" },
+                vec![("lanes", lanes), ("rows", rows), ("width", width), ("repeats", repeats)],
+            ),
+            MapReduce::Reduce(reduce) => {
+                (if reduce.columns { "column" } else { "row" }, reduce.numbers(1))
+            }
+            MapReduce::Split(reduce, chunks) => {
+                (if reduce.columns { "split-column" } else { "split-row" }, reduce.numbers(chunks))
+            }
+            MapReduce::Scan(Scan { along, lanes, chunks }) => {
+                ("scan", vec![("along", along), ("lanes", lanes), ("chunks", chunks)])
+            }
+            MapReduce::Scatter(owners) => ("scatter", vec![("owners", owners)]),
+        };
+        let mut name = family.to_owned();
+        for (key, number) in numbers.into_iter().filter(|&(_, number)| number != 1) {
+            name += &format!("/{key}{number}");
+        }
+        if matches!(own, MapReduce::Reduce(it) | MapReduce::Split(it, _) if !it.shuffles) {
+            name += "/memory";
+        }
+        Self::new(name, family, own)
+    }
+}
+
+impl MapReduce {
+    fn suits(self, kernel: &Kernel) -> bool {
+        let has = |role| !kernel.axes_of(role).is_empty();
+        match self {
+            Self::Map(_) => !has(Role::Reduced) && !has(Role::Serial),
+            Self::Reduce(_) | Self::Split(..) => has(Role::Reduced),
+            Self::Scan(_) => has(Role::Serial) && scan::running(kernel).is_some(),
+            Self::Scatter(owners) => {
+                has(Role::Serial) && (owners == 1 || serial::target(kernel).is_some())
+            }
+        }
+    }
+
+    fn threads(self, caps: &Capabilities) -> u32 {
+        match self {
+            Self::Reduce(reduce) | Self::Split(reduce, _) => reduce.along * reduce.across,
+            Self::Map(_) | Self::Scan(_) | Self::Scatter(_) => caps.threads(),
+        }
+    }
+
+    fn append(self, program: &mut ShaderProgram, prepared: &Prepared, caps: &Capabilities) {
+        let new_shader = || Shader::new(caps, self.threads(caps));
+        match self {
+            Self::Scan(scan) => scan.append(program, prepared, caps),
+            Self::Split(reduce, count) => {
+                let split = prepared.kernel.split_reduction(&i64::from(count).into(), Stores::Late);
+                let axis = Axis(prepared.kernel.axes.len());
+                // Before a last map, passes go in alternate directions, so that each starts on what
+                // the cache still holds.
+                let mut stages = split.passes.iter().filter(|pass| pass.chunked).count();
+                let has_map = split.passes.len() > 2 * stages;
+                append_passes(program, prepared, split, caps, |pass| {
+                    let chunks = Chunks { axis, count, backwards: has_map && stages % 2 == 1 };
+                    stages -= 1;
+                    let shader = &mut new_shader();
+                    let groups = reduce.emit(shader, pass, Some(chunks));
+                    shader.finish(groups)
+                });
+            }
+            _ => {
+                let shader = &mut new_shader();
+                let groups = self.emit(shader, prepared);
+                program.passes.push(shader.finish(groups));
+            }
+        }
+    }
+
+    /// Writes a schedule of a single pass, and gives its workgroups.
+    pub(super) fn emit(self, shader: &mut Shader, prepared: &Prepared) -> Dim {
+        match self {
+            Self::Map(map) => map.emit(shader, prepared),
+            Self::Reduce(reduce) => reduce.emit(shader, prepared, None),
+            Self::Scatter(owners) => serial::emit(shader, prepared, owners),
+            Self::Split(..) | Self::Scan(_) => unreachable!("{self:?} takes several passes"),
+        }
+    }
+}
+
+/// The most lanes, up to `wanted`, that divide the innermost of `axes`.
+fn fit_lanes(kernel: &Kernel, axes: AxisSet, wanted: u32) -> u32 {
+    let Some(inner) = axes.iter().next_back() else { return 1 };
+    let mut powers = (0..=wanted.ilog2()).rev().map(|exponent| 1_u32 << exponent);
+    powers.find(|&lanes| kernel.axes[inner.0].size.is_multiple_of(lanes.into())).unwrap_or(1)
+}

@@ -1,0 +1,75 @@
+//! Serial kernels, in order: scatters, and any scan plainly.
+//!
+//! Updates of different targets do not meet, so a scatter's targets can be shared out among *owners*.
+//! Every owner reads all the indices and applies only its own updates. That keeps their order, and so
+//! the bits of a float sum, while the slow reads of the targets overlap.
+
+use pleach_graph::Dim;
+use pleach_kernel::{Inst, Kernel, Role, Value};
+
+use crate::codegen::program::div_ceil;
+use crate::codegen::wgsl::{Point, Prepared, Shader};
+
+/// An owner reads this many indices before it acts on any, so that the reads overlap.
+const INDICES_AHEAD: u32 = 16;
+
+/// The position that alone decides where a scatter's serial steps write.
+pub(super) fn target(kernel: &Kernel) -> Option<Value> {
+    let [store] = &kernel.stores[..] else { return None };
+    let is_running = kernel.body.iter().any(|(_, inst)| matches!(inst, Inst::Running(..)));
+    let is_fixed =
+        kernel.axes_of(Role::Serial).iter().all(|axis| store.index.coefficient(axis) == Dim::ZERO);
+    match store.index.values()[..] {
+        [position] if is_fixed && !is_running => Some(position),
+        _ => None,
+    }
+}
+
+pub(super) fn emit(shader: &mut Shader, prepared: &Prepared, owners: u32) -> Dim {
+    let (kernel, threads) = (&prepared.kernel, shader.threads);
+    let counts = [kernel.extent(Role::Parallel), i64::from(owners).into()];
+    let tasks: Dim = counts.iter().product();
+    let (task, end) = (shader.bind(format!("group * {threads}u + thread")), shader.dim(&tasks));
+    shader.open(&format!("if {task} < {end}"));
+    let digits = shader.digits(&task, &counts);
+    let row = shader.locate(
+        kernel,
+        &Point::origin(kernel),
+        kernel.axes_of(Role::Parallel),
+        &digits[0],
+        1,
+    );
+    let running = kernel.body.iter().filter_map(|(value, inst)| {
+        let Inst::Running(op, operand) = *inst else { return None };
+        Some((value, operand, shader.start(op, kernel.body.ty(value))))
+    });
+    let running: Vec<_> = running.collect();
+
+    let (steps, stores) = (kernel.extent(Role::Serial), kernel.stores.iter().collect::<Vec<_>>());
+    let trip = if target(kernel).is_some() { INDICES_AHEAD } else { 1 };
+    let first = shader.open_loop(&steps, trip);
+    let look_ahead = |offset| {
+        let step = shader.snapshot(&format!("{first} + {offset}u"));
+        let (step, is_inside) = shader.clamp(&step, &steps, trip);
+        let points = [shader.locate(kernel, &row, kernel.axes_of(Role::Serial), &step, 1)];
+        let is_own = target(kernel).filter(|_| owners > 1).map(|target| {
+            format!(
+                "u32({}) % {owners}u == {}",
+                shader.evaluate(prepared, &points, target)[0],
+                digits[1]
+            )
+        });
+        (points, [is_inside, is_own])
+    };
+    for (mut points, [is_inside, is_own]) in (0..trip).map(look_ahead).collect::<Vec<_>>() {
+        for (value, operand, total) in &running {
+            let term = shader.evaluate(prepared, &points, *operand).remove(0);
+            shader.update(total, &term);
+            shader.give(&mut points[0], *value, &total.value);
+        }
+        shader.when(&[&is_inside, &is_own], |shader| shader.store(prepared, &points, &stores));
+    }
+    shader.close();
+    shader.close();
+    div_ceil(&tasks, threads)
+}

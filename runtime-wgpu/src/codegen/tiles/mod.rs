@@ -1,0 +1,27 @@
+//! The parts from which tiled products and attention are built.
+//!
+//! A workgroup computes one *tile* of the result. Operands are read through the kernel's body, so
+//! views, padding and prologues cost no memory, and results go through the epilogue on their way
+//! out. A *quad* is four neighbouring elements.
+
+pub(crate) mod fragments;
+pub(crate) mod frame;
+pub(super) mod panel;
+pub(super) mod registers;
+pub(super) mod scale;
+pub(super) mod span;
+
+use pleach_graph::Sizes;
+use pleach_kernel::{Kernel, Role};
+
+/// The most workgroups that share a sum. The map that follows adds their parts without a loop.
+pub(super) const MAX_PARTS: u32 = 64;
+
+/// The units of a large GPU that run workgroups side by side.
+pub(super) const UNITS: f64 = 128.0;
+
+/// The positions over `role`, to choose a tile by. A name without a size counts as a middling one.
+pub(super) fn extent(kernel: &Kernel, role: Role, sizes: &Sizes) -> f64 {
+    let extent = kernel.extent(role).evaluate_with(&mut |name| sizes.get(name).or(Some(128)));
+    extent.unwrap_or(i64::MAX).max(1) as f64
+}

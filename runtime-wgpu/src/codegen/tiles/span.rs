@@ -1,0 +1,172 @@
+//! Runs of positions along a role's axes, which may reach past their end.
+
+use pleach_graph::DType;
+use pleach_kernel::{AxisSet, Inst, Kernel, Role, Store, Value};
+
+use crate::codegen::wgsl::{Point, Prepared, Shader};
+
+/// The positions along `role` that one workgroup covers at a time.
+#[derive(Clone)]
+pub(crate) struct Span {
+    pub role: Role,
+    /// A multiple of `size`.
+    pub first: String,
+    pub size: u32,
+}
+
+/// A point that stands in for a position. Past the end of an axis it repeats a valid one, so that
+/// loads need no branch.
+#[derive(Clone)]
+pub(crate) struct Spot {
+    pub point: Point,
+    /// The conditions on which the position exists.
+    pub inside: Vec<String>,
+}
+
+impl From<Point> for Spot {
+    fn from(point: Point) -> Self {
+        Self { point, inside: Vec::new() }
+    }
+}
+
+impl Span {
+    /// The span from `first`.
+    pub fn new(role: Role, first: &str, size: u32) -> Self {
+        Self { role, first: first.to_owned(), size }
+    }
+
+    /// `from`, moved to each of `count` neighbouring positions that start at `offset` in the span.
+    /// `count` is a power of two that divides `offset`.
+    pub fn spots(
+        &self,
+        shader: &mut Shader,
+        kernel: &Kernel,
+        from: &Spot,
+        offset: &str,
+        count: u32,
+    ) -> Vec<Spot> {
+        let axes = kernel.axes_of(self.role);
+        let innermost = axes.iter().next_back();
+        let divides = |lanes: &u32| {
+            innermost.is_some_and(|axis| kernel.axes[axis.0].size.is_multiple_of((*lanes).into()))
+        };
+        let lanes = [16, 8, 4, 2].into_iter().filter(|&n| n <= count).find(divides).unwrap_or(1);
+        let runs = kernel.positions(axes).floor_div(i64::from(lanes));
+        let mut spots = Vec::with_capacity(count as usize);
+        for run in 0..count / lanes {
+            let run = shader.bind(format!("({} + {offset}) / {lanes}u + {run}u", self.first));
+            let (run, exists) = shader.clamp(&run, &runs, self.size / lanes);
+            let inside: Vec<_> = from.inside.iter().cloned().chain(exists).collect();
+            let start = shader.locate(kernel, &from.point, axes, &run, lanes);
+            let points = start.lanes(innermost, lanes).into_iter();
+            spots.extend(points.map(|point| Spot { point, inside: inside.clone() }));
+        }
+        spots
+    }
+
+    /// The one spot at `offset`.
+    pub fn spot(&self, shader: &mut Shader, kernel: &Kernel, from: &Spot, offset: &str) -> Spot {
+        self.spots(shader, kernel, from, offset, 1).swap_remove(0)
+    }
+}
+
+impl Spot {
+    /// The same point, as if its position existed.
+    pub fn unconditional(self) -> Self {
+        self.point.into()
+    }
+
+    /// Makes `expression` the value here of `inst`, which is a product.
+    pub fn give(&mut self, shader: &mut Shader, kernel: &Kernel, inst: &Inst, expression: &str) {
+        if let Some((value, _)) = kernel.body.iter().find(|(_, other)| *other == inst) {
+            shader.give(&mut self.point, value, expression);
+        }
+    }
+}
+
+/// `value` at each of `spots`, or `otherwise` where the position does not exist.
+pub(crate) fn evaluate(
+    shader: &mut Shader,
+    prepared: &Prepared,
+    spots: &[Spot],
+    value: Value,
+    otherwise: &str,
+) -> Vec<String> {
+    let values = shader.evaluate_terms(prepared, &points(spots), value);
+    let masked = |(value, spot): (String, &Spot)| match &spot.inside[..] {
+        [] => value,
+        inside => shader.bind(format!("select({otherwise}, {value}, {})", inside.join(" & "))),
+    };
+    values.into_iter().zip(spots).map(masked).collect()
+}
+
+/// Does the kernel's stores at those of `spots` that exist.
+pub(crate) fn store(shader: &mut Shader, prepared: &Prepared, spots: &[Spot]) {
+    store_some(shader, prepared, spots, &prepared.kernel.stores);
+}
+
+/// Like [`store`], for only some of the kernel's stores.
+pub(crate) fn store_some(
+    shader: &mut Shader,
+    prepared: &Prepared,
+    spots: &[Spot],
+    stores: &[Store],
+) {
+    let stores: Vec<_> = stores.iter().collect();
+    shader.precompute(prepared, &points(spots), &stores);
+    for alike in spots.chunk_by(|a, b| a.inside == b.inside) {
+        let inside = Some(alike[0].inside.join(" & ")).filter(|all| !all.is_empty());
+        shader.when(&[&inside], |shader| shader.store(prepared, &points(alike), &stores));
+    }
+}
+
+fn points(spots: &[Spot]) -> Vec<Point> {
+    spots.iter().map(|spot| spot.point.clone()).collect()
+}
+
+/// How an operand lies in memory, going by the widest load that varies with both of its roles.
+#[derive(Clone, Copy)]
+pub(crate) struct Layout {
+    /// Whether neighbours in memory are neighbours in the sum.
+    pub along_depth: bool,
+    pub dtype: DType,
+}
+
+impl Layout {
+    /// The layout of `value`, which is summed over `depth`.
+    pub fn of(kernel: &Kernel, value: Value, outer: Role, depth: Role) -> Self {
+        let dependence = kernel.dependence();
+        let [outer, depth] = [outer, depth].map(|role| kernel.axes_of(role));
+        let loads = kernel.body.needed_by([value], |_| false).into_iter().filter_map(|value| {
+            let Inst::Load { input, index, .. } = &kernel.body[value] else { return None };
+            let varies = dependence[value.index()];
+            let axes = varies.iter().filter(|&axis| (outer | depth).contains(axis)).count();
+            let is_unit = |axes: AxisSet| {
+                let stride = axes.iter().next_back().and_then(|a| index.stride(a, &dependence));
+                stride.and_then(|stride| stride.known()).is_some_and(|stride| stride.abs() == 1)
+            };
+            let layout = Self {
+                along_depth: is_unit(depth) || !is_unit(outer),
+                dtype: kernel.inputs[*input].dtype,
+            };
+            Some(((axes, layout.dtype.size()), layout))
+        });
+        let widest = loads.max_by_key(|&(rank, _)| rank);
+        widest.map_or(Self { along_depth: true, dtype: DType::F32 }, |(_, layout)| layout)
+    }
+
+    /// The elements in the widest load, and at least a quad.
+    pub fn lanes(self) -> u32 {
+        (16 / self.dtype.size() as u32).max(4)
+    }
+}
+
+/// The components of the `vec4` called `quad`.
+pub(crate) fn components(quad: &str) -> [String; 4] {
+    ["x", "y", "z", "w"].map(|component| format!("{quad}.{component}"))
+}
+
+/// The `vec4` of four values.
+pub(crate) fn quad(values: &[String]) -> String {
+    format!("vec4({})", values.join(", "))
+}

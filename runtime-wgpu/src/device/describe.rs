@@ -1,0 +1,91 @@
+//! What a wgpu device is and can do, in terms that do not mention wgpu.
+
+use pleach_graph::{DType, DeviceKind};
+use pleach_kernel::{DeviceInfo, ProductTypes, Rates};
+use wgpu::{Backend, CooperativeScalarType, DeviceType, Features};
+
+use super::adapter;
+use super::selector::AdapterKind;
+use crate::codegen::{Capabilities, REVISION};
+
+const NVIDIA: u32 = 0x10de;
+
+/// Matrix units are used only if the `adapter` is there to tell their shapes.
+pub(super) fn capabilities(
+    device: &wgpu::Device,
+    adapter: Option<&wgpu::Adapter>,
+    reduced_precision: bool,
+) -> Capabilities {
+    let (features, limits, info) = (device.features(), device.limits(), device.adapter_info());
+    let has_subgroups = features.contains(Features::SUBGROUP) && info.subgroup_min_size > 0;
+    let shapes = adapter.map(wgpu::Adapter::cooperative_matrix_properties).unwrap_or_default();
+    let has_half_tiles = has_subgroups
+        && features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16)
+        && [info.subgroup_min_size, info.subgroup_max_size] == [32; 2]
+        && shapes.iter().any(|shape| {
+            [shape.m_size, shape.n_size, shape.k_size] == [16; 3]
+                && shape.ab_type == CooperativeScalarType::F16
+                && shape.cr_type == CooperativeScalarType::F32
+        });
+    let half_tiles = has_half_tiles.then_some(ProductTypes::of(DType::F16));
+
+    let threads =
+        limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+    // The launch's arguments take one more slot, and wgpu may take another.
+    let slots = limits.max_buffers_and_acceleration_structures_per_shader_stage;
+    let slots = slots.min(limits.max_bindings_per_bind_group).saturating_sub(2);
+    let alignment = u64::from(limits.min_storage_buffer_offset_alignment).max(16);
+    Capabilities {
+        max_threads: 1 << threads.clamp(1, 1024).ilog2(),
+        workgroup_bytes: limits.max_compute_workgroup_storage_size,
+        storage_bindings: limits.max_storage_buffers_per_shader_stage.min(slots) as usize,
+        window_bytes: limits.max_storage_buffer_binding_size / alignment * alignment,
+        buffer_bytes: limits.max_buffer_size / 4 * 4,
+        f64: features.contains(Features::SHADER_F64 | Features::SHADER_INT64),
+        u16: features.contains(Features::SHADER_I16),
+        subgroup_size: has_subgroups.then_some(info.subgroup_min_size),
+        tiles: [ProductTypes::F32].into_iter().chain(half_tiles).collect(),
+        reduced_precision,
+        software: info.device_type == DeviceType::Cpu,
+        packs_to_nearest: info.backend == Backend::Metal
+            || (info.backend == Backend::Vulkan && info.vendor == NVIDIA),
+    }
+}
+
+/// wgpu tells neither rates nor cache sizes, so these are those of the best of each kind of device.
+pub(super) fn info(device: &wgpu::Device, caps: &Capabilities) -> DeviceInfo {
+    let info = device.adapter_info();
+    let (gflops, memory_gbps, cache_megabytes) = match adapter::kind(&info) {
+        AdapterKind::Software => (200.0, 50.0, 32),
+        AdapterKind::Integrated => (20_000.0, 800.0, 32),
+        _ => (70_000.0, 3_500.0, 64),
+    };
+    let has_half_tiles = caps.tiles.contains(&ProductTypes::of(DType::F16));
+    let Capabilities { max_threads, workgroup_bytes, storage_bindings, window_bytes, .. } = caps;
+    DeviceInfo {
+        kind: DeviceKind::Wgpu,
+        backend: format!("{:?}", info.backend),
+        driver: adapter::driver(&info),
+        name: info.name,
+        software: caps.software,
+        configuration: format!(
+            "features {:x?}, {max_threads} threads, {workgroup_bytes} bytes of workgroup memory, \
+             {storage_bindings} bindings of {window_bytes} bytes, {} precision",
+            device.features().bits().0,
+            if caps.reduced_precision { "reduced" } else { "full" },
+        ),
+        revision: REVISION,
+        rates: Rates {
+            // Matrix units also multiply `f32`s that are split into two `f16`s.
+            gflops: if has_half_tiles { 2.0 * gflops } else { gflops },
+            half_gflops: if has_half_tiles { 8.0 * gflops } else { gflops },
+            memory_gbps,
+            upload_gbps: 12.0,
+            download_gbps: 8.0,
+            launch_ns: 2_000.0,
+            round_trip_ns: 60_000.0,
+        },
+        cache_bytes: cache_megabytes << 20,
+        max_buffer_bytes: caps.buffer_bytes,
+    }
+}

@@ -1,0 +1,231 @@
+//! An open device, and calls to it that return errors where wgpu would panic.
+
+mod backlog;
+mod pipelines;
+mod pool;
+mod receipts;
+mod recording;
+mod stopwatch;
+#[cfg(test)]
+mod tests;
+mod transfer;
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use pleach_kernel::{DeviceError, panic_message};
+use wgpu::{
+    Backend, CommandEncoder, DeviceType, ErrorFilter, PollError, PollType, SubmissionIndex,
+};
+
+use self::backlog::Backlog;
+pub(super) use self::backlog::Command;
+pub(super) use self::pipelines::Pipeline;
+use self::pipelines::Pipelines;
+use self::pool::Pool;
+pub(super) use self::pool::{COPIED, GpuBuffer};
+use self::receipts::Receipts;
+pub(super) use self::recording::Recording;
+pub(super) use self::stopwatch::Stopwatch;
+use self::transfer::Staging;
+use super::drivers::{self, DeviceOwner, Handle};
+use super::options::GpuOptions;
+use crate::codegen::Capabilities;
+
+/// A caller that is this many submits ahead of the device waits, so that queued commands cannot
+/// fill the memory.
+const MAX_SUBMITS_IN_FLIGHT: usize = 256;
+
+/// A wait goes in slices, since on OpenGL it keeps every other thread out, and ends after 2 seconds.
+const WAIT_SLICE: Duration = Duration::from_millis(100);
+
+/// What the runtime, its kernels and its sequences share.
+pub(crate) struct Gpu {
+    pub device: Handle<wgpu::Device>,
+    pub queue: Handle<wgpu::Queue>,
+    backend: Backend,
+    pub caps: Capabilities,
+    pub limits: wgpu::Limits,
+    staging: Staging,
+    pub pipelines: Pipelines,
+    /// The most dispatches in one submit.
+    submit_batch: usize,
+    /// Why the device was lost, once it is.
+    lost: Arc<OnceLock<String>>,
+    recent_submits: Mutex<VecDeque<SubmissionIndex>>,
+    backlog: Mutex<Backlog>,
+    receipts: OnceLock<Mutex<Receipts>>,
+    /// See [`await_submit`](Self::await_submit).
+    mapped_for_good: OnceLock<Handle<wgpu::Buffer>>,
+    /// Last, because it keeps the device.
+    pool: Arc<Pool>,
+}
+
+impl Gpu {
+    /// A device that this crate did not open keeps its callbacks, and its queue is shared.
+    pub fn new(
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        is_owned: bool,
+        caps: Capabilities,
+        options: &GpuOptions,
+        submit_batch: usize,
+    ) -> Result<Self, DeviceError> {
+        let wgpu::AdapterInfo { backend, device_type, .. } = device.adapter_info();
+        let pool_bytes = if device_type == DeviceType::DiscreteGpu { 2 << 30 } else { 512 << 20 };
+        let owner = DeviceOwner(is_owned.then(|| (device.clone(), queue.clone())));
+        let gpu = Self {
+            pool: Pool::new(options.pool_bytes.unwrap_or(pool_bytes), owner),
+            pipelines: Pipelines::new(&device, options.pipeline_cache.as_deref()),
+            limits: device.limits(),
+            device: Handle::new(device, backend),
+            queue: Handle::new(queue, backend),
+            backend,
+            caps,
+            submit_batch,
+            staging: Staging::default(),
+            lost: Arc::default(),
+            recent_submits: Mutex::default(),
+            backlog: Mutex::default(),
+            receipts: OnceLock::new(),
+            mapped_for_good: OnceLock::new(),
+        };
+        if is_owned {
+            let lost = gpu.lost.clone();
+            gpu.device.set_device_lost_callback(move |reason, message| {
+                let unexplained = || format!("{reason:?}").to_lowercase();
+                lost.get_or_init(|| if message.is_empty() { unexplained() } else { message });
+            });
+        } else {
+            gpu.share_queue();
+        }
+        if !matches!(backend, Backend::Vulkan | Backend::Dx12) {
+            gpu.keep_receipts()?;
+        }
+        Ok(gpu)
+    }
+
+    /// Runs `calls`, and gives the first error that the device reported for them.
+    pub fn checked<T>(&self, calls: impl FnOnce() -> T) -> Result<T, DeviceError> {
+        let _in_use = drivers::shared(self.backend);
+        let internal = self.device.push_error_scope(ErrorFilter::Internal);
+        let validation = self.device.push_error_scope(ErrorFilter::Validation);
+        let memory = self.device.push_error_scope(ErrorFilter::OutOfMemory);
+        let result = calls();
+        let errors = [memory, validation, internal].map(|scope| pollster::block_on(scope.pop()));
+        self.check_not_lost()?;
+        match errors.into_iter().flatten().next() {
+            None => Ok(result),
+            Some(wgpu::Error::OutOfMemory { .. }) => Err(DeviceError::OutOfMemory { bytes: 0 }),
+            Some(error) => Err(DeviceError::Validation(error.to_string().trim().to_owned())),
+        }
+    }
+
+    /// The object that `create` makes on the device.
+    pub fn create<T>(
+        &self,
+        create: impl FnOnce(&wgpu::Device) -> T,
+    ) -> Result<Handle<T>, DeviceError> {
+        self.checked(|| Handle::new(create(&self.device), self.backend))
+    }
+
+    /// Writes `bytes` at `offset` in `buffer`, after the runs issued so far.
+    pub fn write(
+        &self,
+        buffer: &wgpu::Buffer,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<(), DeviceError> {
+        self.after_backlog(|| ())?;
+        let mut receipts = self.receipts.get().map(Mutex::lock);
+        self.checked(|| {
+            self.queue.write_buffer(buffer, offset, bytes);
+            receipts.iter_mut().for_each(|receipts| receipts.sign_write(&self.queue));
+        })
+    }
+
+    /// Submits the copies that `encode` records, after the runs issued so far.
+    fn submit_copies(
+        &self,
+        encode: impl FnOnce(&mut CommandEncoder, Option<&Receipts>),
+    ) -> Result<SubmissionIndex, DeviceError> {
+        self.after_backlog(|| ())?;
+        self.submit(true, |encoder, receipts| {
+            receipts
+                .inspect(|it| it.sign_pass(&mut encoder.begin_compute_pass(&Default::default())));
+            encode(encoder, receipts);
+            receipts.inspect(|receipts| receipts.sign_copies(encoder));
+        })
+    }
+
+    /// Submits the dispatches that `encode` records, ahead of the backlog.
+    pub fn submit_pass(
+        &self,
+        descriptor: &wgpu::ComputePassDescriptor<'_>,
+        encode: impl FnOnce(&mut wgpu::ComputePass<'_>),
+    ) -> Result<SubmissionIndex, DeviceError> {
+        self.submit(false, |encoder, receipts| {
+            let mut pass = encoder.begin_compute_pass(descriptor);
+            encode(&mut pass);
+            receipts.inspect(|receipts| receipts.sign_pass(&mut pass));
+        })
+    }
+
+    fn submit(
+        &self,
+        has_copies: bool,
+        encode: impl FnOnce(&mut CommandEncoder, Option<&Receipts>),
+    ) -> Result<SubmissionIndex, DeviceError> {
+        let receipts = self.receipts.get().map(Mutex::lock);
+        let index = self.checked(|| {
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            encode(&mut encoder, receipts.as_deref());
+            let commands = Some(encoder.finish());
+            #[cfg(test)]
+            let commands = commands.filter(|_| !tests::fails_now());
+            let mut recent = self.recent_submits.lock();
+            self.queue.submit(commands).inspect(|index| recent.push_back(index.clone()))
+        })?;
+        // wgpu reports every failure but this one.
+        let index = index.ok_or_else(|| self.lose("it no longer takes commands".to_owned()))?;
+        receipts.into_iter().for_each(|mut receipts| receipts.submitted(has_copies));
+
+        let mut recent = self.recent_submits.lock();
+        if recent.len() > MAX_SUBMITS_IN_FLIGHT {
+            let halfway = recent.drain(..MAX_SUBMITS_IN_FLIGHT / 2).next_back();
+            drop(recent);
+            self.wait(halfway)?;
+        }
+        Ok(index)
+    }
+
+    /// Waits for one submit, or for all of this runtime's so far.
+    pub fn wait(&self, submit: Option<SubmissionIndex>) -> Result<(), DeviceError> {
+        let submission_index = submit.or_else(|| self.recent_submits.lock().back().cloned());
+        let wait = PollType::Wait { submission_index, timeout: Some(WAIT_SLICE) };
+        loop {
+            let _in_use = drivers::shared(self.backend);
+            // wgpu panics if the driver fails during the wait.
+            let polled = catch_unwind(AssertUnwindSafe(|| self.device.poll(wait.clone())));
+            let polled = polled.map_err(|panic| self.lose(panic_message(&*panic).to_owned()))?;
+            self.check_not_lost()?;
+            match polled {
+                Ok(_) => return Ok(()),
+                Err(PollError::Timeout) => {}
+                Err(error) => return Err(DeviceError::Validation(error.to_string())),
+            }
+        }
+    }
+
+    /// Gives the device up for good.
+    fn lose(&self, cause: String) -> DeviceError {
+        DeviceError::DeviceLost(self.lost.get_or_init(|| cause).clone())
+    }
+
+    pub fn check_not_lost(&self) -> Result<(), DeviceError> {
+        self.lost.get().map_or(Ok(()), |cause| Err(DeviceError::DeviceLost(cause.clone())))
+    }
+}

@@ -1,0 +1,137 @@
+//! Proof, written by the device, that it did what it was given.
+//!
+//! Vulkan and DirectX 12 report every failure. Metal signals a command buffer that failed like any
+//! other, and OpenGL reports nothing, so a result could be whatever its buffer held before. There the
+//! device keeps a *count*, and the host works out what it should be:
+//!
+//! - every submit has a compute pass, whose last dispatch adds a *step* to the count;
+//! - a submit's copies end by moving the count from one buffer to another;
+//! - every write to the queue also writes a greater step.
+//!
+//! Each of those may be a command buffer of its own, and whichever is lost leaves the count behind
+//! for good. It comes back with every download and wait, and a wrong one loses the device.
+
+use std::hash::{BuildHasher, RandomState};
+
+use parking_lot::Mutex;
+use pleach_graph::Dim;
+use pleach_kernel::{DeviceError, Slot};
+use wgpu::BufferUsages;
+
+use super::Gpu;
+use super::backlog::Command;
+use super::pool::COPIED;
+use crate::codegen::{Binding, Grid, LinkedShader};
+use crate::device::drivers::Handle;
+
+/// The size of a count.
+pub(crate) const RECEIPT_BYTES: u64 = 4;
+
+const SHADER: &str = "
+@group(0) @binding(0) var<storage, read_write> count: u32;
+@group(0) @binding(1) var<uniform> increment: vec4<u32>;
+@compute @workgroup_size(1) fn main() { count += increment.x; }";
+
+pub(crate) struct Receipts {
+    /// Each with the dispatch that adds to it. The first holds the count.
+    counters: [(Handle<wgpu::Buffer>, Command); 2],
+    step_buffer: Handle<wgpu::Buffer>,
+    step: u32,
+    /// What the count should be after the submits so far.
+    count: u32,
+}
+
+impl Receipts {
+    /// Ends a submit's compute pass.
+    pub fn sign_pass(&self, pass: &mut wgpu::ComputePass<'_>) {
+        self.counters[0].1.encode(pass);
+    }
+
+    /// Ends a submit's copies.
+    pub fn sign_copies(&self, encoder: &mut wgpu::CommandEncoder) {
+        self.copy_count(encoder, &self.counters[1].0, 0);
+    }
+
+    /// Follows a write to `queue`.
+    pub fn sign_write(&mut self, queue: &wgpu::Queue) {
+        self.step = self.step.wrapping_add(1).max(1);
+        queue.write_buffer(&self.step_buffer, 0, &self.step.to_le_bytes());
+    }
+
+    /// Copies the count to `offset` in `buffer`, and gives what it should be in this submit.
+    pub fn copy_count(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        buffer: &wgpu::Buffer,
+        offset: u64,
+    ) -> u32 {
+        encoder.copy_buffer_to_buffer(&self.counters[0].0, 0, buffer, offset, RECEIPT_BYTES);
+        self.count.wrapping_add(self.step)
+    }
+
+    /// Takes note that a signed submit is on the queue.
+    pub fn submitted(&mut self, has_copies: bool) {
+        self.count = self.count.wrapping_add(self.step);
+        self.counters.rotate_left(has_copies.into());
+    }
+}
+
+impl Gpu {
+    /// Asks for receipts from now on. Nothing else may be using it yet.
+    pub fn keep_receipts(&self) -> Result<(), DeviceError> {
+        let (slot, bytes) = (Slot::Output(0), Dim::ZERO);
+        let pipeline = self.pipeline(&LinkedShader {
+            source: SHADER.to_owned(),
+            entry_point: "main".to_owned(),
+            is_generated: true,
+            bindings: vec![Binding {
+                number: 0,
+                slot,
+                offset: 0,
+                bytes,
+                writable: true,
+                exact: false,
+            }],
+            arguments: Some((1, Vec::new())),
+            grid: Grid::Linear(Dim::ONE),
+        })?;
+        let step_buffer = self.create_buffer(16, BufferUsages::UNIFORM | COPIED)?;
+        let counter = || {
+            let buffer = self.create_buffer(16, BufferUsages::STORAGE | COPIED)?;
+            let entries = [(0, &*buffer, 0..16), (1, &*step_buffer, 0..16)];
+            let bind_group = self.bind_group(&pipeline, entries)?;
+            let add = Command { pipeline: pipeline.raw.clone(), bind_group, grid: [1; 3] };
+            Ok::<_, DeviceError>((buffer, add))
+        };
+        let counters = [counter()?, counter()?];
+        let mut receipts = Receipts { counters, step_buffer, step: 0, count: 0 };
+        self.checked(|| receipts.sign_write(&self.queue))?;
+        self.receipts.get_or_init(|| Mutex::new(receipts));
+        Ok(())
+    }
+
+    /// Loses the device if the count that was `found` is not the one that was `expected`.
+    pub fn check_receipt(&self, expected: u32, found: &[u8]) -> Result<(), DeviceError> {
+        if found != expected.to_le_bytes() {
+            return Err(self.lose("it did not carry out all of its commands".to_owned()));
+        }
+        Ok(())
+    }
+
+    /// Waits for the work so far, and for the proof that it was done.
+    pub fn finish(&self) -> Result<(), DeviceError> {
+        match self.receipts.get().map(|receipts| receipts.lock().counters[0].0.clone()) {
+            Some(any_buffer) => self.download(&any_buffer, 0, &mut [0]),
+            None => self.wait(Some(self.submit_copies(|_, _| ())?)),
+        }
+    }
+
+    /// Whether there is memory behind `buffer`, going by whether its end keeps a random number.
+    pub fn is_backed(&self, buffer: &wgpu::Buffer) -> Result<bool, DeviceError> {
+        let (stamp, mut found) = (RandomState::new().hash_one(()).to_le_bytes(), [0; 8]);
+        let offset = buffer.size() - 8;
+        self.write(buffer, offset, &stamp)?;
+        self.download(buffer, offset, &mut found)?;
+        Ok(found == stamp)
+    }
+}

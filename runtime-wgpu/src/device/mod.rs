@@ -1,0 +1,23 @@
+//! Opens a GPU and runs shaders on it.
+//!
+//! Linked shaders are built into an [`executable`]. A [`sequence`] strings launches of executables
+//! together, and hands their dispatches to the [`gpu`], which owns the queue and the memory.
+
+mod adapter;
+mod describe;
+mod drivers;
+mod error;
+pub(crate) mod executable;
+pub(crate) mod gpu;
+mod launches;
+mod options;
+mod runtime;
+mod selector;
+mod sequence;
+mod sized;
+
+pub use adapter::adapters;
+pub use error::GpuError;
+pub use options::GpuOptions;
+pub use runtime::WgpuRuntime;
+pub use selector::{AdapterInfo, AdapterKind, Api};

@@ -1,0 +1,221 @@
+//! The [`Runtime`] that drives a wgpu device.
+
+use std::panic::{catch_unwind, resume_unwind};
+use std::sync::Arc;
+
+use futures_channel::oneshot;
+use pleach_graph::{DType, Sizes, Tensor};
+use pleach_kernel::{
+    Buffer, Compiled, DeviceError, DeviceInfo, Kernel, Launch, MemoryUse, Runtime, Schedule,
+    Sequence, UserSite,
+};
+
+use super::error::GpuError;
+use super::executable::Executable;
+use super::gpu::Gpu;
+use super::options::{GpuOptions, Settings};
+use super::sequence::GpuSequence;
+use super::{adapter, describe};
+use crate::codegen::{self, Capabilities, Wgsl, chain};
+
+/// The least that the generators can work with.
+const MIN_THREADS: u32 = 64;
+const MIN_STORAGE_BINDINGS: usize = 4;
+
+/// A GPU, behind its kernel generators and its memory pool.
+pub struct WgpuRuntime {
+    pub(crate) gpu: Arc<Gpu>,
+    info: DeviceInfo,
+}
+
+impl WgpuRuntime {
+    /// Opens the adapter that `options` ask for, by default the best.
+    pub fn open(options: &GpuOptions) -> Result<Self, GpuError> {
+        let settings = options.settings()?;
+        let adapter = adapter::choose(&settings)?;
+        let (device, queue) = adapter::open(&adapter, &settings)?;
+        Self::new(device, queue, Some(&adapter), options, &settings)
+    }
+
+    /// Like [`open`](Self::open), on a thread of its own, since a driver blocks while it starts.
+    pub async fn open_async(options: &GpuOptions) -> Result<Self, GpuError> {
+        let (options, (sender, receiver)) = (options.clone(), oneshot::channel());
+        std::thread::spawn(move || drop(sender.send(catch_unwind(|| Self::open(&options)))));
+        let opened = receiver.await.expect("the thread always sends");
+        opened.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    /// Runs on the application's device, with the features and limits that it has. The options that
+    /// choose and open an adapter do not apply, and the device's callbacks are left alone.
+    pub fn from_device(
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        options: &GpuOptions,
+    ) -> Result<Self, GpuError> {
+        Self::new(device, queue, None, options, &options.settings()?)
+    }
+
+    fn new(
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        adapter: Option<&wgpu::Adapter>,
+        options: &GpuOptions,
+        settings: &Settings,
+    ) -> Result<Self, GpuError> {
+        let caps = describe::capabilities(&device, adapter, options.reduced_precision);
+        let info = describe::info(&device, &caps);
+        let refuse = |cause| GpuError::DeviceRefused { adapter: info.name.clone(), cause };
+        let Capabilities { max_threads, storage_bindings, window_bytes, .. } = caps;
+        if max_threads < MIN_THREADS || storage_bindings < MIN_STORAGE_BINDINGS || window_bytes == 0
+        {
+            return Err(refuse(format!(
+                "compute shaders need {MIN_THREADS} threads in a workgroup and {MIN_STORAGE_BINDINGS} \
+                 storage buffers, but its limits are {} and {storage_bindings}",
+                device.limits().max_compute_invocations_per_workgroup
+            )));
+        }
+        let gpu = Gpu::new(device, queue, adapter.is_some(), caps, options, settings.submit_batch);
+        Ok(Self { gpu: Arc::new(gpu.map_err(|error| refuse(error.to_string()))?), info })
+    }
+
+    /// `shader` as a kernel for `site`.
+    pub fn compile_user(
+        &self,
+        shader: &Wgsl,
+        site: &UserSite,
+    ) -> Result<Arc<dyn Compiled>, DeviceError> {
+        let linked = shader.link(site).map_err(DeviceError::Compile)?;
+        Ok(Arc::new(Executable::new(&self.gpu, linked)?))
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> &wgpu::Device {
+        self.gpu.share_queue();
+        &self.gpu.device
+    }
+
+    /// The queue that it submits to.
+    pub fn queue(&self) -> &wgpu::Queue {
+        self.gpu.share_queue();
+        &self.gpu.queue
+    }
+
+    /// The application's `buffer` as one that kernels can use, with no copy. It needs the usage
+    /// `STORAGE`, and `COPY_SRC` if it is to be read back.
+    pub fn wrap(&self, buffer: wgpu::Buffer) -> Result<Buffer, DeviceError> {
+        if !buffer.usage().contains(wgpu::BufferUsages::STORAGE) {
+            let usage = buffer.usage();
+            return Err(DeviceError::Validation(format!(
+                "a buffer needs the usage STORAGE, but has {usage:?}"
+            )));
+        }
+        Ok(Buffer::Device(self.gpu.adopt(buffer)))
+    }
+
+    /// The wgpu buffer behind `buffer`, which may be larger than its tensor. It is the application's
+    /// from now on: the pool will not reuse it.
+    pub fn raw_buffer(&self, buffer: &Buffer) -> Result<wgpu::Buffer, DeviceError> {
+        let own = self.gpu.own(buffer, 0)?;
+        own.share();
+        self.gpu.share_queue();
+        Ok((*own.raw).clone())
+    }
+
+    /// Has reads of `buffer` refused until `encoder`, which writes it, has been submitted.
+    pub fn await_submit(
+        &self,
+        encoder: &wgpu::CommandEncoder,
+        buffer: &Buffer,
+    ) -> Result<(), DeviceError> {
+        self.gpu.await_submit(encoder, [&self.gpu.own(buffer, 0)?.recording])
+    }
+}
+
+impl Drop for WgpuRuntime {
+    fn drop(&mut self) {
+        self.gpu.pipelines.save();
+    }
+}
+
+impl Runtime for WgpuRuntime {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn schedules(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Schedule>, DeviceError> {
+        codegen::schedules(kernel, sizes, &self.gpu.caps)
+    }
+
+    fn compile(
+        &self,
+        kernel: &Kernel,
+        schedule: &Schedule,
+    ) -> Result<Arc<dyn Compiled>, DeviceError> {
+        let program = codegen::generate(kernel, schedule, &self.gpu.caps)?;
+        let as_member = program.preparations.is_empty().then(|| chain::as_member(kernel)).flatten();
+        let mut built = Executable::generated(&self.gpu, program, &Sizes::default())?;
+        (built.as_member, built.fault_output) = (as_member, kernel.fault_output);
+        Ok(Arc::new(built))
+    }
+
+    fn sequence(&self, launches: &[Launch]) -> Result<Box<dyn Sequence>, DeviceError> {
+        Ok(Box::new(GpuSequence::new(&self.gpu, launches)?))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer, DeviceError> {
+        Ok(Buffer::Device(self.gpu.allocate(bytes as u64)?))
+    }
+
+    fn fill(&self, buffer: &Buffer, byte: u8) -> Result<(), DeviceError> {
+        let own = self.gpu.own(buffer, 0)?;
+        own.recording.forget();
+        self.gpu.fill(&own.raw, byte)
+    }
+
+    fn upload(&self, tensor: &Tensor) -> Result<Buffer, DeviceError> {
+        Ok(Buffer::Device(self.gpu.upload(tensor.bytes())?))
+    }
+
+    fn download(
+        &self,
+        buffer: &Buffer,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Tensor, DeviceError> {
+        let bytes = shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size));
+        let own = self.gpu.own(buffer, bytes as u64)?;
+        own.recording.check()?;
+        let mut aligned = bytemuck::try_zeroed_vec::<i64>(bytes.div_ceil(8))
+            .map_err(|()| DeviceError::OutOfMemory { bytes: bytes as u64 })?;
+        self.gpu.download(&own.raw, 0, &mut bytemuck::cast_slice_mut(&mut aligned)[..bytes])?;
+        Tensor::from_storage(dtype, shape, Arc::new(aligned))
+            .map_err(|error| DeviceError::Validation(error.to_string()))
+    }
+
+    fn is_exclusive(&self, buffer: &Buffer) -> bool {
+        buffer.is_sole_handle() && self.gpu.own(buffer, 0).is_ok_and(|own| !own.is_shared())
+    }
+
+    fn wait(&self) -> Result<(), DeviceError> {
+        self.gpu.finish()
+    }
+
+    fn is_lost(&self) -> bool {
+        self.gpu.check_not_lost().is_err()
+    }
+
+    fn flush_caches(&self, _: &[Buffer]) {
+        let bytes = self.info.cache_bytes.min(self.info.max_buffer_bytes);
+        // If this fails, so will the launch that it was for.
+        let _ = self.gpu.allocate(bytes).and_then(|filler| self.gpu.fill(&filler.raw, 0));
+    }
+
+    fn memory(&self) -> MemoryUse {
+        self.gpu.memory()
+    }
+
+    fn trim(&self) {
+        // A lost device has no memory left to give back.
+        let _ = self.gpu.trim();
+    }
+}

@@ -1,0 +1,243 @@
+//! Launches strung together, with their grids, arguments and bind groups worked out ahead.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Instant;
+
+use indexmap::IndexSet;
+use pleach_graph::Sizes;
+use pleach_kernel::{Buffer, Clock, DeviceError, Launch, Sequence, Timing};
+use wgpu::BufferUsages;
+
+use super::drivers::Handle;
+use super::executable::Executable;
+use super::gpu::{COPIED, Command, Gpu, GpuBuffer, Recording, Stopwatch};
+use super::launches::{GpuLaunch, chained};
+use super::sized::{RunBuffers, SizedDispatch, word};
+
+/// The [`Sequence`] of a [`WgpuRuntime`](crate::WgpuRuntime).
+pub(super) struct GpuSequence {
+    launches: Vec<GpuLaunch>,
+    /// The launches as they were given, while `launches` has chains in their place.
+    unchained: Option<Vec<GpuLaunch>>,
+    /// The positions of the buffers that it takes contents from, and of those that it leaves results in.
+    reads: IndexSet<usize>,
+    writes: IndexSet<usize>,
+    sizes: Sizes,
+    dispatches: Vec<SizedDispatch>,
+    /// What was enqueued and is not yet issued.
+    held_back: Vec<Command>,
+    /// Whether the device has accepted a run with every bind group that is kept.
+    is_accepted: bool,
+    /// Shared by all the launches.
+    scratch: Vec<Buffer>,
+    arguments: Option<Handle<wgpu::Buffer>>,
+    /// Whether commands that the application has yet to submit may read `arguments`.
+    recorded: bool,
+    stopwatch: Option<Stopwatch>,
+    /// Last, because it keeps the device.
+    gpu: Arc<Gpu>,
+}
+
+impl GpuSequence {
+    pub fn new(gpu: &Arc<Gpu>, launches: &[Launch]) -> Result<Self, DeviceError> {
+        let given = launches.iter().map(|launch| GpuLaunch::new(gpu, launch));
+        let given = given.collect::<Result<Vec<_>, _>>()?;
+        let (mut reads, mut writes) = (IndexSet::new(), IndexSet::new());
+        for GpuLaunch { executable, inputs, outputs } in &given {
+            reads.extend(inputs.iter().filter(|input| !writes.contains(*input)));
+            let fault = executable.fault_output.and_then(|output| outputs.get(output));
+            writes.extend(outputs.iter().copied().filter(|output| Some(output) != fault));
+        }
+        let launches = chained(gpu, &given);
+        Ok(Self {
+            gpu: gpu.clone(),
+            unchained: (launches.len() < given.len()).then_some(given),
+            launches,
+            reads,
+            writes,
+            sizes: Sizes::default(),
+            dispatches: Vec::new(),
+            held_back: Vec::new(),
+            is_accepted: false,
+            scratch: Vec::new(),
+            arguments: None,
+            recorded: false,
+            stopwatch: None,
+        })
+    }
+
+    /// Makes each dispatch ready to run on `buffers`.
+    fn bind(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
+        let run = RunBuffers { gpu: &self.gpu, given: buffers, scratch: &self.scratch };
+        for sized in self.dispatches.iter_mut().filter(|sized| sized.is_live()) {
+            if sized.rebind(&run)? {
+                continue;
+            }
+            let bound: Vec<_> = sized.buffers(&run)?.iter().map(|own| own.raw.clone()).collect();
+            // Launches that never meet may share a buffer under two positions. A chain cannot.
+            if sized.has_aliases(&bound)
+                && let Some(launches) = self.unchained.take()
+            {
+                self.launches = launches;
+                self.resize(&self.sizes.clone())?;
+                return self.bind(buffers);
+            }
+            self.is_accepted = false;
+            sized.bind(&self.gpu, bound, self.arguments.as_deref())?;
+        }
+        Ok(())
+    }
+
+    fn recordings<'a>(
+        &'a self,
+        positions: &'a IndexSet<usize>,
+        buffers: &'a [Buffer],
+    ) -> impl Iterator<Item = &'a Recording> {
+        positions.iter().filter_map(|&at| Some(&self.gpu.own(buffers.get(at)?, 0).ok()?.recording))
+    }
+
+    /// Grows the scratch buffers to what `executable` needs.
+    fn reserve_scratch(
+        &mut self,
+        executable: &Executable,
+        sizes: &Sizes,
+    ) -> Result<(), DeviceError> {
+        for (position, bytes) in executable.scratch.iter().enumerate() {
+            let bytes = sizes.size(bytes)? as u64;
+            if self.scratch.get(position).is_none_or(|kept| self.gpu.own(kept, bytes).is_err()) {
+                let grown = Buffer::Device(self.gpu.allocate(bytes)?);
+                self.scratch.splice(position..self.scratch.len().min(position + 1), [grown]);
+            }
+        }
+        Ok(())
+    }
+
+    fn write_arguments(&mut self, words: &[u32]) -> Result<(), DeviceError> {
+        if words.is_empty() {
+            return Ok(());
+        }
+        let size = size_of_val(words) as u64;
+        let is_reusable = |kept: &Handle<wgpu::Buffer>| kept.size() >= size && !self.recorded;
+        let buffer = match self.arguments.take().filter(is_reusable) {
+            Some(kept) => kept,
+            None => {
+                self.dispatches.iter_mut().for_each(SizedDispatch::unbind);
+                self.gpu.create_buffer(size, BufferUsages::UNIFORM | COPIED)?
+            }
+        };
+        self.recorded = false;
+        self.gpu.write(self.arguments.insert(buffer), 0, bytemuck::cast_slice(words))
+    }
+}
+
+impl Sequence for GpuSequence {
+    fn resize(&mut self, sizes: &Sizes) -> Result<(), DeviceError> {
+        self.flush()?;
+        let gpu = self.gpu.clone();
+        let alignment = gpu.limits.min_uniform_buffer_offset_alignment.max(16) as usize / 4;
+        let mut earlier = std::mem::take(&mut self.dispatches).into_iter();
+        let (mut dispatches, mut words) = (Vec::with_capacity(earlier.len()), Vec::new());
+        for position in 0..self.launches.len() {
+            let executable = self.launches[position].executable.at(sizes)?;
+            self.reserve_scratch(&executable, sizes)?;
+            for dispatch in &executable.dispatches {
+                let start = words.len();
+                for argument in
+                    dispatch.shader.arguments.iter().flat_map(|(_, arguments)| arguments)
+                {
+                    words.push(word(argument, sizes)?);
+                }
+                let arguments = 4 * start as u64..4 * words.len().next_multiple_of(4) as u64;
+                words.resize(words.len().next_multiple_of(alignment), 0);
+                let mut sized =
+                    SizedDispatch::new(&gpu, dispatch, &self.launches[position], arguments, sizes)?;
+                if let Some(earlier) = earlier.next() {
+                    sized.inherit(earlier);
+                }
+                dispatches.push(sized);
+            }
+        }
+        self.dispatches = dispatches;
+        self.sizes.clone_from(sizes);
+        self.write_arguments(&words)
+    }
+
+    fn run(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
+        self.enqueue(buffers)?;
+        self.flush()
+    }
+
+    fn enqueue(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
+        self.bind(buffers)?;
+        if self.gpu.has_recorded() {
+            self.recordings(&self.reads, buffers).try_for_each(Recording::check)?;
+            self.recordings(&self.writes, buffers).for_each(Recording::forget);
+        }
+        self.held_back.extend(
+            self.dispatches.iter().filter(|sized| sized.is_live()).map(SizedDispatch::command),
+        );
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<(), DeviceError> {
+        if self.held_back.is_empty() {
+            return Ok(());
+        }
+        let issued = self.gpu.issue(&mut self.held_back, self.is_accepted);
+        self.is_accepted = issued.is_ok();
+        if issued.is_err() {
+            self.dispatches.iter_mut().for_each(SizedDispatch::unbind);
+        }
+        issued
+    }
+
+    /// None of the buffers will be reused for another tensor, since the run may start at any time.
+    fn record(&mut self, buffers: &[Buffer], encoder: &mut dyn Any) -> Result<(), DeviceError> {
+        let foreign = || DeviceError::Validation("the encoder is not wgpu's".to_owned());
+        let encoder: &mut wgpu::CommandEncoder = encoder.downcast_mut().ok_or_else(foreign)?;
+        self.bind(buffers)?;
+        let run = RunBuffers { gpu: &self.gpu, given: buffers, scratch: &self.scratch };
+        for sized in self.dispatches.iter().filter(|sized| sized.is_live()) {
+            sized.buffers(&run)?.into_iter().for_each(GpuBuffer::share);
+        }
+        self.recorded = true;
+        self.gpu.await_submit(encoder, self.recordings(&self.writes, buffers))?;
+        self.gpu.checked(|| {
+            encode(&mut encoder.begin_compute_pass(&Default::default()), &self.dispatches)
+        })
+    }
+
+    fn time(&mut self, buffers: &[Buffer], repeats: usize) -> Result<Timing, DeviceError> {
+        self.bind(buffers)?;
+        if self.stopwatch.is_none() {
+            self.stopwatch = Stopwatch::new(&self.gpu)?;
+        }
+        self.gpu.after_backlog(|| ())?;
+        self.gpu.wait(None)?;
+        let (start, stopwatch) = (Instant::now(), self.stopwatch.as_ref());
+        let timestamp_writes = stopwatch.map(Stopwatch::writes);
+        let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
+        let submit = (self.gpu).submit_pass(&descriptor, |pass| {
+            (0..repeats).for_each(|_| encode(pass, &self.dispatches))
+        })?;
+        self.gpu.wait(Some(submit))?;
+        let wall = Timing { ns: start.elapsed().as_secs_f64() * 1e9, clock: Clock::Wall };
+        let ns = match stopwatch {
+            Some(stopwatch) => stopwatch.read(&self.gpu)?,
+            None => self.gpu.finish().map(|()| None)?,
+        };
+        Ok(ns.map_or(wall, |ns| Timing { ns, clock: Clock::Timestamps }))
+    }
+
+    fn launches(&self) -> usize {
+        self.dispatches.iter().filter(|sized| sized.is_live()).count()
+    }
+}
+
+fn encode(pass: &mut wgpu::ComputePass<'_>, dispatches: &[SizedDispatch]) {
+    dispatches
+        .iter()
+        .filter(|sized| sized.is_live())
+        .for_each(|sized| sized.command().encode(pass));
+}

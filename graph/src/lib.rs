@@ -10,7 +10,6 @@
 #[macro_use]
 mod named_enum;
 
-mod branch;
 mod builder;
 mod dag;
 mod dim;
@@ -18,28 +17,27 @@ mod dtype;
 mod encoding;
 mod error;
 mod gate;
-mod infer;
-mod op;
 mod opaque;
+mod origin;
 pub mod reference;
-mod rounding;
 mod shape;
 mod sizes;
 mod tensor;
 mod text;
-mod verify;
 
-pub use branch::{Arm, Backing, Branch, Fused, KernelId};
 pub use builder::{Graph, Operand, Sliding, Value};
-pub use dag::{Dag, Node, NodeId, Origin, Rounding, Table, Update};
+pub use dag::{
+    Arm, Backing, BinaryOp, Branch, Dag, Fused, KernelId, Node, NodeId, Op, OpClass, ReduceOp,
+    Rounding, Table, UnaryOp, Update,
+};
 pub use dim::Dim;
 pub use dtype::{DType, Element, Scalar};
 pub use encoding::{decode_text, read_text};
 pub use error::{GraphError, TensorError};
 pub use gate::{Condition, DeviceKind, Gate, GateOperand};
 pub use half::{bf16, f16};
-pub use op::{BinaryOp, Op, OpClass, ReduceOp, UnaryOp};
 pub use opaque::Opaque;
+pub use origin::Origin;
 pub use shape::{MAX_ELEMENTS, MAX_RANK, Shape, Type};
 pub use sizes::Sizes;
 pub use tensor::{Storage, Tensor};

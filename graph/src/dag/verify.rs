@@ -1,6 +1,7 @@
 //! Checks on a whole graph, beyond the type rules that each node passed when it was added.
 
-use crate::{Dag, Dim, GraphError, Node, Op, OpClass, Sizes, infer};
+use super::infer;
+use crate::{Dag, Dim, GraphError, Node, Op, OpClass, Sizes};
 
 impl Dag {
     /// Checks that the graph can be run: it has results, its inputs give every named dimension a

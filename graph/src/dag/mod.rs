@@ -1,15 +1,21 @@
 //! The graph as plain data: an arena of typed nodes, each after its operands.
 
-use std::fmt;
+mod branch;
+mod infer;
+mod op;
+mod rounding;
+mod verify;
+
 use std::hash::{Hash, Hasher};
 use std::ops::{Index, IndexMut};
-use std::panic::Location;
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 
-use crate::{BinaryOp, DeviceKind, Dim, GraphError, Op, ReduceOp, Scalar, Type, UnaryOp, infer};
+pub use self::branch::{Arm, Backing, Branch, Fused, KernelId};
+pub use self::op::{BinaryOp, Op, OpClass, ReduceOp, UnaryOp};
+use crate::{DeviceKind, Dim, GraphError, Origin, Scalar, Type};
 
 /// A node's place in its [`Dag`]. Operands have smaller ids than their users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -22,46 +28,6 @@ impl NodeId {
     }
 }
 
-/// Where a node was written.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Origin {
-    /// Nowhere that the user would know.
-    #[default]
-    Unknown,
-    /// At a call in Rust source.
-    Source(&'static Location<'static>),
-    /// At a place in a file, such as `line 3` or `node "layer.0/MatMul"`.
-    Described(Arc<str>),
-    /// At that place, and with the wish that it run on this kind of device. Being part of the origin,
-    /// the wish passes to whatever a rewrite puts in the node's place.
-    #[doc(hidden)]
-    Pinned(DeviceKind, Arc<Self>),
-}
-
-impl Origin {
-    /// The kind of device that the node must run on.
-    #[doc(hidden)]
-    pub fn pin(&self) -> Option<DeviceKind> {
-        if let Self::Pinned(device, _) = self { Some(*device) } else { None }
-    }
-
-    pub(crate) fn as_suffix(&self) -> String {
-        if *self == Self::Unknown { String::new() } else { format!(" at {self}") }
-    }
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unknown => f.write_str("an unknown place"),
-            Self::Source(location) => write!(f, "{}:{}", location.file(), location.line()),
-            Self::Described(place) => f.write_str(place),
-            Self::Pinned(_, origin) => origin.fmt(f),
-        }
-    }
-}
-
 /// How closely a kernel must follow the reference in rounding a node's result.
 ///
 /// It follows from the whole graph, so the text form leaves it out. Nodes carry it into regions,
@@ -70,9 +36,9 @@ impl fmt::Display for Origin {
 pub enum Rounding {
     /// Every numerical freedom holds.
     Free,
-    /// It must have the same bits wherever it is computed: exact, unless it is computed just once.
+    /// It has the same bits wherever it is computed, and so is rounded to its dtype before it is read.
     Repeatable,
-    /// It is rounded to its dtype before it is read, and correctly if it is a quotient or a root.
+    /// It is repeatable, and correctly rounded if it is a quotient or a root.
     Exact,
 }
 

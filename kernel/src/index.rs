@@ -69,7 +69,8 @@ impl FromIterator<Axis> for AxisSet {
 pub enum Term {
     /// The position along an axis.
     Axis(Axis),
-    /// The value of an [`Inst::Position`](crate::Inst::Position), which is below the given limit.
+    /// An `I32` of the body that is below the given limit: an
+    /// [`Inst::Position`](crate::Inst::Position), or an index that is computed once for its readers.
     Value(Value, Dim),
     /// A quotient.
     Div(Box<Index>, Dim),
@@ -150,6 +151,13 @@ impl Index {
                 inner.visit(visit);
             }
         }
+    }
+
+    /// How many terms it has, the nested ones too.
+    pub fn size(&self) -> usize {
+        let mut size = 0;
+        self.visit(&mut |part| size += part.terms.len());
+        size
     }
 
     /// Limits on its value: the least and the greatest.

@@ -6,6 +6,10 @@ use pleach_kernel::{Bound, Guard, Index, Inst, Term, Ty, Value};
 use super::{LowerError, Lowering, scalar};
 use crate::spread::{Spread, is_short_reduction};
 
+/// A coordinate with more terms than this is computed apart. A reshape may copy a position into
+/// each of its operand's coordinates, so a chain of them would otherwise grow exponentially.
+const MAX_COORDINATE_TERMS: usize = 32;
+
 /// A position that moves in step with the kernel's axes, in any shape of the right size.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Level {
@@ -109,8 +113,7 @@ impl Lowering<'_> {
                 for &arg in &node.args {
                     operands.push(self.element(arg, self.spread_from(arg, id, place))?);
                 }
-                let exact = self.is_exact(id);
-                Ok(scalar::elementwise(&mut self.body, &node.op, node.ty.dtype, exact, &operands))
+                Ok(scalar::elementwise(&mut self.body, node, self.roundings[id], &operands))
             }
             OpClass::View => self.view(id, place),
             OpClass::Gather => self.gather(id, place),
@@ -157,7 +160,13 @@ impl Lowering<'_> {
         };
         match &node.op {
             Op::Reshape(shape) => {
-                at = Index::flatten(&at, shape).unflatten(&dag[x].ty.shape, &self.axes)
+                at = Index::flatten(&at, shape).unflatten(&dag[x].ty.shape, &self.axes);
+                for (coordinate, size) in at.iter_mut().zip(dag[x].ty.shape.iter()) {
+                    if coordinate.size() > MAX_COORDINATE_TERMS {
+                        let value = self.body.push(Inst::Index(coordinate.clone()));
+                        *coordinate = Term::Value(value, size.clone()).into();
+                    }
+                }
             }
             Op::Permute(order) => {
                 at.clone().into_iter().zip(order).for_each(|(moved, &axis)| at[axis] = moved);

@@ -88,14 +88,9 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn is_exact(&self, id: NodeId) -> bool {
-        self.roundings[id] != Rounding::Free
-    }
-
     /// `value`, which `id` computes, as its readers may have it.
     fn narrow(&mut self, id: NodeId, value: Value) -> Value {
-        let exact = self.is_exact(id);
-        scalar::narrow(&mut self.body, self.dag[id].ty.dtype, exact, value)
+        scalar::narrow(&mut self.body, self.dag[id].ty.dtype, self.roundings[id], value)
     }
 
     /// A new axis, as a coordinate.
@@ -192,7 +187,7 @@ impl<'a> Lowering<'a> {
         self.bind(first, Level::Scores, Inst::Product(Ty::F32));
         self.bind(last, Level::Full, Inst::Attended);
         let score = self.element(attention.scores, Place::flat(Level::Scores))?;
-        let score = scalar::narrow(&mut self.body, DType::F32, true, score);
+        let score = scalar::narrow(&mut self.body, DType::F32, Rounding::Repeatable, score);
         let dtypes = [first, last].map(|id| dag[id].ty.dtype);
         let precision = if dtypes[0] == dtypes[1] { dtypes[0] } else { DType::F32 };
         Ok(Form::Attention { query, key, score, value, precision, safe: attention.safe })

@@ -1,35 +1,36 @@
 //! Elementwise ops as instructions on register types.
 
-use pleach_graph::{BinaryOp, DType, Op, Scalar, UnaryOp};
+use pleach_graph::{BinaryOp, DType, Node, Op, Rounding, Scalar, UnaryOp};
 use pleach_kernel::{Body, Index, Inst, Ty, Value};
 
-/// The elementwise `op`, whose result has `dtype` and may have to be `exact`.
+/// The elementwise `node`.
 pub(super) fn elementwise(
     body: &mut Body,
-    op: &Op,
-    dtype: DType,
-    exact: bool,
+    node: &Node,
+    rounding: Rounding,
     operands: &[Value],
 ) -> Value {
-    let value = match (op, operands) {
-        (Op::Unary(UnaryOp::Sqrt), &[x]) if exact => body.push(Inst::ExactSqrt(x)),
-        (Op::Binary(BinaryOp::Div), &[a, b]) => divide(body, a, b, exact),
+    let dtype = node.ty.dtype;
+    let value = match (&node.op, operands) {
+        (Op::Unary(UnaryOp::Sqrt), &[x]) if rounding == Rounding::Exact => {
+            body.push(Inst::ExactSqrt(x))
+        }
+        (Op::Binary(BinaryOp::Div), &[a, b]) => divide(body, a, b, rounding),
         (&Op::Unary(op), &[x]) => body.unary(op, x),
         (&Op::Binary(op), &[a, b]) => binary(body, op, a, b),
         (Op::Select, &[condition, a, b]) => return body.push(Inst::Select(condition, a, b)),
         (Op::Cast(_), &[x]) => return cast(body, dtype, x),
         _ => unreachable!("the type rules admit no other elementwise node"),
     };
-    narrow(body, dtype, exact, value)
+    narrow(body, dtype, rounding, value)
 }
 
 /// Brings a result of arithmetic back to the values of `dtype`: a one-byte integer always, and a
-/// float if it must be `exact`.
-pub(super) fn narrow(body: &mut Body, dtype: DType, exact: bool, value: Value) -> Value {
+/// float unless its `rounding` is free.
+pub(super) fn narrow(body: &mut Body, dtype: DType, rounding: Rounding, value: Value) -> Value {
     let is_needed = match dtype {
         DType::I8 | DType::U8 => true,
-        DType::F16 | DType::BF16 => exact,
-        _ => exact && may_end_in_product(&body[value]),
+        _ => rounding != Rounding::Free && (dtype.is_half() || may_end_in_product(&body[value])),
     };
     if is_needed { body.push(Inst::Narrow(dtype, value)) } else { value }
 }
@@ -77,16 +78,18 @@ fn binary(body: &mut Body, op: BinaryOp, a: Value, b: Value) -> Value {
 }
 
 /// `a / b`, as a product where `b` is a constant whose reciprocal will do.
-fn divide(body: &mut Body, a: Value, b: Value, exact: bool) -> Value {
+fn divide(body: &mut Body, a: Value, b: Value, rounding: Rounding) -> Value {
     if let (Ty::F32, Some(divisor)) = (body.ty(b), body.as_constant(b)) {
         let reciprocal = (1.0 / divisor.to_f64()) as f32;
         let is_power_of_two = f64::from(reciprocal) * divisor.to_f64() == 1.0;
-        if reciprocal.is_normal() && (is_power_of_two || !exact) {
+        if reciprocal.is_normal() && (is_power_of_two || rounding != Rounding::Exact) {
             let reciprocal = body.constant(Ty::F32, reciprocal.into());
             return body.binary(BinaryOp::Mul, a, reciprocal);
         }
     }
-    body.push(if exact { Inst::ExactDiv(a, b) } else { Inst::Binary(BinaryOp::Div, a, b) })
+    // A runtime may take a reciprocal in one loop and not in another, which is not repeatable.
+    let is_free = rounding == Rounding::Free;
+    body.push(if is_free { Inst::Binary(BinaryOp::Div, a, b) } else { Inst::ExactDiv(a, b) })
 }
 
 fn cast(body: &mut Body, dtype: DType, x: Value) -> Value {

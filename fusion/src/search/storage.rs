@@ -30,6 +30,14 @@ const TRIVIAL_COST: u32 = 2;
 /// otherwise grow exponentially.
 const MAX_PATHS: usize = 16;
 
+/// How many times one kernel's body may hold one node, counting each unrolled tap of a reduction
+/// and each operand of a concatenation or gather that it is reached through.
+const MAX_COPIES: usize = 64;
+
+/// How many views a value may be read through. Each reader of a longer chain would spend more on
+/// its indices than a copy costs.
+const MAX_VIEWS: usize = 24;
+
 /// From this many channels, a convolution is slow to read an operand whose channels lie apart.
 const MANY_CHANNELS: f64 = 8.0;
 
@@ -40,6 +48,12 @@ struct Read {
     root: NodeId,
     /// A hash of the views on the way; reads along one path are the same read.
     path: u64,
+    /// A hash of the operands that were taken on the way, which tells apart the places along one path.
+    fork: u64,
+    /// At how many places the root's body would hold it.
+    copies: usize,
+    /// How many views are on the way.
+    views: usize,
     /// How many elements would be computed.
     times: f64,
     /// How many times over the root is itself read.
@@ -71,9 +85,7 @@ pub(super) fn stored_nodes(dag: &Dag, policy: Policy) -> Table<bool> {
     let mut stored = needed_in_memory(dag);
     let mut reads: Table<Vec<Read>> = dag.table(Vec::new());
     for (id, node) in dag.nodes().rev() {
-        let mut own = std::mem::take(&mut reads[id]);
-        own.sort_unstable_by_key(|read| (read.root, read.path));
-        own.dedup_by_key(|read| (read.root, read.path));
+        let mut own = distinct(std::mem::take(&mut reads[id]));
         if node.op.class() == OpClass::Source || (own.is_empty() && !stored[id]) {
             continue;
         }
@@ -83,6 +95,9 @@ pub(super) fn stored_nodes(dag: &Dag, policy: Policy) -> Table<bool> {
             root,
             root_repeats,
             path: 0,
+            fork: 0,
+            copies: 1,
+            views: 0,
             times: elements(dag, id),
             by_product: false,
             by_thin_product: false,
@@ -95,12 +110,26 @@ pub(super) fn stored_nodes(dag: &Dag, policy: Policy) -> Table<bool> {
         if stored[id] {
             own = vec![once(id)];
         }
-        for &arg in &node.args {
-            reads[arg].extend(own.iter().map(|&read| through(dag, id, arg, read)));
+        for (operand, &arg) in node.args.iter().enumerate() {
+            reads[arg].extend(own.iter().map(|&read| through(dag, id, operand, read)));
         }
     }
     cut_large_trees(dag, &mut stored, &streamed, policy);
     stored
+}
+
+/// One read for each root and path.
+fn distinct(mut reads: Vec<Read>) -> Vec<Read> {
+    reads.sort_unstable_by_key(|read| (read.root, read.path, read.fork));
+    reads.dedup_by_key(|read| (read.root, read.path, read.fork));
+    reads.dedup_by(|read, kept| {
+        let is_same = (read.root, read.path) == (kept.root, kept.path);
+        if is_same {
+            kept.copies += read.copies;
+        }
+        is_same
+    });
+    reads
 }
 
 fn elements(dag: &Dag, id: NodeId) -> f64 {
@@ -181,7 +210,12 @@ fn ancestry(dag: &Dag) -> Table<Ancestry> {
 
 fn may_inline(dag: &Dag, id: NodeId, reads: &[Read], ancestry: Ancestry, policy: Policy) -> bool {
     let op = &dag[id].op;
-    if reads.chunk_by(|a, b| a.root == b.root).any(|paths| paths.len() > MAX_PATHS) {
+    let is_too_much = |paths: &[Read]| {
+        paths.len() > MAX_PATHS
+            || paths.iter().map(|read| read.copies).sum::<usize>() > MAX_COPIES
+            || paths.iter().any(|read| read.views > MAX_VIEWS)
+    };
+    if reads.chunk_by(|a, b| a.root == b.root).any(is_too_much) {
         return op.class() == OpClass::Generator;
     }
     let is_thin = policy.bold && reads.iter().all(|read| read.by_thin_product == read.by_product);
@@ -241,9 +275,9 @@ fn slows_windows(dag: &Dag, id: NodeId, read: &Read, policy: Policy) -> bool {
     }
 }
 
-/// How `arg` is read when its user `id` is read as `read`.
-fn through(dag: &Dag, id: NodeId, arg: NodeId, read: Read) -> Read {
-    let op = &dag[id].op;
+/// How an `operand` of `id` is read when `id` is read as `read`.
+fn through(dag: &Dag, id: NodeId, operand: usize, mut read: Read) -> Read {
+    let (op, arg) = (&dag[id].op, dag[id].args[operand]);
     let is_in_step = op.class() == OpClass::Elementwise || matches!(op, Op::Reshape(_));
     if is_in_step && dag[arg].ty.shape.elements() == dag[id].ty.shape.elements() {
         return read;
@@ -252,10 +286,14 @@ fn through(dag: &Dag, id: NodeId, arg: NodeId, read: Read) -> Read {
         OpClass::Elementwise => FxBuildHasher.hash_one((read.path, &dag[id].ty.shape)),
         _ => FxBuildHasher.hash_one((read.path, id)),
     };
-    let times = match op.class() {
-        OpClass::Reduce => read.times * elements(dag, arg) / elements(dag, id).max(1.0),
-        _ => read.times,
-    };
+    if op.class() == OpClass::Reduce {
+        let (all, rows) = (elements(dag, arg), elements(dag, id).max(1.0));
+        read.times = read.times * all / rows;
+        read.copies *= if is_short_reduction(dag, id) { (all / rows) as usize } else { 1 };
+    } else if op.class() != OpClass::Elementwise {
+        read.fork = FxBuildHasher.hash_one((read.fork, operand));
+        read.views += 1;
+    }
     let by_thin_product = match dag[id].args[..] {
         [left, right] if *op == Op::MatMul => {
             let reuse = if arg == left {
@@ -270,7 +308,7 @@ fn through(dag: &Dag, id: NodeId, arg: NodeId, read: Read) -> Read {
     };
     let by_product = read.by_product || *op == Op::MatMul;
     let by_window = read.by_window || matches!(op, Op::Window { .. });
-    Read { path, times, by_product, by_thin_product, by_window, ..read }
+    Read { path, by_product, by_thin_product, by_window, ..read }
 }
 
 /// Stores the largest operands of each node whose inlined nodes or buffers are too many.

@@ -1,5 +1,7 @@
 //! Tests of the rewrite that need no device.
 
 mod attention;
+mod chains;
 mod copies;
 mod patterns;
+mod rounding;

@@ -12,7 +12,7 @@ use super::totals::Total;
 use crate::reference::elements::Reader;
 use crate::reference::layout::{Around, Product, Strided, number, picked, placed};
 use crate::reference::whole;
-use crate::{BinaryOp, DType, GraphError, Op, OpClass, ReduceOp, Scalar, Tensor};
+use crate::{BinaryOp, DType, GraphError, Op, OpClass, ReduceOp, Rounding, Scalar, Tensor};
 
 /// The work of a matmul's term that is read straight from memory.
 const STORED_TERM_WORK: u64 = 4;
@@ -220,13 +220,14 @@ impl Attempt<'_> {
         let at = |arg: usize| walks[arg].as_ref().map_or(position, |walk| walk.at(position));
         let first = &self.steps[step.args[0]];
         let mut operand = |arg: usize| read(self, step.args[arg], at(arg));
-        let x = operand(0)?;
+        let (x, is_exact) = (operand(0)?, step.rounding == Rounding::Exact);
         Ok(step.narrowed(match step.op {
-            Op::Unary(op) => unary(op, first.dtype, step.is_exact, x),
+            Op::Unary(op) => unary(op, first.dtype, is_exact, x),
             Op::Binary(BinaryOp::Mul) if step.args[0] == step.args[1] => square(step.dtype, x),
-            Op::Binary(op @ (BinaryOp::Mul | BinaryOp::Div)) if step.is_exact => {
+            Op::Binary(op @ BinaryOp::Mul) if step.rounding != Rounding::Free => {
                 exactly(op, step.dtype, x, operand(1)?)
             }
+            Op::Binary(op @ BinaryOp::Div) if is_exact => exactly(op, step.dtype, x, operand(1)?),
             Op::Binary(op) => binary(op, first.dtype, x, operand(1)?),
             Op::Cast(to) if first.op == Op::Binary(BinaryOp::Div) && first.dtype.is_float() => {
                 cast_quotient(first.dtype, to, x)

@@ -24,7 +24,7 @@ pub use estimate::Estimate;
 
 use super::check_inputs;
 use super::elements::Reader;
-use crate::{Dag, GraphError, Op, Scalar, Sizes, Tensor, Type};
+use crate::{Dag, GraphError, Op, Rounding, Scalar, Sizes, Tensor, Type};
 use demand::Memo;
 use estimate::{Carrier, nearest};
 use steps::{Step, StepId};
@@ -173,7 +173,7 @@ impl Judge {
     /// in the last place of a typical element. For kernels that group operations in their own way,
     /// and so are held to no fixed rounding either.
     pub fn set_tolerance(&mut self, factor: f64) {
-        self.steps.iter_mut().for_each(|step| step.is_exact = false);
+        self.steps.iter_mut().for_each(|step| step.rounding = Rounding::Free);
         self.memo.forget(&self.steps, |_| true);
         self.slack = factor.max(1.0);
     }

@@ -6,7 +6,7 @@ use super::elementwise::is_lossless;
 use super::estimate::Estimate;
 use crate::reference::layout::{Extents, Product, Strided};
 use crate::reference::{fault, with_numbers};
-use crate::{DType, Dag, GraphError, Op, OpClass, Origin, Rounding, Sizes, Table, Tensor};
+use crate::{DType, Dag, GraphError, NodeId, Op, OpClass, Origin, Rounding, Sizes, Table, Tensor};
 
 /// A step's place in the list of steps.
 pub(super) type StepId = usize;
@@ -19,8 +19,7 @@ pub(super) struct Step {
     pub(super) shape: Extents,
     pub(super) origin: Origin,
     pub(super) access: Access,
-    /// Whether its result must be rounded as the reference rounds it.
-    pub(super) is_exact: bool,
+    pub(super) rounding: Rounding,
     /// The elementwise ops in one element, written out as a tree down to steps of other kinds.
     pub(super) expression_ops: u64,
 }
@@ -48,7 +47,7 @@ impl Step {
 
     /// The range of a `result`, without its unrounded forms if those are not allowed.
     pub(super) fn narrowed(&self, result: Estimate) -> Estimate {
-        if self.is_exact { result.narrowed(self.dtype) } else { result }
+        if self.rounding == Rounding::Free { result } else { result.narrowed(self.dtype) }
     }
 }
 
@@ -59,10 +58,7 @@ pub(super) fn inline(
     inputs: &[StepId],
     sizes: &Sizes,
 ) -> Result<Vec<StepId>, GraphError> {
-    let (live, roundings) = (dag.live(), dag.roundings());
-    // The scores of attention are repeatable without being exact.
-    let products = dag.nodes().filter(|(_, node)| node.op == Op::MatMul).map(|(id, _)| id);
-    let may_be_score = dag.ancestors(products.collect(), |_| true);
+    let (live, roundings) = (dag.live(), held_roundings(dag));
     let mut made: Table<SmallVec<[StepId; 2]>> = dag.table(SmallVec::new());
     for (&id, &input) in dag.inputs().values().zip(inputs) {
         made[id].push(input);
@@ -85,9 +81,7 @@ pub(super) fn inline(
                     _ => 0,
                 };
                 drop(operands);
-                let dtype = node.ty.dtype;
-                let is_exact = roundings[id] == Rounding::Exact
-                    || (roundings[id] == Rounding::Repeatable && !may_be_score[id]);
+                let (dtype, rounding) = (node.ty.dtype, roundings[id]);
                 steps.push(Step {
                     op,
                     args,
@@ -95,7 +89,7 @@ pub(super) fn inline(
                     shape,
                     origin,
                     access,
-                    is_exact,
+                    rounding,
                     expression_ops,
                 });
                 [steps.len() - 1][..].into()
@@ -105,12 +99,31 @@ pub(super) fn inline(
     Ok(dag.results().map(|id| made[id][0]).collect())
 }
 
+/// The roundings that every kernel keeps to. What goes from one product to another may be the scores
+/// of attention, which are computed once, and so are repeatable however they are rounded.
+fn held_roundings(dag: &Dag) -> Table<Rounding> {
+    let (mut roundings, mut follows_product) = (dag.roundings(), dag.table(false));
+    let is_product = |id: NodeId| dag[id].op == Op::MatMul;
+    for (id, node) in dag.nodes() {
+        follows_product[id] = node.args.iter().any(|&arg| follows_product[arg] || is_product(arg));
+    }
+    let ids = || dag.nodes().map(|(id, _)| id);
+    let second_products = ids().filter(|&id| is_product(id) && follows_product[id]);
+    let may_be_score = dag.ancestors(second_products.collect(), |_| true);
+    for id in ids().filter(|&id| may_be_score[id]) {
+        if roundings[id] == Rounding::Repeatable {
+            roundings[id] = Rounding::Free;
+        }
+    }
+    roundings
+}
+
 /// The step for a tensor that is given.
 pub(super) fn given(tensor: &Tensor) -> Step {
     let (op, shape) = (Op::Constant(tensor.clone()), tensor.shape());
     let (access, origin) = (access(&op, &[], shape), Origin::Unknown);
     let (args, dtype, shape) = (SmallVec::new(), tensor.dtype(), shape.into());
-    Step { op, args, dtype, shape, origin, access, is_exact: false, expression_ops: 0 }
+    Step { op, args, dtype, shape, origin, access, rounding: Rounding::Free, expression_ops: 0 }
 }
 
 fn access(op: &Op, operands: &[&Step], shape: &[usize]) -> Access {

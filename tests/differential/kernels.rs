@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use pleach_fusion::{Fusion, Lowered, Region, lower, rewrite};
 use pleach_graph::reference::Report;
-use pleach_graph::{DType, Dag, Dim, NodeId, Op, OpClass, Origin, Sizes, Table, Tensor};
+use pleach_graph::{DType, Dag, Dim, Graph, NodeId, Op, OpClass, Origin, Sizes, Table, Tensor};
 use pleach_kernel::{Buffer, Compiled, DeviceError, Launch, Runtime, Sequence};
 
 use crate::devices;
@@ -40,6 +40,17 @@ fn every_schedule_is_right_on_a_gpu() {
 fn every_schedule_is_right_within_webgpu_limits() {
     let Some(runtime) = devices::gpu(true) else { return };
     hunt(20, |case| check_kernels(&runtime, case));
+}
+
+/// Random graphs seldom have a row long enough to be split, whose passes each compute it anew.
+#[test]
+fn every_pass_over_a_long_row_sees_the_same_bits() {
+    let graph = Graph::new();
+    graph.output("y", (graph.input("x", DType::F32, [1, 70_001]) * 1e10).softmax(-1));
+    let inputs = vec![Tensor::from_fn(&[1, 70_001], |i| (i as f32).sin() * (i as f32).sqrt())];
+    let runs = vec![Run { sizes: Sizes::default(), inputs }];
+    let case = Case { dag: graph.finish().unwrap(), runs };
+    assert_eq!(check_kernels(&devices::guarded_cpu(true), &case).unwrap().ill_conditioned, 0);
 }
 
 fn check_kernels(runtime: &dyn Runtime, case: &Case) -> Outcome {

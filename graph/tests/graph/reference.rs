@@ -1,7 +1,9 @@
 //! The reference interpreter against values worked out from each op's definition.
 
 use pleach_graph::reference::{evaluate, evaluate_op};
-use pleach_graph::{DType, Dag, GraphError, Op, Sizes, Tensor, Type};
+use pleach_graph::{
+    DType, Dag, Graph, GraphError, Op, Scalar, Sizes, Sliding, Tensor, Type, shape,
+};
 
 /// The outputs of a graph without inputs, in which `m` and `i` are defined.
 fn outputs(lines: &str) -> Result<Vec<Tensor>, GraphError> {
@@ -139,4 +141,34 @@ fn a_result_larger_than_memory_is_an_error() {
     let ty = Type::new(DType::F64, [1_i64 << 24, 1 << 24]);
     let error = evaluate_op(&Op::Broadcast(ty.shape.clone()), &[Tensor::scalar(1.0_f64)], &ty);
     assert!(error.unwrap_err().to_string().contains("too large for the memory"));
+}
+
+#[test]
+fn a_mean_of_integers_is_exact_and_then_truncated() {
+    for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_integer()) {
+        let (least, greatest) = dtype.integer_range().unwrap();
+        let ends = [least, least + 1, least / 3, 0, 1, greatest / 3, greatest - 1, greatest];
+        let element = |i: usize| ends[(i / 3) >> (3 * (i % 3)) & 7];
+        let x = Tensor::from_scalars(dtype, &[1, 512, 3], |i| Scalar::Int(element(i)));
+        let g = Graph::new();
+        let rows = g.input("x", dtype, shape![1, 512, "n"]);
+        g.output("mean", rows.mean(-1));
+        g.output("pooled", rows.average_pool(&[3], &Sliding::new()));
+        let sizes = [("n", 3)].into_iter().collect();
+        for means in evaluate(&g.finish().unwrap(), &[x], &sizes).unwrap() {
+            for (row, mean) in means.scalars().enumerate() {
+                let sum: i128 = (0..3).map(|i| i128::from(element(3 * row + i))).sum();
+                assert_eq!(i128::from(mean.to_i64()), sum / 3, "{sum} in {dtype}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_scatter_sums_16_bit_floats_in_f32() {
+    let operands = "%1 = f16[2] {0, 2048}\n%2 = f16[3] {1, 1, 2}";
+    gives(
+        &format!("{operands}\n%0 = scatter(%1, i32[3] {{1, -1, 0}}, %2, op=sum)"),
+        "f16[2] {2, 2050}",
+    );
 }

@@ -15,6 +15,12 @@ pub enum Fill {
     Positive,
     /// Few distinct values, so that there are ties.
     Whole,
+    /// Multiples of half this number, so that its quotients are whole or ties.
+    Halves(f64),
+    /// This number alone.
+    Only(f64),
+    /// Positive numbers of which a few add up to more than an `f32` holds.
+    Huge,
     /// Ordinary numbers, with extremes among them.
     Special,
     /// Mostly 0, and `-inf` elsewhere, at times in long stretches.
@@ -38,6 +44,9 @@ impl Fill {
             }
             Self::UpTo(most) => Scalar::Int(random.i64(0..=limit(most).min(greatest))),
             Self::Whole => Scalar::Int(random.i64(-3..=3)),
+            Self::Halves(unit) => Scalar::Float(unit * f64::from(random.i32(-40..=40)) / 2.0),
+            Self::Only(number) => Scalar::Float(*number),
+            Self::Huge => Scalar::Float(1e38 * (1.0 + random.f64())),
             Self::Mask => {
                 let is_hidden = Rng::with_seed(seed ^ (position / stretch) as u64).u8(..3) == 0;
                 Scalar::Float(if is_hidden { f64::NEG_INFINITY } else { 0.0 })

@@ -9,6 +9,7 @@ pub const ACTIONS: &[(u32, Action)] = &[
     (4, normalise),
     (3, activate),
     (1, argmax),
+    (2, mean),
     (5, attention),
     (4, convolve),
     (2, pool),
@@ -17,7 +18,7 @@ pub const ACTIONS: &[(u32, Action)] = &[
     (3, dense),
 ];
 
-fn float(x: Value<'_>) -> Option<Value<'_>> {
+pub fn float(x: Value<'_>) -> Option<Value<'_>> {
     x.dtype().is_float().then_some(x)
 }
 
@@ -41,7 +42,12 @@ fn argmax<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
     Some(draft.pick(&[Value::argmax, Value::argmin])(x, draft.axis(x)?))
 }
 
-/// With `x` as the queries, and each kind of mask.
+fn mean<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
+    let axis = draft.axis(x).filter(|_| x.dtype() != DType::Bool)?;
+    Some(x.mean(axis))
+}
+
+/// With `x` as the queries, each kind of mask, and at times values whose plain sum overflows.
 fn attention<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
     let (shape, dtype) = (float(x)?.shape(), x.dtype());
     let [batch @ .., queries, depth] = &shape[..] else { return None };
@@ -65,7 +71,11 @@ fn attention<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
     };
     let weights = (scores.dim(-1) == count).then(|| scores.softmax(-1))?;
     let safe = weights.is_nan().select(weights.scalar_like(0.0), weights);
-    Some(draft.pick(&[weights, weights, safe]).matmul(values))
+    let weights = draft.pick(&[weights, weights, safe]);
+    if dtype != DType::F16 && draft.one_in(5) {
+        return Some(weights.matmul(draft.fresh(dtype, values.shape(), Fill::Huge)) * 1e-37);
+    }
+    Some(weights.matmul(values))
 }
 
 /// A window that fits the spatial axes of `x` once they are padded, and how it slides.
@@ -102,7 +112,7 @@ fn convolve<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
 
 fn pool<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
     let (window, sliding) = sliding(draft, x)?;
-    let is_mean = x.dtype().is_float() && draft.one_in(2);
+    let is_mean = x.dtype() != DType::Bool && draft.one_in(2);
     Some(if is_mean {
         x.average_pool(&window, &sliding)
     } else {

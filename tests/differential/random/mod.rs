@@ -4,6 +4,7 @@
 //! A move has a seed of its own and suits itself to whatever values there are, so every recipe is a
 //! valid graph, and stays one when shrinking removes moves.
 
+mod amplified;
 mod data;
 mod layers;
 mod primitives;
@@ -153,7 +154,8 @@ impl<'g> Draft<'g> {
     }
 
     fn action(&mut self) -> Action {
-        let actions = || primitives::ACTIONS.iter().chain(layers::ACTIONS);
+        let actions =
+            || primitives::ACTIONS.iter().chain(layers::ACTIONS).chain(amplified::ACTIONS);
         let mut ticket = self.random.u32(..actions().map(|(weight, _)| weight).sum::<u32>());
         for &(weight, action) in actions() {
             match ticket.checked_sub(weight) {

@@ -29,6 +29,7 @@ pub const ACTIONS: &[(u32, Action)] = &[
     (2, generated),
     (1, opaque),
     (6, twice),
+    (2, shuffled),
     (2, narrowed),
     (2, emptied),
 ];
@@ -292,6 +293,19 @@ fn twice<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
     }
     let view = draft.pick(&[reshape as Action, permute, broadcast, pad]);
     view(draft, x).and_then(|once| view(draft, once))
+}
+
+/// A long chain of views, whose indices do not simplify.
+fn shuffled<'g>(draft: &mut Draft<'g>, mut x: Value<'g>) -> Option<Value<'g>> {
+    let shape = x.shape();
+    for _ in 0..draft.random.usize(4..14) {
+        x = permute(draft, x)?;
+        if let Some(axis) = draft.axis(x).filter(|_| draft.one_in(4)) {
+            x = x.pad(axis, 1, 0, 0).slice(axis, 0, x.dim(axis));
+        }
+        x = x.reshape(shape.clone());
+    }
+    Some(x)
 }
 
 /// A cast and its opposite, which must not cancel.

@@ -93,6 +93,15 @@ impl Device {
     }
 }
 
+impl Drop for Opened {
+    fn drop(&mut self) {
+        // To close a parent's GPU would be to wait for threads that are not there.
+        if self.process != std::process::id() && self.runtime.info().kind != DeviceKind::Cpu {
+            std::mem::forget(Arc::clone(&self.runtime));
+        }
+    }
+}
+
 impl PartialEq for Device {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)

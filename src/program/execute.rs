@@ -8,7 +8,7 @@ use pleach_plan::{Data, Device, DeviceData, Issue, Plan, Run, RunError};
 
 use super::Program;
 use crate::planner::{Bucket, Request};
-use crate::{Error, Outputs, Tensor};
+use crate::{Cancellation, Error, Outputs, Tensor};
 
 /// What a run does with its results.
 #[derive(Default)]
@@ -23,6 +23,8 @@ pub(super) struct Delivery<'a> {
 
 impl Program {
     pub(super) fn run_to_host(&self, request: Request, inputs: &[Data]) -> Result<Outputs, Error> {
+        // It may have waited long for its turn.
+        self.cancellation.iter().try_for_each(Cancellation::check)?;
         self.execute(request, inputs, Delivery::default(), |_, _, data| data.to_host())
     }
 

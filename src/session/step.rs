@@ -33,6 +33,22 @@ impl Session {
         count: usize,
         cancellation: Option<&Cancellation>,
     ) -> Result<(), Error> {
+        let unset = (0..self.values.len()).filter(|&i| matches!(self.values[i], Value::Unset));
+        let (unset, steps): (Vec<usize>, _) = (unset.collect(), self.steps);
+        self.run_batches(count, cancellation).inspect_err(|_| {
+            // The zeros that state started as have the sizes of a step that was not taken.
+            unset
+                .iter()
+                .filter(|_| self.steps == steps)
+                .for_each(|&i| self.values[i] = Value::Unset);
+        })
+    }
+
+    fn run_batches(
+        &mut self,
+        count: usize,
+        cancellation: Option<&Cancellation>,
+    ) -> Result<(), Error> {
         let mut request = self.request.take().map_or_else(|| self.complete(), Ok)?;
         let (program, end) = (self.program.clone(), self.steps.saturating_add(count as u64));
         let (planner, _permit, mut max_batch) = (program.planner(), program.admit()?, MAX_BATCH);

@@ -67,6 +67,9 @@ fn alone() {
     if let Some(engine) = gpu() {
         let program = engine.compile(&row_sums()).unwrap();
         assert_serves(&program, 2);
-        assert!(succeeds_in_a_fork(|| assert_says(program.run(ones(2)), "opened before a fork")));
+        assert!(succeeds_in_a_fork(|| {
+            assert_says(program.run(ones(2)), "opened before a fork");
+            drop((program, engine));
+        }));
     }
 }

@@ -282,6 +282,18 @@ fn a_step_that_fails_on_its_inputs_changes_nothing() {
 }
 
 #[test]
+fn a_first_step_that_fails_does_not_fix_the_sizes_of_the_state() {
+    let g = Graph::new();
+    let total = g.state("total", DType::F32, shape!["batch"]);
+    let tokens = g.input("tokens", DType::I32, shape!["batch"]);
+    g.update(total, total + g.constant(vec![5.0_f32]).gather(0, tokens));
+    let mut session = cpu().compile(&g).unwrap().session(NO_INPUTS).unwrap();
+    assert_says(session.run([("tokens", Tensor::from(vec![0, 1, 0]))]), "the index 1");
+    session.run([("tokens", Tensor::from(vec![0, 0]))]).unwrap();
+    assert_eq!(read(&session, "total"), Tensor::from(vec![5.0_f32; 2]));
+}
+
+#[test]
 fn an_input_from_a_run_that_failed_does_not_reach_the_state() {
     let Some(engine) = gpu() else { return };
     let g = Graph::new();

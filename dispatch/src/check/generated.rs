@@ -5,6 +5,8 @@
 //! filled with, and those that differ most from the first candidate that passed. Of that one only a
 //! *digest* is kept, with a number for each block of elements, so a check needs no second output.
 
+use std::time::Instant;
+
 use pleach_fusion::flow::Signature;
 use pleach_graph::reference::{Judge, Verdict};
 use pleach_graph::{DType, Element, GraphError, Sizes, Tensor, with_element};
@@ -60,6 +62,7 @@ impl GeneratedCheck {
         signature: &Signature,
         inputs: &[Tensor],
         sizes: &Sizes,
+        deadline: Option<Instant>,
     ) -> Result<Self, Uncheckable> {
         let mut judge = Judge::new(signature.body(), inputs, sizes)?;
         let mut turns = Vec::new();
@@ -69,7 +72,8 @@ impl GeneratedCheck {
         }
         turns.sort_unstable();
         let (mut sample, mut telling) = (Vec::new(), 0);
-        judge.set_budget(FIRST_ELEMENT_BUDGET);
+        let left = deadline.map(|end| end.duration_since(Instant::now()).as_nanos() as u64);
+        judge.set_budget(left.unwrap_or(u64::MAX).clamp(BUDGET, FIRST_ELEMENT_BUDGET));
         for (_, output, position) in turns {
             let Some(expected) = judge.expected(output, position)? else { break };
             let verdict = judge.verdict(output, position, expected.value)?;

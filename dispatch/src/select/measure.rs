@@ -149,7 +149,8 @@ impl Selector<'_> {
                         race(&kernel.schedules, floor_ns, &context.settings().tuning, &mut trial);
                     (raced, !trial.was_short_of_memory)
                 }
-                Ok(Err(why)) => (untried(&why), true),
+                // A deadline leaves the reference less time.
+                Ok(Err(why)) => (untried(&why), context.interrupt.deadline.is_none()),
                 Err(error) => (untried(&error), !error.is_passing()),
             };
         // The plan's packed weights must not come on top of what its trials took.

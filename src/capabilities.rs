@@ -75,8 +75,8 @@ impl Matrix {
     /// The matrix in `folder`, or an empty one.
     pub(crate) fn load(folder: &Path) -> Self {
         let path = folder.join(FILE);
-        let Ok(text) = std::fs::read_to_string(&path) else { return Self::default() };
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_else(|error| {
+        let Ok(text) = pleach_graph::read_text(&path) else { return Self::default() };
+        serde_json::from_str(&text).unwrap_or_else(|error| {
             tracing::warn!("{} is unreadable, and is ignored: {error}", path.display());
             Self::default()
         })

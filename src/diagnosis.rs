@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use pleach_dispatch::{Compiler, Context, Dispatcher, Effort, Interrupt, PlanningError, Residence};
 use pleach_dispatch::{Settings, Table, assemble, select};
-use pleach_fusion::Region as Subgraph;
+use pleach_fusion::Subgraph;
 use pleach_graph::{Dag, Dim, GraphError, NodeId, Op, Origin, Sizes, Tensor};
 use pleach_plan::{BadIndex, Budget, Data, Diagnosis, Executor, Run};
 

@@ -31,16 +31,16 @@ pub(crate) fn register(
     if recorder.mode() == Mode::Off {
         return PlanCounter::default();
     }
-    let mut entries = Entries { sizes, label, sites: Vec::new(), operands: Vec::new() };
+    let mut entries = Entries { sizes, label, entries: Vec::new(), operands: Vec::new() };
     for (position, (region, all)) in regions.iter().zip(&selection.decisions).enumerate() {
         entries.add_region(region, selection.taken(position), all, fusion);
     }
-    let Entries { sites, operands, .. } = entries;
+    let Entries { entries, operands, .. } = entries;
     let names: Vec<Arc<str>> = sizes.iter().map(|(name, _)| name.clone()).collect();
-    recorder.register(sites, move |site, values| {
+    recorder.register(entries, move |entry, values| {
         let sizes: Sizes =
             names.iter().cloned().zip(values.iter().map(|&value| value as i64)).collect();
-        let shapes = operands[site].iter().filter_map(|ty| ty.shape.evaluate(&sizes));
+        let shapes = operands[entry].iter().filter_map(|ty| ty.shape.evaluate(&sizes));
         shapes.map(|shape| shape.iter().map(|&size| size as u64).collect()).collect()
     })
 }
@@ -48,7 +48,7 @@ pub(crate) fn register(
 struct Entries<'a> {
     sizes: &'a Sizes,
     label: Option<&'a str>,
-    sites: Vec<recording::Site>,
+    entries: Vec<recording::Entry>,
     operands: Vec<Vec<Type>>,
 }
 
@@ -116,38 +116,39 @@ impl Entries<'_> {
         subject: Subject<'_>,
         rivals: impl Iterator<Item = Subject<'a>>,
     ) {
-        let mut site = recording::Site::dispatch(
+        let mut entry = recording::Entry::dispatch(
             subject.signature.key(self.sizes),
             subject.winner(),
             subject.hardware(),
         );
         for (implementation, ns) in rivals.flat_map(Subject::candidates) {
-            site = site.candidate(implementation, ns.map(duration));
+            entry = entry.candidate(implementation, ns.map(duration));
         }
-        self.add(site, subject);
+        self.add(entry, subject);
     }
 
     fn add_miss(&mut self, subject: Subject<'_>, reason: Reason, why: &str) {
-        let site = recording::Site::miss(
+        let entry = recording::Entry::miss(
             subject.signature.key(self.sizes),
             subject.winner(),
             subject.hardware(),
             reason,
         );
-        self.add(site.explanation(why), subject);
+        self.add(entry.explanation(why), subject);
     }
 
-    fn add(&mut self, site: recording::Site, subject: Subject<'_>) {
+    fn add(&mut self, entry: recording::Entry, subject: Subject<'_>) {
         let Subject { signature, device, .. } = subject;
         let constant = signature.constant();
-        let site = site
+        let entry = entry
+            .ops(signature.summary())
             .pattern(signature.body().to_string())
             .constant_operands((0..constant.len()).filter(|&input| constant[input]))
             .measured(subject.measured_ns().map(duration))
             .floor(duration(device.floor_ns(signature.work(self.sizes))));
-        self.sites.push(match self.label {
-            Some(label) => site.label(label),
-            None => site,
+        self.entries.push(match self.label {
+            Some(label) => entry.label(label),
+            None => entry,
         });
         self.operands.push(signature.input_types().cloned().collect());
     }

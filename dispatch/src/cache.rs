@@ -4,7 +4,7 @@
 //! key, and written under another name and then renamed. So processes that share the folder never
 //! wait for one another, and one that is killed leaves no half-written record.
 
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -193,6 +193,7 @@ impl Folder {
 }
 
 fn read_file(path: &Path) -> io::Result<File<TuningRecord>> {
-    let text = io::read_to_string(io::Read::take(std::fs::File::open(path)?, MAX_FILE_BYTES))?;
-    Ok(serde_json::from_str(text.trim_start_matches('\u{feff}'))?)
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+    Ok(serde_json::from_str(&pleach_graph::decode_text(&bytes)?)?)
 }

@@ -7,20 +7,21 @@
 
 #![forbid(unsafe_code)]
 
-mod attention;
+mod composites;
 pub mod flow;
 mod lower;
 mod offer;
 mod pattern;
-mod region;
 mod rewrite;
 mod search;
 mod simplify;
 mod spread;
+mod subgraph;
 
+pub use composites::describe;
 pub use lower::{LowerError, Lowered, lower};
 pub use offer::{Catalog, Offer, near_misses};
 pub use pattern::{Binding, NearMiss, Pattern, PatternError, Placement, Template};
-pub use region::Region;
 pub use rewrite::{Fusion, Rewritten, rewrite, rewrite_with};
 pub use search::{Reason, Refusal};
+pub use subgraph::Subgraph;

@@ -7,8 +7,8 @@ use pleach_graph::{Arm, Backing, Branch, Condition, Dag, Fused, Gate, GraphError
 use crate::offer::arms::{self, MAX_ADOPTED_ARMS};
 use crate::offer::merge::{Merged, around_matches};
 use crate::offer::{Catalog, simplify_and_match};
-use crate::region::{Region, Replacement, contract, primitives};
 use crate::search::{Partition, Policy, Reason, Refusal, partition};
+use crate::subgraph::{Replacement, Subgraph, contract, primitives};
 
 /// Which kernels are offered beside a region's primitives.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,7 +50,7 @@ pub fn rewrite_with(dag: &Dag, fusion: Fusion, catalog: &Catalog) -> Result<Rewr
     let (regions, merged): (Vec<_>, Vec<_>) =
         around_matches(&dag, regions, &matches)?.into_iter().unzip();
     let mut merged = merged.into_iter();
-    let dag = contract(&dag, regions, |Region { body, .. }| {
+    let dag = contract(&dag, regions, |Subgraph { body, .. }| {
         let merged = merged.next().expect("one for each region");
         let mut arms = vec![Arm { gate: Gate::default(), body: body.clone() }];
         if generates {
@@ -86,7 +86,7 @@ fn add_generated_arms(arms: &mut Vec<Arm>, body: &Dag, merged: Merged) -> Result
     }
     let boldest = match merged {
         Merged::Several => partition(body, Policy::BOLD)?.regions,
-        _ => vec![Region::extract(body, &body.results().collect::<Vec<_>>(), |_| false)?],
+        _ => vec![Subgraph::extract(body, &body.results().collect::<Vec<_>>(), |_| false)?],
     };
     let mut covers = vec![boldest];
     for policy in [Policy::PLAIN, Policy::NARROW] {
@@ -112,7 +112,7 @@ fn arm_cap(body: &Dag) -> Refusal {
     Refusal { producer: "every adopted kernel", consumer, origin, reason: Reason::ArmCap }
 }
 
-fn fuse(region: &Region) -> Result<Replacement, GraphError> {
+fn fuse(region: &Subgraph) -> Result<Replacement, GraphError> {
     Ok(if is_one_primitive(&region.body) {
         Replacement::Primitives
     } else {

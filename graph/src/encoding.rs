@@ -19,3 +19,8 @@ pub fn decode_text(bytes: &[u8]) -> io::Result<Cow<'_, str>> {
 pub fn read_text(path: &Path) -> io::Result<String> {
     decode_text(&std::fs::read(path)?).map(Cow::into_owned)
 }
+
+/// `text` without a byte-order mark that its reader left in.
+pub fn without_mark(text: &str) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(text.as_bytes()).0
+}

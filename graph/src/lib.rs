@@ -11,6 +11,7 @@
 mod named_enum;
 
 mod builder;
+mod composite;
 mod dag;
 mod dim;
 mod dtype;
@@ -26,13 +27,14 @@ mod tensor;
 mod text;
 
 pub use builder::{Graph, Operand, Sliding, Value};
+pub use composite::{Composite, Instance};
 pub use dag::{
     Arm, Backing, BinaryOp, Branch, Dag, Fused, KernelId, Node, NodeId, Op, OpClass, ReduceOp,
     Rounding, Table, UnaryOp, Update,
 };
 pub use dim::Dim;
 pub use dtype::{DType, Element, Scalar};
-pub use encoding::{decode_text, read_text};
+pub use encoding::{decode_text, read_text, without_mark};
 pub use error::{GraphError, TensorError};
 pub use gate::{Condition, DeviceKind, Gate, GateOperand};
 pub use half::{bf16, f16};

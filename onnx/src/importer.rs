@@ -1,9 +1,4 @@
-//! The importer's options, and the search for the least specialised graph that a model allows.
-//!
-//! A model is first translated with every input left to run time and every named dimension left
-//! named. Each time that fails, it starts again with the first remedy that applies: an input's value
-//! fixed, an assumption reversed, an equation between names, more assumed of slices, and last of all
-//! the sizes fixed.
+//! The importer's options.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -18,10 +13,7 @@ use crate::library::{Custom, Library};
 use crate::state::{self, Pairing};
 use crate::tensor::Tensors;
 use crate::translate::Translation;
-use crate::{ImportError, Node, proto};
-
-/// How many assumptions a model is tried without. Each try translates it again.
-const MAX_WITHDRAWALS: usize = 32;
+use crate::{ImportError, Node, proto, search};
 
 /// Imports ONNX models, with what the caller knows of their inputs and operators.
 ///
@@ -120,53 +112,17 @@ impl Importer {
         let (model, main) = decode(&source)?;
         let library = Library::new(&model, &self.operators);
         library.check(&model, &main)?;
-        let mut inputs = Inputs::new(&main, &self.given, &self.dims)?;
+        let inputs = Inputs::new(&main, &self.given, &self.dims)?;
         let tensors = Tensors::new(source, self.in_place);
         let initializers = tensors.read_all(&main.initializers)?;
-        let attempt = |inputs: &Inputs, assumptions: &Assumptions| {
+        let translate = |inputs: &Inputs, assumptions: &Assumptions| {
             let graph = Graph::new();
             let translation = Translation::new(&graph, &library, &tensors, assumptions);
             let translated = translation.model(&model, &main, &initializers, inputs);
             let findings = translation.known.findings();
-            (translated.and_then(|()| inputs.check(&graph)).map(|()| graph), findings)
+            (translated.map(|()| graph), findings)
         };
-
-        let mut assumptions = Assumptions::default();
-        let (mut graph, bounds) = loop {
-            let (error, mut found) = match attempt(&inputs, &assumptions) {
-                (Ok(graph), found) => break (graph, found.assumed_bounds),
-                (Err(error), found) => (error, found),
-            };
-            if inputs.fix_values(&found.wanted_inputs)
-                || found.mistaken.take().is_some_and(|dim| assumptions.reversed.insert(dim))
-                || found.equation.is_some_and(|(name, size)| inputs.equate(name, size))
-            {
-                continue;
-            }
-            if let Some(more) = found.wanted_level {
-                assumptions.level = more;
-                inputs.forget_equations();
-            } else if inputs.fix_sizes() {
-                assumptions = Assumptions::default();
-            } else {
-                return inputs.check_names().and(Err(error));
-            }
-        };
-
-        // One slice that needs its bound to be in range must not restrict the sizes of the others.
-        let (mut needed, mut tries) = (Vec::new(), 0..MAX_WITHDRAWALS);
-        for bound in bounds {
-            if needed.iter().any(|other| (&bound - other).is_never_negative()) {
-                continue;
-            }
-            let mut fewer = assumptions.clone();
-            fewer.withdrawn.insert(bound.clone());
-            match tries.next().map(|_| attempt(&inputs, &fewer).0) {
-                Some(Ok(wider)) => (graph, assumptions) = (wider, fewer),
-                _ => needed.push(bound),
-            }
-        }
-        state::bind(graph, &self.pairings)
+        state::bind(search::least_specialised(inputs, &translate)?, &self.pairings)
     }
 }
 

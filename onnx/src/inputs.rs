@@ -103,13 +103,12 @@ impl<'m> Inputs<'m> {
         })
     }
 
-    /// Checks that `graph` is whole, and accepts the sizes that were given.
+    /// Checks that `graph` accepts the sizes that were given.
     pub fn check(&self, graph: &Graph) -> Result<(), ImportError> {
-        let dag = graph.finish()?;
         if !self.sizes_are_fixed {
             self.check_names()?;
         }
-        Ok(dag.verify_sizes(&self.sizes)?)
+        Ok(graph.finish()?.verify_sizes(&self.sizes)?)
     }
 
     /// Checks that the given inputs agree on the size of each named dimension.

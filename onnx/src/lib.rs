@@ -16,6 +16,7 @@ mod operators;
 mod order;
 mod proto;
 mod raw_data;
+mod search;
 mod state;
 mod tensor;
 mod translate;

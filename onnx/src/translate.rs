@@ -81,7 +81,7 @@ impl<'m, 'g> Translation<'m, 'g> {
             }
         }
         self.graph.describe_origin(None);
-        Ok(())
+        Ok(self.graph.finish().map(drop)?)
     }
 
     /// Adds `nodes` to the graph, and their outputs to `scope`. `omitted` names the optional inputs

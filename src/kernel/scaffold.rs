@@ -5,7 +5,7 @@
 
 use std::fmt::Write;
 
-use pleach_fusion::{Pattern, Region, Template};
+use pleach_fusion::{Pattern, Subgraph, Template};
 use pleach_graph::{DType, Dag, Dim};
 use pleach_runtime_wgpu::ScaffoldShader;
 use pleach_telemetry::{Demand, Escaped};
@@ -43,7 +43,7 @@ fn renamed(pattern: &Pattern) -> Result<Pattern, String> {
     let region = template
         .dag()
         .substitute(&rename)
-        .and_then(|dag| Region::extract(&dag, &dag.results().collect::<Vec<_>>(), |_| false));
+        .and_then(|dag| Subgraph::extract(&dag, &dag.results().collect::<Vec<_>>(), |_| false));
     let text = region.map_err(|error| error.to_string())?.body.to_string();
     text.parse::<Pattern>().map_err(|error| error.to_string())
 }

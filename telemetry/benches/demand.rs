@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use pleach_telemetry::recording::{Recorder, Site};
+use pleach_telemetry::recording::{Entry, Recorder};
 use pleach_telemetry::{Feed, Hardware, Implementation, Ranking, Reader, Reason};
 
 const KEYS: u64 = 1000;
@@ -18,10 +18,10 @@ const PATTERN: &str = "x = input f32[.., n]\nbias = input f32[n]\nsum = add x, b
 
 fn write(folder: &Path, records: u64) -> Result<(), Box<dyn Error>> {
     let recorder = Recorder::start(Feed::directory(folder).max_bytes(2 << 30))?;
-    let sites = (0..KEYS).map(|key| {
+    let entries = (0..KEYS).map(|key| {
         let fallback = Implementation::new("Vulkan", "RuntimeFused", ["F32"; 3], "primitives", key);
         let hardware = Hardware::new("NVIDIA H100 80GB HBM3", "NVIDIA 580.65.06");
-        Site::miss(format!("v1:map:{key:016x}:f32:c16:b20"), fallback, hardware, Reason::Unfused)
+        Entry::miss(format!("v1:map:{key:016x}:f32:c16:b20"), fallback, hardware, Reason::Unfused)
             .label("encoder")
             .pattern(PATTERN)
             .constant_operands([1])
@@ -29,7 +29,7 @@ fn write(folder: &Path, records: u64) -> Result<(), Box<dyn Error>> {
             .floor(Duration::from_micros(20))
     });
     let plan =
-        recorder.register(sites.collect(), |_, sizes| vec![vec![sizes[0], 3072], vec![3072]]);
+        recorder.register(entries.collect(), |_, sizes| vec![vec![sizes[0], 3072], vec![3072]]);
     for flush in 0..records / KEYS {
         plan.counter(&[1 + flush % 100]).add(3);
         recorder.flush()?;

@@ -181,6 +181,9 @@ pub struct Details {
     /// The reason in words: which kernel, which condition, which feature.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explanation: Option<String>,
+    /// What the region computes, in brief, such as `add, layer norm`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ops: Option<String>,
     /// The region as a pattern in the text form.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pattern: Option<String>,
@@ -218,6 +221,7 @@ impl Details {
             label: None,
             reason: None,
             explanation: None,
+            ops: None,
             pattern: None,
             shapes: Vec::new(),
             constant_operands: Vec::new(),

@@ -3,7 +3,7 @@
 #![cfg(unix)]
 #![allow(unsafe_code)]
 
-use pleach_telemetry::recording::{Recorder, Site};
+use pleach_telemetry::recording::{Entry, Recorder};
 use pleach_telemetry::{Feed, Hardware, Implementation, Reader};
 
 unsafe extern "C" {
@@ -17,8 +17,8 @@ fn parent_and_child_each_write_their_own_runs_once() {
     let folder = tempfile::tempdir().unwrap();
     let recorder = Recorder::start(Feed::directory(folder.path())).unwrap();
     let kernel = Implementation::new("Cpu", "Copy", ["F32"; 2], "copy", 1);
-    let site = Site::dispatch("key", kernel, Hardware::new("AMD EPYC", "n/a"));
-    let counter = recorder.register(vec![site], |_, _| Vec::new()).counter(&[]);
+    let entry = Entry::dispatch("key", kernel, Hardware::new("AMD EPYC", "n/a"));
+    let counter = recorder.register(vec![entry], |_, _| Vec::new()).counter(&[]);
     counter.add(1);
     recorder.flush().unwrap();
     counter.add(10);

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use pleach_fusion::{Fusion, Lowered, Region, lower, rewrite};
+use pleach_fusion::{Fusion, Lowered, Subgraph, lower, rewrite};
 use pleach_graph::reference::Report;
 use pleach_graph::{DType, Dag, Dim, Graph, NodeId, Op, OpClass, Origin, Sizes, Table, Tensor};
 use pleach_kernel::{Buffer, Compiled, DeviceError, Launch, Runtime, Sequence};
@@ -92,7 +92,7 @@ fn collect_regions(case: &Case, regions: &mut Vec<Case>) {
             }
             Op::Fused(fused) => applied(&fused.body, &node.args),
             _ => {
-                let Region { body, inputs, .. } = Region::of_node(&case.dag, id).unwrap();
+                let Subgraph { body, inputs, .. } = Subgraph::of_node(&case.dag, id).unwrap();
                 applied(&body, &inputs)
             }
         };

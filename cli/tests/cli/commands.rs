@@ -67,6 +67,22 @@ fn explain_shows_the_arms_in_each_form() {
 }
 
 #[test]
+fn every_report_calls_a_composite_by_its_name() {
+    let desk = desk();
+    desk.write(
+        "double.pleach",
+        "input x: f32[2, 64]\noutput y = gelu(layer_norm(x, axis=1, epsilon=1e-5))",
+    );
+    let model = "double.pleach --device cpu --tune off";
+    desk.output(&format!("bench {model} --fusion off --telemetry feed"));
+    for command in
+        [format!("explain {model}"), format!("bench {model} --profile"), "demand feed".into()]
+    {
+        assert!(desk.output(&command).contains("layer norm, gelu"), "{command}");
+    }
+}
+
+#[test]
 fn names_stay_text_in_a_page_and_in_dot() {
     let desk = desk();
     desk.write("double.pleach", DOUBLE.replace("rows", "\"</script>\\\"]\""));

@@ -84,7 +84,7 @@ impl FromStr for PinnedFile {
     type Err = PlanningError;
 
     fn from_str(text: &str) -> Result<Self, PlanningError> {
-        let text = text.trim_start_matches('\u{feff}');
+        let text = &pleach_graph::without_mark(text);
         let malformed = |error| misfit(format!("the text is not in their format: {error}"));
         match serde_json::from_str::<Heading>(text).map_err(malformed)?.pleach_plans {
             VERSION => serde_json::from_str(text).map_err(malformed),

@@ -8,7 +8,6 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
 use pleach_graph::{Dag, Dim, Node, Op, OpClass, Sizes, Type};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -25,7 +24,6 @@ pub(super) struct Fingerprint {
     exact: u64,
     /// The named dimensions, sorted.
     names: Vec<Arc<str>>,
-    pub(super) summary: String,
 }
 
 impl Fingerprint {
@@ -39,7 +37,6 @@ impl Fingerprint {
             form: xxh3_64(form.as_bytes()),
             exact: xxh3_64(format!("{body}{constant:?}").as_bytes()),
             names,
-            summary: summary(body),
         }
     }
 
@@ -116,23 +113,4 @@ fn with_counts(items: impl Iterator<Item = String>) -> String {
         _ => format!("{}*{}", run[0], run.len()),
     });
     runs.collect::<Vec<_>>().join(",")
-}
-
-fn summary(body: &Dag) -> String {
-    let mut counts = IndexMap::<&str, usize>::new();
-    for (_, node) in body.nodes() {
-        let name = match &node.op {
-            Op::Input { .. } | Op::Constant(_) | Op::Reshape(_) => continue,
-            Op::Reduce { op, .. } => op.name(),
-            Op::Opaque { op, .. } => op.name(),
-            op => op.name(),
-        };
-        *counts.entry(name).or_default() += 1;
-    }
-    let counts = counts.iter().map(|(&name, count)| match count {
-        1 => name.to_owned(),
-        _ => format!("{name} x{count}"),
-    });
-    let summary = counts.collect::<Vec<_>>().join(", ");
-    if summary.is_empty() { "copy".into() } else { summary }
 }

@@ -7,7 +7,7 @@ use pleach_graph::{
 };
 
 use super::{Described, Flow, Signature, Signatures, Wire, Wired};
-use crate::region::Region as Subgraph;
+use crate::subgraph::Subgraph;
 use crate::{Refusal, Rewritten};
 
 /// One kernel of an arm, and what it reads there.

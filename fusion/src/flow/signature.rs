@@ -13,12 +13,14 @@ use pleach_kernel::{DeviceError, Kernel, Work};
 use rustc_hash::FxHashMap;
 
 use super::key::Fingerprint;
+use crate::composites::describe;
 
 /// What a kernel computes.
 pub struct Signature {
     identity: Arc<Identity>,
     generated: OnceLock<Result<Generated, DeviceError>>,
     fingerprint: OnceLock<Fingerprint>,
+    summary: OnceLock<String>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -54,7 +56,8 @@ impl Signature {
     }
 
     fn of(identity: Arc<Identity>) -> Arc<Self> {
-        Arc::new(Self { identity, generated: OnceLock::new(), fingerprint: OnceLock::new() })
+        let (generated, fingerprint, summary) = Default::default();
+        Arc::new(Self { identity, generated, fingerprint, summary })
     }
 
     /// Its primitives. Their inputs are the node's operands, and then the holes.
@@ -118,9 +121,9 @@ impl Signature {
         inputs.filter(|(_, constant)| **constant).map(|(ty, _)| bytes_of(ty, sizes)).sum()
     }
 
-    /// Its ops in brief.
+    /// Its composites and other ops in brief.
     pub fn summary(&self) -> &str {
-        &self.fingerprint().summary
+        self.summary.get_or_init(|| describe(self.body()))
     }
 
     /// Its [structure key](super::key).

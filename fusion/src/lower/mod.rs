@@ -14,8 +14,9 @@ use pleach_kernel::{
 use rustc_hash::FxHashMap;
 
 use self::element::{Level, Place};
-use crate::attention::{Attention, Uses};
+use crate::composites::{Attention, Attentions};
 use crate::spread::{Spread, is_short_reduction};
+use crate::subgraph::beneath_reshapes;
 
 /// A kernel, and how its operands relate to the region that it came from. Its outputs are the
 /// region's, in order, and then the fault output if it has one.
@@ -47,7 +48,7 @@ pub fn lower(region: &Dag) -> Result<Lowered, LowerError> {
         return lowering.serial(serial);
     }
     let form = if let Some(product) = last(&has_class(OpClass::Contraction)) {
-        match Attention::ending_at(region, &Uses::of(region), product) {
+        match Attentions::new(region).around(product) {
             Some(attention) => lowering.attention(product, &attention)?,
             None => lowering.contraction(product)?,
         }
@@ -185,7 +186,7 @@ impl<'a> Lowering<'a> {
             }
         }
         self.bind(first, Level::Scores, Inst::Product(Ty::F32));
-        self.bind(last, Level::Full, Inst::Attended);
+        self.bind(attention.result, Level::Full, Inst::Attended);
         let score = self.element(attention.scores, Place::flat(Level::Scores))?;
         let score = scalar::narrow(&mut self.body, DType::F32, Rounding::Repeatable, score);
         let dtypes = [first, last].map(|id| dag[id].ty.dtype);
@@ -298,12 +299,4 @@ impl<'a> Lowering<'a> {
     fn error(&self, id: NodeId, problem: &'static str) -> LowerError {
         LowerError { op: self.dag[id].op.name(), problem }
     }
-}
-
-/// The value whose memory `id` is another shape of.
-pub(crate) fn beneath_reshapes(dag: &Dag, mut id: NodeId) -> NodeId {
-    while let Op::Reshape(_) = dag[id].op {
-        id = dag[id].args[0];
-    }
-    id
 }

@@ -6,13 +6,15 @@ use indexmap::IndexSet;
 use pleach_graph::{Dag, DeviceKind, NodeId, Op};
 use rustc_hash::FxHashMap;
 
+use super::call::Call;
 use super::{Catalog, Offer};
-use crate::pattern::{Call, Match};
+use crate::pattern::Match;
 
 /// The most such arms in one Branch. Each is measured, and there are exponentially many sets.
 pub(crate) const MAX_ADOPTED_ARMS: usize = 32;
 
-struct Site<'o> {
+/// An adopted kernel at one of its matches.
+struct Candidate<'o> {
     offer: &'o Offer,
     found: Match,
     call: Call,
@@ -20,25 +22,31 @@ struct Site<'o> {
 
 /// Ways to compute `body` with adopted kernels and primitives, the most promising first.
 pub(crate) fn bodies(body: &Dag, Catalog { offers, index }: &Catalog) -> Vec<(DeviceKind, Dag)> {
-    let site = |(position, found): (usize, Match)| {
+    let candidate = |(position, found): (usize, Match)| {
         let offer = &offers[position];
-        Some(Site { offer, call: found.call(body, offer)?, found })
+        Some(Candidate { offer, call: Call::new(body, &found, offer)?, found })
     };
-    let mut sites: Vec<_> = index.matches(body).into_iter().filter_map(site).collect();
-    sites.sort_by_key(|site| Reverse(site.found.covered.len()));
+    let mut candidates: Vec<_> = index.matches(body).into_iter().filter_map(candidate).collect();
+    candidates.sort_by_key(|candidate| Reverse(candidate.found.covered.len()));
     let arm = |set: Vec<usize>| {
-        let set: Vec<_> = set.into_iter().map(|position| &sites[position]).collect();
+        let set: Vec<_> = set.into_iter().map(|position| &candidates[position]).collect();
         Some((set[0].offer.device, substitute(body, &set)?))
     };
-    sets(&sites).into_iter().filter_map(arm).take(MAX_ADOPTED_ARMS + 1).collect()
+    sets(&candidates).into_iter().filter_map(arm).take(MAX_ADOPTED_ARMS + 1).collect()
 }
 
-/// Each kernel wherever it fits; that and then the others; and each site alone.
-fn sets(sites: &[Site<'_>]) -> IndexSet<Vec<usize>> {
+/// Each kernel wherever it fits; that and then the others; and each candidate alone.
+fn sets(candidates: &[Candidate<'_>]) -> IndexSet<Vec<usize>> {
     let grow = |mut set: Vec<usize>, admits: &dyn Fn(&Offer) -> bool| {
-        for (position, site) in sites.iter().enumerate().filter(|(_, site)| admits(site.offer)) {
+        for (position, candidate) in
+            candidates.iter().enumerate().filter(|(_, candidate)| admits(candidate.offer))
+        {
             let is_apart = |&other: &usize| {
-                site.found.covered.iter().all(|id| !sites[other].found.covered.contains(id))
+                candidate
+                    .found
+                    .covered
+                    .iter()
+                    .all(|id| !candidates[other].found.covered.contains(id))
             };
             if set.iter().all(is_apart) {
                 set.push(position);
@@ -48,29 +56,29 @@ fn sets(sites: &[Site<'_>]) -> IndexSet<Vec<usize>> {
         set
     };
     let kernels: IndexSet<_> =
-        sites.iter().map(|site| (site.offer.id, site.offer.device)).collect();
+        candidates.iter().map(|candidate| (candidate.offer.id, candidate.offer.device)).collect();
     let mut sets: IndexSet<_> =
         kernels.iter().map(|&(id, _)| grow(Vec::new(), &|offer| offer.id == id)).collect();
     for set in sets.clone() {
-        let device = sites[set[0]].offer.device;
+        let device = candidates[set[0]].offer.device;
         sets.insert(grow(set, &|offer| offer.device == device));
     }
-    sets.extend((0..sites.len()).map(|position| vec![position]));
+    sets.extend((0..candidates.len()).map(|position| vec![position]));
     sets
 }
 
-/// `body` with a Fused node for each of `sites`; `None` if they would wait for each other.
-fn substitute(body: &Dag, sites: &[&Site<'_>]) -> Option<Dag> {
-    let site_of: FxHashMap<NodeId, &Site<'_>> = (sites.iter())
-        .flat_map(|&site| site.found.outputs.iter().map(move |&id| (id, site)))
+/// `body` with a Fused node for each of `candidates`; `None` if they would wait for each other.
+fn substitute(body: &Dag, candidates: &[&Candidate<'_>]) -> Option<Dag> {
+    let candidate_of: FxHashMap<NodeId, &Candidate<'_>> = (candidates.iter())
+        .flat_map(|&candidate| candidate.found.outputs.iter().map(move |&id| (id, candidate)))
         .collect();
     let (mut new, mut moved) = (Dag::default(), FxHashMap::<NodeId, NodeId>::default());
     let roots: Vec<_> = body.inputs().values().copied().chain(body.results()).collect();
     for root in roots {
         let mut path = vec![root];
         while let Some(&id) = path.last().filter(|_| !moved.contains_key(&root)) {
-            let needs: Vec<_> = match site_of.get(&id) {
-                Some(site) => site.call.operands.keys().copied().collect(),
+            let needs: Vec<_> = match candidate_of.get(&id) {
+                Some(candidate) => candidate.call.operands.keys().copied().collect(),
                 None => body[id].args.to_vec(),
             };
             if let Some(&missing) = needs.iter().find(|need| !moved.contains_key(need)) {
@@ -79,10 +87,10 @@ fn substitute(body: &Dag, sites: &[&Site<'_>]) -> Option<Dag> {
             }
             path.pop();
             let args: Vec<_> = needs.iter().map(|need| moved[need]).collect();
-            match site_of.get(&id) {
-                Some(site) => {
-                    let results = push_call(&mut new, site, args, body)?;
-                    moved.extend(site.found.outputs.iter().copied().zip(results));
+            match candidate_of.get(&id) {
+                Some(candidate) => {
+                    let results = push_call(&mut new, candidate, args, body)?;
+                    moved.extend(candidate.found.outputs.iter().copied().zip(results));
                 }
                 None => _ = moved.insert(id, new.push_like(&body[id], &args).ok()?),
             }
@@ -92,21 +100,21 @@ fn substitute(body: &Dag, sites: &[&Site<'_>]) -> Option<Dag> {
     new.rebuild(|live, id, args| live.push_like(&new[id], args)).ok()
 }
 
-/// Adds the Fused node of `site`, after the copies that make its operands whole.
+/// Adds the Fused node of `candidate`, after the copies that make its operands whole.
 fn push_call(
     dag: &mut Dag,
-    site: &Site<'_>,
+    candidate: &Candidate<'_>,
     mut args: Vec<NodeId>,
     body: &Dag,
 ) -> Option<Vec<NodeId>> {
-    let origin = &body[site.found.outputs[0]].origin;
-    for (arg, shape) in args.iter_mut().zip(site.call.operands.values()) {
+    let origin = &body[candidate.found.outputs[0]].origin;
+    for (arg, shape) in args.iter_mut().zip(candidate.call.operands.values()) {
         if dag[*arg].ty.shape != *shape {
             *arg = dag.push(Op::Broadcast(shape.clone()), &[*arg], origin.clone()).ok()?;
         }
     }
-    let first = dag.push(site.call.op.clone(), &args, origin.clone()).ok()?;
-    let later = (1..site.found.outputs.len())
+    let first = dag.push(candidate.call.op.clone(), &args, origin.clone()).ok()?;
+    let later = (1..candidate.found.outputs.len())
         .map(|position| dag.push(Op::Output(position), &[first], origin.clone()).ok());
     [Some(first)].into_iter().chain(later).collect()
 }

@@ -10,9 +10,8 @@ use petgraph::{Incoming, Outgoing};
 use pleach_graph::{Dag, GraphError, NodeId, Table};
 use rustc_hash::FxHashMap;
 
-use crate::lower::beneath_reshapes;
 use crate::pattern::Match;
-use crate::region::{Region, cone};
+use crate::subgraph::{Subgraph, beneath_reshapes, cone};
 
 /// What became of a region.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,9 +28,9 @@ pub(crate) enum Merged {
 /// run.
 pub(crate) fn around_matches(
     dag: &Dag,
-    regions: Vec<Region>,
+    regions: Vec<Subgraph>,
     matches: &[(usize, Match)],
-) -> Result<Vec<(Region, Merged)>, GraphError> {
+) -> Result<Vec<(Subgraph, Merged)>, GraphError> {
     if matches.is_empty() {
         return Ok(regions.into_iter().map(|region| (region, Merged::Untouched)).collect());
     }
@@ -61,7 +60,7 @@ pub(crate) fn around_matches(
             let outputs: Vec<_> = outputs.filter(|&id| escapes[id]).collect();
             let outside = |id| producer[id].is_some_and(|other| sets.find(other) != set);
             let kind = if parts.len() == 1 { Merged::Single } else { Merged::Several };
-            Ok((Region::extract(dag, &outputs, outside)?, kind))
+            Ok((Subgraph::extract(dag, &outputs, outside)?, kind))
         }
     };
     run_order(dependencies(&sets, &reads)).into_iter().map(merged).collect()
@@ -70,7 +69,7 @@ pub(crate) fn around_matches(
 /// The regions as sets, with those of one match in one set, and which regions a match overlaps.
 fn join_overlapped(
     dag: &Dag,
-    regions: &[Region],
+    regions: &[Subgraph],
     producer: &Table<Option<usize>>,
     matches: &[(usize, Match)],
 ) -> (UnionFind<usize>, Vec<bool>) {

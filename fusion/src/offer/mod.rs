@@ -4,6 +4,7 @@
 //! one Branch decides about them all, and [`arms`] gives that Branch the arms that use the matches.
 
 pub(crate) mod arms;
+mod call;
 pub(crate) mod merge;
 
 use std::sync::Arc;

@@ -1,15 +1,9 @@
-//! What a kernel is told of its site, and the Fused node that carries it.
+//! What a kernel is told of its match.
 
-use std::sync::Arc;
+use pleach_graph::{Backing, Dim, Shape, Type};
 
-use indexmap::IndexMap;
-use pleach_graph::{Backing, Dag, Dim, Fused, NodeId, Op, Origin, Shape, Type};
-use rustc_hash::FxHashMap;
-
-use super::strides::{contiguous, in_place};
-use super::{Match, Template};
-use crate::offer::Offer;
-use crate::region::cone;
+use super::Template;
+use super::strides::contiguous;
 
 /// How the body of an adopted Fused node fills its template.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,63 +60,10 @@ impl Binding {
         }
     }
 
-    fn to_arguments(&self) -> Shape {
+    pub(crate) fn to_arguments(&self) -> Shape {
         let holes = self.holes.iter().flat_map(|Placement { operand, offset, strides }| {
             [Dim::from(*operand), offset.clone()].into_iter().chain(strides.iter().cloned())
         });
         self.sizes.iter().cloned().chain([self.axis.into()]).chain(holes).collect()
-    }
-}
-
-/// A Fused node for a match, and its operands: the site's values, each with the shape that it must
-/// have been broadcast to.
-#[derive(Clone)]
-pub(crate) struct Call {
-    pub(crate) op: Op,
-    pub(crate) operands: IndexMap<NodeId, Shape>,
-}
-
-impl Match {
-    /// The node that runs `offer` here. Its body is the site's own nodes, not the template's, so
-    /// that the kernel is checked against what the graph says.
-    pub(crate) fn call(&self, dag: &Dag, offer: &Offer) -> Option<Call> {
-        let template = &offer.template;
-        let size = |name: &str| {
-            template.names().iter().position(|own| **own == *name).map(|i| self.sizes[i].clone())
-        };
-        let (mut holes, mut operands) = (Vec::new(), IndexMap::new());
-        for (filling, (_, ty)) in self.holes.iter().zip(template.holes()) {
-            let strided = offer.strided.then(|| in_place(dag, filling)).flatten();
-            let shape = strided.as_ref().map_or(&filling.shape, |(id, ..)| &dag[*id].ty.shape);
-            let (source, offset, strides) = strided.unwrap_or_else(|| {
-                let dims: Vec<_> = ty.shape.iter().map(|dim| dim.substitute(&size)).collect();
-                (filling.node, Dim::ZERO, contiguous(&dims))
-            });
-            let (operand, earlier) = operands.insert_full(source, shape.clone());
-            // One value cannot be an operand in two shapes.
-            earlier.is_none_or(|earlier| earlier == *shape).then_some(())?;
-            holes.push(Placement { operand, offset, strides });
-        }
-
-        let (mut body, mut moved) = (Dag::default(), FxHashMap::default());
-        for (position, (&id, shape)) in operands.iter().enumerate() {
-            let ty = Type::new(dag[id].ty.dtype, shape.clone());
-            let input = Op::Input { name: format!("in{position}").into(), ty };
-            moved.insert(id, body.push(input, &[], Origin::Unknown).ok()?);
-        }
-        for id in cone(dag, &self.outputs, |id| operands.contains_key(&id)) {
-            if !operands.contains_key(&id) {
-                let args: Vec<_> = dag[id].args.iter().map(|arg| moved[arg]).collect();
-                moved.insert(id, body.push_like(&dag[id], &args).ok()?);
-            }
-        }
-        for (position, output) in self.outputs.iter().enumerate() {
-            (body[moved[output]].ty == dag[*output].ty).then_some(())?;
-            body.add_output(&format!("out{position}"), moved[output], &Origin::Unknown).ok()?;
-        }
-        let arguments =
-            Binding { sizes: self.sizes.clone(), axis: self.axis, holes }.to_arguments();
-        let backing = Backing::Adopted { id: offer.id, name: offer.name.clone(), arguments };
-        Some(Call { op: Op::Fused(Arc::new(Fused { backing, body })), operands })
     }
 }

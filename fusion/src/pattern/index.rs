@@ -9,26 +9,13 @@ use std::sync::Arc;
 use pleach_graph::{Dag, NodeId, Table};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Template;
 use super::scalars::fixed_scalars;
 use super::search::{Match, Subject};
+use super::template::{SpineOp, Template, resembles};
 use super::terms::Head;
 
 /// How deep the walk goes within one sum or product, which keeps it short in a long chain of them.
 const MAX_REGROUPING: usize = 32;
-
-/// One op of a spine.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Vertebra {
-    pub(super) head: Head,
-    /// What the fixed scalars of a sum or product come to, if a site must have some too.
-    pub(super) constant: Option<f64>,
-}
-
-/// Whether two constants are near enough in size for the matcher to compare them, in any dtype.
-pub(super) fn resembles(a: f64, b: f64) -> bool {
-    (a.abs() - b.abs()).abs() <= 0.05 * b.abs()
-}
 
 /// The fixed scalars in a site's sum or product, however far it is taken apart.
 #[derive(Clone, Copy)]
@@ -84,7 +71,7 @@ impl Index {
     pub(crate) fn new(templates: Vec<Arc<Template>>) -> Self {
         let (mut next, mut ending) = (FxHashMap::default(), vec![Vec::new()]);
         for (position, template) in templates.iter().enumerate() {
-            let end = template.spine.iter().fold(0, |state, &Vertebra { head, constant }| {
+            let end = template.spine.iter().fold(0, |state, &SpineOp { head, constant }| {
                 let edges: &mut Vec<Edge> = next.entry((state, head)).or_default();
                 edges.iter().find(|edge| edge.0 == constant).map(|edge| edge.1).unwrap_or_else(
                     || {

@@ -22,11 +22,11 @@ use std::sync::Arc;
 
 use pleach_graph::{DType, Dag, Graph, GraphError, ParseError, Shape, Value, shape};
 
-pub(crate) use self::binding::Call;
 pub use self::binding::{Binding, Placement};
 pub(crate) use self::index::Index;
 pub use self::search::NearMiss;
 pub(crate) use self::search::{Match, Subject};
+pub(crate) use self::strides::{contiguous, in_place};
 pub use self::template::Template;
 
 /// The most nodes in a pattern. Each step of the matcher's search copies a table of this size.

@@ -4,7 +4,7 @@
 use pleach_graph::{DType, Dag, Dim, Op, OpClass, Scalar, Sizes, Table, reference};
 
 use super::terms::{Head, Term};
-use crate::region::Region;
+use crate::subgraph::Subgraph;
 
 /// How far apart two spellings of one constant may be, in units in the last place.
 const MAX_ULPS: f64 = 4.0;
@@ -26,7 +26,7 @@ pub(super) fn fixed_scalars(dag: &Dag) -> Table<bool> {
 pub(super) fn combine(dag: &Dag, group: Head, terms: &[Term], sizes: &Sizes) -> Option<Scalar> {
     let value = |term: &Term| {
         dag[term.node].as_scalar().or_else(|| {
-            let region = Region::extract(dag, &[term.node], |_| false).ok()?;
+            let region = Subgraph::extract(dag, &[term.node], |_| false).ok()?;
             Some(reference::evaluate(&region.body, &[], sizes).ok()?[0].get(0))
         })
     };

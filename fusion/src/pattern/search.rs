@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::Template;
 use super::scalars::{agree, combine, fixed_scalars};
-use super::shapes::{Filling, Fit};
+use super::shapes::{Filling, Fit, Misfit};
 use super::terms::{Head, Term, attributes_agree, describe, parts};
 
 /// The steps that one attempt may take for each node of the template. Sums of many like terms
@@ -24,14 +24,27 @@ const MAX_OUTPUT_SEARCH: usize = 512;
 
 /// A graph that is being searched.
 pub(crate) struct Subject<'g> {
-    dag: &'g Dag,
-    is_scalar: Table<bool>,
-    users: Table<SmallVec<[NodeId; 4]>>,
+    pub(crate) dag: &'g Dag,
+    pub(crate) is_scalar: Table<bool>,
+    pub(crate) users: Table<SmallVec<[NodeId; 4]>>,
+    is_transparent: fn(&Dag, NodeId) -> bool,
 }
 
 impl<'g> Subject<'g> {
     pub(crate) fn new(dag: &'g Dag) -> Self {
-        Self { dag, is_scalar: fixed_scalars(dag), users: dag.users() }
+        Self::seeing_through(dag, |_, _| false)
+    }
+
+    /// One in which each node that `is_transparent` counts as its operand, unless it fills a hole.
+    pub(crate) fn seeing_through(dag: &'g Dag, is_transparent: fn(&Dag, NodeId) -> bool) -> Self {
+        Self { dag, is_scalar: fixed_scalars(dag), users: dag.users(), is_transparent }
+    }
+
+    fn beneath(&self, mut id: NodeId) -> NodeId {
+        while (self.is_transparent)(self.dag, id) {
+            id = self.dag[id].args[0];
+        }
+        id
     }
 }
 
@@ -109,6 +122,12 @@ struct State {
     progress: usize,
 }
 
+impl State {
+    fn partner(&self, id: NodeId) -> NodeId {
+        self.paired[id].expect("every goal is met")
+    }
+}
+
 struct Search<'a> {
     template: &'a Template,
     subject: &'a Subject<'a>,
@@ -120,7 +139,19 @@ struct Search<'a> {
 
 impl Template {
     pub(super) fn match_at(&self, subject: &Subject<'_>, root: NodeId) -> Option<Match> {
-        Search { template: self, subject, alternatives: Vec::new(), nearest: None }.run(root)
+        Search { template: self, subject, alternatives: Vec::new(), nearest: None }
+            .run(root, Search::finish)
+    }
+
+    /// What fills each hole, if the ops at `root` are the template's, whatever their axes and shapes.
+    pub(crate) fn holes_at(&self, subject: &Subject<'_>, root: NodeId) -> Option<Vec<NodeId>> {
+        let search = Search { template: self, subject, alternatives: Vec::new(), nearest: None };
+        search.run(root, |search, state| match &state.deferred[..] {
+            [] => {
+                Ok(search.template.dag().inputs().values().map(|&id| state.partner(id)).collect())
+            }
+            [scalars, ..] => Err((scalars.at, "a constant cannot be evaluated".into())),
+        })
     }
 
     /// Why it matches nowhere in `subject`; `None` if it does match.
@@ -131,7 +162,8 @@ impl Template {
         let mut nearest = (0, NearMiss { origin: Origin::Unknown, difference });
         for (root, _) in dag.nodes().filter(|(_, node)| Head::of(node) == Head::of(anchor)) {
             let (alternatives, nearest) = (Vec::new(), Some(&mut nearest));
-            if (Search { template: self, subject, alternatives, nearest }).run(root).is_some() {
+            let search = Search { template: self, subject, alternatives, nearest };
+            if search.run(root, Search::finish).is_some() {
                 return None;
             }
         }
@@ -140,7 +172,8 @@ impl Template {
 }
 
 impl Search<'_> {
-    fn run(mut self, root: NodeId) -> Option<Match> {
+    /// What `finish` makes of the first pairing that it accepts.
+    fn run<T>(mut self, root: NodeId, finish: fn(&Self, &State) -> Result<T, Misfit>) -> Option<T> {
         let (pattern, anchor) = (self.template.dag(), self.template.anchor());
         let mut roots = self.template.roots.clone();
         roots.sort_unstable();
@@ -155,7 +188,7 @@ impl Search<'_> {
                 Some(Goal::Pair(wanted, offered)) => self.pair(state, wanted, offered),
                 Some(Goal::Terms(terms)) => self.next_term(state, terms),
                 Some(Goal::Output(output)) => self.find_output(state, output),
-                None => match self.finish(&state) {
+                None => match finish(&self, &state) {
                     Ok(found) => return Some(found),
                     Err((at, difference)) => self.fail(state.progress + 1, at, || difference),
                 },
@@ -187,9 +220,15 @@ impl Search<'_> {
         });
     }
 
+    /// The node that would be the partner of `wanted`, where the graph has `offered`.
+    fn seen_as(&self, wanted: NodeId, offered: NodeId) -> NodeId {
+        if self.template.is_hole(wanted) { offered } else { self.subject.beneath(offered) }
+    }
+
     /// Whether the two could be a pair, going by themselves alone.
     fn are_alike(&self, state: &State, wanted: NodeId, offered: NodeId) -> bool {
-        let (template, subject) = (self.template, self.subject);
+        let (template, subject, offered) =
+            (self.template, self.subject, self.seen_as(wanted, offered));
         let (a, b) = (&template.dag()[wanted], &subject.dag[offered]);
         match state.paired[wanted] {
             Some(partner) => partner == offered,
@@ -206,7 +245,8 @@ impl Search<'_> {
     }
 
     fn pair(&mut self, mut state: State, wanted: NodeId, offered: NodeId) {
-        let (template, dag) = (self.template, self.subject.dag);
+        let (template, dag, offered) =
+            (self.template, self.subject.dag, self.seen_as(wanted, offered));
         if !self.are_alike(&state, wanted, offered) {
             return self.differ(&state, wanted, offered);
         }
@@ -290,6 +330,7 @@ impl Search<'_> {
                 choices.push(resume(state, terms));
             }
         }
+        let term = Term { node: subject.beneath(term.node), ..term };
         if subject.is_scalar[term.node] {
             terms.scalars.offered.push(term);
             choices.push(resume(state, terms));
@@ -366,9 +407,9 @@ impl Search<'_> {
     }
 
     /// The match, once every node has a partner; or else the node at fault and the difference.
-    fn finish(&self, state: &State) -> Result<Match, (NodeId, String)> {
+    fn finish(&self, state: &State) -> Result<Match, Misfit> {
         let (template, dag) = (self.template, self.subject.dag);
-        let partner = |&id: &NodeId| state.paired[id].expect("every goal is met");
+        let partner = |&id: &NodeId| state.partner(id);
         let outputs: Vec<_> = template.roots.iter().map(partner).collect();
         let holes: Vec<_> = template.dag().inputs().values().map(partner).collect();
         let mut covered = state.covered.clone();

@@ -24,7 +24,7 @@ pub(crate) struct Filling {
 }
 
 /// The site's node at fault, and the difference.
-type Misfit = (NodeId, String);
+pub(super) type Misfit = (NodeId, String);
 
 pub(super) struct Fit<'a> {
     template: &'a Template,

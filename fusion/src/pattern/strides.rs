@@ -5,13 +5,13 @@ use pleach_graph::{Dag, Dim, NodeId, Op, Shape};
 use super::shapes::Filling;
 
 /// The strides of a contiguous value of this shape.
-pub(super) fn contiguous(shape: &[Dim]) -> Vec<Dim> {
+pub(crate) fn contiguous(shape: &[Dim]) -> Vec<Dim> {
     (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect()
 }
 
 /// The value beneath the views of `filling`, and the offset and strides of its elements there, if
 /// one stride for each axis of the hole can say where they are.
-pub(super) fn in_place(dag: &Dag, filling: &Filling) -> Option<(NodeId, Dim, Vec<Dim>)> {
+pub(crate) fn in_place(dag: &Dag, filling: &Filling) -> Option<(NodeId, Dim, Vec<Dim>)> {
     let (mut source, mut views) = (filling.node, Vec::new());
     while let Op::Permute(_) | Op::Broadcast(_) | Op::Slice { step: 1.., .. } = dag[source].op {
         views.push(source);

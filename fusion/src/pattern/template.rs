@@ -4,15 +4,27 @@ use std::sync::Arc;
 
 use pleach_graph::{Dag, Dim, GraphError, NodeId, Op, OpClass, Table, Type};
 
-use super::index::{Vertebra, resembles};
 use super::scalars::{combine, fixed_scalars};
 use super::terms::{Head, Term, parts};
 use super::{MAX_PATTERN_NODES, PatternError};
-use crate::lower::beneath_reshapes;
 use crate::simplify::canonicalise;
+use crate::subgraph::beneath_reshapes;
 
 /// How many ops of a template the index looks at. Few templates agree on more.
 const MAX_SPINE: usize = 8;
+
+/// One op of a spine.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct SpineOp {
+    pub(super) head: Head,
+    /// What the fixed scalars of a sum or product come to, if a site must have some too.
+    pub(super) constant: Option<f64>,
+}
+
+/// Whether two constants are near enough in size for the matcher to compare them, in any dtype.
+pub(super) fn resembles(a: f64, b: f64) -> bool {
+    (a.abs() - b.abs()).abs() <= 0.05 * b.abs()
+}
 
 /// A pattern at one dtype.
 #[derive(Debug)]
@@ -26,11 +38,11 @@ pub struct Template {
     /// Which nodes must have a counterpart at a site, however sums and products are grouped there.
     pub(super) is_shared: Table<bool>,
     /// The ops on the longest path down from the [anchor](Self::anchor).
-    pub(super) spine: Vec<Vertebra>,
+    pub(super) spine: Vec<SpineOp>,
 }
 
 impl Template {
-    pub(super) fn new(written: &Dag) -> Result<Self, PatternError> {
+    pub(crate) fn new(written: &Dag) -> Result<Self, PatternError> {
         if written.outputs().is_empty() {
             return Err(GraphError::NoOutputs.into());
         } else if !written.updates().is_empty() || !written.has_only_primitives() {
@@ -129,8 +141,8 @@ impl Template {
         (self.dag[id].ty.dtype.is_float() && total.is_normal() && !is_idle).then_some(total)
     }
 
-    fn longest_path(&self) -> Vec<Vertebra> {
-        let mut paths: Table<Vec<Vertebra>> = self.dag.table(Vec::new());
+    fn longest_path(&self) -> Vec<SpineOp> {
+        let mut paths: Table<Vec<SpineOp>> = self.dag.table(Vec::new());
         for (id, node) in self.dag.nodes() {
             if self.is_hole(id) || self.is_scalar[id] {
                 continue;
@@ -140,7 +152,7 @@ impl Template {
                 &paths[arg][usize::from(head.is_group() && self.dissolves_in(arg, head))..]
             };
             let longest = node.args.iter().map(below).max_by_key(|path| path.len());
-            let own = Vertebra { head, constant: self.constant_of(id) };
+            let own = SpineOp { head, constant: self.constant_of(id) };
             let path = [own].into_iter().chain(longest.unwrap_or_default().iter().copied());
             paths[id] = path.take(MAX_SPINE).collect();
         }

@@ -12,9 +12,8 @@ use pleach_graph::{Dag, DeviceKind, Dim, GraphError, NodeId, Op, OpClass, Table}
 use rustc_hash::FxHashSet;
 
 use super::{MAX_REGION_NODES, Partition, Policy, Reason, Refusal, is_in_memory};
-use crate::lower::beneath_reshapes;
-use crate::region::Region;
 use crate::spread::Spread;
+use crate::subgraph::{Subgraph, beneath_reshapes};
 
 /// How many groups the search for a cycle visits before it gives up, which keeps it linear.
 const MAX_CYCLE_SEARCH: usize = 256;
@@ -108,7 +107,7 @@ impl Group {
     /// The stored node `root` with the nodes that are inlined into it.
     fn of(dag: &Dag, stored: &Table<bool>, root: NodeId) -> Self {
         let node = &dag[root];
-        let (loops, spanned, first) = match node.op.class() {
+        let (mut loops, spanned, first) = match node.op.class() {
             OpClass::Reduce => (
                 Loops::Reduction(Spread::of_reduction(dag, root)),
                 node.args[0],
@@ -130,6 +129,10 @@ impl Group {
             if stored[id] || is_in_memory(dag, id) {
                 reads.push((id, access));
             } else {
+                // Only attention inlines a product.
+                if dag[id].op == Op::MatMul {
+                    loops = Loops::Product;
+                }
                 stack.extend(dag[id].args.iter().map(|&arg| (arg, step(id, arg, &access))));
             }
         }
@@ -256,7 +259,7 @@ impl Grouping<'_> {
         Ok(())
     }
 
-    fn regions(&self) -> Result<Vec<Region>, GraphError> {
+    fn regions(&self) -> Result<Vec<Subgraph>, GraphError> {
         let dag = self.dag;
         let mut is_read_outside = dag.table(false);
         dag.results().for_each(|id| is_read_outside[beneath_reshapes(dag, id)] = true);
@@ -282,9 +285,9 @@ impl Grouping<'_> {
                 let takes_buffers =
                     group.loops == Loops::Alone && dag[outputs[0]].op.class() != OpClass::Serial;
                 if takes_buffers {
-                    return Region::of_node(dag, outputs[0]);
+                    return Subgraph::of_node(dag, outputs[0]);
                 }
-                Region::extract(dag, &outputs, |id| self.stored[id] && self.set(id) != set)
+                Subgraph::extract(dag, &outputs, |id| self.stored[id] && self.set(id) != set)
             })
             .collect()
     }

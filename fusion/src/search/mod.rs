@@ -12,7 +12,7 @@ use std::fmt;
 
 use pleach_graph::{Dag, Dim, GraphError, NodeId, Origin};
 
-use crate::region::Region;
+use crate::subgraph::Subgraph;
 
 /// The most nodes in one region. It bounds compile time, register pressure and the depth to which
 /// lowering recurses.
@@ -102,7 +102,7 @@ impl fmt::Display for Refusal {
 /// A graph cut into kernels.
 pub(crate) struct Partition {
     /// The regions, in an order in which they can run.
-    pub(crate) regions: Vec<Region>,
+    pub(crate) regions: Vec<Subgraph>,
     /// The fusions that were refused.
     pub(crate) refusals: Vec<Refusal>,
 }

@@ -11,9 +11,9 @@ use pleach_kernel::{binary_cost, unary_cost};
 use rustc_hash::FxBuildHasher;
 
 use super::{MAX_REGION_NODES, Policy, is_in_memory, nominal};
-use crate::attention::{Attention, Uses};
-use crate::lower::beneath_reshapes;
+use crate::composites::Attentions;
 use crate::spread::is_short_reduction;
+use crate::subgraph::beneath_reshapes;
 
 /// How many times over a light value may be computed. A five-point stencil of one stays within it.
 const MAX_RECOMPUTATION: f64 = 6.0;
@@ -81,8 +81,8 @@ struct Ancestry {
 
 pub(super) fn stored_nodes(dag: &Dag, policy: Policy) -> Table<bool> {
     let ancestry = ancestry(dag);
-    let (streamed, scores) = streamed_attention(dag, policy);
     let mut stored = needed_in_memory(dag);
+    let (streamed, scores) = streamed_attention(dag, policy, &mut stored);
     let mut reads: Table<Vec<Read>> = dag.table(Vec::new());
     for (id, node) in dag.nodes().rev() {
         let mut own = distinct(std::mem::take(&mut reads[id]));
@@ -153,17 +153,21 @@ fn needed_in_memory(dag: &Dag) -> Table<bool> {
     stored
 }
 
-/// The nodes inside an attention, and among them its scores.
-fn streamed_attention(dag: &Dag, policy: Policy) -> (Table<bool>, Table<bool>) {
+/// The nodes inside an attention, and among them its scores. Its result is `stored`.
+fn streamed_attention(
+    dag: &Dag,
+    policy: Policy,
+    stored: &mut Table<bool>,
+) -> (Table<bool>, Table<bool>) {
     let (mut streamed, mut scores) = (dag.table(false), dag.table(false));
     if policy.bold {
-        let uses = Uses::of(dag);
+        let attentions = Attentions::new(dag);
         for (id, _) in dag.nodes().rev() {
-            if let Some(attention) = Attention::ending_at(dag, &uses, id).filter(|_| !streamed[id])
+            if let Some(attention) = attentions.around(id).filter(|_| !streamed[id])
                 && attention.interior.iter().all(|&inner| dag[inner].origin.pin().is_none())
             {
                 attention.interior.iter().for_each(|&inner| streamed[inner] = true);
-                scores[attention.scores] = true;
+                (scores[attention.scores], stored[attention.result]) = (true, true);
             }
         }
     }

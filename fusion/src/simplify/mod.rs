@@ -9,7 +9,7 @@ mod layout;
 mod views;
 
 use pleach_graph::{
-    Dag, Dim, GraphError, Node, NodeId, Op, Origin, Rounding, Scalar, Tensor, Type,
+    Dag, Dim, GraphError, Instance, Node, NodeId, Op, Origin, Rounding, Scalar, Tensor, Type,
 };
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -70,6 +70,7 @@ fn apply(
         is_factor: false,
         origin: Origin::Unknown,
         rounding: Rounding::Free,
+        part_of: None,
         depth: 0,
     };
     let (live, users, roundings) = (dag.live(), dag.users(), dag.roundings());
@@ -79,7 +80,7 @@ fn apply(
     {
         let args: SmallVec<[_; 4]> = node.args.iter().filter_map(|&arg| moved[arg]).collect();
         rewriter.origin.clone_from(&node.origin);
-        rewriter.rounding = roundings[id];
+        (rewriter.rounding, rewriter.part_of) = (roundings[id], node.part_of);
         rewriter.is_factor = factors[id];
         rewriter.rules = if frozen(id) { &[] } else { rules };
         let new = rewriter.add(node.op.clone(), &args)?;
@@ -107,13 +108,14 @@ struct Rewriter {
     is_factor: bool,
     origin: Origin,
     rounding: Rounding,
+    part_of: Option<Instance>,
     depth: usize,
 }
 
 impl Rewriter {
     /// The simplest value that the rules know for `op` of `args`.
     fn add(&mut self, op: Op, args: &[NodeId]) -> Result<NodeId, GraphError> {
-        let node = self.dag.node(op, args, self.origin.clone())?;
+        let node = Node { part_of: self.part_of, ..self.dag.node(op, args, self.origin.clone())? };
         let id = match self.added.get(&node) {
             Some(&id) => id,
             None => self.add_new(node)?,

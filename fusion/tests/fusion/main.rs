@@ -3,5 +3,6 @@
 mod attention;
 mod chains;
 mod copies;
+mod names;
 mod patterns;
 mod rounding;

@@ -5,7 +5,7 @@
 //! and permutes its result back. Between two layers the permutes cancel.
 
 use super::Value;
-use crate::{Dim, ReduceOp, Scalar, Shape};
+use crate::{Composite, Dim, ReduceOp, Scalar, Shape};
 
 /// How a window slides over the spatial axes. By default: one step at a time, with no padding.
 ///
@@ -127,6 +127,7 @@ impl Value<'_> {
     /// flipped.
     #[track_caller]
     pub fn conv(self, weights: Self, bias: Option<Self>, sliding: &Sliding) -> Self {
+        let _parts = self.expand(Composite::Conv);
         let window = weights.shape();
         let slides = sliding.slides(&self.shape(), window.get(2..).unwrap_or_default());
         let slides = or_fail!(self, "conv", slides);
@@ -144,6 +145,7 @@ impl Value<'_> {
         groups: usize,
         sliding: &Sliding,
     ) -> Self {
+        let _parts = self.expand(Composite::ConvTranspose);
         let (shape, filter) = (self.shape(), weights.shape());
         let slides = sliding.slides(&shape, filter.get(2..).unwrap_or_default());
         let slides = or_fail!(self, "conv_transpose", slides);
@@ -207,6 +209,7 @@ impl Value<'_> {
     /// The mean of each `window` over `[batch, channels, spatial...]`. Padding is not counted.
     #[track_caller]
     pub fn average_pool(self, window: &[usize], sliding: &Sliding) -> Self {
+        let _parts = self.expand(Composite::Pool);
         let (shape, taps) = (self.shape(), Shape::from(window));
         let slides = or_fail!(self, "pool", sliding.slides(&shape, &taps));
         let mut sums = self.summands(&taps.elements());
@@ -240,6 +243,7 @@ impl Value<'_> {
         fill: Scalar,
         combine: impl FnOnce(Self, &[isize]) -> Self,
     ) -> Self {
+        let _parts = self.expand(Composite::Pool);
         let slides = or_fail!(self, "pool", sliding.slides(&self.shape(), &Shape::from(window)));
         let taps = self.channels_last().taps(&slides, fill);
         combine(taps, &tap_axes(slides.len())).without_taps(slides.len()).channels_first()

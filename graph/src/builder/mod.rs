@@ -18,7 +18,8 @@ pub use convolution::Sliding;
 pub use elementwise::Operand;
 
 use crate::{
-    DType, Dag, Dim, GraphError, NodeId, Op, Opaque, Origin, Scalar, Shape, Tensor, Type, Update,
+    Composite, DType, Dag, Dim, GraphError, Instance, NodeId, Op, Opaque, Origin, Scalar, Shape,
+    Tensor, Type, Update,
 };
 
 /// A dataflow graph under construction.
@@ -61,6 +62,15 @@ pub struct Graph {
 pub struct Value<'g> {
     graph: &'g Graph,
     id: NodeId,
+}
+
+/// The expansion of a composite. The nodes that are added while it lives are its parts.
+struct Expansion<'g>(&'g Graph, Instance);
+
+impl Drop for Expansion<'_> {
+    fn drop(&mut self) {
+        self.0.dag.borrow_mut().mark(self.1);
+    }
 }
 
 impl Graph {
@@ -298,6 +308,11 @@ impl<'g> Value<'g> {
     pub fn definition(self) -> (Op, Vec<Self>) {
         let node = &self.graph.dag.borrow()[self.id];
         (node.op.clone(), node.args.iter().map(|&id| Self { id, ..self }).collect())
+    }
+
+    /// Begins to expand a `composite` of it. A guard, since a closure would hide the caller's line.
+    fn expand(self, composite: Composite) -> Expansion<'g> {
+        Expansion(self.graph, Instance { composite, start: self.graph.dag.borrow().len() as u32 })
     }
 
     /// `axis` counted from the start. One that does not exist is an error of `op`, and gives 0.

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 pub use self::branch::{Arm, Backing, Branch, Fused, KernelId};
 pub use self::op::{BinaryOp, Op, OpClass, ReduceOp, UnaryOp};
-use crate::{DeviceKind, Dim, GraphError, Origin, Scalar, Type};
+use crate::{DeviceKind, Dim, GraphError, Instance, Origin, Scalar, Type};
 
 /// A node's place in its [`Dag`]. Operands have smaller ids than their users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -55,6 +55,8 @@ pub struct Node {
     pub origin: Origin,
     /// What its readers are known to need. [`Dag::roundings`] finds out.
     pub rounding: Rounding,
+    /// The outermost composite that it was expanded from.
+    pub part_of: Option<Instance>,
 }
 
 impl Node {
@@ -128,7 +130,7 @@ impl Dag {
     pub fn node(&self, op: Op, args: &[NodeId], origin: Origin) -> Result<Node, GraphError> {
         let ty = infer::result_type(self, &op, args)
             .map_err(|problem| GraphError::op(op.name(), &origin, problem))?;
-        Ok(Node { op, args: args.into(), ty, origin, rounding: Rounding::Free })
+        Ok(Node { op, args: args.into(), ty, origin, rounding: Rounding::Free, part_of: None })
     }
 
     /// Has `id` rounded at least as strictly as `rounding`.
@@ -137,6 +139,13 @@ impl Dag {
         if node.rounds() {
             node.rounding = node.rounding.max(rounding);
         }
+    }
+
+    /// Marks the nodes from the start of `instance` on as its parts.
+    pub(crate) fn mark(&mut self, instance: Instance) {
+        self.nodes[instance.start as usize..]
+            .iter_mut()
+            .for_each(|node| node.part_of = Some(instance));
     }
 
     /// Makes the node behind `id`, and any reshapes of it, run on `device`.
@@ -304,7 +313,8 @@ impl Dag {
     /// Adds a node like `node`, with other operands.
     pub fn push_like(&mut self, node: &Node, args: &[NodeId]) -> Result<NodeId, GraphError> {
         let id = self.push(node.op.clone(), args, node.origin.clone())?;
-        self.nodes[id.index()].rounding = node.rounding;
+        let copy = &mut self.nodes[id.index()];
+        (copy.rounding, copy.part_of) = (node.rounding, node.part_of);
         Ok(id)
     }
 

@@ -53,7 +53,7 @@ impl ParseError {
 type Parsed<T> = Result<T, ParseError>;
 
 fn whole<T>(text: &str, read: impl FnOnce(&mut Tokens<'_>) -> Parsed<T>) -> Parsed<T> {
-    let text = crate::decode_text(text.as_bytes()).expect("a `str` is UTF-8");
+    let text = crate::without_mark(text);
     let mut tokens = Tokens::new(&text)?;
     let value = read(&mut tokens)?;
     if tokens.peek() == Token::End { Ok(value) } else { Err(tokens.expected("nothing more")) }

@@ -3,7 +3,7 @@
 use pleach_graph::{DType, Dim, ReduceOp, Shape, Value};
 
 use super::Expansion::{Many, One};
-use super::reduction::{mean, reduce, sum_of_squares};
+use super::reduction::{mean, reduce, signed, sum_of_squares};
 use super::{Output, Outputs, Table, along, share};
 use crate::Node;
 
@@ -18,14 +18,12 @@ pub const OPERATORS: Table = &[
     ("RMSNormalization", One(root_mean_square)),
 ];
 
-/// The root of the mean square along `axes`, kept from 0 by the node's epsilon.
-fn spread<'g>(node: &Node, x: Value<'g>, axes: &[usize]) -> Value<'g> {
-    (mean(x * x, axes) + node.float("epsilon").unwrap_or(1e-5)).sqrt()
+fn epsilon(node: &Node) -> f64 {
+    node.float("epsilon").unwrap_or(1e-5)
 }
 
 fn standardized<'g>(node: &Node, x: Value<'g>, axes: &[usize]) -> Value<'g> {
-    let centred = x - mean(x, axes);
-    centred / spread(node, centred, axes)
+    x.layer_norm_over(&signed(axes), epsilon(node))
 }
 
 /// The input at `position`, which has one element for each index along axis 1 of `x`.
@@ -53,7 +51,7 @@ fn batch<'g>(node: &Node<'_, 'g>) -> Output<'g> {
         );
         Ok(given.cast(x.dtype()))
     };
-    let gain = statistic(1)? / (statistic(4)? + node.float("epsilon").unwrap_or(1e-5)).sqrt();
+    let gain = statistic(1)? / (statistic(4)? + epsilon(node)).sqrt();
     Ok(((x - statistic(3)?) * gain + statistic(2)?).cast(node.input(0)?.dtype()))
 }
 
@@ -81,22 +79,21 @@ fn instance<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 fn layer<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     let (x, dtype) = (node.input(0)?.widened(), node.input(0)?.dtype());
     let axes = Vec::from_iter(node.axis(x, -1)?..x.rank());
-    let mean = mean(x, &axes);
-    let centred = x - mean;
-    let spread = spread(node, centred, &axes);
-    let scaled = (centred / spread).cast(dtype) * node.input(1)?;
+    let scaled = standardized(node, x, &axes).cast(dtype) * node.input(1)?;
     let y = node.optional_input(2).map_or(scaled, |bias| scaled + bias);
     if node.output_count() == 1 {
         return Ok(vec![y]);
     }
     let stash = node.dtype("stash_type")?.unwrap_or(DType::F32);
-    Ok(vec![y, mean.cast(stash), (1.0 / spread).cast(stash)])
+    let centre = mean(x, &axes);
+    let spread = (mean((x - centre) * (x - centre), &axes) + epsilon(node)).sqrt();
+    Ok(vec![y, centre.cast(stash), (1.0 / spread).cast(stash)])
 }
 
 fn root_mean_square<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let (x, scale) = (node.input(0)?.widened(), node.input(1)?);
     let axes = Vec::from_iter(node.axis(x, -1)?..x.rank());
-    Ok((x / spread(node, x, &axes)).cast(scale.dtype()) * scale)
+    Ok(x.rms_norm_over(&signed(&axes), epsilon(node)).cast(scale.dtype()) * scale)
 }
 
 fn mean_variance<'g>(node: &Node<'_, 'g>) -> Output<'g> {

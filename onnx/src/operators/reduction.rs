@@ -37,7 +37,7 @@ pub fn reduce<'g>(x: Value<'g>, op: ReduceOp, axes: &[usize]) -> Value<'g> {
     if axes.is_empty() { x } else { x.reduce(op, &signed(axes)) }
 }
 
-fn signed(axes: &[usize]) -> Vec<isize> {
+pub fn signed(axes: &[usize]) -> Vec<isize> {
     axes.iter().map(|&axis| axis as isize).collect()
 }
 

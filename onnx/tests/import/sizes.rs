@@ -68,12 +68,13 @@ fn a_bound_of_either_sign_is_resolved_at_run_time() {
 
 #[test]
 fn a_sequence_longer_than_its_table_is_refused() {
-    let model = Model::default().input("x", INT64, "n").ints("table", &[10, 20, 30]);
-    let graph = model
-        .ints("zero", &[0])
-        .nodes("n = Shape x; part = Slice table zero n; y = Add x part")
-        .outputs("y")
-        .import();
+    let model = || {
+        let model = Model::default().input("x", INT64, "n").ints("table", &[10, 20, 30]);
+        let nodes = "n = Shape x; part = Slice table zero n; y = Add x part";
+        model.ints("zero", &[0]).nodes(nodes).outputs("y")
+    };
+    assert_says(model().import_with(&Importer::new().dim("n", 4)).unwrap_err(), "is too long");
+    let graph = model().import();
     assert_eq!(run(&graph, &[vec![1_i64, 2].into()]), Ok(vec![vec![11_i64, 22].into()]));
     let problem = run(&graph, &[vec![0_i64; 4].into()]).unwrap_err();
     assert_says(problem, "the sequence is too long: n must be at most 3, with n = 4");

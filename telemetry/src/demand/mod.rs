@@ -76,6 +76,7 @@ impl Equivalent<First> for Key<'_> {
 
 #[derive(Debug, Default)]
 struct Pool {
+    ops: Option<String>,
     pattern: Option<String>,
     constant_operands: Vec<usize>,
     labels: BTreeSet<String>,
@@ -96,17 +97,17 @@ impl Ranking {
 
     /// Adds every record that `reader` has left. This is quicker than iterating over it.
     pub fn read(&mut self, reader: &mut Reader) -> Result<(), Error> {
-        let mut pool_of_site = FxHashMap::default();
-        while let Some((record, site)) = reader.next_record()? {
+        let mut pool_of_entry = FxHashMap::default();
+        while let Some((record, entry)) = reader.next_record()? {
             if !self.wants(record) {
                 continue;
             }
-            let remembered = site.and_then(|site| pool_of_site.get(&site).copied());
+            let remembered = entry.and_then(|entry| pool_of_entry.get(&entry).copied());
             let pool = remembered.unwrap_or_else(|| {
                 let pool = self.pool_of(record);
                 // On unknown hardware the pool also depends on the engine.
-                if let (Some(site), None) = (site, Key::of(record).engine) {
-                    pool_of_site.insert(site, pool);
+                if let (Some(entry), None) = (entry, Key::of(record).engine) {
+                    pool_of_entry.insert(entry, pool);
                 }
                 pool
             });
@@ -186,6 +187,7 @@ impl Pool {
     }
 
     fn describe(&mut self, details: &Details) {
+        self.ops = self.ops.take().or_else(|| details.ops.clone());
         if self.pattern.is_none() {
             self.pattern.clone_from(&details.pattern);
             self.constant_operands.clone_from(&details.constant_operands);
@@ -211,6 +213,7 @@ impl Pool {
             floor_ns: mean(self.floor_ns),
             reason: key.reason,
             explanation: key.explanation.map(String::from),
+            ops: self.ops.clone(),
             pattern: self.pattern.clone(),
             shapes: self.shapes.most_common(),
             constant_operands: self.constant_operands.clone(),

@@ -28,6 +28,8 @@ pub struct Demand {
     pub reason: Option<Reason>,
     /// The reason in words.
     pub explanation: Option<String>,
+    /// What the region computes, in brief, such as `add, layer norm`.
+    pub ops: Option<String>,
     /// The region as a pattern in the text form. Other writers give none.
     pub pattern: Option<String>,
     /// The most common shapes, the most common first.
@@ -90,6 +92,7 @@ impl fmt::Display for Demand {
         let constants = self.constant_operands.iter().map(|position| format!("input {position}"));
         let pattern = self.pattern.as_deref().unwrap_or_default();
 
+        field("ops", self.ops.iter().cloned().collect())?;
         field("key", vec![self.structure_key.clone()])?;
         field("reason", vec![reason.join(": ")])?;
         field("ran", vec![self.fallback.kernel_source.clone()])?;

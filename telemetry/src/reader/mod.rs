@@ -132,7 +132,7 @@ impl Reader {
                         self.report.dropped = self.report.dropped.saturating_add(dropped);
                     }
                     self.report.records += 1;
-                    return Ok(self.parser.record().map(|record| (record, self.parser.site())));
+                    return Ok(self.parser.record().map(|record| (record, self.parser.entry())));
                 }
                 Ok(LineRead::Blank) => {}
                 Ok(LineRead::Bad(error)) => self.report.skip(&cursor.path, line, error),

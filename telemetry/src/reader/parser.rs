@@ -1,6 +1,6 @@
 //! Turns lines into records, without parsing again what an engine repeats.
 //!
-//! An engine writes each of its sites at every flush. Such a line is a long *head* that never
+//! An engine writes each of its entries at every flush. Such a line is a long *head* that never
 //! changes (kernel, hardware, pattern) and a short *tail* that does (stamps, shapes, count). The
 //! parser keeps the record of each head that it has seen, and updates it from the tail alone. Any
 //! line whose keys are in another order is parsed in full.
@@ -12,7 +12,7 @@ use serde::Deserialize;
 use crate::{LineError, Record, ShapeCount};
 
 const TAIL_STARTS: &str = "\"engine\":";
-/// Some 25,000 sites. Lines with further heads are parsed in full.
+/// Some 25,000 entries. Lines with further heads are parsed in full.
 const MAX_HEAD_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Default)]
@@ -48,13 +48,13 @@ impl Parser {
     /// Makes `line` the [current](Self::record) record.
     pub fn parse(&mut self, line: &str) -> Result<(), LineError> {
         let previous = self.current.take();
-        // Freed now, while they are in the cache, and not at the site's next turn.
-        if let Some(details) = previous.and_then(|site| self.by_head[site].details.as_mut()) {
+        // Freed now, while they are in the cache, and not at the entry's next turn.
+        if let Some(details) = previous.and_then(|entry| self.by_head[entry].details.as_mut()) {
             details.shapes = Vec::new();
         }
-        // Sites come in the same order at each flush, so a guess usually saves a search and a hash.
-        let guess = previous.map_or(0, |site| site + 1);
-        let (site, head_length) = match self.by_head.get_index(guess) {
+        // Entries come in the same order at each flush, so a guess usually saves a search and a hash.
+        let guess = previous.map_or(0, |entry| entry + 1);
+        let (entry, head_length) = match self.by_head.get_index(guess) {
             Some((head, _)) if line.starts_with(&**head) => (Some(guess), Some(head.len())),
             _ => {
                 let length = line.rfind(TAIL_STARTS);
@@ -66,9 +66,9 @@ impl Parser {
             self.parsed = Some(line.parse()?);
             return Ok(());
         };
-        if let Some(site) = site {
-            tail.apply(&mut self.by_head[site]);
-            self.current = Some(site);
+        if let Some(entry) = entry {
+            tail.apply(&mut self.by_head[entry]);
+            self.current = Some(entry);
             return Ok(());
         }
         let record: &Record = self.parsed.insert(line.parse()?);
@@ -80,7 +80,7 @@ impl Parser {
     }
 
     /// A number that the current record shares only with records of the same head.
-    pub fn site(&self) -> Option<usize> {
+    pub fn entry(&self) -> Option<usize> {
         self.current
     }
 
@@ -151,7 +151,7 @@ mod tests {
         for line in tails.map(|tail| format!("{head}{tail}")) {
             let parsed = parser.parse(&line).map(|()| parser.record().unwrap().clone());
             assert_eq!(parsed, line.parse(), "{line}");
-            shortcuts += usize::from(parser.site().is_some());
+            shortcuts += usize::from(parser.entry().is_some());
         }
         assert_eq!(shortcuts, 1);
     }

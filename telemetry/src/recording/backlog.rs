@@ -1,4 +1,4 @@
-//! Counts that the sink has not taken yet, merged by site and served oldest first.
+//! Counts that the sink has not taken yet, merged by entry and served oldest first.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use crate::histogram::Histogram;
 use crate::{Record, ShapeCount};
 
 /// Bounds memory when plans keep changing while the sink stays broken.
-const MAX_SITES: usize = 1 << 16;
+const MAX_ENTRIES: usize = 1 << 16;
 
 #[derive(Default)]
 pub(super) struct Backlog {
@@ -31,7 +31,7 @@ impl Backlog {
         shapes: impl Iterator<Item = ShapeCount>,
     ) {
         if !self.tallies.contains_key(template) {
-            if self.order.len() == MAX_SITES {
+            if self.order.len() == MAX_ENTRIES {
                 self.dropped = self.dropped.saturating_add(count);
                 return;
             }
@@ -42,7 +42,7 @@ impl Backlog {
         shapes.for_each(|shapes| tally.shapes.add(&shapes));
     }
 
-    /// The oldest site's record, which also reports what was dropped.
+    /// The oldest entry's record, which also reports what was dropped.
     pub fn oldest(&self) -> Option<Record> {
         let template = self.order.front()?;
         let tally = &self.tallies[template];

@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 
 use super::backlog::Backlog;
 use super::counter::{Runs, Taken};
-use super::site::Registered;
+use super::entry::Registered;
 use crate::{Kind, ShapeCount, Sink};
 
 /// Asks for a flush, and takes its outcome.
 pub(super) type Request = Sender<io::Result<()>>;
 
-type ShapesOfSite = dyn Fn(usize, &[u64]) -> Vec<Vec<u64>> + Send + Sync;
+type ShapesOfEntry = dyn Fn(usize, &[u64]) -> Vec<Vec<u64>> + Send + Sync;
 
 pub(super) struct CountedPlan {
     pub runs: Arc<Mutex<Runs>>,
@@ -24,8 +24,8 @@ pub(super) struct CountedPlan {
 
 /// What one run of a plan amounts to.
 pub(super) struct PlanRecords {
-    pub sites: Vec<Registered>,
-    pub shapes: Box<ShapesOfSite>,
+    pub entries: Vec<Registered>,
+    pub shapes: Box<ShapesOfEntry>,
 }
 
 impl CountedPlan {
@@ -41,14 +41,14 @@ impl CountedPlan {
 
 impl PlanRecords {
     fn add_to(&self, backlog: &mut Backlog, taken: &Taken) {
-        for (index, site) in self.sites.iter().enumerate() {
-            let count = taken.total.saturating_mul(site.multiplicity);
+        for (index, entry) in self.entries.iter().enumerate() {
+            let count = taken.total.saturating_mul(entry.multiplicity);
             let shapes = taken.by_sizes.iter().map(|(sizes, runs)| ShapeCount {
                 operands: (self.shapes)(index, sizes),
-                count: runs.saturating_mul(site.multiplicity),
+                count: runs.saturating_mul(entry.multiplicity),
             });
             if count > 0 {
-                backlog.add(&site.template, count, shapes);
+                backlog.add(&entry.template, count, shapes);
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The side of telemetry that an engine uses. It is not part of the stable API.
 //!
-//! An engine starts one [`Recorder`]. For each plan it registers the plan's [`Site`]s, the
+//! An engine starts one [`Recorder`]. For each plan it registers the plan's [`Entry`] values, the
 //! dispatches and misses that one run of it amounts to, and gets a [`PlanCounter`]. A workspace
 //! asks that for the [`Counter`] of its current sizes whenever they change, and bumps it once per
 //! run. A background thread multiplies runs out into records.
@@ -9,14 +9,14 @@
 //! the counts so far, which the parent will write, and goes on as an engine of its own.
 //!
 //! ```
-//! use pleach_telemetry::recording::{Recorder, Site};
+//! use pleach_telemetry::recording::{Recorder, Entry};
 //! use pleach_telemetry::{Feed, Hardware, Implementation};
 //!
 //! let (feed, records) = Feed::channel(16);
 //! let recorder = Recorder::start(feed)?;
 //! let kernel = Implementation::new("Cpu", "RuntimeFused", ["F32", "F32"], "jit/map", 7);
-//! let site = Site::dispatch("key", kernel, Hardware::new("EPYC", "n/a")).multiplicity(2);
-//! let plan = recorder.register(vec![site], |_site, sizes| vec![vec![sizes[0], 768]]);
+//! let entry = Entry::dispatch("key", kernel, Hardware::new("EPYC", "n/a")).multiplicity(2);
+//! let plan = recorder.register(vec![entry], |_entry, sizes| vec![vec![sizes[0], 768]]);
 //!
 //! plan.counter(&[32]).add(1);
 //! recorder.flush()?;
@@ -26,8 +26,8 @@
 
 mod backlog;
 mod counter;
+mod entry;
 mod flusher;
-mod site;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -38,9 +38,9 @@ use std::time::SystemTime;
 use std::{fmt, mem, process};
 
 use counter::{Cell, Runs};
+pub use entry::Entry;
 use flusher::{CountedPlan, Flusher, PlanRecords, Request};
 use parking_lot::Mutex;
-pub use site::Site;
 
 use crate::{Error, Feed, Mode};
 
@@ -132,25 +132,25 @@ impl Recorder {
         Ok(Self(Some(recording.into())))
     }
 
-    /// With [`Mode::Off`] there is no need to describe sites: use [`PlanCounter::default`].
+    /// With [`Mode::Off`] there is no need to describe entries: use [`PlanCounter::default`].
     pub fn mode(&self) -> Mode {
         self.0.as_ref().map_or(Mode::Off, |recording| recording.feed.mode)
     }
 
-    /// Registers a plan. Equal sites are merged, within a plan and across plans.
+    /// Registers a plan. Equal entries are merged, within a plan and across plans.
     ///
-    /// `shapes(i, sizes)` gives the shapes of the inputs of `sites[i]` under the sizes passed to
+    /// `shapes(i, sizes)` gives the shapes of the inputs of `entries[i]` under the sizes passed to
     /// [`PlanCounter::counter`]. It is called on the telemetry thread and kept until every counter
     /// of the plan is dropped, so it must not own one.
     pub fn register(
         &self,
-        sites: Vec<Site>,
+        entries: Vec<Entry>,
         shapes: impl Fn(usize, &[u64]) -> Vec<Vec<u64>> + Send + Sync + 'static,
     ) -> PlanCounter {
         let Some(recording) = &self.0 else { return PlanCounter::default() };
         let runs = Arc::default();
-        let sites = sites.into_iter().map(|site| site.finish(self.mode())).collect();
-        let records = Arc::new(PlanRecords { sites, shapes: Box::new(shapes) });
+        let entries = entries.into_iter().map(|entry| entry.finish(self.mode())).collect();
+        let records = Arc::new(PlanRecords { entries, shapes: Box::new(shapes) });
         recording.plans.lock().push(CountedPlan { runs: Arc::clone(&runs), records });
         PlanCounter(Some((recording.clone(), runs)))
     }

@@ -1,21 +1,21 @@
 use std::time::{Duration, SystemTime};
 
-use pleach_telemetry::recording::{Recorder, Site};
+use pleach_telemetry::recording::{Entry, Recorder};
 use pleach_telemetry::{Demand, Feed, Filter, Hardware, Ranking, Reader, Reason};
 use serde_json::{Value, json};
 
 use crate::{dispatch, fixture, kernel, miss, read, register};
 
-fn timed(site: Site, measured_us: u64, floor_us: u64) -> Site {
-    site.measured(Duration::from_micros(measured_us)).floor(Duration::from_micros(floor_us))
+fn timed(entry: Entry, measured_us: u64, floor_us: u64) -> Entry {
+    entry.measured(Duration::from_micros(measured_us)).floor(Duration::from_micros(floor_us))
 }
 
-/// Two engines each run the sites 10 times, over several flushes.
-fn rank(sites: &[Site]) -> Ranking {
+/// Two engines each run the entries 10 times, over several flushes.
+fn rank(entries: &[Entry]) -> Ranking {
     let folder = tempfile::tempdir().unwrap();
     for _engine in 0..2 {
         let recorder = Recorder::start(Feed::directory(folder.path())).unwrap();
-        let plan = register(&recorder, sites.to_vec());
+        let plan = register(&recorder, entries.to_vec());
         for (size, runs) in [(8, 1), (16, 2), (16, 7)] {
             plan.counter(&[size]).add(runs);
             recorder.flush().unwrap();
@@ -34,7 +34,7 @@ fn summary(rows: &[Demand]) -> Vec<(&str, u64, Option<f64>)> {
 
 #[test]
 fn rows_are_ordered_by_time_to_be_won_and_no_time_is_invented() {
-    let sites = [
+    let entries = [
         timed(dispatch("no miss"), 9000, 1),
         miss("unmeasured").multiplicity(1000),
         miss("no floor").measured(Duration::from_secs(1)),
@@ -43,7 +43,7 @@ fn rows_are_ordered_by_time_to_be_won_and_no_time_is_invented() {
         timed(miss("frequent"), 30, 10).multiplicity(10),
         miss("frequent"),
     ];
-    let rows = rank(&sites).rows();
+    let rows = rank(&entries).rows();
     let expected = [
         ("frequent", 220, Some(4.0)),
         ("slow", 20, Some(2.0)),
@@ -60,20 +60,29 @@ fn rows_are_ordered_by_time_to_be_won_and_no_time_is_invented() {
 #[test]
 fn timings_are_not_pooled_across_different_or_unknown_hardware() {
     let on = |name, driver, time| {
-        timed(Site::miss("a", kernel("k"), Hardware::new(name, driver), Reason::Unfused), time, 100)
+        timed(
+            Entry::miss("a", kernel("k"), Hardware::new(name, driver), Reason::Unfused),
+            time,
+            100,
+        )
     };
-    let sites = [on("A", "1", 500), on("A", "2", 400), on("B", "1", 300), on("B", "", 200)];
+    let entries = [on("A", "1", 500), on("A", "2", 400), on("B", "1", 300), on("B", "", 200)];
     let expected = [(20, 8.0), (20, 6.0), (20, 4.0), (10, 1.0), (10, 1.0)];
-    assert_eq!(summary(&rank(&sites).rows()), expected.map(|(count, ms)| ("a", count, Some(ms))));
+    assert_eq!(summary(&rank(&entries).rows()), expected.map(|(count, ms)| ("a", count, Some(ms))));
 }
 
 #[test]
 fn json_has_what_a_scaffold_needs() {
-    let site = timed(miss("v1:map"), 3, 1).pattern("y = exp x").constant_operands([0]).label("l");
+    let entry = timed(miss("v1:map"), 3, 1)
+        .ops("exp")
+        .pattern("y = exp x")
+        .constant_operands([0])
+        .label("l");
     let expected = json!([{
         "structure_key": "v1:map", "count": 20, "lost_ms": 0.04,
         "measured_count": 20, "measured_ns": 3000, "floor_ns": 1000,
-        "reason": "unfused", "explanation": null, "pattern": "y = exp x", "constant_operands": [0],
+        "reason": "unfused", "explanation": null,
+        "ops": "exp", "pattern": "y = exp x", "constant_operands": [0],
         "shapes": [{"operands": [[16]], "count": 18}, {"operands": [[8]], "count": 2}],
         "fallback": {
             "backend": "Cpu", "op": "RuntimeFused", "dtypes": ["F32", "F32"],
@@ -82,7 +91,7 @@ fn json_has_what_a_scaffold_needs() {
         "hardware": {"hardware_sku": "AMD EPYC", "driver_version": "n/a"},
         "engine": null, "labels": ["l"],
     }]);
-    assert_eq!(serde_json::from_str::<Value>(&rank(&[site]).to_json()).unwrap(), expected);
+    assert_eq!(serde_json::from_str::<Value>(&rank(&[entry]).to_json()).unwrap(), expected);
     assert_eq!(serde_json::from_str::<Value>(&Ranking::default().to_json()).unwrap(), json!([]));
 }
 
@@ -109,8 +118,8 @@ fn filters_choose_by_time_label_and_device() {
 #[test]
 fn text_from_a_feed_cannot_act_on_a_terminal_or_name_a_path() {
     let text = "../\u{1b}[2J\u{9b}\r\u{202e}größe\n1";
-    let site = Site::miss(text, kernel(text), Hardware::new(text, text), Reason::CheckFailed);
-    let ranking = rank(&[site.label(text).explanation(text).pattern(text)]);
+    let entry = Entry::miss(text, kernel(text), Hardware::new(text, text), Reason::CheckFailed);
+    let ranking = rank(&[entry.label(text).explanation(text).pattern(text)]);
     let row = &ranking.rows()[0];
     for shown in [row.to_string(), ranking.to_json()] {
         assert!(!shown.contains(['\u{1b}', '\u{9b}', '\r', '\u{202e}']), "{shown:?}");

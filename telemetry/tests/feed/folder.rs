@@ -11,7 +11,7 @@ use crate::{dispatch, executions, miss, read, register};
 const PROCESSES: u64 = 4;
 const THREADS: u64 = 8;
 const RUNS: u64 = 2000;
-const SITES: u64 = 3;
+const ENTRIES: u64 = 3;
 
 fn start(folder: &Path, max_bytes: u64) -> Recorder {
     Recorder::start(Feed::directory(folder).max_bytes(max_bytes)).unwrap()
@@ -34,7 +34,7 @@ fn bytes_in(folder: &Path) -> u64 {
 fn write_from_threads(folder: &Path, max_bytes: u64) {
     let recorder = start(folder, max_bytes);
     let plan = |prefix| {
-        let keys = (0..SITES).map(|site| format!("{prefix}{site}"));
+        let keys = (0..ENTRIES).map(|entry| format!("{prefix}{entry}"));
         register(&recorder, keys.flat_map(|key| [dispatch(&key), miss(&key)]))
     };
     let plans = [plan("old"), plan("new")];
@@ -80,7 +80,7 @@ fn processes_count_exactly_under_the_bound() {
     assert!(report.is_complete() && report.duplicates == 0, "{report}");
     assert!(report.files as u64 > 2 * PROCESSES, "no segment was rotated");
     for kind in [Kind::Dispatch, Kind::Miss] {
-        assert_eq!(executions(&records, kind), PROCESSES * THREADS * RUNS * SITES);
+        assert_eq!(executions(&records, kind), PROCESSES * THREADS * RUNS * ENTRIES);
     }
 }
 
@@ -90,7 +90,7 @@ fn processes_keep_the_bound_and_the_gap_is_reported() {
     let Some(folder) = write_from_processes(test, 32 << 10) else { return };
     let (records, report) = read([&folder]);
     assert!((16 << 10..=32 << 10).contains(&bytes_in(folder.path())));
-    assert!(executions(&records, Kind::Miss) < PROCESSES * THREADS * RUNS * SITES);
+    assert!(executions(&records, Kind::Miss) < PROCESSES * THREADS * RUNS * ENTRIES);
     assert_eq!((report.skipped, report.trimmed.len()), (0, 1));
     assert!(!report.gaps.is_empty() && report.to_string().contains("gap: "));
 }

@@ -7,7 +7,7 @@ mod recorder;
 
 use std::path::{Path, PathBuf};
 
-use pleach_telemetry::recording::{PlanCounter, Recorder, Site};
+use pleach_telemetry::recording::{Entry, PlanCounter, Recorder};
 use pleach_telemetry::{Hardware, Implementation, Kind, Reader, Reason, Record, Report};
 
 fn kernel(name: &str) -> Implementation {
@@ -18,17 +18,17 @@ fn epyc() -> Hardware {
     Hardware::new("AMD EPYC", "n/a")
 }
 
-fn dispatch(key: &str) -> Site {
-    Site::dispatch(key, kernel("jit/map"), epyc())
+fn dispatch(key: &str) -> Entry {
+    Entry::dispatch(key, kernel("jit/map"), epyc())
 }
 
-fn miss(key: &str) -> Site {
-    Site::miss(key, kernel("primitives"), epyc(), Reason::Unfused)
+fn miss(key: &str) -> Entry {
+    Entry::miss(key, kernel("primitives"), epyc(), Reason::Unfused)
 }
 
-/// Registers sites that have one input, whose shape is the plan's sizes.
-fn register(recorder: &Recorder, sites: impl IntoIterator<Item = Site>) -> PlanCounter {
-    recorder.register(sites.into_iter().collect(), |_, sizes| vec![sizes.to_vec()])
+/// Registers entries that have one input, whose shape is the plan's sizes.
+fn register(recorder: &Recorder, entries: impl IntoIterator<Item = Entry>) -> PlanCounter {
+    recorder.register(entries.into_iter().collect(), |_, sizes| vec![sizes.to_vec()])
 }
 
 fn read(feeds: impl IntoIterator<Item: AsRef<Path>>) -> (Vec<Record>, Report) {

@@ -3,7 +3,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use pleach_telemetry::recording::{Recorder, Site};
+use pleach_telemetry::recording::{Entry, Recorder};
 use pleach_telemetry::{Error, Feed, Hardware, Implementation, Kind, Mode, Reason, Record, Sink};
 
 use crate::{dispatch, executions, fixture, kernel, miss, read, register};
@@ -20,14 +20,14 @@ fn on_channel(capacity: usize) -> (Recorder, mpsc::Receiver<Record>) {
 fn lines_match_the_fixture() {
     let matmul = |name| Implementation::new("Vulkan", "MatMul", ["F16"; 3], name, 77);
     let h100 = || Hardware::new("NVIDIA H100 80GB HBM3", "NVIDIA 580.65.06");
-    let sites = [
+    let entries = [
         dispatch("v1:map:ab12").label("模型"),
-        Site::dispatch("v1:contract:cd34", matmul("tile 128x128"), h100())
+        Entry::dispatch("v1:contract:cd34", matmul("tile 128x128"), h100())
             .candidate(matmul("tile 128x128"), Some(Duration::from_nanos(900)))
             .candidate(matmul("generic"), None)
             .measured(Duration::from_nanos(900)),
         miss("v1:map:ab12").pattern("x = input\ny = exp x\n"),
-        Site::miss("v1:contract:cd34", matmul("tile 128x128"), h100(), Reason::GateRefused)
+        Entry::miss("v1:contract:cd34", matmul("tile 128x128"), h100(), Reason::GateRefused)
             .explanation("größe: the inner size is not a multiple of 8")
             .label("encoder")
             .constant_operands([1])
@@ -36,7 +36,7 @@ fn lines_match_the_fixture() {
             .multiplicity(2),
     ];
     let (recorder, records) = on_channel(8);
-    register(&recorder, sites).counter(&[4, 7]).add(3);
+    register(&recorder, entries).counter(&[4, 7]).add(3);
     drop(recorder);
 
     let lines = records.iter().map(|mut record| {
@@ -65,7 +65,7 @@ fn only_detailed_mode_keeps_candidates_and_off_makes_nothing() {
 }
 
 #[test]
-fn counts_are_executions_since_the_last_flush_and_equal_sites_merge() {
+fn counts_are_executions_since_the_last_flush_and_equal_entries_merge() {
     let (recorder, records) = on_channel(8);
     let plan = register(&recorder, [dispatch("a").multiplicity(2), dispatch("a")]);
     let _never_run = register(&recorder, [dispatch("b")]);
@@ -115,7 +115,7 @@ fn the_interval_flushes_without_being_asked() {
 }
 
 #[test]
-fn a_full_channel_keeps_counts_and_serves_sites_in_turn() {
+fn a_full_channel_keeps_counts_and_serves_entries_in_turn() {
     let (recorder, records) = on_channel(1);
     let counter = register(&recorder, ["a", "b", "c"].map(dispatch)).counter(&[]);
     let mut received = Vec::new();
@@ -131,8 +131,8 @@ fn a_full_channel_keeps_counts_and_serves_sites_in_turn() {
 #[test]
 fn counts_past_the_backlog_are_reported_as_dropped() {
     let (recorder, records) = on_channel(1);
-    let sites = (0..65_536 + 5).map(|key| dispatch(&key.to_string()));
-    register(&recorder, sites).counter(&[]).add(2);
+    let entries = (0..65_536 + 5).map(|key| dispatch(&key.to_string()));
+    register(&recorder, entries).counter(&[]).add(2);
     recorder.flush().unwrap_err();
     let file = tempfile::NamedTempFile::new().unwrap();
     serde_json::to_writer(&file, &records.recv().unwrap()).unwrap();

@@ -69,9 +69,16 @@ fn attention<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
         }
         _ => scores,
     };
-    let weights = (scores.dim(-1) == count).then(|| scores.softmax(-1))?;
-    let safe = weights.is_nan().select(weights.scalar_like(0.0), weights);
-    let weights = draft.pick(&[weights, weights, safe]);
+    let x = (scores.dim(-1) == count).then(|| scores.widened())?;
+    let (powers, plain) = ((x - x.max(-1)).exp(), scores.softmax(-1));
+    let weights = match draft.random.u8(..8) {
+        0 => return Some(powers.cast(dtype).matmul(values).widened() / powers.sum(-1)),
+        1 => 1.0 / powers.sum(-1) * powers,
+        2 => x.log_softmax(-1).exp(),
+        3 | 4 => plain.is_nan().select(0, plain),
+        _ => plain,
+    };
+    let weights = weights.cast(dtype);
     if dtype != DType::F16 && draft.one_in(5) {
         return Some(weights.matmul(draft.fresh(dtype, values.shape(), Fill::Huge)) * 1e-37);
     }

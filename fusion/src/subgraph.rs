@@ -1,4 +1,4 @@
-//! Regions: parts of a graph, copied out as graphs of their own.
+//! Subgraphs: parts of a graph, copied out as graphs of their own.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 /// Part of a graph. Constants that it reads are copied into its body, which costs nothing.
 #[derive(Clone, Debug)]
-pub struct Region {
+pub struct Subgraph {
     /// The part alone, with inputs `in0, in1, ...` and outputs `out0, out1, ...`.
     pub body: Dag,
     /// The values in the whole graph that are its inputs.
@@ -16,7 +16,7 @@ pub struct Region {
     pub outputs: Vec<NodeId>,
 }
 
-impl Region {
+impl Subgraph {
     /// All that `outputs` need, back to the graph's inputs and the values that are `outside`.
     ///
     /// Nodes are numbered in the order in which the outputs need them, so regions of the same
@@ -86,8 +86,8 @@ pub(crate) enum Replacement {
 /// says. Between the regions there may be only inputs, constants and reshapes.
 pub(crate) fn contract(
     dag: &Dag,
-    regions: Vec<Region>,
-    mut replace: impl FnMut(&Region) -> Result<Replacement, GraphError>,
+    regions: Vec<Subgraph>,
+    mut replace: impl FnMut(&Subgraph) -> Result<Replacement, GraphError>,
 ) -> Result<Dag, GraphError> {
     let mut new = Contraction { old: dag, dag: Dag::default(), moved: dag.table(None) };
     for &input in dag.inputs().values() {
@@ -171,4 +171,12 @@ fn inline(dag: &mut Dag, body: &Dag, args: &[NodeId]) -> Result<Vec<NodeId>, Gra
         });
     }
     Ok(body.outputs().values().map(|id| moved[id.index()]).collect())
+}
+
+/// The value whose memory `id` is another shape of.
+pub(crate) fn beneath_reshapes(dag: &Dag, mut id: NodeId) -> NodeId {
+    while let Op::Reshape(_) = dag[id].op {
+        id = dag[id].args[0];
+    }
+    id
 }

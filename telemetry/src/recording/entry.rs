@@ -6,12 +6,12 @@ use crate::{Candidate, Details, Hardware, Implementation, Kind, Mode, Reason, Re
 /// A dispatch or a miss that happens on every run of a plan.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Site {
+pub struct Entry {
     record: Record,
     details: Details,
 }
 
-impl Site {
+impl Entry {
     /// `chosen` runs for the region with this structure key.
     pub fn dispatch(key: impl Into<String>, chosen: Implementation, hardware: Hardware) -> Self {
         let record = Record {
@@ -33,10 +33,10 @@ impl Site {
         hardware: Hardware,
         reason: Reason,
     ) -> Self {
-        let mut site = Self::dispatch(key, fallback, hardware);
-        site.record.kind = Kind::Miss;
-        site.details.reason = Some(reason);
-        site
+        let mut entry = Self::dispatch(key, fallback, hardware);
+        entry.record.kind = Kind::Miss;
+        entry.details.reason = Some(reason);
+        entry
     }
 
     /// Adds a competitor, which may be the winner, with its median time if it was measured.
@@ -56,6 +56,12 @@ impl Site {
     /// should hold no times or sizes.
     pub fn explanation(mut self, explanation: impl Into<String>) -> Self {
         self.details.explanation = Some(explanation.into());
+        self
+    }
+
+    /// What the region computes, in brief.
+    pub fn ops(mut self, ops: impl Into<String>) -> Self {
+        self.details.ops = Some(ops.into());
         self
     }
 
@@ -101,7 +107,7 @@ impl Site {
 }
 
 pub(super) struct Registered {
-    /// The site's record without its count, shapes and stamps.
+    /// The entry's record without its count, shapes and stamps.
     pub template: Arc<Record>,
     pub multiplicity: u64,
 }

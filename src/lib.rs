@@ -65,6 +65,8 @@ pub use pleach_dispatch::{
     TuningMode,
 };
 pub use pleach_fusion::{Fusion, Pattern, PatternError};
+#[doc(hidden)]
+pub use pleach_graph::read_text;
 pub use pleach_graph::{
     Condition, DType, DeviceKind, Dim, Element, Gate, Graph, GraphError, KernelId, Opaque, Operand,
     Origin, ParseError, ReduceOp, Scalar, Shape, Sliding, Tensor, TensorError, Type, Value, bf16,

@@ -114,7 +114,7 @@ fn tensors(set: &Path, kind: &str) -> Result<Vec<(String, Tensor)>> {
 
 impl Tolerance {
     fn of(case: &Path) -> Result<Self> {
-        let stated: serde_json::Value = match pleach_graph::read_text(&case.join("data.json")) {
+        let stated: serde_json::Value = match pleach::read_text(&case.join("data.json")) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => serde_json::Value::Null,
             text => serde_json::from_str(&text?)?,
         };

@@ -115,7 +115,7 @@ fn restore_bf16(given: &mut Inputs, dtypes: impl FnOnce() -> Vec<(String, DType)
 }
 
 fn read_graph(path: &Path) -> Result<Graph> {
-    match pleach_graph::read_text(path) {
+    match pleach::read_text(path) {
         Err(error) if error.kind() == ErrorKind::InvalidData => {
             bail!("{error}; an ONNX model's name must end in .onnx")
         }

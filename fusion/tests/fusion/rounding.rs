@@ -1,6 +1,6 @@
 //! Which quotients are exact, as their kernels see it: with none of their readers in sight.
 
-use pleach_fusion::{Fusion, Region, lower, rewrite};
+use pleach_fusion::{Fusion, Subgraph, lower, rewrite};
 use pleach_graph::{BinaryOp, Dag, Op};
 
 /// Whether the one division in `lines` is exact in a kernel of its own.
@@ -8,7 +8,7 @@ fn is_exact(lines: &str) -> bool {
     let dag: Dag = format!("input x: f32[8, 8] input s: f32[8, 8] {lines}").parse().unwrap();
     let dag = rewrite(&dag, Fusion::Adopted).unwrap().dag;
     let (id, _) = dag.nodes().find(|(_, node)| node.op == Op::Binary(BinaryOp::Div)).unwrap();
-    let kernel = lower(&Region::of_node(&dag, id).unwrap().body).unwrap().kernel;
+    let kernel = lower(&Subgraph::of_node(&dag, id).unwrap().body).unwrap().kernel;
     kernel.body.iter().any(|(_, inst)| inst.is_exact())
 }
 

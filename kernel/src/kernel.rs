@@ -138,6 +138,12 @@ impl Kernel {
         axes.iter().fold(Index::ZERO, |flat, axis| flat * &self.axes[axis.0].size + axis.into())
     }
 
+    /// The row-major position over the axes of `roles`, the first outermost.
+    pub fn flat_index_over(&self, roles: &[Role]) -> Index {
+        let within = |flat, &role| flat * self.extent(role) + self.flat_index(self.axes_of(role));
+        roles.iter().fold(Index::ZERO, within)
+    }
+
     /// For each value of the body, the axes that it varies with.
     pub fn dependence(&self) -> Vec<AxisSet> {
         let products = self.axes_of(Role::Batch) | self.axes_of(Role::Row);

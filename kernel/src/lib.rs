@@ -39,5 +39,5 @@ pub use runtime::{
     Buffer, Clock, Compiled, DeviceInfo, Launch, MemoryUse, Runtime, Sequence, Timing,
 };
 pub use schedule::Schedule;
-pub use user::{Port, Preparation, Repack, UserSite};
+pub use user::{Port, Preparation, Repack, UserRegion};
 pub use value::{Ty, Value};

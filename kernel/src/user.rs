@@ -1,4 +1,4 @@
-//! What either runtime is told in order to build a user's kernel for one site.
+//! What either runtime is told in order to build a user's kernel for one region.
 
 use std::sync::Arc;
 
@@ -6,9 +6,9 @@ use pleach_graph::{Dim, Shape, Tensor};
 
 use crate::Operand;
 
-/// A user's kernel at one site. Its dimensions are in terms of the site's names.
+/// A user's kernel for one region. Its dimensions are in terms of the region's names.
 #[derive(Clone)]
-pub struct UserSite {
+pub struct UserRegion {
     /// The values of the pattern's dimensions, by the pattern's names.
     pub sizes: Vec<(Arc<str>, Dim)>,
     /// The setting of each tunable constant.
@@ -48,7 +48,7 @@ pub struct Preparation {
     pub repack: Arc<Repack>,
 }
 
-impl UserSite {
+impl UserRegion {
     /// The value of one of the pattern's dimensions, or of a tunable constant.
     pub fn value(&self, name: &str) -> Option<Dim> {
         let tunables = self.tunables.iter().map(|(name, value)| (name, i64::from(*value).into()));

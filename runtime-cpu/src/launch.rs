@@ -19,23 +19,23 @@ pub(crate) trait Launcher: Send + Sync {
         false
     }
 
-    /// See [`Compiled::packing`].
-    fn packing(&self, _input: usize) -> Option<String> {
+    /// The layout of its own in which it reads `input`, if it has one.
+    fn packing(&self, _input: usize) -> Option<&dyn Packing> {
         None
-    }
-
-    /// The size of the buffer for an `input` that has a packing.
-    fn packed_bytes(&self, _input: usize) -> Option<usize> {
-        None
-    }
-
-    /// See [`Compiled::pack`].
-    fn pack(&self, _: &Machine, input: usize, _: &Tensor) -> Result<Buffer, DeviceError> {
-        Err(DeviceError::Unsupported(format!("input {input} has no packed layout")))
     }
 
     /// Works out everything that depends only on `sizes`.
-    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError>;
+    fn prepare(&self, machine: &Machine, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError>;
+}
+
+/// A layout for a constant input. See [`Compiled::packing`].
+pub(crate) trait Packing {
+    fn name(&self) -> String;
+
+    /// The least size of a packed buffer.
+    fn bytes(&self) -> usize;
+
+    fn pack(&self, machine: &Machine, tensor: &Tensor) -> Result<Buffer, DeviceError>;
 }
 
 /// A kernel at given sizes.
@@ -43,12 +43,12 @@ pub(crate) trait Prepared: Send {
     /// The memory that a run needs beside its operands.
     fn needs(&self) -> Needs;
 
-    /// Runs the kernel, without allocating. A panic counts as an error.
+    /// Runs the kernel, without allocating. It fails by a panic.
     ///
     /// # Safety
     /// `call` must have the kernel's operands, each large enough, and the memory that it
     /// [`needs`](Self::needs). Nothing else may use the outputs meanwhile.
-    unsafe fn run(&self, call: &Call<'_>) -> Result<(), String>;
+    unsafe fn run(&self, call: &Call<'_>);
 }
 
 /// Bytes of memory with any contents, each part starting on a cache line.
@@ -79,6 +79,7 @@ pub(crate) struct Call<'a> {
     /// The inputs, then the outputs.
     pub(crate) operands: &'a [*mut u8],
     pub(crate) inputs: usize,
+    /// Scratch memory for all threads.
     pub(crate) shared: *mut u8,
     pub(crate) workers: &'a [Worker],
     pub(crate) team: &'a Team,
@@ -102,15 +103,6 @@ impl Call<'_> {
         self.operands[self.inputs + position]
     }
 
-    /// Scratch memory for all threads.
-    pub(crate) fn shared(&self) -> *mut u8 {
-        self.shared
-    }
-
-    pub(crate) fn threads(&self) -> usize {
-        self.workers.len()
-    }
-
     /// Calls `body` for each task below `tasks`, and waits for them all. Each thread starts with a
     /// run of neighbouring tasks. A single task runs on the calling thread.
     pub(crate) fn parallel(&self, tasks: usize, body: impl Fn(usize, &Worker) + Sync) {
@@ -123,12 +115,6 @@ impl Call<'_> {
 
     fn worker(&self, thread: usize) -> &Worker {
         &self.workers[thread]
-    }
-}
-
-impl Worker {
-    pub(crate) fn scratch(&self) -> *mut u8 {
-        self.scratch
     }
 }
 
@@ -146,11 +132,12 @@ impl Compiled for CpuKernel {
     }
 
     fn packing(&self, input: usize) -> Option<String> {
-        self.launcher.packing(input)
+        self.launcher.packing(input).map(Packing::name)
     }
 
     fn pack(&self, input: usize, tensor: &Tensor) -> Result<Buffer, DeviceError> {
-        self.launcher.pack(&self.machine, input, tensor)
+        let unpacked = || DeviceError::Unsupported(format!("input {input} has no packed layout"));
+        self.launcher.packing(input).ok_or_else(unpacked)?.pack(&self.machine, tensor)
     }
 }
 

@@ -42,16 +42,16 @@ pub(crate) fn offer(
     sizes: &Sizes,
 ) -> Result<Vec<Schedule>, DeviceError> {
     let kernel = &*kernel.for_tiles(&contraction::tiles());
-    let offered: Vec<_> = match kernel.form {
+    let offered = match kernel.form {
         Form::Contraction { .. } => for_product(machine, kernel, sizes)?,
-        Form::Attention { .. } => attention::recipes(machine, kernel, sizes)?
-            .into_iter()
-            .map(Parameters::Attention)
-            .collect(),
-        Form::MapReduce | Form::Serial => map_reduce::plans(machine, kernel, sizes)
-            .into_iter()
-            .map(Parameters::MapReduce)
-            .collect(),
+        Form::Attention { .. } => {
+            let recipes = attention::recipes(machine, kernel, sizes)?;
+            recipes.into_iter().map(Parameters::Attention).collect()
+        }
+        Form::MapReduce | Form::Serial => {
+            let plans = map_reduce::plans(machine, kernel, sizes);
+            plans.into_iter().map(Parameters::MapReduce).collect()
+        }
     };
     Ok(offered.into_iter().map(Schedule::from).collect())
 }
@@ -95,11 +95,7 @@ pub(crate) fn compile(
         return map_reduce::compile_generic(machine, kernel);
     }
     match schedule.parameters()? {
-        Parameters::MapReduce(plan) => map_reduce::compile(
-            machine,
-            kernel.as_sum_of_products().as_ref().unwrap_or(kernel),
-            plan,
-        ),
+        Parameters::MapReduce(plan) => map_reduce::compile(machine, kernel, plan),
         Parameters::Product(recipe) => contraction::compile(machine, kernel, *recipe),
         Parameters::Small => small::compile(machine, kernel),
         Parameters::Attention(recipe) => attention::compile(machine, kernel, *recipe),

@@ -140,13 +140,14 @@ impl Sequence for CpuSequence {
         for Stage { kernel, operands, prepared } in &mut self.stages {
             let described = kernel.inputs.iter().chain(&kernel.outputs).enumerate();
             for ((position, operand), &used) in described.zip(&self.operands[operands.clone()]) {
-                let bytes = match kernel.launcher.packed_bytes(position) {
-                    Some(bytes) => bytes,
+                let bytes = match kernel.launcher.packing(position) {
+                    Some(packing) => packing.bytes(),
                     None => sizes.size(&operand.elements)?.saturating_mul(operand.dtype.size()),
                 };
                 self.uses[used].bytes = self.uses[used].bytes.max(bytes);
             }
-            needs = needs.max(prepared.insert(kernel.launcher.prepare(sizes)?).needs());
+            needs =
+                needs.max(prepared.insert(kernel.launcher.prepare(&self.machine, sizes)?).needs());
         }
         let kept = old.filter(|old| old.needs.max(needs) == old.needs);
         self.scratch = Some(kept.map_or_else(|| Scratch::new(&self.machine, needs), Ok)?);
@@ -177,9 +178,10 @@ impl Sequence for CpuSequence {
             let prepared = stage.prepared.as_ref().ok_or_else(no_sizes)?;
             // SAFETY: `bind` checked the operands against the sizes, for which `resize` made the
             // scratch. No output of a launch is one of its inputs.
-            catch_unwind(AssertUnwindSafe(|| unsafe { prepared.run(&call) }))
-                .unwrap_or_else(|panic| Err(format!("it panicked: {}", panic_message(&*panic))))
-                .map_err(|message| DeviceError::Launch { launch, message })?;
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| unsafe { prepared.run(&call) })) {
+                let message = format!("it panicked: {}", panic_message(&*panic));
+                return Err(DeviceError::Launch { launch, message });
+            }
         }
         Ok(())
     }

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use pleach_graph::{DType, Element, Sizes, Tensor};
-use pleach_kernel::{Buffer, Compiled, DeviceError, Port, UserSite};
+use pleach_kernel::{Buffer, Compiled, DeviceError, Port, Preparation, UserRegion};
 
 use crate::CpuRuntime;
-use crate::launch::{Call, Launcher, Needs, Prepared};
+use crate::launch::{Call, Launcher, Needs, Packing, Prepared};
 use crate::machine::Machine;
 use crate::memory::LINE;
 
@@ -96,7 +96,7 @@ impl<'a> CpuCall<'a> {
 
     /// How many threads [`parallel`](Self::parallel) uses.
     pub fn threads(&self) -> usize {
-        self.call.threads()
+        self.call.workers.len()
     }
 
     /// Calls `work` on each of `items`, such as the chunks of an output, on the engine's threads.
@@ -166,7 +166,7 @@ impl Extent {
 
 struct UserKernel {
     closure: Arc<Closure>,
-    site: UserSite,
+    region: UserRegion,
 }
 
 /// A [`UserKernel`] at given sizes.
@@ -178,11 +178,11 @@ struct Resized {
 }
 
 impl CpuRuntime {
-    /// `closure` as a kernel for `site`.
-    pub fn compile_user(&self, closure: Arc<Closure>, site: &UserSite) -> Arc<dyn Compiled> {
+    /// `closure` as a kernel for `region`.
+    pub fn compile_user(&self, closure: Arc<Closure>, region: &UserRegion) -> Arc<dyn Compiled> {
         let buffers = |ports: &[Port]| ports.iter().map(|port| port.buffer.clone()).collect();
-        let launcher = Box::new(UserKernel { closure, site: site.clone() });
-        self.launchable(launcher, buffers(&site.inputs), buffers(&site.outputs))
+        let launcher = Box::new(UserKernel { closure, region: region.clone() });
+        self.launchable(launcher, buffers(&region.inputs), buffers(&region.outputs))
     }
 }
 
@@ -195,33 +195,12 @@ impl Launcher for UserKernel {
         true
     }
 
-    fn packing(&self, input: usize) -> Option<String> {
-        Some(self.site.inputs.get(input)?.preparation.as_ref()?.layout.clone())
+    fn packing(&self, input: usize) -> Option<&dyn Packing> {
+        Some(self.region.inputs.get(input)?.preparation.as_ref()?)
     }
 
-    /// Only the header's size is known ahead; it gives the size of the rest.
-    fn packed_bytes(&self, input: usize) -> Option<usize> {
-        self.packing(input).map(|_| LINE)
-    }
-
-    fn pack(&self, machine: &Machine, input: usize, from: &Tensor) -> Result<Buffer, DeviceError> {
-        let preparation = self.site.inputs[input].preparation.as_ref();
-        let unprepared = || DeviceError::Unsupported(format!("input {input} is not prepared"));
-        let tensor =
-            (preparation.ok_or_else(unprepared)?.repack)(from).map_err(DeviceError::Compile)?;
-        let (header, bytes) =
-            (Contents { dtype: tensor.dtype(), elements: tensor.len() }, tensor.bytes());
-        let block = machine.pool.allocate(LINE + bytes.len())?;
-        // SAFETY: the block is new, starts on a cache line, and has room for both.
-        unsafe {
-            block.as_mut_ptr().cast::<Contents>().write(header);
-            block.as_mut_ptr().add(LINE).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-        }
-        Ok(block.into())
-    }
-
-    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError> {
-        let UserSite { sizes: dims, tunables, inputs, outputs } = &self.site;
+    fn prepare(&self, _: &Machine, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError> {
+        let UserRegion { sizes: dims, tunables, inputs, outputs } = &self.region;
         let extents = |ports: &[Port]| {
             ports.iter().map(|port| Extent::of(port, sizes)).collect::<Result<Vec<_>, _>>()
         };
@@ -236,22 +215,44 @@ impl Launcher for UserKernel {
     }
 }
 
+impl Packing for Preparation {
+    fn name(&self) -> String {
+        self.layout.clone()
+    }
+
+    /// Only the header's size is known ahead; it gives the size of the rest.
+    fn bytes(&self) -> usize {
+        LINE
+    }
+
+    fn pack(&self, machine: &Machine, tensor: &Tensor) -> Result<Buffer, DeviceError> {
+        let tensor = (self.repack)(tensor).map_err(DeviceError::Compile)?;
+        let (header, bytes) =
+            (Contents { dtype: tensor.dtype(), elements: tensor.len() }, tensor.bytes());
+        let block = machine.pool.allocate(LINE + bytes.len())?;
+        // SAFETY: the block is new, starts on a cache line, and has room for both.
+        unsafe {
+            block.as_mut_ptr().cast::<Contents>().write(header);
+            block.as_mut_ptr().add(LINE).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        }
+        Ok(block.into())
+    }
+}
+
 impl Prepared for Resized {
     fn needs(&self) -> Needs {
         Needs::default()
     }
 
-    unsafe fn run(&self, call: &Call<'_>) -> Result<(), String> {
+    unsafe fn run(&self, call: &Call<'_>) {
         // One buffer may have been given in two places, and the closure gets its outputs as `&mut`.
         let ports = self.inputs.iter().chain(&self.outputs).zip(call.operands);
         let starts = ports.filter(|(port, _)| port.contents.elements > 0).map(|(_, &start)| start);
         for (position, output) in self.outputs.iter().enumerate() {
-            if starts.clone().filter(|&start| start == call.output(position)).count() > 1 {
-                return Err(format!("output {position} is in the buffer of another operand"));
-            }
+            let uses = starts.clone().filter(|&start| start == call.output(position)).count();
+            assert!(uses <= 1, "output {position} is in the buffer of another operand");
             output.is_taken.store(false, Relaxed);
         }
         (self.closure)(&CpuCall { kernel: self, call });
-        Ok(())
     }
 }

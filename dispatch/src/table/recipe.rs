@@ -8,7 +8,9 @@ use pleach_fusion::{Binding, Offer, Pattern, Placement, Template};
 use pleach_graph::{
     Backing, Condition, DeviceKind, Dim, Gate, GateOperand, KernelId, Shape, Sizes, Tensor, Type,
 };
-use pleach_kernel::{Compiled, DeviceError, Operand, Port, Preparation, Repack, Runtime, UserSite};
+use pleach_kernel::{
+    Compiled, DeviceError, Operand, Port, Preparation, Repack, Runtime, UserRegion,
+};
 use pleach_plan::{Device, contain};
 
 use crate::KernelFault;
@@ -18,7 +20,7 @@ const MAX_VARIANTS: usize = 64;
 
 /// Builds a user's kernel on its runtime.
 pub type Build =
-    dyn Fn(&dyn Runtime, &UserSite) -> Result<Arc<dyn Compiled>, DeviceError> + Send + Sync;
+    dyn Fn(&dyn Runtime, &UserRegion) -> Result<Arc<dyn Compiled>, DeviceError> + Send + Sync;
 
 /// Repacks a constant input.
 pub type Prepare = dyn Fn(&Tensor) -> Tensor + Send + Sync;
@@ -147,7 +149,7 @@ impl UserKernel {
         shape.iter().map(|dim| dim.substitute(&size)).collect()
     }
 
-    fn describe(&self, signature: &Signature, setting: &[u32]) -> UserSite {
+    fn describe(&self, signature: &Signature, setting: &[u32]) -> UserRegion {
         let binding = self.binding(signature);
         let input = |(position, ((name, ty), place)): (usize, ((&str, &Type), &Placement))| {
             let Placement { operand, offset, strides } = place.clone();
@@ -166,7 +168,7 @@ impl UserKernel {
         };
         let sizes = self.template.names().iter().cloned().zip(binding.sizes.iter().cloned());
         let tunables = self.recipe.tunables.iter().map(|(name, _)| Arc::clone(name));
-        UserSite {
+        UserRegion {
             sizes: sizes.chain([("axis".into(), binding.axis.into())]).collect(),
             tunables: tunables.zip(setting.iter().copied()).collect(),
             inputs: self.template.holes().zip(&binding.holes).enumerate().map(input).collect(),

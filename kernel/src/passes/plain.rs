@@ -3,7 +3,7 @@
 use pleach_graph::{BinaryOp, Dim, ReduceOp, UnaryOp};
 
 use super::{MultiPass, Pass};
-use crate::{Body, Form, Index, Inst, Kernel, Role, Ty, Value};
+use crate::{Body, Form, Inst, Kernel, Role, Ty, Value};
 
 impl Kernel {
     /// The kernel as map-reduces, or as it is if it is serial.
@@ -12,11 +12,9 @@ impl Kernel {
             return self.as_sum_of_products().unwrap_or_else(|| self.clone()).into();
         };
         let roles = [Role::Batch, Role::Row, Role::Key];
-        let axes = roles.into_iter().flat_map(|role| self.axes_of(role).iter());
-        let (at, shape): (Vec<Index>, Vec<Dim>) =
-            axes.map(|axis| (axis.into(), self.axes[axis.0].size.clone())).unzip();
-        let (index, mut plain) = (Index::flatten(&at, &shape), MultiPass::default());
-        let [scores, weights] = [(); 2].map(|()| plain.add_array(Ty::F32, shape.iter().product()));
+        let (index, mut plain) = (self.flat_index_over(&roles), MultiPass::default());
+        let elements: Dim = roles.map(|role| self.extent(role)).iter().product();
+        let [scores, weights] = [(); 2].map(|()| plain.add_array(Ty::F32, elements.clone()));
 
         let mut scoring = Pass::from(Self { stores: Vec::new(), ..self.clone() });
         scoring.write(&scores, index.clone(), score);

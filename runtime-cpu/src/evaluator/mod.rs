@@ -61,7 +61,7 @@ impl Evaluator {
 }
 
 impl Invocation {
-    /// That of `statement`, with its operands at `home`; none if it sets an integer or steers the function.
+    /// That of `statement`, with its operands at `home`; none if it sets an integer or branches.
     pub(crate) fn of(
         function: &Function,
         statement: &Statement,

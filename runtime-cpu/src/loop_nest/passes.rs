@@ -186,15 +186,15 @@ impl<'a> Writer<'a> {
 
     /// All lanes are accessed: what a tail writes past a piece's end, the next piece writes anew.
     fn scratch_place(&mut self, value: Value, offset: &Dim, frame: Frame<'_>) -> Place {
-        let (at, sizes): (Vec<Index>, Vec<Dim>) = (self.nest.inner.iter())
-            .map(|&axis| (axis.into(), self.kernel.axes[axis.0].size.clone()))
-            .unzip();
+        let within =
+            |flat: Index, &axis: &Axis| flat * &self.kernel.axes[axis.0].size + axis.into();
+        let index = self.nest.inner.iter().fold(Index::ZERO, within);
         let ty = self.kernel.body.ty(value);
         let offset = offset + self.kept_bytes() * (frame.position % self.rows) as i64;
         Place {
             dtype: if ty == Ty::Bool { Ty::I32 } else { ty }.dtype(),
             start: self.local(Local::Memory) + self.dimension(&offset),
-            offsets: self.offsets(&Index::flatten(&at, &sizes), frame),
+            offsets: self.offsets(&index, frame),
             guard: self.code.whole(Ty::Bool, 1),
             active: Active::First(self.code.target.lanes),
         }

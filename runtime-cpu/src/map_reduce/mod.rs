@@ -26,10 +26,10 @@ pub(crate) fn compile(
     kernel: &Kernel,
     plan: &LoopPlan,
 ) -> Result<Box<dyn Launcher>, DeviceError> {
-    if !plan.suits(kernel) {
+    let kernel = prepared(kernel.as_sum_of_products().as_ref().unwrap_or(kernel));
+    if !plan.suits(&kernel) {
         return Err(misfit());
     }
-    let kernel = prepared(kernel);
     let Some((axis, size)) = plan.chunk else {
         let mut passes = Passes::new(&[]);
         passes.add(machine, kernel.into(), plan, None)?;

@@ -38,7 +38,6 @@ struct RenderedPass {
     /// The number of positions over the parallel axes, and over the others.
     positions: [Dim; 2],
     ns_per_position: f64,
-    threads: usize,
     /// See [`LoopPlan::shared`].
     shared: Option<bool>,
 }
@@ -80,7 +79,6 @@ impl Passes {
             turn,
             positions,
             ns_per_position,
-            threads: machine.threads,
             shared: plan.shared,
         }));
         Ok(())
@@ -92,7 +90,7 @@ impl Launcher for Passes {
         self.passes.iter().map(|pass| pass.rendered.code()).collect::<Vec<_>>().join("\n")
     }
 
-    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError> {
+    fn prepare(&self, machine: &Machine, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError> {
         let mut sized = SizedPasses::default();
         for bytes in &self.scratch {
             sized.scratch.push(sized.needs.shared);
@@ -108,13 +106,14 @@ impl Launcher for Passes {
                 continue;
             }
             let ns = pass.ns_per_position * parallel as f64 * inner as f64;
-            let tasks = match pass.threads {
+            let tasks = match machine.threads {
                 threads if threads == 1 || !pass.shared.unwrap_or(ns >= INLINE_NS) => 1,
                 threads => ((ns / TASK_NS) as usize).clamp(2, threads * TASKS_PER_THREAD),
             };
-            let tasks = if tasks > pass.threads { tasks - tasks % pass.threads } else { tasks };
+            let tasks =
+                if tasks > machine.threads { tasks - tasks % machine.threads } else { tasks };
             let turn = Some(sizes.size(&pass.turn)?)
-                .filter(|turn| cells / turn >= 2 * pass.threads)
+                .filter(|turn| cells / turn >= 2 * machine.threads)
                 .unwrap_or(1);
             let tasks = tasks.min(cells / turn);
             let (per_worker, workspace) =
@@ -156,7 +155,7 @@ impl Prepared for SizedPasses {
         self.needs
     }
 
-    unsafe fn run(&self, call: &Call<'_>) -> Result<(), String> {
+    unsafe fn run(&self, call: &Call<'_>) {
         for sized in &self.passes {
             let Some(slots) = &sized.pass.slots else {
                 // SAFETY: the caller's promise.
@@ -166,13 +165,12 @@ impl Prepared for SizedPasses {
             let address = |slot: &Slot| match *slot {
                 Slot::Input(position) => call.input(position).cast_mut(),
                 Slot::Output(position) => call.output(position),
-                Slot::Scratch(position) => call.shared().wrapping_add(self.scratch[position]),
+                Slot::Scratch(position) => call.shared.wrapping_add(self.scratch[position]),
             };
             let operands: SmallVec<[_; 64]> = slots.iter().map(address).collect();
             // SAFETY: the scratch are within the shared memory, at the sizes that passes expect.
             unsafe { sized.run(&Call { operands: &operands, ..*call }) };
         }
-        Ok(())
     }
 }
 
@@ -187,7 +185,7 @@ impl SizedPass {
                 _ => task * (self.cells / self.turn) / self.tasks * self.turn,
             };
             let cells = start(task)..start(task + 1);
-            with_locals(worker.scratch(), self.grid.len(), |locals| {
+            with_locals(worker.scratch, self.grid.len(), |locals| {
                 for_each_box(&self.grid, cells, locals, LOCALS, |locals| {
                     // SAFETY: the box is within the grid, and no other task writes what it does.
                     unsafe { self.pass.rendered.run(call, &self.dimensions, locals, worker) }

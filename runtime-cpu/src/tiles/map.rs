@@ -1,12 +1,12 @@
 //! Tile maps: the scalar parts of a contraction or of attention, over a tile that the caller holds.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{Axis, DeviceError, Form, Index, Kernel, Role, Store, Value};
+use pleach_kernel::{Axis, DeviceError, Form, Index, Inst, Kernel, Role, Store, Value};
 use smallvec::SmallVec;
 
+use super::layout::{Grid, Patch};
 use crate::boxes::for_each_box;
 use crate::launch::{Call, Worker};
 use crate::loop_nest::{LOCALS, Local, LoopNest, TileUse};
@@ -15,28 +15,6 @@ use crate::render::{Rendered, Renderer, unrolling, with_locals};
 
 /// The evaluator's lanes. Tiles are seldom wider.
 const PORTABLE_LANES: usize = 64;
-
-/// What a tile holds.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct TileSpec {
-    pub(crate) rows: Role,
-    pub(crate) columns: Role,
-    /// The value that is read from the tile: the kernel's `Product` or `Attended`.
-    pub(crate) given: Option<Value>,
-    /// The value that is written to the tile. With none, the kernel's stores are made.
-    pub(crate) yields: Option<Value>,
-}
-
-/// A matrix, and where it stands. Positions are row-major over the axes of a role.
-#[derive(Clone, Debug)]
-pub(crate) struct Tile<T = f32> {
-    pub(crate) batch: usize,
-    pub(crate) rows: Range<usize>,
-    pub(crate) columns: Range<usize>,
-    /// The first row's first element.
-    pub(crate) data: *mut T,
-    pub(crate) row_stride: usize,
-}
 
 /// Part of a kernel's body, built to run over tiles.
 pub(crate) struct TileMap {
@@ -53,23 +31,24 @@ pub(crate) struct BoundTileMap {
 }
 
 impl TileMap {
+    /// A map over tiles with these `roles` as their rows and columns, which hold the result of the
+    /// instruction that is `given`. It writes the value that it `yields` to the tile, or with none,
+    /// makes the kernel's stores.
     pub(crate) fn new(
         machine: &Machine,
         kernel: &Kernel,
-        spec: TileSpec,
+        roles: [Role; 2],
+        given: Option<Inst>,
+        yields: Option<Value>,
     ) -> Result<Self, DeviceError> {
-        let axes = [Role::Batch, spec.rows, spec.columns]
+        let axes = [Role::Batch, roles[0], roles[1]]
             .map(|role| Vec::from_iter(kernel.axes_of(role).iter()));
         let shapes = axes
             .each_ref()
             .map(|axes| Vec::from_iter(axes.iter().map(|axis| kernel.axes[axis.0].size.clone())));
-        let flat = |role: usize| {
-            Index::flatten(
-                &Vec::from_iter(axes[role].iter().copied().map(Index::from)),
-                &shapes[role],
-            )
-        };
-        let (kernel, given, yields) = expanded(kernel, spec);
+        let [row, column] = roles.map(|role| kernel.flat_index_over(&[role]));
+        let given = kernel.body.iter().find(|(_, inst)| Some(*inst) == given.as_ref());
+        let (kernel, [given, yields]) = expanded(kernel, [given.map(|(value, _)| value), yields]);
         let lane: Option<Axis> = axes[2].last().copied();
         let renderer = if machine.jit { Renderer::Jit } else { Renderer::Portable(PORTABLE_LANES) };
         let outer = axes.concat();
@@ -80,7 +59,7 @@ impl TileMap {
             unrolled: Vec::from_iter(
                 lane.map(|lane| (lane, unrolling(machine, &kernel, renderer))),
             ),
-            tile: Some(TileUse { row: flat(1), column: flat(2), given, yields }),
+            tile: Some(TileUse { row, column, given, yields }),
             ..LoopNest::default()
         };
         Ok(Self { rendered: Rendered::new(machine, &kernel, &nest, renderer)?.into(), shapes })
@@ -101,19 +80,17 @@ impl TileMap {
 }
 
 /// The part of `kernel` that the map runs, with its math expanded, and what became of the values
-/// that `spec` names. They ride through the rewrite as stores.
-fn expanded(kernel: &Kernel, spec: TileSpec) -> (Kernel, Option<Value>, Option<Value>) {
-    let mut kernel = kernel.clone();
-    if spec.yields.is_some() {
+/// that it is given and yields. They ride through the rewrite as stores.
+fn expanded(kernel: &Kernel, [given, yields]: [Option<Value>; 2]) -> (Kernel, [Option<Value>; 2]) {
+    let mut kernel = Kernel { form: Form::MapReduce, ..kernel.clone() };
+    if yields.is_some() {
         kernel.stores.clear();
     }
     let rider = |value| Store { output: 0, index: Index::ZERO, value, combine: None };
-    kernel.stores.extend(spec.given.into_iter().chain(spec.yields).map(rider));
-    kernel.form = Form::MapReduce;
+    kernel.stores.extend(yields.into_iter().chain(given).map(rider));
     kernel = kernel.expand_math(&|inst, _| inst.is_exact());
-    let mut alight = |_| kernel.stores.pop().map(|store| store.value);
-    let (yields, given) = (spec.yields.and_then(&mut alight), spec.given.and_then(&mut alight));
-    (kernel, given, yields)
+    let values = [given, yields].map(|old| old.and_then(|_| Some(kernel.stores.pop()?.value)));
+    (kernel, values)
 }
 
 impl BoundTileMap {
@@ -122,21 +99,21 @@ impl BoundTileMap {
         self.rendered.workspace()
     }
 
-    /// Runs the map over `tile`, on this thread.
+    /// Runs the map over `patch`, whose values are in `tile`, on this thread.
     ///
     /// # Safety
-    /// `call` must be one of this kernel at these sizes, and `worker` this thread's. The tile must
-    /// lie within the axes, and be valid memory for its values' type. No other thread may use what is written.
-    pub(crate) unsafe fn run<T>(&self, call: &Call<'_>, worker: &Worker, tile: Tile<T>) {
+    /// `call` must be one of this kernel at these sizes, and `worker` this thread's. The patch must
+    /// lie within the axes, and the tile have its values' type. No other thread may use what is written.
+    pub(crate) unsafe fn run<T>(&self, call: &Call, worker: &Worker, patch: Patch, tile: Grid<T>) {
         let [batch, rows, columns] = &self.shapes;
-        let origin = tile.data.wrapping_sub(tile.rows.start * tile.row_stride + tile.columns.start);
+        let origin = tile.start.wrapping_sub(patch.rows.start * tile.stride + patch.columns.start);
         let (rows_at, columns_at) =
             (LOCALS + 2 * batch.len(), LOCALS + 2 * (batch.len() + rows.len()));
         with_locals(origin.cast(), batch.len() + rows.len() + columns.len(), |locals| {
-            locals[Local::RowStride as usize] = tile.row_stride as i64;
-            for_each_box(batch, tile.batch..tile.batch + 1, locals, LOCALS, |_| {});
-            for_each_box(rows, tile.rows, locals, rows_at, |locals| {
-                for_each_box(columns, tile.columns.clone(), locals, columns_at, |locals| {
+            locals[Local::RowStride as usize] = tile.stride as i64;
+            for_each_box(batch, patch.batch..patch.batch + 1, locals, LOCALS, |_| {});
+            for_each_box(rows, patch.rows, locals, rows_at, |locals| {
+                for_each_box(columns, patch.columns.clone(), locals, columns_at, |locals| {
                     // SAFETY: the box is part of the tile, which the caller vouches for.
                     unsafe { self.rendered.run(call, &self.dimensions, locals, worker) }
                 });

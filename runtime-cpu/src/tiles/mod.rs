@@ -3,4 +3,5 @@
 
 pub(crate) mod attention;
 pub(crate) mod contraction;
+mod layout;
 mod map;

@@ -15,15 +15,20 @@ use crate::harness::{Case, runtime};
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    /// Larger allocations fail.
+    static MOST_BYTES: Cell<usize> = const { Cell::new(usize::MAX) };
 }
 
 struct Counting;
 
-// SAFETY: it is the system's allocator, with a count beside it.
+// SAFETY: it is the system's allocator, with a count and a limit beside it.
 #[allow(unsafe_code)]
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        if layout.size() > MOST_BYTES.get() {
+            return std::ptr::null_mut();
+        }
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }
     }
@@ -51,6 +56,22 @@ fn a_run_allocates_nothing() {
     sequence.run(&buffers).unwrap();
     assert_eq!(ALLOCATIONS.get(), before);
     assert_eq!(runtime.download(&buffers[1], DType::F32, &[100_000]).unwrap(), x);
+}
+
+/// The packed weights get pages of their own, and the table of their depths does not.
+#[test]
+fn packing_without_memory_is_an_error() {
+    let (runtime, weights) = (with_threads(1), Tensor::zeros(DType::F16, &[40_000, 32]));
+    let case = Case::new(&[], |g| {
+        vec![g.input("x", DType::F16, shape![1, 40_000]).matmul(g.constant(&weights))]
+    });
+    let kernel = lower(&case.dag).unwrap().kernel;
+    let schedules = runtime.schedules(&kernel, &case.sizes).unwrap();
+    let compiled = runtime.compile(&kernel, &schedules[0]).unwrap();
+    MOST_BYTES.set(100_000);
+    let refusal = compiled.pack(1, &weights).err();
+    MOST_BYTES.set(usize::MAX);
+    assert_eq!(refusal, Some(DeviceError::OutOfMemory { bytes: 320_000 }));
 }
 
 #[test]

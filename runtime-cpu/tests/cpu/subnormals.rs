@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use pleach_graph::{DType, Graph, ReduceOp, Scalar, Sizes, Tensor, Value, shape};
 use pleach_harness::copy;
-use pleach_kernel::{DeviceError, Launch, Runtime, UserSite};
+use pleach_kernel::{DeviceError, Launch, Runtime, UserRegion};
 use pleach_runtime_cpu::{CpuCall, CpuOptions, CpuRuntime};
 
 use crate::harness::Case;
@@ -96,9 +96,9 @@ fn callers_pools_and_closures_keep_their_state() {
     let pool = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap());
     let options = CpuOptions { threads: Some(3), pool: Some(pool.clone()), ..Default::default() };
     let (runtime, x) = (CpuRuntime::new(options).unwrap(), Tensor::zeros(DType::F32, &[1 << 20]));
-    let site = UserSite { sizes: vec![], tunables: vec![], inputs: vec![], outputs: vec![] };
+    let region = UserRegion { sizes: vec![], tunables: vec![], inputs: vec![], outputs: vec![] };
     let adopted = |closure: fn(&CpuCall<'_>)| Launch {
-        compiled: runtime.compile_user(Arc::new(closure), &site),
+        compiled: runtime.compile_user(Arc::new(closure), &region),
         inputs: vec![],
         outputs: vec![],
     };

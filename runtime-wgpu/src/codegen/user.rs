@@ -5,7 +5,7 @@ use std::fmt::Write;
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, GlobalVariable, Module, ScalarKind, StorageAccess, TypeInner};
 use pleach_graph::Dim;
-use pleach_kernel::{Port, Slot, UserSite};
+use pleach_kernel::{Port, Slot, UserRegion};
 
 use super::linked::{Binding, Grid, LinkedProgram, LinkedShader};
 use super::program::div_ceil;
@@ -59,7 +59,7 @@ impl Wgsl {
     }
 
     /// Its passes as they are launched at `site`, or what is wrong with them.
-    pub(crate) fn link(&self, site: &UserSite) -> Result<LinkedProgram, String> {
+    pub(crate) fn link(&self, site: &UserRegion) -> Result<LinkedProgram, String> {
         let parsed = Parsed::new(self, site)?;
         let shaders = self.passes.iter().map(|(entry, grid)| {
             parsed.pass(entry, grid).map_err(|problem| format!("pass {entry:?}: {problem}"))
@@ -76,7 +76,7 @@ impl Wgsl {
 /// A valid shader, with one setting of its tunable constants.
 struct Parsed<'a> {
     shader: &'a Wgsl,
-    site: &'a UserSite,
+    site: &'a UserRegion,
     text: String,
     module: Module,
     info: ModuleInfo,
@@ -84,7 +84,7 @@ struct Parsed<'a> {
 }
 
 impl<'a> Parsed<'a> {
-    fn new(shader: &'a Wgsl, site: &'a UserSite) -> Result<Self, String> {
+    fn new(shader: &'a Wgsl, site: &'a UserRegion) -> Result<Self, String> {
         if shader.passes.is_empty() {
             return Err("the shader has no passes".into());
         }
@@ -204,13 +204,13 @@ impl<'a> Parsed<'a> {
 }
 
 /// The expression `text`, in terms of the site's names.
-fn size(text: &str, site: &UserSite) -> Result<Dim, String> {
+fn size(text: &str, site: &UserRegion) -> Result<Dim, String> {
     let dim = text.parse::<Dim>().map_err(|error| format!("{text:?}: {}", error.problem()))?;
     dim.names().iter().try_for_each(|name| value(name, site).map(drop))?;
     Ok(dim.substitute(&|name| site.value(name)))
 }
 
-fn value(name: &str, site: &UserSite) -> Result<Dim, String> {
+fn value(name: &str, site: &UserRegion) -> Result<Dim, String> {
     site.value(name).ok_or_else(|| {
         let sizes = site.sizes.iter().map(|(name, _)| name);
         let names: Vec<_> = sizes.chain(site.tunables.iter().map(|(name, _)| name)).collect();

@@ -7,7 +7,7 @@ use futures_channel::oneshot;
 use pleach_graph::{DType, Sizes, Tensor};
 use pleach_kernel::{
     Buffer, Compiled, DeviceError, DeviceInfo, Kernel, Launch, MemoryUse, Runtime, Schedule,
-    Sequence, UserSite,
+    Sequence, UserRegion,
 };
 
 use super::error::GpuError;
@@ -82,7 +82,7 @@ impl WgpuRuntime {
     pub fn compile_user(
         &self,
         shader: &Wgsl,
-        site: &UserSite,
+        site: &UserRegion,
     ) -> Result<Arc<dyn Compiled>, DeviceError> {
         let linked = shader.link(site).map_err(DeviceError::Compile)?;
         Ok(Arc::new(Executable::new(&self.gpu, linked)?))

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use pleach_fusion::lower;
 use pleach_graph::{DType, Dim, shape};
 use pleach_harness::{Case, Subject};
-use pleach_kernel::{DeviceError, Launch, Operand, Port, Runtime, UserSite};
+use pleach_kernel::{DeviceError, Launch, Operand, Port, Runtime, UserRegion};
 use pleach_runtime_wgpu::{GpuOptions, WgpuRuntime, Wgsl};
 
 use crate::harness::{LimitedCase, OWN_DEVICES};
@@ -90,7 +90,7 @@ fn a_users_kernel_is_refused_a_tensor_that_its_binding_would_cut_off() {
         strides: vec![Dim::ONE],
         preparation: None,
     };
-    let site = UserSite { sizes: vec![], tunables: vec![], inputs: vec![], outputs: vec![y] };
+    let site = UserRegion { sizes: vec![], tunables: vec![], inputs: vec![], outputs: vec![y] };
     let Some(runtime) = &*CRAMPED else { return };
     let compiled = runtime.compile_user(&shader.pass("main", ["1"]), &site).unwrap();
     let launch = Launch { compiled, inputs: vec![], outputs: vec![0] };

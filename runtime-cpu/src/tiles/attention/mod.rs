@@ -22,7 +22,7 @@ use crate::tiles::contraction::micro::Micro;
 use crate::tiles::contraction::parts::Parts;
 use crate::tiles::contraction::reader::Wanted;
 use crate::tiles::contraction::scratch::Scratch;
-use crate::tiles::map::{TileMap, TileSpec};
+use crate::tiles::map::TileMap;
 
 const QUERIES: Roles = Roles { line: Role::Row, depth: Role::Depth };
 const KEYS: Roles = Roles { line: Role::Key, depth: Role::Depth };
@@ -91,9 +91,8 @@ pub(crate) fn compile(
     let Form::Attention { query, key, score, value, safe, .. } = kernel.form else {
         return Err(misfit());
     };
-    let map = |columns, given: Inst, yields| {
-        let given = kernel.body.iter().find(|(_, inst)| **inst == given).map(|(value, _)| value);
-        TileMap::new(machine, kernel, TileSpec { rows: Role::Row, columns, given, yields })
+    let map = |columns, given, yields| {
+        TileMap::new(machine, kernel, [Role::Row, columns], Some(given), yields)
     };
     let is_plain = matches!(kernel.body[score], Inst::Product(_));
     Ok(Box::new(Attention {
@@ -101,7 +100,6 @@ pub(crate) fn compile(
         safe,
         extents: [Role::Batch, Role::Row, Role::Key, Role::Depth, Role::Column]
             .map(|role| kernel.extent(role)),
-        threads: machine.threads,
         queries: Factor::by_lines(machine, kernel, query, QUERIES, recipe.dots)?,
         keys: if recipe.dots {
             Factor::by_dots(machine, kernel, key, KEYS)?
@@ -121,7 +119,6 @@ struct Attention {
     safe: bool,
     /// Batches, queries, keys, depth and columns.
     extents: [Dim; 5],
-    threads: usize,
     queries: Factor,
     keys: Factor,
     values: Factor,
@@ -131,13 +128,12 @@ struct Attention {
 
 impl Attention {
     /// The cut of one batch's queries that lets the last thread finish soonest.
-    fn cut(&self, batches: usize, queries: usize) -> Parts {
+    fn cut(&self, batches: usize, queries: usize, threads: usize) -> Parts {
         let unit = if self.recipe.dots { 1 } else { self.recipe.micro.height };
         let fewest = Parts::of_at_most(queries, MAX_QUERIES, unit).count;
-        let cuts = (fewest..=fewest + self.threads).map(|count| Parts::new(queries, count, unit));
-        let time = |cut: &Parts| {
-            (batches * cut.count).div_ceil(self.threads) * (cut.largest() + PACKING_COST)
-        };
+        let cuts = (fewest..=fewest + threads).map(|count| Parts::new(queries, count, unit));
+        let time =
+            |cut: &Parts| (batches * cut.count).div_ceil(threads) * (cut.largest() + PACKING_COST);
         cuts.min_by_key(time).expect("the range is not empty")
     }
 }
@@ -151,14 +147,14 @@ impl Launcher for Attention {
             .collect()
     }
 
-    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError> {
+    fn prepare(&self, machine: &Machine, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError> {
         let mut extents = [0; 5];
         for (extent, dim) in extents.iter_mut().zip(&self.extents) {
             *extent = sizes.size(dim)?;
         }
         let [batches, queries, keys, depth, columns] = extents;
         let Recipe { dots, micro, block } = self.recipe;
-        let cut = self.cut(batches, queries);
+        let cut = self.cut(batches, queries, machine.threads);
         let blocks = Parts::of_at_most(keys, block, ROW_UNIT);
         let (rows, block, pieces) = (cut.largest(), blocks.largest(), batches * cut.count);
         let (band, panels) = (rows.min(BAND), Wanted::panels_for(rows));

@@ -8,12 +8,12 @@ use super::softmax::{ROW_UNIT, Seen};
 use crate::launch::{Call, Needs, Prepared, Worker};
 use crate::tiles::contraction::access::Window;
 use crate::tiles::contraction::kernels::TileKernel;
-use crate::tiles::contraction::layout::{Grid, Lines, Sums};
 use crate::tiles::contraction::micro::Micro;
 use crate::tiles::contraction::parts::Parts;
 use crate::tiles::contraction::reader::Reader;
 use crate::tiles::contraction::scratch::Room;
-use crate::tiles::map::{BoundTileMap, Tile};
+use crate::tiles::layout::{Lines, Patch, Sums};
+use crate::tiles::map::BoundTileMap;
 
 pub(super) struct Stream {
     pub micro: Micro,
@@ -54,7 +54,7 @@ impl Prepared for Stream {
         Needs { shared: 0, per_worker: self.scratch_bytes, workspace }
     }
 
-    unsafe fn run(&self, call: &Call) -> Result<(), String> {
+    unsafe fn run(&self, call: &Call) {
         call.parallel(self.tasks.count, |task, worker| {
             for piece in self.tasks.get(task) {
                 let (batch, rows) = (piece / self.cut.count, self.cut.get(piece % self.cut.count));
@@ -62,7 +62,6 @@ impl Prepared for Stream {
                 unsafe { self.attend(call, worker, batch, rows) };
             }
         });
-        Ok(())
     }
 }
 
@@ -70,10 +69,10 @@ impl Stream {
     /// # Safety
     /// `call` must be this launch's, `rows` a part of the cut, and no other thread may store them.
     unsafe fn attend(&self, call: &Call, worker: &Worker, batch: usize, rows: Range<usize>) {
-        let (columns, weighted) = (self.columns, self.weighted.grid::<f32>(worker.scratch()));
+        let (columns, weighted) = (self.columns, self.weighted.grid::<f32>(worker.scratch));
         // SAFETY: the rooms were reserved for the largest part, and the caller's promise is passed on.
         unsafe {
-            let seen = slice::from_raw_parts_mut(self.seen.start(worker.scratch()), rows.len());
+            let seen = slice::from_raw_parts_mut(self.seen.start(worker.scratch), rows.len());
             seen.fill(Seen::NOTHING);
             self.sum_values(call, worker, (batch, &rows), seen, Division::Deferred);
             // Undivided, the weights add up to more than 1, so huge values can overflow.
@@ -85,7 +84,7 @@ impl Stream {
                     .enumerate()
                     .for_each(|(row, seen)| seen.normalise(self.safe, sums(row)));
             }
-            self.epilogue.run(call, worker, tile(batch, rows, 0..columns, weighted));
+            self.epilogue.run(call, worker, Patch { batch, rows, columns: 0..columns }, weighted);
         }
     }
 
@@ -102,10 +101,8 @@ impl Stream {
         division: Division,
     ) {
         let Self { micro, safe, depth, columns, .. } = *self;
-        let (scores, weighted) = (
-            self.scores.grid::<f32>(worker.scratch()),
-            self.weighted.grid::<f32>(worker.scratch()),
-        );
+        let (scores, weighted) =
+            (self.scores.grid::<f32>(worker.scratch), self.weighted.grid::<f32>(worker.scratch));
         let sums = |grid, accumulates| Sums { grid, accumulates, touched: &[] };
         let window = |lines, depths| Window { batch, lines, depths };
         // SAFETY: each room was reserved for the largest part, block and band, and is used for one
@@ -128,7 +125,12 @@ impl Stream {
                         None => scores.start.write_bytes(0, band.len() * scores.stride),
                     }
                     if let Some(score) = &self.score {
-                        score.run(call, worker, tile(batch, own, block.clone(), scores));
+                        score.run(
+                            call,
+                            worker,
+                            Patch { batch, rows: own, columns: block.clone() },
+                            scores,
+                        );
                     }
                     // Weights of 0 add nothing, unless they meet an infinity or a NaN.
                     let is_hidden =
@@ -157,8 +159,4 @@ impl Stream {
             }
         }
     }
-}
-
-fn tile(batch: usize, rows: Range<usize>, columns: Range<usize>, grid: Grid) -> Tile {
-    Tile { batch, rows, columns, data: grid.start, row_stride: grid.stride }
 }

@@ -7,8 +7,8 @@ use pleach_graph::{DType, Dim, Sizes};
 use pleach_kernel::{Axis, DeviceError, Index, Inst, Kernel, Role, Term, Value};
 use smallvec::SmallVec;
 
-use super::layout::{Grid, Rows};
 use crate::launch::evaluate;
+use crate::tiles::layout::{Grid, Rows};
 
 /// The roles along which a matrix extends, within one batch.
 #[derive(Clone, Copy, Debug)]

@@ -4,10 +4,10 @@
 use fearless_simd::{dispatch, prelude::*};
 
 use super::element::Element;
-use super::layout::{Grid, Lines};
 use super::micro::Micro;
 use super::parts::Parts;
 use super::vector::{load, prefetch};
+use crate::tiles::layout::{Grid, Lines};
 
 /// The right-hand lines that are read side by side.
 const STREAMS: usize = 4;

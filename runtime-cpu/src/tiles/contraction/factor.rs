@@ -8,7 +8,7 @@ use pleach_kernel::{DeviceError, Inst, Kernel, Role, Value};
 
 use super::access::{Access, Roles};
 use crate::machine::Machine;
-use crate::tiles::map::{TileMap, TileSpec};
+use crate::tiles::map::TileMap;
 
 /// Runs this short are read in place whatever their step, as their cache lines are soon reused.
 const SHORT_RUN: i64 = 4;
@@ -120,9 +120,8 @@ impl Factor {
         Roles { line, depth }: Roles,
         along: Along,
     ) -> Result<Self, DeviceError> {
-        let (rows, columns) = if along == Along::Depth { (line, depth) } else { (depth, line) };
-        let spec = TileSpec { rows, columns, given: None, yields: Some(value) };
-        Ok(Self::Computed(TileMap::new(machine, kernel, spec)?, along))
+        let roles = if along == Along::Depth { [line, depth] } else { [depth, line] };
+        Ok(Self::Computed(TileMap::new(machine, kernel, roles, None, Some(value))?, along))
     }
 
     /// Whether its lines lie side by side in memory.

@@ -6,8 +6,8 @@ use pleach_kernel::{DeviceError, Inst, Kernel};
 use smallvec::SmallVec;
 
 use super::access::{Affine, Roles};
-use super::layout::Touched;
 use crate::launch::Call;
+use crate::tiles::layout::Touched;
 
 /// More would push the factors out of the cache.
 const MAX_MATRICES: usize = 3;
@@ -15,6 +15,20 @@ const MAX_MATRICES: usize = 3;
 /// Each matrix's position among the launch's operands, and its index. The lines are the result's
 /// rows, and the depths its columns.
 pub(super) struct Footprint<T>(Vec<(usize, Affine<T>)>);
+
+/// The index of `kernel`'s output, if all it stores is the product itself, as a matrix. The sums can
+/// then be made where they are to lie.
+pub(super) fn bare_output(kernel: &Kernel, rows: Roles, columns: Roles) -> Option<Affine<Dim>> {
+    let [store] = &kernel.stores[..] else { return None };
+    let index = Affine::of(kernel, &store.index, Roles { line: rows.line, depth: columns.line })?;
+    let is_bare = matches!(kernel.body[store.value], Inst::Product(ty)
+            if (store.output, kernel.outputs[store.output].dtype) == (0, ty.dtype()));
+    let is_matrix = index.line.is_even()
+        && index.line.inner().1.is_never_negative()
+        && index.depth.is_even()
+        && index.depth.is_dense();
+    (is_bare && is_matrix).then_some(index)
+}
 
 impl Footprint<Dim> {
     /// Those of 32-bit elements whose columns lie side by side.

@@ -7,10 +7,10 @@ use std::ops::AddAssign;
 
 use fearless_simd::{dispatch, prelude::*};
 
-use super::layout::{Lines, PanelBlock, Right, Sums};
 use super::micro::Micro;
 use super::pack::Pack;
 use super::registers;
+use crate::tiles::layout::{Lines, PanelBlock, Right, Sums};
 
 /// What multiplies blocks of a product's factors.
 pub(crate) trait TileKernel: 'static {

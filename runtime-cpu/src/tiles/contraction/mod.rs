@@ -1,6 +1,6 @@
 //! Matrix products and convolutions.
 //!
-//! The left-hand factor is read as [lines](layout), through a table of addresses, so a convolution's
+//! The left-hand factor is read as [lines](super::layout), through a table of addresses, so a convolution's
 //! windows are never copied. The right-hand one is read as panels, which constants are packed into
 //! once. [`partition`] cuts the result into patches; [`product`] sums each in the cache and hands it to the
 //! epilogue. There are three inner loops: tiles in [`registers`], and for a few rows, [`dot`]
@@ -17,9 +17,7 @@ pub(crate) mod factor;
 mod footprint;
 pub(crate) mod kernels;
 pub(crate) mod lanes;
-pub(crate) mod layout;
 pub(crate) mod micro;
-mod output;
 mod pack;
 mod partition;
 pub(crate) mod parts;
@@ -35,13 +33,13 @@ mod weights;
 
 use std::marker::PhantomData;
 
-use pleach_graph::{Dim, Sizes, Tensor};
-use pleach_kernel::{Buffer, DeviceError, Kernel, ProductTypes};
+use pleach_graph::{Dim, Sizes};
+use pleach_kernel::{DeviceError, Kernel, ProductTypes};
 
+use self::access::Affine;
 use self::factor::Factor;
-use self::footprint::Footprint;
+use self::footprint::{Footprint, bare_output};
 use self::kernels::TileKernel;
-use self::output::Output;
 pub(crate) use self::partition::Extents;
 use self::partition::{Limits, Partition};
 use self::product::Product;
@@ -50,7 +48,7 @@ pub(crate) use self::recipe::Recipe;
 use self::recipe::{Method, Sides, is_in_rows};
 use self::scratch::Scratch;
 use self::weights::Weights;
-use crate::launch::{Launcher, Prepared, misfit};
+use crate::launch::{Launcher, Packing, Prepared, misfit};
 use crate::machine::Machine;
 use crate::tiles::map::TileMap;
 
@@ -97,7 +95,6 @@ fn drive<K: TileKernel>(machine: &Machine, kernel: &Kernel, recipe: Recipe) -> B
         kernel: PhantomData,
         recipe,
         extents: Extents::of(kernel, [rows.line, columns.line]),
-        threads: machine.threads,
         left: Factor::by_lines(
             machine,
             kernel,
@@ -113,7 +110,7 @@ fn drive<K: TileKernel>(machine: &Machine, kernel: &Kernel, recipe: Recipe) -> B
         weights,
         epilogue: sides.epilogue(machine, kernel)?,
         footprint: Footprint::of(kernel, rows, columns),
-        output: Output::of(kernel, rows, columns),
+        output: bare_output(kernel, rows, columns),
     }))
 }
 
@@ -122,20 +119,15 @@ struct Contraction<K> {
     recipe: Recipe,
     /// Batches, rows, columns and depth.
     extents: [Dim; 4],
-    threads: usize,
     left: Factor,
     right: Factor,
     weights: Option<Weights>,
     epilogue: TileMap,
     footprint: Footprint<Dim>,
-    output: Option<Output<Dim>>,
+    output: Option<Affine<Dim>>,
 }
 
 impl<K> Contraction<K> {
-    fn weights_at(&self, input: usize) -> Option<&Weights> {
-        self.weights.as_ref().filter(|weights| weights.input() == input)
-    }
-
     fn limits(&self, Extents { rows, depth, .. }: Extents) -> Limits {
         let Recipe { micro, slice, method, .. } = self.recipe;
         let usual = Limits {
@@ -182,29 +174,14 @@ impl<K: TileKernel> Launcher for Contraction<K> {
         [self.left.code(), self.right.code(), self.epilogue.code()].concat()
     }
 
-    fn packing(&self, input: usize) -> Option<String> {
-        self.weights_at(input).map(Weights::packing)
+    fn packing(&self, input: usize) -> Option<&dyn Packing> {
+        Some(self.weights.as_ref().filter(|weights| weights.input() == input)?)
     }
 
-    fn packed_bytes(&self, input: usize) -> Option<usize> {
-        self.weights_at(input).map(Weights::packed_bytes)
-    }
-
-    fn pack(
-        &self,
-        machine: &Machine,
-        input: usize,
-        tensor: &Tensor,
-    ) -> Result<Buffer, DeviceError> {
-        let weights = self.weights_at(input);
-        let unpacked = || DeviceError::Unsupported(format!("input {input} has no packed layout"));
-        weights.ok_or_else(unpacked)?.pack(machine, tensor)
-    }
-
-    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError> {
+    fn prepare(&self, machine: &Machine, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError> {
         let extents = Extents::at(&self.extents, sizes)?;
         let partition =
-            Partition::new(extents, self.left.run(sizes)?, self.limits(extents), self.threads);
+            Partition::new(extents, self.left.run(sizes)?, self.limits(extents), machine.threads);
         let (rows, columns, depth) =
             (partition.rows.largest(), partition.columns.largest(), partition.slices.largest());
         let wanted = match self.recipe.method {

@@ -3,9 +3,9 @@
 
 use fearless_simd::{dispatch, f32x4, prelude::*};
 
-use super::layout::{Grid, Lines, Rows};
 use super::micro::Micro;
 use super::vector::{Float, load, per_line, prefetch, store};
+use crate::tiles::layout::{Grid, Lines, Rows};
 
 /// How many rows or lines ahead of the copy its source is asked for.
 const AHEAD: usize = 8;

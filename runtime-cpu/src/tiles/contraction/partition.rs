@@ -12,6 +12,7 @@ use pleach_kernel::{Kernel, Role};
 
 use super::parts::Parts;
 use super::vector::per_line;
+use crate::tiles::layout::Patch;
 
 // The unit of cost is a multiply-add over a panel's width, which takes about a cycle.
 
@@ -78,13 +79,6 @@ pub(crate) struct Partition {
     pub tasks: Parts,
     /// Whether neighbouring patches share their rows, rather than their columns.
     by_rows: bool,
-}
-
-/// A block of the result.
-pub(crate) struct Patch {
-    pub batch: usize,
-    pub rows: Range<usize>,
-    pub columns: Range<usize>,
 }
 
 impl Extents {

@@ -4,18 +4,17 @@
 use std::ops::AddAssign;
 
 use super::BAND;
-use super::access::Window;
+use super::access::{Affine, Window};
 use super::footprint::Footprint;
 use super::kernels::TileKernel;
-use super::layout::{Grid, Sums};
 use super::micro::Micro;
-use super::output::Output;
-use super::partition::{Partition, Patch};
+use super::partition::Partition;
 use super::parts::Parts;
 use super::reader::Reader;
 use super::scratch::Room;
 use crate::launch::{Call, Needs, Prepared, Worker};
-use crate::tiles::map::{BoundTileMap, Tile};
+use crate::tiles::layout::{Grid, Patch, Sums};
+use crate::tiles::map::BoundTileMap;
 
 pub(super) struct Product<K: TileKernel> {
     pub micro: Micro,
@@ -25,7 +24,7 @@ pub(super) struct Product<K: TileKernel> {
     pub epilogue: BoundTileMap,
     pub footprint: Footprint<isize>,
     /// Where patches of whole panels are summed, with no need of the epilogue.
-    pub output: Option<Output<isize>>,
+    pub output: Option<Affine<isize>>,
     pub sums: Room,
     pub scratch_bytes: usize,
 }
@@ -44,12 +43,12 @@ impl<K: TileKernel> Prepared for Product<K> {
         }
     }
 
-    unsafe fn run(&self, call: &Call) -> Result<(), String> {
+    unsafe fn run(&self, call: &Call) {
         let Self { partition, .. } = self;
         let splits = partition.splits();
         if splits == 1 {
             call.parallel(partition.tasks.count, |task, worker| {
-                let sums = self.sums.grid(worker.scratch());
+                let sums = self.sums.grid(worker.scratch);
                 for patch in partition.tasks.get(task).map(|patch| partition.patch(patch)) {
                     let is_whole = patch.columns.len().is_multiple_of(self.micro.width);
                     let output = self.output.as_ref().filter(|_| is_whole);
@@ -58,15 +57,21 @@ impl<K: TileKernel> Prepared for Product<K> {
                     unsafe {
                         if let Some(output) = output {
                             let corner = [patch.batch, patch.rows.start, patch.columns.start];
-                            self.multiply(call, worker, &patch, 0, output.grid(call, corner));
+                            self.multiply(
+                                call,
+                                worker,
+                                &patch,
+                                0,
+                                output.grid(call.output(0).cast(), corner),
+                            );
                         } else {
                             self.multiply(call, worker, &patch, 0, sums);
-                            self.finish(call, worker, patch, sums);
+                            self.epilogue.run(call, worker, patch, sums);
                         }
                     }
                 }
             });
-            return Ok(());
+            return;
         }
         call.parallel(partition.tasks.count, |task, worker| {
             for piece in partition.tasks.get(task) {
@@ -83,15 +88,14 @@ impl<K: TileKernel> Prepared for Product<K> {
                 unsafe { add(sums, self.partial_sums(call, index * splits + split), &patch) };
             }
             // SAFETY: the sums are whole, and patches do not overlap.
-            unsafe { self.finish(call, worker, patch, sums) };
+            unsafe { self.epilogue.run(call, worker, patch, sums) };
         });
-        Ok(())
     }
 }
 
 impl<K: TileKernel> Product<K> {
     fn partial_sums(&self, call: &Call, piece: usize) -> Grid<K::Sum> {
-        self.sums.nth_grid(call.shared(), piece)
+        self.sums.nth_grid(call.shared, piece)
     }
 
     /// # Safety
@@ -129,15 +133,6 @@ impl<K: TileKernel> Product<K> {
                 unsafe { sums.row(row, patch.columns.len()) }.fill(K::Sum::default());
             }
         }
-    }
-
-    /// # Safety
-    /// `call` must be this launch's, `sums` must hold the patch, and no other thread may store it.
-    unsafe fn finish(&self, call: &Call, worker: &Worker, patch: Patch, sums: Grid<K::Sum>) {
-        let Patch { batch, rows, columns } = patch;
-        let tile = Tile { batch, rows, columns, data: sums.start, row_stride: sums.stride };
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.epilogue.run(call, worker, tile) };
     }
 }
 

@@ -8,14 +8,14 @@ use pleach_kernel::DeviceError;
 use super::FEW_ROWS;
 use super::access::{Access, Window};
 use super::factor::{Along, Factor};
-use super::layout::{Grid, Lines, PanelBlock, Panels, Right};
 use super::micro::Micro;
 use super::pack::Pack;
 use super::scratch::{Room, Scratch};
 use super::vector::per_line;
 use crate::launch::{Call, Worker};
 use crate::memory::table;
-use crate::tiles::map::{BoundTileMap, Tile};
+use crate::tiles::layout::{Grid, Lines, PanelBlock, Panels, Patch, Right};
+use crate::tiles::map::BoundTileMap;
 
 /// A block that spans no more elements than this stays in the nearest cache as it lies.
 const NEAR: usize = 4096;
@@ -145,7 +145,7 @@ impl<T: Pack> Reader<T> {
         let (count, depth) = (window.lines.len(), window.depths.len());
         // SAFETY: the table is this reader's own, and has room for every run of a window.
         let table = |runs| unsafe {
-            slice::from_raw_parts_mut(self.table.start(worker.scratch()), count * runs)
+            slice::from_raw_parts_mut(self.table.start(worker.scratch), count * runs)
         };
         let (values, along) = match &self.supply {
             Supply::Lines(access, zeros) => {
@@ -156,7 +156,7 @@ impl<T: Pack> Reader<T> {
             }
             Supply::Transposed(access) => {
                 let rows = access.rows(call.input(access.input).cast(), window);
-                let values = self.values.grid(worker.scratch());
+                let values = self.values.grid(worker.scratch);
                 // SAFETY: the window is within the input, and the grid was reserved for the largest.
                 unsafe { T::unravel(self.micro, rows, values) };
                 (values, Along::Depth)
@@ -188,8 +188,7 @@ impl<T: Pack> Reader<T> {
     ) -> Right<'w, T> {
         let (micro, columns) = (self.micro, window.lines.len());
         let width = micro.width as isize;
-        let (copy, gap) =
-            (self.panels.start(worker.scratch()), gap::<T>(micro, window.depths.len()));
+        let (copy, gap) = (self.panels.start(worker.scratch), gap::<T>(micro, window.depths.len()));
         let packed = |start, gap: usize| Panels::<T> { start, step: width, gap: gap as isize };
         let panels = match &self.supply {
             Supply::Halves(access) => {
@@ -266,8 +265,7 @@ impl<T: Pack> Reader<T> {
     ) -> Lines<'w, Half> {
         let (count, base) = (window.lines.len(), call.input(access.input).cast());
         // SAFETY: the table is this reader's own, and has room for every line of a window.
-        let starts =
-            unsafe { slice::from_raw_parts_mut(self.table.start(worker.scratch()), count) };
+        let starts = unsafe { slice::from_raw_parts_mut(self.table.start(worker.scratch), count) };
         access.locate(base, base, window, starts);
         Lines { starts, count, run: window.depths.len(), step: 1 }
     }
@@ -284,10 +282,9 @@ impl<T: Pack> Reader<T> {
     ) -> Grid<T> {
         let Window { batch, lines, depths } = window.clone();
         let (rows, columns) = if along == Along::Depth { (lines, depths) } else { (depths, lines) };
-        let values = self.values.grid(worker.scratch());
-        let tile = Tile { batch, rows, columns, data: values.start, row_stride: values.stride };
+        let values = self.values.grid(worker.scratch);
         // SAFETY: the tile is within the factor, and the grid was reserved for the largest one.
-        unsafe { map.run(call, worker, tile) };
+        unsafe { map.run(call, worker, Patch { batch, rows, columns }, values) };
         values
     }
 }

@@ -9,7 +9,7 @@ use super::micro::Micro;
 use super::partition::Extents;
 use super::weights::Weights;
 use crate::machine::Machine;
-use crate::tiles::map::{TileMap, TileSpec};
+use crate::tiles::map::TileMap;
 
 /// The depths in a slice. Panels that are made during the run must share the cache with the sums,
 /// and so do best with the shallow one.
@@ -70,13 +70,8 @@ impl Sides {
 
     /// What takes a tile of sums through the rest of `kernel`.
     pub fn epilogue(&self, machine: &Machine, kernel: &Kernel) -> Result<TileMap, DeviceError> {
-        let given = kernel
-            .body
-            .iter()
-            .find(|(_, inst)| matches!(inst, Inst::Product(_)))
-            .map(|(value, _)| value);
-        let (rows, columns) = (self.rows.line, self.columns.line);
-        TileMap::new(machine, kernel, TileSpec { rows, columns, given, yields: None })
+        let product = Inst::Product(kernel.body.ty(self.left));
+        TileMap::new(machine, kernel, [self.rows.line, self.columns.line], Some(product), None)
     }
 }
 

@@ -1,9 +1,9 @@
 //! The register tile: a few rows times a few panels, summed without leaving the vector registers.
 
 use super::lanes::Lanes;
-use super::layout::{Grid, Lines, PanelBlock, Panels, Sums, Touched};
 use super::parts::Parts;
 use super::vector::{Float, per_line, prefetch, prefetch_to_write};
+use crate::tiles::layout::{Grid, Lines, PanelBlock, Panels, Sums, Touched};
 
 /// How many depths one turn of the inner loop takes.
 const UNROLL: usize = 4;

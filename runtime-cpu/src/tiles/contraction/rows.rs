@@ -3,10 +3,10 @@
 
 use fearless_simd::{dispatch, prelude::*};
 
-use super::layout::{Grid, Lines, Rows};
 use super::micro::Micro;
 use super::parts::Parts;
 use super::vector::{load, per_line, prefetch, store};
+use crate::tiles::layout::{Grid, Lines, Rows};
 
 impl Micro {
     /// Writes the product of `left` with `right` to `sums`, or adds it.

@@ -1,8 +1,8 @@
 //! Shares out a worker's scratch memory, before any run.
 
-use super::layout::Grid;
 use super::vector::per_line;
 use crate::memory::LINE;
+use crate::tiles::layout::Grid;
 
 /// The bytes that have been given out so far.
 #[derive(Default)]

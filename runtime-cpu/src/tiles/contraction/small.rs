@@ -10,16 +10,16 @@ use fearless_simd::{Level, dispatch, f32x8, prelude::*};
 use pleach_graph::{DType, Dim, Sizes};
 use pleach_kernel::{DeviceError, Kernel, Role};
 
-use super::access::Access;
-use super::layout::Grid;
-use super::output::Output;
+use super::access::{Access, Affine};
+use super::footprint::bare_output;
 use super::partition::{Extents, tasks_for};
 use super::parts::Parts;
 use super::recipe::Sides;
 use super::scratch::{Room, Scratch};
 use crate::launch::{Call, Launcher, Needs, Prepared, Worker, misfit};
 use crate::machine::Machine;
-use crate::tiles::map::{BoundTileMap, Tile, TileMap};
+use crate::tiles::layout::{Grid, Patch};
+use crate::tiles::map::{BoundTileMap, TileMap};
 
 /// Wider vectors would leave more of a short row to the overlap.
 const LANES: usize = 8;
@@ -34,19 +34,17 @@ const LIKELY_WORK: usize = 1 << 15;
 struct Small {
     left: Access<Dim>,
     right: Access<Dim>,
-    output: Option<Output<Dim>>,
+    output: Option<Affine<Dim>>,
     epilogue: TileMap,
     /// Batches, rows, columns and depth.
     extents: [Dim; 4],
-    level: Level,
-    threads: usize,
 }
 
 struct SizedSmall {
     left: Access<isize>,
     right: Access<isize>,
     /// With one, the epilogue is not needed.
-    output: Option<Output<isize>>,
+    output: Option<Affine<isize>>,
     epilogue: BoundTileMap,
     rows: usize,
     columns: usize,
@@ -70,11 +68,9 @@ pub(crate) fn compile(
     Ok(Box::new(Small {
         left,
         right,
-        output: Output::of(kernel, sides.rows, sides.columns),
+        output: bare_output(kernel, sides.rows, sides.columns),
         epilogue: sides.epilogue(machine, kernel)?,
         extents: Extents::of(kernel, [Role::Row, Role::Column]),
-        level: machine.level,
-        threads: machine.threads,
     }))
 }
 
@@ -92,7 +88,7 @@ impl Launcher for Small {
         self.epilogue.code()
     }
 
-    fn prepare(&self, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError> {
+    fn prepare(&self, machine: &Machine, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError> {
         let Extents { batches, rows, columns, depth } = Extents::at(&self.extents, sizes)?;
         let (left, right) = (self.left.bind(sizes)?, self.right.bind(sizes)?);
         let mut tiles = Vec::new();
@@ -101,7 +97,7 @@ impl Launcher for Small {
             let heights = Parts::of_at_most(rows, HEIGHTS[vectors.len() - 1], 1);
             tiles.extend(heights.iter().map(|rows| Registers {
                 sum: Registers::sum_for(rows.len(), vectors.len()),
-                level: self.level,
+                level: machine.level,
                 first_row: rows.start,
                 columns: array::from_fn(start),
                 depth,
@@ -118,7 +114,7 @@ impl Launcher for Small {
             rows,
             columns,
             tiles,
-            tasks: tasks_for(batches, cost as f64, self.threads),
+            tasks: tasks_for(batches, cost as f64, machine.threads),
             sums: Scratch::default().reserve_grid::<f32>(rows, columns),
         }))
     }
@@ -129,14 +125,13 @@ impl Prepared for SizedSmall {
         Needs { per_worker: self.sums.bytes, workspace: self.epilogue.workspace(), shared: 0 }
     }
 
-    unsafe fn run(&self, call: &Call) -> Result<(), String> {
+    unsafe fn run(&self, call: &Call) {
         call.parallel(self.tasks.count, |task, worker| {
             for batch in self.tasks.get(task) {
                 // SAFETY: the call is this launch's, and each batch belongs to one task.
                 unsafe { self.compute(call, worker, batch) };
             }
         });
-        Ok(())
     }
 }
 
@@ -149,8 +144,8 @@ impl SizedSmall {
             call.input(factor.input).cast::<f32>().wrapping_offset(factor.index.origin(batch))
         };
         let sums = match &self.output {
-            Some(output) => output.grid(call, [batch, 0, 0]),
-            None => self.sums.grid(worker.scratch()),
+            Some(output) => output.grid(call.output(0).cast(), [batch, 0, 0]),
+            None => self.sums.grid(worker.scratch),
         };
         let matrices = Matrices { left: start(&self.left), right: start(&self.right), sums };
         for tile in &self.tiles {
@@ -158,11 +153,9 @@ impl SizedSmall {
             unsafe { (tile.sum)(tile, &matrices) };
         }
         if self.output.is_none() {
-            let Self { rows, columns, .. } = *self;
-            let (data, row_stride) = (sums.start, sums.stride);
-            let tile = Tile { batch, rows: 0..rows, columns: 0..columns, data, row_stride };
+            let whole = Patch { batch, rows: 0..self.rows, columns: 0..self.columns };
             // SAFETY: the sums are whole, and the caller's promise is passed on.
-            unsafe { self.epilogue.run(call, worker, tile) };
+            unsafe { self.epilogue.run(call, worker, whole, sums) };
         }
     }
 }

@@ -4,16 +4,17 @@
 use std::sync::OnceLock;
 
 use pleach_graph::{DType, Dim, Sizes, Tensor};
-use pleach_kernel::{Buffer, DeviceError, Index, Inst, Kernel, Role, Value};
+use pleach_kernel::{Buffer, DeviceError, Inst, Kernel, Role, Value};
 
 use super::access::{Access, Affine, Roles, Window};
 use super::factor::Factor;
-use super::layout::Lines;
 use super::micro::Micro;
 use super::pack::Pack;
 use super::parts::Parts;
+use crate::launch::Packing;
 use crate::machine::Machine;
 use crate::memory::table;
+use crate::tiles::layout::Lines;
 
 /// How many times larger padding may make a factor, beyond a few pages.
 const MAX_GROWTH: usize = 2;
@@ -46,12 +47,8 @@ impl Weights {
     pub fn in_lines(kernel: &Kernel, value: Value, roles: Roles, micro: Micro) -> Option<Self> {
         let access =
             Access::of_halves(kernel, value, roles).filter(|access| !access.is_in_lines())?;
-        let axes = [Role::Batch, roles.line, roles.depth]
-            .into_iter()
-            .flat_map(|role| kernel.axes_of(role).iter());
-        let (at, shape): (Vec<Index>, Vec<Dim>) =
-            axes.map(|axis| (axis.into(), kernel.axes[axis.0].size.clone())).unzip();
-        let index = Affine::of(kernel, &Index::flatten(&at, &shape), roles)?;
+        let packed = kernel.flat_index_over(&[Role::Batch, roles.line, roles.depth]);
+        let index = Affine::of(kernel, &packed, roles)?;
         let weights = Self::of(kernel, value, &access, roles, micro)?;
         Some(Self {
             as_lines: Some(Some(Access { index, ..access }).filter(Access::is_in_lines)?),
@@ -103,15 +100,6 @@ impl Weights {
         }
     }
 
-    /// A name for the layout, which says where each element comes from.
-    pub fn packing(&self) -> String {
-        format!("{} lines side by side from {}", self.width(), self.access.index)
-    }
-
-    pub fn packed_bytes(&self) -> usize {
-        self.packed_elements() * self.access.dtype.size()
-    }
-
     fn width(&self) -> usize {
         if self.as_lines.is_some() { 1 } else { self.micro.width }
     }
@@ -119,33 +107,6 @@ impl Weights {
     fn packed_elements(&self) -> usize {
         let per_batch = self.lines.next_multiple_of(self.width()).saturating_mul(self.depth);
         per_batch.saturating_mul(self.batches)
-    }
-
-    pub fn pack(&self, machine: &Machine, tensor: &Tensor) -> Result<Buffer, DeviceError> {
-        let Self { access: Access { dtype, .. }, elements, .. } = *self;
-        if tensor.dtype() != dtype || tensor.len() < elements {
-            let problem = format!("{} is not {elements} weights of {dtype}", tensor.ty());
-            return Err(DeviceError::Validation(problem));
-        }
-        let packed = machine.pool.allocate(self.packed_bytes())?;
-        let padded = self.lines.next_multiple_of(self.width());
-        let parts = Parts::of_at_most(self.lines, LINES_PER_TASK, self.width());
-        let failure = OnceLock::new();
-        machine.team.parallel(self.batches * parts.count, None, &|task, _| {
-            let (batch, lines) = (task / parts.count, parts.get(task % parts.count));
-            let at = (batch * padded + lines.start) * self.depth * dtype.size();
-            let (from, to) = (tensor.bytes().as_ptr(), packed.as_mut_ptr().wrapping_add(at));
-            let window = Window { batch, lines, depths: 0..self.depth };
-            // SAFETY: the tensor is the load's whole input, and this part is the task's own.
-            let copied = unsafe {
-                match dtype {
-                    DType::F32 => self.copy_to_panels(from.cast(), &window, to.cast()),
-                    _ => self.copy_to_lines(from.cast(), &window, to.cast()),
-                }
-            };
-            _ = copied.map_err(|error| failure.set(error));
-        });
-        failure.into_inner().map_or(Ok(packed.into()), Err)
     }
 
     /// # Safety
@@ -195,5 +156,43 @@ impl Weights {
             }
         }
         Ok(())
+    }
+}
+
+impl Packing for Weights {
+    /// A name for the layout, which says where each element comes from.
+    fn name(&self) -> String {
+        format!("{} lines side by side from {}", self.width(), self.access.index)
+    }
+
+    fn bytes(&self) -> usize {
+        self.packed_elements() * self.access.dtype.size()
+    }
+
+    fn pack(&self, machine: &Machine, tensor: &Tensor) -> Result<Buffer, DeviceError> {
+        let Self { access: Access { dtype, .. }, elements, .. } = *self;
+        if tensor.dtype() != dtype || tensor.len() < elements {
+            let problem = format!("{} is not {elements} weights of {dtype}", tensor.ty());
+            return Err(DeviceError::Validation(problem));
+        }
+        let packed = machine.pool.allocate(self.bytes())?;
+        let padded = self.lines.next_multiple_of(self.width());
+        let parts = Parts::of_at_most(self.lines, LINES_PER_TASK, self.width());
+        let failure = OnceLock::new();
+        machine.team.parallel(self.batches * parts.count, None, &|task, _| {
+            let (batch, lines) = (task / parts.count, parts.get(task % parts.count));
+            let at = (batch * padded + lines.start) * self.depth * dtype.size();
+            let (from, to) = (tensor.bytes().as_ptr(), packed.as_mut_ptr().wrapping_add(at));
+            let window = Window { batch, lines, depths: 0..self.depth };
+            // SAFETY: the tensor is the load's whole input, and this part is the task's own.
+            let copied = unsafe {
+                match dtype {
+                    DType::F32 => self.copy_to_panels(from.cast(), &window, to.cast()),
+                    _ => self.copy_to_lines(from.cast(), &window, to.cast()),
+                }
+            };
+            _ = copied.map_err(|error| failure.set(error));
+        });
+        failure.into_inner().map_or(Ok(packed.into()), Err)
     }
 }

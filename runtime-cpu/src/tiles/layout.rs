@@ -4,7 +4,16 @@
 //! the depth. A *run* is a stretch of depth over which every line is evenly spaced. A *panel* is as
 //! many neighbouring lines as fill two vectors, with their elements side by side at each depth.
 
+use std::ops::Range;
+
 use pleach_graph::{bf16, f16};
+
+/// A block of one batch's matrix. Positions are row-major over the axes of a role.
+pub(crate) struct Patch {
+    pub batch: usize,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
 
 /// A block of a factor, by the address of each run of each line.
 #[derive(Clone, Copy)]

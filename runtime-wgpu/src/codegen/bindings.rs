@@ -6,11 +6,11 @@
 
 use indexmap::IndexMap;
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{DeviceError, Slot};
+use pleach_kernel::{DeviceError, Kernel, Slot};
 
 use super::capabilities::Capabilities;
 use super::program::{Access, ShaderPass, ShaderProgram, div_ceil};
-use super::wgsl::Shader;
+use super::wgsl::{Prepared, Shader};
 
 /// `program` with no pass that needs more bindings than there are.
 pub(super) fn fit(
@@ -60,7 +60,8 @@ pub(super) fn needed(pass: &ShaderPass, caps: &Capabilities, sizes: &Sizes) -> u
 
 /// The pass that copies between an operand's `own` slot and its place in a bundle.
 fn copy(own: Slot, bundled: &Access, caps: &Capabilities) -> ShaderPass {
-    let mut shader = Shader::new(caps, caps.threads());
+    let no_kernel = Prepared::new(Kernel::empty(Vec::new()), caps);
+    let mut shader = Shader::new(&no_kernel, caps.threads());
     let (from, to) = if bundled.is_writable() { (bundled.slot, own) } else { (own, bundled.slot) };
     let (words, threads) = (div_ceil(&bundled.bytes, 4), shader.threads);
     let at = shader.bind(format!("group * {threads}u + thread"));

@@ -4,7 +4,7 @@ use pleach_graph::{Dim, Sizes};
 use pleach_kernel::{DeviceError, ProductTypes};
 
 /// The features and limits that were enabled on a device.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Capabilities {
     /// The most threads in a workgroup, as a power of two.
     pub max_threads: u32,

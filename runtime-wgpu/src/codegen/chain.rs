@@ -30,9 +30,10 @@ pub(crate) fn as_member(kernel: &Kernel) -> Option<Kernel> {
 
 /// The program that runs `members` in order.
 pub(crate) fn generate(members: &[Pass], caps: &Capabilities) -> ShaderProgram {
-    let shader = &mut Shader::new(caps, caps.threads());
+    let prepared = Vec::from_iter(members.iter().map(|member| Prepared::new(member.clone(), caps)));
+    let shader = &mut Shader::new(&prepared[0], caps.threads());
     let (mut read, mut written) = (Vec::new(), Vec::new());
-    for member @ Pass { kernel, inputs, outputs, .. } in members {
+    for (Pass { kernel, inputs, outputs, .. }, prepared) in members.iter().zip(&prepared) {
         if inputs.iter().chain(outputs).any(|slot| written.contains(slot))
             || outputs.iter().any(|slot| read.contains(slot))
         {
@@ -43,11 +44,11 @@ pub(crate) fn generate(members: &[Pass], caps: &Capabilities) -> ShaderProgram {
         written.extend_from_slice(outputs);
 
         let schedule = map_reduce::within_one_workgroup(kernel, shader.threads, caps);
-        let prepared = Prepared::new(member.clone());
-        let groups = schedule.emit(&mut Shader::new(caps, shader.threads), &prepared);
+        shader.prepared = prepared;
+        let groups = schedule.emit(&mut Shader::new(prepared, shader.threads));
         let group = shader.open_loop(groups, 1);
         shader.line(&format!("let group = {group};"));
-        schedule.emit(shader, &prepared);
+        schedule.emit(shader);
         shader.close();
     }
     shader.finish(Dim::ONE).into()

@@ -84,16 +84,11 @@ fn capabilities() -> Capabilities {
     Capabilities {
         max_threads: 256,
         workgroup_bytes: 16 << 10,
-        storage_bindings: 0,
         window_bytes: 1 << 40,
         buffer_bytes: 1 << 40,
         f64: true,
-        u16: false,
-        subgroup_size: None,
         tiles: vec![ProductTypes::F32],
-        reduced_precision: false,
-        software: false,
-        packs_to_nearest: false,
+        ..Capabilities::default()
     }
 }
 

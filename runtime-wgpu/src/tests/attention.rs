@@ -6,7 +6,7 @@ use pleach_kernel::{Launch, Schedule};
 
 use super::harness::{Case, Limited};
 use crate::codegen::attention::{Attention, Cooperative, Decode, Tiled};
-use crate::codegen::tiles::fragments::Format;
+use crate::codegen::tiles::Format;
 
 const TILED: Attention =
     Attention::Tiled(Tiled { rows: 32, keys: 32, chunk: 16, down: 8, across: 8 });

@@ -4,8 +4,7 @@ use pleach_kernel::Schedule;
 
 use super::harness::Case;
 use crate::codegen::contraction::{Contraction, Cooperative, Method, Thin, Tiled};
-use crate::codegen::tiles::fragments::Format;
-use crate::codegen::tiles::frame::Tile;
+use crate::codegen::tiles::{Format, Tile};
 
 const TILED: Contraction = tiled([64, 64, 16], [8, 8, 1], 1);
 const SLICED: Contraction = tiled([16, 32, 64], [4, 8, 8], 2);

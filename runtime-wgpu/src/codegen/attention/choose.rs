@@ -7,9 +7,8 @@ use super::cooperative::Cooperative;
 use super::decode::Decode;
 use super::tiled::Tiled;
 use super::{Attention, Operands, head_size};
-use crate::codegen::capabilities::Capabilities;
-use crate::codegen::tiles::fragments::Format;
-use crate::codegen::tiles::{MAX_PARTS, UNITS, extent};
+use crate::codegen::Capabilities;
+use crate::codegen::tiles::{Format, MAX_PARTS, UNITS, extent};
 
 /// With more rows than this to a batch, sharing keys among them pays.
 const MAX_DECODE_ROWS: f64 = 8.0;

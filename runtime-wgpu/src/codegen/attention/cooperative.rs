@@ -2,7 +2,7 @@
 //!
 //! The workgroup stages a block of keys and values as `f16`s. Each subgroup keeps the fragments of
 //! its own queries and sums, and goes through the block a *step* of keys at a time. Threads cannot
-//! reach the elements of a fragment, so scores pass through the subgroup's spill, where each row
+//! reach the elements of a fragment, so scores are spilled to workgroup memory, where each row
 //! belongs to one or two threads. Shrinking the sums takes the same detour, so a row's top is raised
 //! only when a weight would otherwise outgrow `f16`. Values in the range of `f16` cannot overflow the
 //! sums, so those are not scaled by the total, and each thread keeps its own part of that.
@@ -12,16 +12,12 @@ use pleach_kernel::{Kernel, Role, Slot};
 use super::range_guard::RangeGuard;
 use super::softmax::{self, Row, WEIGHT_EXPONENT, across_row};
 use super::{Operands, head_size};
-use crate::codegen::capabilities::Capabilities;
 use crate::codegen::program::ShaderPass;
-use crate::codegen::tiles::fragments::{
-    FRAGMENT, Format, HalfPanel, Loader, NO_SUMS, SUBGROUP, Side, Spill, declare_memory,
-    multiply_add, product, rounded, synchronize,
+use crate::codegen::tiles::{
+    FRAGMENT, Format, Frame, HalfPanel, Loader, NO_SUMS, Panel, QUAD_BYTES, SUBGROUP, Side, Span,
+    Spill, Spot, Tile, declare_memory, multiply_add, new_sums, product, quad, rounded, span,
+    synchronize,
 };
-use crate::codegen::tiles::frame::{Frame, Tile};
-use crate::codegen::tiles::panel::Panel;
-use crate::codegen::tiles::registers::QUAD_BYTES;
-use crate::codegen::tiles::span::{self, Span, Spot, quad};
 use crate::codegen::wgsl::{Prepared, Shader, emit};
 
 /// How far a score may be above the top: a scaled weight then stays below 2^15.
@@ -40,9 +36,10 @@ pub(crate) struct Cooperative {
 /// One thread's view of its subgroup's work.
 struct Subgroup<'a> {
     schedule: Cooperative,
-    frame: &'a Frame<'a>,
+    frame: &'a Frame,
     /// Where the queries, and then the weights, become fragments.
     weights: HalfPanel,
+    spill: Spill,
     /// The subgroup's first row in the tile, and this thread's row in the subgroup.
     first_row: String,
     row: String,
@@ -73,43 +70,29 @@ impl Cooperative {
     /// The keys, the values and the weights.
     fn halves(&self, kernel: &Kernel) -> [HalfPanel; 3] {
         let Operands { key, score, value, .. } = Operands::of(kernel);
-        let halves = |value, outer: (Role, u32), depth: (Role, u32), start| {
-            HalfPanel::new(
-                kernel,
-                Panel::new(kernel, value, outer, depth),
-                [outer.0, depth.0],
-                self.format,
-                start,
-            )
-        };
         let (block, head) = ((Role::Key, self.keys), |role| (role, padded(kernel, role)));
-        let keys = halves(key, block, head(Role::Depth), 0);
-        let values = halves(value, head(Role::Column), block, keys.end());
-        let outer = self.subgroups * self.rows;
-        let panel = Panel { value: score, outer, depth: self.step, along_depth: true, lanes: 4 };
-        [keys, values, HalfPanel { panel, format: self.format, start: values.end() }]
+        let halves = |panel, start| HalfPanel::new(panel, self.format, start);
+        let keys = halves(Panel::new(kernel, key, block, head(Role::Depth)), 0);
+        let values = halves(Panel::new(kernel, value, head(Role::Column), block), keys.end());
+        let weights = Panel::computed(score, self.subgroups * self.rows, self.step);
+        [keys, values, halves(weights, values.end())]
     }
 
     /// A format that is scaled has a [`RangeGuard`], which writes to `flags`.
-    pub fn generate(
-        &self,
-        prepared: &Prepared,
-        caps: &Capabilities,
-        flags: Option<Slot>,
-    ) -> ShaderPass {
+    pub fn generate(&self, prepared: &Prepared, flags: Option<Slot>) -> ShaderPass {
         let kernel = &prepared.kernel;
-        let shader = &mut Shader::new(caps, self.threads());
+        let shader = &mut Shader::new(prepared, self.threads());
         let [keys, values, weights] = self.halves(kernel);
         declare_memory(shader, self.format, weights.end(), self.subgroups * self.spill().quads());
         softmax::declare(shader);
         let tile =
             Tile { rows: weights.panel.outer, columns: values.panel.outer, depth: self.keys };
-        let frame = Frame::new(shader, prepared, tile);
+        let frame = Frame::new(shader, tile);
         let loaders = [keys, values].map(|halves| Loader::new(shader, halves));
         let depth = Span::new(Role::Depth, "0u", keys.panel.depth);
         let fetch = |shader: &mut Shader, block: &Span| {
-            loaders[0].fetch(shader, prepared, &frame.origin, [block, &depth]);
-            loaders[1].fetch(shader, prepared, &frame.origin, [&frame.columns, block]);
+            loaders[0].fetch(shader, &frame.origin, [block, &depth]);
+            loaders[1].fetch(shader, &frame.origin, [&frame.columns, block]);
         };
         frame.fetch_first(shader, fetch);
 
@@ -131,8 +114,7 @@ impl Cooperative {
             }
             let scores = subgroup.scores(shader, &frame.depth(counter), &first, &products);
             subgroup.make_room(shader, &scores, &format!("{counter} + {first} > 0u"));
-            let weigh =
-                |quad: &String| subgroup.state.weigh(shader, kernel, quad, &subgroup.state.total);
+            let weigh = |quad: &String| subgroup.state.weigh(shader, quad, &subgroup.state.total);
             let weights: Vec<_> = scores.iter().map(weigh).collect();
             guard.iter().for_each(|guard| guard.observe_weights(shader, &weights));
             subgroup.add_values(shader, &weights, &values, &first);
@@ -153,25 +135,11 @@ impl<'a> Subgroup<'a> {
     ) -> Self {
         let first_row = shader.bind(format!("subgroup_id * {}u", schedule.rows));
         let row = shader.bind(format!("subgroup_invocation_id / {}u", SUBGROUP / schedule.rows));
-        let spot = frame.rows.spot(
-            shader,
-            &frame.prepared.kernel,
-            &frame.origin,
-            &format!("{first_row} + {row}"),
-        );
-        let mut zeros =
-            |_| (0..frame.tile.columns / FRAGMENT).map(|_| shader.variable(NO_SUMS)).collect();
-        let sums = (0..schedule.rows / FRAGMENT).map(&mut zeros).collect();
-        Self {
-            schedule,
-            frame,
-            weights,
-            first_row,
-            row,
-            spot: spot.unconditional(),
-            state: Row::new(shader),
-            sums,
-        }
+        let spot = frame.rows.spot(shader, &frame.origin, &format!("{first_row} + {row}"));
+        let sums =
+            new_sums(shader, schedule.rows / FRAGMENT, frame.tile.columns / FRAGMENT, NO_SUMS);
+        let (spot, state, spill) = (spot.unconditional(), Row::new(shader), schedule.spill());
+        Self { schedule, frame, weights, spill, first_row, row, spot, state, sums }
     }
 
     /// The offsets of this thread's quads among `length` elements of its row.
@@ -186,29 +154,20 @@ impl<'a> Subgroup<'a> {
 
     /// This thread's quads of `length` elements of its row in the spill.
     fn take_quads(&self, shader: &mut Shader, length: u32) -> Vec<String> {
-        let quad = |offset: &String| {
-            format!("pool[{}]", self.schedule.spill().position(shader, &self.row, offset))
-        };
+        let quad =
+            |offset: &String| format!("pool[{}]", self.spill.position(shader, &self.row, offset));
         self.offsets(length).iter().map(quad).collect()
     }
 
     /// This thread's quads of its query, a fragment's depth at a time.
     fn read_query(&self, shader: &mut Shader, depth: &Span) -> Vec<String> {
-        let prepared = self.frame.prepared;
         let mut spots = Vec::new();
         for first in (0..depth.size).step_by(FRAGMENT as usize) {
             let offsets = self.offsets(FRAGMENT);
             let offset = format!("{first}u + {}", offsets[0]);
-            spots.extend(depth.spots(
-                shader,
-                &prepared.kernel,
-                &self.spot,
-                &offset,
-                4 * offsets.len() as u32,
-            ));
+            spots.extend(depth.spots(shader, &self.spot, &offset, 4 * offsets.len() as u32));
         }
-        let query =
-            span::evaluate(shader, prepared, &spots, Operands::of(&prepared.kernel).query, "0f");
+        let query = span::evaluate(shader, &spots, Operands::of(shader.kernel()).query, "0f");
         let format = self.schedule.format;
         let quad = |values| {
             if format == Format::Half {
@@ -242,12 +201,9 @@ impl<'a> Subgroup<'a> {
         }
         synchronize(shader);
         let position = self.weights.position(shader, &self.first_row, "0u");
-        let mut row = |row| {
-            (0..length / FRAGMENT)
-                .map(|depth| self.weights.load(shader, Side::Left, &position, row, depth))
-                .collect()
-        };
-        (0..self.schedule.rows / FRAGMENT).map(&mut row).collect()
+        let load =
+            |row| self.weights.load(shader, Side::Left, &position, row, 0..length / FRAGMENT);
+        (0..self.schedule.rows / FRAGMENT).map(load).collect()
     }
 
     /// This thread's quads of the products with the step of `keys` from `first`.
@@ -261,12 +217,10 @@ impl<'a> Subgroup<'a> {
         let position = keys.position(shader, first, "0u");
         for column in 0..self.schedule.step / FRAGMENT {
             let depths = 0..keys.panel.depth / FRAGMENT;
-            let rights: Vec<_> = depths
-                .map(|depth| keys.load(shader, Side::Right, &position, column, depth))
-                .collect();
+            let rights = keys.load(shader, Side::Right, &position, column, depths);
             for (row, lefts) in (0..).zip(queries) {
                 let products = product(shader, lefts, &rights);
-                self.schedule.spill().put(shader, row, column, &products);
+                self.spill.put(shader, row, column, &products);
             }
         }
         synchronize(shader);
@@ -286,14 +240,14 @@ impl<'a> Subgroup<'a> {
     ) -> Vec<String> {
         let score = |(offset, products): (&String, &String)| {
             let keys = (block, &format!("{first} + {offset}")[..]);
-            softmax::scores(shader, self.frame.prepared, &self.spot, keys, products)
+            softmax::scores(shader, &self.spot, keys, products)
         };
         self.offsets(self.schedule.step).iter().zip(products).map(score).collect()
     }
 
     /// Raises the tops of the subgroup's rows if any of `scores` needs it.
     fn make_room(&self, shader: &mut Shader, scores: &[String], has_sums: &str) {
-        let greatest = softmax::greatest(shader, scores);
+        let greatest = softmax::fold(shader, scores, "max", "softmax_greatest");
         // Loops that run once, because naga refuses cooperative matrices under such conditions.
         shader.open("loop");
         emit!(
@@ -306,13 +260,12 @@ impl<'a> Subgroup<'a> {
         let shrink = self.state.raise(shader, &greatest);
         emit!(shader, "{} *= {shrink};", self.state.total);
         emit!(shader, "if !({has_sums}) {{ break; }}");
-        let spill = self.schedule.spill();
         for column in 0..self.sums[0].len() {
             let quads = self.unload(shader, column);
             quads.iter().for_each(|quad| emit!(shader, "{quad} *= {shrink};"));
             synchronize(shader);
             for (row, sums) in (0..).zip(&self.sums) {
-                let shrunk = spill.take(shader, row, 0);
+                let shrunk = self.spill.take(shader, row, 0);
                 emit!(shader, "{} = {shrunk};", sums[column]);
             }
         }
@@ -323,9 +276,7 @@ impl<'a> Subgroup<'a> {
     /// Puts one `column` of fragments of the sums in the spill, and gives this thread's quads there.
     fn unload(&self, shader: &mut Shader, column: usize) -> Vec<String> {
         synchronize(shader);
-        (0..)
-            .zip(&self.sums)
-            .for_each(|(row, sums)| self.schedule.spill().put(shader, row, 0, &sums[column]));
+        (0..).zip(&self.sums).for_each(|(row, sums)| self.spill.put(shader, row, 0, &sums[column]));
         synchronize(shader);
         self.take_quads(shader, FRAGMENT)
     }
@@ -338,9 +289,7 @@ impl<'a> Subgroup<'a> {
         let position = values.position(shader, "0u", first);
         for column in 0..self.sums[0].len() {
             let depths = 0..self.schedule.step / FRAGMENT;
-            let rights: Vec<_> = depths
-                .map(|depth| values.load(shader, Side::Right, &position, column as u32, depth))
-                .collect();
+            let rights = values.load(shader, Side::Right, &position, column as u32, depths);
             for (sums, lefts) in self.sums.iter().zip(&weights) {
                 multiply_add(shader, &sums[column], lefts, &rights);
             }
@@ -351,9 +300,9 @@ impl<'a> Subgroup<'a> {
         let frame = self.frame;
         let total =
             across_row(shader, self.schedule.rows, &self.state.total, |a, b| format!("{a} + {b}"));
-        let factor = softmax::factor(shader, &frame.prepared.kernel, &total);
+        let factor = softmax::factor(shader, &total);
         let factor = shader.snapshot(&format!("{factor} * 0x1p-{WEIGHT_EXPONENT}f"));
-        let threshold = guard.map(|guard| (guard, guard.threshold(shader, frame, &total)));
+        let threshold = guard.map(|guard| (guard, guard.threshold(shader, &total)));
         let row = format!("{} + {}", self.first_row, self.row);
         for column in 0..self.sums[0].len() {
             let mut results = Vec::new();
@@ -365,7 +314,7 @@ impl<'a> Subgroup<'a> {
                 }
                 results.extend(frame.results(shader, &row, &offset, &quad));
             }
-            span::store(shader, frame.prepared, &results);
+            span::store(shader, &results, &shader.kernel().stores);
         }
         guard.iter().for_each(|guard| guard.report(shader, frame));
     }

@@ -19,7 +19,7 @@ pub(crate) use self::decode::Decode;
 pub(crate) use self::tiled::Tiled;
 use super::capabilities::Capabilities;
 use super::program::ShaderProgram;
-use super::tiles::fragments::Format;
+use super::tiles::Format;
 use super::wgsl::{Prepared, emit};
 
 /// Its numbers are powers of two.
@@ -49,31 +49,31 @@ pub(super) fn generate(
     schedule: &Schedule,
     caps: &Capabilities,
 ) -> Option<ShaderProgram> {
-    let prepared = &Prepared::new(kernel.clone());
+    let prepared = &Prepared::new(kernel.clone(), caps);
     if schedule.generic {
-        return Some(plain::generate(prepared, caps).into());
+        return Some(plain::generate(prepared).into());
     }
     Some(match *schedule.parameters().ok().filter(|own: &&Attention| own.fits(kernel, caps))? {
-        Attention::Tiled(tiled) => tiled.generate(prepared, caps, |_| {}).into(),
-        Attention::Decode(decode) => decode.generate(kernel, prepared, caps),
+        Attention::Tiled(tiled) => tiled.generate(prepared, |_| {}).into(),
+        Attention::Decode(decode) => decode.generate(kernel, prepared),
         Attention::Cooperative(half) if half.format == Format::Half => {
-            half.generate(prepared, caps, None).into()
+            half.generate(prepared, None).into()
         }
-        Attention::Cooperative(scaled) => with_fallback(scaled, prepared, caps),
+        Attention::Cooperative(scaled) => with_fallback(scaled, prepared),
     })
 }
 
 /// `scaled`, and then plain `f32` for the rows that its [`range_guard`] flagged.
-fn with_fallback(scaled: Cooperative, prepared: &Prepared, caps: &Capabilities) -> ShaderProgram {
+fn with_fallback(scaled: Cooperative, prepared: &Prepared) -> ShaderProgram {
     let mut program = ShaderProgram::default();
     let bytes = range_guard::flag_bytes(&prepared.kernel, scaled.rows);
     let flags = program.add_scratch(bytes.clone());
-    let mut again = fallback_for(scaled).generate(prepared, caps, |shader| {
+    let mut again = fallback_for(scaled).generate(prepared, |shader| {
         let flag = shader.read(flags, &bytes, 1, "group");
         emit!(shader, "if {flag} == 0u {{ return; }}");
     });
     again.accesses.iter_mut().for_each(|access| access.partial |= access.is_writable());
-    program.passes = vec![scaled.generate(prepared, caps, Some(flags)), again];
+    program.passes = vec![scaled.generate(prepared, Some(flags)), again];
     program
 }
 

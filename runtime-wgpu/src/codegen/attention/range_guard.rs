@@ -1,17 +1,15 @@
 //! Keeps the range of `f32` in attention on scaled operands.
 //!
-//! A subgroup with a product or a result that is below its [threshold](crate::codegen::tiles::scale)
+//! A subgroup with a product or a result that is below its [threshold](Scale)
 //! raises a *flag* for its rows, and a second pass computes those in plain `f32`.
 
 use pleach_graph::Dim;
 use pleach_kernel::{Kernel, Role, Slot};
 
 use super::head_size;
-use super::softmax::{WEIGHT_EXPONENT, across_row};
+use super::softmax::{WEIGHT_EXPONENT, across_row, fold};
 use crate::codegen::program::div_ceil;
-use crate::codegen::tiles::fragments::Loader;
-use crate::codegen::tiles::frame::Frame;
-use crate::codegen::tiles::scale::{Greatest, Scale, TINY_ERROR};
+use crate::codegen::tiles::{Frame, Greatest, Loader, Scale, TINY_ERROR};
 use crate::codegen::wgsl::{Shader, emit};
 
 /// The errors of tiny elements may add up to this many roundings of a long sum.
@@ -73,9 +71,9 @@ impl<'a> RangeGuard<'a> {
         let (keys, values) = (keys?, values?);
         Scale::guess(shader, [keys.scale, values.scale]);
 
-        let greatest = join(shader, query, "max", "split_greatest");
+        let greatest = fold(shader, query, "max", "split_greatest");
         let greatest = across_row(shader, rows, &greatest, |a, b| format!("max({a}, {b})"));
-        let least = join(shader, query, "min", "split_least_rank");
+        let least = fold(shader, query, "min", "split_least_rank");
         let least = across_row(shader, rows, &least, |a, b| format!("min({a}, {b})"));
         let exponent = shader.snapshot(&format!("split_exponent({greatest})"));
         let factor = shader.snapshot(&format!("power_of_two({exponent})"));
@@ -91,14 +89,14 @@ impl<'a> RangeGuard<'a> {
     pub fn observe_panels(&self, shader: &mut Shader) {
         for Watched { loader, least, .. } in [&self.keys, &self.values] {
             let quads: Vec<_> = loader.held.iter().map(|(_, held)| held[0].clone()).collect();
-            let rank = join(shader, &quads, "min", "split_least_rank");
+            let rank = fold(shader, &quads, "min", "split_least_rank");
             emit!(shader, "{least} = min({least}, {rank});");
         }
     }
 
     /// The true products for quads of `scaled` ones.
     pub fn unscale_products(&self, shader: &mut Shader, scaled: &[String]) -> Vec<String> {
-        let least = join(shader, scaled, "min", "split_least");
+        let least = fold(shader, scaled, "min", "split_least");
         emit!(shader, "{0} = min({0}, {least});", self.least_product);
         let inverse = shader
             .snapshot(&format!("power_of_two(clamp(-{}, -100i, 100i))", self.product_exponent()));
@@ -108,13 +106,13 @@ impl<'a> RangeGuard<'a> {
     pub fn observe_weights(&self, shader: &mut Shader, weights: &[String]) {
         let is_tiny = format!(
             "{} < split_tiny_rank({WEIGHT_EXPONENT}i)",
-            join(shader, weights, "min", "split_least_rank")
+            fold(shader, weights, "min", "split_least_rank")
         );
         emit!(shader, "{} += select(0f, {}f, {is_tiny});", self.tiny_weights, 4 * weights.len());
     }
 
     /// Judges the products, and gives the magnitude that a scaled sum of values must reach.
-    pub fn threshold(&self, shader: &mut Shader, frame: &Frame, total: &str) -> String {
+    pub fn threshold(&self, shader: &mut Shader, total: &str) -> String {
         let offers =
             [&self.keys, &self.values].map(|Watched { scale, least, has_tiny, .. }| {
                 [
@@ -131,7 +129,7 @@ impl<'a> RangeGuard<'a> {
         );
         self.raise(shader, &format!("{overflows} | (abs({}) > 100i)", self.product_exponent()));
 
-        let terms = head_size(&frame.prepared.kernel, Role::Depth).div_ceil(ROUNDINGS);
+        let terms = head_size(shader.kernel(), Role::Depth).div_ceil(ROUNDINGS);
         let of_query = format!("select(0f, {keys}, {least} < split_tiny_rank({exponent}))");
         let of_keys = format!("f32({}) * {query}", self.keys.has_tiny.load());
         self.raise(
@@ -146,7 +144,7 @@ impl<'a> RangeGuard<'a> {
         shader.snapshot(&format!("({of_weights} + {of_values}) * {TINY_ERROR}"))
     }
 
-    /// Holds a quad of `sums` to `proof`, and gives the true values of their `scaled` results.
+    /// Holds a quad of `sums` to `threshold`, and gives the true values of their `scaled` results.
     pub fn unscale_results(
         &self,
         shader: &mut Shader,
@@ -160,7 +158,7 @@ impl<'a> RangeGuard<'a> {
 
     /// Writes the subgroup's flag.
     pub fn report(&self, shader: &mut Shader, frame: &Frame) {
-        let (kernel, rows) = (&frame.prepared.kernel, self.rows);
+        let (kernel, rows) = (shader.kernel(), self.rows);
         let flag = shader.snapshot(&format!("u32(subgroupAny({}))", self.is_raised));
         let count = shader.dim(&div_ceil(&kernel.extent(Role::Row), rows));
         let own = shader.bind(format!("{} / {rows}u + subgroup_id", frame.rows.first));
@@ -176,10 +174,4 @@ impl<'a> RangeGuard<'a> {
     fn raise(&self, shader: &mut Shader, condition: &str) {
         emit!(shader, "{} |= {condition};", self.is_raised);
     }
-}
-
-/// `function` of each of `quads`, combined by `op`.
-fn join(shader: &mut Shader, quads: &[String], op: &str, function: &str) -> String {
-    let each = quads.iter().map(|quad| format!("{function}({quad})"));
-    shader.snapshot(&each.reduce(|a, b| format!("{op}({a}, {b})")).unwrap_or_default())
 }

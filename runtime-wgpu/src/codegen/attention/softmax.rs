@@ -10,9 +10,8 @@ use pleach_graph::{BinaryOp, ReduceOp, Scalar, UnaryOp};
 use pleach_kernel::{Body, Bound, Index, Inst, Kernel, Role, Ty, Value};
 
 use super::Operands;
-use crate::codegen::tiles::fragments::SUBGROUP;
-use crate::codegen::tiles::span::{self, Span, Spot, components, quad};
-use crate::codegen::wgsl::{Partial, Prepared, Shader, Team, emit, float};
+use crate::codegen::tiles::{SUBGROUP, Span, Spot, components, quad, span};
+use crate::codegen::wgsl::{Partial, Shader, Team, emit, float};
 
 /// On matrix units, weights are scaled by 2 to this power, which keeps small ones precise.
 pub(super) const WEIGHT_EXPONENT: i32 = 8;
@@ -25,30 +24,24 @@ pub(super) fn declare(shader: &mut Shader) {
 /// has the score -inf.
 pub(super) fn scores(
     shader: &mut Shader,
-    prepared: &Prepared,
     row: &Spot,
     (keys, offset): (&Span, &str),
     products: &str,
 ) -> String {
-    let kernel = &prepared.kernel;
-    let mut spots = keys.spots(shader, kernel, row, offset, 4);
+    let kernel = shader.kernel();
+    let mut spots = keys.spots(shader, row, offset, 4);
     for (spot, product) in spots.iter_mut().zip(components(products)) {
-        spot.give(shader, kernel, &Inst::Product(Ty::F32), &product);
+        spot.give(shader, &Inst::Product(Ty::F32), &product);
     }
-    let scores = span::evaluate(
-        shader,
-        prepared,
-        &spots,
-        Operands::of(kernel).score,
-        &float(f32::NEG_INFINITY),
-    );
+    let scores =
+        span::evaluate(shader, &spots, Operands::of(kernel).score, &float(f32::NEG_INFINITY));
     shader.snapshot(&quad(&scores))
 }
 
-/// The greatest of some quads of scores.
-pub(super) fn greatest(shader: &mut Shader, scores: &[String]) -> String {
-    let each = scores.iter().map(|scores| format!("softmax_greatest({scores})"));
-    shader.snapshot(&each.reduce(|a, b| format!("max({a}, {b})")).unwrap_or_default())
+/// `function` of each of `quads`, combined by `op`.
+pub(super) fn fold(shader: &mut Shader, quads: &[String], op: &str, function: &str) -> String {
+    let each = quads.iter().map(|quad| format!("{function}({quad})"));
+    shader.snapshot(&each.reduce(|a, b| format!("{op}({a}, {b})")).unwrap_or_default())
 }
 
 /// The variables of one row. Threads that share a row have the same top.
@@ -79,13 +72,21 @@ impl Row {
     }
 
     /// Adds the weights of a quad of `scores` to the variable `total`, and gives them.
-    pub fn weigh(&self, shader: &mut Shader, kernel: &Kernel, scores: &str, total: &str) -> String {
+    pub fn weigh(&self, shader: &mut Shader, scores: &str, total: &str) -> String {
         let weights = shader.snapshot(&format!("exp({scores} - {})", self.top));
         emit!(shader, "{total} += softmax_sum({weights});");
-        match Operands::of(kernel).safe {
+        match Operands::of(shader.kernel()).safe {
             true => shader.snapshot(&format!("softmax_tamed({weights})")),
             false => weights,
         }
+    }
+
+    /// Like [`weigh_block`], for one `score` in each of `threads`. Gives the shrink and the weight.
+    pub fn weigh_key(&self, shader: &mut Shader, score: &str, threads: u32) -> (String, String) {
+        let quad = shader.snapshot(&format!("vec4({score}, vec3({}))", float(f32::NEG_INFINITY)));
+        let block =
+            weigh_block(shader, std::slice::from_ref(self), &[vec![quad]], threads).remove(0);
+        (block.shrink, format!("{}.x", block.weights[0]))
     }
 
     /// The total, scaled as the sums are.
@@ -98,26 +99,25 @@ impl Row {
 /// so many neighbouring `threads`.
 pub(super) fn weigh_block(
     shader: &mut Shader,
-    kernel: &Kernel,
     rows: &[Row],
     scores: &[Vec<String>],
     threads: u32,
 ) -> Vec<Weighed> {
     let team = Team { size: threads, stride: 1, shuffles: true };
     // Compared as integers, which is quicker than minding NaN. That spoils the total anyway.
-    let mut tops: Vec<_> = (scores.iter())
-        .map(|scores| {
-            let bits = format!("softmax_ordered(bitcast<i32>({}))", greatest(shader, scores));
-            Partial { op: ReduceOp::Max, ty: Ty::I32, value: shader.snapshot(&bits) }
-        })
-        .collect();
+    let top = |scores: &Vec<String>| {
+        let greatest = fold(shader, scores, "max", "softmax_greatest");
+        let value = shader.snapshot(&format!("softmax_ordered(bitcast<i32>({greatest}))"));
+        Partial { op: ReduceOp::Max, ty: Ty::I32, value }
+    };
+    let mut tops: Vec<_> = scores.iter().map(top).collect();
     shader.combine(team, &mut tops);
 
     let (mut blocks, mut additions) = (Vec::new(), Vec::new());
     for ((row, scores), top) in rows.iter().zip(scores).zip(tops) {
         let shrink = row.raise(shader, &format!("bitcast<f32>(softmax_ordered({}))", top.value));
         let value = shader.variable("0f");
-        let weights = scores.iter().map(|quad| row.weigh(shader, kernel, quad, &value)).collect();
+        let weights = scores.iter().map(|quad| row.weigh(shader, quad, &value)).collect();
         blocks.push(Weighed { shrink, weights });
         additions.push(Partial { op: ReduceOp::Sum, ty: Ty::F32, value });
     }
@@ -137,27 +137,19 @@ pub(super) fn weigh_block(
     blocks
 }
 
-/// A quad with `score` as its only score.
-pub(super) fn alone(shader: &mut Shader, score: &str) -> Vec<String> {
-    vec![shader.snapshot(&format!("vec4({score}, vec3({}))", float(f32::NEG_INFINITY)))]
-}
-
 /// What the sums of a row with this `total` are multiplied by.
-pub(super) fn factor(shader: &mut Shader, kernel: &Kernel, total: &str) -> String {
+pub(super) fn factor(shader: &mut Shader, total: &str) -> String {
     let mut otherwise = float(0.0);
-    if !Operands::of(kernel).safe {
-        let keys = shader.dim(&kernel.extent(Role::Key));
+    if !Operands::of(shader.kernel()).safe {
+        let keys = shader.dim(&shader.kernel().extent(Role::Key));
         otherwise = format!("select({otherwise}, {}, {keys} > 0u)", float(f32::NAN));
     }
     shader.snapshot(&format!("softmax_factor({total}, {otherwise})"))
 }
 
 /// An element of the result, from the results, tops and totals that its parts left.
-pub(super) fn join_parts(
-    body: &mut Body,
-    kernel: &Kernel,
-    [results, tops, totals]: [&[Value]; 3],
-) -> Value {
+pub(super) fn join_parts(body: &mut Body, kernel: &Kernel, parts: &[Vec<Value>]) -> Value {
+    let [results, tops, totals] = [0, 1, 2].map(|array| &parts[array]);
     let top = body.fold(BinaryOp::Max, tops);
     let shrunk = |(&total, &own): (&Value, &Value)| {
         let gap = body.binary(BinaryOp::Sub, own, top);

@@ -8,14 +8,11 @@ use pleach_kernel::{Kernel, Role};
 
 use super::softmax::{self, Row};
 use super::{Operands, head_size};
-use crate::codegen::capabilities::Capabilities;
 use crate::codegen::program::ShaderPass;
-use crate::codegen::tiles::frame::{Frame, Tile};
-use crate::codegen::tiles::panel::Panel;
-use crate::codegen::tiles::registers::{
-    QUAD_BYTES, Share, SharedPanel, declare_pool, multiply, new_sums, repeat,
+use crate::codegen::tiles::{
+    Frame, Panel, QUAD_BYTES, Share, SharedPanel, Span, Spot, Tile, declare_pool, multiply, quad,
+    repeat,
 };
-use crate::codegen::tiles::span::{Span, Spot, quad};
 use crate::codegen::wgsl::{Prepared, Shader, emit};
 
 /// Wider values are shared among workgroups, which each compute the scores.
@@ -55,70 +52,55 @@ impl Tiled {
 
     fn memory(&self, kernel: &Kernel) -> Memory {
         let Operands { query, key, score, value, .. } = Operands::of(kernel);
-        let depth = (
-            Role::Depth,
-            self.chunk.min(head_size(kernel, Role::Depth).next_power_of_two().max(4)),
-        );
+        let head = head_size(kernel, Role::Depth).next_power_of_two().max(4);
+        let depth = (Role::Depth, self.chunk.min(head));
         let staged = |panel, start| SharedPanel { panel, start };
         let queries = staged(Panel::new(kernel, query, (Role::Row, self.rows), depth), 0);
         let keys = staged(Panel::new(kernel, key, (Role::Key, self.keys), depth), queries.end());
-        let weights =
-            Panel { value: score, outer: self.rows, depth: self.keys, along_depth: true, lanes: 4 };
-        let weights = staged(weights, 0);
+        let weights = staged(Panel::computed(score, self.rows, self.keys), 0);
         let columns = (Role::Column, self.columns(kernel));
         let values = Panel::new(kernel, value, columns, (Role::Key, self.chunk.min(self.keys)));
         Memory { queries, keys, weights, values: staged(values, weights.end()) }
     }
 
     /// `prologue` may have a workgroup return before it has done anything.
-    pub fn generate(
-        &self,
-        prepared: &Prepared,
-        caps: &Capabilities,
-        prologue: impl FnOnce(&mut Shader),
-    ) -> ShaderPass {
+    pub fn generate(&self, prepared: &Prepared, prologue: impl FnOnce(&mut Shader)) -> ShaderPass {
         let kernel = &prepared.kernel;
-        let shader = &mut Shader::new(caps, self.threads());
+        let shader = &mut Shader::new(prepared, self.threads());
         prologue(shader);
         let memory = self.memory(kernel);
         declare_pool(shader, memory.quads());
         softmax::declare(shader);
         let tile = Tile { rows: self.rows, columns: self.columns(kernel), depth: self.keys };
-        let frame = Frame::new(shader, prepared, tile);
+        let frame = Frame::new(shader, tile);
         let at = shader.digits("thread", &[self.across, self.down].map(|n| i64::from(n).into()));
         let rows = Share::new(shader, &at[1], self.down, tile.rows);
         let keys = Share::new(shader, &at[0], self.across, self.keys);
         let columns = Share::new(shader, &at[0], self.across, tile.columns);
         let states: Vec<_> = rows.offsets().iter().map(|_| Row::new(shader)).collect();
-        let sums = new_sums(shader, states.len(), columns.quads.len());
+        let sums = rows.sums(shader, &columns);
 
         let counter = frame.open_depth(shader);
         let block = frame.depth(&counter);
-        let products = new_sums(shader, states.len(), keys.quads.len());
+        let products = rows.sums(shader, &keys);
         let chunk = memory.queries.panel.depth;
         let first = shader.open_loop(kernel.extent(Role::Depth), chunk);
         let depth = Span::new(Role::Depth, &first, chunk);
         let panels = [(&memory.queries, [&frame.rows, &depth]), (&memory.keys, [&block, &depth])];
-        stage(shader, prepared, &frame.origin, &panels);
-        multiply(
-            shader,
-            [(&memory.queries, &rows), (&memory.keys, &keys)],
-            ["0u"; 2],
-            chunk / 4,
-            &products,
-        );
+        stage(shader, &frame.origin, &panels);
+        let factors = [(&memory.queries, &rows), (&memory.keys, &keys)];
+        multiply(shader, factors, ["0u"; 2], chunk / 4, &products);
         shader.close();
 
         let mut scores = Vec::new();
         for (row, products) in rows.offsets().iter().zip(&products) {
-            let row = frame.rows.spot(shader, kernel, &frame.origin, row).unconditional();
+            let row = frame.rows.spot(shader, &frame.origin, row).unconditional();
             let quads = keys.quad_offsets().into_iter().zip(products);
-            let own = quads.map(|(at, products)| {
-                softmax::scores(shader, prepared, &row, (&block, &at), products)
-            });
+            let own =
+                quads.map(|(at, products)| softmax::scores(shader, &row, (&block, &at), products));
             scores.push(own.collect());
         }
-        let weighed = softmax::weigh_block(shader, kernel, &states, &scores, self.across);
+        let weighed = softmax::weigh_block(shader, &states, &scores, self.across);
         shader.line("workgroupBarrier();");
         for ((row, sums), weighed) in rows.offsets().iter().zip(&sums).zip(weighed) {
             sums.iter().for_each(|sum| emit!(shader, "{sum} *= {};", weighed.shrink));
@@ -135,26 +117,16 @@ impl Tiled {
             let exists = (!kernel.extent(Role::Key).is_multiple_of(self.keys.into()))
                 .then(|| format!("{first} < {}", frame.end));
             shader.when(&[&exists], |shader| {
-                stage(
-                    shader,
-                    prepared,
-                    &frame.origin,
-                    &[(&memory.values, [&frame.columns, &keys])],
-                );
+                stage(shader, &frame.origin, &[(&memory.values, [&frame.columns, &keys])]);
                 let factors = [(&memory.weights, &rows), (&memory.values, &columns)];
-                multiply(
-                    shader,
-                    factors,
-                    [&format!("{step} * {}u", chunk / 4), "0u"],
-                    chunk / 4,
-                    &sums,
-                );
+                let first = format!("{step} * {}u", chunk / 4);
+                multiply(shader, factors, [&first, "0u"], chunk / 4, &sums);
             });
         });
         shader.close();
 
         for (state, sums) in states.iter().zip(&sums) {
-            let factor = softmax::factor(shader, kernel, &state.scaled_total());
+            let factor = softmax::factor(shader, &state.scaled_total());
             sums.iter().for_each(|sum| emit!(shader, "{sum} *= {factor};"));
         }
         frame.store_sums(shader, [&rows, &columns], &sums);
@@ -169,16 +141,11 @@ impl Memory {
 }
 
 /// Fills `panels`, each from its outer and depth spans, once no thread needs what was there.
-fn stage(
-    shader: &mut Shader,
-    prepared: &Prepared,
-    from: &Spot,
-    panels: &[(&SharedPanel, [&Span; 2])],
-) {
+fn stage(shader: &mut Shader, from: &Spot, panels: &[(&SharedPanel, [&Span; 2])]) {
     let mut held = Vec::new();
     for &(staged, spans) in panels {
         for piece in staged.panel.pieces(shader) {
-            let values = staged.panel.fetch(shader, prepared, from, spans, &piece);
+            let values = staged.panel.fetch(shader, from, spans, &piece);
             held.push((staged, piece, quad(&values)));
         }
     }

@@ -9,10 +9,8 @@ use super::cooperative::Cooperative;
 use super::thin::Thin;
 use super::tiled::Tiled;
 use super::{Contraction, Method, transposed, types};
-use crate::codegen::capabilities::Capabilities;
-use crate::codegen::tiles::fragments::Format;
-use crate::codegen::tiles::frame::Tile;
-use crate::codegen::tiles::{MAX_PARTS, UNITS, extent};
+use crate::codegen::Capabilities;
+use crate::codegen::tiles::{Format, MAX_PARTS, Tile, UNITS, extent};
 
 /// Each schedule costs a pipeline, which takes far longer to build than to time.
 const MAX_CANDIDATES: usize = 3;
@@ -141,11 +139,10 @@ pub(super) fn candidates(kernel: &Kernel, sizes: &Sizes, caps: &Capabilities) ->
     let mut schedules: Vec<Contraction> = Vec::new();
     let best = timed.first().map_or(0.0, |&(_, time)| time + PASS);
     for (schedule, _) in timed.into_iter().take_while(|&(_, time)| time + PASS <= HOPELESS * best) {
-        let alike = schedules
-            .iter()
-            .filter(|other| discriminant(&other.method) == discriminant(&schedule.method));
-        if alike.count() < MAX_ALIKE
-            && schedules.iter().all(|other| other.method != schedule.method)
+        let is_alike = |method: &Method| discriminant(method) == discriminant(&schedule.method);
+        let methods = || schedules.iter().map(|other| other.method);
+        if methods().filter(is_alike).count() < MAX_ALIKE
+            && methods().all(|it| it != schedule.method)
         {
             schedules.push(schedule);
         }
@@ -159,30 +156,23 @@ fn powers_of_two(most: u32) -> impl Iterator<Item = u32> + Clone {
 }
 
 fn in_tiles(kernel: &Kernel, problem: Problem, caps: &Capabilities) -> Vec<(Contraction, f64)> {
-    let tile = |[rows, columns, depth]: [u32; 3]| Tile { rows, columns, depth };
     let mut timed = Vec::new();
-    let mut add = |method, sizes, rate, extra| {
+    let mut add = |method, tile, rate, extra| {
         let in_parts =
-            |parts| (Contraction { method, parts }, problem.time(tile(sizes), rate, extra, parts));
+            |parts| (Contraction { method, parts }, problem.time(tile, rate, extra, parts));
         timed.extend(powers_of_two(MAX_PARTS).map(in_parts));
     };
-    for (sizes, [down, across, slices], rate) in TILED {
-        add(
-            Method::Tiled(Tiled { tile: tile(sizes), down, across, slices }),
-            sizes,
-            rate,
-            TILED_EXTRA,
-        );
+    for ([rows, columns, depth], [down, across, slices], rate) in TILED {
+        let tile = Tile { rows, columns, depth };
+        add(Method::Tiled(Tiled { tile, down, across, slices }), tile, rate, TILED_EXTRA);
     }
-    if let Some(format) = Format::for_product(types(kernel), caps) {
-        let gain = if format == Format::Scaled { 1.5 } else { 1.0 };
-        for &(sizes, [down, across], rate) in
-            if format == Format::Half { &HALF[..] } else { &SPLIT }
-        {
-            let method =
-                Method::Cooperative(Cooperative { format, tile: tile(sizes), down, across });
-            add(method, sizes, rate * gain, COOPERATIVE_EXTRA);
-        }
+    let Some(format) = Format::for_product(types(kernel), caps) else { return timed };
+    let entries = if format == Format::Half { &HALF[..] } else { &SPLIT };
+    let gain = if format == Format::Scaled { 1.5 } else { 1.0 };
+    for &([rows, columns, depth], [down, across], rate) in entries {
+        let tile = Tile { rows, columns, depth };
+        let method = Method::Cooperative(Cooperative { format, tile, down, across });
+        add(method, tile, rate * gain, COOPERATIVE_EXTRA);
     }
     timed
 }

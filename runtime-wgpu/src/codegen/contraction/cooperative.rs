@@ -1,22 +1,17 @@
 //! The product on matrix units.
 //!
 //! At each step the workgroup puts a panel of each operand in its memory as `f16`s, and each
-//! subgroup multiplies its [fragments](crate::codegen::tiles::fragments) of them while the next two are on their way.
+//! subgroup multiplies its fragments of them while the next two are on their way.
 
 use pleach_kernel::{Kernel, Role};
 
 use super::operands;
 use super::range_guard::RangeGuard;
-use crate::codegen::capabilities::Capabilities;
 use crate::codegen::program::ShaderPass;
-use crate::codegen::tiles::fragments::{
-    FRAGMENT, Format, HalfPanel, Loader, NO_SUMS, SUBGROUP, Side, Spill, declare_memory,
-    multiply_add, synchronize,
+use crate::codegen::tiles::{
+    FRAGMENT, Format, Frame, HalfPanel, Loader, NO_SUMS, Panel, QUAD_BYTES, SUBGROUP, Side, Span,
+    Spill, Spot, Tile, declare_memory, multiply_add, new_sums, span, synchronize,
 };
-use crate::codegen::tiles::frame::{Frame, Tile};
-use crate::codegen::tiles::panel::Panel;
-use crate::codegen::tiles::registers::QUAD_BYTES;
-use crate::codegen::tiles::span::{self, Span, Spot};
 use crate::codegen::wgsl::{Prepared, Shader, emit};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,7 +39,7 @@ impl Cooperative {
     fn halves(&self, kernel: &Kernel) -> [HalfPanel; 2] {
         let halves = |value, role, size, start| {
             let panel = Panel::new(kernel, value, (role, size), (Role::Depth, self.tile.depth));
-            HalfPanel::new(kernel, panel, [role, Role::Depth], self.format, start)
+            HalfPanel::new(panel, self.format, start)
         };
         let [left, right] = operands(kernel);
         let left = halves(left, Role::Row, self.tile.rows, 0);
@@ -57,25 +52,24 @@ impl Cooperative {
         Spill { rows: FRAGMENT, columns: columns.min(self.tile.columns / self.across) }
     }
 
-    pub fn generate(&self, prepared: &Prepared, caps: &Capabilities) -> ShaderPass {
+    pub fn generate(&self, prepared: &Prepared) -> ShaderPass {
         let Self { format, tile, down, across } = *self;
-        let shader = &mut Shader::new(caps, self.threads());
+        let shader = &mut Shader::new(prepared, self.threads());
         let halves = self.halves(&prepared.kernel);
         declare_memory(shader, format, halves[1].end(), down * across * self.spill().quads());
-        let frame = Frame::new(shader, prepared, tile);
+        let frame = Frame::new(shader, tile);
         let (rows, columns) = (tile.rows / down, tile.columns / across);
         let firsts = [
             shader.bind(format!("subgroup_id / {across}u * {rows}u")),
             shader.bind(format!("subgroup_id % {across}u * {columns}u")),
         ];
-        let mut row = |_| (0..columns / FRAGMENT).map(|_| shader.variable(NO_SUMS)).collect();
-        let sums: Vec<Vec<_>> = (0..rows / FRAGMENT).map(&mut row).collect();
+        let sums = new_sums(shader, rows / FRAGMENT, columns / FRAGMENT, NO_SUMS);
         let loaders = halves.map(|halves| Loader::new(shader, halves));
         let guard = RangeGuard::new(shader, tile, &loaders);
 
         let fetch = |shader: &mut Shader, depth: &Span| {
             for (loader, outer) in loaders.iter().zip([&frame.rows, &frame.columns]) {
-                loader.fetch(shader, prepared, &frame.origin, [outer, depth]);
+                loader.fetch(shader, &frame.origin, [outer, depth]);
             }
         };
         let put = |shader: &mut Shader| {
@@ -119,17 +113,13 @@ impl Cooperative {
     ) {
         let [left, right] = [0, 1].map(|side| halves[side].position(shader, &firsts[side], "0u"));
         // Split planes are summed a few steps at a time, to share the additions that follow.
-        let steps: Vec<_> = (0..self.tile.depth / FRAGMENT).collect();
-        for steps in steps.chunks(self.format.planes() as usize) {
-            let load = |shader: &mut Shader, halves: &HalfPanel, side, at: &str, outer| -> Vec<_> {
-                steps.iter().map(|&step| halves.load(shader, side, at, outer, step)).collect()
-            };
-            let columns = 0..sums[0].len() as u32;
-            let rights: Vec<_> = columns
-                .map(|column| load(shader, &halves[1], Side::Right, &right, column))
-                .collect();
+        let (steps, planes) = (self.tile.depth / FRAGMENT, self.format.planes());
+        for first in (0..steps).step_by(planes as usize) {
+            let steps = || first..steps.min(first + planes);
+            let load = |column| halves[1].load(shader, Side::Right, &right, column, steps());
+            let rights: Vec<_> = (0..sums[0].len() as u32).map(load).collect();
             for (row, sums) in (0..).zip(sums) {
-                let lefts = load(shader, &halves[0], Side::Left, &left, row);
+                let lefts = halves[0].load(shader, Side::Left, &left, row, steps());
                 for (sums, rights) in sums.iter().zip(&rights) {
                     multiply_add(shader, sums, &lefts, rights);
                 }
@@ -162,7 +152,7 @@ impl Cooperative {
         let row = format!("{} + {round} / {per_row}u * {FRAGMENT}u", firsts[0]);
         let column = format!("{} + {round} % {per_row}u * {}u", firsts[1], spill.columns);
         let results = self.results(shader, frame, guard, [&row, &column]);
-        span::store(shader, frame.prepared, &results);
+        span::store(shader, &results, &shader.kernel().stores);
         synchronize(shader);
         shader.close();
     }

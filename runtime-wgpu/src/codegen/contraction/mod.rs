@@ -14,9 +14,9 @@ pub(crate) use self::cooperative::Cooperative;
 pub(crate) use self::thin::Thin;
 pub(crate) use self::tiled::Tiled;
 use super::capabilities::Capabilities;
-use super::map_reduce;
+use super::map_reduce::{self, in_parts};
 use super::program::ShaderProgram;
-use super::tiles::fragments::Format;
+use super::tiles::Format;
 use super::wgsl::Prepared;
 
 /// Its numbers are powers of two, and a tile has at least a quad or a fragment for each thread or
@@ -61,20 +61,14 @@ pub(super) fn generate(
         kernel = transposed(&kernel);
     }
     let pass = |prepared: &Prepared| match schedule.method {
-        Method::Tiled(tiled) => tiled.generate(prepared, caps),
-        Method::Cooperative(cooperative) => cooperative.generate(prepared, caps),
-        Method::Thin(thin) | Method::Narrow(thin) => thin.generate(prepared, caps),
+        Method::Tiled(tiled) => tiled.generate(prepared),
+        Method::Cooperative(cooperative) => cooperative.generate(prepared),
+        Method::Thin(thin) | Method::Narrow(thin) => thin.generate(prepared),
     };
-    let mut program = ShaderProgram { preparations, ..Default::default() };
-    let whole = Prepared::new(kernel.clone());
-    if schedule.parts == 1 {
-        program.passes.push(pass(&whole));
-    } else {
-        let split = kernel
-            .split_product(schedule.parts, 1, |body, parts| body.fold(BinaryOp::Add, &parts[0]));
-        map_reduce::append_passes(&mut program, &whole, split, caps, pass);
-    }
-    Some(program)
+    let split = (schedule.parts > 1).then(|| {
+        kernel.split_product(schedule.parts, 1, |body, parts| body.fold(BinaryOp::Add, &parts[0]))
+    });
+    Some(ShaderProgram { preparations, ..in_parts(&Prepared::new(kernel, caps), split, pass) })
 }
 
 impl From<Contraction> for Schedule {

@@ -1,4 +1,4 @@
-//! Keeps the range of `f32` in a product of [scaled](crate::codegen::tiles::scale) operands.
+//! Keeps the range of `f32` in a product of [scaled](Scale) operands.
 //!
 //! For a result that is below its threshold, or not finite, the guard goes through the terms in plain
 //! `f32`. It stops once they add up to the threshold, which is nearly always at once, and otherwise
@@ -7,11 +7,9 @@
 use pleach_kernel::Role;
 
 use super::operands;
-use crate::codegen::tiles::fragments::Loader;
-use crate::codegen::tiles::frame::{BlockedSums, Frame, Tile};
-use crate::codegen::tiles::registers::new_sums;
-use crate::codegen::tiles::scale::{Greatest, Scale, TINY_ERROR};
-use crate::codegen::tiles::span::{self, Span, quad};
+use crate::codegen::tiles::{
+    BlockedSums, Frame, Greatest, Loader, Scale, Span, TINY_ERROR, Tile, new_sums, quad, span,
+};
 use crate::codegen::wgsl::{Shader, emit};
 
 pub(super) struct RangeGuard<'a> {
@@ -45,7 +43,7 @@ impl<'a> RangeGuard<'a> {
 
         let (mut least, mut watched) = (Vec::new(), Vec::<Watched>::new());
         for (loader, first) in loaders.iter().zip([0, tile.rows]) {
-            let is_quad = !loader.halves.panel.along_depth;
+            let is_quad = !loader.halves.panel.layout.along_depth;
             for (piece, held) in &loader.held {
                 let place = format!("{first}u + {}", piece.outer);
                 if watched.last().is_none_or(|last| last.place != place) {
@@ -95,7 +93,7 @@ impl<'a> RangeGuard<'a> {
         [row, column]: [&str; 2],
         sums: &str,
     ) -> String {
-        let (prepared, [left, right]) = (frame.prepared, self.scales);
+        let [left, right] = self.scales;
         let threshold = self.threshold(shader, frame, [row, column]);
         let unscaled = format!("split_unscaled({sums}, {} + {})", left.exponent, right.exponent);
         let products = shader.variable(&unscaled);
@@ -103,22 +101,17 @@ impl<'a> RangeGuard<'a> {
         let is_unproven = shader.variable(&format!("{is_wild} | (abs({sums}) < {threshold})"));
 
         shader.open(&format!("if any({is_unproven})"));
-        let (size, plain) = (shader.variable("vec4(0f)"), new_sums(shader, 1, 1));
+        let (size, plain) = (shader.variable("vec4(0f)"), new_sums(shader, 1, 1, "vec4(0f)"));
         let blocks = BlockedSums::new(shader, &plain, &frame.length, 1);
         let plain = &plain[0][0];
         let counter = shader.open_range([&frame.start, &frame.end], 1, &frame.length);
         blocks.step(shader, &counter);
-        let at =
-            Span::new(Role::Depth, &counter, 1).spot(shader, &prepared.kernel, &frame.origin, "0u");
-        let sides = [(&frame.rows, row, 1), (&frame.columns, column, 4)];
-        let mut sides = sides.into_iter().zip(operands(&prepared.kernel)).map(
-            |((span, offset, count), value)| {
-                let spots = span.spots(shader, &prepared.kernel, &at, offset, count);
-                let spots: Vec<_> = spots.into_iter().map(|spot| spot.point).collect();
-                quad(&shader.evaluate(prepared, &spots, value))
-            },
-        );
-        let (a, b) = (sides.next().unwrap_or_default(), sides.next().unwrap_or_default());
+        let at = Span::new(Role::Depth, &counter, 1).spot(shader, &frame.origin, "0u");
+        let [a, b] = [(0, &frame.rows, row, 1), (1, &frame.columns, column, 4)].map(|side| {
+            let (operand, span, offset, count) = side;
+            let points = span::points(&span.spots(shader, &at, offset, count));
+            quad(&shader.evaluate(&points, operands(shader.kernel())[operand]))
+        });
         emit!(shader, "{plain} = fma({a}, {b}, {plain});");
         let [a, b] = [(a, left), (b, right)]
             .map(|(x, scale)| format!("split_scaled({x}, {})", scale.factor));

@@ -6,11 +6,10 @@
 use pleach_kernel::{Kernel, Role};
 
 use super::operands;
-use crate::codegen::capabilities::Capabilities;
 use crate::codegen::program::ShaderPass;
-use crate::codegen::tiles::frame::{BlockedSums, Frame, Tile};
-use crate::codegen::tiles::registers::{QUAD_BYTES, declare_pool, new_sums};
-use crate::codegen::tiles::span::{self, Layout, Span, quad};
+use crate::codegen::tiles::{
+    BlockedSums, Frame, Layout, QUAD_BYTES, Span, Tile, declare_pool, new_sums, quad, span,
+};
 use crate::codegen::wgsl::{Prepared, Shader, emit};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,33 +45,32 @@ impl Thin {
         self.slices * self.rows * self.tile(kernel).columns / 4 * QUAD_BYTES
     }
 
-    pub fn generate(&self, prepared: &Prepared, caps: &Capabilities) -> ShaderPass {
+    pub fn generate(&self, prepared: &Prepared) -> ShaderPass {
         let Self { rows, across, slices } = *self;
         let kernel = &prepared.kernel;
         let (tile, (columns, depth)) = (self.tile(kernel), Self::block(kernel));
-        let shader = &mut Shader::new(caps, self.threads());
+        let shader = &mut Shader::new(prepared, self.threads());
         declare_pool(shader, self.memory_bytes(kernel) / QUAD_BYTES);
-        let frame = Frame::new(shader, prepared, tile);
+        let frame = Frame::new(shader, tile);
         let (place, slice) = match Self::layout(kernel).along_depth {
             true => (format!("thread / {slices}u"), format!("thread % {slices}u")),
             false => (format!("thread % {across}u"), format!("thread / {across}u")),
         };
         let column = shader.bind(format!("{place} * {columns}u"));
-        let sums = new_sums(shader, rows as usize, columns as usize / 4);
+        let sums = new_sums(shader, rows, columns / 4, "vec4(0f)");
         let blocks = BlockedSums::new(shader, &sums, &frame.length, slices);
 
         let counter = frame.open_depth(shader);
         blocks.step(shader, &format!("{counter} / {slices}u"));
         let steps = frame.depth(&counter);
-        let steps =
-            steps.spots(shader, kernel, &frame.origin, &format!("{slice} * {depth}u"), depth);
+        let steps = steps.spots(shader, &frame.origin, &format!("{slice} * {depth}u"), depth);
         let mut read = |value, outer: &Span, offset: &str, count| {
             let mut spots = Vec::new();
             for step in &steps {
-                let line = outer.spots(shader, kernel, step, offset, count).into_iter();
+                let line = outer.spots(shader, step, offset, count).into_iter();
                 spots.extend(line.map(|spot| span::Spot { inside: step.inside.clone(), ..spot }));
             }
-            span::evaluate(shader, prepared, &spots, value, "0f")
+            span::evaluate(shader, &spots, value, "0f")
         };
         let [left, right] = operands(kernel);
         let rights = read(right, &frame.columns, &column, columns);

@@ -7,14 +7,11 @@
 use pleach_kernel::{Kernel, Role};
 
 use super::operands;
-use crate::codegen::capabilities::Capabilities;
 use crate::codegen::program::ShaderPass;
-use crate::codegen::tiles::frame::{BlockedSums, Frame, Tile};
-use crate::codegen::tiles::panel::Panel;
-use crate::codegen::tiles::registers::{
-    QUAD_BYTES, Share, SharedPanel, declare_pool, multiply, new_sums,
+use crate::codegen::tiles::{
+    BlockedSums, Frame, Panel, QUAD_BYTES, Share, SharedPanel, Span, Tile, declare_pool, multiply,
+    quad,
 };
-use crate::codegen::tiles::span::{Span, quad};
 use crate::codegen::wgsl::{Prepared, Shader, emit};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,16 +42,16 @@ impl Tiled {
         [left, SharedPanel { panel: right, start: left.end() }]
     }
 
-    pub fn generate(&self, prepared: &Prepared, caps: &Capabilities) -> ShaderPass {
+    pub fn generate(&self, prepared: &Prepared) -> ShaderPass {
         let Self { tile, down, across, slices } = *self;
-        let shader = &mut Shader::new(caps, self.threads());
+        let shader = &mut Shader::new(prepared, self.threads());
         declare_pool(shader, self.memory_bytes(&prepared.kernel) / QUAD_BYTES);
-        let frame = Frame::new(shader, prepared, tile);
+        let frame = Frame::new(shader, tile);
         let at = shader.digits("thread", &[across, down, slices].map(|n| i64::from(n).into()));
         let columns = Share::new(shader, &at[0], across, tile.columns);
         let rows = Share::new(shader, &at[1], down, tile.rows);
         let slice = if slices > 1 { &at[2] } else { "0u" };
-        let sums = new_sums(shader, 4 * rows.quads.len(), columns.quads.len());
+        let sums = rows.sums(shader, &columns);
         let blocks = BlockedSums::new(shader, &sums, &frame.length, slices);
 
         let [left, right] = self.staged(&prepared.kernel);
@@ -66,8 +63,7 @@ impl Tiled {
         }
         let fetch = |shader: &mut Shader, depth: &Span| {
             for (staged, outer, piece, held) in &held {
-                let values =
-                    staged.panel.fetch(shader, prepared, &frame.origin, [outer, depth], piece);
+                let values = staged.panel.fetch(shader, &frame.origin, [outer, depth], piece);
                 emit!(shader, "{held} = {};", quad(&values));
             }
         };

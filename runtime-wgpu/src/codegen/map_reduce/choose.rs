@@ -5,7 +5,7 @@ use pleach_kernel::{Axis, Inst, Kernel, Role};
 
 use super::traffic::{Traffic, nominal};
 use super::{Map, MapReduce, Reduce, Scan, fit_lanes, scan, serial};
-use crate::codegen::capabilities::Capabilities;
+use crate::codegen::Capabilities;
 use crate::codegen::wgsl::Prepared;
 
 /// About the threads that keep a large GPU's memory busy.
@@ -94,7 +94,7 @@ pub(crate) fn within_one_workgroup(
 
 impl<'a> Chooser<'a> {
     fn new(kernel: &'a Kernel, sizes: &'a Sizes, caps: &'a Capabilities) -> Self {
-        let instructions = Prepared::new(kernel.clone()).kernel.body.len();
+        let instructions = Prepared::new(kernel.clone(), caps).kernel.body.len();
         let max_points = floor_power((MAX_INSTRUCTIONS / instructions.max(1)) as u64);
         Self { kernel, sizes, caps, traffic: Traffic::of(kernel), max_points }
     }

@@ -5,12 +5,12 @@
 //! input, so both sides get wide accesses, and the exchange happens in registers.
 
 use pleach_graph::Dim;
-use pleach_kernel::{Axis, Role, Store};
+use pleach_kernel::{Axis, Role};
 
 use super::fit_lanes;
 use super::traffic::Traffic;
 use crate::codegen::program::div_ceil;
-use crate::codegen::wgsl::{Linear, Point, Prepared, Shader};
+use crate::codegen::wgsl::{Linear, Point, Shader};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Map {
@@ -31,41 +31,41 @@ struct Tile {
 impl Map {
     pub const PLAIN: Self = Self { lanes: 1, rows: 1, width: 1, repeats: 1 };
 
-    pub(super) fn emit(mut self, shader: &mut Shader, prepared: &Prepared) -> Dim {
-        let kernel = &prepared.kernel;
+    pub(super) fn emit(mut self, shader: &mut Shader) -> Dim {
+        let kernel = shader.kernel();
         let axes = kernel.axes_of(Role::Parallel);
         let (inner, second) = (axes.iter().next_back(), Traffic::of(kernel).second_axis());
         self.lanes = fit_lanes(kernel, axes, self.lanes);
         if second.is_none() {
             (self.rows, self.width) = (1, 1);
         }
-        let (tiles, groups) = self.tiles(shader, prepared, second);
+        let (tiles, groups) = self.tiles(shader, second);
 
-        let stores: Vec<&Store> = kernel.stores.iter().collect();
+        let stores = &kernel.stores;
         let points = |first: &Point, rows| -> Vec<Point> {
             first.lanes(second, rows).iter().flat_map(|row| row.lanes(inner, self.lanes)).collect()
         };
         let ragged =
             second.filter(|axis| !kernel.axes[axis.0].size.is_multiple_of(self.rows.into()));
         if ragged.is_none() && self.repeats > 1 {
-            tiles.iter().for_each(|tile| {
-                shader.precompute(prepared, &points(&tile.point, self.rows), &stores)
-            });
+            tiles
+                .iter()
+                .for_each(|tile| shader.precompute(&points(&tile.point, self.rows), stores));
         }
         for Tile { mut point, live: [across, down] } in tiles {
             shader.when(&[&across, &down], |shader| {
                 let Some(axis) = ragged else {
-                    return shader.store(prepared, &points(&point, self.rows), &stores);
+                    return shader.store(&points(&point, self.rows), stores);
                 };
                 let first = shader.sum(&point.coordinates[axis.0]);
                 let end = shader.dim(&kernel.axes[axis.0].size);
                 shader.open(&format!("if {first} + {}u <= {end}", self.rows));
-                shader.store(prepared, &points(&point, self.rows), &stores);
+                shader.store(&points(&point, self.rows), stores);
                 shader.close();
                 shader.open("else");
                 let row = shader.open_range([&first, &end], 1, &i64::from(self.rows).into());
                 point.coordinates[axis.0] = Linear::scaled(shader.snapshot(&row), 1);
-                shader.store(prepared, &points(&point, 1), &stores);
+                shader.store(&points(&point, 1), stores);
                 shader.close();
                 shader.close();
             });
@@ -74,13 +74,8 @@ impl Map {
     }
 
     /// This thread's tiles, and the workgroups that cover them all.
-    fn tiles(
-        self,
-        shader: &mut Shader,
-        prepared: &Prepared,
-        second: Option<Axis>,
-    ) -> (Vec<Tile>, Dim) {
-        let (kernel, threads) = (&prepared.kernel, shader.threads);
+    fn tiles(self, shader: &mut Shader, second: Option<Axis>) -> (Vec<Tile>, Dim) {
+        let (kernel, threads) = (shader.kernel(), shader.threads);
         let axes: Vec<Axis> = kernel.axes_of(Role::Parallel).iter().rev().collect();
         let per_axis = |inner: u32, along_second: u32| -> Vec<u32> {
             let pick = |axis| if Some(axis) == second { along_second } else { 1 };

@@ -48,19 +48,31 @@ pub(super) fn generate(
     let plain = [MapReduce::Map(Map::PLAIN), MapReduce::Reduce(plain), MapReduce::Scatter(1)];
     let wanted = if schedule.generic { &plain[..] } else { &[*schedule.parameters().ok()?] };
     let (suited, mut program) = (wanted.iter().find(|own| own.suits(&kernel))?, Default::default());
-    suited.append(&mut program, &Prepared::new(kernel), caps);
+    suited.append(&mut program, &Prepared::new(kernel, caps));
     Some(program)
+}
+
+/// The program of one `pass` over `whole`, or else that of its `split` form.
+pub(super) fn in_parts(
+    whole: &Prepared,
+    split: Option<MultiPass>,
+    pass: impl Fn(&Prepared) -> ShaderPass,
+) -> ShaderProgram {
+    let Some(split) = split else { return pass(whole).into() };
+    let mut program = ShaderProgram::default();
+    append_passes(&mut program, whole, split, pass);
+    program
 }
 
 /// Adds the passes of `split`, which stands for `whole`. Those that are chunked are made by `chunked`,
 /// and the others get the most promising schedule.
-pub(super) fn append_passes(
+fn append_passes(
     program: &mut ShaderProgram,
     whole: &Prepared,
     split: MultiPass,
-    caps: &Capabilities,
     mut chunked: impl FnMut(&Prepared) -> ShaderPass,
 ) {
+    let caps = whole.caps;
     let scratch = Vec::from_iter(split.scratch.iter().map(|own| program.add_scratch(own.bytes())));
     for mut pass in split.passes {
         for slot in pass.inputs.iter_mut().chain(&mut pass.outputs) {
@@ -71,10 +83,10 @@ pub(super) fn append_passes(
             };
         }
         if pass.chunked {
-            program.passes.push(chunked(&Prepared::new(pass)));
+            program.passes.push(chunked(&Prepared::new(pass, caps)));
         } else {
             let best = choose::candidates(&pass.kernel, &Sizes::default(), caps)[0];
-            best.append(program, &Prepared::new(pass), caps);
+            best.append(program, &Prepared::new(pass, caps));
         }
     }
 }
@@ -130,17 +142,13 @@ impl MapReduce {
         }
     }
 
-    fn threads(self, caps: &Capabilities) -> u32 {
-        match self {
+    fn append(self, program: &mut ShaderProgram, prepared: &Prepared) {
+        let threads = match self {
             Self::Reduce(reduce) | Self::Split(reduce, _) => reduce.along * reduce.across,
-            Self::Map(_) | Self::Scan(_) | Self::Scatter(_) => caps.threads(),
-        }
-    }
-
-    fn append(self, program: &mut ShaderProgram, prepared: &Prepared, caps: &Capabilities) {
-        let new_shader = || Shader::new(caps, self.threads(caps));
+            Self::Map(_) | Self::Scan(_) | Self::Scatter(_) => prepared.caps.threads(),
+        };
         match self {
-            Self::Scan(scan) => scan.append(program, prepared, caps),
+            Self::Scan(scan) => scan.append(program, prepared),
             Self::Split(reduce, count) => {
                 let split = prepared.kernel.split_reduction(&i64::from(count).into(), Stores::Late);
                 let axis = Axis(prepared.kernel.axes.len());
@@ -148,28 +156,22 @@ impl MapReduce {
                 // the cache still holds.
                 let mut stages = split.passes.iter().filter(|pass| pass.chunked).count();
                 let has_map = split.passes.len() > 2 * stages;
-                append_passes(program, prepared, split, caps, |pass| {
+                append_passes(program, prepared, split, |pass| {
                     let chunks = Chunks { axis, count, backwards: has_map && stages % 2 == 1 };
                     stages -= 1;
-                    let shader = &mut new_shader();
-                    let groups = reduce.emit(shader, pass, Some(chunks));
-                    shader.finish(groups)
+                    Shader::write_pass(pass, threads, |shader| reduce.emit(shader, Some(chunks)))
                 });
             }
-            _ => {
-                let shader = &mut new_shader();
-                let groups = self.emit(shader, prepared);
-                program.passes.push(shader.finish(groups));
-            }
+            _ => program.passes.push(Shader::write_pass(prepared, threads, |it| self.emit(it))),
         }
     }
 
     /// Writes a schedule of a single pass, and gives its workgroups.
-    pub(super) fn emit(self, shader: &mut Shader, prepared: &Prepared) -> Dim {
+    pub(super) fn emit(self, shader: &mut Shader) -> Dim {
         match self {
-            Self::Map(map) => map.emit(shader, prepared),
-            Self::Reduce(reduce) => reduce.emit(shader, prepared, None),
-            Self::Scatter(owners) => serial::emit(shader, prepared, owners),
+            Self::Map(map) => map.emit(shader),
+            Self::Reduce(reduce) => reduce.emit(shader, None),
+            Self::Scatter(owners) => serial::emit(shader, owners),
             Self::Split(..) | Self::Scan(_) => unreachable!("{self:?} takes several passes"),
         }
     }

@@ -6,11 +6,11 @@
 //! registers from stage to stage.
 
 use pleach_graph::{Dim, ReduceOp};
-use pleach_kernel::{Axis, AxisSet, Inst, Kernel, Role, Store, Value};
+use pleach_kernel::{Axis, AxisSet, Inst, Kernel, Role, Value};
 
 use super::fit_lanes;
 use crate::codegen::program::div_ceil;
-use crate::codegen::wgsl::{Linear, Partial, Point, Prepared, Shader, Team, stored};
+use crate::codegen::wgsl::{Linear, Partial, Point, Shader, Team};
 
 /// A float sum starts afresh after this many trips, which keeps its rounding errors small.
 const BLOCK_TRIPS: u32 = 64;
@@ -42,9 +42,8 @@ pub(super) struct Chunks {
 }
 
 /// How one thread goes over its steps.
-struct Traversal<'a> {
+struct Traversal {
     schedule: Reduce,
-    prepared: &'a Prepared,
     reduced: AxisSet,
     steps: Dim,
     /// The thread's first step, and the distance to its next.
@@ -70,13 +69,8 @@ impl Reduce {
         names.into_iter().zip([along, across, spread, lanes, unroll, chunks]).collect()
     }
 
-    pub(super) fn emit(
-        mut self,
-        shader: &mut Shader,
-        prepared: &Prepared,
-        chunks: Option<Chunks>,
-    ) -> Dim {
-        let kernel = &prepared.kernel;
+    pub(super) fn emit(mut self, shader: &mut Shader, chunks: Option<Chunks>) -> Dim {
+        let (prepared, kernel) = (shader.prepared, shader.kernel());
         let (parallel, reduced) = (kernel.axes_of(Role::Parallel), kernel.axes_of(Role::Reduced));
         if self.columns || parallel.is_empty() {
             self.spread = fit_lanes(kernel, parallel, self.spread);
@@ -105,10 +99,9 @@ impl Reduce {
         let team = shader.bind(format!("{group} * {across}u + {team}"));
         let (team, live) = shader.clamp(&team, &teams, across);
         let digits = shader.digits(&team, &counts);
-        let rows = self.rows(shader, kernel, origin, digits);
+        let rows = self.rows(shader, origin, digits);
         let mut traversal = Traversal {
             schedule: self,
-            prepared,
             reduced,
             steps: kernel.positions(reduced).floor_div(i64::from(self.lanes)),
             first,
@@ -117,39 +110,34 @@ impl Reduce {
             rows,
         };
 
-        for stage in reductions_by_stage(prepared) {
+        for stage in reductions_by_stage(kernel) {
             traversal.reduce(shader, &stage);
         }
-        let (full, once): (Vec<&Store>, Vec<&Store>) = kernel
+        let (full, once): (Vec<_>, Vec<_>) = kernel
             .stores
             .iter()
+            .cloned()
             .partition(|store| store.index.axes(&prepared.dependence).meets(reduced));
         if !full.is_empty() {
-            shader.hoist(prepared, &traversal.rows, &stored(prepared, &full), reduced);
+            shader.hoist(&traversal.rows, &shader.stored(&full), reduced);
             traversal.each_trip(shader, &traversal.first, None, &mut |shader, steps| {
-                steps.iter().for_each(|(points, _)| shader.precompute(prepared, points, &full));
+                steps.iter().for_each(|(points, _)| shader.precompute(points, &full));
                 for (points, is_inside) in steps {
-                    shader
-                        .when(&[&live, is_inside], |shader| shader.store(prepared, points, &full));
+                    shader.when(&[&live, is_inside], |shader| shader.store(points, &full));
                 }
             });
         }
         if !once.is_empty() {
             let leads = (along > 1).then(|| format!("{member} == 0u"));
-            shader.when(&[&live, &leads], |shader| shader.store(prepared, &traversal.rows, &once));
+            shader.when(&[&live, &leads], |shader| shader.store(&traversal.rows, &once));
         }
         groups * i64::from(count)
     }
 
     /// A team's parallel positions, from the `digits` of its number. Those past the end of the
     /// innermost axis repeat its last.
-    fn rows(
-        self,
-        shader: &mut Shader,
-        kernel: &Kernel,
-        mut first: Point,
-        digits: Vec<String>,
-    ) -> Vec<Point> {
+    fn rows(self, shader: &mut Shader, mut first: Point, digits: Vec<String>) -> Vec<Point> {
+        let kernel = shader.kernel();
         let parallel = kernel.axes_of(Role::Parallel);
         let Some(inner) = parallel.iter().next_back() else { return vec![first] };
         for (axis, digit) in parallel.iter().rev().zip(digits) {
@@ -172,10 +160,10 @@ impl Reduce {
 pub(super) type Reduction = (Value, ReduceOp, Value);
 
 /// The reductions that can share each pass over the reduced axes.
-fn reductions_by_stage(prepared: &Prepared) -> Vec<Vec<Reduction>> {
-    let stages = prepared.kernel.stages();
+fn reductions_by_stage(kernel: &Kernel) -> Vec<Vec<Reduction>> {
+    let stages = kernel.stages();
     let mut by_stage = vec![Vec::new(); stages.iter().copied().max().unwrap_or(0)];
-    for (value, inst) in prepared.kernel.body.iter() {
+    for (value, inst) in kernel.body.iter() {
         if let Inst::Reduce(op, operand) = *inst {
             by_stage[stages[value.index()] - 1].push((value, op, operand));
         }
@@ -183,7 +171,7 @@ fn reductions_by_stage(prepared: &Prepared) -> Vec<Vec<Reduction>> {
     by_stage
 }
 
-impl Traversal<'_> {
+impl Traversal {
     fn stride(&self) -> u32 {
         self.gap * self.schedule.unroll
     }
@@ -195,12 +183,12 @@ impl Traversal<'_> {
 
     /// Computes `stage` for each row.
     fn reduce(&mut self, shader: &mut Shader, stage: &[Reduction]) {
-        let (prepared, rows) = (self.prepared, self.rows.len());
+        let (kernel, rows) = (shader.kernel(), self.rows.len());
         let operands: Vec<Value> = stage.iter().map(|&(_, _, operand)| operand).collect();
-        shader.hoist(prepared, &self.rows, &operands, self.reduced);
+        shader.hoist(&self.rows, &operands, self.reduced);
         let start = |shader: &mut Shader| -> Vec<Partial> {
             let each = stage.iter().flat_map(|reduction| std::iter::repeat_n(reduction, rows));
-            each.map(|&(value, op, _)| shader.start(op, prepared.kernel.body.ty(value))).collect()
+            each.map(|&(value, op, _)| shader.start(op, kernel.body.ty(value))).collect()
         };
 
         let mut totals = start(shader);
@@ -247,7 +235,7 @@ impl Traversal<'_> {
         for (points, is_inside) in steps {
             let terms: Vec<_> = operands
                 .iter()
-                .flat_map(|&operand| shader.evaluate_terms(self.prepared, points, operand))
+                .flat_map(|&operand| shader.evaluate_terms(points, operand))
                 .collect();
             for (total, lanes) in totals.iter().zip(terms.chunks(self.schedule.lanes as usize)) {
                 let join = |a: String, b: String| shader.bind(shader.join(total, &a, &b));
@@ -303,11 +291,10 @@ impl Traversal<'_> {
             step = shader.bind(format!("{end} - 1u - {step}"));
         }
         let (inner, lanes) = (self.reduced.iter().next_back(), self.schedule.lanes);
-        let points = self.rows.iter().flat_map(|row| {
-            shader
-                .locate(&self.prepared.kernel, row, self.reduced, &step, lanes)
-                .lanes(inner, lanes)
-        });
+        let points = self
+            .rows
+            .iter()
+            .flat_map(|row| shader.locate(row, self.reduced, &step, lanes).lanes(inner, lanes));
         (points.collect(), test)
     }
 }

@@ -9,7 +9,6 @@ use pleach_kernel::{Inst, Kernel, Role, Slot};
 
 use super::fit_lanes;
 use super::reduce::Reduction;
-use crate::codegen::capabilities::Capabilities;
 use crate::codegen::program::{ShaderProgram, div_ceil};
 use crate::codegen::wgsl::{Partial, Point, Prepared, Shader, Team};
 
@@ -43,12 +42,7 @@ pub(super) fn running(kernel: &Kernel) -> Option<Reduction> {
 }
 
 impl Scan {
-    pub(super) fn append(
-        mut self,
-        program: &mut ShaderProgram,
-        prepared: &Prepared,
-        caps: &Capabilities,
-    ) {
+    pub(super) fn append(mut self, program: &mut ShaderProgram, prepared: &Prepared) {
         let kernel = &prepared.kernel;
         self.lanes = fit_lanes(kernel, kernel.axes_of(Role::Serial), self.lanes);
         let (value, ..) = running(kernel).expect("the schedule suits the kernel");
@@ -58,20 +52,13 @@ impl Scan {
             Totals { slot: program.add_scratch(bytes.clone()), bytes, words }
         });
         for is_last in [false, true].into_iter().filter(|&is_last| is_last || totals.is_some()) {
-            let mut shader = Shader::new(caps, caps.threads());
-            let groups = self.emit(&mut shader, prepared, totals.as_ref(), is_last);
-            program.passes.push(shader.finish(groups));
+            let emit = |shader: &mut Shader| self.emit(shader, totals.as_ref(), is_last);
+            program.passes.push(Shader::write_pass(prepared, prepared.caps.threads(), emit));
         }
     }
 
-    fn emit(
-        self,
-        shader: &mut Shader,
-        prepared: &Prepared,
-        totals: Option<&Totals>,
-        is_last: bool,
-    ) -> Dim {
-        let (kernel, Self { along, lanes, chunks }) = (&prepared.kernel, self);
+    fn emit(self, shader: &mut Shader, totals: Option<&Totals>, is_last: bool) -> Dim {
+        let (kernel, Self { along, lanes, chunks }) = (shader.kernel(), self);
         let (value, op, operand) = running(kernel).expect("the schedule suits the kernel");
         let (ty, serial, across) =
             (kernel.body.ty(value), kernel.axes_of(Role::Serial), shader.threads / along);
@@ -81,8 +68,7 @@ impl Scan {
         let task = shader.bind(format!("group * {across}u + thread / {along}u"));
         let (task, live) = shader.clamp(&task, &teams, across);
         let [row, chunk] = shader.digits(&task, &counts).try_into().expect("two counts");
-        let point =
-            shader.locate(kernel, &Point::origin(kernel), kernel.axes_of(Role::Parallel), &row, 1);
+        let point = shader.locate(&Point::origin(kernel), kernel.axes_of(Role::Parallel), &row, 1);
 
         let identity = shader.bind(shader.identity(op, ty));
         let carry = Partial { op, ty, value: shader.variable(&identity) };
@@ -109,10 +95,9 @@ impl Scan {
         let (tile, length) = (shader.open_loop(&length, along), shader.dim(&length));
         let step = shader.snapshot(&format!("{chunk} * {length} + {tile} + {member}"));
         let (step, is_inside) = shader.clamp(&step, &steps, along * chunks);
-        let mut points = shader
-            .locate(kernel, &point, serial, &step, lanes)
-            .lanes(serial.iter().next_back(), lanes);
-        let mut sums = shader.evaluate_terms(prepared, &points, operand);
+        let mut points =
+            shader.locate(&point, serial, &step, lanes).lanes(serial.iter().next_back(), lanes);
+        let mut sums = shader.evaluate_terms(&points, operand);
         for lane in 1..sums.len() {
             sums[lane] = shader.bind(shader.join(&carry, &sums[lane - 1], &sums[lane]));
         }
@@ -128,8 +113,7 @@ impl Scan {
             points.iter_mut().zip(&sums).for_each(|(point, sum)| {
                 shader.give(point, value, &shader.join(&carry, &start, sum))
             });
-            let stores: Vec<_> = kernel.stores.iter().collect();
-            shader.when(&[&live, &is_inside], |shader| shader.store(prepared, &points, &stores));
+            shader.when(&[&live, &is_inside], |shader| shader.store(&points, &kernel.stores));
         }
         shader.update(&carry, &total);
         shader.close();

@@ -8,7 +8,7 @@ use pleach_graph::Dim;
 use pleach_kernel::{Inst, Kernel, Role, Value};
 
 use crate::codegen::program::div_ceil;
-use crate::codegen::wgsl::{Point, Prepared, Shader};
+use crate::codegen::wgsl::{Point, Shader};
 
 /// An owner reads this many indices before it acts on any, so that the reads overlap.
 const INDICES_AHEAD: u32 = 16;
@@ -25,49 +25,39 @@ pub(super) fn target(kernel: &Kernel) -> Option<Value> {
     }
 }
 
-pub(super) fn emit(shader: &mut Shader, prepared: &Prepared, owners: u32) -> Dim {
-    let (kernel, threads) = (&prepared.kernel, shader.threads);
+pub(super) fn emit(shader: &mut Shader, owners: u32) -> Dim {
+    let (kernel, threads) = (shader.kernel(), shader.threads);
     let counts = [kernel.extent(Role::Parallel), i64::from(owners).into()];
     let tasks: Dim = counts.iter().product();
     let (task, end) = (shader.bind(format!("group * {threads}u + thread")), shader.dim(&tasks));
     shader.open(&format!("if {task} < {end}"));
     let digits = shader.digits(&task, &counts);
-    let row = shader.locate(
-        kernel,
-        &Point::origin(kernel),
-        kernel.axes_of(Role::Parallel),
-        &digits[0],
-        1,
-    );
+    let row = shader.locate(&Point::origin(kernel), kernel.axes_of(Role::Parallel), &digits[0], 1);
     let running = kernel.body.iter().filter_map(|(value, inst)| {
         let Inst::Running(op, operand) = *inst else { return None };
         Some((value, operand, shader.start(op, kernel.body.ty(value))))
     });
     let running: Vec<_> = running.collect();
 
-    let (steps, stores) = (kernel.extent(Role::Serial), kernel.stores.iter().collect::<Vec<_>>());
+    let steps = kernel.extent(Role::Serial);
     let trip = if target(kernel).is_some() { INDICES_AHEAD } else { 1 };
     let first = shader.open_loop(&steps, trip);
     let look_ahead = |offset| {
         let step = shader.snapshot(&format!("{first} + {offset}u"));
         let (step, is_inside) = shader.clamp(&step, &steps, trip);
-        let points = [shader.locate(kernel, &row, kernel.axes_of(Role::Serial), &step, 1)];
+        let points = [shader.locate(&row, kernel.axes_of(Role::Serial), &step, 1)];
         let is_own = target(kernel).filter(|_| owners > 1).map(|target| {
-            format!(
-                "u32({}) % {owners}u == {}",
-                shader.evaluate(prepared, &points, target)[0],
-                digits[1]
-            )
+            format!("u32({}) % {owners}u == {}", shader.evaluate(&points, target)[0], digits[1])
         });
         (points, [is_inside, is_own])
     };
     for (mut points, [is_inside, is_own]) in (0..trip).map(look_ahead).collect::<Vec<_>>() {
         for (value, operand, total) in &running {
-            let term = shader.evaluate(prepared, &points, *operand).remove(0);
+            let term = shader.evaluate(&points, *operand).remove(0);
             shader.update(total, &term);
             shader.give(&mut points[0], *value, &total.value);
         }
-        shader.when(&[&is_inside, &is_own], |shader| shader.store(prepared, &points, &stores));
+        shader.when(&[&is_inside, &is_own], |shader| shader.store(&points, &kernel.stores));
     }
     shader.close();
     shader.close();

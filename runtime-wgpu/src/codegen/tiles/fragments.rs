@@ -3,14 +3,16 @@
 //! A *fragment* is a 16 x 16 matrix that one subgroup holds. An operand has one *plane* of `f16`s,
 //! or a high and a low one if it is [split](super::scale).
 
+use std::ops::Range;
+
 use pleach_graph::DType;
-use pleach_kernel::{Kernel, ProductTypes, Role};
+use pleach_kernel::ProductTypes;
 
 use super::panel::{Panel, Piece};
 use super::scale::{LOW_WEIGHT, Scale};
-use super::span::{Layout, Span, Spot, quad};
-use crate::codegen::capabilities::Capabilities;
-use crate::codegen::wgsl::{Prepared, Shader, emit};
+use super::span::{Span, Spot, quad};
+use crate::codegen::Capabilities;
+use crate::codegen::wgsl::{Shader, emit};
 
 /// The rows, and the columns, of a fragment.
 pub(crate) const FRAGMENT: u32 = 16;
@@ -85,18 +87,10 @@ impl HalfPanel {
     /// The bytes of an element of `halves`.
     pub const QUAD_BYTES: u32 = 8;
 
-    /// `panel` from `start`, with pieces as wide as its operand's loads.
-    pub fn new(
-        kernel: &Kernel,
-        mut panel: Panel,
-        roles: [Role; 2],
-        format: Format,
-        start: u32,
-    ) -> Self {
-        if format == Format::Half {
-            panel.lanes = Layout::of(kernel, panel.value, roles[0], roles[1]).lanes();
-        }
-        Self { panel, format, start }
+    /// `panel` from `start`. Operands that are not scaled are fetched in pieces as wide as a load.
+    pub fn new(panel: Panel, format: Format, start: u32) -> Self {
+        let lanes = if format == Format::Half { panel.layout.lanes() } else { 4 };
+        Self { panel: Panel { lanes, ..panel }, format, start }
     }
 
     /// Where the next thing in `halves` can start.
@@ -127,30 +121,31 @@ impl HalfPanel {
         }
     }
 
-    /// The planes of the fragment that is `outer` and `depth` fragments on from `position`.
+    /// The planes of each fragment that is `outer`, and one of `depths`, fragments on from `position`.
     pub fn load(
         &self,
         shader: &mut Shader,
         side: Side,
         position: &str,
         outer: u32,
-        depth: u32,
-    ) -> Vec<String> {
-        let (line, within) = self.panel.oriented(outer * FRAGMENT, depth * FRAGMENT);
-        let stride = self.line_quads();
+        depths: Range<u32>,
+    ) -> Vec<Vec<String>> {
         let (role, is_row_major) = match side {
-            Side::Left => ("A", self.panel.along_depth),
-            Side::Right => ("B", !self.panel.along_depth),
+            Side::Left => ("A", self.panel.layout.along_depth),
+            Side::Right => ("B", !self.panel.layout.along_depth),
         };
         let function = if is_row_major { "coopLoadT" } else { "coopLoad" };
-        let plane = |plane| {
-            let offset = line * stride + within / 4 + plane * self.plane_quads();
-            let at = shader.bind(format!("{position} + {offset}u"));
-            shader.snapshot(&format!(
-                "{function}<coop_mat16x16<f16, {role}>>(&halves[{at}], {stride}u)"
-            ))
+        let (load, stride) = (format!("{function}<coop_mat16x16<f16, {role}>>"), self.line_quads());
+        let fragment = |depth| {
+            let (line, within) = self.panel.oriented(outer * FRAGMENT, depth * FRAGMENT);
+            let plane = |plane| {
+                let offset = line * stride + within / 4 + plane * self.plane_quads();
+                let at = shader.bind(format!("{position} + {offset}u"));
+                shader.snapshot(&format!("{load}(&halves[{at}], {stride}u)"))
+            };
+            (0..self.format.planes()).map(plane).collect()
         };
-        (0..self.format.planes()).map(plane).collect()
+        depths.map(fragment).collect()
     }
 }
 
@@ -181,9 +176,9 @@ impl Loader {
     }
 
     /// Reads the panel that has these outer and depth spans.
-    pub fn fetch(&self, shader: &mut Shader, prepared: &Prepared, from: &Spot, spans: [&Span; 2]) {
+    pub fn fetch(&self, shader: &mut Shader, from: &Spot, spans: [&Span; 2]) {
         for (piece, held) in &self.held {
-            let values = self.halves.panel.fetch(shader, prepared, from, spans, piece);
+            let values = self.halves.panel.fetch(shader, from, spans, piece);
             for (held, values) in held.iter().zip(values.chunks(4)) {
                 let quad =
                     if self.scale.is_some() { quad(values) } else { rounded(shader, values) };
@@ -268,7 +263,7 @@ fn chain(
     })
 }
 
-/// A subgroup's own part of `pool`, where threads can reach the elements of its sums.
+/// A subgroup's own part of `pool`, to which it spills sums so that threads can reach their elements.
 #[derive(Clone, Copy)]
 pub(crate) struct Spill {
     pub rows: u32,

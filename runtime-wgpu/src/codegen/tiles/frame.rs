@@ -8,7 +8,7 @@ use pleach_kernel::{Form, Inst, Role, Ty};
 use super::registers::{Share, Sums, add_slices};
 use super::span::{self, Span, Spot, components};
 use crate::codegen::program::div_ceil;
-use crate::codegen::wgsl::{Point, Prepared, Shader, emit};
+use crate::codegen::wgsl::{Point, Shader, emit};
 
 /// A sum with more terms than this, in one thread, is taken in blocks.
 const LONGEST_PLAIN_SUM: i64 = 8192;
@@ -31,8 +31,7 @@ impl fmt::Display for Tile {
 }
 
 /// A workgroup's place in a product. For attention that is the second one, whose depth is the keys.
-pub(crate) struct Frame<'a> {
-    pub prepared: &'a Prepared,
+pub(crate) struct Frame {
     pub tile: Tile,
     pub batch: String,
     /// The start of its batch and part.
@@ -49,10 +48,10 @@ pub(crate) struct Frame<'a> {
     result: Inst,
 }
 
-impl<'a> Frame<'a> {
-    /// The parallel axis, if the kernel has one, counts its [parts](pleach_kernel::Kernel::split_product).
-    pub fn new(shader: &mut Shader, prepared: &'a Prepared, tile: Tile) -> Self {
-        let kernel = &prepared.kernel;
+impl Frame {
+    /// The parallel axis, if the kernel has one, counts the parts of a split product.
+    pub fn new(shader: &mut Shader, tile: Tile) -> Self {
+        let kernel = shader.kernel();
         let (summed, result) = match kernel.form {
             Form::Attention { .. } => (Role::Key, Inst::Attended),
             _ => (Role::Depth, Inst::Product(Ty::F32)),
@@ -67,7 +66,7 @@ impl<'a> Frame<'a> {
         let at = shader.digits("group", &counts);
         let mut origin = Point::origin(kernel);
         for (role, at) in [(Role::Parallel, &at[2]), (Role::Batch, &at[3])] {
-            origin = shader.locate(kernel, &origin, kernel.axes_of(role), at, 1);
+            origin = shader.locate(&origin, kernel.axes_of(role), at, 1);
         }
         let [columns, rows] =
             [(Role::Column, &at[0], tile.columns), (Role::Row, &at[1], tile.rows)].map(
@@ -83,20 +82,7 @@ impl<'a> Frame<'a> {
         }
         let groups = counts.iter().product();
         let (batch, origin) = (at[3].clone(), origin.into());
-        Self {
-            prepared,
-            tile,
-            batch,
-            origin,
-            rows,
-            columns,
-            start,
-            end,
-            length,
-            groups,
-            summed,
-            result,
-        }
+        Self { tile, batch, origin, rows, columns, start, end, length, groups, summed, result }
     }
 
     /// The tile's depth from `first`.
@@ -142,11 +128,10 @@ impl<'a> Frame<'a> {
 
     /// The four spots from these offsets in the tile, with `quad` as their products.
     pub fn results(&self, shader: &mut Shader, row: &str, column: &str, quad: &str) -> Vec<Spot> {
-        let kernel = &self.prepared.kernel;
-        let row = self.rows.spot(shader, kernel, &self.origin, row);
-        let mut spots = self.columns.spots(shader, kernel, &row, column, 4);
+        let row = self.rows.spot(shader, &self.origin, row);
+        let mut spots = self.columns.spots(shader, &row, column, 4);
         for (spot, product) in spots.iter_mut().zip(components(quad)) {
-            spot.give(shader, kernel, &self.result, &product);
+            spot.give(shader, &self.result, &product);
         }
         spots
     }
@@ -154,7 +139,7 @@ impl<'a> Frame<'a> {
     /// Stores a thread's `sums`. The loop's body takes the first few rows, and the others then move
     /// up into those variables, so a long epilogue is compiled only once.
     pub fn store_sums(&self, shader: &mut Shader, [rows, columns]: [&Share; 2], sums: &Sums) {
-        let batch = if shader.caps.software { 1 } else { 4 };
+        let batch = if shader.prepared.caps.software { 1 } else { 4 };
         let first = shader.open_loop(sums.len(), batch as u32);
         let quad = format!("({} + {first} / 4u * {}u)", rows.quads[0], rows.threads);
         let mut results = Vec::new();
@@ -164,7 +149,7 @@ impl<'a> Frame<'a> {
                 results.extend(self.results(shader, &row, column, quad));
             }
         }
-        span::store(shader, self.prepared, &results);
+        span::store(shader, &results, &shader.kernel().stores);
         for (sum, later) in sums.iter().flatten().zip(sums[batch..].iter().flatten()) {
             emit!(shader, "{sum} = {later};");
         }
@@ -180,7 +165,7 @@ impl<'a> Frame<'a> {
         let quad = shader.snapshot(&format!("pool[{at}]"));
         let (row, column) = (format!("{at} / {per_row}u"), format!("{at} % {per_row}u * 4u"));
         let results = self.results(shader, &row, &column, &quad);
-        span::store(shader, self.prepared, &results);
+        span::store(shader, &results, &shader.kernel().stores);
         shader.close();
     }
 }

@@ -4,15 +4,27 @@
 //! views, padding and prologues cost no memory, and results go through the epilogue on their way
 //! out. A *quad* is four neighbouring elements.
 
-pub(crate) mod fragments;
-pub(crate) mod frame;
-pub(super) mod panel;
-pub(super) mod registers;
-pub(super) mod scale;
+mod fragments;
+mod frame;
+mod panel;
+mod registers;
+mod scale;
 pub(super) mod span;
 
 use pleach_graph::Sizes;
 use pleach_kernel::{Kernel, Role};
+
+pub(crate) use self::fragments::{
+    FRAGMENT, Format, HalfPanel, Loader, NO_SUMS, SUBGROUP, Side, Spill, declare_memory,
+    multiply_add, product, rounded, synchronize,
+};
+pub(crate) use self::frame::{BlockedSums, Frame, Tile};
+pub(super) use self::panel::Panel;
+pub(super) use self::registers::{
+    QUAD_BYTES, Share, SharedPanel, add_slices, declare_pool, multiply, new_sums, repeat,
+};
+pub(super) use self::scale::{Greatest, Scale, TINY_ERROR};
+pub(super) use self::span::{Layout, Span, Spot, components, quad};
 
 /// The most workgroups that share a sum. The map that follows adds their parts without a loop.
 pub(super) const MAX_PARTS: u32 = 64;

@@ -3,7 +3,7 @@
 use pleach_kernel::{Kernel, Role, Value};
 
 use super::span::{self, Layout, Span, Spot};
-use crate::codegen::wgsl::{Prepared, Shader};
+use crate::codegen::wgsl::Shader;
 
 /// `outer` by `depth` elements of an operand. Its *lines* run the way that memory does.
 #[derive(Clone, Copy)]
@@ -11,7 +11,7 @@ pub(crate) struct Panel {
     pub value: Value,
     pub outer: u32,
     pub depth: u32,
-    pub along_depth: bool,
+    pub layout: Layout,
     /// The elements in a piece.
     pub lanes: u32,
 }
@@ -28,13 +28,18 @@ pub(crate) struct Piece {
 impl Panel {
     /// A panel of `value` in pieces of four, with a role and a size for each side.
     pub fn new(kernel: &Kernel, value: Value, outer: (Role, u32), depth: (Role, u32)) -> Self {
-        let along_depth = Layout::of(kernel, value, outer.0, depth.0).along_depth;
-        Self { value, outer: outer.1, depth: depth.1, along_depth, lanes: 4 }
+        let layout = Layout::of(kernel, value, outer.0, depth.0);
+        Self { value, outer: outer.1, depth: depth.1, layout, lanes: 4 }
+    }
+
+    /// A panel of `value` that the workgroup computes, and so lays out as it likes.
+    pub fn computed(value: Value, outer: u32, depth: u32) -> Self {
+        Self { value, outer, depth, layout: Layout::PLAIN, lanes: 4 }
     }
 
     /// Of something outer and something in depth: the one across the lines, and the one along them.
     pub fn oriented<T>(&self, outer: T, depth: T) -> (T, T) {
-        if self.along_depth { (outer, depth) } else { (depth, outer) }
+        if self.layout.along_depth { (outer, depth) } else { (depth, outer) }
     }
 
     /// This thread's pieces. Neighbouring threads get neighbouring ones.
@@ -63,17 +68,16 @@ impl Panel {
     pub fn fetch(
         &self,
         shader: &mut Shader,
-        prepared: &Prepared,
         from: &Spot,
         [outer, depth]: [&Span; 2],
         piece: &Piece,
     ) -> Vec<String> {
         let (outer_lanes, depth_lanes) = self.oriented(1, self.lanes);
         let mut spots = Vec::new();
-        for spot in outer.spots(shader, &prepared.kernel, from, &piece.outer, outer_lanes) {
+        for spot in outer.spots(shader, from, &piece.outer, outer_lanes) {
             let spot = spot.unconditional();
-            spots.extend(depth.spots(shader, &prepared.kernel, &spot, &piece.depth, depth_lanes));
+            spots.extend(depth.spots(shader, &spot, &piece.depth, depth_lanes));
         }
-        span::evaluate(shader, prepared, &spots, self.value, "0f")
+        span::evaluate(shader, &spots, self.value, "0f")
     }
 }

@@ -22,14 +22,14 @@ pub(crate) struct SharedPanel {
 impl SharedPanel {
     /// Where the next thing in `pool` can start.
     pub fn end(&self) -> u32 {
-        let Panel { outer, depth, along_depth, .. } = self.panel;
-        self.start + if along_depth { 4 * self.group_quads() } else { outer * depth / 4 }
+        let Panel { outer, depth, layout, .. } = self.panel;
+        self.start + if layout.along_depth { 4 * self.group_quads() } else { outer * depth / 4 }
     }
 
     /// A statement that puts `quad` where the elements at these offsets belong.
     pub fn put(&self, outer: &str, depth: &str, quad: &str) -> String {
         let (start, group, line) = (self.start, self.group_quads(), self.line_quads());
-        let at = if self.panel.along_depth {
+        let at = if self.panel.layout.along_depth {
             format!("{outer} % 4u * {group}u + {outer} / 4u * {line}u + {depth} / 4u")
         } else {
             format!("{depth} * {line}u + {outer} / 4u")
@@ -46,7 +46,7 @@ impl SharedPanel {
     /// Lines in depth are padded, and grouped by their place in a quad, so that the lines which
     /// neighbouring threads read are in different banks.
     fn line_quads(&self) -> u32 {
-        if self.panel.along_depth { self.panel.depth / 4 + 1 } else { self.panel.outer / 4 }
+        if self.panel.layout.along_depth { self.panel.depth / 4 + 1 } else { self.panel.outer / 4 }
     }
 
     fn group_quads(&self) -> u32 {
@@ -56,7 +56,7 @@ impl SharedPanel {
     /// The 4 x 4 elements at these offsets in quads: for each step in depth, the four outer ones.
     fn block(&self, shader: &mut Shader, outer: &str, depth: &str) -> [[String; 4]; 4] {
         let (start, line) = (self.start, self.line_quads());
-        let (first, step) = if self.panel.along_depth {
+        let (first, step) = if self.panel.layout.along_depth {
             (format!("{outer} * {line}u + {depth}"), self.group_quads())
         } else {
             (format!("{depth} * {}u + {outer}", 4 * line), line)
@@ -65,7 +65,7 @@ impl SharedPanel {
         let lines = [0, 1, 2, 3].map(|line| {
             components(&shader.snapshot(&format!("pool[{first} + {}u]", start + line * step)))
         });
-        match self.panel.along_depth {
+        match self.panel.layout.along_depth {
             true => [0, 1, 2, 3].map(|depth| lines.each_ref().map(|line| line[depth].clone())),
             false => lines,
         }
@@ -80,6 +80,11 @@ pub(crate) struct Share {
 }
 
 impl Share {
+    /// A sum for each of its positions, and each quad of `columns`.
+    pub fn sums(&self, shader: &mut Shader, columns: &Self) -> Sums {
+        new_sums(shader, 4 * self.quads.len() as u32, columns.quads.len() as u32, "vec4(0f)")
+    }
+
     /// The share of `size` positions that the thread at `place` among `threads` has.
     pub fn new(shader: &mut Shader, place: &str, threads: u32, size: u32) -> Self {
         let firsts = (0..size / 4).step_by(threads as usize);
@@ -102,9 +107,9 @@ impl Share {
 /// For each of a thread's rows, a variable for each quad of columns.
 pub(crate) type Sums = Vec<Vec<String>>;
 
-/// Sums that start at 0.
-pub(crate) fn new_sums(shader: &mut Shader, rows: usize, quads: usize) -> Sums {
-    (0..rows).map(|_| (0..quads).map(|_| shader.variable("vec4(0f)")).collect()).collect()
+/// Sums that each start as `zeros`: a quad, or a fragment.
+pub(crate) fn new_sums(shader: &mut Shader, rows: u32, columns: u32, zeros: &str) -> Sums {
+    (0..rows).map(|_| (0..columns).map(|_| shader.variable(zeros)).collect()).collect()
 }
 
 /// Adds to `sums` the product over `count` quads in depth. `firsts` are where those start in each
@@ -134,7 +139,7 @@ pub(crate) fn multiply(
 /// Writes `body` to run `count` times. A software device gains nothing by unrolling, and is slow
 /// to compile it.
 pub(crate) fn repeat(shader: &mut Shader, count: u32, mut body: impl FnMut(&mut Shader, &str)) {
-    if shader.caps.software && count > 1 {
+    if shader.prepared.caps.software && count > 1 {
         let step = shader.open_loop(i64::from(count), 1);
         body(shader, &step);
         shader.close();

@@ -3,7 +3,7 @@
 use pleach_graph::DType;
 use pleach_kernel::{AxisSet, Inst, Kernel, Role, Store, Value};
 
-use crate::codegen::wgsl::{Point, Prepared, Shader};
+use crate::codegen::wgsl::{Point, Shader};
 
 /// The positions along `role` that one workgroup covers at a time.
 #[derive(Clone)]
@@ -37,14 +37,8 @@ impl Span {
 
     /// `from`, moved to each of `count` neighbouring positions that start at `offset` in the span.
     /// `count` is a power of two that divides `offset`.
-    pub fn spots(
-        &self,
-        shader: &mut Shader,
-        kernel: &Kernel,
-        from: &Spot,
-        offset: &str,
-        count: u32,
-    ) -> Vec<Spot> {
+    pub fn spots(&self, shader: &mut Shader, from: &Spot, offset: &str, count: u32) -> Vec<Spot> {
+        let kernel = shader.kernel();
         let axes = kernel.axes_of(self.role);
         let innermost = axes.iter().next_back();
         let divides = |lanes: &u32| {
@@ -57,7 +51,7 @@ impl Span {
             let run = shader.bind(format!("({} + {offset}) / {lanes}u + {run}u", self.first));
             let (run, exists) = shader.clamp(&run, &runs, self.size / lanes);
             let inside: Vec<_> = from.inside.iter().cloned().chain(exists).collect();
-            let start = shader.locate(kernel, &from.point, axes, &run, lanes);
+            let start = shader.locate(&from.point, axes, &run, lanes);
             let points = start.lanes(innermost, lanes).into_iter();
             spots.extend(points.map(|point| Spot { point, inside: inside.clone() }));
         }
@@ -65,8 +59,8 @@ impl Span {
     }
 
     /// The one spot at `offset`.
-    pub fn spot(&self, shader: &mut Shader, kernel: &Kernel, from: &Spot, offset: &str) -> Spot {
-        self.spots(shader, kernel, from, offset, 1).swap_remove(0)
+    pub fn spot(&self, shader: &mut Shader, from: &Spot, offset: &str) -> Spot {
+        self.spots(shader, from, offset, 1).swap_remove(0)
     }
 }
 
@@ -77,8 +71,8 @@ impl Spot {
     }
 
     /// Makes `expression` the value here of `inst`, which is a product.
-    pub fn give(&mut self, shader: &mut Shader, kernel: &Kernel, inst: &Inst, expression: &str) {
-        if let Some((value, _)) = kernel.body.iter().find(|(_, other)| *other == inst) {
+    pub fn give(&mut self, shader: &mut Shader, inst: &Inst, expression: &str) {
+        if let Some((value, _)) = shader.kernel().body.iter().find(|(_, other)| *other == inst) {
             shader.give(&mut self.point, value, expression);
         }
     }
@@ -87,12 +81,11 @@ impl Spot {
 /// `value` at each of `spots`, or `otherwise` where the position does not exist.
 pub(crate) fn evaluate(
     shader: &mut Shader,
-    prepared: &Prepared,
     spots: &[Spot],
     value: Value,
     otherwise: &str,
 ) -> Vec<String> {
-    let values = shader.evaluate_terms(prepared, &points(spots), value);
+    let values = shader.evaluate_terms(&points(spots), value);
     let masked = |(value, spot): (String, &Spot)| match &spot.inside[..] {
         [] => value,
         inside => shader.bind(format!("select({otherwise}, {value}, {})", inside.join(" & "))),
@@ -100,27 +93,16 @@ pub(crate) fn evaluate(
     values.into_iter().zip(spots).map(masked).collect()
 }
 
-/// Does the kernel's stores at those of `spots` that exist.
-pub(crate) fn store(shader: &mut Shader, prepared: &Prepared, spots: &[Spot]) {
-    store_some(shader, prepared, spots, &prepared.kernel.stores);
-}
-
-/// Like [`store`], for only some of the kernel's stores.
-pub(crate) fn store_some(
-    shader: &mut Shader,
-    prepared: &Prepared,
-    spots: &[Spot],
-    stores: &[Store],
-) {
-    let stores: Vec<_> = stores.iter().collect();
-    shader.precompute(prepared, &points(spots), &stores);
+/// Does `stores` at those of `spots` that exist.
+pub(crate) fn store(shader: &mut Shader, spots: &[Spot], stores: &[Store]) {
+    shader.precompute(&points(spots), stores);
     for alike in spots.chunk_by(|a, b| a.inside == b.inside) {
         let inside = Some(alike[0].inside.join(" & ")).filter(|all| !all.is_empty());
-        shader.when(&[&inside], |shader| shader.store(prepared, &points(alike), &stores));
+        shader.when(&[&inside], |shader| shader.store(&points(alike), stores));
     }
 }
 
-fn points(spots: &[Spot]) -> Vec<Point> {
+pub(crate) fn points(spots: &[Spot]) -> Vec<Point> {
     spots.iter().map(|spot| spot.point.clone()).collect()
 }
 
@@ -133,6 +115,8 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
+    pub const PLAIN: Self = Self { along_depth: true, dtype: DType::F32 };
+
     /// The layout of `value`, which is summed over `depth`.
     pub fn of(kernel: &Kernel, value: Value, outer: Role, depth: Role) -> Self {
         let dependence = kernel.dependence();
@@ -152,7 +136,7 @@ impl Layout {
             Some(((axes, layout.dtype.size()), layout))
         });
         let widest = loads.max_by_key(|&(rank, _)| rank);
-        widest.map_or(Self { along_depth: true, dtype: DType::F32 }, |(_, layout)| layout)
+        widest.map_or(Self::PLAIN, |(_, layout)| layout)
     }
 
     /// The elements in the widest load, and at least a quad.

@@ -4,51 +4,45 @@ use pleach_graph::{BinaryOp, DType, Dim, UnaryOp};
 use pleach_kernel::{AxisSet, Bound, Form, Index, Inst, Store, Term, Ty, Value};
 
 use super::memory::Place;
-use super::{Point, Prepared, Shader, barriers};
+use super::{Point, Shader, barriers};
 
 /// For each lane, the name of each value that has been computed.
 type Known = Vec<Vec<String>>;
 
 impl Shader<'_> {
     /// The name of `value` at each of `points`, which must all be given the same values.
-    pub fn evaluate(&mut self, prepared: &Prepared, points: &[Point], value: Value) -> Vec<String> {
-        let known = self.evaluate_all(prepared, points, &[value]);
+    pub fn evaluate(&mut self, points: &[Point], value: Value) -> Vec<String> {
+        let known = self.evaluate_all(points, &[value]);
         known.into_iter().map(|mut lane| lane.swap_remove(value.index())).collect()
     }
 
     /// Like [`evaluate`](Self::evaluate), for the terms of a reduction or the factors of a product.
-    pub fn evaluate_terms(
-        &mut self,
-        prepared: &Prepared,
-        points: &[Point],
-        value: Value,
-    ) -> Vec<String> {
-        let mut terms = self.evaluate(prepared, points, value);
-        if prepared.barriers.for_term(value) {
+    pub fn evaluate_terms(&mut self, points: &[Point], value: Value) -> Vec<String> {
+        let mut terms = self.evaluate(points, value);
+        if self.prepared.barriers.for_term(value) {
             for term in &mut terms {
                 let number = self.number();
-                *term =
-                    self.bind(self.behind_barrier(prepared.kernel.body.ty(value), term, number));
+                *term = self.bind(self.behind_barrier(self.kernel().body.ty(value), term, number));
             }
         }
         terms
     }
 
     /// Computes what `roots` need that does not vary with `axes`, ahead of a loop over those.
-    pub fn hoist(&mut self, prepared: &Prepared, points: &[Point], roots: &[Value], axes: AxisSet) {
+    pub fn hoist(&mut self, points: &[Point], roots: &[Value], axes: AxisSet) {
         let is_given = |value| points[0].find(value).is_some();
-        let mut needed = prepared.kernel.body.needed_by(roots.iter().copied(), is_given);
-        needed.retain(|value| !prepared.dependence[value.index()].meets(axes));
-        self.evaluate_all(prepared, points, &needed);
+        let mut needed = self.kernel().body.needed_by(roots.iter().copied(), is_given);
+        needed.retain(|value| !self.prepared.dependence[value.index()].meets(axes));
+        self.evaluate_all(points, &needed);
     }
 
     /// Does `stores` at each of `points`. All loads come first, so that they overlap in time.
-    pub fn store(&mut self, prepared: &Prepared, points: &[Point], stores: &[&Store]) {
-        let known = self.evaluate_all(prepared, points, &stored(prepared, stores));
+    pub fn store(&mut self, points: &[Point], stores: &[Store]) {
+        let known = self.evaluate_all(points, &self.stored(stores));
         for store in stores {
             let (slot, operand) =
-                (prepared.outputs[store.output], &prepared.kernel.outputs[store.output]);
-            let value = unrounded(prepared, store);
+                (self.prepared.outputs[store.output], &self.kernel().outputs[store.output]);
+            let value = self.unrounded(store);
             let places = self.places(&store.index, &[], points, &known);
             let mut values: Vec<_> = known.iter().map(|lane| lane[value.index()].clone()).collect();
             if let Some(op) = store.combine {
@@ -59,7 +53,7 @@ impl Shader<'_> {
                 }
             }
             self.store_elements(slot, operand, &places, &values);
-            if prepared.kernel.form == Form::Serial {
+            if self.kernel().form == Form::Serial {
                 self.keep_unwritten(slot);
             }
         }
@@ -67,12 +61,12 @@ impl Shader<'_> {
 
     /// Computes what [`store`](Self::store) will write, so that its loads are not held up by a
     /// condition around it.
-    pub fn precompute(&mut self, prepared: &Prepared, points: &[Point], stores: &[&Store]) {
-        self.evaluate_all(prepared, points, &stored(prepared, stores));
+    pub fn precompute(&mut self, points: &[Point], stores: &[Store]) {
+        self.evaluate_all(points, &self.stored(stores));
     }
 
-    fn evaluate_all(&mut self, prepared: &Prepared, points: &[Point], roots: &[Value]) -> Known {
-        let body = &prepared.kernel.body;
+    fn evaluate_all(&mut self, points: &[Point], roots: &[Value]) -> Known {
+        let body = &self.kernel().body;
         let mut known = vec![vec![String::new(); body.len()]; points.len()];
         let is_given = |value| points.first().is_some_and(|point| point.find(value).is_some());
         for value in body.needed_by(roots.iter().copied(), is_given) {
@@ -84,13 +78,13 @@ impl Shader<'_> {
                 Inst::Load { input, index, guard, .. } => {
                     let places = self.places(index, guard, points, &known);
                     self.load_elements(
-                        prepared.inputs[*input],
-                        &prepared.kernel.inputs[*input],
+                        self.prepared.inputs[*input],
+                        &self.kernel().inputs[*input],
                         &places,
                     )
                 }
                 _ => (points.iter().zip(&known))
-                    .map(|(point, known)| self.instruction(prepared, value, point, known))
+                    .map(|(point, known)| self.instruction(value, point, known))
                     .collect(),
             };
             known.iter_mut().zip(names).for_each(|(lane, name)| lane[value.index()] = name);
@@ -123,14 +117,8 @@ impl Shader<'_> {
         points.iter().zip(known).map(place).collect()
     }
 
-    fn instruction(
-        &mut self,
-        prepared: &Prepared,
-        value: Value,
-        point: &Point,
-        known: &[String],
-    ) -> String {
-        let body = &prepared.kernel.body;
+    fn instruction(&mut self, value: Value, point: &Point, known: &[String]) -> String {
+        let body = &self.kernel().body;
         let name = |value: &Value| &known[value.index()];
         let expression = match &body[value] {
             Inst::Const(ty, bits) => self.constant(*ty, *bits),
@@ -148,26 +136,28 @@ impl Shader<'_> {
                     Ty::U32 => format!("i32(min({}, 0x7fffffffu))", name(value)),
                     _ => name(value).clone(),
                 };
-                return self.position(prepared, &index, limit, *from_end, guard);
+                return self.position(&index, limit, *from_end, guard);
             }
-            &Inst::Unary(op, x) => self.guarded_unary(prepared, value, op, x, known),
+            &Inst::Unary(op, x) => self.guarded_unary(value, op, x, known),
             &Inst::Binary(op, a, b) => {
                 if body.ty(a) == Ty::I64 && matches!(op, BinaryOp::Div | BinaryOp::Rem) {
                     self.count_trips(&i64::from(i64::BITS).into());
                 }
-                self.guarded_binary(prepared, value, op, [a, b], known)
+                self.guarded_binary(value, op, [a, b], known)
             }
             Inst::Fma(a, b, c) => format!("fma({}, {}, {})", name(a), name(b), name(c)),
             Inst::Select(test, a, b) => format!("select({}, {}, {})", name(b), name(a), name(test)),
             &Inst::Convert(ty, x) if barriers::for_conversion(body, ty, x) => {
                 let converted = self.convert(body.ty(x), ty, name(&x));
-                self.behind_barrier(ty, &converted, prepared.barriers.number(value, 0))
+                self.behind_barrier(ty, &converted, self.prepared.barriers.number(value, 0))
             }
             Inst::Convert(ty, x) => self.convert(body.ty(*x), *ty, name(x)),
             Inst::Bitcast(ty, x) => self.of_words(*ty, &self.words(body.ty(*x), name(x))),
-            Inst::Narrow(DType::F32 | DType::F64, x) => {
-                self.behind_barrier(body.ty(value), name(x), prepared.barriers.number(value, 0))
-            }
+            Inst::Narrow(DType::F32 | DType::F64, x) => self.behind_barrier(
+                body.ty(value),
+                name(x),
+                self.prepared.barriers.number(value, 0),
+            ),
             Inst::Narrow(dtype, x) => self.narrow(*dtype, name(x)),
             inst => unreachable!("the schedule did not give the value of `{inst}`"),
         };
@@ -175,20 +165,13 @@ impl Shader<'_> {
     }
 
     /// The expression for `value`, which is `op` of `x`, with the barriers that it needs.
-    fn guarded_unary(
-        &self,
-        prepared: &Prepared,
-        value: Value,
-        op: UnaryOp,
-        x: Value,
-        known: &[String],
-    ) -> String {
-        let (body, name) = (&prepared.kernel.body, |value: Value| &known[value.index()]);
+    fn guarded_unary(&self, value: Value, op: UnaryOp, x: Value, known: &[String]) -> String {
+        let (body, name) = (&self.kernel().body, |value: Value| &known[value.index()]);
         let ty = body.ty(x);
         let operand = match barriers::as_scaled(body, x).filter(|_| op == UnaryOp::Exp) {
             Some([scaled, factor]) => format!("{} * {}", name(scaled), name(factor)),
-            None if ty.dtype().is_float() && prepared.barriers.for_unary(body, op, x) => {
-                self.behind_barrier(ty, name(x), prepared.barriers.number(value, 0))
+            None if ty.dtype().is_float() && self.prepared.barriers.for_unary(body, op, x) => {
+                self.behind_barrier(ty, name(x), self.prepared.barriers.number(value, 0))
             }
             None => name(x).clone(),
         };
@@ -198,23 +181,23 @@ impl Shader<'_> {
     /// Likewise for `op` of `operands`.
     fn guarded_binary(
         &self,
-        prepared: &Prepared,
         value: Value,
         op: BinaryOp,
         operands: [Value; 2],
         known: &[String],
     ) -> String {
-        let (body, names) =
-            (&prepared.kernel.body, operands.map(|operand| &known[operand.index()]));
+        let (body, names) = (&self.kernel().body, operands.map(|operand| &known[operand.index()]));
         let ty = body.ty(operands[0]);
         if !ty.dtype().is_float() {
             return self.binary(op, ty, names[0], names[1]);
         }
-        let mut is_hidden = prepared.barriers.for_binary(body, op, operands);
+        let mut is_hidden = self.prepared.barriers.for_binary(body, op, operands);
         // Different loads may be of one element at this point.
         is_hidden[1] |= operands[0] != operands[1] && names[0] == names[1];
         let [x, y] = [0, 1].map(|side| match is_hidden[side] {
-            true => self.behind_barrier(ty, names[side], prepared.barriers.number(value, side)),
+            true => {
+                self.behind_barrier(ty, names[side], self.prepared.barriers.number(value, side))
+            }
             false => names[side].clone(),
         });
         let [a, b] =
@@ -231,7 +214,6 @@ impl Shader<'_> {
 
     fn position(
         &mut self,
-        prepared: &Prepared,
         index: &str,
         limit: &Dim,
         from_end: bool,
@@ -243,32 +225,31 @@ impl Shader<'_> {
             at = self.bind(format!("select({at}, {at} + {limit}, {at} > 0x7fffffffu)"));
         }
         let is_bad = format!("({at} >= {limit}) & {}", guard.as_deref().unwrap_or("true"));
-        if let Some(output) = prepared.kernel.fault_output.filter(|_| self.bound(&is_bad).is_none())
-        {
-            let (is_bad, slot) = (self.bind(is_bad), prepared.outputs[output]);
+        if let Some(output) = self.kernel().fault_output.filter(|_| self.bound(&is_bad).is_none()) {
+            let (is_bad, slot) = (self.bind(is_bad), self.prepared.outputs[output]);
             let report = self.write(slot, &4.into(), "0u", &[format!("{limit} + 1u")]);
             emit!(self, "if {is_bad} {{ {report} }}");
             self.keep_unwritten(slot);
         }
         self.bind(format!("i32(select(0u, {at}, {at} < {limit}))"))
     }
-}
 
-/// The values that `stores` read.
-pub(crate) fn stored(prepared: &Prepared, stores: &[&Store]) -> Vec<Value> {
-    let read =
-        |store: &&Store| store.index.values().into_iter().chain([unrounded(prepared, store)]);
-    stores.iter().flat_map(read).collect()
-}
+    /// The values that `stores` read.
+    pub fn stored(&self, stores: &[Store]) -> Vec<Value> {
+        let read = |store: &Store| store.index.values().into_iter().chain([self.unrounded(store)]);
+        stores.iter().flat_map(read).collect()
+    }
 
-/// What `store` writes, before a rounding that the store itself does anyway.
-fn unrounded(prepared: &Prepared, store: &Store) -> Value {
-    match prepared.kernel.body[store.value] {
-        Inst::Narrow(dtype, wide)
-            if dtype == prepared.kernel.outputs[store.output].dtype && store.combine.is_none() =>
-        {
-            wide
+    /// What `store` writes, before a rounding that the store itself does anyway.
+    fn unrounded(&self, store: &Store) -> Value {
+        match self.kernel().body[store.value] {
+            Inst::Narrow(dtype, wide)
+                if dtype == self.kernel().outputs[store.output].dtype
+                    && store.combine.is_none() =>
+            {
+                wide
+            }
+            _ => store.value,
         }
-        _ => store.value,
     }
 }

@@ -42,7 +42,7 @@ impl Partial {
 impl Shader<'_> {
     /// Replaces each of `partials` by its combination over the team.
     pub fn combine(&mut self, team: Team, partials: &mut [Partial]) {
-        let subgroup = self.caps.subgroup_size.filter(|_| team.shuffles).unwrap_or(1);
+        let subgroup = self.prepared.caps.subgroup_size.filter(|_| team.shuffles).unwrap_or(1);
         let (mut stride, end) = (team.stride, team.stride * team.size);
         while stride < end.min(subgroup) {
             partials.iter_mut().for_each(|partial| _ = self.shuffle(partial, stride));
@@ -73,7 +73,7 @@ impl Shader<'_> {
         let identity = self.bind(self.identity(partial.op, partial.ty));
         let mut before = Partial { value: identity.clone(), ..partial.clone() };
         let mut total = partial.clone();
-        let subgroup = self.caps.subgroup_size.unwrap_or(1);
+        let subgroup = self.prepared.caps.subgroup_size.unwrap_or(1);
         let mut stride = 1;
         while stride < size {
             let radix = if stride < subgroup { 2 } else { (size / stride).min(RADIX) };

@@ -233,7 +233,7 @@ impl Shader<'_> {
                 return word.clone();
             }
             let [low, high] = [values.first(), values.get(1)].map(|value| match value {
-                Some(value) if self.caps.packs_to_nearest => value.clone(),
+                Some(value) if self.prepared.caps.packs_to_nearest => value.clone(),
                 Some(value) => self.narrow(dtype, value),
                 None => "0f".to_owned(),
             });

@@ -1,9 +1,9 @@
 //! Renders kernels as WGSL.
 //!
-//! A schedule writes its loops into a [`Shader`], and asks it for the values of a [`Prepared`] kernel at
-//! [`Point`]s. The points of one request are its *lanes*. Arithmetic is scalar, as GPUs run it, but
-//! lanes that are neighbours in memory share a wide load or store. Equal expressions within a block
-//! are computed once, so whatever lanes, stencil taps or passes over a row have in common is shared.
+//! A schedule writes its loops into a [`Shader`], and asks it for the values of its [`Prepared`]
+//! kernel at [`Point`]s. The points of one request are its *lanes*. Arithmetic is scalar, as GPUs run
+//! it, but lanes that are neighbours in memory share a wide load or store. Equal expressions within a
+//! block are computed once, so whatever lanes, taps or passes over a row have in common is shared.
 //!
 //! Indices are `u32` and wrap, so a negative one fails its bound. An `i64` is a `vec2<u32>`, low
 //! word first, on every device.
@@ -27,7 +27,6 @@ mod scalar;
 mod shader;
 
 pub(crate) use emit;
-pub(crate) use evaluate::stored;
 pub(crate) use exchange::{Partial, Team};
 pub(crate) use point::{Linear, Point};
 pub(crate) use prepared::Prepared;

@@ -75,18 +75,11 @@ impl Point {
 impl Shader<'_> {
     /// `point` moved to the row-major position `flat` over `axes`. That counts runs of `lanes` along
     /// the innermost of them, whose size must be a multiple of `lanes`.
-    pub fn locate(
-        &mut self,
-        kernel: &Kernel,
-        point: &Point,
-        axes: AxisSet,
-        flat: &str,
-        lanes: u32,
-    ) -> Point {
+    pub fn locate(&mut self, point: &Point, axes: AxisSet, flat: &str, lanes: u32) -> Point {
         let mut point = point.clone();
         let mut scale = i64::from(lanes);
         let counts: Vec<_> = (axes.iter().rev())
-            .map(|axis| kernel.axes[axis.0].size.floor_div(std::mem::replace(&mut scale, 1)))
+            .map(|axis| self.kernel().axes[axis.0].size.floor_div(std::mem::replace(&mut scale, 1)))
             .collect();
         scale = lanes.into();
         for (axis, digit) in axes.iter().rev().zip(self.digits(flat, &counts)) {

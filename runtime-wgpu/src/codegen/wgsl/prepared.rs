@@ -1,13 +1,15 @@
-//! A kernel that is ready to render, with its operands in the buffers of a launch.
+//! A kernel that is ready to render for a device, with its operands in the buffers of a launch.
 
 use pleach_graph::UnaryOp;
 use pleach_kernel::{AxisSet, Inst, Kernel, Pass, Role, Slot, Ty};
 
 use super::barriers::Barriers;
+use crate::codegen::Capabilities;
 
 /// A kernel with its math functions expanded, and a slot for each operand. The expansion renumbers
 /// the body's values, so take them from this `kernel`.
-pub(crate) struct Prepared {
+pub(crate) struct Prepared<'a> {
+    pub caps: &'a Capabilities,
     pub kernel: Kernel,
     /// That of [`Kernel::dependence`].
     pub dependence: Vec<AxisSet>,
@@ -16,9 +18,9 @@ pub(crate) struct Prepared {
     pub outputs: Vec<Slot>,
 }
 
-impl Prepared {
+impl<'a> Prepared<'a> {
     /// `pass`, or a kernel on the launch's own inputs and outputs.
-    pub fn new(pass: impl Into<Pass>) -> Self {
+    pub fn new(pass: impl Into<Pass>, caps: &'a Capabilities) -> Self {
         let Pass { kernel, inputs, outputs, .. } = pass.into();
         let lacks = |role| kernel.axes_of(role).is_empty();
         let kernel = kernel.rewrite(|body, inst| match inst {
@@ -30,6 +32,13 @@ impl Prepared {
         let kernel = kernel
             .expand_math(&|inst, ty| ty == Ty::F32 && matches!(inst, Inst::Unary(UnaryOp::Exp, _)));
         let dependence = kernel.dependence();
-        Self { barriers: Barriers::new(&kernel, &dependence), dependence, kernel, inputs, outputs }
+        Self {
+            barriers: Barriers::new(&kernel, &dependence),
+            caps,
+            dependence,
+            kernel,
+            inputs,
+            outputs,
+        }
     }
 }

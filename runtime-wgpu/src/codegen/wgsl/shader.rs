@@ -5,19 +5,20 @@ use std::fmt::{Display, Write};
 
 use indexmap::IndexSet;
 use pleach_graph::Dim;
+use pleach_kernel::Kernel;
 use rustc_hash::FxHashMap;
 
 use super::library;
-use crate::codegen::capabilities::Capabilities;
+use super::prepared::Prepared;
 use crate::codegen::program::{ShaderPass, div_ceil};
 
-/// A pass being written. Its statements can use these `u32`s:
+/// A pass being written for a kernel. Its statements can use these `u32`s:
 ///
 /// - `group`, the workgroup's number, and `thread`, the thread's number within it;
 /// - with matrix units, `subgroup_id` and `subgroup_invocation_id`;
 /// - `zero`, which the shader compiler cannot know to be 0.
 pub(crate) struct Shader<'a> {
-    pub caps: &'a Capabilities,
+    pub prepared: &'a Prepared<'a>,
     pub threads: u32,
     /// What has been written so far.
     pub(super) pass: ShaderPass,
@@ -39,7 +40,7 @@ struct Block {
 }
 
 impl<'a> Shader<'a> {
-    pub fn new(caps: &'a Capabilities, threads: u32) -> Self {
+    pub fn new(prepared: &'a Prepared, threads: u32) -> Self {
         let pass = ShaderPass {
             extensions: IndexSet::new(),
             uses_f64: false,
@@ -54,7 +55,22 @@ impl<'a> Shader<'a> {
         };
         let blocks = vec![Block { names: FxHashMap::default(), runs: Dim::ONE }];
         let (names, called, unpacked, exchange_words) = Default::default();
-        Self { caps, threads, pass, blocks, names, called, unpacked, exchange_words }
+        Self { prepared, threads, pass, blocks, names, called, unpacked, exchange_words }
+    }
+
+    /// The pass that `emit` writes and gives the workgroups of.
+    pub fn write_pass(
+        prepared: &'a Prepared,
+        threads: u32,
+        emit: impl FnOnce(&mut Self) -> Dim,
+    ) -> ShaderPass {
+        let mut shader = Self::new(prepared, threads);
+        let groups = emit(&mut shader);
+        shader.finish(groups)
+    }
+
+    pub fn kernel(&self) -> &'a Kernel {
+        &self.prepared.kernel
     }
 
     /// The pass that runs the text in `groups` workgroups.
@@ -143,7 +159,7 @@ impl<'a> Shader<'a> {
     /// Counts a loop of up to `trips` here, and gives the most times that its body runs. The trip
     /// that finds the end counts too.
     pub(super) fn count_trips(&mut self, trips: &Dim) -> Dim {
-        if !self.caps.software {
+        if !self.prepared.caps.software {
             return Dim::ZERO;
         }
         let runs = &self.innermost().runs * (trips + 1);

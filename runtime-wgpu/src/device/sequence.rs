@@ -23,7 +23,8 @@ pub(super) struct GpuSequence {
     /// The positions of the buffers that it takes contents from, and of those that it leaves results in.
     reads: IndexSet<usize>,
     writes: IndexSet<usize>,
-    sizes: Sizes,
+    /// Those that `dispatches` are for, unless the last attempt to set them failed.
+    sizes: Option<Sizes>,
     dispatches: Vec<SizedDispatch>,
     /// What was enqueued and is not yet issued.
     held_back: Vec<Command>,
@@ -56,7 +57,7 @@ impl GpuSequence {
             launches,
             reads,
             writes,
-            sizes: Sizes::default(),
+            sizes: None,
             dispatches: Vec::new(),
             held_back: Vec::new(),
             is_accepted: false,
@@ -69,6 +70,9 @@ impl GpuSequence {
 
     /// Makes each dispatch ready to run on `buffers`.
     fn bind(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
+        let Some(sizes) = &self.sizes else {
+            return Err(DeviceError::Validation("a run has no sizes".to_owned()));
+        };
         let run = RunBuffers { gpu: &self.gpu, given: buffers, scratch: &self.scratch };
         for sized in self.dispatches.iter_mut().filter(|sized| sized.is_live()) {
             if sized.rebind(&run)? {
@@ -80,7 +84,7 @@ impl GpuSequence {
                 && let Some(launches) = self.unchained.take()
             {
                 self.launches = launches;
-                self.resize(&self.sizes.clone())?;
+                self.resize(&sizes.clone())?;
                 return self.bind(buffers);
             }
             self.is_accepted = false;
@@ -134,6 +138,7 @@ impl GpuSequence {
 impl Sequence for GpuSequence {
     fn resize(&mut self, sizes: &Sizes) -> Result<(), DeviceError> {
         self.flush()?;
+        let mut kept = self.sizes.take().unwrap_or_default();
         let gpu = self.gpu.clone();
         let alignment = gpu.limits.min_uniform_buffer_offset_alignment.max(16) as usize / 4;
         let mut earlier = std::mem::take(&mut self.dispatches).into_iter();
@@ -159,8 +164,10 @@ impl Sequence for GpuSequence {
             }
         }
         self.dispatches = dispatches;
-        self.sizes.clone_from(sizes);
-        self.write_arguments(&words)
+        self.write_arguments(&words)?;
+        kept.clone_from(sizes);
+        self.sizes = Some(kept);
+        Ok(())
     }
 
     fn run(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {

@@ -98,4 +98,6 @@ fn a_users_kernel_is_refused_a_tensor_that_its_binding_would_cut_off() {
     let mut resize = |length| sequence.resize(&[("n", length)].into_iter().collect());
     assert_eq!(resize(4096), Ok(()));
     assert!(resize(4097).unwrap_err().to_string().contains("16388 bytes"));
+    let after_refusal = sequence.run(&[runtime.allocate(1 << 15).unwrap()]);
+    assert!(matches!(after_refusal, Err(DeviceError::Validation(_))), "{after_refusal:?}");
 }

@@ -143,7 +143,9 @@ impl Gpu {
         let mut receipts = self.receipts.get().map(Mutex::lock);
         self.checked(|| {
             self.queue.write_buffer(buffer, offset, bytes);
-            receipts.iter_mut().for_each(|receipts| receipts.sign_write(&self.queue));
+            if let Some(receipts) = &mut receipts {
+                receipts.sign_write(|buffer, step| self.queue.write_buffer(buffer, 0, step));
+            }
         })
     }
 
@@ -153,11 +155,9 @@ impl Gpu {
         encode: impl FnOnce(&mut CommandEncoder, Option<&Receipts>),
     ) -> Result<SubmissionIndex, DeviceError> {
         self.after_backlog(|| ())?;
-        self.submit(true, |encoder, receipts| {
-            receipts
-                .inspect(|it| it.sign_pass(&mut encoder.begin_compute_pass(&Default::default())));
-            encode(encoder, receipts);
-            receipts.inspect(|receipts| receipts.sign_copies(encoder));
+        self.submit(true, |encoder, receipts| match receipts {
+            Some(own) => own.sign_copies(encoder, |encoder| encode(encoder, receipts)),
+            None => encode(encoder, None),
         })
     }
 

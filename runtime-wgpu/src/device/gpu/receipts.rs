@@ -4,9 +4,10 @@
 //! other, and OpenGL reports nothing, so a result could be whatever its buffer held before. There the
 //! device keeps a *count*, and the host works out what it should be:
 //!
-//! - every submit has a compute pass, whose last dispatch adds a *step* to the count;
-//! - a submit's copies end by moving the count from one buffer to another;
-//! - every write to the queue also writes a greater step.
+//! - the last dispatch of every compute pass adds a *step* to the count;
+//! - every write to the queue also writes a greater step;
+//! - a submit's copies end by moving the count from one buffer to another. Unless they directly follow
+//!   a pass they bring their own, so that the count is new and takes in the latest step.
 //!
 //! Each of those may be a command buffer of its own, and whichever is lost leaves the count behind
 //! for good. It comes back with every download and wait, and a wrong one loses the device.
@@ -16,7 +17,7 @@ use std::hash::{BuildHasher, RandomState};
 use parking_lot::Mutex;
 use pleach_graph::Dim;
 use pleach_kernel::{DeviceError, Slot};
-use wgpu::BufferUsages;
+use wgpu::{BufferUsages, CommandEncoder};
 
 use super::Gpu;
 use super::backlog::Command;
@@ -39,6 +40,7 @@ pub(crate) struct Receipts {
     step: u32,
     /// What the count should be after the submits so far.
     count: u32,
+    is_after_pass: bool,
 }
 
 impl Receipts {
@@ -47,32 +49,44 @@ impl Receipts {
         self.counters[0].1.encode(pass);
     }
 
-    /// Ends a submit's copies.
-    pub fn sign_copies(&self, encoder: &mut wgpu::CommandEncoder) {
+    /// Signs the copies that `encode` records.
+    pub fn sign_copies(
+        &self,
+        encoder: &mut CommandEncoder,
+        encode: impl FnOnce(&mut CommandEncoder),
+    ) {
+        if !self.is_after_pass {
+            self.sign_pass(&mut encoder.begin_compute_pass(&Default::default()));
+        }
+        encode(encoder);
         self.copy_count(encoder, &self.counters[1].0, 0);
     }
 
-    /// Follows a write to `queue`.
-    pub fn sign_write(&mut self, queue: &wgpu::Queue) {
-        self.step = self.step.wrapping_add(1).max(1);
-        queue.write_buffer(&self.step_buffer, 0, &self.step.to_le_bytes());
+    /// Has the next step written by `write`.
+    pub fn sign_write(&mut self, write: impl FnOnce(&wgpu::Buffer, &[u8])) {
+        (self.step, self.is_after_pass) = (self.step.wrapping_add(1).max(1), false);
+        write(&self.step_buffer, &self.step.to_le_bytes());
     }
 
     /// Copies the count to `offset` in `buffer`, and gives what it should be in this submit.
     pub fn copy_count(
         &self,
-        encoder: &mut wgpu::CommandEncoder,
+        encoder: &mut CommandEncoder,
         buffer: &wgpu::Buffer,
         offset: u64,
     ) -> u32 {
         encoder.copy_buffer_to_buffer(&self.counters[0].0, 0, buffer, offset, RECEIPT_BYTES);
-        self.count.wrapping_add(self.step)
+        self.next_count(true)
     }
 
     /// Takes note that a signed submit is on the queue.
     pub fn submitted(&mut self, has_copies: bool) {
-        self.count = self.count.wrapping_add(self.step);
+        (self.count, self.is_after_pass) = (self.next_count(has_copies), !has_copies);
         self.counters.rotate_left(has_copies.into());
+    }
+
+    fn next_count(&self, has_copies: bool) -> u32 {
+        self.count.wrapping_add(if has_copies && self.is_after_pass { 0 } else { self.step })
     }
 }
 
@@ -104,8 +118,8 @@ impl Gpu {
             Ok::<_, DeviceError>((buffer, add))
         };
         let counters = [counter()?, counter()?];
-        let mut receipts = Receipts { counters, step_buffer, step: 0, count: 0 };
-        self.checked(|| receipts.sign_write(&self.queue))?;
+        self.write(&step_buffer, 0, &1_u32.to_le_bytes())?;
+        let receipts = Receipts { counters, step_buffer, step: 1, count: 0, is_after_pass: false };
         self.receipts.get_or_init(|| Mutex::new(receipts));
         Ok(())
     }

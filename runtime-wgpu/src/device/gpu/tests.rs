@@ -18,6 +18,14 @@ pub fn fails_now() -> bool {
     UNTIL_FAILURE.replace(UNTIL_FAILURE.get().and_then(|left| left.checked_sub(1))) == Some(0)
 }
 
+fn with_receipts() -> Option<WgpuRuntime> {
+    let runtime = open(GpuOptions::default())?;
+    if runtime.gpu.receipts.get().is_none() {
+        runtime.gpu.keep_receipts().unwrap();
+    }
+    Some(runtime)
+}
+
 /// Moves `number` through a large upload, a small one, a fill and a kernel, and reads it back.
 fn round_trips(runtime: &WgpuRuntime, number: u8) -> Result<(), DeviceError> {
     let tensors = [300_000, 8].map(|length| Tensor::from_fn(&[length], |_| number));
@@ -42,12 +50,7 @@ fn round_trips(runtime: &WgpuRuntime, number: u8) -> Result<(), DeviceError> {
 #[test]
 fn whichever_command_buffer_is_dropped_the_device_is_lost() {
     for survivors in 0.. {
-        let Some(runtime) = open(GpuOptions::default()) else {
-            return;
-        };
-        if runtime.gpu.receipts.get().is_none() {
-            runtime.gpu.keep_receipts().unwrap();
-        }
+        let Some(runtime) = with_receipts() else { return };
         round_trips(&runtime, 1).unwrap();
         UNTIL_FAILURE.set(Some(survivors));
         let outcome = round_trips(&runtime, 2);
@@ -58,4 +61,12 @@ fn whichever_command_buffer_is_dropped_the_device_is_lost() {
         assert!(matches!(outcome, Err(DeviceError::DeviceLost(_))), "{survivors}: {outcome:?}");
         assert!(runtime.is_lost());
     }
+}
+
+#[test]
+fn a_dropped_write_loses_the_device() {
+    let Some(runtime) = with_receipts() else { return };
+    round_trips(&runtime, 1).unwrap();
+    runtime.gpu.receipts.get().unwrap().lock().sign_write(|_, _| ());
+    assert!(matches!(runtime.wait(), Err(DeviceError::DeviceLost(_))));
 }

@@ -129,12 +129,8 @@ struct Contraction<'a> {
 impl Contraction<'_> {
     /// The new graph's value for `id`, copying the nodes between regions that it needs.
     fn carry_over(&mut self, id: NodeId) -> Result<NodeId, GraphError> {
-        let (mut needed, mut stack) = (BTreeSet::new(), vec![id]);
-        while let Some(id) = stack.pop() {
-            if self.moved[id].is_none() && needed.insert(id) {
-                stack.extend(&self.old[id].args);
-            }
-        }
+        let mut needed = cone(self.old, &[id], |id| self.moved[id].is_some());
+        needed.retain(|&id| self.moved[id].is_none());
         for id in needed {
             let args: Vec<_> =
                 self.old[id].args.iter().filter_map(|&arg| self.moved[arg]).collect();

@@ -1,4 +1,4 @@
-//! Gates: what must hold of a site for a kernel to run there.
+//! Gates: what must hold of a region for a kernel to run there.
 
 use std::fmt;
 

@@ -66,7 +66,12 @@ impl Sizes {
     #[doc(hidden)]
     pub fn size(&self, dim: &Dim) -> Result<usize, GraphError> {
         let size = dim.evaluate(self).and_then(|size| usize::try_from(size).ok());
-        size.ok_or_else(|| GraphError::NoSize { dim: dim.to_string(), sizes: self.to_string() })
+        size.ok_or_else(|| self.lack(dim))
+    }
+
+    /// The error for a `dim` that they give no size.
+    pub(crate) fn lack(&self, dim: &Dim) -> GraphError {
+        GraphError::NoSize { dim: dim.to_string(), sizes: self.to_string() }
     }
 
     /// The [size](Self::size) of each axis.

@@ -1,9 +1,9 @@
 //! The cost model: the work that a kernel must do, and the least time that a device needs for it.
 
-use pleach_graph::{BinaryOp, DType, Dim, Sizes, UnaryOp};
+use pleach_graph::{BinaryOp, DType, GraphError, Sizes, UnaryOp};
 use serde::{Deserialize, Serialize};
 
-use crate::{AxisSet, Form, Inst, Kernel, Role};
+use crate::{AxisSet, Form, Inst, Kernel, Role, Store};
 
 /// The plain operations that a math function takes, roughly.
 const MATH_COST: u32 = 12;
@@ -80,10 +80,10 @@ impl Rates {
 
 impl Kernel {
     /// Its work at these sizes.
-    pub fn work(&self, sizes: &Sizes) -> Work {
-        let number = |dim: &Dim| dim.evaluate(sizes).unwrap_or(0) as f64;
-        let count =
-            |axes: AxisSet| axes.iter().map(|a| number(&self.axes[a.0].size)).product::<f64>();
+    pub fn work(&self, sizes: &Sizes) -> Result<Work, GraphError> {
+        let lengths = self.axes.iter().map(|axis| sizes.size(&axis.size));
+        let lengths = lengths.collect::<Result<Vec<_>, _>>()?;
+        let count = |axes: AxisSet| axes.iter().map(|axis| lengths[axis.0] as f64).product::<f64>();
         let dependence = self.dependence();
         let mut loaded = vec![0.0; self.inputs.len()];
         let mut operations = 0.0;
@@ -101,19 +101,18 @@ impl Kernel {
                 _ => f64::from(inst.cost()) * count(axes),
             };
         }
-        let read =
-            self.inputs.iter().zip(loaded).map(|(input, loaded)| {
-                number(&input.elements).min(loaded) * input.dtype.size() as f64
-            });
-        let written = self.stores.iter().map(|store| {
-            count(store.index.axes(&dependence)) * self.outputs[store.output].dtype.size() as f64
-        });
-        let is_half = |dtype| matches!(dtype, DType::F16 | DType::BF16);
+        let mut bytes = 0.0;
+        for (input, loaded) in self.inputs.iter().zip(loaded) {
+            bytes += (sizes.size(&input.elements)? as f64).min(loaded) * input.dtype.size() as f64;
+        }
+        for Store { index, output, .. } in &self.stores {
+            bytes += count(index.axes(&dependence)) * self.outputs[*output].dtype.size() as f64;
+        }
         let half_precision = match self.form {
-            Form::Contraction { types, .. } => types.operands.into_iter().all(is_half),
-            Form::Attention { precision, .. } => is_half(precision),
+            Form::Contraction { types, .. } => types.operands.into_iter().all(DType::is_half),
+            Form::Attention { precision, .. } => precision.is_half(),
             Form::MapReduce | Form::Serial => false,
         };
-        Work { bytes: read.chain(written).sum(), operations, half_precision }
+        Ok(Work { bytes, operations, half_precision })
     }
 }

@@ -106,6 +106,20 @@ fn a_shared_buffer_fits_whichever_value_is_larger() {
     assert!(check_programs(&engine, &case, each_arm()).unwrap().matched >= 2);
 }
 
+/// Past 2048, adding 1 to an `f16` changes nothing.
+#[test]
+fn a_scatter_into_state_sums_16_bit_floats_in_f32() {
+    let text = "input counts: f16[5000] input at: i32[6000]
+        update counts = scatter(counts, at, broadcast(f16[] {1}, shape=[6000]), op=sum)
+        output y = counts";
+    let counts = Tensor::from_scalars(DType::F16, &[5000], |_| Scalar::Int(0));
+    let run =
+        Run { sizes: Default::default(), inputs: vec![counts, Tensor::from_fn(&[6000], |_| 7)] };
+    let engine = strict(Placement::Cpu).memory_checks(true, true).build().unwrap();
+    let case = Case { dag: text.parse().unwrap(), runs: vec![run] };
+    assert_eq!(check_session(&engine, &case).unwrap().ill_conditioned, 0);
+}
+
 /// Judges each of a few steps from the state that the session had before it.
 fn check_session(engine: &Engine, case: &Case) -> Outcome {
     const STEPS: usize = 3;

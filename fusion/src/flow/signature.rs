@@ -109,10 +109,8 @@ impl Signature {
     /// What it takes at these sizes. Of a region that is not one kernel, only the bytes are known.
     pub fn work(&self, sizes: &Sizes) -> Work {
         let bytes = || self.operand_types().map(|ty| bytes_of(ty, sizes)).sum();
-        match self.generated() {
-            Ok(generated) => generated.kernel.work(sizes),
-            Err(_) => Work { bytes: bytes(), ..Work::default() },
-        }
+        let work = self.generated().and_then(|generated| Ok(generated.kernel.work(sizes)?));
+        work.unwrap_or_else(|_| Work { bytes: bytes(), ..Work::default() })
     }
 
     /// The bytes of its inputs that are constants.

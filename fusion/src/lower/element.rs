@@ -13,9 +13,9 @@ const MAX_COORDINATE_TERMS: usize = 32;
 /// A position that moves in step with the kernel's axes, in any shape of the right size.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Level {
-    /// Over all the axes of a sweep, or over a product's result.
+    /// Over all the axes of a map-reduce, or over a product's result.
     Full,
-    /// Over the axes that a sweep does not reduce.
+    /// Over the axes that a map-reduce does not reduce.
     Row,
     /// Over the scores of attention.
     Scores,

@@ -30,21 +30,28 @@ pub(super) fn elementwise(
 pub(super) fn narrow(body: &mut Body, dtype: DType, rounding: Rounding, value: Value) -> Value {
     let is_needed = match dtype {
         DType::I8 | DType::U8 => true,
-        _ => rounding != Rounding::Free && (dtype.is_half() || may_end_in_product(&body[value])),
+        _ => rounding != Rounding::Free && (dtype.is_half() || may_end_in_product(body, value)),
     };
     if is_needed { body.push(Inst::Narrow(dtype, value)) } else { value }
 }
 
-/// Whether a device could fuse the last step of `inst` with an addition that reads it.
-fn may_end_in_product(inst: &Inst) -> bool {
-    !matches!(
-        inst,
-        Inst::Binary(BinaryOp::Add | BinaryOp::Sub, ..)
-            | Inst::ExactDiv(..)
-            | Inst::ExactSqrt(_)
-            | Inst::Narrow(..)
-            | Inst::Product(_)
-    )
+/// Whether a device could fuse the last step of `value` with an addition, and so not round it.
+fn may_end_in_product(body: &Body, value: Value) -> bool {
+    let only_halves = |factor: Scalar| factor.to_f64().abs() <= 1.0 && is_power_of_two(factor);
+    match body[value] {
+        Inst::Binary(BinaryOp::Mul, _, factor) => {
+            !body.as_constant(factor).is_some_and(only_halves)
+        }
+        Inst::Binary(BinaryOp::Add | BinaryOp::Sub, ..) | Inst::Narrow(..) | Inst::Product(_) => {
+            false
+        }
+        ref other => !other.is_exact(),
+    }
+}
+
+fn is_power_of_two(number: Scalar) -> bool {
+    number.to_f64().is_normal()
+        && number.to_f64().to_bits().trailing_zeros() >= f64::MANTISSA_DIGITS - 1
 }
 
 /// An index as the graph's `i64`.
@@ -81,8 +88,7 @@ fn binary(body: &mut Body, op: BinaryOp, a: Value, b: Value) -> Value {
 fn divide(body: &mut Body, a: Value, b: Value, rounding: Rounding) -> Value {
     if let (Ty::F32, Some(divisor)) = (body.ty(b), body.as_constant(b)) {
         let reciprocal = (1.0 / divisor.to_f64()) as f32;
-        let is_power_of_two = f64::from(reciprocal) * divisor.to_f64() == 1.0;
-        if reciprocal.is_normal() && (is_power_of_two || rounding != Rounding::Exact) {
+        if reciprocal.is_normal() && (is_power_of_two(divisor) || rounding != Rounding::Exact) {
             let reciprocal = body.constant(Ty::F32, reciprocal.into());
             return body.binary(BinaryOp::Mul, a, reciprocal);
         }

@@ -235,14 +235,24 @@ impl Dag {
 
     /// Which nodes the results depend on.
     pub fn live(&self) -> Table<bool> {
-        let mut live = self.table(false);
-        self.results().for_each(|id| live[id] = true);
-        for (id, node) in self.nodes().rev() {
-            if live[id] {
-                node.args.iter().for_each(|&arg| live[arg] = true);
+        self.ancestors(self.results().collect(), |_| true)
+    }
+
+    /// `roots` and what they are computed from, in this step of a session or an earlier one. The
+    /// search goes on past the nodes that `passes` accepts.
+    pub(crate) fn ancestors(
+        &self,
+        mut roots: Vec<NodeId>,
+        passes: impl Fn(&Node) -> bool,
+    ) -> Table<bool> {
+        let (mut found, mut next) = (self.table(false), self.table(None));
+        self.updates().iter().for_each(|update| next[update.state] = Some(update.next));
+        while let Some(id) = roots.pop() {
+            if !std::mem::replace(&mut found[id], true) && passes(&self[id]) {
+                roots.extend(self[id].args.iter().copied().chain(next[id]));
             }
         }
-        live
+        found
     }
 
     /// The nodes that read each node, each once, in ascending order.

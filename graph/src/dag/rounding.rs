@@ -32,23 +32,6 @@ impl Dag {
         roundings
     }
 
-    /// `roots` and what they are computed from, in this step of a session or an earlier one. The
-    /// search goes on past the nodes that `passes` accepts.
-    pub(crate) fn ancestors(
-        &self,
-        mut roots: Vec<NodeId>,
-        passes: impl Fn(&Node) -> bool,
-    ) -> Table<bool> {
-        let (mut found, mut next) = (self.table(false), self.table(None));
-        self.updates().iter().for_each(|update| next[update.state] = Some(update.next));
-        while let Some(id) = roots.pop() {
-            if !std::mem::replace(&mut found[id], true) && passes(&self[id]) {
-                roots.extend(self[id].args.iter().copied().chain(next[id]));
-            }
-        }
-        found
-    }
-
     /// The values whose last bits `node` amplifies. An opaque op may do anything.
     fn amplified_by(&self, node: &Node) -> impl Iterator<Item = NodeId> {
         use {BinaryOp::*, UnaryOp::*};

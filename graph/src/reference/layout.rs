@@ -161,7 +161,7 @@ impl Around {
 
 /// Where a matmul finds the row and the column for each of its elements.
 #[derive(Clone, Debug)]
-pub(super) struct Product {
+pub(super) struct Factors {
     /// The first element of the left operand's row, for each element of the result.
     pub(super) rows: Strided,
     /// The first element of the right operand's column, likewise.
@@ -172,7 +172,7 @@ pub(super) struct Product {
     pub(super) width: usize,
 }
 
-impl Product {
+impl Factors {
     pub(super) fn new(left: &[usize], right: &[usize], result: &[usize]) -> Self {
         let last = result.len() - 1;
         let (mut rows, mut columns) =

@@ -14,21 +14,15 @@ mod whole;
 
 pub use judge::{Estimate, Judge, JudgeError, Mismatch, Report, Verdict};
 
-use crate::{Dag, Dim, GraphError, Node, NodeId, Op, Origin, Sizes, Table, Tensor, Type};
+use crate::{Dag, GraphError, NodeId, Op, Origin, Sizes, Table, Tensor, Type};
 
-/// The result of `op` on `operands`, which has the type `ty`. All its dimensions must be numbers.
-///
-/// A `Branch` or `Fused` op gives its first output.
+/// The result of the primitive `op` on `operands`, which has the type `ty`. All its dimensions must
+/// be numbers.
 ///
 /// # Panics
 /// May panic if the type rules do not give `ty` for these operands.
 pub fn evaluate_op(op: &Op, operands: &[Tensor], ty: &Type) -> Result<Tensor, GraphError> {
-    let sizes = Sizes::default();
-    match op.body() {
-        Some(body) => Ok(evaluate(body, operands, &sizes)?.swap_remove(0)),
-        None => primitive(op, operands, ty, &sizes)
-            .map_err(|problem| GraphError::op(op.name(), &Origin::Unknown, problem)),
-    }
+    primitive(op, operands, ty, &Sizes::default(), &Origin::Unknown)
 }
 
 /// The results of `dag`, its outputs and then the next values of its state, for `inputs` in the
@@ -46,9 +40,7 @@ pub fn evaluate(dag: &Dag, inputs: &[Tensor], sizes: &Sizes) -> Result<Vec<Tenso
             (Op::Input { .. }, _) => continue,
             (Op::Output(position), _) => vec![values[node.args[0]][*position].clone()],
             (_, Some(body)) => evaluate(body, &operands, sizes)?,
-            (op, None) => {
-                vec![primitive(op, &operands, &node.ty, sizes).map_err(|why| fault(node, why))?]
-            }
+            (op, None) => vec![primitive(op, &operands, &node.ty, sizes, &node.origin)?],
         };
         for &arg in node.args.iter().filter(|&&arg| last_use[arg] == Some(id)) {
             values[arg].clear();
@@ -67,25 +59,25 @@ fn last_uses(dag: &Dag) -> Table<Option<NodeId>> {
     last_use
 }
 
-fn primitive(op: &Op, operands: &[Tensor], ty: &Type, sizes: &Sizes) -> Result<Tensor, String> {
-    whole::apply(
-        &with_numbers(op, sizes)?,
-        operands,
-        ty.dtype,
-        &sizes.shape(&ty.shape).map_err(|why| why.to_string())?,
-    )
+fn primitive(
+    op: &Op,
+    operands: &[Tensor],
+    ty: &Type,
+    sizes: &Sizes,
+    origin: &Origin,
+) -> Result<Tensor, GraphError> {
+    whole::apply(&with_numbers(op, sizes)?, operands, ty.dtype, &sizes.shape(&ty.shape)?)
+        .map_err(|problem| GraphError::op(op.name(), origin, problem))
 }
 
-/// `op` with a number for each of its dimensions.
-fn with_numbers(op: &Op, sizes: &Sizes) -> Result<Op, String> {
-    let mut unknown = None;
-    let op = op.map_dims(&mut |dim| {
-        Dim::from(dim.evaluate(sizes).unwrap_or_else(|| {
-            unknown = Some(format!("the dimension {dim} has no value"));
-            0
-        }))
+/// `op` with a number for each of its dimensions. The start of an empty slice may be negative.
+fn with_numbers(op: &Op, sizes: &Sizes) -> Result<Op, GraphError> {
+    let mut unbound = None;
+    let op = op.map_dims(&mut |dim| match dim.evaluate(sizes) {
+        Some(number) => number.into(),
+        None => unbound.insert(dim.clone()).clone(),
     });
-    unknown.map_or(Ok(op), Err)
+    unbound.map_or(Ok(op), |dim| Err(sizes.lack(&dim)))
 }
 
 fn check_inputs(dag: &Dag, inputs: &[Tensor], sizes: &Sizes) -> Result<(), GraphError> {
@@ -98,12 +90,9 @@ fn check_inputs(dag: &Dag, inputs: &[Tensor], sizes: &Sizes) -> Result<(), Graph
         let shape = sizes.shape(&node.ty.shape)?;
         if (given.dtype(), given.shape()) != (node.ty.dtype, &shape[..]) {
             let needed = Type::new(node.ty.dtype, &shape[..]);
-            return Err(fault(node, format!("{name:?} must be {needed}, not {}", given.ty())));
+            let problem = format!("{name:?} must be {needed}, not {}", given.ty());
+            return Err(GraphError::op("input", &node.origin, problem));
         }
     }
     dag.verify_sizes(sizes)
-}
-
-fn fault(node: &Node, problem: String) -> GraphError {
-    GraphError::op(node.op.name(), &node.origin, problem)
 }

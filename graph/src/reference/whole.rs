@@ -1,7 +1,7 @@
 //! The primitives on whole tensors.
 
 use super::elements::{Reader, Writer};
-use super::layout::{Around, Product, Strided, number, picked, placed};
+use super::layout::{Around, Factors, Strided, number, picked, placed};
 use super::scalar::{binary, unary};
 use crate::{BinaryOp, DType, Op, Opaque, ReduceOp, Scalar, Tensor, Type};
 
@@ -122,7 +122,7 @@ fn scan(out: &mut Writer, op: ReduceOp, axis: usize, x: &Tensor) {
 }
 
 fn matmul(out: &mut Writer, shape: &[usize], a: &Tensor, b: &Tensor) {
-    let Product { rows, columns, depth, width } = Product::new(a.shape(), b.shape(), shape);
+    let Factors { rows, columns, depth, width } = Factors::new(a.shape(), b.shape(), shape);
     let (dtype, a, b) = (a.dtype(), Reader::of(a), Reader::of(b));
     for (position, (row, column)) in rows.positions().zip(columns.positions()).enumerate() {
         let pairs = (0..depth).map(|k| (a.get(row + k), b.get(column + k * width)));

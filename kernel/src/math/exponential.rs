@@ -33,7 +33,7 @@ pub fn scaled_exp<'a>(n: Expr<'a>, r: Expr<'a>) -> Expr<'a> {
 /// `x - n ln 2`, with no more error than one rounding of the result.
 fn reduce_closely<'a>(x: Expr<'a>, n: Expr<'a>) -> Expr<'a> {
     let [high, low] = LN_2_PARTS;
-    n.mul_add(-low, n.mul_add(-high, x).fenced())
+    n.mul_add(-low, n.mul_add(-high, x).behind_barrier())
 }
 
 /// Rounding `n` down puts `exp r` between 1 and 2, so `2^n` overflows just when the result does.

@@ -175,7 +175,7 @@ impl<'a> Expr<'a> {
     }
 
     /// The same value if it is above -10^30, but no shader compiler can regroup arithmetic across it.
-    pub fn fenced(self) -> Self {
+    pub fn behind_barrier(self) -> Self {
         self.max(-1e30)
     }
 

@@ -62,7 +62,7 @@ fn positive_power<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     let greatest = format.bias as f64;
     let n = estimate.floor().min(greatest);
     let y_high = (y.bits() & (-1 << 12)).reinterpreted();
-    let rest = y.mul_add(fraction, (y - y_high).mul_add(e, y_high.mul_add(e, -n).fenced()));
+    let rest = y.mul_add(fraction, (y - y_high).mul_add(e, y_high.mul_add(e, -n).behind_barrier()));
     scaled_exp(n, rest * LN_2)
         .unless(estimate.gt(greatest + 2.0), f64::INFINITY)
         .unless(estimate.lt(1.0 - greatest), 0.0)

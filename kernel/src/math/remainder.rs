@@ -48,7 +48,7 @@ pub fn float_rem<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     let residue = residue.unless(residue.lt(0), residue + m);
 
     // The last place of `y` may be subnormal, so it is applied in two steps.
-    let fraction = (residue.float() * (1.0 / format.least_normal() as f64)).fenced();
+    let fraction = (residue.float() * (1.0 / format.least_normal() as f64)).behind_barrier();
     let size = fraction * (y_field << format.fraction_bits).reinterpreted();
     let (x_bits, y_bits) = (x.magnitude_bits(), y.magnitude_bits());
     let is_undefined = x_bits.ge(format.infinity()) | y_bits.eq(0) | y.nan();

@@ -39,7 +39,7 @@ fn reduce(x: Expr<'_>) -> (Expr<'_>, Expr<'_>) {
     let turns = significand * (high - (low >> (format.width - 1)));
     let unit = (-format.width as f64).exp2();
     let fine = significand.float() * (low.float() * (4.0 * unit));
-    let rest = ((turns << 2).float() + fine).fenced() * (TAU / 4.0 * unit);
+    let rest = ((turns << 2).float() + fine).behind_barrier() * (TAU / 4.0 * unit);
     let phase = turns + (1 << (format.width - 3));
 
     let is_small = bits.lt(format.bits(1.0));

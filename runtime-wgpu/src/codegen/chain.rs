@@ -24,7 +24,7 @@ pub(crate) fn as_member(kernel: &Kernel) -> Option<Kernel> {
         && kernel.axes_of(Role::Serial).is_empty()
         && kernel.arguments().is_empty()
         && operands.all(|operand| operand.elements.known().is_some())
-        && kernel.work(&Sizes::default()).operations <= MAX_OPERATIONS;
+        && kernel.work(&Sizes::default()).is_ok_and(|work| work.operations <= MAX_OPERATIONS);
     is_tiny.then(|| map_reduce::as_map_reduce(kernel)).flatten()
 }
 

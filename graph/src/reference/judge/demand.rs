@@ -7,10 +7,10 @@ use rustc_hash::FxHashMap;
 
 use super::elementwise::{binary, cast, cast_quotient, either, exactly, square, unary};
 use super::estimate::{Carrier, Estimate};
-use super::steps::{Access, Step, StepId};
+use super::primitives::{Access, Primitive, PrimitiveId};
 use super::totals::Total;
 use crate::reference::elements::Reader;
-use crate::reference::layout::{Around, Product, Strided, number, picked, placed};
+use crate::reference::layout::{Around, Factors, Strided, number, picked, placed};
 use crate::reference::whole;
 use crate::{BinaryOp, DType, GraphError, Op, OpClass, ReduceOp, Rounding, Scalar, Tensor};
 
@@ -50,10 +50,10 @@ type Landings = Option<FxHashMap<usize, Vec<usize>>>;
 /// What has been computed so far, and how much more may be.
 pub(super) struct Memo {
     known: Vec<FxHashMap<usize, Estimate>>,
-    landings: FxHashMap<StepId, Landings>,
+    landings: FxHashMap<PrimitiveId, Landings>,
     /// The total of a scan before some of its elements.
-    pub(super) scanned: FxHashMap<(StepId, usize), Total>,
-    wanted: Vec<(StepId, usize)>,
+    pub(super) scanned: FxHashMap<(PrimitiveId, usize), Total>,
+    wanted: Vec<(PrimitiveId, usize)>,
     remembered: usize,
     forget_at: usize,
     pub(super) work: u64,
@@ -61,9 +61,9 @@ pub(super) struct Memo {
 }
 
 impl Memo {
-    pub(super) fn new(steps: &[Step]) -> Self {
+    pub(super) fn new(primitives: &[Primitive]) -> Self {
         Self {
-            known: vec![FxHashMap::default(); steps.len()],
+            known: vec![FxHashMap::default(); primitives.len()],
             landings: FxHashMap::default(),
             scanned: FxHashMap::default(),
             wanted: Vec::new(),
@@ -74,20 +74,20 @@ impl Memo {
         }
     }
 
-    /// One element of a step, unless the budget runs out.
+    /// One element of a primitive, unless the budget runs out.
     pub(super) fn element(
         &mut self,
-        steps: &[Step],
-        id: StepId,
+        primitives: &[Primitive],
+        id: PrimitiveId,
         position: usize,
     ) -> Result<Option<Estimate>, GraphError> {
         if self.remembered > self.forget_at {
-            self.forget(steps, |class| {
+            self.forget(primitives, |class| {
                 matches!(class, OpClass::Elementwise | OpClass::View | OpClass::Gather)
             });
         }
         self.wanted.clear();
-        let mut attempt = Attempt { steps, memo: self };
+        let mut attempt = Attempt { primitives, memo: self };
         if let Some(estimate) = attempt.read(id, position) {
             return Ok(Some(estimate));
         }
@@ -104,17 +104,21 @@ impl Memo {
                 Err(Halt::Waiting) => {}
                 Err(Halt::OutOfBudget) => return Ok(None),
                 Err(Halt::Fault(problem)) => {
-                    return Err(GraphError::op(steps[id].op.name(), &steps[id].origin, problem));
+                    return Err(GraphError::op(
+                        primitives[id].op.name(),
+                        &primitives[id].origin,
+                        problem,
+                    ));
                 }
             }
         }
         Ok(attempt.read(id, position))
     }
 
-    /// Forgets the elements of the steps of some classes.
-    pub(super) fn forget(&mut self, steps: &[Step], classes: impl Fn(OpClass) -> bool) {
-        for (known, step) in self.known.iter_mut().zip(steps) {
-            if classes(step.op.class()) {
+    /// Forgets the elements of the primitives of some classes.
+    pub(super) fn forget(&mut self, primitives: &[Primitive], classes: impl Fn(OpClass) -> bool) {
+        for (known, primitive) in self.known.iter_mut().zip(primitives) {
+            if classes(primitive.op.class()) {
                 self.remembered -= std::mem::take(known).len();
             }
         }
@@ -123,15 +127,15 @@ impl Memo {
 }
 
 pub(super) struct Attempt<'a> {
-    pub(super) steps: &'a [Step],
+    pub(super) primitives: &'a [Primitive],
     pub(super) memo: &'a mut Memo,
 }
 
 impl Attempt<'_> {
     /// The element if it is at hand. Otherwise it becomes wanted.
-    fn read(&mut self, id: StepId, position: usize) -> Option<Estimate> {
+    fn read(&mut self, id: PrimitiveId, position: usize) -> Option<Estimate> {
         let (id, position) = self.beneath_views(id, position);
-        if let Access::Stored(tensor, walk) = &self.steps[id].access {
+        if let Access::Stored(tensor, walk) = &self.primitives[id].access {
             let value = Reader::of(tensor).get(walk.at(position));
             return Some(Estimate::stored(tensor.dtype(), value));
         }
@@ -140,21 +144,25 @@ impl Attempt<'_> {
         known
     }
 
-    pub(super) fn beneath_views(&self, mut id: StepId, mut position: usize) -> (StepId, usize) {
-        while let Access::Picked(walk) = &self.steps[id].access {
-            (id, position) = (self.steps[id].args[0], walk.at(position));
+    pub(super) fn beneath_views(
+        &self,
+        mut id: PrimitiveId,
+        mut position: usize,
+    ) -> (PrimitiveId, usize) {
+        while let Access::Picked(walk) = &self.primitives[id].access {
+            (id, position) = (self.primitives[id].args[0], walk.at(position));
         }
         (id, position)
     }
 
-    pub(super) fn need(&mut self, id: StepId, position: usize) -> Result<Estimate, Halt> {
+    pub(super) fn need(&mut self, id: PrimitiveId, position: usize) -> Result<Estimate, Halt> {
         self.read(id, position).ok_or(Halt::Waiting)
     }
 
     /// All the elements, or none while any is wanted.
     fn need_all(
         &mut self,
-        id: StepId,
+        id: PrimitiveId,
         count: usize,
         positions: impl Iterator<Item = usize>,
     ) -> Result<Vec<Estimate>, Halt> {
@@ -164,7 +172,7 @@ impl Attempt<'_> {
         if found.len() == count { Ok(found) } else { Err(Halt::Waiting) }
     }
 
-    pub(super) fn remember(&mut self, id: StepId, position: usize, estimate: Estimate) {
+    pub(super) fn remember(&mut self, id: PrimitiveId, position: usize, estimate: Estimate) {
         let is_new = self.memo.known[id].insert(position, estimate).is_none();
         self.memo.remembered += usize::from(is_new);
     }
@@ -185,49 +193,58 @@ impl Attempt<'_> {
         if held + count > MOST_ELEMENTS { Err(Halt::OutOfBudget) } else { Ok(()) }
     }
 
-    fn compute(&mut self, id: StepId, position: usize) -> Result<Estimate, Halt> {
+    fn compute(&mut self, id: PrimitiveId, position: usize) -> Result<Estimate, Halt> {
         self.spend(2, ELEMENT_WORK)?;
         self.make_room(1)?;
-        let step = &self.steps[id];
-        match (&step.op, &step.access) {
+        let primitive = &self.primitives[id];
+        match (&primitive.op, &primitive.access) {
             (Op::Size(dim), _) => Ok(Estimate::exact(Scalar::Int(number(dim)))),
             (Op::Iota(_), _) => Ok(Estimate::exact(Scalar::Int(position as i64))),
-            (_, Access::Zipped(walks)) => self.elementwise(step, walks, position, Self::need),
+            (_, Access::Zipped(walks)) => self.elementwise(primitive, walks, position, Self::need),
             (&Op::Reduce { op, .. }, Access::Grouped(firsts, group)) => {
-                let (first, total) = (firsts.at(position), Total::new(op, step.dtype));
+                let (first, total) = (firsts.at(position), Total::new(op, primitive.dtype));
                 let positions = group.positions().map(|offset| first + offset);
-                Ok(step.narrowed(self.reduce(step.args[0], total, group.len(), positions)?))
+                Ok(primitive.narrowed(self.reduce(
+                    primitive.args[0],
+                    total,
+                    group.len(),
+                    positions,
+                )?))
             }
-            (_, Access::Product(product)) => {
-                Ok(step.narrowed(self.matmul(step, product, position)?))
+            (_, Access::Factors(product)) => {
+                Ok(primitive.narrowed(self.matmul(primitive, product, position)?))
             }
             (&Op::Scan { op, axis }, _) => self.scan(id, op, axis, position),
-            (&Op::Gather { axis }, _) => self.gather(step, axis, position),
+            (&Op::Gather { axis }, _) => self.gather(primitive, axis, position),
             (&Op::Scatter { combine }, _) => self.scatter(id, combine, position),
             (Op::Opaque { .. }, _) => self.opaque(id, position),
-            _ => self.pasted(step, position),
+            _ => self.pasted(primitive, position),
         }
     }
 
-    /// One element of `step`, from the operands' elements as `read` gives them.
+    /// One element of `primitive`, from the operands' elements as `read` gives them.
     pub(super) fn elementwise(
         &mut self,
-        step: &Step,
+        primitive: &Primitive,
         walks: &[Option<Strided>],
         position: usize,
-        read: impl Fn(&mut Self, StepId, usize) -> Result<Estimate, Halt>,
+        read: impl Fn(&mut Self, PrimitiveId, usize) -> Result<Estimate, Halt>,
     ) -> Result<Estimate, Halt> {
         let at = |arg: usize| walks[arg].as_ref().map_or(position, |walk| walk.at(position));
-        let first = &self.steps[step.args[0]];
-        let mut operand = |arg: usize| read(self, step.args[arg], at(arg));
-        let (x, is_exact) = (operand(0)?, step.rounding == Rounding::Exact);
-        Ok(step.narrowed(match step.op {
+        let first = &self.primitives[primitive.args[0]];
+        let mut operand = |arg: usize| read(self, primitive.args[arg], at(arg));
+        let (x, is_exact) = (operand(0)?, primitive.rounding == Rounding::Exact);
+        Ok(primitive.narrowed(match primitive.op {
             Op::Unary(op) => unary(op, first.dtype, is_exact, x),
-            Op::Binary(BinaryOp::Mul) if step.args[0] == step.args[1] => square(step.dtype, x),
-            Op::Binary(op @ BinaryOp::Mul) if step.rounding != Rounding::Free => {
-                exactly(op, step.dtype, x, operand(1)?)
+            Op::Binary(BinaryOp::Mul) if primitive.args[0] == primitive.args[1] => {
+                square(primitive.dtype, x)
             }
-            Op::Binary(op @ BinaryOp::Div) if is_exact => exactly(op, step.dtype, x, operand(1)?),
+            Op::Binary(op @ BinaryOp::Mul) if primitive.rounding != Rounding::Free => {
+                exactly(op, primitive.dtype, x, operand(1)?)
+            }
+            Op::Binary(op @ BinaryOp::Div) if is_exact => {
+                exactly(op, primitive.dtype, x, operand(1)?)
+            }
             Op::Binary(op) => binary(op, first.dtype, x, operand(1)?),
             Op::Cast(to) if first.op == Op::Binary(BinaryOp::Div) && first.dtype.is_float() => {
                 cast_quotient(first.dtype, to, x)
@@ -240,47 +257,47 @@ impl Attempt<'_> {
 
     fn matmul(
         &mut self,
-        step: &Step,
-        product: &Product,
+        primitive: &Primitive,
+        product: &Factors,
         position: usize,
     ) -> Result<Estimate, Halt> {
         let (row, column) = (product.rows.at(position), product.columns.at(position));
-        let (depth, mut total) = (product.depth, Total::new(ReduceOp::Sum, step.dtype));
+        let (depth, mut total) = (product.depth, Total::new(ReduceOp::Sum, primitive.dtype));
         if let [Access::Stored(a, left), Access::Stored(b, right)] =
-            [0, 1].map(|arg| &self.steps[step.args[arg]].access)
+            [0, 1].map(|arg| &self.primitives[primitive.args[arg]].access)
         {
             self.spend(depth, STORED_TERM_WORK)?;
             let (a, b) = (Reader::of(a), Reader::of(b));
             for (i, j) in left.line(row, 0).zip(right.line(column, 1)) {
-                total.add_stored_product(step.dtype, a.get(i), b.get(j));
+                total.add_stored_product(primitive.dtype, a.get(i), b.get(j));
             }
         } else {
-            let a = self.need_all(step.args[0], depth, row..row + depth);
+            let a = self.need_all(primitive.args[0], depth, row..row + depth);
             let down = (0..depth).map(|k| column + k * product.width);
-            let b = self.need_all(step.args[1], depth, down);
+            let b = self.need_all(primitive.args[1], depth, down);
             if matches!(b, Err(Halt::OutOfBudget)) {
                 return Err(Halt::OutOfBudget);
             }
-            a?.into_iter().zip(b?).for_each(|(a, b)| total.add_product(step.dtype, a, b));
+            a?.into_iter().zip(b?).for_each(|(a, b)| total.add_product(primitive.dtype, a, b));
         }
         Ok(total.result())
     }
 
     /// An element of a pad, a concatenation or an updated slice.
-    fn pasted(&mut self, step: &Step, position: usize) -> Result<Estimate, Halt> {
-        let (Op::Pad { axis, .. } | Op::Concat { axis } | Op::UpdateSlice { axis }) = step.op
+    fn pasted(&mut self, primitive: &Primitive, position: usize) -> Result<Estimate, Halt> {
+        let (Op::Pad { axis, .. } | Op::Concat { axis } | Op::UpdateSlice { axis }) = primitive.op
         else {
             return Err(Halt::Fault("it has no value of its own".into()));
         };
-        let (steps, whole) = (self.steps, Around::axis(&step.shape, axis));
+        let (primitives, whole) = (self.primitives, Around::axis(&primitive.shape, axis));
         let (outer, along, inner) = whole.split(position);
-        let length = |part: StepId| steps[part].shape[axis];
-        let within = |part: StepId, start: usize| {
+        let length = |part: PrimitiveId| primitives[part].shape[axis];
+        let within = |part: PrimitiveId, start: usize| {
             let along = along.checked_sub(start).filter(|&along| along < length(part))?;
             Some((part, Around { size: length(part), ..whole }.position(outer, along, inner)))
         };
         let mut is_certain = true;
-        let (part, position) = match (&step.op, &step.args[..]) {
+        let (part, position) = match (&primitive.op, &primitive.args[..]) {
             (Op::Pad { before, .. }, &[x, fill]) => {
                 within(x, number(before) as usize).unwrap_or((fill, 0))
             }
@@ -299,30 +316,36 @@ impl Attempt<'_> {
                 found.expect("the parts fill the axis")
             }
         };
-        Ok(if_certain(step, self.need(part, position)?, is_certain))
+        Ok(if_certain(primitive, self.need(part, position)?, is_certain))
     }
 
-    fn gather(&mut self, step: &Step, axis: usize, position: usize) -> Result<Estimate, Halt> {
-        let [x, indices] = [step.args[0], step.args[1]];
-        let from = Around::axis(&self.steps[x].shape, axis);
+    fn gather(
+        &mut self,
+        primitive: &Primitive,
+        axis: usize,
+        position: usize,
+    ) -> Result<Estimate, Halt> {
+        let [x, indices] = [primitive.args[0], primitive.args[1]];
+        let from = Around::axis(&self.primitives[x].shape, axis);
         let (outer, nth, inner) =
-            Around { size: self.steps[indices].len(), ..from }.split(position);
+            Around { size: self.primitives[indices].len(), ..from }.split(position);
         let index = self.need(indices, nth)?;
         let along = picked(index.value.to_i64(), from.size)?;
         let element = self.need(x, from.position(outer, along, inner))?;
-        Ok(if_certain(step, element, index.is_exact()))
+        Ok(if_certain(primitive, element, index.is_exact()))
     }
 
     fn scatter(
         &mut self,
-        id: StepId,
+        id: PrimitiveId,
         combine: Option<ReduceOp>,
         position: usize,
     ) -> Result<Estimate, Halt> {
-        let step = &self.steps[id];
-        let (rows, count) = (Around::axis(&step.shape, 0), self.steps[step.args[1]].len());
+        let primitive = &self.primitives[id];
+        let (rows, count) =
+            (Around::axis(&primitive.shape, 0), self.primitives[primitive.args[1]].len());
         if !self.memo.landings.contains_key(&id) {
-            let indices = self.need_all(step.args[1], count, 0..count)?;
+            let indices = self.need_all(primitive.args[1], count, 0..count)?;
             let mut landings = FxHashMap::<_, Vec<_>>::default();
             for (nth, index) in indices.iter().enumerate() {
                 landings.entry(picked(index.value.to_i64(), rows.size)?).or_default().push(nth);
@@ -335,47 +358,48 @@ impl Attempt<'_> {
         let landings = self.memo.landings[&id].as_ref();
         let is_certain = landings.is_some();
         let landed = landings.and_then(|landings| landings.get(&row)).cloned().unwrap_or_default();
-        let old = self.need(step.args[0], position)?;
+        let old = self.need(primitive.args[0], position)?;
         let positions = landed.iter().map(|nth| nth * rows.inner + inner);
-        let updates = self.need_all(step.args[2], landed.len(), positions)?.into_iter();
-        let wide = if step.dtype.is_half() { DType::F32 } else { step.dtype };
+        let updates = self.need_all(primitive.args[2], landed.len(), positions)?.into_iter();
+        let wide = if primitive.dtype.is_half() { DType::F32 } else { primitive.dtype };
         let mut total = updates.fold(old, |total, update| {
             combine.map_or(update, |op| binary(op.binary(), wide, total, update))
         });
-        if step.dtype.is_half() {
-            total = Estimate { value: total.value.cast(step.dtype), ..total }.rounded(step.dtype);
+        if primitive.dtype.is_half() {
+            total = Estimate { value: total.value.cast(primitive.dtype), ..total }
+                .rounded(primitive.dtype);
         }
-        Ok(if_certain(step, total, is_certain))
+        Ok(if_certain(primitive, total, is_certain))
     }
 
     /// Runs the reference function, and remembers its whole result.
-    fn opaque(&mut self, id: StepId, position: usize) -> Result<Estimate, Halt> {
-        let (step, mut operands, mut is_certain) = (&self.steps[id], Vec::new(), true);
-        for &arg in &step.args {
-            let operand = &self.steps[arg];
+    fn opaque(&mut self, id: PrimitiveId, position: usize) -> Result<Estimate, Halt> {
+        let (primitive, mut operands, mut is_certain) = (&self.primitives[id], Vec::new(), true);
+        for &arg in &primitive.args {
+            let operand = &self.primitives[arg];
             let elements = self.need_all(arg, operand.len(), 0..operand.len())?;
             is_certain &= elements.iter().all(Estimate::is_exact);
             operands
                 .push(Tensor::from_scalars(operand.dtype, &operand.shape, |i| elements[i].value));
         }
-        self.spend(step.len(), ELEMENT_WORK)?;
-        self.make_room(step.len())?;
-        let result = whole::apply(&step.op, &operands, step.dtype, &step.shape)?;
+        self.spend(primitive.len(), ELEMENT_WORK)?;
+        self.make_room(primitive.len())?;
+        let result = whole::apply(&primitive.op, &operands, primitive.dtype, &primitive.shape)?;
         let sizes = result.scalars().map(|value| value.to_f64().abs()).filter(|x| x.is_finite());
         let mean = sizes.sum::<f64>() / result.len() as f64;
-        let relative = OPAQUE_ULPS * Carrier::of(step.dtype).epsilon;
+        let relative = OPAQUE_ULPS * Carrier::of(primitive.dtype).epsilon;
         for (position, value) in result.scalars().enumerate() {
             let mut estimate = Estimate::exact(value);
-            if step.dtype.is_float() {
-                estimate = estimate.widened(relative, relative * mean).rounded(step.dtype);
+            if primitive.dtype.is_float() {
+                estimate = estimate.widened(relative, relative * mean).rounded(primitive.dtype);
             }
-            self.remember(id, position, if_certain(step, estimate, is_certain));
+            self.remember(id, position, if_certain(primitive, estimate, is_certain));
         }
         self.need(id, position)
     }
 }
 
 /// `element`, unless the operands that chose it may differ, in which case nothing is known.
-fn if_certain(step: &Step, element: Estimate, is_certain: bool) -> Estimate {
-    if is_certain { element } else { Estimate::anything(step.dtype, element.value) }
+fn if_certain(primitive: &Primitive, element: Estimate, is_certain: bool) -> Estimate {
+    if is_certain { element } else { Estimate::anything(primitive.dtype, element.value) }
 }

@@ -4,7 +4,7 @@
 
 use super::demand::{Attempt, ELEMENT_WORK, Halt};
 use super::estimate::Estimate;
-use super::steps::{Access, StepId};
+use super::primitives::{Access, PrimitiveId};
 use super::totals::Total;
 use crate::ReduceOp;
 use crate::reference::layout::Around;
@@ -19,7 +19,7 @@ impl Attempt<'_> {
     /// The `count` elements of `operand` at `positions`, added to `total`.
     pub(super) fn reduce(
         &mut self,
-        operand: StepId,
+        operand: PrimitiveId,
         mut total: Total,
         count: usize,
         positions: impl Iterator<Item = usize>,
@@ -31,13 +31,13 @@ impl Attempt<'_> {
     /// Goes on from the nearest kept total, and remembers the whole block of the element.
     pub(super) fn scan(
         &mut self,
-        id: StepId,
+        id: PrimitiveId,
         op: ReduceOp,
         axis: usize,
         position: usize,
     ) -> Result<Estimate, Halt> {
-        let step = &self.steps[id];
-        let line = Around::axis(&step.shape, axis);
+        let primitive = &self.primitives[id];
+        let line = Around::axis(&primitive.shape, axis);
         let (outer, along, inner) = line.split(position);
         let at = |along| line.position(outer, along, inner);
         let block = along / SCAN_BLOCK * SCAN_BLOCK;
@@ -45,10 +45,10 @@ impl Attempt<'_> {
         let (start, mut total) = (0..=block / SCAN_BLOCK)
             .rev()
             .find_map(|nth| kept(nth * SCAN_BLOCK))
-            .unwrap_or((0, Total::new(op, step.dtype)));
+            .unwrap_or((0, Total::new(op, primitive.dtype)));
         let stretch = start..line.size.min(block + SCAN_BLOCK);
         let (mut next, mut totals, mut results) = (start, Vec::new(), Vec::new());
-        self.terms(step.args[0], stretch.len(), stretch.map(at), |term| {
+        self.terms(primitive.args[0], stretch.len(), stretch.map(at), |term| {
             total.add(term);
             results.extend((next >= block).then(|| (at(next), total.result())));
             next += 1;
@@ -64,13 +64,13 @@ impl Attempt<'_> {
     /// Gives `take` each term in turn. If any must wait, what it was given is to be thrown away.
     fn terms(
         &mut self,
-        id: StepId,
+        id: PrimitiveId,
         count: usize,
         positions: impl Iterator<Item = usize>,
         mut take: impl FnMut(Estimate),
     ) -> Result<(), Halt> {
         let mut positions = positions.peekable();
-        let ops = Some(self.steps[id].expression_ops).filter(|&ops| ops <= MOST_STREAMED_OPS);
+        let ops = Some(self.primitives[id].expression_ops).filter(|&ops| ops <= MOST_STREAMED_OPS);
         let work = ELEMENT_WORK * (1 + 2 * ops.unwrap_or(0));
         self.afford(count, work)?;
         // What the first term lacks, such as its row's maximum, the others often lack too.
@@ -87,12 +87,12 @@ impl Attempt<'_> {
         outcome
     }
 
-    fn stream(&mut self, id: StepId, position: usize) -> Result<Estimate, Halt> {
+    fn stream(&mut self, id: PrimitiveId, position: usize) -> Result<Estimate, Halt> {
         let (id, position) = self.beneath_views(id, position);
-        let step = &self.steps[id];
-        match &step.access {
-            Access::Zipped(walks) if step.expression_ops <= MOST_STREAMED_OPS => {
-                self.elementwise(step, walks, position, Self::stream)
+        let primitive = &self.primitives[id];
+        match &primitive.access {
+            Access::Zipped(walks) if primitive.expression_ops <= MOST_STREAMED_OPS => {
+                self.elementwise(primitive, walks, position, Self::stream)
             }
             _ => self.need(id, position),
         }

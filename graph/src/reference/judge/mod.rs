@@ -14,8 +14,8 @@ mod demand;
 mod elementwise;
 mod estimate;
 mod lines;
+mod primitives;
 mod sample;
-mod steps;
 mod totals;
 
 use std::sync::Arc;
@@ -27,7 +27,7 @@ use super::elements::Reader;
 use crate::{Dag, GraphError, Op, Rounding, Scalar, Sizes, Tensor, Type};
 use demand::Memo;
 use estimate::{Carrier, nearest};
-use steps::{Step, StepId};
+use primitives::{Primitive, PrimitiveId};
 
 /// The widest range that still tells right from wrong, relative to the size of the output's values.
 const TELLING_WIDTH: f64 = 1.0 / 16.0;
@@ -42,7 +42,7 @@ const TYPICAL_SAMPLES: usize = 12;
 ///
 /// It remembers what it has evaluated, so judging a second candidate costs little.
 pub struct Judge {
-    steps: Vec<Step>,
+    primitives: Vec<Primitive>,
     memo: Memo,
     outputs: Vec<Output>,
     telling_width: f64,
@@ -51,7 +51,7 @@ pub struct Judge {
 
 struct Output {
     name: Arc<str>,
-    step: StepId,
+    primitive: PrimitiveId,
     typical_size: Option<f64>,
 }
 
@@ -143,8 +143,9 @@ impl Judge {
     /// `inputs` in the order of [`Dag::inputs`]. It evaluates nothing yet, and has no budget.
     pub fn new(dag: &Dag, inputs: &[Tensor], sizes: &Sizes) -> Result<Self, GraphError> {
         check_inputs(dag, inputs, sizes)?;
-        let mut steps: Vec<_> = inputs.iter().map(steps::given).collect();
-        let results = steps::inline(&mut steps, dag, &Vec::from_iter(0..inputs.len()), sizes)?;
+        let mut primitives: Vec<_> = inputs.iter().map(Primitive::given).collect();
+        let results =
+            primitives::inline(&mut primitives, dag, &Vec::from_iter(0..inputs.len()), sizes)?;
         let states = dag.updates().iter().filter_map(|update| match &dag[update.state].op {
             Op::Input { name, .. } => Some(name),
             _ => None,
@@ -152,11 +153,11 @@ impl Judge {
         let names = dag.outputs().keys().chain(states).cloned();
         let outputs = names
             .zip(results)
-            .map(|(name, step)| Output { name, step, typical_size: None })
+            .map(|(name, primitive)| Output { name, primitive, typical_size: None })
             .collect();
-        let is_coarse = steps.iter().any(|step| step.dtype.is_half());
+        let is_coarse = primitives.iter().any(|primitive| primitive.dtype.is_half());
         let telling_width = if is_coarse { TELLING_WIDTH_16_BIT } else { TELLING_WIDTH };
-        Ok(Self { memo: Memo::new(&steps), steps, outputs, telling_width, slack: 1.0 })
+        Ok(Self { memo: Memo::new(&primitives), primitives, outputs, telling_width, slack: 1.0 })
     }
 
     /// Allows `work` more than it has done so far. A unit takes very roughly a nanosecond.
@@ -173,8 +174,8 @@ impl Judge {
     /// in the last place of a typical element. For kernels that group operations in their own way,
     /// and so are held to no fixed rounding either.
     pub fn set_tolerance(&mut self, factor: f64) {
-        self.steps.iter_mut().for_each(|step| step.rounding = Rounding::Free);
-        self.memo.forget(&self.steps, |_| true);
+        self.primitives.iter_mut().for_each(|primitive| primitive.rounding = Rounding::Free);
+        self.memo.forget(&self.primitives, |_| true);
         self.slack = factor.max(1.0);
     }
 
@@ -187,12 +188,12 @@ impl Judge {
         output: usize,
         position: usize,
     ) -> Result<Option<Estimate>, GraphError> {
-        let id = self.outputs[output].step;
-        assert!(position < self.steps[id].len(), "output {output} has no element {position}");
-        let Some(mut estimate) = self.memo.element(&self.steps, id, position)? else {
+        let id = self.outputs[output].primitive;
+        assert!(position < self.primitives[id].len(), "output {output} has no element {position}");
+        let Some(mut estimate) = self.memo.element(&self.primitives, id, position)? else {
             return Ok(None);
         };
-        let dtype = self.steps[id].dtype;
+        let dtype = self.primitives[id].dtype;
         if !dtype.is_float() {
             return Ok(Some(estimate));
         }
@@ -219,8 +220,8 @@ impl Judge {
             return Ok(Verdict::OutOfBudget);
         };
         if !expected.allows(got) {
-            let Output { name, step, .. } = &self.outputs[output];
-            let element = coordinates(&self.steps[*step].shape, position);
+            let Output { name, primitive, .. } = &self.outputs[output];
+            let element = coordinates(&self.primitives[*primitive].shape, position);
             let name = name.clone();
             return Ok(Verdict::Mismatch(Mismatch { output, name, element, expected, got }));
         }
@@ -257,7 +258,7 @@ impl Judge {
 
     /// The positions of an output that [`check_sampled`](Self::check_sampled) judges.
     pub fn sample(&self, output: usize, count: usize) -> Vec<usize> {
-        sample::positions(&self.steps[self.outputs[output].step].shape, count)
+        sample::positions(&self.primitives[self.outputs[output].primitive].shape, count)
     }
 
     fn tally(
@@ -283,8 +284,9 @@ impl Judge {
     }
 
     fn check_types(&self, results: &[Tensor]) -> Result<(), JudgeError> {
-        let steps = self.outputs.iter().map(|output| &self.steps[output.step]);
-        let expected: Vec<_> = steps.map(|step| Type::new(step.dtype, &step.shape[..])).collect();
+        let primitives = self.outputs.iter().map(|output| &self.primitives[output.primitive]);
+        let expected: Vec<_> =
+            primitives.map(|primitive| Type::new(primitive.dtype, &primitive.shape[..])).collect();
         let got: Vec<_> = results.iter().map(Tensor::ty).collect();
         if expected == got {
             return Ok(());
@@ -297,7 +299,7 @@ impl Judge {
 
     /// Whether the range is narrow beside the element, or beside its neighbours if it has cancelled.
     fn is_telling(&mut self, output: usize, expected: Estimate) -> Result<bool, GraphError> {
-        let dtype = self.steps[self.outputs[output].step].dtype;
+        let dtype = self.primitives[self.outputs[output].primitive].dtype;
         let width = expected.high - expected.low;
         if expected.is_exact() || expected.may_be_nan || !dtype.is_float() || !width.is_finite() {
             return Ok(expected.is_exact());
@@ -315,7 +317,8 @@ impl Judge {
         }
         let mut sizes = Vec::new();
         for position in self.sample(output, TYPICAL_SAMPLES) {
-            let element = self.memo.element(&self.steps, self.outputs[output].step, position)?;
+            let element =
+                self.memo.element(&self.primitives, self.outputs[output].primitive, position)?;
             sizes.extend(element.map(|element| element.value.to_f64().abs()));
         }
         sizes.retain(|size| size.is_normal());

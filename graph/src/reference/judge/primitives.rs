@@ -4,27 +4,27 @@ use smallvec::SmallVec;
 
 use super::elementwise::is_lossless;
 use super::estimate::Estimate;
-use crate::reference::layout::{Extents, Product, Strided};
-use crate::reference::{fault, with_numbers};
+use crate::reference::layout::{Extents, Factors, Strided};
+use crate::reference::with_numbers;
 use crate::{DType, Dag, GraphError, NodeId, Op, OpClass, Origin, Rounding, Sizes, Table, Tensor};
 
-/// A step's place in the list of steps.
-pub(super) type StepId = usize;
+/// A primitive's place in the judge's list.
+pub(super) type PrimitiveId = usize;
 
-/// One primitive.
-pub(super) struct Step {
+/// A node whose dimensions are numbers.
+pub(super) struct Primitive {
     pub(super) op: Op,
-    pub(super) args: SmallVec<[StepId; 4]>,
+    pub(super) args: SmallVec<[PrimitiveId; 4]>,
     pub(super) dtype: DType,
     pub(super) shape: Extents,
     pub(super) origin: Origin,
     pub(super) access: Access,
     pub(super) rounding: Rounding,
-    /// The elementwise ops in one element, written out as a tree down to steps of other kinds.
+    /// The elementwise ops in one element, written out as a tree down to ops of other kinds.
     pub(super) expression_ops: u64,
 }
 
-/// How a step finds its elements.
+/// How a primitive finds its elements.
 pub(super) enum Access {
     /// They are in memory, along this walk.
     Stored(Tensor, Strided),
@@ -35,12 +35,37 @@ pub(super) enum Access {
     /// From a group of its operand's elements: the first of each group, and one group.
     Grouped(Strided, Strided),
     /// From a row and a column.
-    Product(Product),
+    Factors(Factors),
     /// As its op says.
     Direct,
 }
 
-impl Step {
+impl Primitive {
+    /// The primitive for a tensor that is given.
+    pub(super) fn given(tensor: &Tensor) -> Self {
+        let op = Op::Constant(tensor.clone());
+        Self::new(&[], op, SmallVec::new(), tensor.dtype(), tensor.shape().into())
+    }
+
+    fn new(
+        primitives: &[Self],
+        op: Op,
+        args: SmallVec<[PrimitiveId; 4]>,
+        dtype: DType,
+        shape: Extents,
+    ) -> Self {
+        let operands: Vec<_> = args.iter().map(|&arg| &primitives[arg]).collect();
+        let access = access(&op, &operands, &shape);
+        let below = operands.iter().map(|operand| operand.expression_ops);
+        let expression_ops = match access {
+            Access::Zipped(_) => below.fold(1, u64::saturating_add),
+            Access::Picked(_) => below.sum(),
+            _ => 0,
+        };
+        let (origin, rounding) = (Origin::Unknown, Rounding::Free);
+        Self { op, args, dtype, shape, origin, access, rounding, expression_ops }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.shape.iter().product()
     }
@@ -51,15 +76,15 @@ impl Step {
     }
 }
 
-/// Appends the steps of `dag`, whose inputs are the steps `inputs`, and gives its results.
+/// Appends the primitives of `dag`, which reads `inputs`, and gives its results.
 pub(super) fn inline(
-    steps: &mut Vec<Step>,
+    primitives: &mut Vec<Primitive>,
     dag: &Dag,
-    inputs: &[StepId],
+    inputs: &[PrimitiveId],
     sizes: &Sizes,
-) -> Result<Vec<StepId>, GraphError> {
+) -> Result<Vec<PrimitiveId>, GraphError> {
     let (live, roundings) = (dag.live(), held_roundings(dag));
-    let mut made: Table<SmallVec<[StepId; 2]>> = dag.table(SmallVec::new());
+    let mut made: Table<SmallVec<[PrimitiveId; 2]>> = dag.table(SmallVec::new());
     for (&id, &input) in dag.inputs().values().zip(inputs) {
         made[id].push(input);
     }
@@ -68,31 +93,16 @@ pub(super) fn inline(
         made[id] = match (&node.op, node.op.body()) {
             (Op::Input { .. }, _) => continue,
             (Op::Output(position), _) => [made[node.args[0]][*position]][..].into(),
-            (_, Some(body)) => inline(steps, body, &args, sizes)?.into(),
+            (_, Some(body)) => inline(primitives, body, &args, sizes)?.into(),
             (op, None) => {
-                let op = with_numbers(op, sizes).map_err(|why| fault(node, why))?;
-                let shape = sizes.shape(&node.ty.shape)?;
-                let operands: SmallVec<[_; 4]> = args.iter().map(|&arg| &steps[arg]).collect();
-                let (access, origin) = (access(&op, &operands, &shape), node.origin.clone());
-                let below = operands.iter().map(|operand| operand.expression_ops);
-                let expression_ops = match access {
-                    Access::Zipped(_) => below.fold(1, u64::saturating_add),
-                    Access::Picked(_) => below.sum(),
-                    _ => 0,
-                };
-                drop(operands);
-                let (dtype, rounding) = (node.ty.dtype, roundings[id]);
-                steps.push(Step {
-                    op,
-                    args,
-                    dtype,
-                    shape,
-                    origin,
-                    access,
-                    rounding,
-                    expression_ops,
+                let (op, shape) = (with_numbers(op, sizes)?, sizes.shape(&node.ty.shape)?);
+                let primitive = Primitive::new(primitives, op, args, node.ty.dtype, shape);
+                primitives.push(Primitive {
+                    origin: node.origin.clone(),
+                    rounding: roundings[id],
+                    ..primitive
                 });
-                [steps.len() - 1][..].into()
+                [primitives.len() - 1][..].into()
             }
         };
     }
@@ -118,16 +128,8 @@ fn held_roundings(dag: &Dag) -> Table<Rounding> {
     roundings
 }
 
-/// The step for a tensor that is given.
-pub(super) fn given(tensor: &Tensor) -> Step {
-    let (op, shape) = (Op::Constant(tensor.clone()), tensor.shape());
-    let (access, origin) = (access(&op, &[], shape), Origin::Unknown);
-    let (args, dtype, shape) = (SmallVec::new(), tensor.dtype(), shape.into());
-    Step { op, args, dtype, shape, origin, access, rounding: Rounding::Free, expression_ops: 0 }
-}
-
-fn access(op: &Op, operands: &[&Step], shape: &[usize]) -> Access {
-    if let [Step { access: Access::Stored(tensor, walk), dtype, .. }] = operands {
+fn access(op: &Op, operands: &[&Primitive], shape: &[usize]) -> Access {
+    if let [Primitive { access: Access::Stored(tensor, walk), dtype, .. }] = operands {
         let walk = match op {
             Op::Cast(to) if is_lossless(*dtype, *to) => Some(walk.clone()),
             _ => walk.clone().view(op, shape),
@@ -142,10 +144,10 @@ fn access(op: &Op, operands: &[&Step], shape: &[usize]) -> Access {
             let (firsts, group) = Strided::reduction(&x.shape, axes);
             Access::Grouped(firsts, group)
         }
-        (Op::MatMul, [a, b]) => Access::Product(Product::new(&a.shape, &b.shape, shape)),
+        (Op::MatMul, [a, b]) => Access::Factors(Factors::new(&a.shape, &b.shape, shape)),
         _ if op.class() == OpClass::Elementwise => {
             let walk =
-                |x: &&Step| (*x.shape != *shape).then(|| Strided::broadcast(&x.shape, shape));
+                |x: &&Primitive| (*x.shape != *shape).then(|| Strided::broadcast(&x.shape, shape));
             Access::Zipped(operands.iter().map(walk).collect())
         }
         (_, [x]) => Strided::dense(&x.shape).view(op, shape).map_or(Access::Direct, Access::Picked),

@@ -5,7 +5,7 @@
 //! it. So each is of a *snapshot*: a copy in a temporary file, which has no name to be opened by.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -102,7 +102,7 @@ impl Source {
             }
             let mut bytes = Vec::new();
             bytes.try_reserve_exact(range.len())?;
-            reader(&file, &range)?.read_to_end(&mut bytes)?;
+            copy(&file, &range, &mut bytes)?;
             Ok(Arc::new(bytes) as _)
         })
     }
@@ -134,9 +134,12 @@ fn read_unchanged<T>(
     outcome.map_err(ImportError::io(path))
 }
 
-fn reader<'f>(mut file: &'f File, range: &Range<usize>) -> io::Result<io::Take<&'f File>> {
+fn copy(mut file: &File, range: &Range<usize>, to: &mut impl Write) -> io::Result<()> {
     file.seek(SeekFrom::Start(range.start as u64))?;
-    Ok(file.take(range.len() as u64))
+    let mut part =
+        BufReader::with_capacity(range.len().min(WORTH_MAPPING), file.take(range.len() as u64));
+    let is_whole = io::copy(&mut part, to)? == range.len() as u64;
+    if is_whole { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
 }
 
 #[allow(unsafe_code)]
@@ -146,7 +149,9 @@ fn map(file: &File, range: &Range<usize>, in_place: bool) -> io::Result<Mmap> {
         return unsafe { MmapOptions::new().offset(range.start as u64).len(range.len()).map(file) };
     }
     let mut snapshot = tempfile::tempfile_in(snapshot_folder())?;
-    io::copy(&mut BufReader::with_capacity(WORTH_MAPPING, reader(file, range)?), &mut snapshot)?;
+    // A file that need not grow is written a quarter faster.
+    snapshot.set_len(range.len() as u64)?;
+    copy(file, range, &mut snapshot)?;
     // SAFETY: The file has no name, and its only handle is closed here.
     unsafe { Mmap::map(&snapshot) }
 }

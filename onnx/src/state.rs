@@ -131,23 +131,11 @@ fn with_length(mut dag: Dag, length: &Arc<str>) -> Result<Dag, GraphError> {
         Some(addend) if addend == Dim::ZERO => Ok(dag),
         Some(addend) => {
             let solved = Dim::named(&(&dim + &addend).to_string()) - addend;
-            substituted(&dag, length, &solved)
+            dag.substitute(&|name| (name == &**length).then(|| solved.clone()))
         }
         None => {
             let input = Op::Input { name: length.clone(), ty: Type::new(DType::Bool, [dim]) };
             dag.push(input, &[], Origin::Unknown).map(|_| dag)
         }
     }
-}
-
-/// Like [`Dag::substitute`], but it keeps the dead nodes that hold assumptions.
-fn substituted(dag: &Dag, name: &str, size: &Dim) -> Result<Dag, GraphError> {
-    let mut new = Dag::default();
-    for (_, node) in dag.nodes() {
-        let op =
-            node.op.map_dims(&mut |dim| dim.substitute(&|n| (n == name).then(|| size.clone())));
-        new.push(op, &node.args, node.origin.clone())?;
-    }
-    new.copy_results(dag, |id| id)?;
-    Ok(new)
 }

@@ -82,6 +82,27 @@ fn a_step_that_cannot_be_saved_whole_changes_no_file() {
     assert!(!desk.path("y.npy").exists());
 }
 
+#[cfg(unix)]
+#[test]
+fn a_full_disk_spares_the_old_state() {
+    let desk = desk_with_states();
+    let limited = format!(
+        "trap '' XFSZ; ulimit -f 0; exec \"$0\" {STEP} --tune off --output-dir . --cache-dir cache"
+    );
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", &limited, env!("CARGO_BIN_EXE_pleach")]).current_dir(desk.path(""));
+    assert_eq!(shell.output().unwrap().status.code(), Some(1));
+    assert!(desk.output(STEP).starts_with("y: f32[2, 3] {0.0, 2.0,"));
+}
+
+#[test]
+fn every_missing_input_is_named_at_once() {
+    let desk = desk_with_states();
+    for name in ["\"a\"", "\"b\""] {
+        desk.assert_fails("run double.pleach --device cpu", 1, name);
+    }
+}
+
 #[test]
 fn a_bf16_state_steps_through_its_f32_file() {
     let desk = desk_with_states();

@@ -333,10 +333,13 @@ impl Dag {
         &self,
         replacement: &dyn Fn(&str) -> Option<Dim>,
     ) -> Result<Self, GraphError> {
-        self.rebuild(|new, id, args| {
-            let op = self[id].op.map_dims(&mut |dim| dim.substitute(replacement));
-            new.push(op, args, self[id].origin.clone())
-        })
+        let mut new = Self::default();
+        for node in &self.nodes {
+            let op = node.op.map_dims(&mut |dim| dim.substitute(replacement));
+            new.push_like(&Node { op, ..node.clone() }, &node.args)?;
+        }
+        new.copy_results(self, |id| id)?;
+        Ok(new)
     }
 }
 

@@ -80,6 +80,14 @@ fn weights_can_be_mapped_in_place() {
     }
 }
 
+#[test]
+fn a_model_lists_its_data_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("m.onnx");
+    fs::write(&path, external("below/data", 0)).unwrap();
+    assert_eq!(pleach_onnx::data_files(&path).unwrap(), [folder.path().join("below/data")].into());
+}
+
 #[cfg(unix)]
 #[test]
 fn external_data_is_found_in_a_download_cache_and_nowhere_else() {

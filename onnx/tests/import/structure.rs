@@ -106,3 +106,10 @@ fn a_long_chain_fits_a_small_stack() {
     let graph = model.nodes("y = ConstantOfShape v20000").outputs("y").import();
     assert_eq!(run(&graph, &[]), Ok(vec![floats(&[0.0; 2])]));
 }
+
+#[test]
+fn batch_norm_with_statistics_for_each_element_refuses_those_for_each_channel() {
+    let model = Model::default().input("x", FLOAT, "1 2 2 2").input("p", FLOAT, "2");
+    let model = model.nodes("y = BatchNormalization x p p p p @spatial=0").outputs("y");
+    assert_says(model.problem(), "must be of the shape [2, 2, 2], not [2]");
+}

@@ -19,7 +19,7 @@ impl Entry {
             structure_key: Some(key.into()),
             implementation: chosen,
             candidates: Vec::new(),
-            count: 1,
+            count: 0,
             hardware: Some(hardware),
             details: None,
         };
@@ -89,27 +89,14 @@ impl Entry {
         self
     }
 
-    /// Executions per run of the plan; 1 by default.
-    pub fn multiplicity(mut self, executions: u64) -> Self {
-        self.record.count = executions;
-        self
-    }
-
-    pub(super) fn finish(self, mode: Mode) -> Registered {
+    /// Its record, without the count, shapes and stamps.
+    pub(super) fn into_template(self, mode: Mode) -> Arc<Record> {
         let Self { mut record, details } = self;
         if mode != Mode::Detailed || record.kind != Kind::Dispatch {
             record.candidates = Vec::new();
         }
-        let multiplicity = std::mem::take(&mut record.count);
-        record.details = Some(details);
-        Registered { template: Arc::new(record), multiplicity }
+        Arc::new(Record { details: Some(details), ..record })
     }
-}
-
-pub(super) struct Registered {
-    /// The entry's record without its count, shapes and stamps.
-    pub template: Arc<Record>,
-    pub multiplicity: u64,
 }
 
 /// The schema forbids a time of 0.

@@ -9,8 +9,7 @@ use parking_lot::Mutex;
 
 use super::backlog::Backlog;
 use super::counter::{Runs, Taken};
-use super::entry::Registered;
-use crate::{Kind, ShapeCount, Sink};
+use crate::{Kind, Record, ShapeCount, Sink};
 
 /// Asks for a flush, and takes its outcome.
 pub(super) type Request = Sender<io::Result<()>>;
@@ -24,7 +23,7 @@ pub(super) struct CountedPlan {
 
 /// What one run of a plan amounts to.
 pub(super) struct PlanRecords {
-    pub entries: Vec<Registered>,
+    pub entries: Vec<Arc<Record>>,
     pub shapes: Box<ShapesOfEntry>,
 }
 
@@ -41,15 +40,12 @@ impl CountedPlan {
 
 impl PlanRecords {
     fn add_to(&self, backlog: &mut Backlog, taken: &Taken) {
-        for (index, entry) in self.entries.iter().enumerate() {
-            let count = taken.total.saturating_mul(entry.multiplicity);
-            let shapes = taken.by_sizes.iter().map(|(sizes, runs)| ShapeCount {
+        for (index, template) in self.entries.iter().enumerate() {
+            let shapes = taken.by_sizes.iter().map(|(sizes, count)| ShapeCount {
                 operands: (self.shapes)(index, sizes),
-                count: runs.saturating_mul(entry.multiplicity),
+                count: *count,
             });
-            if count > 0 {
-                backlog.add(&entry.template, count, shapes);
-            }
+            backlog.add(template, taken.total, shapes);
         }
     }
 }
@@ -102,6 +98,7 @@ impl Flusher {
     fn flush(&mut self) -> io::Result<()> {
         let mut taken = Vec::new();
         self.plans.lock().retain_mut(|plan| plan.collect(&mut taken));
+        taken.retain(|(_, runs)| runs.total > 0);
         taken.iter().for_each(|(records, runs)| records.add_to(&mut self.backlog, runs));
         let outcome = self.write_backlog().and(self.flush_sink());
         if let (Err(error), false) = (&outcome, self.failing) {

@@ -15,10 +15,10 @@
 //! let (feed, records) = Feed::channel(16);
 //! let recorder = Recorder::start(feed)?;
 //! let kernel = Implementation::new("Cpu", "RuntimeFused", ["F32", "F32"], "jit/map", 7);
-//! let entry = Entry::dispatch("key", kernel, Hardware::new("EPYC", "n/a")).multiplicity(2);
+//! let entry = Entry::dispatch("key", kernel, Hardware::new("EPYC", "n/a"));
 //! let plan = recorder.register(vec![entry], |_entry, sizes| vec![vec![sizes[0], 768]]);
 //!
-//! plan.counter(&[32]).add(1);
+//! plan.counter(&[32]).add(2);
 //! recorder.flush()?;
 //! assert_eq!(records.try_recv().unwrap().count, 2);
 //! # Ok::<(), pleach_telemetry::Error>(())
@@ -149,7 +149,7 @@ impl Recorder {
     ) -> PlanCounter {
         let Some(recording) = &self.0 else { return PlanCounter::default() };
         let runs = Arc::default();
-        let entries = entries.into_iter().map(|entry| entry.finish(self.mode())).collect();
+        let entries = entries.into_iter().map(|entry| entry.into_template(self.mode())).collect();
         let records = Arc::new(PlanRecords { entries, shapes: Box::new(shapes) });
         recording.plans.lock().push(CountedPlan { runs: Arc::clone(&runs), records });
         PlanCounter(Some((recording.clone(), runs)))

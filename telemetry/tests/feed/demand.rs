@@ -36,14 +36,13 @@ fn summary(rows: &[Demand]) -> Vec<(&str, u64, Option<f64>)> {
 fn rows_are_ordered_by_time_to_be_won_and_no_time_is_invented() {
     let entries = [
         timed(dispatch("no miss"), 9000, 1),
-        miss("unmeasured").multiplicity(1000),
         miss("no floor").measured(Duration::from_secs(1)),
         timed(miss("under its floor"), 5, 6),
         timed(miss("slow"), 1000, 900),
-        timed(miss("frequent"), 30, 10).multiplicity(10),
         miss("frequent"),
     ];
-    let rows = rank(&entries).rows();
+    let repeated = [vec![miss("unmeasured"); 1000], vec![timed(miss("frequent"), 30, 10); 10]];
+    let rows = rank(&[entries.to_vec(), repeated.concat()].concat()).rows();
     let expected = [
         ("frequent", 220, Some(4.0)),
         ("slow", 20, Some(2.0)),

@@ -20,7 +20,7 @@ fn on_channel(capacity: usize) -> (Recorder, mpsc::Receiver<Record>) {
 fn lines_match_the_fixture() {
     let matmul = |name| Implementation::new("Vulkan", "MatMul", ["F16"; 3], name, 77);
     let h100 = || Hardware::new("NVIDIA H100 80GB HBM3", "NVIDIA 580.65.06");
-    let entries = [
+    let mut entries = vec![
         dispatch("v1:map:ab12").label("模型"),
         Entry::dispatch("v1:contract:cd34", matmul("tile 128x128"), h100())
             .candidate(matmul("tile 128x128"), Some(Duration::from_nanos(900)))
@@ -32,9 +32,9 @@ fn lines_match_the_fixture() {
             .label("encoder")
             .constant_operands([1])
             .measured(Duration::from_nanos(900))
-            .floor(Duration::from_nanos(400))
-            .multiplicity(2),
+            .floor(Duration::from_nanos(400)),
     ];
+    entries.push(entries[3].clone());
     let (recorder, records) = on_channel(8);
     register(&recorder, entries).counter(&[4, 7]).add(3);
     drop(recorder);
@@ -67,7 +67,7 @@ fn only_detailed_mode_keeps_candidates_and_off_makes_nothing() {
 #[test]
 fn counts_are_executions_since_the_last_flush_and_equal_entries_merge() {
     let (recorder, records) = on_channel(8);
-    let plan = register(&recorder, [dispatch("a").multiplicity(2), dispatch("a")]);
+    let plan = register(&recorder, ["a"; 3].map(dispatch));
     let _never_run = register(&recorder, [dispatch("b")]);
     for runs in [5, 0, 1] {
         plan.counter(&[]).add(runs);

@@ -39,7 +39,7 @@ fn chain(number: usize) -> Result<Kernel, Box<dyn Error>> {
 }
 
 fn on_cpu() -> EngineBuilder {
-    Engine::builder().placement(Placement::Cpu)
+    Engine::builder().placement(Placement::Cpu).tuning(pleach::TuningMode::Blocking)
 }
 
 /// Times the two in turns, and prints their medians and the median of their ratios.

@@ -28,6 +28,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("batch {batch}: {:?}", outputs["probabilities"]);
     }
 
+    program.wait_for_tuning();
     println!("\nThe Branches, with * at each winner:\n\n{}", program.explain()?);
 
     println!("\nThe feed:\n");

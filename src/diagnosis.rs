@@ -5,13 +5,12 @@
 
 use std::sync::Arc;
 
-use pleach_dispatch::{Compiler, Context, Dispatcher, Effort, Interrupt, PlanningError, Residence};
-use pleach_dispatch::{Settings, Table, assemble, select};
+use pleach_dispatch::{Dispatcher, PlanningError, Subprogram};
 use pleach_fusion::Subgraph;
-use pleach_graph::{Dag, Dim, GraphError, NodeId, Op, Origin, Sizes, Tensor};
-use pleach_plan::{BadIndex, Budget, Data, Diagnosis, Executor, Run};
-
-use crate::Placement;
+use pleach_graph::{
+    Dag, DeviceKind, GraphError, IndexUse, Node, NodeId, Op, Origin, Sizes, Tensor,
+};
+use pleach_plan::{BadIndex, Data, Diagnosis, Run};
 
 /// The indices of one graph.
 pub(crate) struct Indices {
@@ -27,10 +26,7 @@ pub(crate) struct Indices {
 struct Use {
     op: &'static str,
     origin: Origin,
-    /// The size of the axis.
-    room: Dim,
-    /// For a slice update, the size of the slice.
-    length: Option<Dim>,
+    terms: IndexUse,
     /// The state that it writes to.
     state: Option<Arc<str>>,
     /// Whether its indices come from the sizes of the inputs alone.
@@ -40,29 +36,18 @@ struct Use {
 impl Indices {
     pub(crate) fn of(source: &Dag, dispatcher: &Arc<Dispatcher>) -> Result<Self, GraphError> {
         let (live, mut reads_inputs) = (source.live(), source.table(false));
-        let (mut indices, mut uses) = (Vec::new(), Vec::new());
-        for (id, node) in source.nodes().filter(|&(id, _)| live[id]) {
+        for (id, node) in source.nodes() {
             reads_inputs[id] =
                 matches!(node.op, Op::Input { .. }) || node.args.iter().any(|&a| reads_inputs[a]);
-            let size = |arg: usize, axis: usize| source[node.args[arg]].ty.shape[axis].clone();
-            let (index, room, length) = match node.op {
-                Op::Gather { axis } => (node.args[1], size(0, axis), None),
-                Op::Scatter { .. } => (node.args[1], size(0, 0), None),
-                Op::UpdateSlice { axis } => (node.args[2], size(0, axis), Some(size(1, axis))),
-                _ => continue,
-            };
-            let state = length.as_ref().and_then(|_| state_beneath(source, node.args[0]));
-            let (op, origin) = (node.op.name(), node.origin.clone());
-            uses.push(Use {
-                op,
-                origin,
-                room,
-                length,
-                state,
-                counts_positions: !reads_inputs[index],
-            });
-            indices.push(index);
         }
+        let uses = source.index_uses().filter(|terms| live[terms.node]).map(|terms| {
+            let Node { op, origin, args, .. } = &source[terms.node];
+            let state = terms.length.as_ref().and_then(|_| state_beneath(source, args[0]));
+            let counts_positions = !reads_inputs[terms.indices];
+            Use { op: op.name(), origin: origin.clone(), terms, state, counts_positions }
+        });
+        let uses: Vec<Use> = uses.collect();
+        let indices: Vec<NodeId> = uses.iter().map(|own| own.terms.indices).collect();
         let Subgraph { body: dag, inputs, .. } = Subgraph::extract(source, &indices, |_| false)?;
         let position = |id: &NodeId| source.inputs().values().position(|own| own == id);
         let inputs = inputs.iter().filter_map(position).collect();
@@ -89,29 +74,19 @@ impl Indices {
     }
 
     fn compute(&self, inputs: &[Data], sizes: &Sizes) -> Result<Vec<Tensor>, PlanningError> {
-        let (compiler, none) =
-            (Compiler::new(&self.dispatcher, Settings::default()), Sizes::default());
-        let dag = self.dag.substitute(&|name| sizes.get(name).map(Dim::from))?;
-        let rewrite = compiler.rewrite(&dag, &Table::default())?;
-        let context = Context::new(&compiler, &rewrite, &none, Interrupt::NEVER)?;
-        let selection =
-            select(&context, Placement::Cpu, &Residence::default(), Effort::Recall, &[])?;
-        let plan = assemble(&context, &selection.choices, &Arc::default())?.plain;
-        let (mut run, mut indices) = (Run { ignores_faults: true, ..Run::new(&none) }, Vec::new());
-        let mut take = |data: &Data| data.to_host().map(|tensor| indices.push(tensor));
-        let executor = Executor::new(plan.into(), Default::default(), &Budget::new(None));
-        executor.with_workspace(|workspace| workspace.run(&mut run, inputs, &mut take))?;
-        Ok(indices)
+        let cpu = self.dispatcher.devices.first_of(DeviceKind::Cpu)?;
+        let runner = Subprogram::new(&self.dispatcher, &self.dag, &cpu, sizes)?.runner();
+        Ok(runner.run(Run { ignores_faults: true, ..Run::new(sizes) }, inputs)?)
     }
 }
 
 impl Use {
     /// The first of `indices` that is out of range.
     fn refusal(&self, indices: &Tensor, sizes: &Sizes) -> Option<BadIndex> {
-        let Self { op, origin, .. } = self;
-        let room = self.room.evaluate(sizes)?;
-        let length = self.length.as_ref().and_then(|length| length.evaluate(sizes));
-        let valid = length.map_or(-room..room, |length| 0..room - length + 1);
+        let Self { op, origin, terms, .. } = self;
+        let (room, [least, end]) = (terms.room.evaluate(sizes)?, terms.range());
+        let length = terms.length.as_ref().and_then(|length| length.evaluate(sizes));
+        let valid = least.evaluate(sizes)?..end.evaluate(sizes)?;
         let index = indices.scalars().map(|own| own.to_i64()).find(|own| !valid.contains(own))?;
         let problem = match length {
             Some(0) => return None,

@@ -1,6 +1,7 @@
 //! The engine.
 
 use std::fmt;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -25,22 +26,41 @@ impl Engine {
     #[doc(hidden)]
     pub fn from_parts(dispatcher: Dispatcher, settings: Settings, recorder: Recorder) -> Self {
         let running = JobQueue::new("pleach-run", dispatcher.threads);
-        let (dispatcher, memory_records) = (Arc::new(dispatcher), Mutex::default());
-        let shared = Arc::new(Shared { dispatcher, settings, recorder, running, memory_records });
+        let (dispatcher, (traffic, adopting, memory_records)) =
+            (Arc::new(dispatcher), Default::default());
+        let shared = Arc::new(Shared {
+            dispatcher,
+            settings,
+            recorder,
+            running,
+            traffic,
+            adopting,
+            memory_records,
+        });
         Self { shared, programs: Arc::default() }
     }
 
-    pub(crate) fn dispatcher(&self) -> &Dispatcher {
+    pub(crate) fn dispatcher(&self) -> &Arc<Dispatcher> {
         &self.shared.dispatcher
     }
 
-    /// Replaces every plan that uses a kernel that the binding table no longer has.
-    pub(crate) fn replace_void_plans(&self) {
+    /// Has `edit` change the binding table, and then brings every program's plans in step with it, so
+    /// that no run has to.
+    pub(crate) fn edit_kernels<T>(&self, edit: impl FnOnce(&Arc<Dispatcher>) -> T) -> T {
+        struct Adopting<'a>(&'a Shared);
+        impl Drop for Adopting<'_> {
+            fn drop(&mut self) {
+                self.0.adopting.fetch_sub(1, SeqCst);
+            }
+        }
+        self.shared.adopting.fetch_add(1, SeqCst);
+        let (_adopting, outcome) = (Adopting(&self.shared), edit(self.dispatcher()));
         let programs: Vec<_> = self.programs.lock().iter().filter_map(Weak::upgrade).collect();
-        programs.iter().for_each(|program| program.replace_void_plans());
+        programs.iter().for_each(|program| program.catch_up());
+        outcome
     }
 
-    /// Verifies and rewrites `graph`. Kernels are made and tuned at the first run, or by
+    /// Verifies and rewrites `graph`. Kernels are made at the first run, or made and tuned by
     /// [`Program::prepare`].
     ///
     /// ```

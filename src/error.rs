@@ -178,6 +178,7 @@ impl From<RunError> for Error {
             RunError::BadIndex(BadIndex { positions, index, description }) => {
                 Self::IndexOutOfRange { positions, index, description }
             }
+            declined @ RunError::Declined => DeviceError::Unsupported(declined.to_string()).into(),
             RunError::TooLarge(ty) => Self::TooLarge(ty),
             RunError::MemoryLimit { needed, in_use, limit } => {
                 Self::MemoryLimit { needed, in_use, limit }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use pleach_graph::{Dag, OpClass, Sizes, Type};
+use pleach_graph::{Dag, Sizes, Type};
 use pleach_plan::{Data, RunError};
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
@@ -55,7 +55,7 @@ impl Interface {
             result_types: dag.results().map(|id| dag[id].ty.clone()).collect(),
             dimensions,
             ranges,
-            may_borrow: dag.nodes().all(|(_, node)| node.op.class() != OpClass::Opaque),
+            may_borrow: !dag.has_opaque_ops(),
         })
     }
 

@@ -47,6 +47,7 @@ mod ranges;
 mod session;
 mod shared;
 pub mod survey;
+mod traffic;
 
 pub use builder::{BuildError, EngineBuilder};
 pub use cancel::Cancellation;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
 use pleach_dispatch::{Dispatcher, Settings};
@@ -9,6 +10,7 @@ use pleach_kernel::MemoryUse;
 use pleach_telemetry::recording::Recorder;
 
 use crate::job_queue::JobQueue;
+use crate::traffic::Traffic;
 
 pub(crate) struct Shared {
     pub(crate) dispatcher: Arc<Dispatcher>,
@@ -16,6 +18,9 @@ pub(crate) struct Shared {
     pub(crate) recorder: Recorder,
     /// Where submitted runs that have a plan take their turns.
     pub(crate) running: Arc<JobQueue>,
+    pub(crate) traffic: Traffic,
+    /// How many adoptions are trying their kernel in live programs. Runs leave that to them.
+    pub(crate) adopting: AtomicUsize,
     pub(crate) memory_records: Mutex<VecDeque<MemoryRecord>>,
 }
 

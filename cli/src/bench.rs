@@ -55,6 +55,10 @@ impl Bench {
         }
         drop(outputs);
 
+        if self.engine.device == DeviceChoice::Auto {
+            // Tuning may move the first region, where the inputs are to lie.
+            program.wait_for_tuning();
+        }
         let inputs = self.place(inputs, &engine, &program)?;
         let median_ms = median_time(&program, &inputs, self.host_io)?.as_secs_f64() * 1e3;
         let plan = program.explain()?.plan.context("the program has no plan")?;

@@ -75,8 +75,10 @@ pub enum DeviceChoice {
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 enum TuneChoice {
-    /// Before the first run
+    /// Briefly at the first run, and more as runs repay it; `bench` and `explain` finish it
     #[default]
+    Adaptive,
+    /// Before the first run
     Blocking,
     /// While the first runs go on
     Background,
@@ -111,6 +113,7 @@ pub fn seconds(text: &str) -> Result<Duration> {
 impl EngineOptions {
     pub fn start(&self) -> Result<Engine> {
         self.start_with(Tuning::new(match self.tune {
+            TuneChoice::Adaptive => TuningMode::Adaptive,
             TuneChoice::Blocking => TuningMode::Blocking,
             TuneChoice::Background => TuningMode::Background,
             TuneChoice::Off => TuningMode::Off,

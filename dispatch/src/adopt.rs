@@ -13,8 +13,14 @@ use pleach_graph::{DeviceKind, Dim, Gate, Graph, KernelId, Op, Origin, Tensor};
 use pleach_kernel::DeviceError;
 use pleach_plan::{Launchable, Weights};
 
-use crate::check::{AdoptedCheck, InputMaker, Refused, Values};
+use crate::check::{AdoptedCheck, Auditor, InputMaker, Refused, Values};
 use crate::{AdoptError, Dispatcher, Entry, Interrupt, KernelFault, Recipe, UserKernel};
+
+/// At how many sizes a kernel is tried on the values that break kernels.
+const STRESSED_SIZES: usize = 3;
+
+/// How often a refused kernel is tried again with four times the tolerance, to say what would admit it.
+const WIDENINGS: i32 = 6;
 
 /// A kernel in an engine's binding table.
 #[derive(Clone, Debug)]
@@ -39,7 +45,7 @@ pub struct AdoptedKernel {
 impl Dispatcher {
     /// Checks `recipe` and puts it in the table, in the place of `replaced`.
     pub fn adopt(
-        &self,
+        self: &Arc<Self>,
         recipe: Recipe,
         replaced: Option<KernelId>,
     ) -> Result<KernelId, AdoptError> {
@@ -122,7 +128,7 @@ impl Dispatcher {
     }
 
     /// Checks every variant of `kernel` against its own pattern.
-    fn try_out(&self, kernel: &UserKernel) -> Result<(), AdoptError> {
+    fn try_out(self: &Arc<Self>, kernel: &UserKernel) -> Result<(), AdoptError> {
         let refuse = |name: &str, fault| AdoptError { kernel: name.into(), fault };
         let device = (self.devices.first_of(kernel.recipe.device))
             .map_err(|error| refuse(kernel.name(), KernelFault::NoDevice(error.to_string())))?;
@@ -140,6 +146,7 @@ impl Dispatcher {
                 compiled: Some(compiled),
                 wiring: kernel.wiring(&signature),
                 copy: None,
+                guard: None,
                 expected_ns: 0.0,
             }),
             Err(DeviceError::Compile(cause)) => Err(refuse(&name, KernelFault::Compile(cause))),
@@ -148,8 +155,24 @@ impl Dispatcher {
         let variants: Vec<_> = kernel.variants().map(compile).collect::<Result<_, _>>()?;
         let known = vec![None; signature.constant().len()];
         let maker = self.maker_for(kernel, &signature, &known);
-        let check = AdoptedCheck { kernel, maker, weights: &Weights::default() };
-        check.run(&variants, &sizes).map_err(|refused| match refused {
+        let (auditor, weights) =
+            (&Auditor::new(self, &signature, &device, &sizes[0]), &Weights::default());
+        let check = |tolerance| {
+            AdoptedCheck { kernel, tolerance, auditor, maker, weights }.run(
+                &variants,
+                &sizes,
+                STRESSED_SIZES,
+            )
+        };
+        check(kernel.recipe.tolerance).map_err(|refused| match refused {
+            Refused::Variant(variant, KernelFault::Trial { inputs, mut problem }) => {
+                let mut wider =
+                    (1..=WIDENINGS).map(|times| kernel.recipe.tolerance * 4_f64.powi(times));
+                if let Some(tolerance) = wider.find(|&tolerance| check(tolerance).is_ok()) {
+                    problem += &format!("; a tolerance of {tolerance} would admit it");
+                }
+                refuse(&variants[variant].name, KernelFault::Trial { inputs, problem })
+            }
             Refused::Variant(variant, fault) => refuse(&variants[variant].name, fault),
             Refused::ForNow(error) => {
                 refuse(kernel.name(), KernelFault::Compile(error.to_string()))

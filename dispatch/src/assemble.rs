@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pleach_plan::{Launchable, Plan, SizeRules, Tasks, lay_out};
 use rustc_hash::FxHashMap;
 
-use crate::{Choices, Context, PlanningError};
+use crate::{Auditor, Choices, Context, PlanningError};
 
 /// The plans for one set of choices. They share their kernels and weights.
 pub struct Plans {
@@ -15,6 +15,8 @@ pub struct Plans {
     pub plain: Plan,
     /// One that writes state in place, if any can be.
     pub in_place: Option<Plan>,
+    /// One for each signature that an adopted kernel computes.
+    pub auditors: Vec<Auditor>,
 }
 
 /// The plans that carry out `choices`, for the sizes that `rules` allow.
@@ -25,6 +27,7 @@ pub fn assemble(
 ) -> Result<Plans, PlanningError> {
     let (regions, mut arms, mut known) =
         (&context.rewrite.regions, Vec::new(), FxHashMap::default());
+    let mut auditors = Vec::new();
     for (region, choice) in regions.iter().zip(&choices.regions) {
         let mut kernels = Vec::with_capacity(choice.kernels.len());
         for (call, chosen) in region.calls(choice.arm)?.nodes.iter().zip(&choice.kernels) {
@@ -33,7 +36,14 @@ pub fn assemble(
                 Entry::Vacant(place) => {
                     let kernel =
                         context.launchable(&call.work, &choice.device, &chosen.schedule)?;
-                    place.insert(Arc::new(Launchable { expected_ns: chosen.expected_ns, ..kernel }))
+                    let Launchable { signature, device, .. } = &kernel;
+                    if context.rewrite.entry(signature.backing()).is_some() {
+                        let dispatcher = &context.compiler.dispatcher;
+                        auditors.push(Auditor::new(dispatcher, signature, device, context.sizes));
+                    }
+                    let (guard, expected_ns) =
+                        (context.guard(signature, device)?, chosen.expected_ns);
+                    place.insert(Arc::new(Launchable { guard, expected_ns, ..kernel }))
                 }
             }));
         }
@@ -46,5 +56,5 @@ pub fn assemble(
     let in_place = writes.then(|| lay_out(&tasks, weights, rules, context.sizes, Some(&journal)));
     let in_place = in_place.transpose()?.filter(|plan| !plan.overwritten_inputs().is_empty());
     context.dispatcher().counters.planned.fetch_add(1, Relaxed);
-    Ok(Plans { plain, in_place })
+    Ok(Plans { plain, in_place, auditors })
 }

@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, OnceLock};
 
-use pleach_fusion::flow::{KernelCall, Region, Signature, Wire, Wired, bytes_of};
-use pleach_graph::{Sizes, Tensor};
+use pleach_fusion::flow::{KernelCall, Region, Signature, Wire, Wired, adopted_in, bytes_of};
+use pleach_graph::{GraphError, Sizes, Tensor};
 use pleach_kernel::{DeviceError, Schedule, Timing};
 use pleach_plan::{Device, Launchable};
+use pleach_telemetry::Reason;
 
 use crate::{Context, Entry, Implementation, TuningRecord};
 
@@ -143,6 +144,30 @@ impl Candidates {
                 && own.all(|record| record.outcome.problem().is_none())
         });
         winner.into_iter().chain(others)
+    }
+}
+
+impl Context<'_> {
+    /// Why `arm` may not run on `device` whatever its records say, and the miss that this counts as.
+    pub(crate) fn refusal(
+        &self,
+        region: &Wired<Region>,
+        arm: usize,
+        device: &Device,
+    ) -> Result<Option<(Option<Reason>, String)>, GraphError> {
+        let refusal = self.rewrite.refusal(&region.work, arm, device.kind(), self.sizes)?;
+        if refusal.is_some() || adopted_in(&region.work.arms()[arm]).next().is_none() {
+            return Ok(refusal);
+        }
+        Ok(region.work.calls(arm)?.nodes.iter().find_map(|call| {
+            let kernel = &self.rewrite.entry(call.work.backing())?.kernel;
+            let is_avoided = self.avoids_guards && kernel.is_guarded(&call.work);
+            let why = is_avoided
+                .then(|| format!("the guard of {} did not admit these runs", kernel.name()));
+            let why =
+                why.or_else(|| kernel.refusal_of(&call.work, &known_operands(region, call, &[])));
+            Some((Some(Reason::GateRefused), why?))
+        }))
     }
 }
 

@@ -48,6 +48,8 @@ pub struct Selection {
     pub decisions: Vec<Vec<Decision>>,
     /// Whether tuning might change the choices.
     pub is_open: bool,
+    /// Whether that is so in a region where an adopted kernel is on offer.
+    pub has_open_contests: bool,
 }
 
 impl Selection {
@@ -61,7 +63,7 @@ impl Selection {
         let taken: Vec<&Decision> = decisions.iter().zip(places).map(|(all, i)| &all[i]).collect();
         let kernels = taken.iter().flat_map(|decision| decision.kernels());
         let kernels: FxHashMap<_, _> = kernels.map(|own| (Arc::as_ptr(own).addr(), own)).collect();
-        in_parallel(context.dispatcher().threads, kernels.values(), |kernel| {
+        in_parallel(context.threads(), kernels.values(), |kernel| {
             _ = context.interrupt.check().map(|()| kernel.settle(context));
         });
         context.interrupt.check()?;
@@ -79,7 +81,7 @@ impl Selection {
             }
         });
         let choices = Choices { devices, regions: regions.collect() };
-        Ok(Self { choices, decisions, is_open: false })
+        Ok(Self { choices, decisions, is_open: false, has_open_contests: false })
     }
 
     /// The decision that `region` runs by.

@@ -6,14 +6,13 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use pleach_fusion::Fusion;
 use pleach_fusion::flow::{Region, Signature, Signatures, Wiring, adopted_in, kernel_count};
-use pleach_graph::{Dag, GraphError, Sizes, Tensor};
+use pleach_graph::{Dag, GraphError, Sizes};
 use pleach_kernel::{Compiled, DeviceError, Kernel, Schedule};
 use pleach_plan::{Device, Launchable, Weights, check_indexable, contain};
 use rustc_hash::FxHashMap;
 
-use crate::check::{AdoptedCheck, InputMaker, Refused};
+use crate::TuningRecord;
 use crate::{Dispatcher, Implementation, Interrupt, PlanningError, Rewrite, Settings, Table};
-use crate::{TuningRecord, UserKernel};
 
 /// A signature, by its address, and a device, by its position.
 pub(crate) type Identity = (usize, usize);
@@ -91,6 +90,8 @@ pub struct Context<'a> {
     pub(crate) rewrite: &'a Rewrite,
     pub(crate) sizes: &'a Sizes,
     pub(crate) interrupt: Interrupt<'a>,
+    /// Whether kernels that have guards are left out.
+    pub avoids_guards: bool,
     /// What was compiled, so that nothing is compiled twice on the way to the plan.
     compiled: Mutex<Vec<Kept>>,
 }
@@ -105,7 +106,14 @@ impl<'a> Context<'a> {
     ) -> Result<Self, PlanningError> {
         let mut types = rewrite.regions.iter().flat_map(|own| own.signature.operand_types());
         types.try_for_each(|ty| check_indexable(ty, sizes))?;
-        Ok(Self { compiler, rewrite, sizes, interrupt, compiled: Mutex::default() })
+        Ok(Self {
+            compiler,
+            rewrite,
+            sizes,
+            interrupt,
+            avoids_guards: false,
+            compiled: Mutex::default(),
+        })
     }
 
     pub(crate) fn dispatcher(&self) -> &'a Dispatcher {
@@ -114,6 +122,11 @@ impl<'a> Context<'a> {
 
     pub(crate) fn settings(&self) -> &'a Settings {
         &self.compiler.settings
+    }
+
+    /// How many threads it may keep busy.
+    pub(crate) fn threads(&self) -> usize {
+        if self.interrupt.is_in_background() { 1 } else { self.dispatcher().threads }
     }
 
     /// The arms that may run: the generated ones by how few kernels they have, and then the rest.
@@ -153,12 +166,27 @@ impl<'a> Context<'a> {
         let copy = copied.map(|ty| {
             let copy = self.compiler.signatures.copy(ty);
             let copy = copy.map_err(|error| DeviceError::Compile(error.to_string()))?;
-            let schedules = device.runtime().schedules(&copy.generated()?.kernel, self.sizes)?;
-            self.launchable(&copy, device, &schedules[0]).map(Arc::new)
+            self.untuned(&copy, device)
         });
         let (copy, expected_ns) = (copy.transpose()?, device.floor_ns(signature.work(self.sizes)));
         let (signature, device) = (Arc::clone(signature), device.clone());
-        Ok(Launchable { signature, device, name, compiled, wiring, copy, expected_ns })
+        Ok(Launchable { signature, device, name, compiled, wiring, copy, guard: None, expected_ns })
+    }
+
+    /// What computes `signature` on `device` by the cost model's schedule, with no adopted kernel.
+    pub(crate) fn untuned(
+        &self,
+        signature: &Arc<Signature>,
+        device: &Device,
+    ) -> Result<Arc<Launchable>, DeviceError> {
+        let schedule = match self.rewrite.implementation(signature) {
+            Implementation::Generated => device
+                .runtime()
+                .schedules(&signature.generated()?.kernel, self.sizes)?
+                .swap_remove(0),
+            _ => Schedule::named("reference"),
+        };
+        self.launchable(signature, device, &schedule).map(Arc::new)
     }
 
     /// The journal's `kernel` for `writer`, by the cost model's schedule.
@@ -188,34 +216,5 @@ impl<'a> Context<'a> {
         self.compiler.kernels.set(signature, device, name, Arc::downgrade(&compiled));
         self.compiled.lock().push((Arc::clone(signature), Arc::clone(&compiled)));
         Ok(compiled)
-    }
-
-    /// What makes up inputs for `signature`, but for those that are `known`.
-    pub(crate) fn input_maker<'b>(
-        &'b self,
-        signature: &'b Signature,
-        known: &'b [Option<Tensor>],
-    ) -> InputMaker<'b> {
-        let adopted = self.rewrite.entry(signature.backing()).map(|entry| &entry.kernel);
-        let (threads, interrupt) = (self.dispatcher().threads, self.interrupt);
-        InputMaker { signature, known, adopted, threads, interrupt }
-    }
-
-    /// Holds a variant of `kernel` against the graph's own nodes, throughout the size bucket. The
-    /// inner error says what is wrong with it.
-    pub(crate) fn check_adopted(
-        &self,
-        kernel: &UserKernel,
-        variant: &Launchable,
-        constants: &[Option<Tensor>],
-    ) -> Result<Result<(), String>, PlanningError> {
-        let maker = self.input_maker(&variant.signature, constants);
-        let check = AdoptedCheck { kernel, maker, weights: &self.compiler.weights };
-        let sizes = kernel.sizes_in_bucket(&variant.signature, self.sizes);
-        match contain(|| check.run(std::slice::from_ref(variant), &sizes)) {
-            Ok(Err(Refused::ForNow(error))) => Err(error),
-            Ok(Err(Refused::Variant(_, fault))) => Ok(Err(fault.to_string())),
-            passed_or_panicked => Ok(passed_or_panicked.map(drop)),
-        }
     }
 }

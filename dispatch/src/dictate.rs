@@ -58,8 +58,7 @@ impl<'a> Dictation<'a> {
         wish: &Wish<'_>,
     ) -> Result<Standing, PlanningError> {
         let context = self.context;
-        let refusal = context.rewrite.refusal(&region.work, arm, device.kind(), context.sizes)?;
-        if let Some((miss, why)) = refusal {
+        if let Some((miss, why)) = context.refusal(region, arm, device)? {
             return Ok(Standing::refused(miss, why));
         }
         let mut kernels = Vec::new();

@@ -81,15 +81,25 @@ impl Rewrite {
         self.adoptions.values().map(|adoption| &*adoption.entry)
     }
 
+    /// Whether it offers a kernel that wins wherever it is right.
+    pub fn has_forced_kernels(&self) -> bool {
+        self.adoptions.values().any(|adoption| adoption.pinned)
+    }
+
     /// Whether a kernel is forced, or a node is bound to a kind of device.
     pub(crate) fn has_constraints(&self) -> bool {
-        self.adoptions.values().any(|adoption| adoption.pinned)
+        self.has_forced_kernels()
             || self.regions.iter().any(|region| region.device_constraint.is_some())
     }
 
     /// Whether it offers a kernel that `table` does not have.
     pub fn outlives(&self, table: &Table) -> bool {
         self.adoptions.keys().any(|id| !table.entries.contains_key(id))
+    }
+
+    /// Whether it offers a kernel that `other` does not.
+    pub fn offers_more_than(&self, other: &Self) -> bool {
+        self.adoptions.keys().any(|&id| !other.offers(id))
     }
 
     /// Whether it offers what `other`, a rewrite of the same graph, does.

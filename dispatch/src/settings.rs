@@ -35,8 +35,11 @@ impl Placement {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TuningMode {
-    /// Before the first run at each size bucket.
+    /// When that costs no request much: for a moment at the first run in a size bucket, and then on
+    /// another thread, within a tenth of the time that the runs take. Preparing tunes at once.
     #[default]
+    Adaptive,
+    /// Before the first run at each size bucket.
     Blocking,
     /// On another thread: the first run answers at once, and the better plan is swapped in.
     Background,
@@ -70,7 +73,8 @@ pub enum Records {
 pub struct Tuning {
     #[doc(hidden)]
     pub mode: TuningMode,
-    pub(crate) budget: Option<Duration>,
+    #[doc(hidden)]
+    pub budget: Option<Duration>,
     pub(crate) min_samples: usize,
     pub(crate) max_samples: usize,
     pub(crate) patience: usize,

@@ -17,11 +17,48 @@ pub struct Interrupt<'a> {
     pub is_due: &'a (dyn Fn() -> bool + Sync),
     /// When it will have to, if that is known.
     pub deadline: Option<Instant>,
+    /// What holds its tuning back.
+    pub pace: Option<&'a dyn Pace>,
+}
+
+/// What holds tuning back, for the sake of runs.
+pub trait Pace: Sync {
+    /// Whether to tune a kernel that is expected to take this long, or leave it open.
+    fn takes_up(&self, expected_ns: f64) -> bool;
+
+    /// Whether the kernel that is being tuned must be left open after all.
+    fn is_spent(&self) -> bool;
+
+    /// Whether runs go on meanwhile, so that it keeps to one thread and does not keep a GPU busy.
+    fn is_in_background(&self) -> bool;
+
+    /// Calls `timing` once, when no run disturbs it.
+    fn undisturbed(&self, timing: &mut dyn FnMut());
 }
 
 impl Interrupt<'_> {
     /// One that never comes.
-    pub const NEVER: Self = Self { is_due: &|| false, deadline: None };
+    pub const NEVER: Self = Self { is_due: &|| false, deadline: None, pace: None };
+
+    pub(crate) fn is_in_background(self) -> bool {
+        self.pace.is_some_and(Pace::is_in_background)
+    }
+
+    /// What `timing` gives, when its pace allows.
+    pub(crate) fn undisturbed<T>(self, mut timing: impl FnMut() -> T) -> T {
+        let mut outcome = None;
+        self.pace.into_iter().for_each(|pace| pace.undisturbed(&mut || outcome = Some(timing())));
+        outcome.unwrap_or_else(timing)
+    }
+
+    /// An error if a trial is to end: because it is due, or because its pace has no more time.
+    pub(crate) fn check_pace(self) -> Result<(), PlanningError> {
+        if self.pace.is_some_and(Pace::is_spent) {
+            Err(PlanningError::Interrupted)
+        } else {
+            self.check()
+        }
+    }
 
     /// An error if it is due.
     pub fn check(self) -> Result<(), PlanningError> {
@@ -82,7 +119,7 @@ impl ForkSafeLock {
             if held.is_some() || rayon::current_thread_index().is_some() {
                 return Ok(held);
             }
-            interrupt.check()?;
+            interrupt.check_pace()?;
             drop(self.released.wait_timeout_while(lock(&self.holder), POLL, |own| own.is_some()));
         }
     }

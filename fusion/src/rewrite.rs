@@ -40,6 +40,8 @@ pub fn rewrite(dag: &Dag, fusion: Fusion) -> Result<Rewritten, GraphError> {
 /// Like [`rewrite`], with arms for the adopted kernels in `catalog` wherever their patterns match.
 pub fn rewrite_with(dag: &Dag, fusion: Fusion, catalog: &Catalog) -> Result<Rewritten, GraphError> {
     let catalog = if fusion == Fusion::Off { &Catalog::from_iter([]) } else { catalog };
+    // A part of a graph may have names that its own inputs do not give.
+    let verifies = cfg!(debug_assertions) && dag.verify().is_ok();
     let (dag, matches) = simplify_and_match(&primitives(dag)?, catalog)?;
     let generates = fusion != Fusion::Adopted;
     if !generates && matches.is_empty() {
@@ -74,7 +76,7 @@ pub fn rewrite_with(dag: &Dag, fusion: Fusion, catalog: &Catalog) -> Result<Rewr
             _ => Replacement::Node(Op::Branch(Arc::new(Branch { arms }))),
         })
     })?;
-    if cfg!(debug_assertions) {
+    if verifies {
         dag.verify()?;
     }
     Ok(Rewritten { dag, refusals })

@@ -29,8 +29,8 @@ mod text;
 pub use builder::{Graph, Operand, Sliding, Value};
 pub use composite::{Composite, Instance};
 pub use dag::{
-    Arm, Backing, BinaryOp, Branch, Dag, Fused, KernelId, Node, NodeId, Op, OpClass, ReduceOp,
-    Rounding, Table, UnaryOp, Update,
+    Arm, Backing, BinaryOp, Branch, Dag, Fused, IndexUse, KernelId, Node, NodeId, Op, OpClass,
+    ReduceOp, Rounding, Table, UnaryOp, Update,
 };
 pub use dim::Dim;
 pub use dtype::{DType, Element, Scalar};

@@ -20,6 +20,9 @@ pub enum RunError {
     /// A kernel raised its fault flag.
     #[error("{}", .0.description)]
     BadIndex(BadIndex),
+    /// A kernel's guard did not admit its inputs.
+    #[error("a kernel may not be given these inputs")]
+    Declined,
     /// A value of this type is past what kernels can index.
     #[error("{0} is too large")]
     TooLarge(String),

@@ -32,5 +32,5 @@ pub use layout::{CompileJournal, lay_out};
 pub use plan::Plan;
 pub use rules::{SizeRules, check_indexable};
 pub use spares::Spares;
-pub use tasks::{Launchable, Tasks};
+pub use tasks::{Guard, Launchable, Tasks};
 pub use weights::{Weight, Weights};

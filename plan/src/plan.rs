@@ -134,13 +134,14 @@ impl Call {
 }
 
 impl Launches {
-    /// The launches, cut into stretches that are each issued as one.
+    /// The launches, cut into stretches that are each issued as one. A guarded one starts its own.
     pub(crate) fn submits(&self) -> Vec<Range<usize>> {
         let (mut submits, mut total_ns) = (Vec::<Range<usize>>::new(), 0.0);
         for (position, Call { kernel, .. }) in self.calls.iter().enumerate() {
             total_ns += kernel.expected_ns;
+            let joins = kernel.guard.is_none() && (self.device.is_cpu() || total_ns <= SUBMIT_NS);
             match submits.last_mut() {
-                Some(submit) if self.device.is_cpu() || total_ns <= SUBMIT_NS => submit.end += 1,
+                Some(submit) if joins => submit.end += 1,
                 _ => {
                     submits.push(position..position + 1);
                     total_ns = kernel.expected_ns;
@@ -169,6 +170,11 @@ impl Plan {
         self.steps.iter().filter(|step| matches!(step, Step::HostCall { .. })).count()
     }
 
+    /// Whether some launch has a guard.
+    pub fn has_guards(&self) -> bool {
+        self.launches().flat_map(|own| &own.calls).any(|call| call.kernel.guard.is_some())
+    }
+
     /// Whether a run may return before its bad index shows.
     pub fn reports_late(&self) -> bool {
         let on_gpus = self.launches().filter(|launches| !launches.device.is_cpu());
@@ -194,6 +200,11 @@ impl Plan {
     /// The first device whose kernels read `input`.
     pub fn reader_of(&self, input: usize) -> Option<&Device> {
         self.readers[input].as_ref()
+    }
+
+    /// How long a run is expected to take.
+    pub fn expected_ns(&self) -> f64 {
+        self.expected_ns
     }
 
     /// How many runs in a row make up one submit's worth of time.

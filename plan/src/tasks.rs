@@ -4,10 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use pleach_fusion::flow::{Regions, Signature, Wire, Wiring};
-use pleach_graph::{GraphError, Tensor, Type};
+use pleach_graph::{GraphError, Sizes, Tensor, Type};
 use pleach_kernel::Compiled;
 
-use crate::Device;
+use crate::{Data, Device, RunError};
+
+/// Says whether a kernel may be launched on these inputs of its signature.
+pub type Guard = dyn Fn(&[Data], &Sizes) -> Result<bool, RunError> + Send + Sync;
 
 /// What computes one signature on one device.
 pub struct Launchable {
@@ -23,6 +26,8 @@ pub struct Launchable {
     pub wiring: Wiring,
     /// What makes the copy that its output starts as.
     pub copy: Option<Arc<Launchable>>,
+    /// What is asked before each launch. If it says no, the run ends with [`RunError::Declined`].
+    pub guard: Option<Arc<Guard>>,
     /// How long it is expected to take.
     pub expected_ns: f64,
 }

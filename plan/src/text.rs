@@ -46,6 +46,9 @@ impl Display for Launches {
         for (launch, call) in self.launches.iter().zip(&self.calls) {
             let [inputs, outputs] =
                 [&launch.inputs, &launch.outputs].map(|own| list(own.iter().map(name)));
+            if call.kernel.guard.is_some() {
+                writeln!(f, "guard {inputs}")?;
+            }
             writeln!(f, "{outputs} = launch [{}] {inputs}", call.ops())?;
         }
         let in_place = self.exports.iter().filter(|own| name(&own.binding) != port(&own.port));

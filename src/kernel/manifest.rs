@@ -67,6 +67,8 @@ struct Manifest {
     tolerance: Option<f64>,
     #[serde(default)]
     pinned: bool,
+    #[serde(default)]
+    unguarded: bool,
     pass: Vec<Pass>,
     #[serde(default)]
     scratch: BTreeMap<String, Expression>,
@@ -135,8 +137,9 @@ impl Revision {
     }
 
     pub(super) fn kernel(&self) -> Result<Kernel, ManifestError> {
-        let Manifest { name, pattern, gate, tolerance, pinned, tunables, domains, .. } =
-            &self.manifest;
+        let Manifest {
+            name, pattern, gate, tolerance, pinned, unguarded, tunables, domains, ..
+        } = &self.manifest;
         let invalid = |key: &str, problem: &dyn std::fmt::Display| ManifestError::Invalid {
             path: self.path.clone(),
             problem: format!("`{key}`: {problem}"),
@@ -155,7 +158,7 @@ impl Revision {
             kernel = kernel.domain(input.ok_or_else(unknown)?, *least..=*greatest);
         }
         kernel.0.tolerance = tolerance.unwrap_or(kernel.0.tolerance);
-        kernel.0.pinned = *pinned;
+        (kernel.0.pinned, kernel.0.guarded) = (*pinned, !unguarded);
         Ok(kernel)
     }
 

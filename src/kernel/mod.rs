@@ -74,6 +74,7 @@ impl Kernel {
             gate: Gate::default(),
             strided: false,
             pinned: false,
+            guarded: true,
             audit: None,
             tolerance: DEFAULT_TOLERANCE,
             domains: Vec::new(),
@@ -106,11 +107,17 @@ impl Kernel {
         Self(Recipe { strided: true, ..self.0 })
     }
 
-    /// Promises that the elements of an input are finite and within `range`. Checks then use no
-    /// others. Runs do not test the promise.
+    /// Runs only where the elements of an input are within `range`. Checks then use no others, and a
+    /// run that has others goes without the kernel.
     pub fn domain(mut self, input: usize, range: RangeInclusive<f64>) -> Self {
         self.0.domains.push((input, range));
         self
+    }
+
+    /// Spares each run the test of the kernel's domains and indices. A run that breaks one then gives
+    /// whatever the kernel makes of it.
+    pub fn unguarded(self) -> Self {
+        Self(Recipe { guarded: false, ..self.0 })
     }
 
     /// Allows `factor` times the error that a generated kernel may have: 8 by default.
@@ -137,7 +144,7 @@ impl Kernel {
         self
     }
 
-    /// Holds one live run in `runs` against the reference, and quarantines the kernel if it is wrong.
+    /// Audits one live run in `runs`, besides the first two, and quarantines the kernel if it is wrong.
     /// That run waits for the judgement, and finishes on another arm if it must.
     pub fn audit(self, runs: u64) -> Self {
         Self(Recipe { audit: Some(runs), ..self.0 })
@@ -164,32 +171,30 @@ fn downcast<R: Runtime>(runtime: &dyn Runtime) -> Result<&R, DeviceError> {
 impl Engine {
     /// Checks `kernel` against its pattern, and offers it to every program of this engine, compiled
     /// already or not. It runs in the regions where it passes a second check and is the fastest.
+    /// For the plans that there are, that is settled by the time that this returns.
     pub fn adopt(&self, kernel: Kernel) -> Result<KernelId, AdoptError> {
-        self.dispatcher().adopt(kernel.0, None)
+        self.edit_kernels(|own| own.adopt(kernel.0, None))
     }
 
     /// Adopts `kernel` and revokes `old` in one step. If `kernel` is refused, `old` stays.
     pub fn replace(&self, old: KernelId, kernel: Kernel) -> Result<KernelId, AdoptError> {
-        self.dispatcher().adopt(kernel.0, Some(old)).inspect(|_| self.replace_void_plans())
+        self.edit_kernels(|own| own.adopt(kernel.0, Some(old)))
     }
 
     /// Withdraws a kernel: no run that starts after this returns uses it. Gives whether it was there.
     pub fn revoke(&self, id: KernelId) -> bool {
-        let was_there = self.dispatcher().revoke(|other| other == id);
-        self.replace_void_plans();
-        was_there
+        self.edit_kernels(|own| own.revoke(|other| other == id))
     }
 
     /// Revokes every kernel.
     pub fn clear_kernels(&self) {
-        self.dispatcher().revoke(|_| true);
-        self.replace_void_plans();
+        self.edit_kernels(|own| own.revoke(|_| true));
     }
 
     /// Sets whether a kernel wins wherever it is right, even if it is slower. Gives whether it is
     /// there.
     pub fn pin(&self, id: KernelId, pinned: bool) -> bool {
-        self.dispatcher().pin(id, pinned)
+        self.edit_kernels(|own| own.pin(id, pinned))
     }
 
     /// The adopted kernels, oldest first.

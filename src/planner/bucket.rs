@@ -1,16 +1,14 @@
 //! What a program keeps for one size bucket: its choices, and the executors of their plans.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
-use pleach_dispatch::{Entry, Plans, Residence, Rewrite, Selection, Table};
+use pleach_dispatch::{Auditor, Entry, Plans, Residence, Rewrite, Selection, Table};
 use pleach_fusion::flow::{adopted_in, bucket};
 use pleach_graph::{DeviceKind, GraphError, Sizes};
-use pleach_plan::{Budget, Device, Executor, Plan, RunError, Seen, Watcher};
+use pleach_plan::{Budget, Device, Executor, Plan};
 use pleach_telemetry::recording::PlanCounter;
 use rustc_hash::FxHashSet;
-
-use crate::{Observation, Observer};
 
 /// What a run needs a plan for.
 #[derive(Clone, Debug)]
@@ -19,11 +17,13 @@ pub(crate) struct Request {
     pub(crate) residence: Residence,
     /// Whether a GPU has turned out to have no room for it.
     pub(crate) avoids_gpus: bool,
+    /// Whether it must do without guarded kernels: a guard has declined it, or none can be asked.
+    pub(crate) avoids_guards: bool,
 }
 
 impl Request {
     pub(crate) fn new(sizes: Sizes, residence: Residence) -> Self {
-        Self { sizes, residence, avoids_gpus: false }
+        Self { sizes, residence, avoids_gpus: false, avoids_guards: false }
     }
 }
 
@@ -43,9 +43,16 @@ pub(crate) struct Bucket {
     /// The generation of the binding table for which it needs no second look.
     pub(super) generation: AtomicU64,
     pub(super) last_used: AtomicU64,
-    adopted: Vec<Arc<Entry>>,
-    /// Counted only if some kernel is audited.
-    runs: AtomicU64,
+    /// Whether its tuning in the background is queued, under way or over.
+    pub(super) is_tuning: AtomicBool,
+    /// The time that its runs have earned for tuning, less that which tuning took.
+    pub(super) credit_ns: AtomicI64,
+    pub(super) tuned_ns: AtomicI64,
+    pub(super) adopted: Vec<Arc<Entry>>,
+    pub(super) auditors: Vec<Auditor>,
+    /// Counted only if it has adopted kernels.
+    pub(super) runs: AtomicU64,
+    has_guards: bool,
     gates: Vec<Gated>,
 }
 
@@ -74,12 +81,17 @@ impl Bucket {
         Ok(Self {
             request: request.clone(),
             rewrite: Arc::clone(rewrite),
+            has_guards: plain.has_guards(),
+            auditors: plans.auditors,
             reports_late: plain.reports_late(),
             recording: executor(Arc::clone(&plain)),
             plain: executor(plain),
             in_place: plans.in_place.map(|plan| executor(plan.into())),
             generation: AtomicU64::new(u64::MAX),
             last_used: AtomicU64::new(0),
+            is_tuning: AtomicBool::new(false),
+            credit_ns: AtomicI64::new(0),
+            tuned_ns: AtomicI64::new(0),
             adopted: adopted.cloned().collect(),
             runs: AtomicU64::new(0),
             gates: gates(rewrite, &selection.choices.devices, &request.sizes)?,
@@ -104,7 +116,10 @@ impl Bucket {
     }
 
     /// Whether it can run `request`, wherever the inputs are, with the arms that it would have there.
-    pub(super) fn suits(&self, Request { sizes, avoids_gpus, .. }: &Request) -> bool {
+    pub(super) fn suits(
+        &self,
+        Request { sizes, avoids_gpus, avoids_guards, .. }: &Request,
+    ) -> bool {
         let own = &self.request.sizes;
         let judges_alike = |gated: &Gated| {
             let region = &self.rewrite.regions.flow.nodes[gated.region].work;
@@ -114,6 +129,17 @@ impl Bucket {
         own.iter().zip(sizes.iter()).all(|((_, a), (_, b))| bucket(a) == bucket(b))
             && (own == sizes || self.gates.iter().all(judges_alike))
             && (!avoids_gpus || self.devices().iter().all(Device::is_cpu))
+            && !(*avoids_guards && self.has_guards)
+    }
+
+    /// Whether each of its size buckets is that of `sizes`, or next to it.
+    pub(super) fn borders_on(&self, sizes: &Sizes) -> bool {
+        let is_near = |a: i64, b: i64| a.max(b) / 2 <= a.min(b);
+        self.request
+            .sizes
+            .iter()
+            .zip(sizes.iter())
+            .all(|((_, a), (_, b))| is_near(bucket(a), bucket(b)))
     }
 
     pub(super) fn has_lost_device(&self) -> bool {
@@ -123,18 +149,6 @@ impl Bucket {
     /// Whether it must not run any more.
     pub(super) fn is_void(&self, table: &Table) -> bool {
         self.has_lost_device() || self.adopted.iter().any(|entry| !table.serves(entry))
-    }
-
-    /// Counts a run, and gives what must see its launches: `observer`, and the audits that are due.
-    pub(crate) fn watch<'a>(
-        &'a self,
-        observer: Option<&'a Observer>,
-        sizes: &'a Sizes,
-    ) -> Option<Watch<'a>> {
-        let periods = || self.adopted.iter().filter_map(|entry| entry.kernel.recipe.audit);
-        let run = periods().next().map_or(0, |_| self.runs.fetch_add(1, Relaxed) + 1);
-        let is_watched = observer.is_some() || periods().any(|period| run.is_multiple_of(period));
-        is_watched.then_some(Watch { rewrite: &self.rewrite, observer, sizes, run })
     }
 }
 
@@ -151,40 +165,4 @@ fn gates(rewrite: &Rewrite, devices: &[Device], sizes: &Sizes) -> Result<Vec<Gat
         }
     }
     Ok(gates)
-}
-
-/// Shows one run's launches to the user's observer, and holds audited kernels to the reference.
-pub(crate) struct Watch<'a> {
-    rewrite: &'a Rewrite,
-    observer: Option<&'a Observer>,
-    sizes: &'a Sizes,
-    run: u64,
-}
-
-impl Watcher for Watch<'_> {
-    fn is_timed(&self) -> bool {
-        self.observer.is_some_and(|observer| observer.timed)
-    }
-
-    fn see(&self, launch: &Seen<'_>) -> Result<(), RunError> {
-        if let Some(observer) = self.observer {
-            let (region, ops, kernel, device) = launch.describe();
-            let (device, time) = (device.name(), launch.time);
-            (observer.see)(&Observation { region, ops, kernel, device, time });
-        }
-        let signature = launch.signature();
-        if let Some(Entry { kernel, .. }) =
-            self.rewrite.entry(signature.backing()).map(|own| &**own)
-            && kernel.recipe.audit.is_some_and(|period| self.run.is_multiple_of(period))
-            && let Some([inputs, results]) = launch.operands()?
-            && let Err(cause) = kernel.audit(signature, &inputs, &results, self.sizes)
-        {
-            return Err(RunError::Kernel {
-                backing: signature.backing().clone().into(),
-                launch: 0,
-                cause,
-            });
-        }
-        Ok(())
-    }
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use pleach_dispatch::{Context, Effort, Interrupt, PlanningError, Rewrite, Selection};
+use pleach_dispatch::{Brief, Context, Effort, Interrupt, PlanningError, Rewrite, Selection};
 use pleach_dispatch::{assemble, force, select};
 use pleach_plan::Data;
 
 use super::{Bucket, Planner, Request};
-use crate::{Placement, feed};
+use crate::{Placement, TuningMode, feed};
 
 impl Planner {
     pub(super) fn make(
@@ -19,17 +19,21 @@ impl Planner {
         interrupt: Interrupt<'_>,
     ) -> Result<Arc<Bucket>, PlanningError> {
         // Tuning allocates too, so a run that cannot fit is refused before it.
-        let is_wary = effort == Effort::Measure && self.options.max_memory.is_some();
+        let is_wary = effort != Effort::Recall && self.options.max_memory.is_some();
         let untuned = is_wary.then(|| self.make(rewrite, request, Effort::Recall, &[], interrupt));
         if let Some(bucket) =
             untuned.as_ref().map(Result::as_ref).transpose().map_err(Clone::clone)?
         {
             self.budget.admit(bucket.plan().peak_bytes(&request.sizes)?)?;
         }
+        let (buckets, residence) = (self.buckets.load_full(), &request.residence);
+        let neighbour = buckets.iter().rfind(|own| own.borders_on(&request.sizes));
+        let is_off = self.compiler.settings.tuning.mode == TuningMode::Off;
+        let neighbour = neighbour.filter(|_| !is_off).map(|own| &own.selection);
         let within = |placement| {
             self.make_by(rewrite, request, interrupt, |context| match self.options.forced {
                 Some((arm, schedule)) => force(context, arm, schedule),
-                None => select(context, placement, &request.residence, effort, inputs),
+                None => select(context, Brief { placement, residence, effort, inputs, neighbour }),
             })
         };
         match within(if request.avoids_gpus {
@@ -53,7 +57,8 @@ impl Planner {
         choose: impl FnOnce(&Context<'_>) -> Result<Selection, PlanningError>,
     ) -> Result<Arc<Bucket>, PlanningError> {
         self.size_rules.verify(&request.sizes)?;
-        let context = Context::new(&self.compiler, rewrite, &request.sizes, interrupt)?;
+        let mut context = Context::new(&self.compiler, rewrite, &request.sizes, interrupt)?;
+        context.avoids_guards = request.avoids_guards;
         let selection = choose(&context)?;
         let plans = assemble(&context, &selection.choices, &self.size_rules)?;
         let (fusion, label) = (self.compiler.settings.fusion, self.options.label.as_deref());

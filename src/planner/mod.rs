@@ -4,10 +4,12 @@
 //! changed meanwhile, the others go on with the plan that there is, unless it is void.
 //! A program with pinned plans makes them all at the start, and never another.
 
+mod background;
 mod bucket;
 mod make;
 mod pinned;
 mod recover;
+mod watch;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -114,17 +116,46 @@ impl Planner {
         drop(table);
         self.until(cancellation, |interrupt| {
             let planning = match usable {
+                Some(_) if self.shared.adopting.load(SeqCst) > 0 => None,
                 Some(_) => self.planning.try_lock(),
                 None => self.planning.lock(interrupt)?,
             };
             match (planning, usable) {
-                (Some(_planning), _) => self.bring_up_to_date(request, inputs, interrupt),
+                (Some(_planning), _) => self.bring_up_to_date(request, inputs, false, interrupt),
                 (None, Some(bucket)) => Ok(bucket),
                 (None, None) => {
                     self.make(&self.rewrite()?, request, Effort::Recall, &[], interrupt)
                 }
             }
         })
+    }
+
+    /// Makes the bucket for `request`, and tunes it now unless that is for the background or for never.
+    pub(crate) fn prepare(
+        self: &Arc<Self>,
+        request: &Request,
+        cancellation: Option<&Cancellation>,
+    ) -> Result<(), Error> {
+        let tune = |interrupt: Interrupt<'_>| match self.planning.lock(interrupt)? {
+            Some(_planning) => self.bring_up_to_date(request, &[], true, interrupt).map(drop),
+            None => Ok(()),
+        };
+        if !self.is_pinned() {
+            self.until(cancellation, tune)?;
+        }
+        self.bucket(request, &[], cancellation).map(drop)
+    }
+
+    /// Waits for the tuning in the background, and does now what was left for later.
+    pub(crate) fn finish_tuning(
+        self: &Arc<Self>,
+        cancellation: Option<&Cancellation>,
+    ) -> Result<(), Error> {
+        self.tuning.wait();
+        let is_adaptive = self.compiler.settings.tuning.mode == TuningMode::Adaptive;
+        let buckets = self.buckets.load_full();
+        let mut open = buckets.iter().filter(|bucket| is_adaptive && bucket.selection.is_open);
+        open.try_for_each(|bucket| self.prepare(&bucket.request, cancellation))
     }
 
     /// Does `work`, which is interrupted by `cancellation` or by the end of the program.
@@ -135,8 +166,11 @@ impl Planner {
     ) -> Result<T, Error> {
         let check = || cancellation.map_or(Ok(()), Cancellation::check);
         let is_due = &|| self.is_abandoned.load(Relaxed) || check().is_err();
-        let outcome =
-            work(Interrupt { is_due, deadline: cancellation.and_then(|own| own.deadline) });
+        let outcome = work(Interrupt {
+            is_due,
+            deadline: cancellation.and_then(|own| own.deadline),
+            pace: None,
+        });
         if let Err(PlanningError::Interrupted) = outcome {
             check()?;
         }
@@ -158,7 +192,7 @@ impl Planner {
     }
 
     /// A device that it may use, found without opening a GPU if the CPU will do.
-    pub(crate) fn first_device(&self) -> Result<Device, Error> {
+    pub(crate) fn first_device(&self) -> Result<Device, PlanningError> {
         let placement = match self.compiler.settings.placement {
             Placement::Auto => Placement::Cpu,
             placement => placement,
@@ -189,29 +223,33 @@ impl Planner {
         self.buckets.load().iter().find(|bucket| bucket.serves(request)).cloned()
     }
 
-    /// Called with `planning` held.
+    /// Called with `planning` held. `is_patient` says that no request is waiting.
     fn bring_up_to_date(
         self: &Arc<Self>,
         request: &Request,
         inputs: &[Data],
+        is_patient: bool,
         interrupt: Interrupt<'_>,
     ) -> Result<Arc<Bucket>, PlanningError> {
         let (current, table) = (self.current()?, self.shared.dispatcher.table.load_full());
         let (rewrite, mode) = (&current.rewrite, self.compiler.settings.tuning.mode);
-        let effort = if mode == TuningMode::Blocking { Effort::Measure } else { Effort::Recall };
-        let will_do = |bucket: &Bucket| {
+        let waits = mode == TuningMode::Blocking || mode == TuningMode::Adaptive && is_patient;
+        let will_do = |bucket: &Arc<Bucket>| {
             Arc::ptr_eq(&bucket.rewrite, rewrite)
-                && !(bucket.selection.is_open && effort == Effort::Measure)
+                && !bucket.is_void(&table)
+                && !(bucket.selection.is_open && waits)
         };
-        let bucket = match self.find(request).filter(|bucket| !bucket.is_void(&table)) {
-            Some(bucket) if is_current(&bucket, &table) => return Ok(bucket),
-            Some(bucket) if will_do(&bucket) => bucket,
-            _ => self.publish(self.make(rewrite, request, effort, inputs, interrupt)?),
+        let make = |effort| self.make(rewrite, request, effort, inputs, interrupt);
+        let bucket = match self.find(request).filter(will_do) {
+            Some(bucket) => bucket,
+            None if waits => self.publish(make(Effort::Measure)?),
+            None if mode == TuningMode::Adaptive => {
+                self.publish(self.make_briefly(rewrite, request, inputs, interrupt)?)
+            }
+            None => self.publish(make(Effort::Recall)?),
         };
         bucket.generation.store(current.generation, SeqCst);
-        if bucket.selection.is_open && mode == TuningMode::Background {
-            self.tune_in_background(Arc::clone(rewrite), request.clone());
-        }
+        self.begin_tuning(&bucket);
         Ok(bucket)
     }
 
@@ -229,44 +267,37 @@ impl Planner {
         bucket
     }
 
-    fn tune_in_background(self: &Arc<Self>, rewrite: Arc<Rewrite>, request: Request) {
-        let planner = Arc::clone(self);
-        let tune = move || {
-            let tuned = planner.until(None, |interrupt| {
-                let bucket = planner.make(&rewrite, &request, Effort::Measure, &[], interrupt)?;
-                let _planning = planner.planning.lock(interrupt)?;
-                if Arc::ptr_eq(&planner.rewrite.load().rewrite, &rewrite) {
-                    planner.publish(bucket);
-                }
-                Ok(())
-            });
-            if let Some(error) = tuned.err().filter(|error| *error != Error::Cancelled) {
-                tracing::warn!("tuning in the background failed: {error}");
-            }
-        };
-        if let Err(error) = self.tuning.push(tune) {
-            tracing::warn!("no thread could be started for tuning: {error}");
+    /// Publishes `bucket`, which was made without the lock, unless the kernels have changed since.
+    fn swap_in(&self, bucket: Arc<Bucket>, interrupt: Interrupt<'_>) -> Result<(), PlanningError> {
+        let planning = self.planning.lock(interrupt)?;
+        if planning.is_some() && Arc::ptr_eq(&self.rewrite.load().rewrite, &bucket.rewrite) {
+            self.publish(bucket);
         }
+        Ok(())
     }
 
-    /// Replaces, from recorded times, the plans that offer a kernel which was revoked.
-    pub(crate) fn replace_void_plans(&self) {
-        let (table, never) = (self.shared.dispatcher.table.load_full(), Interrupt::NEVER);
-        // Without the lock the next run does it; a void plan never runs.
-        let planning = self.planning.lock(never).ok().flatten();
-        let buckets = self.buckets.load_full();
-        let (void, sound): (Vec<_>, Vec<_>) =
-            buckets.iter().cloned().partition(|bucket| bucket.rewrite.outlives(&table));
-        let is_due = !void.is_empty() || self.rewrite.load().rewrite.outlives(&table);
-        if is_due
-            && planning.is_some()
-            && !self.is_pinned()
-            && let Ok(rewrite) = self.rewrite()
-        {
-            let make =
-                |old: &Arc<Bucket>| self.make(&rewrite, &old.request, Effort::Recall, &[], never);
-            self.buckets
-                .store(Arc::new(sound.into_iter().chain(void.iter().flat_map(make)).collect()));
+    /// Makes anew the plans that the kernels adopted now have outdated, while runs go on with them. If
+    /// that fails, the next run does it; a void plan never runs.
+    pub(crate) fn catch_up(&self) {
+        let effort = match self.compiler.settings.tuning.mode {
+            TuningMode::Off => Effort::Recall,
+            TuningMode::Blocking => Effort::Measure,
+            _ => Effort::Contests,
+        };
+        let (buckets, table) = (self.buckets.load_full(), self.shared.dispatcher.table.load_full());
+        // A program that has not run yet need only let go of revoked kernels.
+        if buckets.is_empty() && !self.rewrite.load().rewrite.outlives(&table) {
+            return;
+        }
+        let Ok(rewrite) = self.rewrite() else { return };
+        for old in buckets.iter().filter(|old| !Arc::ptr_eq(&old.rewrite, &rewrite)) {
+            // What has won or lost is on record, and a revocation must not wait for more.
+            let is_revoked =
+                old.rewrite.outlives(&table) && !rewrite.offers_more_than(&old.rewrite);
+            let effort = if is_revoked { Effort::Recall } else { effort };
+            _ = self.until(None, |interrupt| {
+                self.swap_in(self.make(&rewrite, &old.request, effort, &[], interrupt)?, interrupt)
+            });
         }
     }
 }

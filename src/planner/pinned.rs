@@ -20,6 +20,7 @@ impl Planner {
         if let Some(pinned) = &self.options.pinned_plans {
             return Ok(pinned.clone());
         }
+        self.finish_tuning(cancellation)?;
         let misfit = |why: &str| PlanningError::PinnedPlans(why.into());
         self.until(cancellation, |interrupt| {
             loop {
@@ -38,7 +39,7 @@ impl Planner {
                 let _planning = self.planning.lock(interrupt)?.ok_or_else(|| {
                     misfit("another thread is making a plan, and a rayon thread cannot wait for it")
                 })?;
-                let fresh = self.bring_up_to_date(&stale.request, &[], interrupt)?;
+                let fresh = self.bring_up_to_date(&stale.request, &[], true, interrupt)?;
                 // Another bucket may have come to serve the stale one's runs.
                 let mut buckets = Vec::clone(&self.buckets.load());
                 buckets.retain(|bucket| Arc::ptr_eq(bucket, &fresh) || !Arc::ptr_eq(bucket, stale));

@@ -33,6 +33,11 @@ impl Planner {
                 let Ok(diagnosis) = indices.diagnosis(inputs, &request.sizes, Ok::<_, Infallible>);
                 Err((diagnosis.find)().map_or(error, RunError::BadIndex).into())
             }
+            RunError::Declined => {
+                request.avoids_guards = true;
+                let why = "an input is outside the domain of one of their kernels, or a bad index";
+                self.check_offered(request).map_err(|_| Error::PinnedPlans(why.into()))
+            }
             _ if self.cpu_may_do(&bucket.rewrite, request, &error) && uses_gpu() => {
                 request.avoids_gpus = true;
                 self.check_offered(request).map_err(|_| error.into())

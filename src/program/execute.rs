@@ -54,7 +54,9 @@ impl Program {
             let destinations: Vec<_> = destinations
                 .filter_map(|(result, data)| Some((plan.port_of(*result)?, data.clone())))
                 .collect();
-            let watch = bucket.watch(planner.options.observer.as_ref(), sizes);
+            let observer = planner.options.observer.as_ref();
+            let watch =
+                delivery.recording.is_none().then(|| bucket.watch(observer, sizes)).flatten();
             let watcher = watch.as_ref().map(|watch| watch as _);
             let mut run = Run { destinations: &destinations, watcher, ..Run::new(sizes) };
             if bucket.reports_late && request.residence.outputs_stay {
@@ -67,7 +69,8 @@ impl Program {
                 check_recordable(plan, gpu)?;
                 (run.issue, executor) = (Issue::Recorded(*encoder), &bucket.recording);
             }
-            match executor.with_workspace(|workspace| workspace.run(&mut run, inputs, &mut take)) {
+            let work = || executor.with_workspace(|own| own.run(&mut run, inputs, &mut take));
+            match planner.serve(&bucket, 1, work) {
                 Ok(()) => return Ok(Outputs { names: Arc::clone(&interface.results), tensors }),
                 Err(RunError::Device(error)) if delivery.recording.is_some() => Err(error)?,
                 Err(error) => planner.recover(&bucket, &mut request, inputs.iter(), error)?,
@@ -89,7 +92,8 @@ impl Program {
         let interface = &self.planner().interface;
         let inputs = interface.arrange_owned(inputs)?;
         let (request, _permit) = (self.request(&inputs, true)?, self.admit()?);
-        let mut placed = Vec::new();
+        // A guard waits for its answer, which a recording cannot.
+        let (request, mut placed) = (Request { avoids_guards: true, ..request }, Vec::new());
         for &(name, tensor) in destinations {
             let position = interface.result_position(name)?;
             let ty = &interface.result_types[position];

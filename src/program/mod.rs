@@ -23,7 +23,7 @@ use crate::{Cancellation, DeviceTensor, Error, Input, Outputs, PinnedPlans};
 
 /// A compiled graph. Clones share plans and weights, and any number of threads may run it at once.
 ///
-/// The first run at each size bucket makes a plan, which may mean tuning. Later ones only launch.
+/// The first run at each size bucket makes a plan. Later ones only launch.
 #[derive(Clone)]
 pub struct Program {
     owner: Arc<Owner>,
@@ -87,9 +87,11 @@ impl Program {
         self.planner().pin(self.cancellation.as_ref())
     }
 
-    /// Waits for the tuning that goes on in the background, so that later runs have its plans.
+    /// Finishes the tuning that goes on in the background, so that later runs have its plans.
     pub fn wait_for_tuning(&self) {
-        self.planner().tuning.wait();
+        if let Err(error) = self.planner().finish_tuning(self.cancellation.as_ref()) {
+            tracing::warn!("tuning was not finished: {error}");
+        }
     }
 
     /// Its regions and their arms, and what its newest plan chose. Nothing is run or measured.

@@ -34,7 +34,7 @@ impl Program {
         let for_sessions = (!planner.interface.states.is_empty()).then(Residence::settled);
         [Residence::default()].into_iter().chain(for_sessions).try_for_each(|residence| {
             let request = Request::new(sizes.clone(), residence);
-            planner.bucket(&request, &[], self.cancellation.as_ref()).map(drop)
+            planner.prepare(&request, self.cancellation.as_ref())
         })
     }
 }

@@ -57,7 +57,8 @@ impl Session {
             let bucket = planner.bucket(&request, &[], cancellation)?;
             let most = bucket.plan().runs_per_submit().clamp(1, max_batch);
             let most = (end - self.steps).min(most as u64) as usize;
-            match self.run_batch(planner, &bucket, &request, most) {
+            match planner.serve(&bucket, most, || self.run_batch(planner, &bucket, &request, most))
+            {
                 // Steps that a GPU has queued could no longer be stopped.
                 Ok(()) if cancellation.is_some() => {
                     bucket.plan().devices().try_for_each(|device| device.runtime().wait())?;
@@ -72,7 +73,7 @@ impl Session {
                 }
             }
         }
-        self.request = Some(request);
+        self.request = Some(Request { avoids_guards: false, ..request });
         Ok(())
     }
 

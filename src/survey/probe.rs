@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::capabilities::{BUILD, CPU, Figures};
 use crate::{
     DType, Device, DeviceKind, DeviceTensor, Engine, Fusion, Graph, Placement, Program,
-    ProgramOptions, Scalar, Tensor, Value,
+    ProgramOptions, Scalar, Tensor, TuningMode, Value,
 };
 
 /// Matrices grow until a product takes this long, or they reach the greatest side.
@@ -64,7 +64,7 @@ impl Probe {
             DeviceKind::Cpu => builder,
             _ => builder.gpu_options(crate::gpu::GpuOptions::default().adapter(selector)),
         };
-        let engine = builder.build()?;
+        let engine = builder.tuning(TuningMode::Blocking).build()?;
         Ok(Self { device: engine.device(kind)?, engine })
     }
 

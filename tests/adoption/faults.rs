@@ -8,19 +8,6 @@ use pleach::{Feed, Gate, PatternError, shape};
 
 use crate::*;
 
-#[track_caller]
-fn refusal(kernel: Kernel) -> String {
-    let engine = engine();
-    let error = engine.adopt(kernel.pinned()).unwrap_err();
-    assert!(engine.kernels().is_empty());
-    error.to_string()
-}
-
-#[track_caller]
-fn assert_says(text: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| text.contains(part)), "{text}");
-}
-
 #[test]
 fn a_kernel_that_does_nothing_is_refused() {
     let error = refusal(Kernel::cpu("idle", relu_add(), |_| {}));
@@ -75,8 +62,11 @@ fn a_rough_kernel_needs_a_tolerance() {
         let x = call.input::<f32>(0);
         call.output::<f32>(0).iter_mut().zip(x).for_each(|(y, x)| *y = x.exp() * 1.0001);
     });
-    assert_says(&refusal(kernel.clone()), &["but should be"]);
-    engine().adopt(kernel.domain(0, -9.0..=9.0).tolerance(2000.0)).unwrap();
+    assert_says(
+        &refusal(kernel.clone().domain(0, -9.0..=9.0)),
+        &["but should be", "a tolerance of 128 would"],
+    );
+    engine().adopt(kernel.domain(0, -9.0..=9.0).tolerance(128.0)).unwrap();
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! Users' kernels, through the public API.
 
+mod breaking_values;
 mod faults;
 mod features;
 mod feed;
+mod guards;
 #[cfg(feature = "wgpu")]
 mod manifests;
 #[cfg(feature = "wgpu")]
@@ -13,11 +15,16 @@ mod wgsl;
 
 use pleach::{
     CpuCall, DType, Engine, EngineBuilder, Fusion, Graph, Kernel, Pattern, Placement, Program,
-    Shape, Tensor,
+    Shape, Tensor, TuningMode,
 };
 
 fn builder() -> EngineBuilder {
-    Engine::builder().placement(Placement::Cpu).fusion(Fusion::Adopted).threads(2).strict(true)
+    Engine::builder()
+        .placement(Placement::Cpu)
+        .fusion(Fusion::Adopted)
+        .threads(2)
+        .tuning(TuningMode::Blocking)
+        .strict(true)
 }
 
 fn engine() -> Engine {
@@ -95,6 +102,19 @@ fn serving(program: &Program) -> Vec<String> {
         .flat_map(|mut r| r.choice.map(|c| r.arms.swap_remove(c.arm).adopted))
         .flatten()
         .collect()
+}
+
+#[track_caller]
+fn refusal(kernel: Kernel) -> String {
+    let engine = engine();
+    let error = engine.adopt(kernel.pinned()).unwrap_err();
+    assert!(engine.kernels().is_empty());
+    error.to_string()
+}
+
+#[track_caller]
+fn assert_says(text: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| text.contains(part)), "{text}");
 }
 
 const NONE: [&str; 0] = [];

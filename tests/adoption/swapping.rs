@@ -93,7 +93,7 @@ fn an_untuned_engine_checks_a_pinned_kernel_before_it_runs() {
 
 #[test]
 fn runs_stay_right_through_a_thousand_adoptions() {
-    let engine = builder().tuning(Tuning::default().samples(1, 1)).build().unwrap();
+    let engine = builder().tuning(Tuning::new(TuningMode::Blocking).samples(1, 1)).build().unwrap();
     let (program, cpu) = (engine.compile(&graph([4, 8])).unwrap(), engine.device(DeviceKind::Cpu));
     let settled_memory = || {
         // A plan keeps a workspace for each thread that it has seen at once; a new one has none.

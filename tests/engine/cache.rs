@@ -4,10 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use pleach::DeviceKind::Cpu;
-use pleach::{DType, Engine, Graph, Placement, Tuning, TuningMode, shape};
+use pleach::{DType, Engine, Graph, Placement, TuningMode, shape};
 use pleach_dispatch::Cache;
 
-use crate::fake::{Fake, engine, negations, prepared, winners};
+use crate::fake::{Fake, blocking, engine, negations, prepared, winners};
 use crate::wave;
 
 fn fake() -> Fake {
@@ -16,8 +16,7 @@ fn fake() -> Fake {
 
 /// How many candidates a new engine measures for `lengths`. The quick one must win.
 fn measured_with(fake: Fake, folder: &Path, lengths: &[usize]) -> u64 {
-    let engine =
-        engine(vec![fake.source()], Tuning::default(), Cache::in_folder(folder.into(), 8 << 10));
+    let engine = engine(vec![fake.source()], blocking(), Cache::in_folder(folder.into(), 8 << 10));
     assert_eq!(winners(&prepared(&engine, &negations(lengths))), vec!["quick"; lengths.len()]);
     engine.statistics().measured
 }
@@ -63,7 +62,7 @@ fn an_unoptimised_build_keeps_its_times_apart() {
     let (folder, graph) = (tempfile::tempdir().unwrap(), negations(&[70]));
     let measured_by = |build| {
         let cache = Cache::in_folder(folder.path().into(), 1 << 20).for_build(build);
-        let engine = engine(vec![fake().source()], Tuning::default(), cache);
+        let engine = engine(vec![fake().source()], blocking(), cache);
         prepared(&engine, &graph);
         engine.statistics().measured
     };

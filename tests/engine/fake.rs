@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use pleach::{DType, DeviceKind, Engine, Graph, Program, Tensor, Tuning};
+use pleach::{DType, DeviceKind, Engine, Graph, Program, Tensor, Tuning, TuningMode};
 use pleach_dispatch::{Cache, DeviceSource, Dispatcher, Settings};
 use pleach_graph::Sizes;
 use pleach_kernel::{
@@ -89,6 +89,11 @@ impl Fake {
     pub fn engine(self, tuning: Tuning) -> Engine {
         engine(vec![self.source()], tuning, Cache::default())
     }
+}
+
+/// Tuning whose outcome does not depend on how long it takes.
+pub fn blocking() -> Tuning {
+    Tuning::new(TuningMode::Blocking)
 }
 
 pub fn engine(sources: Vec<DeviceSource>, tuning: Tuning, cache: Cache) -> Engine {

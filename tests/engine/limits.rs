@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use pleach::DeviceKind::{Cpu, Wgpu};
-use pleach::{Cancellation, DType, Error, Graph, Tensor, Tuning, shape};
+use pleach::{Cancellation, DType, Error, Graph, Tensor, shape};
 use pleach_dispatch::Cache;
 
-use crate::fake::{Fake, engine, negations, prepared, winners};
+use crate::fake::{Fake, blocking, engine, negations, prepared, winners};
 use crate::{assert_right, wave};
 
 fn field() -> Fake {
@@ -20,11 +20,8 @@ fn a_moment_without_memory_fails_nothing_and_is_not_remembered() {
     let (folder, graph) = (tempfile::tempdir().unwrap(), negations(&[70]));
     let fake = field();
     let switches = Arc::clone(&fake.switches);
-    let engine = engine(
-        vec![fake.source()],
-        Tuning::default(),
-        Cache::in_folder(folder.path().into(), 1 << 20),
-    );
+    let engine =
+        engine(vec![fake.source()], blocking(), Cache::in_folder(folder.path().into(), 1 << 20));
     switches.is_full.store(true, SeqCst);
     let untuned = prepared(&engine, &graph);
     switches.is_full.store(false, SeqCst);
@@ -39,7 +36,7 @@ fn a_moment_without_memory_fails_nothing_and_is_not_remembered() {
 fn a_trial_works_in_the_memory_of_a_run() {
     const LENGTH: usize = 9 << 20;
     let engine = Fake::new(Cpu, &["slow", "short", "quick"], |_, name| name.len() as f64 * 1e8)
-        .engine(Tuning::default());
+        .engine(blocking());
     let (program, x) = (engine.compile(&negations(&[LENGTH])).unwrap(), wave(&[LENGTH]));
     let allocated = allocation_counter::measure(|| drop(program.run([("x0", x)]).unwrap()));
     let pooled = engine.device(Cpu).unwrap().memory().pooled;
@@ -55,7 +52,7 @@ fn a_deadline_ends_a_race_and_short_ones_still_lead_to_a_plan() {
     let fake = field();
     let switches = Arc::clone(&fake.switches);
     switches.timing_ms.store(1200, SeqCst);
-    let program = fake.engine(Tuning::default()).compile(&negations(&[70])).unwrap();
+    let program = fake.engine(blocking()).compile(&negations(&[70])).unwrap();
     let attempt = || {
         let soon = Cancellation::new().timeout(Duration::from_secs(1));
         program.with_cancellation(soon).prepare(&[])
@@ -74,7 +71,7 @@ fn the_cpu_takes_the_sizes_of_a_bucket_that_a_gpu_has_no_room_for() {
     let cpu = Fake::new(Cpu, &["only"], |_, _| 1e9);
     let mut gpu = Fake::new(Wgpu, &["only"], |_, _| 1e6);
     gpu.info.max_buffer_bytes = 6000 * 1024 * 4;
-    let engine = engine(vec![cpu.source(), gpu.source()], Tuning::default(), Cache::default());
+    let engine = engine(vec![cpu.source(), gpu.source()], blocking(), Cache::default());
     let program = engine.compile(&g).unwrap();
     for (n, device) in [(5000, Wgpu), (7000, Cpu), (5001, Wgpu)] {
         let inputs = [("total", Tensor::zeros(DType::F32, &[n, 1]))];

@@ -1,5 +1,6 @@
 //! Compiling, tuning, placing and running programs, on real devices and on made-up ones.
 
+mod adaptive;
 mod cache;
 mod fake;
 mod layers;

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use pleach::DeviceKind::{self, Cpu, Wgpu};
-use pleach::{DType, DeviceError, Error, Graph, Placement, Program, ProgramOptions, Tuning};
+use pleach::{DType, DeviceError, Error, Graph, Placement, Program, ProgramOptions};
 use pleach_dispatch::{Cache, DeviceSource};
 use pleach_kernel::{Form, Kernel};
 
-use crate::fake::{Fake, engine, negations, prepared};
+use crate::fake::{Fake, blocking, engine, negations, prepared};
 use crate::{assert_right, wave};
 
 const SIDE: usize = 256;
@@ -35,7 +35,7 @@ fn pair(transfer_gbps: f64) -> (Fake, Fake) {
 }
 
 fn engine_of((cpu, gpu): (Fake, Fake)) -> pleach::Engine {
-    engine(vec![cpu.source(), gpu.source()], Tuning::default(), Cache::default())
+    engine(vec![cpu.source(), gpu.source()], blocking(), Cache::default())
 }
 
 fn places(program: &Program) -> Vec<DeviceKind> {
@@ -97,7 +97,7 @@ fn a_node_or_a_program_can_be_pinned() {
 #[test]
 fn a_small_graph_never_opens_a_gpu() {
     let gpu = DeviceSource::lazy(Wgpu, || panic!("the GPU was opened"));
-    let engine = engine(vec![pair(1.0).0.source(), gpu], Tuning::default(), Cache::default());
+    let engine = engine(vec![pair(1.0).0.source(), gpu], blocking(), Cache::default());
     assert_eq!(places(&prepared(&engine, &negations(&[1000]))), [Cpu]);
 }
 
@@ -110,7 +110,7 @@ fn software_adapters_and_missing_ones_are_left_out() {
     };
     for gpu in [DeviceSource::lazy(Wgpu, software), DeviceSource::lazy(Wgpu, || Err("none".into()))]
     {
-        let engine = engine(vec![pair(1.0).0.source(), gpu], Tuning::default(), Cache::default());
+        let engine = engine(vec![pair(1.0).0.source(), gpu], blocking(), Cache::default());
         assert_eq!(places(&prepared(&engine, &product_then_scan([None; 2]))), [Cpu, Cpu]);
     }
 }

@@ -12,7 +12,7 @@ use pleach::{
 use pleach_dispatch::{Cache, Dispatcher, Settings};
 use pleach_kernel::Kernel;
 
-use crate::fake::{Fake, engine, negations, prepared, winners};
+use crate::fake::{Fake, blocking, engine, negations, prepared, winners};
 use crate::{assert_right, wave};
 
 /// The faulty candidates are the quickest.
@@ -34,7 +34,7 @@ fn faulty_candidates_are_dropped_and_harm_nothing() {
     let fake =
         Fake::new(Cpu, &["idle", "short", "panics", "refuses", "slow", "short", "quick"], by_name);
     let graph = negations(&[100_003]);
-    let program = prepared(&fake.engine(Tuning::default()), &graph);
+    let program = prepared(&fake.engine(blocking()), &graph);
     let explanation = program.explain().unwrap();
     let record = explanation.kernels().next().unwrap().record.clone().unwrap();
     let outcomes: Vec<&Outcome> =
@@ -65,7 +65,7 @@ fn a_strict_engine_fails_on_a_wrong_candidate() {
 
 #[test]
 fn nothing_runs_when_every_candidate_is_wrong() {
-    let engine = Fake::new(Cpu, &["idle", "short"], by_name).engine(Tuning::default());
+    let engine = Fake::new(Cpu, &["idle", "short"], by_name).engine(blocking());
     let program = engine.compile(&negations(&[99])).unwrap();
     let message = program.run([("x0", wave(&[99]))]).unwrap_err().to_string();
     assert!(message.contains("cannot run") && message.contains("wrong"), "{message}");
@@ -75,7 +75,7 @@ fn nothing_runs_when_every_candidate_is_wrong() {
 fn inputs_are_made_up_in_a_domain_that_gives_finite_results() {
     let g = Graph::new();
     g.output("y", (g.input("x", DType::F32, [999]) - 0.49).log());
-    let program = prepared(&field().engine(Tuning::default()), &g);
+    let program = prepared(&field().engine(blocking()), &g);
     assert_eq!(winners(&program), ["quick"]);
 }
 
@@ -83,7 +83,7 @@ fn inputs_are_made_up_in_a_domain_that_gives_finite_results() {
 fn no_candidate_wins_on_time_without_a_check() {
     let g = Graph::new();
     g.output("y", (g.input("x", DType::F32, [999]) - 100.0).sqrt());
-    let program = prepared(&field().engine(Tuning::default()), &g);
+    let program = prepared(&field().engine(blocking()), &g);
     assert_eq!(winners(&program), ["slow"]);
     let explanation = program.explain().unwrap();
     assert!(matches!(
@@ -95,7 +95,7 @@ fn no_candidate_wins_on_time_without_a_check() {
 
 #[test]
 fn equal_regions_are_tuned_once() {
-    let engine = field().engine(Tuning::default());
+    let engine = field().engine(blocking());
     assert_eq!(winners(&prepared(&engine, &negations(&[50, 50, 50]))), ["quick"; 3]);
     assert_eq!(engine.statistics().measured, 3);
 }
@@ -105,7 +105,7 @@ fn the_budget_goes_to_the_costliest_and_the_rest_is_settled() {
     let (folder, graph) = (tempfile::tempdir().unwrap(), negations(&[10, 100_000, 1000]));
     let with_budget = |budget: Option<Duration>| {
         let cache = Cache::in_folder(folder.path().into(), 1 << 20);
-        let engine = engine(vec![field().source()], Tuning::default().budget(budget), cache);
+        let engine = engine(vec![field().source()], blocking().budget(budget), cache);
         let explanation = prepared(&engine, &graph).explain().unwrap();
         let mut regions: Vec<_> = explanation.regions.iter().collect();
         regions.sort_by_key(|region| region.outputs[0].len());
@@ -125,7 +125,7 @@ fn an_arm_whose_floor_is_behind_is_not_run_and_a_faster_one_wins() {
     let g = Graph::new();
     g.output("y", (g.input("x", DType::F32, [100_000]) + 1.0) * 3.0);
     let arm_with = |ns: fn(&Kernel, &str) -> f64| {
-        let engine = Fake::new(Cpu, &["idle", "only"], ns).engine(Tuning::default());
+        let engine = Fake::new(Cpu, &["idle", "only"], ns).engine(blocking());
         let program = prepared(&engine, &g);
         assert_right(&program, &g);
         (
@@ -151,7 +151,7 @@ fn caches_are_flushed_only_for_weights_that_will_be_cold() {
             g.input("x", DType::F32, [1, width]).matmul(g.constant(wave(&[width, width]))),
         );
         let switches = Arc::clone(&fake.switches);
-        assert_eq!(winners(&prepared(&fake.engine(Tuning::default()), &g)), ["quick"]);
+        assert_eq!(winners(&prepared(&fake.engine(blocking()), &g)), ["quick"]);
         switches.flushes.load(SeqCst)
     };
     assert_eq!((flushes(64), flushes(600)), (0, 3));
@@ -186,7 +186,7 @@ fn in_the_background_the_first_run_answers_before_tuning_ends() {
 
 #[test]
 fn a_bucket_is_tuned_and_planned_once() {
-    let (g, engine) = (Graph::new(), field().engine(Tuning::default()));
+    let (g, engine) = (Graph::new(), field().engine(blocking()));
     g.output("y", -g.input("x", DType::F32, shape!["n"]));
     let program = engine.compile(&g).unwrap();
     for (length, plans) in [(100, 1), (65, 1), (128, 1), (129, 2), (77, 2)] {
@@ -200,9 +200,8 @@ fn a_bucket_is_tuned_and_planned_once() {
 fn progress_is_reported_only_while_there_is_something_to_tune() {
     let seen = Arc::new(Mutex::new(Vec::new()));
     let report = Arc::clone(&seen);
-    let engine = field().engine(
-        Tuning::default().progress(move |at| report.lock().unwrap().push((at.done, at.total))),
-    );
+    let engine = field()
+        .engine(blocking().progress(move |at| report.lock().unwrap().push((at.done, at.total))));
     (0..2).for_each(|_| drop(prepared(&engine, &negations(&[5, 50]))));
     assert_eq!(*seen.lock().unwrap(), [(0, 2), (1, 2), (2, 2)]);
 }
@@ -219,7 +218,7 @@ fn records_outlive_the_engine_in_the_detail_asked_for() {
             );
             prepared(&engine, &negations(&[70])).explain().unwrap()
         };
-        explain(Tuning::default().records(records));
+        explain(blocking().records(records));
         let record =
             explain(Tuning::new(TuningMode::Off)).kernels().next().unwrap().record.clone().unwrap();
         assert!(record.duration > Duration::ZERO);
@@ -243,7 +242,7 @@ fn an_observer_sees_each_launch_and_one_that_cannot_be_timed_still_runs() {
         ));
     });
     let options = ProgramOptions::new().observer(observer.timed());
-    let program = fake.engine(Tuning::default()).compile_with(&graph, options).unwrap();
+    let program = fake.engine(blocking()).compile_with(&graph, options).unwrap();
     program.run([("x0", wave(&[5])), ("x1", wave(&[50]))]).unwrap();
     switches.refuses_timing.store(true, SeqCst);
     assert_right(&program, &graph);

@@ -1,27 +1,23 @@
-//! The check of a user's kernel, and audits of its live runs.
+//! The check of a user's kernel.
 //!
-//! A *trial* runs the kernel on made-up inputs at one set of sizes. It runs twice, over outputs
-//! filled with different bytes, so an element that it leaves unwritten shows wherever it is. The
-//! judge then looks at every element of a small result, and at a sample of a large one.
+//! A *trial* runs the kernel on made-up inputs at one set of sizes, and has an [`Auditor`] judge the
+//! results. On plain values it runs twice, over outputs filled with different bytes, so an element
+//! that it leaves unwritten shows wherever it is.
 
 use pleach_fusion::flow::Signature;
-use pleach_graph::reference::{Judge, JudgeError, Report};
-use pleach_graph::{DType, GraphError, Origin, Sizes, Tensor};
+use pleach_graph::{DType, Sizes, Tensor};
 use pleach_kernel::DeviceError;
 use pleach_plan::{Launchable, RunError, Weights, contain};
 
-use super::{InputMaker, Rig, Values};
-use crate::{KernelFault, PlanningError, UserKernel};
-
-/// The most elements of one output that are judged.
-const SAMPLES: usize = 8192;
-
-/// The work that the judge may do for one trial: a fraction of a second.
-const BUDGET: u64 = 150_000_000;
+use super::{Auditor, InputMaker, Rig, Values};
+use crate::{Context, KernelFault, PlanningError, UserKernel};
 
 /// The check of one kernel as one signature: its own pattern, or a part of a graph.
+#[derive(Clone, Copy)]
 pub(crate) struct AdoptedCheck<'a> {
     pub(crate) kernel: &'a UserKernel,
+    pub(crate) tolerance: f64,
+    pub(crate) auditor: &'a Auditor,
     pub(crate) maker: InputMaker<'a>,
     pub(crate) weights: &'a Weights,
 }
@@ -34,8 +30,14 @@ pub(crate) enum Refused {
 }
 
 impl AdoptedCheck<'_> {
-    /// Tries each of `variants` at each of `sizes`, and with extreme values at the first two.
-    pub(crate) fn run(&self, variants: &[Launchable], sizes: &[Sizes]) -> Result<(), Refused> {
+    /// Tries each of `variants` on plain values at each of `sizes`, and on those that break kernels at
+    /// the first `stressed`.
+    pub(crate) fn run(
+        &self,
+        variants: &[Launchable],
+        sizes: &[Sizes],
+        stressed: usize,
+    ) -> Result<(), Refused> {
         let mut conclusive = 0;
         for sizes in sizes {
             // Each kind is for the patterns that the one before it leaves mostly NaN or undefined.
@@ -46,9 +48,10 @@ impl AdoptedCheck<'_> {
                 }
             }
         }
-        for sizes in sizes.iter().take(2) {
-            self.trial(variants, sizes, Values::Large)?;
-            self.trial(variants, sizes, Values::Special)?;
+        for sizes in sizes.iter().take(stressed) {
+            for values in Values::breaking(self.maker.signature) {
+                self.trial(variants, sizes, values)?;
+            }
         }
         let inconclusive = Refused::Variant(0, KernelFault::Inconclusive);
         if 2 * conclusive >= sizes.len() { Ok(()) } else { Err(inconclusive) }
@@ -67,16 +70,18 @@ impl AdoptedCheck<'_> {
             Err(error) if error.is_passing() => return Err(Refused::ForNow(error)),
             Err(_) => return Ok(false),
         };
-        let Ok(mut judge) = kernel.judge(signature, &inputs, sizes) else { return Ok(false) };
+        let Some(mut expectation) = self.auditor.expect(&inputs, sizes, self.tolerance) else {
+            return Ok(false);
+        };
         let mut is_conclusive = true;
         for (position, variant) in variants.iter().enumerate() {
-            self.maker.interrupt.check().map_err(Refused::ForNow)?;
+            self.maker.interrupt.check_pace().map_err(Refused::ForNow)?;
             let fault = |problem: String| {
-                let inputs = kernel.describe_inputs(signature, sizes) + values.remark();
+                let inputs = kernel.describe_inputs(signature, sizes) + &values.remark();
                 Refused::Variant(position, KernelFault::Trial { inputs, problem })
             };
-            let results = match self.run_twice(variant, &inputs, sizes) {
-                Ok([first, second]) => self.compare(&first, &second).map(|()| first),
+            let results = match self.results(variant, &inputs, sizes, values.is_plain()) {
+                Ok(results) => results,
                 Err(error @ RunError::Device(DeviceError::OutOfMemory { .. })) => {
                     return Err(Refused::ForNow(error.into()));
                 }
@@ -85,34 +90,31 @@ impl AdoptedCheck<'_> {
                 )) => Err(message),
                 Err(other) => Err(other.to_string()),
             };
-            match results.map(|results| verdict(&mut judge, &results)) {
-                Ok(Ok(report)) => is_conclusive &= report.is_conclusive(),
-                Err(problem) if self.has_value(&mut judge) => return Err(fault(problem)),
-                Err(_) | Ok(Err(JudgeError::Graph(_))) => return Ok(false),
-                Ok(Err(wrong)) => return Err(fault(kernel.describe_error(&wrong))),
+            match results {
+                Ok(results) => {
+                    is_conclusive &= expectation.judge(kernel, &results).map_err(fault)?
+                }
+                Err(_) if !expectation.has_value(signature.output_types().len()) => {
+                    return Ok(false);
+                }
+                Err(problem) => return Err(fault(problem)),
             }
         }
         Ok(is_conclusive)
     }
 
-    /// Where the graph itself fails, as on an index out of range, the kernel may fail too.
-    fn has_value(&self, judge: &mut Judge) -> bool {
-        let has_value = |output| {
-            let positions = judge.sample(output, SAMPLES);
-            positions.into_iter().all(|position| judge.expected(output, position).is_ok())
-        };
-        contain(|| (0..self.maker.signature.output_types().len()).all(has_value)).unwrap_or(false)
-    }
-
-    fn run_twice(
+    /// The inner error says how two runs differ.
+    fn results(
         &self,
         variant: &Launchable,
         inputs: &[Tensor],
         sizes: &Sizes,
-    ) -> Result<[Vec<Tensor>; 2], RunError> {
+        twice: bool,
+    ) -> Result<Result<Vec<Tensor>, String>, RunError> {
         let mut rig = Rig::new(variant, inputs, self.weights, sizes)?;
         let mut run = |fill: fn(DType) -> u8| rig.results(&rig.outputs(fill)?);
-        Ok([run(poison)?, run(|_| 0)?])
+        let (first, second) = (run(poison)?, twice.then(|| run(|_| 0)).transpose()?);
+        Ok(second.map_or(Ok(()), |second| self.compare(&first, &second)).map(|()| first))
     }
 
     fn compare(&self, first: &[Tensor], second: &[Tensor]) -> Result<(), String> {
@@ -145,68 +147,38 @@ fn poison(dtype: DType) -> u8 {
     if dtype == DType::Bool { 1 } else { 0xff }
 }
 
-impl UserKernel {
-    /// Holds the `results` of a live run against `signature`.
-    pub fn audit(
+impl Context<'_> {
+    /// What makes up inputs for `signature`, but for those that are `known`.
+    pub(crate) fn input_maker<'b>(
+        &'b self,
+        signature: &'b Signature,
+        known: &'b [Option<Tensor>],
+    ) -> InputMaker<'b> {
+        let adopted = self.rewrite.entry(signature.backing()).map(|entry| &entry.kernel);
+        let (threads, interrupt) = (self.threads(), self.interrupt);
+        InputMaker { signature, known, adopted, threads, interrupt }
+    }
+
+    /// Holds a variant of `kernel` against the graph's own nodes, throughout the size bucket. The
+    /// inner error says what is wrong with it.
+    pub(crate) fn check_adopted(
         &self,
-        signature: &Signature,
-        inputs: &[Tensor],
-        results: &[Tensor],
-        sizes: &Sizes,
-    ) -> Result<(), String> {
-        let judged =
-            self.judge(signature, inputs, sizes).and_then(|mut judge| verdict(&mut judge, results));
-        match judged {
-            Ok(_) | Err(JudgeError::Graph(_)) => Ok(()),
-            Err(wrong) => {
-                let inputs = self.describe_inputs(signature, sizes);
-                Err(format!("an audit on {inputs}: {}", self.describe_error(&wrong)))
-            }
+        kernel: &UserKernel,
+        variant: &Launchable,
+        constants: &[Option<Tensor>],
+    ) -> Result<Result<(), String>, PlanningError> {
+        let maker = self.input_maker(&variant.signature, constants);
+        let Launchable { signature, device, .. } = variant;
+        let auditor = &Auditor::new(&self.compiler.dispatcher, signature, device, self.sizes);
+        let (tolerance, weights) = (kernel.recipe.tolerance, &self.compiler.weights);
+        let check = AdoptedCheck { kernel, tolerance, auditor, maker, weights };
+        let sizes = kernel.sizes_in_bucket(&variant.signature, self.sizes);
+        match contain(|| check.run(std::slice::from_ref(variant), &sizes, 1)) {
+            Ok(Err(Refused::ForNow(error))) => Err(error),
+            Ok(Err(Refused::Variant(_, fault))) => Ok(Err(fault.to_string())),
+            passed_or_panicked => Ok(passed_or_panicked.map(drop)),
         }
     }
-
-    fn judge(
-        &self,
-        signature: &Signature,
-        inputs: &[Tensor],
-        sizes: &Sizes,
-    ) -> Result<Judge, JudgeError> {
-        let judge = contain(|| Judge::new(signature.body(), inputs, sizes));
-        let mut judge = judge.unwrap_or_else(|why| Err(no_reference(why)))?;
-        judge.set_tolerance(self.recipe.tolerance);
-        judge.set_budget(BUDGET);
-        Ok(judge)
-    }
-
-    /// The holes and their types, as the kernel sees them.
-    fn describe_inputs(&self, signature: &Signature, sizes: &Sizes) -> String {
-        let binding = self.binding(signature);
-        let holes = self.template.holes().map(|(name, ty)| {
-            let shape = self.shape_at(&binding, &ty.shape);
-            let shape = shape.evaluate(sizes).map_or(shape, |numbers| numbers[..].into());
-            format!("{name}: {}{shape}", ty.dtype)
-        });
-        holes.collect::<Vec<_>>().join(", ")
-    }
-
-    /// `error`, with the pattern's name for the output.
-    fn describe_error(&self, error: &JudgeError) -> String {
-        let JudgeError::Mismatch(mut mismatch) = error.clone() else { return error.to_string() };
-        if let Some((name, _)) = self.template.outputs().nth(mismatch.output) {
-            mismatch.name = name.into();
-        }
-        mismatch.to_string()
-    }
-}
-
-/// An opaque op's reference function is the user's too, and may panic.
-fn verdict(judge: &mut Judge, results: &[Tensor]) -> Result<Report, JudgeError> {
-    contain(|| judge.check_sampled(results, SAMPLES))
-        .unwrap_or_else(|why| Err(no_reference(why).into()))
-}
-
-fn no_reference(why: String) -> GraphError {
-    GraphError::op("the reference", &Origin::Unknown, why)
 }
 
 fn coordinates(shape: &[usize], position: usize) -> Vec<usize> {

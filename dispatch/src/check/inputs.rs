@@ -2,8 +2,9 @@
 
 use std::ops::RangeInclusive;
 
+use fastrand::Rng;
 use pleach_fusion::flow::Signature;
-use pleach_graph::{DType, Dag, Element, Op, OpClass, Scalar, Sizes, Table, Tensor, with_element};
+use pleach_graph::{DType, Dag, Element, OpClass, Scalar, Sizes, Table, Tensor, with_element};
 use pleach_kernel::DeviceError;
 
 use crate::threads::in_parallel;
@@ -28,37 +29,82 @@ pub(crate) enum Values {
     Large,
     /// A few NaNs, infinities and zeros among signed values; or the ends of a domain.
     Special,
+    /// Near one another and far above 0, where a difference of sums cancels.
+    High,
+    /// The same far below 0, where an exponential underflows.
+    Low,
+    Huge,
+    Tiny,
+    /// A few whole numbers and halves, which make ties in rounding and among maxima.
+    Halves,
+    /// The scalars that the kernel compares with, and their negatives, among signed values.
+    Constants,
+    /// Indices that count from the end.
+    FromEnd,
 }
 
 impl Values {
+    /// The kinds that break kernels which are right on plain values.
+    pub(super) fn breaking(signature: &Signature) -> impl Iterator<Item = Self> {
+        use Values::*;
+        let has_indices = signature.body().index_uses().any(|own| own.length.is_none());
+        let kinds = [Large, Special, High, Low, Huge, Tiny, Halves, Constants];
+        kinds.into_iter().chain(has_indices.then_some(FromEnd))
+    }
+
+    pub(super) fn is_plain(self) -> bool {
+        self.remark().is_empty()
+    }
+
     /// What an error says of them, after the shapes.
-    pub(super) fn remark(self) -> &'static str {
+    pub(super) fn remark(self) -> String {
+        let what = match self {
+            Self::Unit | Self::Signed | Self::Positive | Self::Small => return String::new(),
+            Self::Halves => return ", with whole numbers, halves and ties".into(),
+            Self::Constants => return ", with values equal to its constants".into(),
+            Self::Large | Self::Huge => "large values",
+            Self::Special => "NaNs, infinities and zeros",
+            Self::High => "values near 1000",
+            Self::Low => "values near -200",
+            Self::Tiny => "tiny values",
+            Self::FromEnd => "negative indices",
+        };
+        format!(", with {what} (a domain can rule them out)")
+    }
+
+    /// `u` is from -1 to 1. 16-bit floats have less range.
+    fn float(self, u: f64, is_half: bool, constants: &[f64]) -> f64 {
         match self {
-            Self::Unit | Self::Signed | Self::Positive | Self::Small => "",
-            Self::Large => ", with large values (a domain can rule them out)",
-            Self::Special => ", with NaNs, infinities and zeros (a domain can rule them out)",
+            Self::Unit => u,
+            Self::Positive => 1.0 + u / 2.0,
+            Self::Small => 0.255 + 0.245 * u,
+            Self::Large => 120.0 * u,
+            Self::High => 1000.0 + u,
+            Self::Low => u - 200.0,
+            Self::Huge => u * if is_half { 1e3 } else { 1e7 },
+            Self::Tiny => u * if is_half { 1e-2 } else { 1e-6 },
+            Self::Halves => (8.0 * u).round() / 2.0,
+            Self::Constants => {
+                let turn = (u.abs() * 2.0 * constants.len() as f64) as usize;
+                constants.get(turn).map_or(3.0 * u, |constant| constant * u.signum())
+            }
+            Self::Signed | Self::Special | Self::FromEnd => 3.0 * u,
         }
     }
 
-    fn domain(self, dtype: DType, index_limit: Option<i64>) -> Domain {
-        let integers = index_limit.map_or((-9, 9), |limit| (0, (limit - 1).max(0)));
-        let whole = dtype.integer_range().filter(|_| index_limit.is_none());
-        let (floats, integers) = match self {
-            Self::Unit => ((-1.0, 1.0), integers),
-            Self::Signed | Self::Special => ((-3.0, 3.0), integers),
-            Self::Positive => ((0.5, 1.5), (0, 1)),
-            Self::Small => ((0.01, 0.5), (0, 0)),
-            Self::Large => ((-120.0, 120.0), whole.unwrap_or(integers)),
+    fn integers(self, dtype: DType, index_limit: Option<i64>) -> RangeInclusive<i64> {
+        let (least, most) = match (self, index_limit) {
+            (Self::Positive, _) => (0, 1),
+            (Self::Small, _) => (0, 0),
+            (Self::FromEnd, Some(limit)) if dtype.integer_range().is_some_and(|own| own.0 < 0) => {
+                (-limit, (limit - 1).max(0))
+            }
+            (_, Some(limit)) => (0, (limit - 1).max(0)),
+            (Self::Large, None) => dtype.integer_range().unwrap_or_default(),
+            _ => (-9, 9),
         };
-        Domain { floats, integers }
+        least..=most
     }
-}
-
-/// The least and the greatest of the floats, and of the integers, that elements are drawn from.
-#[derive(Clone, Copy)]
-struct Domain {
-    floats: (f32, f32),
-    integers: (i64, i64),
 }
 
 /// Makes the inputs of one signature.
@@ -78,21 +124,50 @@ impl InputMaker<'_> {
     pub(crate) fn make(&self, sizes: &Sizes, values: Values) -> Result<Vec<Tensor>, PlanningError> {
         let body = self.signature.body();
         let limits = index_limits(body, sizes);
+        let domains = self.adopted.map(|own| own.domains(self.signature)).unwrap_or_default();
+        let known_scalars =
+            self.known.iter().flatten().filter(|own| own.len() == 1).map(|own| own.get(0));
+        let scalars = body.nodes().filter_map(|(_, node)| node.as_scalar()).chain(known_scalars);
+        let constants: Vec<f64> =
+            scalars.map(Scalar::to_f64).filter(|own| own.is_finite()).collect();
         let input = |(position, (&id, known)): (usize, (_, &Option<Tensor>))| {
             let pleach_graph::Node { ty, .. } = &body[id];
             let shape = sizes.shape(&ty.shape)?;
             if let Some(tensor) = known {
                 return Ok(tensor.reshape(&shape)?);
             }
-            let declared = self.declared_domain(position);
-            let domain = declared.map_or(values.domain(ty.dtype, limits[id]), domain_of);
-            let special = match declared {
-                _ if values != Values::Special || !ty.dtype.is_float() => &[][..],
-                Some(range) => &[*range.start(), *range.end()],
-                None => &SPECIAL,
+            let domain = domains.iter().find(|(input, _)| *input == position).map(|own| own.1);
+            let integers = values.integers(ty.dtype, limits[id]);
+            let (is_float, is_half) = (ty.dtype.is_float(), ty.dtype.is_half());
+            let next = |random: &mut Rng| {
+                let u = 2.0 * f64::from(random.f32()) - 1.0;
+                let value = match ty.dtype {
+                    DType::Bool => Scalar::Int(random.bool().into()),
+                    _ if is_float => Scalar::Float(values.float(u, is_half, &constants)),
+                    _ => Scalar::Int(random.i64(integers.clone())),
+                };
+                let Some([least, most]) = domain else { return value };
+                let is_inside = (least..=most).contains(&value.to_f64());
+                // Plain values fill the whole domain.
+                if is_inside && !matches!(values, Values::Unit | Values::Signed) {
+                    return value;
+                }
+                let inside = least + (most - least) * random.f64();
+                match is_float {
+                    true if values == Values::Halves => {
+                        Scalar::Float(inside.round().clamp(least, most))
+                    }
+                    true => Scalar::Float(inside),
+                    false => Scalar::Int(inside.round().min(most.floor()).max(least.ceil()) as i64),
+                }
+            };
+            let special = match &domain {
+                _ if values != Values::Special || !is_float => &[][..],
+                Some(ends) => ends,
+                None => &SPECIAL[..],
             };
             with_element!(ty.dtype, T => {
-                let mut elements = self.draw::<T>(shape.iter().product(), domain, position)?;
+                let mut elements = self.draw::<T>(shape.iter().product(), position, &next)?;
                 sprinkle(&mut elements, special, position);
                 Ok(Tensor::new(&shape, elements)?)
             })
@@ -100,47 +175,28 @@ impl InputMaker<'_> {
         body.inputs().values().zip(self.known).enumerate().map(input).collect()
     }
 
-    fn declared_domain(&self, input: usize) -> Option<&RangeInclusive<f64>> {
-        let (domains, holes) =
-            (&self.adopted?.recipe.domains, self.adopted?.wiring(self.signature));
-        domains.iter().rfind(|(hole, _)| holes.inputs[*hole] == input).map(|(_, range)| range)
-    }
-
     fn draw<T: Element>(
         &self,
         count: usize,
-        Domain { floats: (low, high), integers: (least, most) }: Domain,
         seed: usize,
+        next: &(impl Fn(&mut Rng) -> Scalar + Sync),
     ) -> Result<Vec<T>, PlanningError> {
         let (mut elements, bytes) = (Vec::new(), (count * size_of::<T>()) as u64);
         elements.try_reserve_exact(count).map_err(|_| DeviceError::OutOfMemory { bytes })?;
         elements.resize(count, T::from_scalar(Scalar::Int(0)));
         in_parallel(self.threads, elements.chunks_mut(CHUNK).enumerate(), |(number, chunk)| {
-            let mut random = fastrand::Rng::with_seed((seed as u64) << 32 | number as u64);
-            let mut next = || match T::DTYPE {
-                DType::Bool => Scalar::Int(random.bool().into()),
-                own if own.is_float() => Scalar::Float((low + (high - low) * random.f32()).into()),
-                _ => Scalar::Int(random.i64(least..=most)),
-            };
-            if self.interrupt.check().is_ok() {
-                chunk.fill_with(|| T::from_scalar(next()));
+            let mut random = Rng::with_seed((seed as u64) << 32 | number as u64);
+            if self.interrupt.check_pace().is_ok() {
+                chunk.fill_with(|| T::from_scalar(next(&mut random)));
             }
         });
-        self.interrupt.check().map(|()| elements)
-    }
-}
-
-fn domain_of(range: &RangeInclusive<f64>) -> Domain {
-    let (least, most) = (range.start().ceil() as i64, range.end().floor() as i64);
-    Domain {
-        floats: (*range.start() as f32, *range.end() as f32),
-        integers: (least, most.max(least)),
+        self.interrupt.check_pace().map(|()| elements)
     }
 }
 
 /// Puts `special` values near the start and at the end. Too few elements to keep most get fewer.
 fn sprinkle<T: Element>(elements: &mut [T], special: &[f64], seed: usize) {
-    let (length, mut random) = (elements.len(), fastrand::Rng::with_seed(seed as u64));
+    let (length, mut random) = (elements.len(), Rng::with_seed(seed as u64));
     let values = special.iter().cycle().skip(seed).take(special.len().min(length / 3));
     for (turn, &value) in values.enumerate() {
         let position = if turn == seed { length - 1 } else { random.usize(..length.min(4096)) };
@@ -151,21 +207,13 @@ fn sprinkle<T: Element>(elements: &mut [T], special: &[f64], seed: usize) {
 /// For each value that an index is made from, how many positions there are to choose from.
 fn index_limits(dag: &Dag, sizes: &Sizes) -> Table<Option<i64>> {
     let mut limits = dag.table(None::<i64>);
+    let narrow = |limit: &mut Option<i64>, to| *limit = limit.iter().copied().chain(to).min();
+    dag.index_uses()
+        .for_each(|own| narrow(&mut limits[own.indices], own.range()[1].evaluate(sizes)));
     for (id, node) in dag.nodes().rev() {
-        let size = |arg: usize, axis: usize| dag[node.args[arg]].ty.shape[axis].evaluate(sizes);
-        let (indices, limit) = match node.op {
-            Op::Gather { axis } => (&node.args[1..], size(0, axis)),
-            Op::Scatter { .. } => (&node.args[1..2], size(0, 0)),
-            Op::UpdateSlice { axis } => (
-                &node.args[2..],
-                size(0, axis).zip(size(1, axis)).map(|(room, used)| room - used + 1),
-            ),
-            ref op if op.class() == OpClass::View || !node.ty.dtype.is_float() => {
-                (&node.args[..], limits[id])
-            }
-            _ => continue,
-        };
-        indices.iter().for_each(|&arg| limits[arg] = limits[arg].into_iter().chain(limit).min());
+        let limit =
+            limits[id].filter(|_| node.op.class() == OpClass::View || !node.ty.dtype.is_float());
+        node.args.iter().for_each(|&arg| narrow(&mut limits[arg], limit));
     }
     limits
 }

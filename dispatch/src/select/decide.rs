@@ -99,13 +99,12 @@ impl Selector<'_> {
             },
             None => f64::INFINITY,
         };
-        let refusal = context.rewrite.refusal(&region.work, arm, device.kind(), context.sizes)?;
-        if let Some((miss, why)) = refusal {
+        if let Some((miss, why)) = context.refusal(region, arm, device)? {
             return Ok(Standing::refused(miss, why));
         }
         let calls = &region.work.calls(arm)?.nodes;
         // An adopted kernel is always timed, and so is what it must beat.
-        let is_contested = arms.iter().any(|arm| adopted_in(arm).next().is_some());
+        let is_contested = region.work.offers_adopted();
         let mut floor_ns: f64 = calls.iter().map(|call| self.floor_ns(&call.work, device)).sum();
         let mut kernels = Vec::with_capacity(calls.len());
         for call in calls {
@@ -144,7 +143,8 @@ fn refusal_by_record(kernel: &Candidates) -> Option<Standing> {
     }
     let Some(failed) = record.and_then(|record| record.candidates.first()) else {
         let name = kernel.entry()?.kernel.name();
-        return Some(Standing::refused(None, format!("{name} is not checked here yet")));
+        let why = record.map_or("not checked here yet".into(), |record| record.stop.to_string());
+        return Some(Standing::refused(None, format!("{name} is {why}")));
     };
     let is_limit = matches!(failed.outcome, Outcome::Unsupported(_));
     let reason = if is_limit { Reason::MissingFeature } else { Reason::CheckFailed };

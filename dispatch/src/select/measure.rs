@@ -39,8 +39,10 @@ impl Selector<'_> {
                 *earlier += 1;
             }
         }
+        // Under a pace only a few of them will be reached.
+        jobs.retain(|_| context.interrupt.pace.is_none());
         let allowed = self.allowed.map(|allowed| allowed.saturating_sub(self.spent.time) / 2);
-        in_parallel(context.dispatcher().threads, jobs.into_iter(), |(kernel, candidate)| {
+        in_parallel(context.threads(), jobs.into_iter(), |(kernel, candidate)| {
             let has_time = allowed.is_none_or(|allowed| start.elapsed() < allowed);
             if has_time && context.interrupt.check().is_ok() {
                 _ = kernel.compile(context, candidate);
@@ -61,6 +63,9 @@ impl Selector<'_> {
             return Ok(kernel);
         }
         self.context.interrupt.check()?;
+        if self.context.interrupt.pace.is_some_and(|pace| !pace.takes_up(kernel.expected_ns())) {
+            return self.leave_open(kernel);
+        }
         // Any budget but zero reaches the costliest kernel.
         let spent = if self.spent.has_measured { self.spent.time } else { Duration::ZERO };
         let budget = self.context.settings().tuning.budget;
@@ -68,9 +73,10 @@ impl Selector<'_> {
             Some(budget) => (self.unmeasured(&kernel, Stop::OverBudget(budget)), true),
             None => match self.stored_and_checked(&kernel, known) {
                 Some(record) => (record, true),
-                None => {
-                    self.measure(&kernel, known).inspect_err(|_| self.note_deadline(&kernel))?
-                }
+                None => match self.measure(&kernel, known) {
+                    Err(PlanningError::Interrupted) => return self.leave_open(kernel),
+                    measured => measured?,
+                },
             },
         };
         let rematches = if lasts { REMATCHES } else { 0 };
@@ -78,14 +84,18 @@ impl Selector<'_> {
         Ok(self.keep(&kernel, record, lasts))
     }
 
-    /// If the deadline has cut the tuning of `kernel` short, only an attempt with far more time takes
-    /// it up again. Otherwise requests that all have short deadlines would never get their plan.
-    fn note_deadline(&self, kernel: &Candidates) {
+    /// `kernel` as it is, if only the pace has stopped its tuning.
+    ///
+    /// If the deadline has, only an attempt with far more time takes it up again. Otherwise requests
+    /// that all have short deadlines would never get their plan.
+    fn leave_open(&mut self, kernel: Arc<Candidates>) -> Result<Arc<Candidates>, PlanningError> {
         let has_passed = self.context.interrupt.deadline.is_some_and(|end| Instant::now() >= end);
         if let Some(allowed) = self.allowed.filter(|_| has_passed && kernel.is_generated()) {
-            let record = self.unmeasured(kernel, Stop::OverBudget(2 * allowed));
-            self.context.dispatcher().cache.note(kernel.device.info(), &self.key(kernel), record);
+            let record = self.unmeasured(&kernel, Stop::OverBudget(2 * allowed));
+            self.context.dispatcher().cache.note(kernel.device.info(), &self.key(&kernel), record);
         }
+        self.has_left_some = true;
+        self.context.interrupt.check().map(|()| kernel)
     }
 
     /// `kernel` with its winner timed again, if it is generated and was just tuned. The better time
@@ -105,7 +115,12 @@ impl Selector<'_> {
         };
         let mut alone = Candidates::clone(kernel);
         alone.schedules = vec![kernel.schedule().clone()];
-        let ((again, _), mut record) = (self.measure(&alone, known)?, record.clone());
+        let (again, mut record) = match self.measure(&alone, known) {
+            Err(PlanningError::Interrupted) => {
+                return self.context.interrupt.check().map(|()| Arc::clone(kernel));
+            }
+            measured => (measured?.0, record.clone()),
+        };
         let old = record.candidates.iter_mut().find(|candidate| candidate.outcome == Outcome::Won);
         if let Some((old, new)) = old.zip(again.winner()) {
             old.time = new.time.filter(|new| new.ns < time.ns).or(old.time);
@@ -159,7 +174,7 @@ impl Selector<'_> {
             device.runtime().trim();
         }
         device.loss().map_or(Ok(()), Err)?;
-        context.interrupt.check()?;
+        context.interrupt.check_pace()?;
         self.report_faults(kernel, &candidates)?;
         let is_telling =
             |own: &CandidateRecord| own.outcome == Outcome::Won || own.outcome.is_fault();

@@ -22,7 +22,7 @@ use self::placement::{place, transfer_ns};
 use self::recall::weights_read;
 use crate::candidates::known_operands;
 use crate::choices::cannot_run;
-use crate::context::Identity;
+use crate::context::{Identity, identity};
 use crate::{Candidates, Context, Decision, Placement, PlanningError, Progress, Residence};
 use crate::{Selection, Standing};
 
@@ -38,8 +38,25 @@ const LARGE_INPUT_BYTES: usize = 32 << 20;
 pub enum Effort {
     /// Use what is on record.
     Recall,
-    /// Also tune what is not.
+    /// Also tune the regions in which an adopted kernel is on offer.
+    Contests,
+    /// Also tune all that is not on record.
     Measure,
+}
+
+/// What choices are asked for.
+#[derive(Clone, Copy)]
+pub struct Brief<'a> {
+    /// Where regions may run.
+    pub placement: Placement,
+    /// Where the inputs and outputs are.
+    pub residence: &'a Residence,
+    /// How much to do.
+    pub effort: Effort,
+    /// Those of the run that waits for the choices, if there is one.
+    pub inputs: &'a [Data],
+    /// The selection for a bucket beside this one. Its winners go before the cost model's.
+    pub neighbour: Option<&'a Selection>,
 }
 
 struct Selector<'a> {
@@ -53,27 +70,32 @@ struct Selector<'a> {
     kernels: FxHashMap<Identity, Result<Arc<Candidates>, DeviceError>>,
     floors: FxHashMap<Identity, f64>,
     spent: Spent,
+    /// The neighbour's winners.
+    nearby: FxHashMap<Identity, &'a str>,
+    /// Whether its pace has kept it from tuning some kernel.
+    has_left_some: bool,
 }
 
-/// The best choices that `effort` finds within `placement`. `inputs` are those of the run that
-/// waits for them, if there is one.
-pub fn select(
-    context: &Context<'_>,
-    placement: Placement,
-    residence: &Residence,
-    effort: Effort,
-    inputs: &[Data],
-) -> Result<Selection, PlanningError> {
-    let (mut selector, flow) = (Selector::new(context, inputs), &context.rewrite.regions.flow);
+/// The best choices that `brief` allows.
+pub fn select(context: &Context<'_>, brief: Brief<'_>) -> Result<Selection, PlanningError> {
+    let Brief { placement, residence, effort, .. } = brief;
+    let (mut selector, flow) = (Selector::new(context, brief), &context.rewrite.regions.flow);
     let devices = selector.devices(placement, residence)?;
     let recall = |region| {
         devices.iter().map(|device| selector.decide(region, device, Effort::Recall)).collect()
     };
     let mut decisions: Vec<Vec<_>> = flow.nodes.iter().map(recall).collect::<Result<_, _>>()?;
     let is_open = decisions.iter().flatten().any(|decision| decision.is_open);
-    if effort == Effort::Measure && is_open {
-        selector.tune_all(&devices, &mut decisions)?;
+    if effort != Effort::Recall && is_open {
+        selector.tune_all(&devices, &mut decisions, effort)?;
     }
+    // Regions that a full effort leaves open are hopeless on their device.
+    let open = flow.nodes.iter().zip(&decisions).filter(|(region, all)| {
+        let was_reached = effort.reaches(&region.work) && !selector.has_left_some;
+        !was_reached && all.iter().any(|decision| decision.is_open)
+    });
+    let has_open_contests = open.clone().any(|(region, _)| region.work.offers_adopted());
+    let is_open = open.count() > 0;
     for (region, decisions) in flow.nodes.iter().zip(&decisions) {
         if decisions.iter().all(|decision| decision.winner.is_none()) {
             return Err(cannot_run(&region.work, decisions));
@@ -88,12 +110,22 @@ pub fn select(
         }),
     };
     let selection = Selection::settle(context, devices, decisions, places.into_iter())?;
-    Ok(Selection { is_open: is_open && effort == Effort::Recall, ..selection })
+    Ok(Selection { is_open, has_open_contests, ..selection })
+}
+
+impl Effort {
+    fn reaches(self, region: &Region) -> bool {
+        self == Self::Measure || self == Self::Contests && region.offers_adopted()
+    }
 }
 
 impl<'a> Selector<'a> {
-    fn new(context: &'a Context<'a>, inputs: &[Data]) -> Self {
-        let large_inputs = inputs.iter().map(|input| match input {
+    fn new(context: &'a Context<'a>, brief: Brief<'a>) -> Self {
+        let nearby = brief.neighbour.iter().flat_map(|own| &own.decisions).flatten();
+        let nearby = nearby.flat_map(Decision::kernels).filter(|own| own.time().is_some());
+        let nearby =
+            nearby.map(|own| (identity(&own.signature, &own.device), &*own.schedule().name));
+        let large_inputs = brief.inputs.iter().map(|input| match input {
             Data::Host(tensor) if input.bytes() >= LARGE_INPUT_BYTES => Some(tensor.clone()),
             _ => None,
         });
@@ -102,7 +134,17 @@ impl<'a> Selector<'a> {
         let regions = context.rewrite.regions.iter();
         let weight_bytes = regions.map(|own| weights_read(&own.signature, context.sizes)).sum();
         let (large_inputs, (kernels, floors, spent)) = (large_inputs.collect(), Default::default());
-        Self { context, large_inputs, allowed, weight_bytes, kernels, floors, spent }
+        Self {
+            context,
+            large_inputs,
+            allowed,
+            weight_bytes,
+            kernels,
+            floors,
+            spent,
+            nearby: nearby.collect(),
+            has_left_some: false,
+        }
     }
 
     /// The real operands that trials of `call` read. A user's kernel is tried at other sizes too.
@@ -134,6 +176,7 @@ impl<'a> Selector<'a> {
         &mut self,
         devices: &[Device],
         decisions: &mut [Vec<Decision>],
+        effort: Effort,
     ) -> Result<(), PlanningError> {
         let (regions, sizes) = (&self.context.rewrite.regions.flow.nodes, self.context.sizes);
         let mut order: Vec<usize> = (0..devices.len()).collect();
@@ -145,6 +188,7 @@ impl<'a> Selector<'a> {
             let mut due = costliest_first(regions, decisions, device);
             due.retain(|&region| {
                 decisions[region][device].is_open
+                    && effort.reaches(&regions[region].work)
                     && !is_hopeless(&regions[region].work, &decisions[region], device, sizes)
             });
             progress.done += regions.len() - due.len();

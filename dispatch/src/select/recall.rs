@@ -33,6 +33,11 @@ impl Selector<'_> {
                 let then = within_buckets(&record.sizes, sizes);
                 record.winner().is_none_or(|won| kernel.find_or_add(&won.name, &then).is_some())
             });
+            let nearby =
+                self.nearby.get(&identity(signature, device)).filter(|_| kernel.time().is_none());
+            if let Some(position) = nearby.and_then(|winner| kernel.position(winner)) {
+                kernel.schedules[..=position].rotate_right(1);
+            }
             Arc::new(kernel)
         });
         self.kernels.insert(identity(signature, device), kernel.clone());

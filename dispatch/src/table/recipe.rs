@@ -35,6 +35,7 @@ pub struct Recipe {
     pub gate: Gate,
     pub strided: bool,
     pub pinned: bool,
+    pub guarded: bool,
     pub audit: Option<u64>,
     pub tolerance: f64,
     pub domains: Vec<(usize, RangeInclusive<f64>)>,
@@ -112,6 +113,27 @@ impl UserKernel {
             constant: signature.constant()[hole.operand],
         });
         self.gate.refusal(self.recipe.device, &operands.collect::<Vec<_>>()).map(|c| c.to_string())
+    }
+
+    /// The holes and their types, as the kernel sees them.
+    pub(crate) fn describe_inputs(&self, signature: &Signature, sizes: &Sizes) -> String {
+        let binding = self.binding(signature);
+        let holes = self.template.holes().map(|(name, ty)| {
+            let shape = self.shape_at(&binding, &ty.shape);
+            let shape = shape.evaluate(sizes).map_or(shape, |numbers| numbers[..].into());
+            format!("{name}: {}{shape}", ty.dtype)
+        });
+        holes.collect::<Vec<_>>().join(", ")
+    }
+
+    /// Its declared domains, each with the input of `signature` that it is for.
+    pub(crate) fn domains(&self, signature: &Signature) -> Vec<(usize, [f64; 2])> {
+        let inputs = self.wiring(signature).inputs.into_iter().enumerate();
+        let domains = inputs.filter_map(|(hole, input)| {
+            let (_, range) = self.recipe.domains.iter().rfind(|(own, _)| *own == hole)?;
+            Some((input, [*range.start(), *range.end()]))
+        });
+        domains.collect()
     }
 
     /// Builds a variant for `signature`.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use pleach_graph::Tensor;
 use pleach_graph::reference::evaluate;
 use pleach_kernel::{Buffer, Clock, DeviceError, Timing};
-use pleach_plan::{RunError, contain};
+use pleach_plan::{Data, DeviceData, RunError, contain};
 
 use super::Course;
 use crate::check::{GeneratedCheck, Rig, Uncheckable, Values, poison};
@@ -36,6 +36,8 @@ pub(crate) struct Trial<'a> {
     outputs: Vec<Buffer>,
     /// Each with the number of launches in a sample.
     entered: Vec<Option<(Rig<'a>, usize)>>,
+    /// What a user's kernel's guard adds to each of its launches.
+    guard_ns: f64,
     /// Whether some candidate found no memory, so that the outcome holds only for now.
     pub(crate) was_short_of_memory: bool,
 }
@@ -66,7 +68,9 @@ impl<'a> Trial<'a> {
                 Some(Err(why)) => return Ok(Err(why)),
                 check => check.and_then(Result::ok),
             };
+            let guard_ns = time_guard(context, candidates, &inputs)?;
             return Ok(Ok(Self {
+                guard_ns,
                 context,
                 candidates,
                 constants: constants.clone(),
@@ -98,16 +102,17 @@ impl<'a> Trial<'a> {
         self.outputs.clear();
         self.outputs = rig.outputs(poison)?;
         if let Some(check) = &mut self.check {
-            context.interrupt.check()?;
+            context.interrupt.check_pace()?;
             let results = rig.results(&self.outputs)?;
-            context.interrupt.check()?;
-            if let Err(wrong) = check.judge(&results, context.dispatcher().threads) {
+            context.interrupt.check_pace()?;
+            if let Err(wrong) = check.judge(&results, context.threads()) {
                 return Ok(Err(wrong));
             }
         }
-        context.interrupt.check()?;
+        context.interrupt.check_pace()?;
         let warm_up = rig.time(&self.outputs, 1, false)?;
-        if warm_up.ns >= SOLID_LAUNCH_NS && context.dispatcher().claim_spin_up(&kernel.device) {
+        let is_solid = warm_up.ns >= SOLID_LAUNCH_NS && !context.interrupt.is_in_background();
+        if is_solid && context.dispatcher().claim_spin_up(&kernel.device) {
             self.spin_up(&mut rig, batch_for(warm_up.ns))?;
         }
         self.entered[candidate] = Some((rig, batch_for(warm_up.ns)));
@@ -117,7 +122,7 @@ impl<'a> Trial<'a> {
     fn spin_up(&self, rig: &mut Rig<'_>, mut launches: usize) -> Result<(), PlanningError> {
         let start = Instant::now();
         while start.elapsed() < SPIN_UP {
-            self.context.interrupt.check()?;
+            self.context.interrupt.check_pace()?;
             let burst = rig.time(&self.outputs, launches, false)?;
             launches *= if burst.ns < 10e6 && launches < MAX_BATCH { 2 } else { 1 };
         }
@@ -134,10 +139,11 @@ impl<'a> Trial<'a> {
             self.outputs = rig.outputs(poison)?;
         }
         let launches = if self.cold { 1 } else { *batch };
-        let Timing { ns, clock } = rig.time(&self.outputs, launches, self.cold)?;
+        let timing = || rig.time(&self.outputs, launches, self.cold);
+        let Timing { ns, clock } = self.context.interrupt.undisturbed(timing)?;
         let ns = (ns / launches as f64).max(1.0);
         *batch = batch_for(ns);
-        Ok(Timing { ns, clock })
+        Ok(Timing { ns: ns + self.guard_ns, clock })
     }
 
     /// What becomes of a candidate in `work`. After an interrupt each fails at once, to end the race.
@@ -146,7 +152,7 @@ impl<'a> Trial<'a> {
         work: impl FnOnce(&mut Self) -> Result<T, PlanningError>,
     ) -> Result<T, Outcome> {
         let interrupt = self.context.interrupt;
-        let outcome = contain(|| interrupt.check().and_then(|()| work(self)));
+        let outcome = contain(|| interrupt.check_pace().and_then(|()| work(self)));
         outcome.map_err(Outcome::Failed)?.map_err(|error| {
             self.was_short_of_memory |= error.is_passing();
             let cause = error.to_string();
@@ -163,6 +169,24 @@ impl<'a> Trial<'a> {
             if is_limit { Outcome::Unsupported(cause) } else { Outcome::Failed(cause) }
         })
     }
+}
+
+/// The quickest of a few runs of the candidates' guard; 0 if they have none.
+fn time_guard(
+    context: &Context<'_>,
+    candidates: &Candidates,
+    inputs: &[Tensor],
+) -> Result<f64, PlanningError> {
+    let Candidates { signature, device, .. } = candidates;
+    let Some(guard) = context.guard(signature, device)? else { return Ok(0.0) };
+    let placed = inputs.iter().map(|input| DeviceData::upload(device, input).map(Data::Device));
+    let (placed, mut least) = (placed.collect::<Result<Vec<_>, _>>()?, f64::INFINITY);
+    for _ in 0..3 {
+        let start = Instant::now();
+        guard(&placed, context.sizes)?;
+        least = least.min(start.elapsed().as_nanos() as f64);
+    }
+    Ok(least)
 }
 
 fn batch_for(launch_ns: f64) -> usize {

@@ -84,6 +84,11 @@ impl Region {
         &self.branch.arms
     }
 
+    /// Whether some arm has an adopted kernel.
+    pub fn offers_adopted(&self) -> bool {
+        self.arms().iter().flat_map(adopted_in).next().is_some()
+    }
+
     /// The kernel calls of `arm`. Their inputs are the region's.
     pub fn calls(&self, arm: usize) -> Result<&Flow<Arc<Signature>>, GraphError> {
         let body = &self.arms()[arm].body;

@@ -6,9 +6,7 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
-use pleach_graph::{
-    Backing, Dag, Dim, GraphError, NodeId, Op, OpClass, Origin, Sizes, Tensor, Type,
-};
+use pleach_graph::{Backing, Dag, Dim, GraphError, NodeId, Op, Origin, Sizes, Tensor, Type};
 use pleach_kernel::{DeviceError, Kernel, Work};
 use rustc_hash::FxHashMap;
 
@@ -92,8 +90,7 @@ impl Signature {
 
     /// Whether only the user's reference function can compute it.
     pub fn runs_on_host(&self) -> bool {
-        *self.backing() == Backing::Generated
-            && self.body().nodes().any(|(_, node)| node.op.class() == OpClass::Opaque)
+        *self.backing() == Backing::Generated && self.body().has_opaque_ops()
     }
 
     /// Whether its outputs have no elements, whatever the sizes.

@@ -186,7 +186,8 @@ impl Graph {
     }
 
     /// The nodes added so far, unverified.
-    pub(crate) fn into_dag(self) -> Dag {
+    #[doc(hidden)]
+    pub fn into_dag(self) -> Dag {
         self.dag.into_inner()
     }
 

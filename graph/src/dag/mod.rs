@@ -1,6 +1,7 @@
 //! The graph as plain data: an arena of typed nodes, each after its operands.
 
 mod branch;
+mod indices;
 mod infer;
 mod op;
 mod rounding;
@@ -14,6 +15,7 @@ use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 
 pub use self::branch::{Arm, Backing, Branch, Fused, KernelId};
+pub use self::indices::IndexUse;
 pub use self::op::{BinaryOp, Op, OpClass, ReduceOp, UnaryOp};
 use crate::{DeviceKind, Dim, GraphError, Instance, Origin, Scalar, Type};
 

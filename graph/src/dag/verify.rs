@@ -87,6 +87,11 @@ impl Dag {
         Ok(())
     }
 
+    /// Whether it holds an op of the user's own.
+    pub fn has_opaque_ops(&self) -> bool {
+        self.nodes().any(|(_, node)| node.op.class() == OpClass::Opaque)
+    }
+
     /// Whether it holds no Branch or Fused node.
     pub fn has_only_primitives(&self) -> bool {
         self.nodes().all(|(_, node)| node.op.class() != OpClass::Region)

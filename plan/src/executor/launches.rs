@@ -112,7 +112,7 @@ impl BoundLaunches {
         has_moved: bool,
     ) -> Result<(), RunError> {
         let is_recorded = matches!(run.issue, Issue::Recorded(_));
-        let watcher = run.watcher.filter(|_| !is_recorded);
+        let watcher = run.watcher;
         match watcher {
             Some(_) => self.singly.prepare(step, run.sizes, || {
                 (0..step.launches.len()).map(|launch| launch..launch + 1).collect()
@@ -123,7 +123,8 @@ impl BoundLaunches {
         let may_defer = !has_moved
             && !faults.are_overdue()
             && watcher.is_none()
-            && self.together.list.len() == 1;
+            && self.together.list.len() == 1
+            && step.calls[0].kernel.guard.is_none();
         if !may_defer && matches!(run.issue, Issue::Deferred) {
             self.flush(step)?;
         }
@@ -133,7 +134,7 @@ impl BoundLaunches {
         self.bind_outputs(step, run)?;
         let issued = match watcher {
             Some(watcher) => self.issue_singly(step, watcher, run.sizes),
-            None => self.issue(step, &mut run.issue, may_defer),
+            None => self.issue(step, run, may_defer),
         };
         let done = issued.as_ref().map_or_else(|(_, done)| *done, |()| Some(step.launches.len()));
         self.save(step, run, done)?;
@@ -187,11 +188,12 @@ impl BoundLaunches {
     fn issue(
         &mut self,
         step: &Launches,
-        issue: &mut Issue<'_>,
+        run: &mut Run<'_>,
         may_defer: bool,
     ) -> Result<(), Stopped> {
         self.together.list.iter_mut().try_for_each(|(range, sequence)| {
-            let issued = match issue {
+            ask_guard(step, range.start, &self.buffers, run.sizes)?;
+            let issued = match &mut run.issue {
                 Issue::Recorded(encoder) => sequence.record(&self.buffers, *encoder),
                 Issue::Deferred if may_defer => sequence.enqueue(&self.buffers),
                 _ => sequence.run(&self.buffers),
@@ -207,6 +209,7 @@ impl BoundLaunches {
         sizes: &Sizes,
     ) -> Result<(), Stopped> {
         for (launch, (_, sequence)) in self.singly.list.iter_mut().enumerate() {
+            ask_guard(step, launch, &self.buffers, sizes)?;
             let time = match watcher.is_timed().then(|| sequence.time(&self.buffers, 1)) {
                 None | Some(Err(DeviceError::Unsupported(_))) => {
                     sequence.run(&self.buffers).map(|()| None)
@@ -244,6 +247,20 @@ impl BoundLaunches {
     fn data(&self, step: &Launches, binding: usize, dtype: DType, shape: &[usize]) -> DeviceData {
         DeviceData::new(step.device.clone(), self.buffers[binding].clone(), dtype, shape)
     }
+}
+
+/// Stops the run if `launch` has a guard that does not admit what is now in `buffers`.
+fn ask_guard(
+    step: &Launches,
+    launch: usize,
+    buffers: &[Buffer],
+    sizes: &Sizes,
+) -> Result<(), Stopped> {
+    let call = &step.calls[launch];
+    let Some(guard) = &call.kernel.guard else { return Ok(()) };
+    let seen = Seen { time: None, call, buffers: Some((&step.launches[launch], buffers)), sizes };
+    let admits = seen.operands().and_then(|[inputs, _]| guard(&inputs, sizes));
+    admits.and_then(|is| is.then_some(()).ok_or(RunError::Declined)).map_err(|e| (e, Some(launch)))
 }
 
 /// What `error` means, which came from the sequence that starts at the launch `first`.

@@ -1,13 +1,14 @@
 //! What sets one run of a plan apart from another, besides its inputs.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use pleach_fusion::flow::Signature;
-use pleach_graph::{Sizes, Tensor, Type};
+use pleach_graph::{Sizes, Type};
 use pleach_kernel::{Buffer, DeviceError, Launch, Timing};
 
 use crate::plan::Call;
-use crate::{Device, DeviceData, Diagnosis, Journal, RunError, Spares};
+use crate::{Data, Device, DeviceData, Diagnosis, Journal, RunError, Spares};
 
 /// The terms of one run.
 pub struct Run<'a> {
@@ -21,7 +22,7 @@ pub struct Run<'a> {
     pub spares: Option<&'a mut Spares>,
     /// Where what it overwrites is saved. A plan that overwrites an input needs one.
     pub journal: Option<&'a mut Journal>,
-    /// Who sees each launch. They are then issued one by one. A recorded run shows none.
+    /// Who sees each launch. They are then issued one by one. A recorded run has none.
     pub watcher: Option<&'a dyn Watcher>,
     /// What explains a bad index that shows after the run has returned.
     pub diagnosis: Option<Diagnosis>,
@@ -83,7 +84,7 @@ pub trait Watcher {
     fn see(&self, launch: &Seen<'_>) -> Result<(), RunError>;
 }
 
-/// A launch that was just issued, or a call on the host that was just made.
+/// A launch that was just issued or is about to be, or a call on the host that was just made.
 pub struct Seen<'a> {
     /// What it took, if that was asked for and the device could tell.
     pub time: Option<Timing>,
@@ -99,30 +100,30 @@ impl Seen<'_> {
     }
 
     /// What its kernel computes.
-    pub fn signature(&self) -> &Signature {
+    pub fn signature(&self) -> &Arc<Signature> {
         &self.call.kernel.signature
     }
 
-    /// The inputs and outputs of the signature, if it is a launch that reads each that can change.
-    pub fn operands(&self) -> Result<Option<[Vec<Tensor>; 2]>, RunError> {
+    /// The inputs and the outputs of the signature, unless it is a call on the host.
+    pub fn operands(&self) -> Result<[Vec<Data>; 2], RunError> {
         let (Some((launch, buffers)), kernel) = (self.buffers, &self.call.kernel) else {
-            return Ok(None);
+            return Ok(Default::default());
         };
-        let download = |buffer: usize, ty: &Type| -> Result<Tensor, RunError> {
-            let shape = self.sizes.shape(&ty.shape)?;
-            Ok(kernel.device.runtime().download(&buffers[buffer], ty.dtype, &shape)?)
+        let data = |buffer: usize, ty: &Type| -> Result<Data, RunError> {
+            let (buffer, shape) = (buffers[buffer].clone(), self.sizes.shape(&ty.shape)?);
+            Ok(Data::Device(DeviceData::new(kernel.device.clone(), buffer, ty.dtype, &shape)))
         };
-        let mut inputs = Vec::new();
-        for (input, ty) in kernel.signature.input_types().enumerate() {
+        let inputs = kernel.signature.input_types().enumerate().map(|(input, ty)| {
             let read = kernel.wiring.inputs.iter().position(|&read| read == input);
-            inputs.push(match (&self.call.constants[input], read) {
-                (Some(tensor), _) => tensor.reshape(&self.sizes.shape(&ty.shape)?)?,
-                (None, Some(read)) => download(launch.inputs[read], ty)?,
-                (None, None) => return Ok(None),
-            });
-        }
+            match &self.call.constants[input] {
+                Some(tensor) => Data::Host(tensor.clone()).reshape(&self.sizes.shape(&ty.shape)?),
+                None => {
+                    data(launch.inputs[read.expect("it is asked of a kernel that reads all")], ty)
+                }
+            }
+        });
         let outputs = launch.outputs.iter().zip(kernel.signature.output_types());
-        let outputs = outputs.map(|(&buffer, ty)| download(buffer, ty));
-        Ok(Some([inputs, outputs.collect::<Result<_, _>>()?]))
+        let outputs = outputs.map(|(&buffer, ty)| data(buffer, ty));
+        Ok([inputs.collect::<Result<_, _>>()?, outputs.collect::<Result<_, _>>()?])
     }
 }

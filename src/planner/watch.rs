@@ -1,0 +1,70 @@
+//! What sees the launches of a run: the user's observer, and audits of adopted kernels.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pleach_dispatch::UserKernel;
+use pleach_graph::Sizes;
+use pleach_plan::{Data, RunError, Seen, Watcher};
+
+use super::Bucket;
+use crate::{Observation, Observer};
+
+/// How many of a plan's first runs are audited. Real values break kernels that made-up ones did not.
+const FIRST_AUDITS: u64 = 2;
+
+pub(crate) struct Watch<'a> {
+    bucket: &'a Bucket,
+    observer: Option<&'a Observer>,
+    sizes: &'a Sizes,
+    /// Its number among the bucket's runs, from 1.
+    run: u64,
+}
+
+impl Bucket {
+    /// Counts a run, and gives what must see its launches, if anything must.
+    pub(crate) fn watch<'a>(
+        &'a self,
+        observer: Option<&'a Observer>,
+        sizes: &'a Sizes,
+    ) -> Option<Watch<'a>> {
+        let run = self.adopted.first().map_or(0, |_| self.runs.fetch_add(1, Relaxed) + 1);
+        let watch = Watch { bucket: self, observer, sizes, run };
+        (observer.is_some() || self.adopted.iter().any(|own| watch.audits(&own.kernel)))
+            .then_some(watch)
+    }
+}
+
+impl Watch<'_> {
+    fn audits(&self, kernel: &UserKernel) -> bool {
+        self.run <= FIRST_AUDITS
+            || kernel.recipe.audit.is_some_and(|period| self.run.is_multiple_of(period))
+    }
+}
+
+impl Watcher for Watch<'_> {
+    fn is_timed(&self) -> bool {
+        self.observer.is_some_and(|observer| observer.timed)
+    }
+
+    fn see(&self, launch: &Seen<'_>) -> Result<(), RunError> {
+        if let Some(observer) = self.observer {
+            let (region, ops, kernel, device) = launch.describe();
+            let (device, time) = (device.name(), launch.time);
+            (observer.see)(&Observation { region, ops, kernel, device, time });
+        }
+        let (Bucket { rewrite, auditors, .. }, signature) = (self.bucket, launch.signature());
+        let kernel = rewrite.entry(signature.backing()).map(|entry| &entry.kernel);
+        let Some(kernel) = kernel.filter(|kernel| self.audits(kernel)) else { return Ok(()) };
+        let auditor = auditors.iter().find(|own| Arc::ptr_eq(&own.signature, signature));
+        let [inputs, results] = launch
+            .operands()?
+            .map(|all| all.iter().map(Data::to_host).collect::<Result<Vec<_>, _>>());
+        let audit = auditor.expect("each has one").audit(kernel, &inputs?, &results?, self.sizes);
+        audit.map_err(|cause| RunError::Kernel {
+            backing: signature.backing().clone().into(),
+            launch: 0,
+            cause,
+        })
+    }
+}

@@ -1,0 +1,59 @@
+//! Keeps timings in the background apart from an engine's runs, which would spoil them.
+
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+/// For how long new runs are held while those under way end.
+const DRAIN: Duration = Duration::from_millis(100);
+
+const POLL: Duration = Duration::from_micros(100);
+
+#[derive(Default)]
+pub(crate) struct Traffic {
+    running: AtomicUsize,
+    /// The process in which new runs are held, or 0. A forked child is not held by its parent.
+    held_in: AtomicU32,
+}
+
+/// A run under way, until it is dropped.
+pub(crate) struct Running<'a>(&'a Traffic);
+
+/// A time without runs, until it is dropped.
+pub(crate) struct Quiet<'a>(&'a Traffic);
+
+impl Traffic {
+    /// Counts a run, once any timing has ended.
+    pub(crate) fn enter(&self) -> Running<'_> {
+        loop {
+            self.running.fetch_add(1, SeqCst);
+            let (running, held_in) = (Running(self), self.held_in.load(SeqCst));
+            if held_in == 0 || held_in != std::process::id() {
+                return running;
+            }
+            drop(running);
+            std::thread::sleep(POLL);
+        }
+    }
+
+    /// Holds new runs, if those under way end soon.
+    pub(crate) fn quieten(&self) -> Option<Quiet<'_>> {
+        self.held_in.store(std::process::id(), SeqCst);
+        let (quiet, start) = (Quiet(self), Instant::now());
+        while self.running.load(SeqCst) > 0 {
+            (start.elapsed() < DRAIN).then(|| std::thread::sleep(POLL))?;
+        }
+        Some(quiet)
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.0.running.fetch_sub(1, SeqCst);
+    }
+}
+
+impl Drop for Quiet<'_> {
+    fn drop(&mut self) {
+        self.0.held_in.store(0, SeqCst);
+    }
+}

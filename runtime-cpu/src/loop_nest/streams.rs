@@ -5,7 +5,7 @@ use pleach_graph::Dim;
 use pleach_kernel::{Axis, Index, Inst, Operand, Store, Term};
 
 use super::values::Values;
-use super::walk::{LoopBody, Point, Span};
+use super::walk::{LoopBody, Piece, Point, Span};
 use super::{Blocks, TUPLE, Writer};
 use crate::memory::LINE;
 use crate::vector_ir::{IntegerOp, Statement, Table};
@@ -251,9 +251,10 @@ impl<'a> Writer<'a> {
         let start = span.start.clone() + self.code.integer(IntegerOp::Min, &head, &span.length());
         let end = start.clone()
             + self.code.round_down(&(span.end.clone() - start.clone()), LINE_ELEMENTS as usize);
-        self.walk_masked(axis, &Span { start: span.start.clone(), end: start.clone() }, from, body);
-        self.walk_whole_vectors(axis, &Span { start, end: end.clone() }, &streaming, body);
-        self.walk_masked(axis, &Span { start: end, end: span.end.clone() }, from, body);
+        let (edge, lines) = (Piece::whole(axis, from), Piece::whole(axis, &streaming));
+        self.masked(&edge, &Span { start: span.start.clone(), end: start.clone() }, body);
+        self.whole_steps(&lines, Span { start, end: end.clone() }, body);
+        self.masked(&edge, &Span { start: end, end: span.end.clone() }, body);
     }
 }
 

@@ -197,7 +197,7 @@ impl<'a> Writer<'a> {
     }
 
     /// The loops over as much of `span` as whole steps cover. It gives where they end.
-    fn whole_steps(
+    pub(super) fn whole_steps(
         &mut self,
         piece: &Piece<'_>,
         mut span: Span,
@@ -214,7 +214,8 @@ impl<'a> Writer<'a> {
         span.start
     }
 
-    fn masked(&mut self, piece: &Piece<'_>, span: &Span, body: &mut LoopBody<'_, 'a>) {
+    /// The loop over a short `span` of the lane axis, with every step masked.
+    pub(super) fn masked(&mut self, piece: &Piece<'_>, span: &Span, body: &mut LoopBody<'_, 'a>) {
         let width = self.width(piece.axis);
         let open = self.code.open(&span.start, &span.end, width);
         let mask = self.code.first_lanes(&(span.end.clone() - open.counter));
@@ -222,28 +223,6 @@ impl<'a> Writer<'a> {
         points.iter_mut().for_each(|point| point.active = Active::Masked(mask));
         body(self, &points);
         self.code.close(open);
-    }
-
-    /// The loop over a short `span` of the lane axis, with every step masked.
-    pub(super) fn walk_masked(
-        &mut self,
-        axis: Axis,
-        span: &Span,
-        from: &[Point],
-        body: &mut LoopBody<'_, 'a>,
-    ) {
-        self.masked(&Piece { axis, limits: ANYWHERE, from }, span, body);
-    }
-
-    /// The loop over a `span` of the lane axis that is a number of whole vectors.
-    pub(super) fn walk_whole_vectors(
-        &mut self,
-        axis: Axis,
-        span: &Span,
-        from: &[Point],
-        body: &mut LoopBody<'_, 'a>,
-    ) {
-        self.whole_steps(&Piece { axis, limits: ANYWHERE, from }, span.clone(), body);
     }
 
     fn turns(&mut self, piece: &Piece<'_>, span: &Span, turn: usize, body: &mut LoopBody<'_, 'a>) {
@@ -276,8 +255,15 @@ impl<'a> Writer<'a> {
 }
 
 /// A stretch of an axis between two cuts, entered from some points.
-struct Piece<'p> {
+pub(super) struct Piece<'p> {
     axis: Axis,
     limits: [i64; 2],
     from: &'p [Point],
+}
+
+impl<'p> Piece<'p> {
+    /// All of an `axis` that has no cuts.
+    pub(super) fn whole(axis: Axis, from: &'p [Point]) -> Self {
+        Self { axis, limits: ANYWHERE, from }
+    }
 }

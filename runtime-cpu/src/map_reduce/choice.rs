@@ -135,12 +135,15 @@ impl<'a> Survey<'a> {
         plan.unroll = unrolling(self.machine, self.kernel, renderer);
         // Short rows have too little work of their own to hide the latency of their reductions.
         if self.has_rows(&plan, 4) && renderer == Renderer::Jit {
+            let axes = lane.zip(plan.row_axis(self.kernel, None));
+            let holds =
+                |test: fn(_, _, _) -> bool| axes.is_some_and(|(lane, row)| test(self, lane, row));
             match self.vectors(&plan) {
-                _ if self.rows_share_strided_loads(&plan) => (plan.unroll, plan.rows) = (1, 4),
-                _ if self.rows_are_transposed(&plan) => (plan.unroll, plan.rows) = (1, 4),
+                _ if holds(Self::rows_share_strided_loads) => (plan.unroll, plan.rows) = (1, 4),
+                _ if holds(Self::rows_are_transposed) => (plan.unroll, plan.rows) = (1, 4),
                 1 | 2 => (plan.unroll, plan.rows) = (2, plan.unroll),
                 3..=8 if is_along => (plan.unroll, plan.rows) = (plan.unroll.div_ceil(2), 2),
-                _ if !is_along && self.rows_share_taps(&plan) => {
+                _ if !is_along && holds(Self::rows_share_taps) => {
                     (plan.unroll, plan.rows) = (plan.unroll.div_ceil(2), 2);
                 }
                 _ => {}
@@ -150,10 +153,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Whether some costly load is the same for all rows, as when every pair of points is compared.
-    fn rows_share_strided_loads(&self, plan: &LoopPlan) -> bool {
-        let (Some(lane), Some(row)) = (plan.lane, plan.row_axis(self.kernel, None)) else {
-            return false;
-        };
+    fn rows_share_strided_loads(&self, lane: Axis, row: Axis) -> bool {
         let is_strided = |index: &Index| !matches!(self.stride(index, lane), Some(0 | 1));
         // With the lanes outside the row's loop, such a load has left that loop already.
         let is_shared =
@@ -163,10 +163,7 @@ impl<'a> Survey<'a> {
 
     /// Whether a reduction strides through an operand in which its rows lie side by side. Four rows
     /// are then transposed in registers. A map is [tiled](Self::tiled) instead.
-    fn rows_are_transposed(&self, plan: &LoopPlan) -> bool {
-        let (Some(lane), Some(row)) = (plan.lane, plan.row_axis(self.kernel, None)) else {
-            return false;
-        };
+    fn rows_are_transposed(&self, lane: Axis, row: Axis) -> bool {
         let is_transposed = |inst: &Inst| {
             let Inst::Load { input, index, .. } = inst else { return false };
             let stride = index.stride(lane, &self.dependence).and_then(|stride| stride.known());
@@ -179,10 +176,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Whether the inner loops load vectors that are the same for all rows, as a filter's taps are.
-    fn rows_share_taps(&self, plan: &LoopPlan) -> bool {
-        let (Some(lane), Some(row)) = (plan.lane, plan.row_axis(self.kernel, None)) else {
-            return false;
-        };
+    fn rows_share_taps(&self, lane: Axis, row: Axis) -> bool {
         let is_tap = |axes: AxisSet| {
             axes.contains(lane) && axes.meets(self.inner_axes()) && !axes.contains(row)
         };

@@ -111,6 +111,8 @@ impl<'g> Attentions<'g> {
     fn is_softmax_of_rows(&self, scores: NodeId, nodes: &[NodeId]) -> bool {
         let dag = self.subject.dag;
         let count = |id| rows(dag, id).iter().product::<Dim>();
+        let width = |id: NodeId| dag[id].ty.shape.last();
+        let has_one_key = width(scores) == Some(&Dim::ONE);
         let last_power = nodes.iter().rfind(|&&id| dag[id].op == Op::Unary(UnaryOp::Exp));
         let is_idle = |&arg: &NodeId| {
             let number = dag[arg].as_scalar().map(|number| number.to_f64());
@@ -120,7 +122,9 @@ impl<'g> Attentions<'g> {
             let node = &dag[*id];
             let fits = match &node.op {
                 Op::Reduce { axes, .. } => axes[..] == [node.ty.shape.len() - 1],
-                Op::Cast(_) => Some(id) > last_power && node.ty.shape.last() != Some(&Dim::ONE),
+                Op::Cast(_) => {
+                    Some(id) > last_power && (width(*id) != Some(&Dim::ONE) || has_one_key)
+                }
                 _ => true,
             };
             fits && count(*id) == count(scores) && node.args.iter().all(is_idle)

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::elementwise::{binary, cast, cast_quotient, either, exactly, square, unary};
+use super::elementwise::{binary, cast, cast_weight, either, exactly, square, unary};
 use super::estimate::{Carrier, Estimate};
 use super::primitives::{Access, Primitive, PrimitiveId};
 use super::totals::Total;
@@ -246,9 +246,7 @@ impl Attempt<'_> {
                 exactly(op, primitive.dtype, x, operand(1)?)
             }
             Op::Binary(op) => binary(op, first.dtype, x, operand(1)?),
-            Op::Cast(to) if first.op == Op::Binary(BinaryOp::Div) && first.dtype.is_float() => {
-                cast_quotient(first.dtype, to, x)
-            }
+            Op::Cast(to) if primitive.is_weight => cast_weight(first.dtype, to, x),
             Op::Cast(to) => cast(first.dtype, to, x),
             _ if x.is_exact() => operand(if x.value == Scalar::Int(1) { 1 } else { 2 })?,
             _ => either(x, operand(1)?, operand(2)?),

@@ -110,9 +110,9 @@ pub(super) fn is_lossless(from: DType, to: DType) -> bool {
     from.is_float() && to.is_float() && (from == to || from.size() < to.size())
 }
 
-/// A quotient cast to a 16-bit float. Online softmax rounds its weights before it divides them,
+/// A weight of attention, converted. Online softmax rounds its weights before it divides them,
 /// which errs by as much but in either direction.
-pub(super) fn cast_quotient(from: DType, to: DType, x: Estimate) -> Estimate {
+pub(super) fn cast_weight(from: DType, to: DType, x: Estimate) -> Estimate {
     let rounded = cast(from, to, x);
     narrow_rounding(to).map_or(rounded, |error| rounded.or(x.widened(error, 0.0)))
 }

@@ -6,7 +6,7 @@ use super::elementwise::is_lossless;
 use super::estimate::Estimate;
 use crate::reference::layout::{Extents, Factors, Strided};
 use crate::reference::with_numbers;
-use crate::{DType, Dag, GraphError, NodeId, Op, OpClass, Origin, Rounding, Sizes, Table, Tensor};
+use crate::{DType, Dag, GraphError, Op, OpClass, Origin, Rounding, Sizes, Table, Tensor, UnaryOp};
 
 /// A primitive's place in the judge's list.
 pub(super) type PrimitiveId = usize;
@@ -20,6 +20,8 @@ pub(super) struct Primitive {
     pub(super) origin: Origin,
     pub(super) access: Access,
     pub(super) rounding: Rounding,
+    /// Whether it may be among the weights of an attention.
+    pub(super) is_weight: bool,
     /// The elementwise ops in one element, written out as a tree down to ops of other kinds.
     pub(super) expression_ops: u64,
 }
@@ -63,7 +65,7 @@ impl Primitive {
             _ => 0,
         };
         let (origin, rounding) = (Origin::Unknown, Rounding::Free);
-        Self { op, args, dtype, shape, origin, access, rounding, expression_ops }
+        Self { op, args, dtype, shape, origin, access, rounding, is_weight: false, expression_ops }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -83,7 +85,7 @@ pub(super) fn inline(
     inputs: &[PrimitiveId],
     sizes: &Sizes,
 ) -> Result<Vec<PrimitiveId>, GraphError> {
-    let (live, roundings) = (dag.live(), held_roundings(dag));
+    let (live, (roundings, weights)) = (dag.live(), freedoms(dag));
     let mut made: Table<SmallVec<[PrimitiveId; 2]>> = dag.table(SmallVec::new());
     for (&id, &input) in dag.inputs().values().zip(inputs) {
         made[id].push(input);
@@ -100,6 +102,7 @@ pub(super) fn inline(
                 primitives.push(Primitive {
                     origin: node.origin.clone(),
                     rounding: roundings[id],
+                    is_weight: weights[id],
                     ..primitive
                 });
                 [primitives.len() - 1][..].into()
@@ -109,23 +112,31 @@ pub(super) fn inline(
     Ok(dag.results().map(|id| made[id][0]).collect())
 }
 
-/// The roundings that every kernel keeps to. What goes from one product to another may be the scores
-/// of attention, which are computed once, and so are repeatable however they are rounded.
-fn held_roundings(dag: &Dag) -> Table<Rounding> {
-    let (mut roundings, mut follows_product) = (dag.roundings(), dag.table(false));
-    let is_product = |id: NodeId| dag[id].op == Op::MatMul;
+/// The roundings that every kernel keeps to, and which nodes may be the weights of an attention.
+///
+/// An attention is taken to be whatever leads to a product of an exponential of a product. Its scores
+/// are computed once, and so are repeatable however they are rounded. Its sums may be left unrounded
+/// until they are divided.
+fn freedoms(dag: &Dag) -> (Table<Rounding>, Table<bool>) {
+    let (mut follows_product, mut is_weight) = (dag.table(false), dag.table(false));
+    let mut sums = Vec::new();
     for (id, node) in dag.nodes() {
-        follows_product[id] = node.args.iter().any(|&arg| follows_product[arg] || is_product(arg));
+        let reads = |table: &Table<bool>| node.args.iter().any(|&arg| table[arg]);
+        let (is_product, is_power) = (node.op == Op::MatMul, node.op == Op::Unary(UnaryOp::Exp));
+        sums.extend((is_product && reads(&is_weight)).then_some(id));
+        is_weight[id] = !is_product && (reads(&is_weight) || (is_power && reads(&follows_product)));
+        follows_product[id] = is_product || reads(&follows_product);
     }
-    let ids = || dag.nodes().map(|(id, _)| id);
-    let second_products = ids().filter(|&id| is_product(id) && follows_product[id]);
-    let may_be_score = dag.ancestors(second_products.collect(), |_| true);
-    for id in ids().filter(|&id| may_be_score[id]) {
-        if roundings[id] == Rounding::Repeatable {
+    let mut roundings = dag.roundings();
+    sums.iter().for_each(|&id| roundings[id] = Rounding::Free);
+    let is_inside = dag.ancestors(sums, |_| true);
+    for (id, _) in dag.nodes() {
+        is_weight[id] &= is_inside[id];
+        if is_inside[id] && roundings[id] == Rounding::Repeatable {
             roundings[id] = Rounding::Free;
         }
     }
-    roundings
+    (roundings, is_weight)
 }
 
 fn access(op: &Op, operands: &[&Primitive], shape: &[usize]) -> Access {

@@ -257,3 +257,14 @@ fn a_region_matches_its_own_text_once_its_views_have_moved() {
     let region = &rewritten(graph, Fusion::On, &[])[0].arms[0].body;
     assert_eq!(bindings(&offer(0, &region.to_string().parse().unwrap()), graph).len(), 1);
 }
+
+#[test]
+fn a_16_bit_scatter_matches_although_its_sums_are_widened() {
+    let scatter = |rows: &str, count: &str| {
+        format!(
+            "input x: f16[{rows}, 3] input at: i32[{count}] input u: f16[{count}, 3]
+            output y = scatter(x, at, u, op=sum)"
+        )
+    };
+    assert_eq!(sites(&scatter("rows", "count").parse().unwrap(), &scatter("50", "4")).len(), 1);
+}

@@ -40,7 +40,10 @@ impl Isa {
 
     /// The number of vector registers.
     pub(crate) fn registers(self) -> usize {
-        if self == Self::Avx512 { 32 } else { 16 }
+        match self {
+            Self::Portable | Self::Avx2 => 16,
+            Self::Avx512 => 32,
+        }
     }
 
     /// The `f32`s in a register.

@@ -7,8 +7,9 @@ use pleach_dispatch::{Auditor, Entry, Plans, Residence, Rewrite, Selection, Tabl
 use pleach_fusion::flow::{adopted_in, bucket};
 use pleach_graph::{DeviceKind, GraphError, Sizes};
 use pleach_plan::{Budget, Device, Executor, Plan};
-use pleach_telemetry::recording::PlanCounter;
 use rustc_hash::FxHashSet;
+
+use crate::feed::{PlanFeed, Samples};
 
 /// What a run needs a plan for.
 #[derive(Clone, Debug)]
@@ -52,6 +53,7 @@ pub(crate) struct Bucket {
     pub(super) auditors: Vec<Auditor>,
     /// Counted only if it has adopted kernels.
     pub(super) runs: AtomicU64,
+    pub(super) samples: Option<Arc<Samples>>,
     has_guards: bool,
     gates: Vec<Gated>,
 }
@@ -70,7 +72,7 @@ impl Bucket {
         rewrite: &Arc<Rewrite>,
         selection: Selection,
         plans: Plans,
-        counter: &PlanCounter,
+        PlanFeed { counter, samples }: PlanFeed,
         budget: &Arc<Budget>,
     ) -> Result<Self, GraphError> {
         let kernels = (0..selection.decisions.len()).flat_map(|own| selection.taken(own).kernels());
@@ -94,6 +96,7 @@ impl Bucket {
             tuned_ns: AtomicI64::new(0),
             adopted: adopted.cloned().collect(),
             runs: AtomicU64::new(0),
+            samples,
             gates: gates(rewrite, &selection.choices.devices, &request.sizes)?,
             selection,
         })

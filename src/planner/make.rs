@@ -63,7 +63,7 @@ impl Planner {
         let plans = assemble(&context, &selection.choices, &self.size_rules)?;
         let (fusion, label) = (self.compiler.settings.fusion, self.options.label.as_deref());
         let (recorder, regions) = (&self.shared.recorder, &rewrite.regions);
-        let counter = feed::register(recorder, regions, &selection, &request.sizes, fusion, label);
-        Ok(Arc::new(Bucket::new(request, rewrite, selection, plans, &counter, &self.budget)?))
+        let feed = feed::register(recorder, regions, &selection, &request.sizes, fusion, label);
+        Ok(Arc::new(Bucket::new(request, rewrite, selection, plans, feed, &self.budget)?))
     }
 }

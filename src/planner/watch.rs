@@ -1,4 +1,4 @@
-//! What sees the launches of a run: the user's observer, and audits of adopted kernels.
+//! What sees the launches of a run: the user's observer, the feed's samples, and audits of adopted kernels.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,6 +8,7 @@ use pleach_graph::Sizes;
 use pleach_plan::{Data, RunError, Seen, Watcher};
 
 use super::Bucket;
+use crate::feed::Sampling;
 use crate::{Observation, Observer};
 
 /// How many of a plan's first runs are audited. Real values break kernels that made-up ones did not.
@@ -16,6 +17,7 @@ const FIRST_AUDITS: u64 = 2;
 pub(crate) struct Watch<'a> {
     bucket: &'a Bucket,
     observer: Option<&'a Observer>,
+    sampling: Option<Sampling<'a>>,
     sizes: &'a Sizes,
     /// Its number among the bucket's runs, from 1.
     run: u64,
@@ -29,9 +31,10 @@ impl Bucket {
         sizes: &'a Sizes,
     ) -> Option<Watch<'a>> {
         let run = self.adopted.first().map_or(0, |_| self.runs.fetch_add(1, Relaxed) + 1);
-        let watch = Watch { bucket: self, observer, sizes, run };
-        (observer.is_some() || self.adopted.iter().any(|own| watch.audits(&own.kernel)))
-            .then_some(watch)
+        let sampling = self.samples.as_ref().and_then(|samples| samples.begin());
+        let watch = Watch { bucket: self, observer, sampling, sizes, run };
+        let is_audited = self.adopted.iter().any(|own| watch.audits(&own.kernel));
+        (is_audited || observer.is_some() || watch.sampling.is_some()).then_some(watch)
     }
 }
 
@@ -44,15 +47,19 @@ impl Watch<'_> {
 
 impl Watcher for Watch<'_> {
     fn is_timed(&self) -> bool {
-        self.observer.is_some_and(|observer| observer.timed)
+        self.sampling.is_some() || self.observer.is_some_and(|observer| observer.timed)
     }
 
     fn see(&self, launch: &Seen<'_>) -> Result<(), RunError> {
         if let Some(observer) = self.observer {
             let (region, ops, kernel, device) = launch.describe();
-            let (device, time) = (device.name(), launch.time);
+            let (device, time) = (device.name(), launch.time.filter(|_| observer.timed));
             (observer.see)(&Observation { region, ops, kernel, device, time });
         }
+        if launch.is_journal() {
+            return Ok(());
+        }
+        self.sampling.iter().for_each(|sampling| sampling.see(launch, self.sizes));
         let (Bucket { rewrite, auditors, .. }, signature) = (self.bucket, launch.signature());
         let kernel = rewrite.entry(signature.backing()).map(|entry| &entry.kernel);
         let Some(kernel) = kernel.filter(|kernel| self.audits(kernel)) else { return Ok(()) };

@@ -70,7 +70,9 @@ impl Program {
                 (run.issue, executor) = (Issue::Recorded(*encoder), &bucket.recording);
             }
             let work = || executor.with_workspace(|own| own.run(&mut run, inputs, &mut take));
-            match planner.serve(&bucket, 1, work) {
+            let outcome = planner.serve(&bucket, 1, work);
+            drop(watch);
+            match outcome {
                 Ok(()) => return Ok(Outputs { names: Arc::clone(&interface.results), tensors }),
                 Err(RunError::Device(error)) if delivery.recording.is_some() => Err(error)?,
                 Err(error) => planner.recover(&bucket, &mut request, inputs.iter(), error)?,

@@ -28,8 +28,11 @@ fn write(folder: &Path, records: u64) -> Result<(), Box<dyn Error>> {
             .measured(Duration::from_nanos(50_000 + key))
             .floor(Duration::from_micros(20))
     });
-    let plan =
-        recorder.register(entries.collect(), |_, sizes| vec![vec![sizes[0], 3072], vec![3072]]);
+    let plan = recorder.register(
+        entries.collect(),
+        |_, sizes| vec![vec![sizes[0], 3072], vec![3072]],
+        Vec::new,
+    );
     for flush in 0..records / KEYS {
         plan.counter(&[1 + flush % 100]).add(3);
         recorder.flush()?;

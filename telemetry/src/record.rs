@@ -190,12 +190,6 @@ pub struct Details {
     /// The positions of the inputs that are constants.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub constant_operands: Vec<usize>,
-    /// The median time of one execution, if it was measured.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub measured_ns: Option<u64>,
-    /// The least time that the device's bandwidth and peak rate allow for one execution.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub floor_ns: Option<u64>,
     // What changes from flush to flush comes last, where the reader's parser looks for it.
     /// The random id of the engine that wrote the record.
     pub engine: String,
@@ -203,6 +197,18 @@ pub struct Details {
     pub sequence: u64,
     /// When the record was flushed, in milliseconds since the Unix epoch.
     pub time_ms: u64,
+    /// The median time of one execution, if it was measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub measured_ns: Option<u64>,
+    /// The least time that the device's bandwidth and peak rate allow for one execution.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub floor_ns: Option<u64>,
+    /// How many live runs have been timed. Absent if the time is the tuner's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampled_runs: Option<u64>,
+    /// The millionths of a run's time that all its executions in that run take.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share_ppm: Option<u64>,
     /// The most common shapes, the most common first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shapes: Vec<ShapeCount>,
@@ -227,6 +233,8 @@ impl Details {
             constant_operands: Vec::new(),
             measured_ns: None,
             floor_ns: None,
+            sampled_runs: None,
+            share_ppm: None,
             dropped: None,
         }
     }

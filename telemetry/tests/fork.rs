@@ -18,7 +18,7 @@ fn parent_and_child_each_write_their_own_runs_once() {
     let recorder = Recorder::start(Feed::directory(folder.path())).unwrap();
     let kernel = Implementation::new("Cpu", "Copy", ["F32"; 2], "copy", 1);
     let entry = Entry::dispatch("key", kernel, Hardware::new("AMD EPYC", "n/a"));
-    let counter = recorder.register(vec![entry], |_, _| Vec::new()).counter(&[]);
+    let counter = recorder.register(vec![entry], |_, _| Vec::new(), Vec::new).counter(&[]);
     counter.add(1);
     recorder.flush().unwrap();
     counter.add(10);

@@ -1,11 +1,13 @@
-//! Counts stay exact while kernels are swapped under many threads and processes.
+//! What the feed says of live runs: their times, and exact counts while kernels are swapped.
 
 use std::path::Path;
 use std::process::Command;
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use pleach::Feed;
-use pleach::telemetry::{Kind, Reader};
+use pleach::telemetry::{Kind, Ranking, Reader, Reason};
 
 use crate::*;
 
@@ -68,4 +70,35 @@ fn every_execution_is_counted_once() {
     assert_eq!(count("AddElementwise", None) + adopted, all);
     assert!((1..=all / 2).contains(&adopted), "{adopted}");
     assert!(reader.report().is_complete(), "{}", reader.report());
+}
+
+#[test]
+fn times_are_those_of_live_runs_tuned_or_not() {
+    const DELAY: Duration = Duration::from_millis(20);
+    static IS_LIVE: AtomicBool = AtomicBool::new(false);
+    for mode in [TuningMode::Off, TuningMode::Blocking] {
+        let (feed, records) = Feed::channel(64);
+        let engine = builder().tuning(mode).telemetry(feed).build().unwrap();
+        let dawdle = || _ = IS_LIVE.load(Relaxed).then(|| std::thread::sleep(DELAY));
+        IS_LIVE.store(false, Relaxed);
+        engine.adopt(relu_add_kernel("slow when live", dawdle).pinned()).unwrap();
+        let program = engine.compile(&graph([4, 8])).unwrap();
+        program.prepare(&[]).unwrap();
+        IS_LIVE.store(true, Relaxed);
+        (0..5).for_each(|_| run(&program, &[4, 8]));
+        engine.flush_telemetry().unwrap();
+
+        let (records, mut ranking) = (Vec::from_iter(records.try_iter()), Ranking::default());
+        records.iter().for_each(|record| ranking.add(record));
+        let top = &ranking.rows()[0];
+        assert_eq!(top.fallback.kernel_source, "slow when live");
+        assert_eq!((top.reason, top.count), (Some(Reason::AboveFloor), 5));
+        assert_eq!(top.sampled_runs, Some(3));
+        assert!(top.measured_ns.unwrap() >= DELAY.as_nanos() as u64, "{top}");
+        assert!(top.share.unwrap() > 0.5, "{top}");
+        let dispatches = records.iter().filter(|record| record.kind == Kind::Dispatch);
+        let kernels = dispatches.filter(|own| !own.implementation.kernel_source.contains(" + "));
+        let shares = kernels.map(|record| record.details.as_ref().unwrap().share_ppm.unwrap());
+        assert!(shares.sum::<u64>().abs_diff(1_000_000) <= 2);
+    }
 }

@@ -10,8 +10,9 @@ pub(super) fn unary(op: UnaryOp, dtype: DType, x: Scalar) -> Scalar {
         (_, Scalar::Float(x)) => Scalar::Float(float_unary(op, x)),
         (UnaryOp::Neg, Scalar::Int(x)) => Scalar::Int(x.wrapping_neg()),
         (UnaryOp::Abs, Scalar::Int(x)) => Scalar::Int(x.wrapping_abs()),
-        (_, Scalar::Int(x)) if dtype == DType::Bool => Scalar::Int(1 - x),
-        (_, Scalar::Int(x)) => Scalar::Int(!x),
+        (UnaryOp::Not, Scalar::Int(x)) if dtype == DType::Bool => Scalar::Int(1 - x),
+        (UnaryOp::Not, Scalar::Int(x)) => Scalar::Int(!x),
+        (_, Scalar::Int(_)) => unreachable!("{op} takes no integer"),
     }
 }
 

@@ -99,6 +99,11 @@ impl Seen<'_> {
         (self.call.region, self.call.ops(), self.call.name(), &self.call.kernel.device)
     }
 
+    /// Whether it only saves what its kernel is about to overwrite.
+    pub fn is_journal(&self) -> bool {
+        self.call.is_journal
+    }
+
     /// What its kernel computes.
     pub fn signature(&self) -> &Arc<Signature> {
         &self.call.kernel.signature

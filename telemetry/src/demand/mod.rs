@@ -87,6 +87,9 @@ struct Pool {
     measured_ns: u128,
     floor_ns: u128,
     lost_ns: u128,
+    sampled_runs: Option<u64>,
+    /// The time of the executions whose share is known, and that of the runs that they were in.
+    shared_ns: [u128; 2],
 }
 
 impl Ranking {
@@ -182,6 +185,13 @@ impl Pool {
             add(&mut self.floor_ns, floor);
             add(&mut self.lost_ns, measured.saturating_sub(floor));
             self.measured_count = self.measured_count.saturating_add(count);
+            self.sampled_runs = self.sampled_runs.max(details.sampled_runs);
+            let own = u128::from(measured) * u128::from(count);
+            let share = details.share_ppm.map_or(0, u128::from);
+            if let Some(whole) = own.saturating_mul(1_000_000).checked_div(share) {
+                let [part, all] = self.shared_ns;
+                self.shared_ns = [part.saturating_add(own), all.saturating_add(whole)];
+            }
         }
         details.shapes.iter().for_each(|shapes| self.shapes.add(shapes));
     }
@@ -204,6 +214,7 @@ impl Pool {
         let key = Key::of(first);
         let measured = self.measured_count > 0;
         let mean = |sum: u128| sum.checked_div(self.measured_count.into())?.try_into().ok();
+        let [part, all] = self.shared_ns;
         Demand {
             structure_key: key.structure_key.into(),
             count: self.count,
@@ -211,6 +222,8 @@ impl Pool {
             measured_count: self.measured_count,
             measured_ns: mean(self.measured_ns),
             floor_ns: mean(self.floor_ns),
+            sampled_runs: self.sampled_runs,
+            share: (all > 0).then(|| part as f64 / all as f64),
             reason: key.reason,
             explanation: key.explanation.map(String::from),
             ops: self.ops.clone(),

@@ -24,6 +24,10 @@ pub struct Demand {
     pub measured_ns: Option<u64>,
     /// Their mean floor.
     pub floor_ns: Option<u64>,
+    /// The most live runs that any of those times rests on. Absent if all are the tuner's.
+    pub sampled_runs: Option<u64>,
+    /// The part of its programs' time that it takes, from 0 to 1, if live runs were timed.
+    pub share: Option<f64>,
     /// Why a better kernel is wanted. Other writers do not say.
     pub reason: Option<Reason>,
     /// The reason in words.
@@ -92,6 +96,11 @@ impl fmt::Display for Demand {
         let constants = self.constant_operands.iter().map(|position| format!("input {position}"));
         let pattern = self.pattern.as_deref().unwrap_or_default();
 
+        let live = self.share.zip(self.sampled_runs).map(|(share, runs)| {
+            format!("{:.1}% of its programs' time, by {runs} timed runs", share * 100.0)
+        });
+
+        field("share", Vec::from_iter(live))?;
         field("ops", self.ops.iter().cloned().collect())?;
         field("key", vec![self.structure_key.clone()])?;
         field("reason", vec![reason.join(": ")])?;

@@ -1,7 +1,7 @@
 //! Turns lines into records, without parsing again what an engine repeats.
 //!
 //! An engine writes each of its entries at every flush. Such a line is a long *head* that never
-//! changes (kernel, hardware, pattern) and a short *tail* that does (stamps, shapes, count). The
+//! changes (kernel, hardware, pattern) and a short *tail* that does (stamps, times, shapes, count). The
 //! parser keeps the record of each head that it has seen, and updates it from the tail alone. Any
 //! line whose keys are in another order is parsed in full.
 
@@ -39,6 +39,10 @@ struct Stamps<'a> {
     engine: &'a str,
     sequence: u64,
     time_ms: u64,
+    measured_ns: Option<u64>,
+    floor_ns: Option<u64>,
+    sampled_runs: Option<u64>,
+    share_ppm: Option<u64>,
     #[serde(default)]
     shapes: Vec<ShapeCount>,
     dropped: Option<u64>,
@@ -94,8 +98,9 @@ impl Parser {
 fn leaves_stamps_to_tail(head: &str, record: &Record) -> bool {
     let Some(details) = &record.details else { return false };
     let other_engine = if details.engine == "a" { "b" } else { "a" };
+    let times = r#""measured_ns":0,"floor_ns":0,"sampled_runs":0,"share_ppm":0"#;
     let rest = r#""sequence":0,"time_ms":0,"shapes":[],"dropped":0},"count":0}"#;
-    let probe = format!(r#"{head}"engine":"{other_engine}",{rest}"#).parse::<Record>();
+    let probe = format!(r#"{head}"engine":"{other_engine}",{times},{rest}"#).parse::<Record>();
     probe.ok().and_then(|probe| probe.details).is_some_and(|probe| probe.engine == other_engine)
 }
 
@@ -114,12 +119,16 @@ impl Tail<'_> {
     fn apply(self, record: &mut Record) {
         record.count = self.count;
         if let Some(details) = &mut record.details {
-            let Stamps { engine, sequence, time_ms, shapes, dropped } = self.pleach;
-            engine.clone_into(&mut details.engine);
-            details.sequence = sequence;
-            details.time_ms = time_ms;
-            details.shapes = shapes;
-            details.dropped = dropped;
+            let stamps = self.pleach;
+            stamps.engine.clone_into(&mut details.engine);
+            details.sequence = stamps.sequence;
+            details.time_ms = stamps.time_ms;
+            details.measured_ns = stamps.measured_ns;
+            details.floor_ns = stamps.floor_ns;
+            details.sampled_runs = stamps.sampled_runs;
+            details.share_ppm = stamps.share_ppm;
+            details.shapes = stamps.shapes;
+            details.dropped = stamps.dropped;
         }
     }
 }
@@ -133,16 +142,20 @@ mod tests {
         let head = r#"{"schema":1,"wanted":"k","fallback":{"backend":"Cpu","op":"Copy","dtypes":[],"kernel_source":"s","kernel_revision_hash":1},"pleach":{"version":1,"label":"l","#;
         let stamps = r#""engine":"a","sequence":0,"time_ms":5"#;
         let tails = [
-            // These four have heads that must not be kept.
+            // These six have heads that must not be kept.
             format!(r#"{stamps}}},"other":{{"engine":"c","sequence":7,"time_ms":8}},"count":4}}"#),
             format!(r#"{stamps}}},"other":{{"engine":"d","sequence":8,"time_ms":9}},"count":5}}"#),
             format!(r#""dropped":1,{stamps}}},"count":6}}"#),
             format!(r#""dropped":1,{stamps}}},"count":7}}"#),
+            format!(r#""measured_ns":1,{stamps}}},"count":8}}"#),
+            format!(r#""measured_ns":1,{stamps}}},"count":9}}"#),
             format!(
                 r#"{stamps},"shapes":[{{"operands":[[2]],"count":1}}],"dropped":4}},"count":1}}"#
             ),
             r#""engine":"b","sequence":1,"time_ms":6},"count":2}"#.into(),
             format!(r#"{stamps},"floor_ns":9}},"count":3}}"#),
+            format!(r#"{stamps},"measured_ns":8,"sampled_runs":3,"share_ppm":5}},"count":3}}"#),
+            format!(r#"{stamps},"ops":"exp"}},"count":3}}"#),
             format!(r#"{stamps},"label":"twice"}},"count":3}}"#),
             format!(r#"{stamps}}},"count":-3}}"#),
         ];
@@ -153,6 +166,6 @@ mod tests {
             assert_eq!(parsed, line.parse(), "{line}");
             shortcuts += usize::from(parser.entry().is_some());
         }
-        assert_eq!(shortcuts, 1);
+        assert_eq!(shortcuts, 3);
     }
 }

@@ -3,8 +3,9 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use super::entry::LiveTime;
 use crate::histogram::Histogram;
-use crate::{Record, ShapeCount};
+use crate::{Details, Record, ShapeCount};
 
 /// Bounds memory when plans keep changing while the sink stays broken.
 const MAX_ENTRIES: usize = 1 << 16;
@@ -21,6 +22,36 @@ pub(super) struct Backlog {
 struct Tally {
     count: u64,
     shapes: Histogram,
+    live: LiveSums,
+}
+
+/// Sums over the executions that have a live time.
+#[derive(Default)]
+struct LiveSums {
+    count: f64,
+    ns: f64,
+    floor_ns: f64,
+    share: f64,
+    /// The most behind any one of those times.
+    runs: u64,
+}
+
+impl LiveSums {
+    fn add(&mut self, live: LiveTime, count: f64, floor_ns: Option<u64>) {
+        self.count += count;
+        self.ns += count * live.ns as f64;
+        self.floor_ns += count * live.floor_ns.or(floor_ns).unwrap_or(0) as f64;
+        self.share += count * live.share;
+        self.runs = self.runs.max(live.runs);
+    }
+
+    fn write_means(&self, details: &mut Details) {
+        let mean = |sum: f64| Some(((sum / self.count).round() as u64).max(1));
+        details.measured_ns = mean(self.ns);
+        details.floor_ns = details.floor_ns.and(mean(self.floor_ns));
+        details.share_ppm = mean(self.share * 1e6);
+        details.sampled_runs = Some(self.runs);
+    }
 }
 
 impl Backlog {
@@ -29,6 +60,7 @@ impl Backlog {
         template: &Arc<Record>,
         count: u64,
         shapes: impl Iterator<Item = ShapeCount>,
+        live: Option<LiveTime>,
     ) {
         if !self.tallies.contains_key(template) {
             if self.order.len() == MAX_ENTRIES {
@@ -40,6 +72,9 @@ impl Backlog {
         let tally = self.tallies.entry(Arc::clone(template)).or_default();
         tally.count = tally.count.saturating_add(count);
         shapes.for_each(|shapes| tally.shapes.add(&shapes));
+        if let (Some(live), Some(details)) = (live, &template.details) {
+            tally.live.add(live, count as f64, details.floor_ns);
+        }
     }
 
     /// The oldest entry's record, which also reports what was dropped.
@@ -50,6 +85,9 @@ impl Backlog {
         if let Some(details) = &mut record.details {
             details.shapes = tally.shapes.most_common();
             details.dropped = (self.dropped > 0).then_some(self.dropped);
+            if tally.live.count > 0.0 {
+                tally.live.write_means(details);
+            }
         }
         Some(record)
     }

@@ -11,6 +11,19 @@ pub struct Entry {
     details: Details,
 }
 
+/// What an entry has taken in live runs. It replaces the time that the entry was made with.
+#[derive(Clone, Copy, Debug)]
+pub struct LiveTime {
+    /// The median time of one execution.
+    pub ns: u64,
+    /// The floor at the sizes of those executions, if it is not the entry's own.
+    pub floor_ns: Option<u64>,
+    /// How many runs were timed.
+    pub runs: u64,
+    /// The part of a run's time that the entry and its equals take.
+    pub share: f64,
+}
+
 impl Entry {
     /// `chosen` runs for the region with this structure key.
     pub fn dispatch(key: impl Into<String>, chosen: Implementation, hardware: Hardware) -> Self {
@@ -27,6 +40,7 @@ impl Entry {
     }
 
     /// `fallback` runs for the region with this structure key, for want of something better.
+    /// With [`Reason::AboveFloor`] it is written only while its times bear that out.
     pub fn miss(
         key: impl Into<String>,
         fallback: Implementation,

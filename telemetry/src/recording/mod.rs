@@ -16,7 +16,7 @@
 //! let recorder = Recorder::start(feed)?;
 //! let kernel = Implementation::new("Cpu", "RuntimeFused", ["F32", "F32"], "jit/map", 7);
 //! let entry = Entry::dispatch("key", kernel, Hardware::new("EPYC", "n/a"));
-//! let plan = recorder.register(vec![entry], |_entry, sizes| vec![vec![sizes[0], 768]]);
+//! let plan = recorder.register(vec![entry], |_entry, sizes| vec![vec![sizes[0], 768]], Vec::new);
 //!
 //! plan.counter(&[32]).add(2);
 //! recorder.flush()?;
@@ -38,7 +38,7 @@ use std::time::SystemTime;
 use std::{fmt, mem, process};
 
 use counter::{Cell, Runs};
-pub use entry::Entry;
+pub use entry::{Entry, LiveTime};
 use flusher::{CountedPlan, Flusher, PlanRecords, Request};
 use parking_lot::Mutex;
 
@@ -140,17 +140,20 @@ impl Recorder {
     /// Registers a plan. Equal entries are merged, within a plan and across plans.
     ///
     /// `shapes(i, sizes)` gives the shapes of the inputs of `entries[i]` under the sizes passed to
-    /// [`PlanCounter::counter`]. It is called on the telemetry thread and kept until every counter
-    /// of the plan is dropped, so it must not own one.
+    /// [`PlanCounter::counter`], and `times()` what each entry has lately taken in live runs. Both are
+    /// called on the telemetry thread and kept until every counter of the plan is dropped, so they
+    /// must not own one.
     pub fn register(
         &self,
         entries: Vec<Entry>,
         shapes: impl Fn(usize, &[u64]) -> Vec<Vec<u64>> + Send + Sync + 'static,
+        times: impl Fn() -> Vec<Option<LiveTime>> + Send + Sync + 'static,
     ) -> PlanCounter {
         let Some(recording) = &self.0 else { return PlanCounter::default() };
         let runs = Arc::default();
         let entries = entries.into_iter().map(|entry| entry.into_template(self.mode())).collect();
-        let records = Arc::new(PlanRecords { entries, shapes: Box::new(shapes) });
+        let records =
+            Arc::new(PlanRecords { entries, shapes: Box::new(shapes), times: Box::new(times) });
         recording.plans.lock().push(CountedPlan { runs: Arc::clone(&runs), records });
         PlanCounter(Some((recording.clone(), runs)))
     }

@@ -80,6 +80,7 @@ fn json_has_what_a_scaffold_needs() {
     let expected = json!([{
         "structure_key": "v1:map", "count": 20, "lost_ms": 0.04,
         "measured_count": 20, "measured_ns": 3000, "floor_ns": 1000,
+        "sampled_runs": null, "share": null,
         "reason": "unfused", "explanation": null,
         "ops": "exp", "pattern": "y = exp x", "constant_operands": [0],
         "shapes": [{"operands": [[16]], "count": 18}, {"operands": [[8]], "count": 2}],

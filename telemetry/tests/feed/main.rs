@@ -28,7 +28,7 @@ fn miss(key: &str) -> Entry {
 
 /// Registers entries that have one input, whose shape is the plan's sizes.
 fn register(recorder: &Recorder, entries: impl IntoIterator<Item = Entry>) -> PlanCounter {
-    recorder.register(entries.into_iter().collect(), |_, sizes| vec![sizes.to_vec()])
+    recorder.register(entries.into_iter().collect(), |_, sizes| vec![sizes.to_vec()], Vec::new)
 }
 
 fn read(feeds: impl IntoIterator<Item: AsRef<Path>>) -> (Vec<Record>, Report) {

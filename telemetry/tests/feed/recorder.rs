@@ -42,12 +42,13 @@ fn lines_match_the_fixture() {
     let lines = records.iter().map(|mut record| {
         let details = record.details.as_mut().unwrap();
         (details.engine, details.time_ms) = ("0123456789abcdef".into(), 1_800_000_000_000);
-        serde_json::to_string(&record).unwrap()
+        serde_json::to_value(&record).unwrap()
     });
     let expected = ["dispatches-0.jsonl", "misses-0.jsonl"]
         .map(|file| std::fs::read_to_string(fixture("pleach").join(file)).unwrap())
         .concat();
-    assert_eq!(Vec::from_iter(lines), Vec::from_iter(expected.lines()));
+    let expected = expected.lines().map(|line| line.parse::<serde_json::Value>().unwrap());
+    assert_eq!(Vec::from_iter(lines), Vec::from_iter(expected));
 }
 
 #[test]
@@ -82,7 +83,7 @@ fn a_counter_still_counts_after_its_plan_is_dropped() {
     let owned_by_plan = Arc::new(());
     let held = Arc::clone(&owned_by_plan);
     let shapes = move |_, _: &[u64]| vec![vec![Arc::strong_count(&held) as u64]];
-    let counter = recorder.register(vec![dispatch("a")], shapes).counter(&[]);
+    let counter = recorder.register(vec![dispatch("a")], shapes, Vec::new).counter(&[]);
     recorder.flush().unwrap();
     counter.add(4);
     drop(counter);

@@ -3,6 +3,8 @@
 //! A region that runs as one kernel is one dispatch, with every arm among its candidates. One that
 //! runs as several has a dispatch for each, and one for the whole only if an adopted kernel competed.
 
+mod samples;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,14 +13,19 @@ use pleach_fusion::Fusion;
 use pleach_fusion::flow::{Region, Regions, Signature};
 use pleach_graph::{BinaryOp, Dag, Op, OpClass, ReduceOp, Sizes, Type, UnaryOp};
 use pleach_plan::Device;
-use pleach_telemetry::recording::{self, PlanCounter, Recorder};
+use pleach_telemetry::recording::{self, LiveTime, PlanCounter, Recorder};
 use pleach_telemetry::{Hardware, Implementation, Mode, Reason};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// A winner this many times slower than its floor is a miss,
-const FAR_ABOVE_FLOOR: f64 = 4.0;
-/// if the gap is also at least this long. Below it, the floor is too rough a guide.
-const NOTABLE_GAP_NS: f64 = 20e3;
+use self::samples::{FIRST_RUNS, KernelId, kernel_id};
+pub(crate) use self::samples::{Samples, Sampling};
+
+/// What a plan's runs tell the feed. The default one tells nothing.
+#[derive(Default)]
+pub(crate) struct PlanFeed {
+    pub(crate) counter: PlanCounter,
+    pub(crate) samples: Option<Arc<Samples>>,
+}
 
 pub(crate) fn register(
     recorder: &Recorder,
@@ -27,22 +34,60 @@ pub(crate) fn register(
     sizes: &Sizes,
     fusion: Fusion,
     label: Option<&str>,
-) -> PlanCounter {
+) -> PlanFeed {
     if recorder.mode() == Mode::Off {
-        return PlanCounter::default();
+        return PlanFeed::default();
     }
-    let mut entries = Entries { sizes, label, entries: Vec::new(), operands: Vec::new() };
+    let mut entries = Entries { sizes, label, entries: vec![], operands: vec![], timed: vec![] };
     for (position, (region, all)) in regions.iter().zip(&selection.decisions).enumerate() {
         entries.add_region(region, selection.taken(position), all, fusion);
     }
-    let Entries { entries, operands, .. } = entries;
+    let Entries { entries, operands, timed, .. } = entries;
+    let kernels = (0..selection.decisions.len()).flat_map(|own| selection.taken(own).kernels());
+    let samples = Arc::new(Samples::new(launched(kernels)));
     let names: Vec<Arc<str>> = sizes.iter().map(|(name, _)| name.clone()).collect();
-    recorder.register(entries, move |entry, values| {
+    let shapes = move |entry: usize, values: &[u64]| {
         let sizes: Sizes =
             names.iter().cloned().zip(values.iter().map(|&value| value as i64)).collect();
         let shapes = operands[entry].iter().filter_map(|ty| ty.shape.evaluate(&sizes));
         shapes.map(|shape| shape.iter().map(|&size| size as u64).collect()).collect()
-    })
+    };
+    let live = Arc::clone(&samples);
+    let counter = recorder.register(entries, shapes, move || live_times(&live, &timed));
+    PlanFeed { counter, samples: Some(samples) }
+}
+
+fn launched<'a>(
+    kernels: impl IntoIterator<Item = &'a Arc<Candidates>>,
+) -> impl Iterator<Item = KernelId> {
+    let busy = kernels.into_iter().filter(|kernel| !kernel.signature.is_idle());
+    busy.map(|kernel| kernel_id(&kernel.signature, &kernel.device))
+}
+
+/// The kernels whose times add up to an entry's.
+struct Timed {
+    kernels: Vec<KernelId>,
+    /// Whether the tuner has a time for them, which is better than that of a cold run.
+    is_tuned: bool,
+}
+
+fn live_times(samples: &Samples, entries: &[Timed]) -> Vec<Option<LiveTime>> {
+    let (runs, medians) = (samples.timed_runs(), samples.medians());
+    let run_ns: u64 = medians.values().map(|median| median.ns * median.launches).sum();
+    let of = |Timed { kernels, is_tuned }: &Timed| {
+        let parts: Vec<_> = kernels.iter().map(|id| medians.get(id)).collect::<Option<_>>()?;
+        let ns: u64 = parts.iter().map(|part| part.ns).sum();
+        let executions = parts.iter().map(|part| part.launches).min()?;
+        let floor_ns = if let [only] = parts[..] { Some(only.floor_ns) } else { None };
+        let share = (ns * executions) as f64 / run_ns as f64;
+        (runs >= if *is_tuned { FIRST_RUNS } else { 1 }).then_some(LiveTime {
+            ns,
+            floor_ns,
+            runs,
+            share,
+        })
+    };
+    entries.iter().map(of).collect()
 }
 
 struct Entries<'a> {
@@ -50,6 +95,7 @@ struct Entries<'a> {
     label: Option<&'a str>,
     entries: Vec<recording::Entry>,
     operands: Vec<Vec<Type>>,
+    timed: Vec<Timed>,
 }
 
 /// A signature, and the kernels that compute it.
@@ -92,9 +138,8 @@ impl Entries<'_> {
             if whole.kernels.len() > 1 {
                 self.add_dispatch(part, [part].into_iter());
             }
-            if let Some((reason, why)) = shortcoming(kernel) {
-                self.add_miss(if whole.kernels.len() > 1 { part } else { whole }, reason, why);
-            }
+            let (reason, why) = shortcoming(kernel);
+            self.add_miss(if whole.kernels.len() > 1 { part } else { whole }, reason, why);
         }
         if whole.kernels.len() > 1 && whole.kernels.iter().all(|kernel| kernel.entry().is_none()) {
             let why = if fusion == Fusion::On {
@@ -151,21 +196,17 @@ impl Entries<'_> {
             None => entry,
         });
         self.operands.push(signature.input_types().cloned().collect());
+        let is_tuned = subject.measured_ns().is_some();
+        self.timed.push(Timed { kernels: launched(subject.kernels).collect(), is_tuned });
     }
 }
 
-fn shortcoming(kernel: &Candidates) -> Option<(Reason, &'static str)> {
-    let is_slow =
-        |ns: f64| ns > kernel.floor_ns * FAR_ABOVE_FLOOR && ns > kernel.floor_ns + NOTABLE_GAP_NS;
+/// The miss that a kernel is. One above its floor counts only while its times show that.
+fn shortcoming(kernel: &Candidates) -> (Reason, &'static str) {
     match kernel.implementation {
-        Host => Some((Reason::GenericSchedule, "the op's reference function ran")),
-        _ if kernel.schedule().generic => {
-            Some((Reason::GenericSchedule, "no other schedule covers it"))
-        }
-        _ if is_slow(kernel.time()?.ns) => {
-            Some((Reason::AboveFloor, "the fastest kernel is far above the floor"))
-        }
-        _ => None,
+        Host => (Reason::GenericSchedule, "the op's reference function ran"),
+        _ if kernel.schedule().generic => (Reason::GenericSchedule, "no other schedule covers it"),
+        _ => (Reason::AboveFloor, "the kernel is far above the floor"),
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use pleach::explain::{ArmReport, StandingReport};
 use pleach::telemetry::Escaped;
-use pleach::{AdoptedKernel, Engine, KernelFolder, Placement, ProgramOptions, Tuning};
+use pleach::{AdoptedKernel, DeviceKind, Engine, KernelFolder, Placement, ProgramOptions, Tuning};
 
 use crate::console;
 use crate::model::named_size;
@@ -27,7 +27,6 @@ pub struct Kernels {
 
 impl Kernels {
     pub fn execute(mut self) -> Result<()> {
-        ensure!(self.engine.device != DeviceChoice::Cpu, "WGSL kernels do not run on the CPU");
         self.engine.measures_anew = true;
         let engine = self.engine.start_with(Tuning::default().budget(None))?;
         let changes = KernelFolder::new(&engine, &self.folder).sync()?;
@@ -59,8 +58,12 @@ impl Kernels {
     /// Tunes a program that is the kernel's own pattern, and tells how each side did.
     fn race(&self, engine: &Engine, kernel: &AdoptedKernel) -> Result<String> {
         let graph = engine.example_for(kernel.id, &self.dims)?;
-        let program =
-            engine.compile_with(&graph, ProgramOptions::new().placement(Placement::Wgpu))?;
+        let mut options = ProgramOptions::new();
+        if kernel.device == DeviceKind::Wgpu {
+            ensure!(self.engine.device != DeviceChoice::Cpu, "it does not run on the CPU");
+            options = options.placement(Placement::Wgpu);
+        }
+        let program = engine.compile_with(&graph, options)?;
         program.prepare(&[])?;
         let explanation = program.explain()?;
         let is_own = |arm: &ArmReport| arm.adopted == [&*kernel.name];

@@ -30,7 +30,7 @@ pub struct AdoptedKernel {
     pub id: KernelId,
     /// Its name.
     pub name: String,
-    /// Where it runs.
+    /// Where it runs. A rewrite runs wherever its gate allows, and was first checked here.
     pub device: DeviceKind,
     /// What it computes.
     pub pattern: Pattern,
@@ -90,7 +90,7 @@ impl Dispatcher {
         let describe = |entry: &Arc<Entry>| AdoptedKernel {
             id: entry.id,
             name: entry.kernel.name().into(),
-            device: entry.kernel.recipe.device,
+            device: entry.kernel.home(),
             pattern: entry.kernel.recipe.pattern.clone(),
             gate: entry.kernel.gate.clone(),
             pinned: entry.is_pinned(),
@@ -130,7 +130,7 @@ impl Dispatcher {
     /// Checks every variant of `kernel` against its own pattern.
     fn try_out(self: &Arc<Self>, kernel: &UserKernel) -> Result<(), AdoptError> {
         let refuse = |name: &str, fault| AdoptError { kernel: name.into(), fault };
-        let device = (self.devices.first_of(kernel.recipe.device))
+        let device = (self.devices.first_of(kernel.home()))
             .map_err(|error| refuse(kernel.name(), KernelFault::NoDevice(error.to_string())))?;
         let signature = kernel.own_signature();
         let sizes = kernel.sizes_for_adoption(&signature);
@@ -138,7 +138,8 @@ impl Dispatcher {
             let problem = format!("no sizes were found for its pattern at which {}", kernel.gate);
             return Err(refuse(kernel.name(), KernelFault::Declaration(problem)));
         }
-        let compile = |name: String| match kernel.compile(&device, &signature, &name) {
+        let compile = |name: String| match kernel.build(self, &device, &signature, &name, &sizes[0])
+        {
             Ok(compiled) => Ok(Launchable {
                 signature: Arc::clone(&signature),
                 device: device.clone(),

@@ -157,8 +157,12 @@ impl<'a> Context<'a> {
                 (name.into(), Some(compiled), generated.wiring.clone())
             }
             Implementation::Adopted(entry) => {
-                let build = || entry.kernel.compile(device, signature, name);
-                let compiled = self.compile(signature, device, name, build)?;
+                let (dispatcher, sizes) = (&self.compiler.dispatcher, self.sizes);
+                let build = || entry.kernel.build(dispatcher, device, signature, name, sizes);
+                // A replacement's schedules suit one size bucket.
+                let bucket = entry.kernel.replacement.as_ref().map(|_| signature.exact_key(sizes));
+                let compiled =
+                    self.compile(signature, device, bucket.as_deref().unwrap_or(name), build)?;
                 (entry.kernel.name().into(), Some(compiled), entry.kernel.wiring(signature))
             }
         };

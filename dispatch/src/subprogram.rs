@@ -1,4 +1,4 @@
-//! Graphs that the engine runs for its own ends: guards, and the twins of adopted kernels.
+//! Graphs that the engine runs for its own ends: guards, replacements, and the twins of adopted kernels.
 
 use std::sync::Arc;
 
@@ -30,6 +30,10 @@ impl Subprogram {
         }
         let tasks = Tasks::new(&rewrite.regions, arms.into_iter())?;
         Ok(Self(lay_out(&tasks, &compiler.weights, &Arc::default(), sizes, None)?.into()))
+    }
+
+    pub(crate) fn plan(&self) -> &Plan {
+        &self.0
     }
 
     /// What runs it, and keeps its working memory from one run to the next.

@@ -68,7 +68,9 @@ pub fn rewrite_with(dag: &Dag, fusion: Fusion, catalog: &Catalog) -> Result<Rewr
                 if generates {
                     body = fuse_around_adopted(&body)?;
                 }
-                arms.push(Arm { gate: Gate::default().and(Condition::Device(device)), body });
+                let gate =
+                    device.map(Condition::Device).into_iter().fold(Gate::default(), Gate::and);
+                arms.push(Arm { gate, body });
             }
         }
         Ok(match arms.len() {

@@ -8,6 +8,7 @@
 
 #![forbid(unsafe_code)]
 
+mod composed;
 mod data;
 mod device;
 mod error;
@@ -22,6 +23,7 @@ mod tasks;
 mod text;
 mod weights;
 
+pub use composed::Composed;
 pub use data::{Data, DeviceData, Extents};
 pub use device::Device;
 pub use error::{BadIndex, RunError, contain};

@@ -10,6 +10,7 @@ use indexmap::IndexSet;
 use pleach_graph::{DType, Dim, GraphError, Sizes, Tensor, Type};
 use pleach_kernel::{DeviceError, Launch};
 
+use crate::composed::{Composed, Operand};
 use crate::{Device, Launchable, RunError, SizeRules, Weight, check_indexable};
 
 /// The expected time of one GPU submit. Desktops reset a GPU that is busy with one for about two
@@ -235,11 +236,36 @@ impl Plan {
     pub fn count_launches(&self, sizes: &Sizes) -> Result<usize, DeviceError> {
         let mut count = self.host_calls();
         for own in self.launches().filter(|own| !own.launches.is_empty()) {
-            let mut sequence = own.device.reach()?.sequence(&own.launches)?;
+            own.device.reach()?;
+            let mut sequence = own.device.sequence(&own.launches)?;
             sequence.resize(sizes)?;
             count += sequence.launches();
         }
         Ok(count)
+    }
+
+    /// Its launches as one kernel, if they are on one device and write every result once. That
+    /// kernel reports no bad index.
+    pub fn as_one_kernel(&self) -> Option<Composed> {
+        let [Step::Transfer { ports: moves, .. }, Step::Launch(own), rest @ ..] = &self.steps[..]
+        else {
+            return None;
+        };
+        let operand = |binding: &Binding| match binding {
+            Binding::Weight(weight) => Some(Operand::Weight(Arc::clone(weight))),
+            Binding::Slot(slot) => Some(Operand::Scratch(self.slots[*slot].tenants.clone())),
+            Binding::Read(port) => Some(Operand::Input(moves.iter().find(|own| own.1 == *port)?.0)),
+            Binding::Write { port, .. } => (0..self.results.len())
+                .find(|&result| self.port_of(result) == Some(*port))
+                .map(Operand::Output),
+            Binding::Flag => Some(Operand::Scratch(vec![size_of::<u32>().into()])),
+            Binding::Saved(_) => None,
+        };
+        let operands: Vec<_> = own.bindings.iter().map(operand).collect::<Option<_>>()?;
+        let is_whole = own.exports.len() == self.results.len()
+            && rest.iter().all(|step| matches!(step, Step::Release(_)));
+        let (launches, varying) = (own.launches.clone(), self.varying.iter().cloned().collect());
+        is_whole.then_some(Composed { launches, operands, varying })
     }
 
     pub(crate) fn check_sizes(&self, sizes: &Sizes) -> Result<(), RunError> {

@@ -1,4 +1,4 @@
-//! Manifests: TOML files that describe WGSL kernels. `docs/kernels.md` lists the keys.
+//! Manifests: TOML files that describe WGSL kernels and rewrites. `docs/kernels.md` lists the keys.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -63,12 +63,14 @@ struct Manifest {
     name: String,
     pattern: String,
     gate: Option<String>,
-    wgsl: PathBuf,
+    wgsl: Option<PathBuf>,
+    replacement: Option<String>,
     tolerance: Option<f64>,
     #[serde(default)]
     pinned: bool,
     #[serde(default)]
     unguarded: bool,
+    #[serde(default)]
     pass: Vec<Pass>,
     #[serde(default)]
     scratch: BTreeMap<String, Expression>,
@@ -106,11 +108,12 @@ impl Expression {
 pub(super) struct Revision {
     path: PathBuf,
     manifest: Manifest,
+    /// The shader, or the replacement.
     source: String,
 }
 
 impl Kernel {
-    /// The WGSL kernel that the manifest at `path` describes.
+    /// The kernel that the manifest at `path` describes.
     pub fn from_manifest(path: impl AsRef<Path>) -> Result<Self, ManifestError> {
         Revision::read(path.as_ref())?.kernel()
     }
@@ -131,8 +134,19 @@ impl Revision {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             invalid(format!("line {}: {}", before.split('\n').count(), error.message()))
         })?;
-        let source = read_text(&beside(path, &manifest.wgsl))
-            .map_err(|error| invalid(format!("`wgsl`: {error}")))?;
+        let has_passes = !manifest.pass.is_empty();
+        let source = match (&manifest.wgsl, &manifest.replacement) {
+            (Some(wgsl), None) if has_passes => read_text(&beside(path, wgsl))
+                .map_err(|error| invalid(format!("`wgsl`: {error}")))?,
+            (None, Some(replacement)) if !has_passes && manifest.scratch.is_empty() => {
+                replacement.clone()
+            }
+            _ => {
+                return Err(invalid(
+                    "it needs either `wgsl` and a `pass`, or a `replacement`".into(),
+                ));
+            }
+        };
         Ok(Self { path: path.into(), manifest, source })
     }
 
@@ -145,7 +159,13 @@ impl Revision {
             problem: format!("`{key}`: {problem}"),
         };
         let pattern: Pattern = pattern.parse().map_err(|error| invalid("pattern", &error))?;
-        let mut kernel = Kernel::wgsl(name, pattern.clone(), self.shader());
+        let mut kernel = match &self.manifest.wgsl {
+            Some(file) => Kernel::wgsl(name, pattern.clone(), self.shader(file)),
+            None => {
+                let graph = self.source.parse().map_err(|error| invalid("replacement", &error))?;
+                Kernel::rewrite(name, pattern.clone(), graph)
+            }
+        };
         if let Some(gate) = gate {
             kernel = kernel.gate(gate.parse().map_err(|error| invalid("gate", &error))?);
         }
@@ -162,8 +182,8 @@ impl Revision {
         Ok(kernel)
     }
 
-    fn shader(&self) -> Wgsl {
-        let Manifest { wgsl, pass, scratch, .. } = &self.manifest;
+    fn shader(&self, wgsl: &Path) -> Wgsl {
+        let Manifest { pass, scratch, .. } = &self.manifest;
         let shader = Wgsl::new(&self.source).file(beside(&self.path, wgsl).display().to_string());
         let shader = scratch
             .iter()

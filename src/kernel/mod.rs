@@ -14,11 +14,12 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use pleach_dispatch::{AdoptError, AdoptedKernel, Build, Recipe};
+use pleach_dispatch::{AdoptError, AdoptedKernel, Body, Build, Recipe};
 use pleach_fusion::Pattern;
 use pleach_graph::{DeviceKind, Gate, KernelId, Tensor};
 use pleach_kernel::{DeviceError, Runtime};
 use pleach_runtime_cpu::{Closure, CpuCall, CpuRuntime};
+use xxhash_rust::xxh3::xxh3_64;
 
 #[cfg(feature = "wgpu")]
 pub use self::folder::{FolderChanges, KernelFolder};
@@ -63,13 +64,29 @@ impl Kernel {
         let build: Arc<Build> = Arc::new(move |runtime, site| {
             Ok(downcast::<CpuRuntime>(runtime)?.compile_user(Arc::clone(&closure), site))
         });
-        Self::new(name, DeviceKind::Cpu, pattern, build)
+        Self::new(name, pattern, Body::Code(DeviceKind::Cpu, build))
     }
 
-    fn new(name: &str, device: DeviceKind, pattern: Pattern, build: Arc<Build>) -> Self {
+    /// A kernel that computes `pattern` by the generated kernels of `replacement`, on any device. The
+    /// two must have the same types of holes and of outputs, in the same order.
+    ///
+    /// ```
+    /// use pleach::{Engine, Kernel, Pattern, shape};
+    ///
+    /// let shapes = || [shape!["m", "k"], shape!["k", "n"], shape!["n", "p"]];
+    /// let written = Pattern::shaped(shapes(), |[a, b, c]| [a.matmul(b).matmul(c)])?;
+    /// let replacement = Pattern::shaped(shapes(), |[a, b, c]| [a.matmul(b.matmul(c))])?;
+    /// Engine::new()?.adopt(Kernel::rewrite("right first", written, replacement))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn rewrite(name: &str, pattern: Pattern, replacement: Pattern) -> Self {
+        let revision = Some(xxh3_64(replacement.to_string().as_bytes()));
+        Self(Recipe { revision, ..Self::new(name, pattern, Body::Graph(replacement)).0 })
+    }
+
+    fn new(name: &str, pattern: Pattern, body: Body) -> Self {
         Self(Recipe {
             name: name.into(),
-            device,
             pattern,
             gate: Gate::default(),
             strided: false,
@@ -81,7 +98,7 @@ impl Kernel {
             tunables: Vec::new(),
             preparations: Vec::new(),
             revision: None,
-            build,
+            body,
         })
     }
 
@@ -158,7 +175,7 @@ impl Kernel {
 
 impl fmt::Debug for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Kernel").field(&self.0.name).field(&self.0.device).finish()
+        f.debug_tuple("Kernel").field(&self.0.name).finish()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pleach_dispatch::Build;
+use pleach_dispatch::{Body, Build};
 use pleach_fusion::Pattern;
 use pleach_graph::DeviceKind;
 use pleach_runtime_wgpu::{WgpuRuntime, Wgsl};
@@ -17,7 +17,7 @@ impl Kernel {
         let build: Arc<Build> = Arc::new(move |runtime, site| {
             downcast::<WgpuRuntime>(runtime)?.compile_user(&shader, site)
         });
-        let mut kernel = Self::new(name, DeviceKind::Wgpu, pattern, build);
+        let mut kernel = Self::new(name, pattern, Body::Code(DeviceKind::Wgpu, build));
         kernel.0.revision = Some(revision);
         kernel
     }

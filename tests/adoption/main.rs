@@ -7,6 +7,7 @@ mod feed;
 mod guards;
 #[cfg(feature = "wgpu")]
 mod manifests;
+mod rewrites;
 #[cfg(feature = "wgpu")]
 mod scaffolds;
 mod swapping;

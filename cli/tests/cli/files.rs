@@ -180,7 +180,7 @@ fn a_bad_call_is_told_from_a_failure() {
     desk.assert_fails("bench double.pleach --dim rows=1 --dim rows=2", 1, "is given twice");
     desk.assert_fails(&format!("{RUN} --output-dir x.npy"), 1, "cannot make the folder x.npy");
     desk.assert_fails("demand double.pleach --json", 1, "no line of these feeds is a record");
-    desk.assert_fails("kernel . --device cpu", 1, "do not run on the CPU");
+    desk.assert_fails("kernel . --device cpu", 1, "manifest");
     desk.assert_fails("run absent.pleach", 1, "absent.pleach");
     desk.assert_fails(
         "run double.pleach --device wgpu --adapter discrete:first",

@@ -39,7 +39,7 @@ impl<'a> Rig<'a> {
             let outputs = (first_output..first_output + outputs).collect();
             launches.push(Launch { compiled, inputs: (first..placed.len()).collect(), outputs });
         }
-        let mut sequence = device.runtime().sequence(&launches)?;
+        let mut sequence = device.sequence(&launches)?;
         sequence.resize(sizes)?;
         let (signature, device) = (Arc::clone(signature), device.clone());
         Ok(Self { signature, device, has_flag: wiring.faults, sizes, sequence, inputs: placed })

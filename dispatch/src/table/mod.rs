@@ -13,7 +13,7 @@ use indexmap::IndexMap;
 use pleach_fusion::Catalog;
 use pleach_graph::{Backing, KernelId};
 
-pub use self::recipe::{Build, Recipe, UserKernel};
+pub use self::recipe::{Body, Build, Recipe, UserKernel};
 
 /// One adoption.
 pub struct Entry {

@@ -30,7 +30,6 @@ pub type Prepare = dyn Fn(&Tensor) -> Tensor + Send + Sync;
 #[allow(missing_docs)]
 pub struct Recipe {
     pub name: Arc<str>,
-    pub device: DeviceKind,
     pub pattern: Pattern,
     pub gate: Gate,
     pub strided: bool,
@@ -43,7 +42,16 @@ pub struct Recipe {
     pub preparations: Vec<(usize, Arc<Prepare>)>,
     /// A hash of its code, if there can be one. Without it, times last only as long as the adoption.
     pub revision: Option<u64>,
-    pub build: Arc<Build>,
+    pub body: Body,
+}
+
+/// What a user's kernel computes its pattern with.
+#[derive(Clone)]
+pub enum Body {
+    /// Code for one kind of device.
+    Code(DeviceKind, Arc<Build>),
+    /// Another graph, with the pattern's holes and outputs.
+    Graph(Pattern),
 }
 
 /// A recipe that is sound in itself, at the dtype that its gate asks for.
@@ -53,6 +61,8 @@ pub struct UserKernel {
     pub recipe: Recipe,
     /// Its pattern, at that dtype.
     pub template: Arc<Template>,
+    /// The graph that is its body, at that dtype.
+    pub(crate) replacement: Option<Arc<Template>>,
     /// The user's gate, and what the pattern's dtypes and the preparations add to it.
     pub(crate) gate: Gate,
     /// The name and the setting of each variant.
@@ -67,10 +77,18 @@ impl UserKernel {
         let dtypes =
             dtypes.map(|(i, (_, ty))| Condition::DType { input: Some(i), dtype: ty.dtype });
         let prepared = recipe.preparations.iter().map(|&(input, _)| Condition::Constant { input });
-        let device = Gate::default().and(Condition::Device(recipe.device));
+        let (device, replacement) = match &recipe.body {
+            Body::Code(device, _) => (Gate::default().and(Condition::Device(*device)), None),
+            Body::Graph(graph) => (Gate::default(), Some(replacement_for(&template, graph)?)),
+        };
         let own = recipe.gate.conditions().iter().cloned();
         let gate = own.chain(dtypes).chain(prepared).fold(device, Gate::and);
-        Ok(Self { id, variants: variants(&recipe), template, gate, recipe })
+        Ok(Self { id, variants: variants(&recipe), template, replacement, gate, recipe })
+    }
+
+    /// The kind of device that it is tried on when it is adopted.
+    pub(crate) fn home(&self) -> DeviceKind {
+        self.gate.device().unwrap_or(DeviceKind::Cpu)
     }
 
     /// The name that the user gave it.
@@ -84,9 +102,9 @@ impl UserKernel {
     }
 
     pub(crate) fn offer(&self) -> Offer {
-        let Recipe { name, device, strided, .. } = &self.recipe;
-        let template = Arc::clone(&self.template);
-        Offer { id: self.id, name: Arc::clone(name), device: *device, template, strided: *strided }
+        let Recipe { name, strided, .. } = &self.recipe;
+        let (template, device) = (Arc::clone(&self.template), self.gate.device());
+        Offer { id: self.id, name: Arc::clone(name), device, template, strided: *strided }
     }
 
     /// The names of its variants, each a candidate of its own; at least one.
@@ -112,7 +130,7 @@ impl UserKernel {
             shape,
             constant: signature.constant()[hole.operand],
         });
-        self.gate.refusal(self.recipe.device, &operands.collect::<Vec<_>>()).map(|c| c.to_string())
+        self.gate.refusal(self.home(), &operands.collect::<Vec<_>>()).map(|c| c.to_string())
     }
 
     /// The holes and their types, as the kernel sees them.
@@ -136,7 +154,7 @@ impl UserKernel {
         domains.collect()
     }
 
-    /// Builds a variant for `signature`.
+    /// Builds a variant of its code for `signature`.
     pub(crate) fn compile(
         &self,
         device: &Device,
@@ -147,8 +165,8 @@ impl UserKernel {
         let (_, setting) =
             self.variants.iter().find(|(name, _)| name == variant).ok_or_else(unknown)?;
         let terms = self.describe(signature, setting);
-        contain(|| (self.recipe.build)(&**device.runtime(), &terms))
-            .map_err(DeviceError::Compile)?
+        let Body::Code(_, build) = &self.recipe.body else { return Err(unknown()) };
+        contain(|| build(&**device.runtime(), &terms)).map_err(DeviceError::Compile)?
     }
 
     /// Its own pattern as a signature, with constants where its gate asks for them.
@@ -227,6 +245,32 @@ fn template_for(recipe: &Recipe) -> Result<Arc<Template>, KernelFault> {
     template.cloned().ok_or_else(|| KernelFault::Declaration(problem()))
 }
 
+/// The form of `graph` that has the holes and outputs of `template`.
+fn replacement_for(template: &Template, graph: &Pattern) -> Result<Arc<Template>, KernelFault> {
+    let types = |own: &Template| {
+        let list = |all: Vec<(&str, &Type)>| {
+            Vec::from_iter(all.iter().map(|(_, ty)| ty.to_string())).join(", ")
+        };
+        format!(
+            "the holes {} and the outputs {}",
+            list(own.holes().collect()),
+            list(own.outputs().collect())
+        )
+    };
+    let (wanted, forms) = (types(template), graph.templates());
+    let problem = match forms.iter().find(|own| types(own) == wanted) {
+        None => format!("its replacement must have {wanted}, not {}", types(&forms[0])),
+        Some(form) if form.dag().has_opaque_ops() => "its replacement has an opaque op".into(),
+        Some(form) => match form.names().iter().find(|name| !template.names().contains(name)) {
+            Some(name) => {
+                format!("its replacement has a dimension {name:?}, and its pattern has none")
+            }
+            None => return Ok(Arc::clone(form)),
+        },
+    };
+    Err(KernelFault::Declaration(problem))
+}
+
 fn validate(recipe: &Recipe, template: &Template) -> Result<(), String> {
     let holes = template.holes().len();
     let named = recipe.domains.iter().map(|(input, _)| *input);
@@ -256,8 +300,13 @@ fn validate(recipe: &Recipe, template: &Template) -> Result<(), String> {
         format!("its tunable constants must have 1 to {MAX_VARIANTS} settings, not {settings}")
     } else if let Some(position) = (0..recipe.tunables.len()).find(|&position| is_taken(position)) {
         format!("the name of its tunable constant {:?} is taken", recipe.tunables[position].0)
+    } else if matches!(recipe.body, Body::Graph(_))
+        && !(recipe.tunables.is_empty() && recipe.preparations.is_empty())
+    {
+        "a rewrite has no tunable constants, and prepares no input".into()
     } else if recipe.strided
-        && (recipe.device != DeviceKind::Cpu || !recipe.preparations.is_empty())
+        && (!matches!(recipe.body, Body::Code(DeviceKind::Cpu, _))
+            || !recipe.preparations.is_empty())
     {
         "only a CPU kernel that prepares no input can accept strides".into()
     } else {

@@ -21,7 +21,10 @@ struct Candidate<'o> {
 }
 
 /// Ways to compute `body` with adopted kernels and primitives, the most promising first.
-pub(crate) fn bodies(body: &Dag, Catalog { offers, index }: &Catalog) -> Vec<(DeviceKind, Dag)> {
+pub(crate) fn bodies(
+    body: &Dag,
+    Catalog { offers, index }: &Catalog,
+) -> Vec<(Option<DeviceKind>, Dag)> {
     let candidate = |(position, found): (usize, Match)| {
         let offer = &offers[position];
         Some(Candidate { offer, call: Call::new(body, &found, offer)?, found })
@@ -30,7 +33,7 @@ pub(crate) fn bodies(body: &Dag, Catalog { offers, index }: &Catalog) -> Vec<(De
     candidates.sort_by_key(|candidate| Reverse(candidate.found.covered.len()));
     let arm = |set: Vec<usize>| {
         let set: Vec<_> = set.into_iter().map(|position| &candidates[position]).collect();
-        Some((set[0].offer.device, substitute(body, &set)?))
+        Some((set.iter().find_map(|own| own.offer.device), substitute(body, &set)?))
     };
     sets(&candidates).into_iter().filter_map(arm).take(MAX_ADOPTED_ARMS + 1).collect()
 }
@@ -61,7 +64,7 @@ fn sets(candidates: &[Candidate<'_>]) -> IndexSet<Vec<usize>> {
         kernels.iter().map(|&(id, _)| grow(Vec::new(), &|offer| offer.id == id)).collect();
     for set in sets.clone() {
         let device = candidates[set[0]].offer.device;
-        sets.insert(grow(set, &|offer| offer.device == device));
+        sets.insert(grow(set, &|offer| offer.device.is_none() || offer.device == device));
     }
     sets.extend((0..candidates.len()).map(|position| vec![position]));
     sets

@@ -21,8 +21,8 @@ pub struct Offer {
     pub id: KernelId,
     /// The name that the user gave it.
     pub name: Arc<str>,
-    /// Where it runs.
-    pub device: DeviceKind,
+    /// Where it runs, if not everywhere.
+    pub device: Option<DeviceKind>,
     /// What it computes.
     pub template: Arc<Template>,
     /// Whether it reads its operands in place, through strides.

@@ -10,7 +10,13 @@ use pleach_graph::{
 
 fn offer(id: u64, pattern: &Pattern) -> Offer {
     let template = pattern.templates()[0].clone();
-    Offer { id: KernelId(id), name: "k".into(), device: DeviceKind::Cpu, template, strided: false }
+    Offer {
+        id: KernelId(id),
+        name: "k".into(),
+        device: Some(DeviceKind::Cpu),
+        template,
+        strided: false,
+    }
 }
 
 fn branches(dag: &Dag) -> Vec<Arc<Branch>> {

@@ -40,7 +40,7 @@ impl Sequences {
     ) -> Result<(), DeviceError> {
         if self.list.is_empty() {
             let sequence = |range: Range<usize>| {
-                Ok((range.clone(), step.device.runtime().sequence(&step.launches[range])?))
+                Ok((range.clone(), step.device.sequence(&step.launches[range])?))
             };
             self.list = cut().into_iter().map(sequence).collect::<Result<_, DeviceError>>()?;
         }

@@ -48,15 +48,22 @@ fn time(text: &str) -> Result<SystemTime> {
     time.context("expected a time like 2026-03-01T12:00:00Z, or an age like 2h")
 }
 
+/// The misses of `feeds`. The user is told what could not be read.
+pub fn rank(feeds: &[PathBuf], filter: Filter) -> Result<Ranking> {
+    let (mut reader, mut ranking) = (Reader::open(feeds)?, Ranking::new(filter));
+    ranking.read(&mut reader)?;
+    let report = reader.report();
+    report.to_string().lines().for_each(console::tell);
+    // An engine that was killed may have left nothing but a torn line.
+    let has_bad_lines = report.skipped_lines.iter().any(|line| line.error != LineError::Torn);
+    ensure!(report.records > 0 || !has_bad_lines, "no line of these feeds is a record");
+    Ok(ranking)
+}
+
 impl Demand {
     pub fn execute(self) -> Result<()> {
-        let (mut reader, mut ranking) = (Reader::open(&self.feeds)?, Ranking::new(self.filter()));
-        ranking.read(&mut reader)?;
-        let (report, rows) = (reader.report(), ranking.rows());
-        report.to_string().lines().for_each(console::tell);
-        // An engine that was killed may have left nothing but a torn line.
-        let has_bad_lines = report.skipped_lines.iter().any(|line| line.error != LineError::Torn);
-        ensure!(report.records > 0 || !has_bad_lines, "no line of these feeds is a record");
+        let ranking = rank(&self.feeds, self.filter())?;
+        let rows = ranking.rows();
         if let Some(folder) = &self.scaffold {
             scaffold(&rows, self.top, folder)?;
         }

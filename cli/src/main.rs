@@ -15,6 +15,7 @@ mod outputs;
 mod profile;
 mod run;
 mod save;
+mod tune;
 
 use std::io;
 use std::process::ExitCode;
@@ -45,11 +46,11 @@ enum Command {
     Bench(bench::Bench),
     /// Show a model's regions, their arms and the winners
     Explain(explain::Explain),
-    /// Fill the tuning cache for a model, without running it
-    Tune(run::Tune),
+    /// Fill the tuning cache for a model or a feed, without running either
+    Tune(tune::Tune),
     /// Run cases in ONNX's test-data layout, and compare their outputs
     Check(check::Check),
-    /// Check the WGSL kernels in a folder, and time them against what runs today
+    /// Check the kernels in a folder, and time them against what runs today
     Kernel(kernel::Kernels),
     /// Rank the kernels that telemetry feeds ask for
     Demand(demand::Demand),

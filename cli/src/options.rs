@@ -51,7 +51,7 @@ pub struct EngineOptions {
     /// Where tuning results are kept [default: the user's cache folder]
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
-    /// Adopt the WGSL kernels whose manifests are in this folder
+    /// Adopt the kernels whose manifests are in this folder
     #[arg(long, value_name = "DIR")]
     kernels: Option<PathBuf>,
     /// Write a detailed telemetry feed to this folder

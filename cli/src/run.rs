@@ -1,11 +1,9 @@
-//! `pleach run` and `pleach tune`.
+//! `pleach run`.
 
 use std::path::PathBuf;
-use std::time::Instant;
 
 use anyhow::Result;
 use clap::Args;
-use pleach::Tuning;
 use pleach::telemetry::Escaped;
 
 use crate::model::ModelOptions;
@@ -36,25 +34,5 @@ impl Run {
             console::print(format!("{}: {tensor:?}", Escaped(name)))?;
         }
         Ok(())
-    }
-}
-
-#[derive(Args)]
-pub struct Tune {
-    #[command(flatten)]
-    model: ModelOptions,
-    #[command(flatten)]
-    engine: EngineOptions,
-}
-
-impl Tune {
-    pub fn execute(self) -> Result<()> {
-        let start = Instant::now();
-        let (model, engine) =
-            (self.model.load()?, self.engine.start_with(Tuning::default().budget(None))?);
-        let program = model.compile(&engine)?;
-        program.prepare(&model.sizes(&program)?)?;
-        let (measured, seconds) = (engine.statistics().measured, start.elapsed().as_secs_f64());
-        console::print(format!("measured {measured} candidates in {seconds:.1} s"))
     }
 }

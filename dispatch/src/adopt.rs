@@ -3,17 +3,15 @@
 //! A [`Recipe`] is tried against its own pattern before it goes in. It is checked again in each
 //! region, against the graph's own nodes, before it first runs there.
 
-use std::fmt::Display;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use pleach_fusion::Pattern;
-use pleach_fusion::flow::Signature;
-use pleach_graph::{DeviceKind, Dim, Gate, Graph, KernelId, Op, Origin, Tensor};
+use pleach_graph::{DeviceKind, Gate, KernelId};
 use pleach_kernel::DeviceError;
 use pleach_plan::{Launchable, Weights};
 
-use crate::check::{AdoptedCheck, Auditor, InputMaker, Refused, Values};
+use crate::check::{AdoptedCheck, Auditor, InputMaker, Refused};
 use crate::{AdoptError, Dispatcher, Entry, Interrupt, KernelFault, Recipe, UserKernel};
 
 /// At how many sizes a kernel is tried on the values that break kernels.
@@ -99,34 +97,6 @@ impl Dispatcher {
         self.table.load().entries.values().map(describe).collect()
     }
 
-    /// The pattern of a kernel as a graph with no named dimensions, in which its gate holds.
-    pub fn example_for(
-        &self,
-        id: KernelId,
-        given: &[(String, usize)],
-    ) -> Result<Graph, KernelFault> {
-        let fault = |problem: &dyn Display| KernelFault::Declaration(problem.to_string());
-        let entry = self.table.load().entries.get(&id).cloned();
-        let kernel = &entry.as_ref().ok_or_else(|| fault(&"it is not adopted"))?.kernel;
-        let signature = kernel.own_signature();
-        let sizes = kernel.typical_sizes(&signature, given).map_err(|problem| fault(&problem))?;
-        let sized = signature.body().substitute(&|name| sizes.get(name).map(Dim::from));
-        let sized = sized.map_err(|error| fault(&error))?;
-        let (constant, known) = (signature.constant(), vec![None; signature.constant().len()]);
-        let maker = self.maker_for(kernel, &signature, &known);
-        let values = constant.contains(&true).then(|| maker.make(&sizes, Values::Signed));
-        let values = values.transpose().map_err(|error| fault(&error))?;
-        let mut values = values.into_iter().flatten().zip(constant);
-        let graph = sized.rebuild(|new, id, args| {
-            let value = matches!(sized[id].op, Op::Input { .. }).then(|| values.next()).flatten();
-            match value {
-                Some((tensor, true)) => new.push(Op::Constant(tensor), &[], Origin::Unknown),
-                _ => new.push_like(&sized[id], args),
-            }
-        });
-        graph.map(Graph::from).map_err(|error| fault(&error))
-    }
-
     /// Checks every variant of `kernel` against its own pattern.
     fn try_out(self: &Arc<Self>, kernel: &UserKernel) -> Result<(), AdoptError> {
         let refuse = |name: &str, fault| AdoptError { kernel: name.into(), fault };
@@ -155,7 +125,9 @@ impl Dispatcher {
         };
         let variants: Vec<_> = kernel.variants().map(compile).collect::<Result<_, _>>()?;
         let known = vec![None; signature.constant().len()];
-        let maker = self.maker_for(kernel, &signature, &known);
+        let (adopted, threads, interrupt) = (Some(kernel), self.threads, Interrupt::NEVER);
+        let maker =
+            InputMaker { signature: &signature, known: &known, adopted, threads, interrupt };
         let (auditor, weights) =
             (&Auditor::new(self, &signature, &device, &sizes[0]), &Weights::default());
         let check = |tolerance| {
@@ -179,15 +151,5 @@ impl Dispatcher {
                 refuse(kernel.name(), KernelFault::Compile(error.to_string()))
             }
         })
-    }
-
-    fn maker_for<'a>(
-        &self,
-        kernel: &'a UserKernel,
-        signature: &'a Signature,
-        known: &'a [Option<Tensor>],
-    ) -> InputMaker<'a> {
-        let (adopted, threads, interrupt) = (Some(kernel), self.threads, Interrupt::NEVER);
-        InputMaker { signature, known, adopted, threads, interrupt }
     }
 }

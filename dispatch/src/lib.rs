@@ -22,6 +22,7 @@ mod devices;
 mod dictate;
 mod dispatcher;
 mod error;
+mod example;
 mod guard;
 mod pinned;
 mod record;

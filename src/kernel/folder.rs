@@ -47,7 +47,7 @@ impl KernelFolder {
     /// Adopts new manifests, replaces changed ones and revokes removed ones. It fails, and changes
     /// nothing, if the folder cannot be listed.
     pub fn sync(&mut self) -> Result<FolderChanges, ManifestError> {
-        let manifests = self.manifests()?;
+        let manifests = Self::manifests_in(&self.path)?;
         let adopted: BTreeSet<_> = self.engine.kernels().iter().map(|kernel| kernel.id).collect();
         self.serving.retain(|_, (_, id)| adopted.contains(id));
         let mut changes = FolderChanges::default();
@@ -78,8 +78,9 @@ impl KernelFolder {
     }
 
     /// Hidden files, which editors leave about, and links to folders are passed over.
-    fn manifests(&self) -> Result<BTreeSet<PathBuf>, ManifestError> {
-        let (mut manifests, mut folders) = (BTreeSet::new(), vec![self.path.clone()]);
+    #[doc(hidden)]
+    pub fn manifests_in(folder: &Path) -> Result<BTreeSet<PathBuf>, ManifestError> {
+        let (mut manifests, mut folders) = (BTreeSet::new(), vec![folder.to_owned()]);
         while let Some(path) = folders.pop() {
             let entries = fs::read_dir(&path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
             for entry in entries.map_err(|cause| ManifestError::Read { path, cause })? {

@@ -16,9 +16,10 @@ use std::sync::Arc;
 
 use pleach_dispatch::{AdoptError, AdoptedKernel, Body, Build, Recipe};
 use pleach_fusion::Pattern;
-use pleach_graph::{DeviceKind, Gate, KernelId, Tensor};
+use pleach_graph::{DeviceKind, Gate, KernelId, Sizes, Tensor};
 use pleach_kernel::{DeviceError, Runtime};
 use pleach_runtime_cpu::{Closure, CpuCall, CpuRuntime};
+use pleach_telemetry::Demand;
 use xxhash_rust::xxh3::xxh3_64;
 
 #[cfg(feature = "wgpu")]
@@ -105,6 +106,11 @@ impl Kernel {
     /// The name that it was given.
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    /// What it computes.
+    pub fn pattern(&self) -> &Pattern {
+        &self.0.pattern
     }
 
     /// Runs only where `gate` holds of the operands, in the pattern's shapes. Gates that were given
@@ -228,5 +234,11 @@ impl Engine {
         sizes: &[(String, usize)],
     ) -> Result<Graph, KernelFault> {
         self.dispatcher().example_for(id, sizes)
+    }
+
+    /// A graph in which to tune for a row of demand, and its sizes for each shape that was seen.
+    #[doc(hidden)]
+    pub fn example_of(&self, demand: &Demand) -> Result<(Graph, Vec<Sizes>), String> {
+        self.dispatcher().example_of(demand)
     }
 }

@@ -2,6 +2,7 @@
 
 mod commands;
 mod files;
+mod kernels;
 mod pipes;
 mod shared_cache;
 

@@ -29,6 +29,8 @@ pub(crate) enum Values {
     Large,
     /// A few NaNs, infinities and zeros among signed values; or the ends of a domain.
     Special,
+    /// Mostly minus infinity, so that whole rows are.
+    Masked,
     /// Near one another and far above 0, where a difference of sums cancels.
     High,
     /// The same far below 0, where an exponential underflows.
@@ -48,7 +50,7 @@ impl Values {
     pub(super) fn breaking(signature: &Signature) -> impl Iterator<Item = Self> {
         use Values::*;
         let has_indices = signature.body().index_uses().any(|own| own.length.is_none());
-        let kinds = [Large, Special, High, Low, Huge, Tiny, Halves, Constants];
+        let kinds = [Large, Special, Masked, High, Low, Huge, Tiny, Halves, Constants];
         kinds.into_iter().chain(has_indices.then_some(FromEnd))
     }
 
@@ -64,6 +66,7 @@ impl Values {
             Self::Constants => return ", with values equal to its constants".into(),
             Self::Large | Self::Huge => "large values",
             Self::Special => "NaNs, infinities and zeros",
+            Self::Masked => "rows of minus infinity",
             Self::High => "values near 1000",
             Self::Low => "values near -200",
             Self::Tiny => "tiny values",
@@ -88,7 +91,8 @@ impl Values {
                 let turn = (u.abs() * 2.0 * constants.len() as f64) as usize;
                 constants.get(turn).map_or(3.0 * u, |constant| constant * u.signum())
             }
-            Self::Signed | Self::Special | Self::FromEnd => 3.0 * u,
+            Self::Masked if u < 0.8 => f64::NEG_INFINITY,
+            Self::Signed | Self::Special | Self::Masked | Self::FromEnd => 3.0 * u,
         }
     }
 
@@ -143,6 +147,10 @@ impl InputMaker<'_> {
                 let u = 2.0 * f64::from(random.f32()) - 1.0;
                 let value = match ty.dtype {
                     DType::Bool => Scalar::Int(random.bool().into()),
+                    // A scale that keeps ties.
+                    _ if is_float && values == Values::Halves && shape.is_empty() => {
+                        Scalar::Float(2.0)
+                    }
                     _ if is_float => Scalar::Float(values.float(u, is_half, &constants)),
                     _ => Scalar::Int(random.i64(integers.clone())),
                 };

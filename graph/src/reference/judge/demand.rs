@@ -5,7 +5,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::elementwise::{binary, cast, cast_weight, either, exactly, square, unary};
+use super::elementwise::{
+    binary, cast, cast_weight, either, exactly, regrouped_quotient, square, unary,
+};
 use super::estimate::{Carrier, Estimate};
 use super::primitives::{Access, Primitive, PrimitiveId};
 use super::totals::Total;
@@ -244,6 +246,9 @@ impl Attempt<'_> {
             }
             Op::Binary(op @ BinaryOp::Div) if is_exact => {
                 exactly(op, primitive.dtype, x, operand(1)?)
+            }
+            Op::Binary(BinaryOp::Div) if primitive.is_regrouped && first.dtype.is_float() => {
+                regrouped_quotient(first.dtype, x, operand(1)?)
             }
             Op::Binary(op) => binary(op, first.dtype, x, operand(1)?),
             Op::Cast(to) if primitive.is_weight => cast_weight(first.dtype, to, x),

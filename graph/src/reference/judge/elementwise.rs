@@ -73,6 +73,18 @@ pub(super) fn exactly(op: BinaryOp, dtype: DType, a: Estimate, b: Estimate) -> E
     if is_tiny { loose } else { corners(op, loose.value, [a, b], &[0.0]) }
 }
 
+/// A quotient that may go through a reciprocal. That of a power of two is exact, so ties stay ties.
+pub(super) fn regrouped_quotient(dtype: DType, a: Estimate, b: Estimate) -> Estimate {
+    let divisor = b.value.to_f64().abs();
+    let is_power_of_two = divisor.log2().round().clamp(-14.0, 14.0).exp2() == divisor;
+    if b.is_exact() && is_power_of_two {
+        let quotient = exactly(BinaryOp::Div, dtype, a, b);
+        quotient.rounded(dtype).or(quotient)
+    } else {
+        binary(BinaryOp::Div, dtype, a, b)
+    }
+}
+
 /// `x * x`, which is never negative, whatever the range of `x`.
 pub(super) fn square(dtype: DType, x: Estimate) -> Estimate {
     let product = binary(BinaryOp::Mul, dtype, x, x);

@@ -174,7 +174,9 @@ impl Judge {
     /// in the last place of a typical element. For kernels that group operations in their own way,
     /// and so are held to no fixed rounding either.
     pub fn set_tolerance(&mut self, factor: f64) {
-        self.primitives.iter_mut().for_each(|primitive| primitive.rounding = Rounding::Free);
+        for primitive in &mut self.primitives {
+            (primitive.rounding, primitive.is_regrouped) = (Rounding::Free, true);
+        }
         self.memo.forget(&self.primitives, |_| true);
         self.slack = factor.max(1.0);
     }

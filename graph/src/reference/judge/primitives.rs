@@ -20,6 +20,8 @@ pub(super) struct Primitive {
     pub(super) origin: Origin,
     pub(super) access: Access,
     pub(super) rounding: Rounding,
+    /// Whether it is computed in a user's own way.
+    pub(super) is_regrouped: bool,
     /// Whether it may be among the weights of an attention.
     pub(super) is_weight: bool,
     /// The elementwise ops in one element, written out as a tree down to ops of other kinds.
@@ -65,7 +67,19 @@ impl Primitive {
             _ => 0,
         };
         let (origin, rounding) = (Origin::Unknown, Rounding::Free);
-        Self { op, args, dtype, shape, origin, access, rounding, is_weight: false, expression_ops }
+        let (is_regrouped, is_weight) = (false, false);
+        Self {
+            op,
+            args,
+            dtype,
+            shape,
+            origin,
+            access,
+            rounding,
+            is_regrouped,
+            is_weight,
+            expression_ops,
+        }
     }
 
     pub(super) fn len(&self) -> usize {

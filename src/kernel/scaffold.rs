@@ -6,9 +6,9 @@
 use std::fmt::Write;
 
 use pleach_fusion::{Pattern, Subgraph, Template};
-use pleach_graph::{DType, Dag, Dim};
+use pleach_graph::{DType, Dag, Dim, Type};
 use pleach_runtime_wgpu::ScaffoldShader;
-use pleach_telemetry::{Demand, Escaped};
+use pleach_telemetry::{Demand, Escaped, ShapeCount};
 
 /// A starting point for one kernel, as `pleach demand --scaffold` writes it.
 #[doc(hidden)]
@@ -19,15 +19,23 @@ pub struct Scaffold {
 }
 
 impl Scaffold {
-    /// For a miss on a GPU, a manifest and a shader that is right but slow; for one on the CPU, a
-    /// Rust module. `name`, which must be an identifier, names the kernel and the files.
+    /// For a miss on a GPU, a manifest and a shader; for one on the CPU, a Rust module. Each is right
+    /// but slow. `name`, which must be an identifier, names the kernel and the files.
     pub fn new(demand: &Demand, name: &str) -> Result<Self, String> {
         let text = demand.pattern.as_deref().ok_or("its records have no pattern")?;
         let pattern = renamed(&text.parse::<Pattern>().map_err(|error| error.to_string())?)?;
         let heading = format!("A kernel for {}.", Escaped(&demand.structure_key));
         let files = match demand.fallback.backend.as_str() {
-            "Cpu" => vec![(format!("{name}.rs"), module(&pattern.templates()[0], name, &heading))],
-            _ => manifest_and_shader(pattern.templates()[0].dag(), name, &heading)?,
+            "Cpu" => {
+                let heading = heading + &seen(demand, "//");
+                vec![(format!("{name}.rs"), module(&pattern.templates()[0], name, &heading))]
+            }
+            _ => manifest_and_shader(
+                pattern.templates()[0].dag(),
+                name,
+                &heading,
+                &seen(demand, "#"),
+            )?,
         };
         Ok(Self { files })
     }
@@ -52,6 +60,7 @@ fn manifest_and_shader(
     dag: &Dag,
     name: &str,
     heading: &str,
+    seen: &str,
 ) -> Result<Vec<(String, String)>, String> {
     let lowered = pleach_fusion::lower(dag).map_err(|error| error.to_string())?;
     let hole = |source| {
@@ -66,7 +75,7 @@ fn manifest_and_shader(
 
     let pattern = toml::Value::from(dag.to_string());
     let mut manifest =
-        format!("# {heading}\nversion = 1\nname = \"{name}\"\nwgsl = \"{name}.wgsl\"\n");
+        format!("# {heading}{seen}\nversion = 1\nname = \"{name}\"\nwgsl = \"{name}.wgsl\"\n");
     _ = writeln!(manifest, "pattern = {pattern}");
     for (entry, [x, y]) in passes {
         _ = writeln!(manifest, "\n[[pass]]\nentry = \"{entry}\"\ngrid = [\"{x}\", \"{y}\"]");
@@ -81,37 +90,61 @@ fn manifest_and_shader(
     Ok(vec![(format!("{name}.toml"), manifest), (format!("{name}.wgsl"), shader)])
 }
 
+/// The shapes that were seen, a line for each, as comments that start with `mark`.
+fn seen(demand: &Demand, mark: &str) -> String {
+    let line = |ShapeCount { operands, count, .. }: &ShapeCount| {
+        let shapes = Vec::from_iter(operands.iter().map(|shape| format!("{shape:?}")));
+        format!("\n{mark} Executions on {}: {count}", shapes.join(" "))
+    };
+    demand.shapes.iter().map(line).collect()
+}
+
 fn module(template: &Template, name: &str, heading: &str) -> String {
-    let mut body = String::new();
+    let element = |ty: &Type| match ty.dtype {
+        half @ (DType::F16 | DType::BF16) => format!("pleach::{half}"),
+        other => other.to_string(),
+    };
+    let (mut ports, mut inputs, mut copies) = (String::new(), String::new(), String::new());
     for size in template.names() {
-        _ = writeln!(body, "        let {size} = call.size(\"{size}\");");
+        _ = writeln!(ports, "        let {size} = call.size(\"{size}\");");
     }
-    let inputs = template.holes().enumerate().map(|port| ("input", port));
-    let outputs = template.outputs().enumerate().map(|port| ("output", port));
-    for (kind, (position, (port, ty))) in inputs.chain(outputs) {
-        let path = if matches!(ty.dtype, DType::F16 | DType::BF16) { "pleach::" } else { "" };
-        let (dtype, shape) = (ty.dtype, &ty.shape);
+    for (position, (port, ty)) in template.holes().enumerate() {
+        let (element, shape) = (element(ty), &ty.shape);
+        _ = writeln!(ports, "        let {port} = call.input::<{element}>({position}); // {shape}");
+        let tensor = format!("Tensor::new(call.shape({position}), {port}.to_vec()).unwrap()");
+        _ = writeln!(inputs, "            (\"{port}\", {tensor}),");
+    }
+    for (position, (port, ty)) in template.outputs().enumerate() {
+        let (element, shape) = (element(ty), &ty.shape);
         _ = writeln!(
-            body,
-            "        let {port} = call.{kind}::<{path}{dtype}>({position}); // {shape}"
+            ports,
+            "        let {port} = call.output::<{element}>({position}); // {shape}"
         );
+        let result = format!("results[\"{port}\"].as_slice().unwrap()");
+        _ = writeln!(copies, "        {port}.copy_from_slice({result});");
     }
     let text = template.dag().to_string();
     let lines: String = text.split_inclusive('\n').map(|line| format!("    {line:?},\n")).collect();
     format!(
         "// {heading}
 
-use pleach::{{Kernel, PatternError}};
+use pleach::{{Engine, Kernel, Placement, Tensor}};
 
 const PATTERN: &str = concat!(
 {lines});
 
-/// Pass the result to `Engine::adopt`, which refuses it until it is right.
+/// Pass the result to `Engine::adopt`.
 #[allow(unused_variables)]
-pub fn {name}() -> Result<Kernel, PatternError> {{
-    Ok(Kernel::cpu(\"{name}\", PATTERN.parse()?, |call| {{
-{body}        unimplemented!(\"write every element of every output\")
-    }}))
+pub fn {name}() -> Result<Kernel, Box<dyn std::error::Error>> {{
+    let engine = Engine::builder().placement(Placement::Cpu).threads(1).build()?;
+    let generated = engine.compile(&PATTERN.parse()?)?;
+    Ok(Kernel::cpu(\"{name}\", PATTERN.parse()?, move |call| {{
+{ports}
+        // This is right, by way of generated kernels. Put your own loops in its place.
+        let inputs = [
+{inputs}        ];
+        let results = generated.run(inputs).unwrap();
+{copies}    }}))
 }}
 "
     )

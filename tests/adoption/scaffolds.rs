@@ -58,13 +58,12 @@ mod skeleton {
 }
 
 #[test]
-fn a_cpu_miss_gives_a_module_that_compiles() {
+fn a_cpu_miss_gives_a_module_that_is_right() {
     let graph = "input a: f32[n, 4] input b: f32[n, 4] output y = cast(relu(add(a, b)), to=f16)";
     let inputs = [("a", values(&[3, 4], 0)), ("b", values(&[3, 4], 1))];
     let (engine, mut rows) = demand(|builder| builder.build().ok(), graph, &inputs).unwrap();
     rows[0].structure_key = "../a key\nfn main() {}\u{1b}[2J".into();
     let files = Scaffold::new(&rows[0], "kernel").unwrap().files;
     assert_eq!(files, [("kernel.rs".into(), include_str!("../fixtures/skeleton.rs.txt").into())]);
-    let error = engine.adopt(skeleton::kernel().unwrap()).unwrap_err().to_string();
-    assert!(error.contains("write every element"), "{error}");
+    engine.adopt(skeleton::kernel().unwrap()).unwrap();
 }

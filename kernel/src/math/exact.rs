@@ -20,8 +20,13 @@ pub fn quotient<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     let nearest = below.unless((left_by(below) << 1).gt(b), below + 1);
 
     let size = composed(nearest, field).unless(field.gt(2 * format.bias), f64::INFINITY);
-    let is_ordinary = is_normal(x.magnitude_bits()) & is_normal(y.magnitude_bits()) & field.gt(0);
-    (x / y).unless(is_ordinary, size.flipped_by(x.bits() ^ y.bits()))
+    let has_normal_divisor = is_normal(y.magnitude_bits());
+    let is_ordinary = is_normal(x.magnitude_bits()) & has_normal_divisor & field.gt(0);
+    // A huge divisor's reciprocal may be 0, and infinity times that is NaN.
+    let stays = x.magnitude_bits().ge(format.infinity()) & has_normal_divisor;
+    (x / y)
+        .unless(stays, x.flipped_by(y.bits()))
+        .unless(is_ordinary, size.flipped_by(x.bits() ^ y.bits()))
 }
 
 /// The square root of `x`.

@@ -99,7 +99,7 @@ def start(binary: str, scale: str, folder: Path) -> None:
 
 def memory(binary: str, scale: str, folder: Path) -> None:
     print(
-        "| peak MiB | Pleach, tuning | Pleach, warm cache | ONNX Runtime |\n| --- | --: | --: | --: |"
+        "| peak MiB | Pleach, empty cache | Pleach, warm cache | ONNX Runtime |\n| --- | --: | --: | --: |"
     )
     for name, work in MODELS.items():
         case = Case(binary, folder / name).save(work, scale)

@@ -15,9 +15,10 @@ use crate::TuningRecord;
 use crate::{Dispatcher, Implementation, Interrupt, PlanningError, Rewrite, Settings, Table};
 
 /// A signature, by its address, and a device, by its position.
-pub(crate) type Identity = (usize, usize);
+pub type Identity = (usize, usize);
 
-pub(crate) fn identity(signature: &Arc<Signature>, device: &Device) -> Identity {
+/// What tells `signature` on `device` from every other, while it lives.
+pub fn identity(signature: &Arc<Signature>, device: &Device) -> Identity {
     (Arc::as_ptr(signature).addr(), device.position())
 }
 

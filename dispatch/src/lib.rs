@@ -41,7 +41,7 @@ pub use cache::Cache;
 pub use candidates::Candidates;
 pub use check::Auditor;
 pub use choices::{Choice, Choices, KernelChoice, Selection};
-pub use context::{Compiler, Context};
+pub use context::{Compiler, Context, Identity, identity};
 pub use decision::{Decision, Standing};
 pub use devices::{DeviceSource, Residence};
 pub use dictate::force;

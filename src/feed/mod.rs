@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pleach_dispatch::{Candidates, Decision, Implementation::Host, Selection, Standing};
+use pleach_dispatch::{Identity, identity};
 use pleach_fusion::Fusion;
 use pleach_fusion::flow::{Region, Regions, Signature};
 use pleach_graph::{BinaryOp, Dag, Op, OpClass, ReduceOp, Sizes, Type, UnaryOp};
@@ -17,7 +18,7 @@ use pleach_telemetry::recording::{self, LiveTime, PlanCounter, Recorder};
 use pleach_telemetry::{Hardware, Implementation, Mode, Reason};
 use xxhash_rust::xxh3::xxh3_64;
 
-use self::samples::{FIRST_RUNS, KernelId, kernel_id};
+use self::samples::FIRST_RUNS;
 pub(crate) use self::samples::{Samples, Sampling};
 
 /// What a plan's runs tell the feed. The default one tells nothing.
@@ -59,14 +60,14 @@ pub(crate) fn register(
 
 fn launched<'a>(
     kernels: impl IntoIterator<Item = &'a Arc<Candidates>>,
-) -> impl Iterator<Item = KernelId> {
+) -> impl Iterator<Item = Identity> {
     let busy = kernels.into_iter().filter(|kernel| !kernel.signature.is_idle());
-    busy.map(|kernel| kernel_id(&kernel.signature, &kernel.device))
+    busy.map(|kernel| identity(&kernel.signature, &kernel.device))
 }
 
 /// The kernels whose times add up to an entry's.
 struct Timed {
-    kernels: Vec<KernelId>,
+    kernels: Vec<Identity>,
     /// Whether the tuner has a time for them, which is better than that of a cold run.
     is_tuned: bool,
 }

@@ -3,13 +3,12 @@
 //! It is all atomics, because the telemetry thread reads it, and a fork would inherit that thread's lock.
 
 use std::cell::Cell;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use pleach_fusion::flow::Signature;
+use pleach_dispatch::{Identity, identity};
 use pleach_graph::Sizes;
-use pleach_plan::{Device, Seen};
+use pleach_plan::Seen;
 use rustc_hash::FxHashMap;
 
 /// A plan's first runs are all timed. It takes this many for a median to leave out the cold one.
@@ -23,15 +22,8 @@ const PARTS: f64 = 200.0;
 /// How many of a kernel's latest times are kept.
 const KEPT: usize = 31;
 
-/// A signature, by its address, on the device at a position.
-pub(super) type KernelId = (usize, usize);
-
-pub(super) fn kernel_id(signature: &Arc<Signature>, device: &Device) -> KernelId {
-    (Arc::as_ptr(signature).addr(), device.position())
-}
-
 pub(crate) struct Samples {
-    series: FxHashMap<KernelId, Series>,
+    series: FxHashMap<Identity, Series>,
     runs: AtomicU64,
     timed_runs: AtomicU64,
     /// The number of the run that is to be timed next.
@@ -64,7 +56,7 @@ pub(crate) struct Sampling<'a> {
 
 impl Samples {
     /// For a plan with these launches.
-    pub(super) fn new(launches: impl Iterator<Item = KernelId>) -> Self {
+    pub(super) fn new(launches: impl Iterator<Item = Identity>) -> Self {
         let mut series = FxHashMap::<_, Series>::default();
         launches.for_each(|kernel| series.entry(kernel).or_default().launches += 1);
         Self { series, runs: 0.into(), timed_runs: 0.into(), next: 0.into() }
@@ -82,7 +74,7 @@ impl Samples {
     }
 
     /// Those of the kernels that have been timed.
-    pub(super) fn medians(&self) -> FxHashMap<KernelId, Median> {
+    pub(super) fn medians(&self) -> FxHashMap<Identity, Median> {
         self.series.iter().filter_map(|(&id, series)| Some((id, series.median()?))).collect()
     }
 }
@@ -102,7 +94,7 @@ impl Series {
 impl Sampling<'_> {
     pub(crate) fn see(&self, launch: &Seen<'_>, sizes: &Sizes) {
         let (signature, (.., device)) = (launch.signature(), launch.describe());
-        let series = self.samples.series.get(&kernel_id(signature, device));
+        let series = self.samples.series.get(&identity(signature, device));
         let (Some(series), Some(time)) = (series, launch.time) else { return };
         let floor_ns = device.floor_ns(signature.work(sizes));
         let sample = &series.latest[series.written.fetch_add(1, Relaxed) as usize % KEPT];

@@ -72,10 +72,12 @@ fn generate(Arguments { prompt, tokens: limit, ids, options }: Arguments) -> hub
     Ok(())
 }
 
-/// The median leaves out the steps that stopped to tune for a new range of lengths.
+/// The first step reads the whole prompt. Later slow ones compile for a new range of lengths.
 fn report(times: &mut [Duration]) {
     let total: Duration = times.iter().sum();
+    let slowest = times[1..].iter().max().copied().unwrap_or_default();
     times.sort();
     let rate = times[(times.len() - 1) / 2].as_secs_f64().recip();
     eprintln!("{rate:.1} tokens per second (median of {} steps, {total:.1?} in all)", times.len());
+    eprintln!("the slowest step after the first took {slowest:.1?}");
 }

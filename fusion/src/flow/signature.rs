@@ -121,7 +121,7 @@ impl Signature {
         self.summary.get_or_init(|| describe(self.body()))
     }
 
-    /// Its [structure key](super::key).
+    /// Its structure key.
     pub fn key(&self, sizes: &Sizes) -> String {
         self.fingerprint().key(self.body(), self.constant(), sizes)
     }

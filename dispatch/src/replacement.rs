@@ -22,10 +22,8 @@ impl UserKernel {
         let Some(replacement) = &self.replacement else {
             return self.compile(device, signature, variant);
         };
-        let (names, binding) = (self.template.names(), self.binding(signature));
-        let size =
-            |name: &str| Some(binding.sizes[names.iter().position(|own| **own == *name)?].clone());
-        let dag = replacement.dag().substitute(&size)?;
+        let sizes_here = self.binding(signature).sizes;
+        let dag = replacement.dag().substitute(&self.template.sized(&sizes_here))?;
         let subprogram = Subprogram::new(dispatcher, &dag, device, sizes);
         let subprogram = subprogram.map_err(|error| match error {
             PlanningError::Run(RunError::Device(error)) => error,

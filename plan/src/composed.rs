@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use pleach_graph::{Dim, Sizes, Type};
+use pleach_graph::{Dim, GraphError, Sizes, Type};
 use pleach_kernel::{Buffer, Compiled, DeviceError, Launch, Sequence, Timing};
 
 use crate::{Device, Weight, check_indexable};
@@ -29,6 +29,11 @@ impl Compiled for Composed {
     fn code(&self) -> String {
         Vec::from_iter(self.launches.iter().map(|launch| launch.compiled.code())).join("\n")
     }
+}
+
+/// The bytes of a buffer that holds values of these sizes in turn.
+pub(crate) fn largest(tenants: &[Dim], sizes: &Sizes) -> Result<usize, GraphError> {
+    tenants.iter().try_fold(0, |most, bytes| Ok(sizes.size(bytes)?.max(most)))
 }
 
 fn as_composed(launch: &Launch) -> Option<&Composed> {
@@ -150,8 +155,7 @@ impl Sequence for Flattened {
         self.inner.resize(sizes)?;
         for (position, local) in self.locals.iter().enumerate() {
             let Local::Scratch(tenants) = local else { continue };
-            let bytes =
-                tenants.iter().try_fold(0, |most, own| sizes.size(own).map(|n| n.max(most)))?;
+            let bytes = largest(tenants, sizes)?;
             if bytes > self.capacities[position] {
                 self.buffers[position] = self.device.runtime().allocate(bytes)?;
                 self.capacities[position] = bytes;

@@ -10,7 +10,7 @@ use indexmap::IndexSet;
 use pleach_graph::{DType, Dim, GraphError, Sizes, Tensor, Type};
 use pleach_kernel::{DeviceError, Launch};
 
-use crate::composed::{Composed, Operand};
+use crate::composed::{Composed, Operand, largest};
 use crate::{Device, Launchable, RunError, SizeRules, Weight, check_indexable};
 
 /// The expected time of one GPU submit. Desktops reset a GPU that is busy with one for about two
@@ -120,7 +120,7 @@ pub(crate) struct Slot {
 
 impl Slot {
     pub(crate) fn bytes(&self, sizes: &Sizes) -> Result<usize, GraphError> {
-        self.tenants.iter().try_fold(0, |most, bytes| Ok(sizes.size(bytes)?.max(most)))
+        largest(&self.tenants, sizes)
     }
 }
 

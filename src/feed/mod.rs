@@ -252,8 +252,7 @@ impl Subject<'_> {
             });
             revisions += &format!("{candidate}@{revision};");
         }
-        let types = self.signature.input_types().chain(self.signature.output_types());
-        let dtypes = types.map(|ty| format!("{:?}", ty.dtype));
+        let dtypes = self.signature.operand_types().map(|ty| format!("{:?}", ty.dtype));
         let (source, op) = (Vec::from_iter(sources).join(" + "), op_kind(self.signature.body()));
         Implementation::new(
             &self.device.info().backend,

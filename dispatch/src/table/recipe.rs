@@ -184,8 +184,7 @@ impl UserKernel {
     }
 
     pub(crate) fn shape_at(&self, binding: &Binding, shape: &Shape) -> Shape {
-        let position = |name: &str| self.template.names().iter().position(|own| **own == *name);
-        let size = |name: &str| position(name).map(|position| binding.sizes[position].clone());
+        let size = self.template.sized(&binding.sizes);
         shape.iter().map(|dim| dim.substitute(&size)).collect()
     }
 

@@ -23,9 +23,7 @@ impl Call {
     /// that the kernel is checked against what the graph says.
     pub(super) fn new(dag: &Dag, found: &Match, offer: &Offer) -> Option<Self> {
         let template = &offer.template;
-        let size = |name: &str| {
-            template.names().iter().position(|own| **own == *name).map(|i| found.sizes[i].clone())
-        };
+        let size = template.sized(&found.sizes);
         let (mut holes, mut operands) = (Vec::new(), IndexMap::new());
         for (filling, (_, ty)) in found.holes.iter().zip(template.holes()) {
             let strided = offer.strided.then(|| in_place(dag, filling)).flatten();

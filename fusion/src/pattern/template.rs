@@ -87,6 +87,11 @@ impl Template {
         &self.names
     }
 
+    /// What gives each of its names the size at that name's position in `sizes`.
+    pub fn sized<'a>(&'a self, sizes: &'a [Dim]) -> impl Fn(&str) -> Option<Dim> + 'a {
+        |name| Some(sizes[self.names.iter().position(|own| **own == *name)?].clone())
+    }
+
     /// The name and type of each hole.
     pub fn holes(&self) -> impl ExactSizeIterator<Item = (&str, &Type)> {
         self.dag.inputs().iter().map(|(name, &id)| (&**name, &self.dag[id].ty))

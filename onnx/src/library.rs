@@ -40,10 +40,13 @@ impl<'m> Library<'m> {
         if let Some(&custom) = self.custom.get(&(domain, name)) {
             return Some(Meaning::Custom(custom));
         }
-        match (domain, name, self.standard.get(name)) {
+        let function = self.functions.get(&(domain, name, &node.overload));
+        match (domain, name, self.standard.get(&*full_name(node))) {
             ("", "If", _) => Some(Meaning::If),
-            ("", _, Some(&expansion)) => Some(Meaning::Standard(expansion)),
-            _ => self.functions.get(&(domain, name, &node.overload)).map(|&f| Meaning::Function(f)),
+            (_, _, Some(&expansion)) if domain.is_empty() || function.is_none() => {
+                Some(Meaning::Standard(expansion))
+            }
+            _ => function.map(|&function| Meaning::Function(function)),
         }
     }
 
@@ -61,20 +64,12 @@ impl<'m> Library<'m> {
             }
             for node in nodes {
                 bodies.extend(node.subgraphs().map(|graph| (&graph.nodes, opsets)));
-                match (self.find(node), proto::domain(&node.domain)) {
-                    (Some(Meaning::Function(f)), _) if called.insert(std::ptr::from_ref(f)) => {
+                match self.find(node) {
+                    Some(Meaning::Function(f)) if called.insert(std::ptr::from_ref(f)) => {
                         bodies.push((&f.nodes, &f.opsets));
                     }
-                    (Some(Meaning::Standard(_)), _) => {
-                        let (name, since) =
-                            (&node.operator, operators::earliest_opset(&node.operator));
-                        if opset(opsets, "").is_some_and(|opset| opset < since) {
-                            missing.insert(format!("{name} before opset {since}"));
-                        }
-                    }
-                    (Some(_), _) => {}
-                    (None, "") => _ = missing.insert(node.operator.clone()),
-                    (None, domain) => _ = missing.insert(format!("{domain}.{}", node.operator)),
+                    Some(_) => {}
+                    None => _ = missing.insert(with_reason(full_name(node))),
                 }
             }
         }
@@ -83,6 +78,32 @@ impl<'m> Library<'m> {
         }
         Err(ImportError::MissingOperators(missing.into_iter().collect()))
     }
+}
+
+/// The name of the node's operator, after its domain unless that is the standard one.
+fn full_name(node: &proto::Node) -> String {
+    match proto::domain(&node.domain) {
+        "" => node.operator.clone(),
+        domain => format!("{domain}.{}", node.operator),
+    }
+}
+
+/// The name of a missing operator, and why it is missing if that is by design.
+fn with_reason(name: String) -> String {
+    let reason = match name.rsplit_once('.').unwrap_or(("", &name)) {
+        ("", "RegexFullMatch" | "StringConcat" | "StringNormalizer" | "StringSplit")
+        | ("", "TfIdfVectorizer")
+        | ("ai.onnx.ml", "CategoryMapper")
+        | ("com.microsoft", "Tokenizer") => "strings are out of scope: process the text first",
+        ("ai.onnx.ml", "CastMap" | "DictVectorizer") => "maps are out of scope: give a tensor",
+        ("", "ImageDecoder") => "image decoding is out of scope: give the pixels",
+        ("ai.onnx.preview.training", _) => "ONNX's training operators are out of scope",
+        ("com.microsoft.nchwc", _) => {
+            "its layout is one processor's: have ONNX Runtime optimize at ORT_ENABLE_EXTENDED"
+        }
+        _ => return name,
+    };
+    format!("{name} ({reason})")
 }
 
 /// The version of `domain` among `opsets`.

@@ -3,6 +3,7 @@
 use pleach_graph::{DType, Dim, ReduceOp, Scalar, Shape, Sliding, Value};
 
 use super::Expansion::{Many, One};
+use super::reduction::order;
 use super::{Output, Outputs, Table, number, positions};
 use crate::Node;
 
@@ -214,7 +215,7 @@ fn average_pool<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 }
 
 fn norm_pool<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let (x, pool, p) = (node.input(0)?, Pool::of(node)?, node.int("p").unwrap_or(2) as f64);
+    let (x, pool, p) = (node.input(0)?, Pool::of(node)?, order(node));
     let sums = x.widened().abs().pow(p).pool(ReduceOp::Sum, &pool.window, &pool.sliding());
     Ok(sums.pow(p.recip()).cast(x.dtype()))
 }

@@ -5,7 +5,7 @@ use std::f64::consts::LN_2;
 use pleach_graph::{DType, Value};
 
 use super::Expansion::{Binary, Many, One, Unary, Wide};
-use super::{Output, Outputs, Table, floating, scalar};
+use super::{Output, Outputs, Table, floating, operands, scalar};
 use crate::{Node, tensor};
 
 pub const OPERATORS: Table = &[
@@ -69,25 +69,6 @@ pub const OPERATORS: Table = &[
     ("Asinh", Wide(|x, _| odd(x, asinh))),
     ("Acosh", Wide(|x, _| acosh(x))),
     ("Atanh", Wide(|x, _| 0.5 * (x.log1p() - (-x).log1p()))),
-    // Activations
-    ("Relu", Unary(|x| x.relu())),
-    ("LeakyRelu", Wide(|x, node| x.less(0).select(x * node.float("alpha").unwrap_or(0.01), x))),
-    ("PRelu", Binary(|x, slope| x.less(0).select(x * slope, x))),
-    ("ThresholdedRelu", Wide(|x, node| x.greater(alpha(node)).select(x, 0))),
-    ("Elu", Wide(|x, node| x.less(0).select(alpha(node) * x.expm1(), x))),
-    ("Celu", Wide(|x, node| x.less(0).select(alpha(node) * (x / alpha(node)).expm1(), x))),
-    ("Selu", Wide(selu)),
-    ("Gelu", One(|node| Ok(gelu(node)?.cast(node.input(0)?.dtype())))),
-    ("GeGLU", One(|node| gated(node, gelu(node)?))),
-    ("Sigmoid", Unary(|x| x.sigmoid())),
-    ("HardSigmoid", Wide(hard_sigmoid)),
-    ("Swish", Wide(swish)),
-    ("SwiGLU", One(|node| gated(node, swish(node.input(0)?.widened(), node)))),
-    ("HardSwish", Wide(|x, _| x * (x / 6.0 + 0.5).clamp(0, 1))),
-    ("Softplus", Wide(|x, _| softplus(x))),
-    ("Softsign", Wide(|x, _| x / (1.0 + x.abs()))),
-    ("Mish", Wide(|x, _| x * softplus(x).tanh())),
-    ("Shrink", Wide(shrink)),
 ];
 
 /// Beyond this, adding 1 to the square of a number is lost even in f64.
@@ -110,7 +91,7 @@ fn sign(x: Value) -> Value {
 }
 
 fn pow<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let [base, exponent] = node.broadcast_inputs()?;
+    let [base, exponent] = operands(node)?;
     let dtype = base.dtype();
     let whole_power = || base.cast(DType::I64).pow(exponent.cast(DType::I64)).cast(dtype);
     let known = node.known.single(exponent).and_then(|exponent| exponent.known());
@@ -218,45 +199,4 @@ fn asinh(x: Value) -> Value {
 fn acosh(x: Value) -> Value {
     let near = (x - 1.0 + (x - 1.0).sqrt() * (x + 1.0).sqrt()).log1p();
     x.greater(HUGE).select(x.log() + LN_2, near)
-}
-
-fn alpha(node: &Node) -> f64 {
-    node.float("alpha").unwrap_or(1.0)
-}
-
-fn selu<'g>(x: Value<'g>, node: &Node<'_, 'g>) -> Value<'g> {
-    let alpha = node.float("alpha").unwrap_or(1.673_263_192_176_819);
-    let gamma = node.float("gamma").unwrap_or(1.050_701_022_148_132_3);
-    gamma * x.less(0).select(alpha * x.expm1(), x)
-}
-
-fn gelu<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let x = node.input(0)?;
-    match node.string("approximate").unwrap_or("none") {
-        "none" => Ok(x.widened().gelu()),
-        "tanh" => Ok(x.widened().gelu_tanh()),
-        other => Err(format!("the approximation {other:?} is not supported")),
-    }
-}
-
-fn swish<'g>(x: Value<'g>, node: &Node<'_, 'g>) -> Value<'g> {
-    if alpha(node) == 1.0 { x.silu() } else { x * (alpha(node) * x).sigmoid() }
-}
-
-fn gated<'g>(node: &Node<'_, 'g>, gate: Value<'g>) -> Output<'g> {
-    let x = node.input(1)?;
-    Ok((gate * x.widened()).cast(x.dtype()))
-}
-
-fn hard_sigmoid<'g>(x: Value<'g>, node: &Node<'_, 'g>) -> Value<'g> {
-    (node.float("alpha").unwrap_or(0.2) * x + node.float("beta").unwrap_or(0.5)).clamp(0, 1)
-}
-
-fn softplus(x: Value) -> Value {
-    x.relu() + (-x.abs()).exp().log1p()
-}
-
-fn shrink<'g>(x: Value<'g>, node: &Node<'_, 'g>) -> Value<'g> {
-    let (bias, limit) = (node.float("bias").unwrap_or(0.0), node.float("lambd").unwrap_or(0.5));
-    x.less(-limit).select(x + bias, x.greater(limit).select(x - bias, 0))
 }

@@ -1,8 +1,10 @@
-//! The standard operators, each expanded to primitives. Every module lists its own in a table.
+//! The operators, each expanded to primitives. Every module lists its own in a table, with the
+//! domain before the name unless it is the standard one.
 //!
 //! A builder call that fails gives a stand-in with no axes, so code here indexes only the shapes of
 //! a node's inputs, and asks for other sizes with [`Value::dim`].
 
+mod activations;
 mod attention;
 mod convolution;
 mod einsum;
@@ -53,7 +55,7 @@ impl Expansion {
                 expand(floating(x), node).cast(x.dtype())
             }
             Self::Binary(expand) => {
-                let [a, b] = node.broadcast_inputs()?;
+                let [a, b] = operands(node)?;
                 expand(a, b)
             }
             Self::One(expand) => expand(node)?,
@@ -64,6 +66,7 @@ impl Expansion {
 
 pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
     let tables = [
+        activations::OPERATORS,
         attention::OPERATORS,
         convolution::OPERATORS,
         einsum::OPERATORS,
@@ -83,19 +86,15 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
     tables.into_iter().flatten().copied()
 }
 
-/// The first opset at which the operator `name` has a meaning that its expansion knows.
-pub fn earliest_opset(name: &str) -> i64 {
-    match name {
-        "Add" | "Sub" | "Mul" | "Div" | "Pow" | "And" | "Or" | "Xor" | "Equal" | "Greater"
-        | "Less" => 7,
-        "Gemm" | "PRelu" | "BatchNormalization" | "Dropout" | "Upsample" | "GRU" | "LSTM"
-        | "RNN" => 7,
-        "Cast" | "Selu" | "Tile" => 6,
-        "Reshape" => 5,
-        "Concat" => 4,
-        "LpPool" | "Pad" | "Split" => 2,
-        _ => 1,
+/// The two inputs of an elementwise operator, ready to broadcast. Before opset 7, the attribute
+/// `axis` may say where in the first the second one's axes begin.
+fn operands<'g>(node: &Node<'_, 'g>) -> Result<[Value<'g>; 2], String> {
+    if node.int("axis").is_none() || !node.flag("broadcast") {
+        return node.broadcast_inputs();
     }
+    let (a, b) = (node.input(0)?, node.input(1)?);
+    let after = node.axis(a, 0)? + b.rank()..a.rank();
+    Ok([a, after.fold(b, |b, _| b.unsqueeze(-1))])
 }
 
 /// `x` as f32, unless it is f64.

@@ -40,7 +40,7 @@ fn batch<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let x = node.input(0)?.widened();
     require!(x.rank() > 0, "its input has no axes");
     let statistic = |position| {
-        if node.int("spatial") != Some(0) {
+        if node.int("spatial") != Some(0) || node.opset < 7 {
             return per_channel(node, position, x);
         }
         let (given, sample) = (node.input(position)?, x.shape().with_axis(0, [Dim::ONE; 0]));

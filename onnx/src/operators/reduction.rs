@@ -20,6 +20,7 @@ pub const OPERATORS: Table = &[
     ("ReduceLogSumExp", One(|node| reduction(node, log_sum_exp))),
     ("GlobalAveragePool", One(|node| global(node, mean))),
     ("GlobalMaxPool", One(|node| global(node, |x, axes| reduce(x, Max, axes)))),
+    ("GlobalLpPool", One(global_norm)),
     ("ArgMax", One(|node| position_of(node, Value::argmax))),
     ("ArgMin", One(|node| position_of(node, Value::argmin))),
     ("CumSum", One(|node| cumulative(node, Sum))),
@@ -83,6 +84,17 @@ fn keep_dims<'g>(node: &Node, reduced: Value<'g>, axes: &[usize]) -> Value<'g> {
 fn global<'g>(node: &Node<'_, 'g>, combine: Reduction<'g>) -> Output<'g> {
     let x = node.input(0)?;
     Ok(combine(x, &Vec::from_iter(2..x.rank())).cast(x.dtype()))
+}
+
+/// The attribute `p` of a norm, which is a float in opset 1.
+pub fn order(node: &Node) -> f64 {
+    if node.opset < 2 { node.float("p") } else { node.int("p").map(|p| p as f64) }.unwrap_or(2.0)
+}
+
+fn global_norm<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let (x, p) = (node.input(0)?, order(node));
+    let sums = reduce(x.widened().abs().pow(p), Sum, &Vec::from_iter(2..x.rank()));
+    Ok(sums.pow(p.recip()).cast(x.dtype()))
 }
 
 fn position_of<'g>(node: &Node<'_, 'g>, first: AlongAxis<'g>) -> Output<'g> {

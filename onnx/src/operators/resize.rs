@@ -96,9 +96,11 @@ fn stretches<'g>(node: &Node<'_, 'g>, x: Value<'g>) -> Result<Vec<Stretch>, Stri
     let crops = transformation(node) == "tf_crop_and_resize";
     let (region, sizes) =
         (floats(given(1).filter(|_| crops)), given(3).map(|x| node.known_dims(x)));
-    let scales = match node.floats("scales") {
-        Some(scales) => Some(scales.iter().map(|&scale| scale.into()).collect()),
-        None => floats(given(if node.opset < 11 { 1 } else { 2 }))?,
+    let planar = node.float("height_scale").zip(node.float("width_scale"));
+    let scales = match (node.floats("scales"), planar) {
+        (Some(scales), _) => Some(scales.iter().map(|&scale| scale.into()).collect()),
+        (None, Some((height, width))) => Some(vec![1.0, 1.0, height, width]),
+        (None, None) => floats(given(if node.opset < 11 { 1 } else { 2 }))?,
     };
     let axes = node.axes(usize::MAX, x.rank())?.unwrap_or((0..x.rank()).collect());
     let count = axes.len();

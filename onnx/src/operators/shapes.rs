@@ -92,7 +92,7 @@ fn shape<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 }
 
 fn reshape<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let (x, mut dims) = (node.input(0)?, node.known_dims(node.input(1)?)?);
+    let (x, mut dims) = (node.input(0)?, node.list("shape", 1)?.ok_or("it has no shape")?);
     let (old, asked) = (x.shape(), Shape::from(&dims[..]));
     let misfit = || format!("{old} cannot be reshaped to {asked}");
     for (axis, dim) in dims.iter_mut().enumerate() {
@@ -165,8 +165,13 @@ fn expand<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 }
 
 fn tile<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let (mut x, counts) = (node.input(0)?, node.known_dims(node.input(1)?)?);
+    let (mut x, mut counts) = (node.input(0)?, node.known_dims(node.input(1)?)?);
     let mut shape = x.shape();
+    // Before opset 6 it repeats along one axis.
+    if let Some(axis) = node.optional_input(2) {
+        let axis = super::axis(node.known_int(axis)?, shape.len())?;
+        counts = Shape::from(vec![Dim::ONE; shape.len()]).with_axis(axis, &counts).to_vec();
+    }
     require!(counts.len() == shape.len(), "{counts:?} are not repeats for {shape}");
     for (axis, count) in counts.iter().enumerate().filter(|(_, count)| **count != Dim::ONE) {
         let copies = shape.with_axis(axis, [count, &shape[axis]]);

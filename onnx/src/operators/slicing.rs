@@ -15,7 +15,8 @@ const ENDLESS: i64 = i32::MAX as i64;
 
 fn concat<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let first = node.input(0)?;
-    let axis = super::axis(node.required_int("axis")?, first.rank())?;
+    let axis = if node.opset < 4 { 1 } else { node.required_int("axis")? };
+    let axis = node.axis(first, axis)?;
     for part in node.inputs() {
         for (at, (a, b)) in first.shape().iter().zip(part.shape().iter()).enumerate() {
             if at != axis {
@@ -116,7 +117,8 @@ fn is_from_end(sizes: &Reasoner, bound: &Dim) -> bool {
 
 fn pad<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let mut x = node.input(0)?;
-    let (amounts, axes) = (node.list("pads", 1), node.axes(3, x.rank()));
+    let name = if node.ints("paddings").is_some() { "paddings" } else { "pads" };
+    let (amounts, axes) = (node.list(name, 1), node.axes(3, x.rank()));
     let (amounts, axes) = (amounts?.unwrap_or_default(), axes?.unwrap_or((0..x.rank()).collect()));
     require!(amounts.len() == 2 * axes.len(), "{amounts:?} are not pads for {} axes", axes.len());
     let fill = match node.optional_input(2).filter(|fill| fill.shape().elements() != Dim::ZERO) {

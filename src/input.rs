@@ -115,4 +115,4 @@ macro_rules! numeric_destinations {
     )*};
 }
 
-numeric_destinations!(f32, f16, bf16, f64, i64, i32, u32, i8, u8);
+numeric_destinations!(f32, f16, bf16, f64, i64, u64, i32, u32, i16, u16, i8, u8);

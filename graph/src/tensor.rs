@@ -231,7 +231,7 @@ impl Hash for Tensor {
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 8;
-        let shown: Vec<_> = self.scalars().take(SHOWN).map(|value| value.to_string()).collect();
+        let shown: Vec<_> = self.scalars().take(SHOWN).map(|x| x.display(self.dtype)).collect();
         let more = if self.len() > SHOWN { ", ..." } else { "" };
         write!(f, "{} {{{}{more}}}", self.ty(), shown.join(", "))
     }

@@ -49,7 +49,7 @@ pub enum Inst {
     Convert(Ty, Value),
     /// The same bits as another type of the same width.
     Bitcast(Ty, Value),
-    /// A float rounded to a dtype, or an `I32` wrapped to `i8` or `u8`. The type stays. Rounding to
+    /// A float rounded to a dtype, or an `I32` wrapped to 8 or 16 bits. The type stays. Rounding to
     /// the float's own dtype keeps a product from being fused with an addition.
     Narrow(DType, Value),
     /// The value combined over all [`Role::Reduced`](crate::Role::Reduced) axes, in any order.

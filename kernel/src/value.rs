@@ -22,9 +22,9 @@ impl Ty {
         match dtype {
             DType::F32 | DType::F16 | DType::BF16 => Self::F32,
             DType::F64 => Self::F64,
-            DType::I32 | DType::I8 | DType::U8 => Self::I32,
+            DType::I32 | DType::I16 | DType::U16 | DType::I8 | DType::U8 => Self::I32,
             DType::U32 => Self::U32,
-            DType::I64 => Self::I64,
+            DType::I64 | DType::U64 => Self::I64,
             DType::Bool => Self::Bool,
             other => unreachable!("{other} has no type to be computed in"),
         }

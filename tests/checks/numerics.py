@@ -164,7 +164,16 @@ def cases() -> Iterator[Case]:
     yield from maxima(np.float32, 300, 7)
     yield from quantized()
     yield from (cold_attention(*sizes) for sizes in [(1, 3000), (200, 300)])
-    for integer in (np.uint8, np.int8, np.int32, np.uint32, np.int64):
+    for integer in (
+        np.uint8,
+        np.int8,
+        np.int16,
+        np.uint16,
+        np.int32,
+        np.uint32,
+        np.int64,
+        np.uint64,
+    ):
         yield from integer_means(integer)
     yield from half_sums()
 

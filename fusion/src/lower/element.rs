@@ -1,9 +1,9 @@
 //! The value of a node at a symbolic position. The region search bounds the depth of the recursion.
 
-use pleach_graph::{BinaryOp, Dim, NodeId, Op, OpClass, ReduceOp, Scalar, Shape};
-use pleach_kernel::{Bound, Guard, Index, Inst, Term, Ty, Value};
+use pleach_graph::{BinaryOp, DType, Dim, NodeId, Op, OpClass, ReduceOp, Scalar, Shape};
+use pleach_kernel::{Body, Bound, Guard, Index, Inst, Term, Ty, Value};
 
-use super::{LowerError, Lowering, scalar};
+use super::{LowerError, Lowering, scalar, unsigned};
 use crate::spread::{Spread, is_short_reduction};
 
 /// A coordinate with more terms than this is computed apart. A reshape may copy a position into
@@ -113,7 +113,8 @@ impl Lowering<'_> {
                 for &arg in &node.args {
                     operands.push(self.element(arg, self.spread_from(arg, id, place))?);
                 }
-                Ok(scalar::elementwise(&mut self.body, node, self.roundings[id], &operands))
+                let (from, rounding) = (self.dag[node.args[0]].ty.dtype, self.roundings[id]);
+                Ok(scalar::elementwise(&mut self.body, node, from, rounding, &operands))
             }
             OpClass::View => self.view(id, place),
             OpClass::Gather => self.gather(id, place),
@@ -257,11 +258,11 @@ impl Lowering<'_> {
             && self.spread == Some(Spread::of_reduction(dag, id));
         let result = if is_anchored {
             let element = self.element(x, Place::flat(Level::Full))?;
-            let combined = self.body.push(Inst::Reduce(op, element));
+            let reduced = |element| Inst::Reduce(op, element);
+            let combined = unsigned::combined(&mut self.body, op, dtype, element, reduced);
             // Over no elements a runtime gives the identity of the wider type that it computes in.
-            let needs_own_identity = dtype.is_integer() && dtype.size() == 1;
             match op {
-                ReduceOp::Max | ReduceOp::Min if needs_own_identity => {
+                ReduceOp::Max | ReduceOp::Min if dtype.is_narrow_integer() => {
                     self.body.binary(op.binary(), combined, identity)
                 }
                 _ => combined,
@@ -273,10 +274,9 @@ impl Lowering<'_> {
                 let tap = Index::from(Dim::from(tap)).unflatten(&taps, &self.axes);
                 axes.iter().zip(tap).for_each(|(&axis, coordinate)| at[axis] = coordinate);
                 let element = self.element(x, Place::at(at.clone()).within(place))?;
-                combined = Some(
-                    combined
-                        .map_or(element, |so_far| self.body.binary(op.binary(), so_far, element)),
-                );
+                let join = if dtype == DType::U64 { unsigned::binary } else { Body::binary };
+                let joined = |so_far| join(&mut self.body, op.binary(), so_far, element);
+                combined = Some(combined.map_or(element, joined));
             }
             combined.unwrap_or(identity)
         } else {

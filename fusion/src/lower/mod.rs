@@ -6,6 +6,7 @@
 
 mod element;
 mod scalar;
+mod unsigned;
 
 use pleach_graph::{DType, Dag, Dim, NodeId, Op, OpClass, Rounding, Table};
 use pleach_kernel::{
@@ -236,7 +237,8 @@ impl<'a> Lowering<'a> {
             Op::Scan { op, axis } => {
                 let at = self.span(&node.ty.shape, in_order(axis));
                 let element = self.element(node.args[0], full())?;
-                (at, self.body.push(Inst::Running(op, element)), None)
+                let running = |element| Inst::Running(op, element);
+                (at, unsigned::combined(&mut self.body, op, node.ty.dtype, element, running), None)
             }
             Op::Scatter { combine } => {
                 let mut at = self.span(&dag[node.args[2]].ty.shape, in_order(0));

@@ -3,10 +3,13 @@
 use pleach_graph::{BinaryOp, DType, Node, Op, Rounding, Scalar, UnaryOp};
 use pleach_kernel::{Body, Index, Inst, Ty, Value};
 
-/// The elementwise `node`.
+use super::unsigned;
+
+/// The elementwise `node`, whose first operand has the dtype `from`.
 pub(super) fn elementwise(
     body: &mut Body,
     node: &Node,
+    from: DType,
     rounding: Rounding,
     operands: &[Value],
 ) -> Value {
@@ -15,21 +18,24 @@ pub(super) fn elementwise(
         (Op::Unary(UnaryOp::Sqrt), &[x]) if rounding == Rounding::Exact => {
             body.push(Inst::ExactSqrt(x))
         }
+        (Op::Unary(UnaryOp::Abs), &[x]) if from == DType::U64 => x,
+        (&Op::Binary(op), &[a, b]) if from == DType::U64 => unsigned::binary(body, op, a, b),
         (Op::Binary(BinaryOp::Div), &[a, b]) => divide(body, a, b, rounding),
         (&Op::Unary(op), &[x]) => body.unary(op, x),
         (&Op::Binary(op), &[a, b]) => binary(body, op, a, b),
         (Op::Select, &[condition, a, b]) => return body.push(Inst::Select(condition, a, b)),
-        (Op::Cast(_), &[x]) => return cast(body, dtype, x),
+        (Op::Cast(_), &[x]) => return cast(body, from, dtype, x),
+        (Op::Bitcast(_), &[x]) => body.push(Inst::Bitcast(Ty::of(dtype), x)),
         _ => unreachable!("the type rules admit no other elementwise node"),
     };
     narrow(body, dtype, rounding, value)
 }
 
-/// Brings a result of arithmetic back to the values of `dtype`: a one-byte integer always, and a
+/// Brings a result of arithmetic back to the values of `dtype`: a narrow integer always, and a
 /// float unless its `rounding` is free.
 pub(super) fn narrow(body: &mut Body, dtype: DType, rounding: Rounding, value: Value) -> Value {
     let is_needed = match dtype {
-        DType::I8 | DType::U8 => true,
+        _ if !dtype.is_float() => dtype.is_narrow_integer(),
         _ => rounding != Rounding::Free && (dtype.is_half() || may_end_in_product(body, value)),
     };
     if is_needed { body.push(Inst::Narrow(dtype, value)) } else { value }
@@ -98,18 +104,23 @@ fn divide(body: &mut Body, a: Value, b: Value, rounding: Rounding) -> Value {
     body.push(if is_free { Inst::Binary(BinaryOp::Div, a, b) } else { Inst::ExactDiv(a, b) })
 }
 
-fn cast(body: &mut Body, dtype: DType, x: Value) -> Value {
-    let from_float = body.ty(x).dtype().is_float();
-    let x = as_i32(body, x).unwrap_or(x);
-    let converted = body.push(Inst::Convert(Ty::of(dtype), x));
-    match (dtype, dtype.integer_range()) {
-        (DType::I8 | DType::U8, Some((least, greatest))) if from_float => {
+fn cast(body: &mut Body, from: DType, dtype: DType, x: Value) -> Value {
+    let converted = match (from, dtype) {
+        (DType::U64, _) if dtype.is_float() => unsigned::to_float(body, Ty::of(dtype), x),
+        (_, DType::U64) if from.is_float() => unsigned::from_float(body, x),
+        _ => {
+            let x = as_i32(body, x).unwrap_or(x);
+            body.push(Inst::Convert(Ty::of(dtype), x))
+        }
+    };
+    match dtype.integer_range() {
+        Some((least, greatest)) if dtype.is_narrow_integer() && from.is_float() => {
             let [least, greatest] =
                 [least, greatest].map(|n| body.constant(Ty::I32, Scalar::Int(n)));
             let raised = body.binary(BinaryOp::Max, converted, least);
             body.binary(BinaryOp::Min, raised, greatest)
         }
-        (DType::I8 | DType::U8 | DType::F16 | DType::BF16, _) => {
+        _ if dtype.is_narrow_integer() || dtype.is_half() => {
             body.push(Inst::Narrow(dtype, converted))
         }
         _ => converted,

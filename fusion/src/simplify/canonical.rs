@@ -1,7 +1,7 @@
 //! Rules that give one spelling to what can be written in several.
 
 use pleach_graph::{
-    BinaryOp, DType, Dim, Node, NodeId, Op, OpClass, ReduceOp, Scalar, Shape, Type,
+    BinaryOp, DType, Dim, Node, NodeId, Op, OpClass, ReduceOp, Scalar, Shape, Tensor, Type,
 };
 
 use super::{Rewrite, Rewriter};
@@ -61,6 +61,25 @@ pub(super) fn multiply_out_powers(graph: &mut Rewriter, node: &Node) -> Rewrite 
         power = graph.add(Op::Binary(BinaryOp::Mul), &[power, x])?;
     }
     graph.replace(Op::Reshape(Shape::clone(&node.ty.shape)), &[power])
+}
+
+/// A scatter compares in memory, where kernels take a `u64` for an `i64`. With the top bit flipped,
+/// the two are in the same order.
+pub(super) fn scatter_unsigned_extremes(graph: &mut Rewriter, node: &Node) -> Rewrite {
+    let is_extreme =
+        matches!(node.op, Op::Scatter { combine: Some(ReduceOp::Max | ReduceOp::Min) });
+    if !is_extreme || node.ty.dtype != DType::U64 {
+        return Ok(None);
+    }
+    let top = graph.add(Op::Constant(Tensor::scalar(i64::MIN)), &[])?;
+    let mut args = node.args.clone();
+    for at in [0, 2] {
+        let signed = graph.add(Op::Cast(DType::I64), &[args[at]])?;
+        args[at] = graph.add(Op::Binary(BinaryOp::Xor), &[signed, top])?;
+    }
+    let extremes = graph.add(node.op.clone(), &args)?;
+    let extremes = graph.add(Op::Binary(BinaryOp::Xor), &[extremes, top])?;
+    graph.replace(Op::Cast(DType::U64), &[extremes])
 }
 
 /// A scatter keeps its totals in the result, where a 16-bit sum would soon stop growing. So they are

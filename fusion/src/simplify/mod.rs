@@ -30,6 +30,7 @@ pub(crate) fn canonicalise(dag: &Dag) -> Result<Dag, GraphError> {
             canonical::drop_empty_values,
             canonical::drop_explicit_broadcasts,
             canonical::multiply_out_powers,
+            canonical::scatter_unsigned_extremes,
             canonical::widen_scatter_totals,
             fold::fold_scalars,
             views::drop_identities,

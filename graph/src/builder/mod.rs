@@ -3,6 +3,7 @@
 //! No call fails. The first error is kept with the caller's file and line, and surfaces when the
 //! graph is finished; meanwhile the failed call gives a stand-in value.
 
+mod bits;
 mod convolution;
 mod elementwise;
 mod layers;

@@ -59,14 +59,15 @@ impl Value<'_> {
         Self::average(&sums, self.graph.size(count)).cast(self.dtype())
     }
 
-    /// Itself in a form of which `count` elements add up without loss: widened, or if it is an
-    /// `i64`, as its high and low halves.
+    /// Itself in a form of which `count` elements add up without loss: widened, or if it is a
+    /// 64-bit integer, as its high and low halves.
     #[track_caller]
     pub(super) fn summands(self, count: &Dim) -> Vec<Self> {
-        let is_short = count.known().is_some_and(|count| count <= (i32::MAX >> 8).into());
+        let most_in_i32 = i64::from(i32::MAX) >> (8 * self.dtype().size().min(4));
+        let is_short = count.known().is_some_and(|count| count <= most_in_i32);
         match self.dtype() {
-            DType::I64 => vec![self >> HALF_BITS, self & u32::MAX],
-            DType::I8 | DType::U8 if is_short => vec![self.cast(DType::I32)],
+            DType::I64 | DType::U64 => vec![self >> HALF_BITS, self & u32::MAX],
+            dtype if dtype.is_narrow_integer() && is_short => vec![self.cast(DType::I32)],
             dtype if dtype.is_integer() => vec![self.cast(DType::I64)],
             _ => vec![self.widened()],
         }
@@ -81,7 +82,7 @@ impl Value<'_> {
         let high = high + (low >> HALF_BITS);
         let low = ((high % count) << HALF_BITS) + (low & u32::MAX);
         let (mean, rest) = (((high / count) << HALF_BITS) + low / count, low % count);
-        mean + (mean.less(0) & rest.greater(0)).cast(DType::I64)
+        mean + (mean.less(0) & rest.greater(0)).cast(mean.dtype())
     }
 
     /// The first position of the greatest element, or of a NaN, along `axis`, which stays with size 1.

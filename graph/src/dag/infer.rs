@@ -95,6 +95,13 @@ fn by_rule(op: &Op, operands: &[&Type]) -> Result<Type, String> {
             like(a, broadcast(&condition.shape, &broadcast(&a.shape, &b.shape)?)?)
         }
         (Op::Cast(dtype), [x]) => Type::new(*dtype, x.shape.clone()),
+        (&Op::Bitcast(to), [x]) => {
+            let is_defined = x.dtype.size() == to.size()
+                && to.size() >= 4
+                && x.dtype.is_float() != to.is_float();
+            require!(is_defined, "it is not defined from {} to {to}", x.dtype);
+            Type::new(to, x.shape.clone())
+        }
         (Op::Reduce { op, axes }, [x]) => {
             combinable(*op, x)?;
             require!(axes.is_sorted_by(|a, b| a < b), "the axes {axes:?} repeat or are unsorted");
@@ -110,6 +117,7 @@ fn by_rule(op: &Op, operands: &[&Type]) -> Result<Type, String> {
         (Op::Gather { axis }, [x, indices]) => {
             size_of(x, *axis)?;
             require!(indices.dtype.is_integer(), "the indices are {indices}, not integers");
+            signed_or_short(indices)?;
             like(x, x.shape.with_axis(*axis, indices.shape.iter()))
         }
         (Op::Scatter { combine }, [x, indices, updates]) => {
@@ -120,6 +128,7 @@ fn by_rule(op: &Op, operands: &[&Type]) -> Result<Type, String> {
                 indices.dtype.is_integer() && indices.shape.len() == 1,
                 "the indices are {indices}, not a vector of integers"
             );
+            signed_or_short(indices)?;
             let needed = x.shape.with_axis(0, indices.shape.iter());
             require!(updates.shape == needed, "the updates are {}, not {needed}", updates.shape);
             (*x).clone()
@@ -130,6 +139,7 @@ fn by_rule(op: &Op, operands: &[&Type]) -> Result<Type, String> {
                 start.dtype.is_integer() && start.shape.is_empty(),
                 "the start is {start}, not an integer scalar"
             );
+            signed_or_short(start)?;
             (*x).clone()
         }
         (Op::MatMul, [a, b]) => matmul(a, b)?,
@@ -262,6 +272,12 @@ fn same_but_for_axis(a: &Type, b: &Type, axis: usize) -> Result<(), String> {
         a.shape,
         b.shape
     );
+    Ok(())
+}
+
+/// Kernels would take the greatest `u64`s for indices from the end.
+fn signed_or_short(indices: &Type) -> Result<(), String> {
+    require!(indices.dtype != DType::U64, "an index cannot be a u64: cast it to i64");
     Ok(())
 }
 

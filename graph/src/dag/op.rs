@@ -158,6 +158,8 @@ pub enum Op {
     Select,
     /// `(x)`, converted as by [`Scalar::cast`].
     Cast(DType),
+    /// `(x)`: the same bits, from an `f32` or `f64` to an integer of its width, or back.
+    Bitcast(DType),
     /// `(x)`: the ascending `axes` are combined, and stay with size 1.
     Reduce { op: ReduceOp, axes: SmallVec<[usize; 4]> },
     /// `(x)`: each element is combined with all those before it along `axis`.
@@ -227,7 +229,9 @@ impl Op {
         match self {
             Self::Input { .. } | Self::Constant(_) => OpClass::Source,
             Self::Size(_) | Self::Iota(_) => OpClass::Generator,
-            Self::Unary(_) | Self::Binary(_) | Self::Select | Self::Cast(_) => OpClass::Elementwise,
+            Self::Unary(_) | Self::Binary(_) | Self::Select | Self::Cast(_) | Self::Bitcast(_) => {
+                OpClass::Elementwise
+            }
             Self::Reshape(_)
             | Self::Permute(_)
             | Self::Broadcast(_)
@@ -255,6 +259,7 @@ impl Op {
             Self::Binary(op) => op.name(),
             Self::Select => "select",
             Self::Cast(_) => "cast",
+            Self::Bitcast(_) => "bitcast",
             Self::Reduce { .. } => "reduce",
             Self::Scan { .. } => "scan",
             Self::Reshape(_) => "reshape",

@@ -37,7 +37,7 @@ impl Dag {
         use {BinaryOp::*, UnaryOp::*};
         let operands = match node.op {
             Op::Unary(Floor | Ceil | Round) | Op::Binary(Rem | Eq | Ne | Lt | Le) => &node.args[..],
-            Op::Cast(to) if !to.is_float() => &node.args,
+            Op::Cast(to) | Op::Bitcast(to) if !to.is_float() => &node.args,
             // Only a whole exponent gives a negative base a power.
             Op::Binary(Pow) => &node.args[1..],
             Op::Opaque { .. } => &node.args,

@@ -9,6 +9,7 @@ pub(super) fn unary(op: UnaryOp, dtype: DType, x: Scalar) -> Scalar {
         (UnaryOp::IsNan, _) => Scalar::Int(x.to_f64().is_nan().into()),
         (_, Scalar::Float(x)) => Scalar::Float(float_unary(op, x)),
         (UnaryOp::Neg, Scalar::Int(x)) => Scalar::Int(x.wrapping_neg()),
+        (UnaryOp::Abs, _) if dtype == DType::U64 => x,
         (UnaryOp::Abs, Scalar::Int(x)) => Scalar::Int(x.wrapping_abs()),
         (UnaryOp::Not, Scalar::Int(x)) if dtype == DType::Bool => Scalar::Int(1 - x),
         (UnaryOp::Not, Scalar::Int(x)) => Scalar::Int(!x),
@@ -20,6 +21,9 @@ pub(super) fn unary(op: UnaryOp, dtype: DType, x: Scalar) -> Scalar {
 #[inline]
 pub(super) fn binary(op: BinaryOp, dtype: DType, a: Scalar, b: Scalar) -> Scalar {
     match (a, b) {
+        (Scalar::Int(a), Scalar::Int(b)) if dtype == DType::U64 => {
+            unsigned_binary(op, a as u64, b as u64).into()
+        }
         (Scalar::Int(a), Scalar::Int(b)) => Scalar::Int(integer_binary(op, dtype, a, b)),
         _ if op.is_comparison() => Scalar::Int(compare(op, a.to_f64(), b.to_f64()).into()),
         _ => Scalar::Float(float_binary(op, a.to_f64(), b.to_f64())),
@@ -82,7 +86,8 @@ fn integer_binary(op: BinaryOp, dtype: DType, a: i64, b: i64) -> i64 {
         BinaryOp::Div | BinaryOp::Rem if b == 0 => 0,
         BinaryOp::Div => a.wrapping_div(b),
         BinaryOp::Rem => a.wrapping_rem(b),
-        BinaryOp::Pow => integer_pow(a, b),
+        BinaryOp::Pow if b < 0 && a.unsigned_abs() != 1 => 0,
+        BinaryOp::Pow => integer_pow(a, b.unsigned_abs()),
         BinaryOp::Max => a.max(b),
         BinaryOp::Min => a.min(b),
         BinaryOp::And => a & b,
@@ -96,11 +101,22 @@ fn integer_binary(op: BinaryOp, dtype: DType, a: i64, b: i64) -> i64 {
     }
 }
 
-fn integer_pow(base: i64, exponent: i64) -> i64 {
-    if exponent < 0 && base.unsigned_abs() != 1 {
-        return 0;
+fn unsigned_binary(op: BinaryOp, a: u64, b: u64) -> u64 {
+    match op {
+        BinaryOp::Div => a.checked_div(b).unwrap_or(0),
+        BinaryOp::Rem => a.checked_rem(b).unwrap_or(0),
+        BinaryOp::Pow => integer_pow(a as i64, b) as u64,
+        BinaryOp::Max => a.max(b),
+        BinaryOp::Min => a.min(b),
+        BinaryOp::Shr if b < u64::BITS.into() => a >> b,
+        BinaryOp::Shr => 0,
+        _ if op.is_comparison() => compare(op, a, b).into(),
+        _ => integer_binary(op, DType::I64, a as i64, b as i64) as u64,
     }
-    let (mut result, mut square, mut bits) = (1_i64, base, exponent.unsigned_abs());
+}
+
+fn integer_pow(base: i64, exponent: u64) -> i64 {
+    let (mut result, mut square, mut bits) = (1_i64, base, exponent);
     while bits != 0 {
         if bits & 1 == 1 {
             result = result.wrapping_mul(square);

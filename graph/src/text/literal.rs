@@ -77,7 +77,11 @@ impl<'t> Literal<'t> {
             "true" if dtype == DType::Bool => 1,
             digits => digits.parse().ok()?,
         };
-        let value = i64::try_from(if self.negative { -magnitude } else { magnitude }).ok()?;
+        let value = if self.negative { -magnitude } else { magnitude };
+        if dtype == DType::U64 {
+            return u64::try_from(value).ok().map(Scalar::from);
+        }
+        let value = i64::try_from(value).ok()?;
         (least..=greatest).contains(&value).then_some(Scalar::Int(value))
     }
 }
@@ -104,7 +108,7 @@ pub(super) fn write_element(
     let dtype = tensor.dtype();
     match tensor.get(position) {
         Scalar::Int(value) if dtype == DType::Bool => write!(f, "{}", value != 0),
-        Scalar::Int(value) => write!(f, "{value}"),
+        value @ Scalar::Int(_) => f.write_str(&value.display(dtype)),
         Scalar::Float(value) if value.is_nan() => {
             match to_bits(&tensor.bytes()[position * dtype.size()..][..dtype.size()]) {
                 bits if Some(bits) == usual_nan(dtype) => f.write_str("nan"),

@@ -12,7 +12,7 @@ pub(super) fn write_attributes(f: &mut fmt::Formatter<'_>, op: &Op, comma: &str)
     let attributes = match op {
         Op::Size(dim) => format!("of={dim}"),
         Op::Iota(length) => format!("length={length}"),
-        Op::Cast(dtype) => format!("to={dtype}"),
+        Op::Cast(dtype) | Op::Bitcast(dtype) => format!("to={dtype}"),
         Op::Reduce { op, axes } => format!("op={op}, axes={axes:?}"),
         Op::Scan { op, axis } => format!("op={op}, axis={axis}"),
         Op::Reshape(shape) | Op::Broadcast(shape) => format!("shape={shape}"),
@@ -119,6 +119,7 @@ pub(super) fn shorthand<'g>(
         "silu" => operand(1)?.silu(),
         "gelu" => operand(1)?.gelu(),
         "gelu_tanh" => operand(1)?.gelu_tanh(),
+        "bitcast" => operand(1)?.bitcast(given.word("to", "a dtype", DType::from_name)?),
         "sum" => operand(1)?.sum(given.integer("axis")?),
         "mean" => operand(1)?.mean(given.integer("axis")?),
         "softmax" => operand(1)?.softmax(given.integer("axis")?),

@@ -172,3 +172,38 @@ fn a_scatter_sums_16_bit_floats_in_f32() {
         "f16[2] {2, 2050}",
     );
 }
+
+#[test]
+fn the_greatest_u64s_are_not_negative() {
+    let operands = "%1 = u64[2] {18446744073709551615, 3}\n%2 = u64[2] {2, 9223372036854775809}";
+    for (call, expected) in [
+        ("div(%1, %2)", "u64[2] {9223372036854775807, 0}"),
+        ("shr(%1, %2)", "u64[2] {4611686018427387903, 0}"),
+        ("max(%1, %2)", "u64[2] {18446744073709551615, 9223372036854775809}"),
+        ("pow(%1, %2)", "u64[2] {1, 3}"),
+        ("cast(%1, to=f32)", "f32[2] {1.8446744e19, 3}"),
+    ] {
+        gives(&format!("{operands}\n%0 = {call}"), expected);
+    }
+}
+
+#[test]
+fn every_16_bit_float_has_its_own_bits() {
+    let bits = Tensor::from_fn(&[1 << 16], |i| i as u16);
+    for dtype in [DType::F16, DType::BF16] {
+        let g = Graph::new();
+        let floats = g.constant(bits.clone()).bitcast(dtype);
+        g.output("floats", floats);
+        g.output("bits", floats.bitcast(DType::U16));
+        let results = evaluate(&g.finish().unwrap(), &[], &Default::default()).unwrap();
+        let expected = Tensor::from_bytes(dtype, bits.shape(), bits.bytes()).unwrap();
+        for (at, float) in expected.scalars().enumerate() {
+            if float.to_f64().is_nan() {
+                assert!(results[0].get(at).to_f64().is_nan());
+            } else {
+                assert_eq!(results[0].get(at).to_f64().to_bits(), float.to_f64().to_bits());
+                assert_eq!(results[1].get(at), bits.get(at));
+            }
+        }
+    }
+}

@@ -13,6 +13,7 @@ pub const OPERATORS: Table = &[
     ("Dropout", Many(dropout)),
     ("Cast", One(|node| Ok(node.input(0)?.cast(tensor::dtype(node.required_int("to")?)?)))),
     ("CastLike", One(|node| Ok(node.input(0)?.cast(node.input(1)?.dtype())))),
+    ("BitCast", One(|node| Ok(node.input(0)?.bitcast(tensor::dtype(node.required_int("to")?)?)))),
     // Arithmetic
     ("Abs", Unary(|x| x.abs())),
     ("Neg", Unary(|x| -x)),

@@ -37,6 +37,8 @@ macro_rules! stored {
 stored! {
     i64 as i64: |own| own, |lane| lane;
     i32 as i32: |own| own, |lane| lane;
+    i16 as i32: |own| own.into(), |lane| lane as i16;
+    u16 as i32: |own| own.into(), |lane| lane as u16;
     i8 as i32: |own| own.into(), |lane| lane as i8;
     u8 as i32: |own| own.into(), |lane| lane as u8;
     f16 as f32: |own| own.to_f32(), |lane| f16::from_f32(lane);
@@ -46,10 +48,12 @@ stored! {
 macro_rules! with_stored {
     ($dtype:expr, $function:ident($lanes:expr)) => {
         match $dtype {
-            DType::F64 | DType::I64 => $function::<i64>($lanes),
+            DType::F64 | DType::I64 | DType::U64 => $function::<i64>($lanes),
             DType::F32 | DType::I32 | DType::U32 => $function::<i32>($lanes),
             DType::F16 => $function::<f16>($lanes),
             DType::BF16 => $function::<bf16>($lanes),
+            DType::I16 => $function::<i16>($lanes),
+            DType::U16 => $function::<u16>($lanes),
             DType::I8 => $function::<i8>($lanes),
             DType::U8 | DType::Bool => $function::<u8>($lanes),
             other => unreachable!("{other} has no lanes"),

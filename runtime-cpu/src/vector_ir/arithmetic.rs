@@ -222,9 +222,11 @@ impl Builder {
     pub(crate) fn narrow(&mut self, dtype: DType, a: Vector) -> Vector {
         match dtype {
             DType::U8 => self.with_whole(BinaryOp::And, a, 0xFF),
-            DType::I8 => {
-                let raised = self.with_whole(BinaryOp::Shl, a, 24);
-                self.with_whole(BinaryOp::Shr, raised, 24)
+            DType::U16 => self.with_whole(BinaryOp::And, a, 0xFFFF),
+            DType::I8 | DType::I16 => {
+                let spare = 32 - 8 * dtype.size() as i64;
+                let raised = self.with_whole(BinaryOp::Shl, a, spare);
+                self.with_whole(BinaryOp::Shr, raised, spare)
             }
             DType::F16 => self.vector(Ty::F32, Op::RoundToHalf(a.reg)),
             DType::BF16 => {

@@ -13,6 +13,7 @@ pub const ACTIONS: &[(u32, Action)] = &[
     (5, with_number),
     (5, select),
     (6, cast),
+    (1, bitcast),
     (10, reduce),
     (2, scan),
     (8, reshape),
@@ -34,8 +35,8 @@ pub const ACTIONS: &[(u32, Action)] = &[
     (2, emptied),
 ];
 
-const INDEX_DTYPES: [DType; 6] =
-    [DType::I64, DType::I64, DType::I32, DType::U32, DType::I8, DType::U8];
+const INDEX_DTYPES: [DType; 8] =
+    [DType::I64, DType::I64, DType::I32, DType::U32, DType::I16, DType::U16, DType::I8, DType::U8];
 
 fn unary<'g>(draft: &mut Draft<'g>, mut x: Value<'g>) -> Option<Value<'g>> {
     let op = Some(draft.pick(UnaryOp::ALL)).filter(|op| op.accepts(x.dtype()))?;
@@ -93,6 +94,13 @@ fn cast<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
         draft.pick(DType::ALL)
     };
     Some(draft.graph.apply(Op::Cast(to), &[x]))
+}
+
+/// The judge cannot tell the bits of a float that was rounded on the way.
+fn bitcast<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
+    let alike = DType::ALL.iter().filter(|to| to.size() == x.dtype().size());
+    let to = *draft.random.choice(Vec::from_iter(alike))?;
+    (!x.dtype().is_float() || x.definition().1.is_empty()).then(|| x.bitcast(to))
 }
 
 fn combiner(draft: &mut Draft<'_>, dtype: DType) -> Option<ReduceOp> {

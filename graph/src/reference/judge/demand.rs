@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::elementwise::{
-    binary, cast, cast_weight, either, exactly, regrouped_quotient, square, unary,
+    binary, bitcast, cast, cast_weight, either, exactly, regrouped_quotient, square, unary,
 };
 use super::estimate::{Carrier, Estimate};
 use super::primitives::{Access, Primitive, PrimitiveId};
@@ -253,6 +253,7 @@ impl Attempt<'_> {
             Op::Binary(op) => binary(op, first.dtype, x, operand(1)?),
             Op::Cast(to) if primitive.is_weight => cast_weight(first.dtype, to, x),
             Op::Cast(to) => cast(first.dtype, to, x),
+            Op::Bitcast(to) => bitcast(first.dtype, to, x),
             _ if x.is_exact() => operand(if x.value == Scalar::Int(1) { 1 } else { 2 })?,
             _ => either(x, operand(1)?, operand(2)?),
         }))

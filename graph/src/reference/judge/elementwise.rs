@@ -59,6 +59,7 @@ pub(super) fn binary(op: BinaryOp, dtype: DType, a: Estimate, b: Estimate) -> Es
     let is_certain = a.is_exact() && b.is_exact();
     match op {
         _ if op.is_comparison() && is_certain => Estimate::exact(value),
+        _ if op.is_comparison() && dtype == DType::U64 => truth(value, true, true),
         _ if op.is_comparison() => comparison(op, value, a, b),
         _ if dtype.is_float() => float_binary(op, dtype, value.cast(dtype), a, b),
         _ if is_certain => Estimate::exact(value.cast(dtype)),
@@ -98,8 +99,13 @@ pub(super) fn either(condition: Estimate, a: Estimate, b: Estimate) -> Estimate 
 
 /// `x` converted. It always rounds.
 pub(super) fn cast(from: DType, to: DType, x: Estimate) -> Estimate {
-    let value = x.value.cast(to);
+    let value = x.value.convert(from, to);
     match (from.is_float(), to.is_float()) {
+        _ if [from, to].contains(&DType::U64) && !x.is_exact() => Estimate::anything(to, value),
+        (_, true) if from == DType::U64 => {
+            let by_way_of_carrier = x.value.convert(from, Carrier::of(to).dtype).cast(to);
+            Estimate::exact(value).with(by_way_of_carrier.to_f64())
+        }
         _ if is_lossless(from, to) => Estimate { value, ..x },
         (_, true) => {
             // A device may convert by way of `f32`, and so round twice.
@@ -114,6 +120,22 @@ pub(super) fn cast(from: DType, to: DType, x: Estimate) -> Estimate {
             if x.may_be_nan { numbers.with(0.0) } else { numbers }
         }
         (false, false) => Estimate { value, ..x }.wrapped(to),
+    }
+}
+
+/// The bits of `x` as a `to`. Those of a zero or a NaN are not fixed.
+pub(super) fn bitcast(from: DType, to: DType, x: Estimate) -> Estimate {
+    let value = match (x.value, to) {
+        (Scalar::Int(bits), DType::F32) => f32::from_bits(bits as u32).into(),
+        (Scalar::Int(bits), _) => f64::from_bits(bits as u64).into(),
+        (Scalar::Float(x), _) if from == DType::F32 => Scalar::from((x as f32).to_bits()).cast(to),
+        (Scalar::Float(x), _) => x.to_bits().into(),
+    };
+    let is_fixed = x.is_exact() && (to.is_float() || x.magnitude() > 0.0);
+    match (is_fixed, to.is_float()) {
+        (true, true) => Estimate::stored(to, value),
+        (true, false) => Estimate::exact(value),
+        (false, _) => Estimate::anything(to, value),
     }
 }
 
@@ -201,7 +223,7 @@ fn wraps_around(a: Estimate, b: Estimate) -> bool {
 fn integer_binary(op: BinaryOp, dtype: DType, value: Scalar, a: Estimate, b: Estimate) -> Estimate {
     use BinaryOp::*;
     let monotonic = match (op, dtype) {
-        (Add | Sub | Mul | Max | Min, _) => op,
+        (Add | Sub | Mul | Max | Min, _) if dtype != DType::U64 => op,
         (And, DType::Bool) => Min,
         (Or, DType::Bool) => Max,
         _ => return Estimate::anything(dtype, value),

@@ -62,8 +62,9 @@ impl Estimate {
         Self::exact(value).flushed(dtype)
     }
 
-    /// Allows every value of `dtype`.
+    /// Allows every value of `dtype`. The range of a `u64` is that of its bits, as an `i64`.
     pub(super) fn anything(dtype: DType, value: Scalar) -> Self {
+        let dtype = if dtype == DType::U64 { DType::I64 } else { dtype };
         let (low, high) = dtype
             .integer_range()
             .map_or((f64::NEG_INFINITY, f64::INFINITY), |(low, high)| (low as f64, high as f64));

@@ -185,6 +185,8 @@ impl Emitter<'_> {
                 sourced!(from, half, |from| self.asm.vpmovzxwd(full(to), from))?;
                 self.asm.vpslld(full(to), full(to), 16)
             }
+            DType::I16 => sourced!(from, half, |from| self.asm.vpmovsxwd(full(to), from)),
+            DType::U16 => sourced!(from, half, |from| self.asm.vpmovzxwd(full(to), from)),
             DType::I8 => sourced!(from, xmm, |from| self.asm.vpmovsxbd(full(to), from)),
             DType::U8 | DType::Bool =>
                 sourced!(from, xmm, |from| self.asm.vpmovzxbd(full(to), from)),
@@ -308,6 +310,7 @@ impl Emitter<'_> {
                 self.asm.vpsrld(zmm(T0), zmm(value), 16)?;
                 self.asm.vpmovdw(ymm(T0), zmm(T0))
             }
+            (_, 2) if self.has_avx512() => self.asm.vpmovdw(ymm(T0), zmm(value)),
             _ if self.has_avx512() => self.asm.vpmovdb(xmm(T0), zmm(value)),
             (_, size) => {
                 // Each half of the register is packed into `size` words, and those are joined.

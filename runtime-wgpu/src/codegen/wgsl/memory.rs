@@ -3,6 +3,7 @@
 use pleach_graph::{DType, Dim};
 use pleach_kernel::{Operand, Slot, Ty};
 
+use super::scalar::all_ones;
 use super::{Linear, Shader};
 use crate::codegen::program::Access;
 
@@ -214,8 +215,10 @@ impl Shader<'_> {
             }
             DType::BF16 if shift == 0 => format!("bitcast<f32>({word} << 16u)"),
             DType::BF16 => format!("bitcast<f32>({word} & 0xffff0000u)"),
-            DType::I8 => format!("extractBits(bitcast<i32>({word}), {shift}u, 8u)"),
-            DType::U8 => format!("i32(({word} >> {shift}u) & 255u)"),
+            DType::I8 | DType::I16 => {
+                format!("extractBits(bitcast<i32>({word}), {shift}u, {}u)", 8 * dtype.size())
+            }
+            DType::U8 | DType::U16 => format!("i32(({word} >> {shift}u) & {}u)", all_ones(dtype)),
             DType::Bool => format!("({word} & {:#x}u) != 0u", 255_u32 << shift),
             _ => self.of_words(Ty::of(dtype), words),
         };
@@ -243,7 +246,7 @@ impl Shader<'_> {
             let bits = match dtype {
                 DType::BF16 => format!("(bitcast<u32>({}) >> 16u)", self.narrow(dtype, value)),
                 DType::Bool => format!("u32({value})"),
-                _ => format!("(bitcast<u32>({value}) & 255u)"),
+                _ => format!("(bitcast<u32>({value}) & {}u)", all_ones(dtype)),
             };
             format!("({bits} << {}u)", position * 8 * dtype.size())
         });

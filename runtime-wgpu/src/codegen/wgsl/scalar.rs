@@ -15,6 +15,11 @@ pub(crate) fn float(x: f32) -> String {
     }
 }
 
+/// The bits of an element of one or two bytes, all set.
+pub(super) fn all_ones(dtype: DType) -> u32 {
+    (1 << (8 * dtype.size())) - 1
+}
+
 impl Shader<'_> {
     /// The constant with these [bits](Ty::bits).
     pub(super) fn constant(&self, ty: Ty, bits: u64) -> String {
@@ -106,8 +111,8 @@ impl Shader<'_> {
     pub(super) fn narrow(&self, dtype: DType, x: &str) -> String {
         match dtype {
             DType::F16 | DType::BF16 => self.call("round_to", dtype, &[x]),
-            DType::I8 => format!("extractBits({x}, 0u, 8u)"),
-            DType::U8 => format!("({x} & 255i)"),
+            DType::I8 | DType::I16 => format!("extractBits({x}, 0u, {}u)", 8 * dtype.size()),
+            DType::U8 | DType::U16 => format!("({x} & {}i)", all_ones(dtype)),
             _ => x.to_owned(),
         }
     }

@@ -86,7 +86,9 @@ fn adopted_kernels_are_right_wherever_they_match() {
     }
     calls.store(0, Ordering::Relaxed);
     let subtracts = |case: &Case| case.dag.nodes().any(|(_, node)| node.op.name() == "sub");
-    let more_arms = || (0..2 * ARMS).map(|arm| ProgramOptions::new().forced(arm, 0)).collect();
+    // A first run's brief tuning would cut the check of a large kernel short.
+    let untuned = ProgramOptions::new().tuning(Tuning::new(TuningMode::Off));
+    let more_arms = || (0..2 * ARMS).map(|arm| untuned.clone().forced(arm, 0)).collect();
     hunt_among(60, subtracts, |case| check_programs(&engine, case, more_arms()));
     assert!(calls.load(Ordering::Relaxed) > 0);
 }

@@ -6,42 +6,14 @@ ONNX's own tests try each operator's newest version, at a few settings and fixed
 
 import random
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import onnxruntime
-from numpy.typing import ArrayLike
-from onnx import helper, numpy_helper
 
-from harness import Case, main
+from calls import Call, between, choice, ints, normal, seeded, several
+from harness import main
 
 CASES_PER_KIND = 24
-choice, between = random.choice, random.randint
-
-
-@dataclass
-class Call:
-    """One node. Its first input is given at run time, and the others are constants."""
-
-    operator: str
-    opset: int
-    inputs: list[np.ndarray | None]
-    attributes: dict[str, Any] = field(default_factory=dict)
-    outputs: int = 1
-    expanded: list[int] | None = None  # the shape that an Expand gives its second input
-
-
-def normal(*shape: int) -> np.ndarray:
-    return np.random.default_rng(between(0, 1 << 30)).standard_normal(shape, np.float32)
-
-
-def ints(values: ArrayLike) -> np.ndarray:
-    return np.array(values, np.int64)
-
-
-def several(count: int, least: int, most: int) -> list[int]:
-    return [between(least, most) for _ in range(count)]
 
 
 def window(rank: int, pads: int) -> dict[str, Any]:
@@ -237,31 +209,6 @@ def integer_product() -> Call:
     return Call("ConvInteger", 10, list(inputs), {"group": groups, "pads": [size // 2] * 4})
 
 
-def as_case(name: str, call: Call) -> Case:
-    x, *constants = call.inputs
-    assert x is not None
-    names = ["" if array is None else f"c{i}" for i, array in enumerate(constants)]
-    outputs = [f"y{i}" for i in range(call.outputs)]
-    shape = [choice([size, f"d{axis}"]) for axis, size in enumerate(x.shape)]
-    known = [numpy_helper.from_array(a, n) for a, n in zip(constants, names) if a is not None]
-    nodes = []
-    if call.expanded:
-        known.append(numpy_helper.from_array(ints(call.expanded), "shape"))
-        nodes.append(helper.make_node("Expand", [names[0], "shape"], ["expanded"]))
-        names[0], shape = "expanded", list(x.shape)
-    graph = helper.make_graph(
-        [*nodes, helper.make_node(call.operator, ["x", *names], outputs, **call.attributes)],
-        name,
-        [helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), shape)],
-        [helper.make_empty_tensor_value_info(output) for output in outputs],
-        known,
-    )
-    opsets = [helper.make_opsetid("", call.opset)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
-    results = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
-    return Case(name, model, {"x": x}, dict(zip(outputs, results, strict=True)), 1e-3, 2e-5)
-
-
 KINDS: list[Callable[[], Call]] = [
     convolution,
     pooling,
@@ -283,15 +230,5 @@ KINDS: list[Callable[[], Call]] = [
 ]
 
 
-def cases() -> list[Case]:
-    onnxruntime.set_default_logger_severity(3)
-    found = []
-    for kind in KINDS:
-        for seed in range(CASES_PER_KIND):
-            random.seed(f"{kind.__name__}{seed}")
-            found.append(as_case(f"{kind.__name__}_{seed}", kind()))
-    return found
-
-
 if __name__ == "__main__":
-    main(cases(), __doc__)
+    main(seeded(KINDS, CASES_PER_KIND), __doc__)

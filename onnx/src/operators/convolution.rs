@@ -84,7 +84,8 @@ fn axes(node: &Node, x: Value, taps: &[Dim]) -> Result<Vec<Axis>, String> {
     (0..count).map(axis).collect()
 }
 
-fn list(node: &Node, name: &str, count: usize, default: i64) -> Result<Vec<i64>, String> {
+/// The attribute `name`, which has `count` numbers that are each `default` if it is absent.
+pub fn list(node: &Node, name: &str, count: usize, default: i64) -> Result<Vec<i64>, String> {
     match node.ints(name) {
         None | Some([]) => Ok(vec![default; count]),
         Some(values) if values.len() == count => Ok(values.to_vec()),

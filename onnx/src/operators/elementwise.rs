@@ -26,6 +26,7 @@ pub const OPERATORS: Table = &[
     ("Sub", Binary(|a, b| a - b)),
     ("Mul", Binary(|a, b| a * b)),
     ("Div", Binary(|a, b| a / b)),
+    ("Scale", Wide(|x, node| x * node.float("scale").unwrap_or(1.0))),
     ("Pow", One(pow)),
     ("Mod", One(modulo)),
     ("Clip", One(clip)),

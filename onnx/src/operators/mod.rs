@@ -7,19 +7,31 @@
 mod activations;
 mod attention;
 mod convolution;
+mod cropping;
 mod einsum;
 mod elementwise;
+mod experts;
+mod heads;
 mod indexing;
 mod integer_products;
+mod interpolation;
+mod losses;
+mod microsoft;
+mod ml;
 mod normalization;
+mod patches;
 mod products;
 mod quantization;
 mod ranking;
 mod recurrent;
 mod reduction;
 mod resize;
+mod rotary;
 mod shapes;
 mod slicing;
+mod streaming;
+mod warping;
+mod windows;
 
 use pleach_graph::{DType, Dim, Shape, Value};
 
@@ -69,19 +81,34 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
         activations::OPERATORS,
         attention::OPERATORS,
         convolution::OPERATORS,
+        cropping::OPERATORS,
         einsum::OPERATORS,
         elementwise::OPERATORS,
+        experts::OPERATORS,
         indexing::OPERATORS,
         integer_products::OPERATORS,
+        losses::OPERATORS,
+        microsoft::attention::OPERATORS,
+        microsoft::fused::OPERATORS,
+        microsoft::grouped_query::OPERATORS,
+        microsoft::normalization::OPERATORS,
+        ml::ensembles::OPERATORS,
+        ml::features::OPERATORS,
+        ml::linear::OPERATORS,
         normalization::OPERATORS,
+        patches::OPERATORS,
         products::OPERATORS,
         quantization::OPERATORS,
         ranking::OPERATORS,
         recurrent::OPERATORS,
         reduction::OPERATORS,
         resize::OPERATORS,
+        rotary::OPERATORS,
         shapes::OPERATORS,
         slicing::OPERATORS,
+        streaming::OPERATORS,
+        warping::OPERATORS,
+        windows::OPERATORS,
     ];
     tables.into_iter().flatten().copied()
 }
@@ -95,6 +122,19 @@ fn operands<'g>(node: &Node<'_, 'g>) -> Result<[Value<'g>; 2], String> {
     let (a, b) = (node.input(0)?, node.input(1)?);
     let after = node.axis(a, 0)? + b.rank()..a.rank();
     Ok([a, after.fold(b, |b, _| b.unsqueeze(-1))])
+}
+
+/// Fails if the node asks for one of the `features`, each of which is an integer attribute.
+fn refuse(node: &Node, features: &[&str]) -> Result<(), String> {
+    match features.iter().find(|feature| node.flag(feature)) {
+        Some(feature) => Err(format!("its attribute {feature:?} is not supported")),
+        None => Ok(()),
+    }
+}
+
+/// The sizes of `x`, which must have `N` axes.
+fn dims<const N: usize>(x: Value) -> Result<[Dim; N], String> {
+    x.shape().to_vec().try_into().map_err(|_| format!("{} does not have {N} axes", x.shape()))
 }
 
 /// `x` as f32, unless it is f64.

@@ -8,14 +8,16 @@ use super::{Output, Outputs, Table, along, share};
 use crate::Node;
 
 pub const OPERATORS: Table = &[
-    ("BatchNormalization", One(batch)),
+    ("BatchNormalization", Many(batch)),
     ("GroupNormalization", One(group)),
+    ("ImageScaler", One(scaled_image)),
     ("InstanceNormalization", One(instance)),
     ("LayerNormalization", Many(layer)),
     ("LpNormalization", One(unit_length)),
     ("LRN", One(local_response)),
     ("MeanVarianceNormalization", One(mean_variance)),
-    ("RMSNormalization", One(root_mean_square)),
+    ("RMSNormalization", Many(root_mean_square)),
+    ("SimplifiedLayerNormalization", Many(root_mean_square)),
 ];
 
 fn epsilon(node: &Node) -> f64 {
@@ -35,12 +37,19 @@ fn scaled_per_channel<'g>(node: &Node<'_, 'g>, x: Value<'g>) -> Output<'g> {
     Ok(x * per_channel(node, 1, x)? + per_channel(node, 2, x)?)
 }
 
-fn batch<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    require!(!node.flag("training_mode"), "training mode is not supported");
+fn scaled_image<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let x = node.input(0)? * node.float("scale").unwrap_or(1.0);
+    let Some(bias) = node.floats("bias") else { return Ok(x) };
+    Ok(x + along(node.graph().constant(bias.to_vec()).cast(x.dtype()), 1, x.rank()))
+}
+
+/// In training, it takes the statistics of the batch, and gives the running ones with those mixed in.
+fn batch<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     let x = node.input(0)?.widened();
     require!(x.rank() > 0, "its input has no axes");
+    let is_spatial = node.int("spatial") != Some(0) || node.opset < 7;
     let statistic = |position| {
-        if node.int("spatial") != Some(0) || node.opset < 7 {
+        if is_spatial {
             return per_channel(node, position, x);
         }
         let (given, sample) = (node.input(position)?, x.shape().with_axis(0, [Dim::ONE; 0]));
@@ -51,8 +60,28 @@ fn batch<'g>(node: &Node<'_, 'g>) -> Output<'g> {
         );
         Ok(given.cast(x.dtype()))
     };
-    let gain = statistic(1)? / (statistic(4)? + epsilon(node)).sqrt();
-    Ok(((x - statistic(3)?) * gain + statistic(2)?).cast(node.input(0)?.dtype()))
+    let normalized = |centre: Value<'g>, variance: Value<'g>| {
+        let gain = statistic(1)? / (variance + epsilon(node)).sqrt();
+        Ok::<_, String>(((x - centre) * gain + statistic(2)?).cast(node.input(0)?.dtype()))
+    };
+    let trains = if node.opset < 14 {
+        node.wants(1) && !node.flag("is_test")
+    } else {
+        node.flag("training_mode")
+    };
+    if !trains {
+        return Ok(vec![normalized(statistic(3)?, statistic(4)?)?]);
+    }
+    let axes = Vec::from_iter((0..x.rank()).filter(|&axis| axis == 0 || (is_spatial && axis > 1)));
+    let centre = mean(x, &axes);
+    let variance = mean((x - centre) * (x - centre), &axes);
+    let momentum = node.float("momentum").unwrap_or(0.9);
+    let running = |position, current: Value<'g>| {
+        let (old, mixed) =
+            (node.input(position)?, momentum * statistic(position)? + (1.0 - momentum) * current);
+        Ok::<_, String>(mixed.reshape(old.shape()).cast(old.dtype()))
+    };
+    Ok(vec![normalized(centre, variance)?, running(3, centre)?, running(4, variance)?])
 }
 
 fn group<'g>(node: &Node<'_, 'g>) -> Output<'g> {
@@ -90,10 +119,12 @@ fn layer<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     Ok(vec![y, centre.cast(stash), (1.0 / spread).cast(stash)])
 }
 
-fn root_mean_square<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+fn root_mean_square<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     let (x, scale) = (node.input(0)?.widened(), node.input(1)?);
     let axes = Vec::from_iter(node.axis(x, -1)?..x.rank());
-    Ok(x.rms_norm_over(&signed(&axes), epsilon(node)).cast(scale.dtype()) * scale)
+    let y = x.rms_norm_over(&signed(&axes), epsilon(node)).cast(scale.dtype()) * scale;
+    let inverse = node.wants(1).then(|| 1.0 / (mean(x * x, &axes) + epsilon(node)).sqrt());
+    Ok([y].into_iter().chain(inverse).collect())
 }
 
 fn mean_variance<'g>(node: &Node<'_, 'g>) -> Output<'g> {

@@ -19,7 +19,7 @@ pub fn matmul<'g>(node: &Node<'_, 'g>, a: Value<'g>, b: Value<'g>) -> Value<'g> 
     a.matmul(b)
 }
 
-fn gemm<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+pub fn gemm<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let (a, b) = (node.input(0)?, node.input(1)?);
     require!(b.rank() == 2, "{} is not a matrix", b.ty());
     let a = if node.flag("transA") && a.rank() > 1 { a.transpose(-2, -1) } else { a };

@@ -7,6 +7,7 @@
 use pleach_graph::{DType, Dim, Scalar, Value};
 
 use super::Expansion::One;
+use super::interpolation::cubic;
 use super::{Output, Table, along, floating, number, repeated};
 use crate::Node;
 
@@ -30,7 +31,6 @@ struct Stretch {
 }
 
 fn resize<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    require!(!node.flag("antialias"), "antialiasing is not supported");
     let input = node.input(0)?;
     let mode = node.string("mode").unwrap_or("nearest");
     let mut stretches = stretches(node, input)?;
@@ -51,8 +51,11 @@ fn resize<'g>(node: &Node<'_, 'g>) -> Output<'g> {
         let at = stretch.coordinates(node, mode)?;
         x = match mode {
             "nearest" => stretch.pick(node, x, nearest(node, &stretch, at)?),
-            "linear" | "bilinear" => stretch.blend(node, x, at, 0..=1, |distance| 1.0 - distance),
-            "cubic" => stretch.blend(node, x, at, -1..=2, |distance| cubic(node, distance)),
+            "linear" | "bilinear" => stretch.filter(node, x, at, 1, |distance| 1.0 - distance),
+            "cubic" => {
+                let a = node.float("cubic_coeff_a").unwrap_or(-0.75);
+                stretch.filter(node, x, at, 2, |distance| cubic(a, distance))
+            }
             _ => return Err(format!("the mode {mode:?} is not supported")),
         };
         if transformation(node) == "tf_crop_and_resize" {
@@ -218,6 +221,44 @@ impl Stretch {
         x.gather(self.axis as isize, node.known.precomputed(indices))
     }
 
+    /// The elements within `radius` of each coordinate, weighted by their distance. To shrink an
+    /// axis without aliasing, distances are measured in the result's elements.
+    fn filter<'g>(
+        &self,
+        node: &Node<'_, 'g>,
+        x: Value<'g>,
+        at: Value<'g>,
+        radius: i32,
+        weight: impl Fn(Value<'g>) -> Value<'g>,
+    ) -> Value<'g> {
+        if !node.flag("antialias") || (&self.to - &self.from).is_never_negative() {
+            return self.blend(node, x, at, 1 - radius..=radius, weight);
+        }
+        let (graph, real) = (node.graph(), |size| node.graph().size(size).cast(at.dtype()));
+        let (scale, reach) = match self.scale {
+            Some(scale) => {
+                (at.scalar_like(scale), ((f64::from(radius) / scale).ceil() as i64).into())
+            }
+            None => (
+                real(&self.to) / real(&self.from),
+                (&self.from * radius + &self.to - 1).floor_div(&self.to),
+            ),
+        };
+        let reach = reach.at_least(radius);
+        let offsets = (graph.iota(&reach * 2) - graph.size(reach - 1)).cast(at.dtype());
+        let places = at.floor().unsqueeze(1) + offsets;
+        let distances = (places - at.unsqueeze(1)).abs() * scale.minimum(1);
+        let mut counts = distances.less(radius);
+        if node.flag("exclude_outside") {
+            counts = counts & self.holds(places);
+        }
+        let weights = counts.select(weight(distances), 0);
+        let weights = node.known.precomputed((weights / weights.sum(1)).cast(x.dtype()));
+        let weights = (self.axis + 1..x.rank()).fold(weights, |weights, _| weights.unsqueeze(-1));
+        let taps = self.axis as isize + 1;
+        (self.pick(node, x, places) * weights).sum(taps).squeeze(taps)
+    }
+
     /// The elements at `offsets` from the one before each coordinate, weighted by their distance.
     fn blend<'g>(
         &self,
@@ -260,11 +301,4 @@ fn nearest<'g>(node: &Node, stretch: &Stretch, at: Value<'g>) -> Output<'g> {
         "ceil" => Ok(at.ceil()),
         other => Err(format!("the nearest_mode {other:?} is not supported")),
     }
-}
-
-/// Keys' cubic kernel, for distances up to 2.
-fn cubic<'g>(node: &Node, distance: Value<'g>) -> Value<'g> {
-    let (a, d) = (node.float("cubic_coeff_a").unwrap_or(-0.75), distance);
-    let near = ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0;
-    d.less_equal(1).select(near, a * (((d - 5.0) * d + 8.0) * d - 4.0))
 }

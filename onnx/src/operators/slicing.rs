@@ -3,12 +3,18 @@
 use pleach_graph::{Dim, Scalar, Value};
 
 use super::Expansion::{Many, One};
-use super::{Output, Outputs, Table, number, scalar, share};
+use super::{Output, Outputs, Table, along, number, scalar, share};
 use crate::Node;
 use crate::known::{Assuming, Reasoner};
 
-pub const OPERATORS: Table =
-    &[("Concat", One(concat)), ("Pad", One(pad)), ("Slice", One(slice)), ("Split", Many(split))];
+pub const OPERATORS: Table = &[
+    ("Concat", One(concat)),
+    ("DynamicSlice", One(slice)),
+    ("Pad", One(pad)),
+    ("ReverseSequence", One(reverse_sequences)),
+    ("Slice", One(slice)),
+    ("Split", Many(split)),
+];
 
 /// A bound this far out is an exporter's way to say "to the end".
 const ENDLESS: i64 = i32::MAX as i64;
@@ -174,4 +180,20 @@ fn extended<'g>(
         _ => return Err(format!("the mode {mode:?} is not supported")),
     };
     Ok(x.gather(axis, node.known.precomputed(sources)))
+}
+
+/// Each sequence of the batch reversed up to its own length.
+fn reverse_sequences<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let (graph, input) = (node.graph(), node.input(0)?);
+    let is_time_first = node.int("time_axis").unwrap_or(0) == 0;
+    let x = if is_time_first { input } else { input.transpose(0, 1) };
+    let (steps, batch) = (x.dim(0), x.dim(1));
+    node.sizes().equate(&batch, &node.input(1)?.dim(0));
+    // The gather fails the run if a length is more than there is.
+    let lengths = graph.iota(&steps + 1).gather(0, node.input(1)?.reshape([&batch]));
+    let step = along(graph.iota(&steps), 0, 2);
+    let source = step.less(lengths).select(lengths - 1 - step, step);
+    let rows = x.reshape([&[steps * &batch], x.shape().get(2..).unwrap_or_default()].concat());
+    let y = rows.gather(0, source * graph.size(&batch) + graph.iota(batch));
+    Ok(if is_time_first { y } else { y.transpose(0, 1) })
 }

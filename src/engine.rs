@@ -82,11 +82,11 @@ impl Engine {
 
     /// Like [`compile`](Self::compile), with settings for this program alone.
     pub fn compile_with(&self, graph: &Graph, options: ProgramOptions) -> Result<Program, Error> {
-        let planner = Arc::new(Planner::new(&self.shared, graph.finish()?, options)?);
+        let program = Program::new(&self.shared, graph.finish()?, &options)?;
         let mut programs = self.programs.lock();
         programs.retain(|program| program.strong_count() > 0);
-        programs.push(Arc::downgrade(&planner));
-        Ok(Program::new(planner))
+        programs.extend(program.planners().iter().map(Arc::downgrade));
+        Ok(program)
     }
 
     /// Its first device of this kind, which is opened if it is not yet.

@@ -23,8 +23,11 @@ pub(crate) struct Interface {
     pub(crate) result_types: Vec<Type>,
     /// Sorted.
     pub(crate) dimensions: Vec<Arc<str>>,
+    /// The dimensions whose sizes come from data.
+    pub(crate) given: Vec<Arc<str>>,
     pub(crate) ranges: Ranges,
-    /// Whether runs may work in borrowed memory. An opaque op's function could keep its operands.
+    /// Whether runs may work in borrowed memory. An opaque op's function could keep its operands,
+    /// and control flow could pass them on as results.
     pub(crate) may_borrow: bool,
 }
 
@@ -35,7 +38,7 @@ pub(crate) struct ResultNames {
 }
 
 impl Interface {
-    pub(crate) fn of(dag: &Dag, ranges: Ranges) -> Result<Self, Error> {
+    pub(crate) fn of(dag: &Dag, ranges: Ranges) -> Self {
         let states = dag.state_positions().map(|input| dag.inputs().keys()[input].clone());
         let results = ResultNames {
             outputs: dag.outputs().keys().cloned().collect(),
@@ -43,8 +46,7 @@ impl Interface {
         };
         let mut dimensions: Vec<_> = dag.dimension_names().into_iter().collect();
         dimensions.sort();
-        ranges.verify(&dimensions)?;
-        Ok(Self {
+        Self {
             inputs: dag
                 .inputs()
                 .iter()
@@ -54,9 +56,10 @@ impl Interface {
             results: Arc::new(results),
             result_types: dag.results().map(|id| dag[id].ty.clone()).collect(),
             dimensions,
+            given: dag.with_nested().into_iter().flat_map(Dag::given_names).cloned().collect(),
             ranges,
-            may_borrow: !dag.has_opaque_ops(),
-        })
+            may_borrow: !dag.has_opaque_ops() && !dag.has_control_flow(),
+        }
     }
 
     /// The position of the input called `name`.
@@ -162,13 +165,14 @@ impl Interface {
         self.ranges.check(&sizes).map(|()| sizes)
     }
 
-    /// `given` as the sizes of a run, if it has every named dimension and no other.
+    /// `given` as the sizes of a run, if it has every named dimension, and no other but those that
+    /// come from data.
     pub(crate) fn named_sizes(&self, given: &[(&str, usize)]) -> Result<Sizes, Error> {
         let fault =
             |name: &str, problem: String| Err(Error::Dimension { name: name.into(), problem });
         let mut sizes = Sizes::default();
         for &(name, size) in given {
-            if !self.dimensions.iter().any(|own| **own == *name) {
+            if !self.dimensions.iter().chain(&self.given).any(|own| **own == *name) {
                 return fault(name, format!("is not one of the graph's: {:?}", self.dimensions));
             }
             sizes.set(name, i64::try_from(size).unwrap_or(i64::MAX));

@@ -39,6 +39,7 @@ mod kernel;
 #[cfg(feature = "ndarray")]
 pub mod ndarray;
 mod options;
+mod outline;
 mod outputs;
 mod pinned_plans;
 mod planner;
@@ -70,8 +71,8 @@ pub use pleach_fusion::{Fusion, Pattern, PatternError};
 pub use pleach_graph::read_text;
 pub use pleach_graph::{
     Condition, DType, DeviceKind, Dim, Element, Gate, Graph, GraphError, KernelId, Opaque, Operand,
-    Origin, ParseError, ReduceOp, Scalar, Shape, Sliding, Tensor, TensorError, Type, Value, bf16,
-    f16, shape,
+    Origin, ParseError, ReduceOp, Scalar, Shape, Sliding, Tensor, TensorError, Type, Value, Values,
+    bf16, f16, shape,
 };
 pub use pleach_kernel::{Clock, DeviceError, MemoryUse, Timing};
 pub use pleach_runtime_cpu::CpuCall;

@@ -35,6 +35,28 @@ impl Ranges {
         })
     }
 
+    /// Those of `dimensions` alone.
+    pub(crate) fn of(&self, dimensions: &[Arc<str>]) -> Self {
+        let own = self.0.iter().filter(|(name, _)| dimensions.contains(name));
+        Self(own.map(|(name, range)| (name.clone(), range.clone())).collect())
+    }
+
+    /// Checks that each of `dimensions` has one.
+    pub(crate) fn require(&self, dimensions: &[Arc<str>]) -> Result<(), Error> {
+        match dimensions.iter().find(|&name| !self.0.contains_key(name)) {
+            Some(name) => Err(fault(name, "has no declared range to warm up".into())),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives a dimension that comes from data the range up to its `bound`, unless it has one.
+    pub(crate) fn bound(&mut self, name: &Arc<str>, bound: &Dim) {
+        let most = bound.evaluate_with(&mut |name| i64::try_from(*self.0.get(name)?.end()).ok());
+        if let Some(most) = most.and_then(|most| usize::try_from(most).ok()) {
+            self.0.entry(name.clone()).or_insert(0..=most);
+        }
+    }
+
     pub(crate) fn check(&self, sizes: &Sizes) -> Result<(), Error> {
         self.0.iter().try_for_each(|(name, range)| match sizes.get(name) {
             Some(size) if !range.contains(&(size as usize)) => {
@@ -46,7 +68,9 @@ impl Ranges {
 
     /// `dag`, with a number in the place of each name that can have only one size.
     pub(crate) fn apply(&self, dag: Dag) -> Result<Dag, GraphError> {
+        let given: Vec<_> = dag.with_nested().into_iter().flat_map(Dag::given_names).collect();
         let only = |name: &str| {
+            given.iter().all(|own| ***own != *name).then_some(())?;
             let range = self.0.get(name).filter(|range| range.start() == range.end())?;
             i64::try_from(*range.start()).ok().map(Dim::from)
         };
@@ -64,10 +88,7 @@ impl Ranges {
     }
 
     /// Sizes that stand for every bucket: its top, and then its other corners.
-    pub(crate) fn samples(&self, dimensions: &[Arc<str>]) -> Result<Vec<Sizes>, Error> {
-        if let Some(name) = dimensions.iter().find(|&name| !self.0.contains_key(name)) {
-            return Err(fault(name, "has no declared range to warm up".into()));
-        }
+    pub(crate) fn samples(&self) -> Result<Vec<Sizes>, Error> {
         let mut samples = vec![Sizes::default()];
         for (name, range) in &self.0 {
             if self.buckets() > MAX_BUCKETS {

@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pleach_plan::{Launchable, Plan, SizeRules, Tasks, lay_out};
+use pleach_plan::{Launchable, Overwriting, Plan, SizeRules, Tasks, lay_out};
 use rustc_hash::FxHashMap;
 
 use crate::{Auditor, Choices, Context, PlanningError};
@@ -50,10 +50,15 @@ pub fn assemble(
         arms.push((choice.arm, kernels));
     }
     let (tasks, weights) = (Tasks::new(regions, arms.into_iter())?, &context.compiler.weights);
-    let plain = lay_out(&tasks, weights, rules, context.sizes, None)?;
+    let plain = lay_out(&tasks, weights, rules, context.sizes, Overwriting::Never)?;
     let writes = !regions.dag.updates().is_empty() && known.values().any(|own| own.copy.is_some());
     let journal = |writer: &_, kernel: &_| context.compile_journal(writer, kernel);
-    let in_place = writes.then(|| lay_out(&tasks, weights, rules, context.sizes, Some(&journal)));
+    let overwriting = if context.compiler.keeps_journal {
+        Overwriting::Journaled(&journal)
+    } else {
+        Overwriting::Freely
+    };
+    let in_place = writes.then(|| lay_out(&tasks, weights, rules, context.sizes, overwriting));
     let in_place = in_place.transpose()?.filter(|plan| !plan.overwritten_inputs().is_empty());
     context.dispatcher().counters.planned.fetch_add(1, Relaxed);
     Ok(Plans { plain, in_place, auditors })

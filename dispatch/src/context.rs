@@ -49,6 +49,8 @@ pub struct Compiler {
     pub dispatcher: Arc<Dispatcher>,
     /// The program's.
     pub settings: Settings,
+    /// Whether what its plans write in place must be saved first.
+    pub keeps_journal: bool,
     pub(crate) weights: Weights,
     /// What is known of users' code, by key. It is never taken on trust from disk.
     pub(crate) records: SideTable<Arc<TuningRecord>>,
@@ -62,7 +64,7 @@ impl Compiler {
     pub fn new(dispatcher: &Arc<Dispatcher>, settings: Settings) -> Self {
         let (records, kernels) = (SideTable(Mutex::default()), SideTable(Mutex::default()));
         let (dispatcher, (weights, signatures)) = (Arc::clone(dispatcher), Default::default());
-        Self { dispatcher, settings, weights, records, kernels, signatures }
+        Self { dispatcher, settings, keeps_journal: true, weights, records, kernels, signatures }
     }
 
     /// `source`, rewritten with the kernels in `table`.

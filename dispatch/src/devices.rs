@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use pleach_graph::DeviceKind;
 use pleach_kernel::{DeviceInfo, Rates, Runtime};
-use pleach_plan::Device;
+use pleach_plan::{Data, Device};
 use smallvec::SmallVec;
 
 use crate::{Placement, PlanningError};
@@ -104,6 +104,18 @@ pub struct Residence {
 }
 
 impl Residence {
+    /// That of a run on `inputs`.
+    pub fn of<'a>(inputs: impl Iterator<Item = &'a Data>, outputs_stay: bool) -> Self {
+        let on_gpu = |(position, input): (usize, &Data)| {
+            input.device().filter(|own| !own.is_cpu()).map(|gpu| (position, gpu.position()))
+        };
+        Self {
+            on_gpus: inputs.enumerate().filter_map(on_gpu).collect(),
+            outputs_stay,
+            inputs_stay: false,
+        }
+    }
+
     /// That of a session's steps.
     pub fn settled() -> Self {
         Self { outputs_stay: true, inputs_stay: true, ..Self::default() }

@@ -47,7 +47,7 @@ pub use devices::{DeviceSource, Residence};
 pub use dictate::force;
 pub use dispatcher::{Dispatcher, Statistics};
 pub use error::{AdoptError, KernelFault, PlanningError};
-pub use pinned::{PinnedFile, PinnedPlan};
+pub use pinned::{PinnedFile, PinnedPlan, Pinning};
 pub use record::{CandidateRecord, Outcome, Stop, TuningRecord};
 pub use rewrite::{Implementation, Rewrite};
 pub use select::{Brief, Effort, select};

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use pleach_graph::{Dag, Sizes, Tensor};
-use pleach_plan::{Budget, Data, Device, Executor, Plan, Run, RunError, Tasks, lay_out};
+use pleach_plan::{
+    Budget, Data, Device, Executor, Overwriting, Plan, Run, RunError, Tasks, lay_out,
+};
 
 use crate::{Compiler, Context, Dispatcher, Interrupt, PlanningError, Settings, Table};
 
@@ -29,7 +31,9 @@ impl Subprogram {
             arms.push((arm, kernels.collect::<Result<_, _>>()?));
         }
         let tasks = Tasks::new(&rewrite.regions, arms.into_iter())?;
-        Ok(Self(lay_out(&tasks, &compiler.weights, &Arc::default(), sizes, None)?.into()))
+        Ok(Self(
+            lay_out(&tasks, &compiler.weights, &Arc::default(), sizes, Overwriting::Never)?.into(),
+        ))
     }
 
     pub(crate) fn plan(&self) -> &Plan {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use pleach_graph::{Arm, Backing, Branch, Condition, Dag, Fused, Gate, GraphError, Op, OpClass};
+use pleach_graph::{
+    Arm, Backing, Branch, Condition, Dag, Fused, Gate, GraphError, Op, OpClass, Origin,
+};
 
 use crate::offer::arms::{self, MAX_ADOPTED_ARMS};
 use crate::offer::merge::{Merged, around_matches};
@@ -40,6 +42,10 @@ pub fn rewrite(dag: &Dag, fusion: Fusion) -> Result<Rewritten, GraphError> {
 /// Like [`rewrite`], with arms for the adopted kernels in `catalog` wherever their patterns match.
 pub fn rewrite_with(dag: &Dag, fusion: Fusion, catalog: &Catalog) -> Result<Rewritten, GraphError> {
     let catalog = if fusion == Fusion::Off { &Catalog::from_iter([]) } else { catalog };
+    if dag.has_control_flow() {
+        let problem = "a conditional, a loop or a size from data cannot be part of a kernel";
+        return Err(GraphError::op("fusion", &Origin::Unknown, problem));
+    }
     // A part of a graph may have names that its own inputs do not give.
     let verifies = cfg!(debug_assertions) && dag.verify().is_ok();
     let (dag, matches) = simplify_and_match(&primitives(dag)?, catalog)?;

@@ -26,11 +26,11 @@ mod sizes;
 mod tensor;
 mod text;
 
-pub use builder::{Graph, Operand, Sliding, Value};
+pub use builder::{Graph, Looping, Operand, Sliding, Value, Values};
 pub use composite::{Composite, Instance};
 pub use dag::{
-    Arm, Backing, BinaryOp, Branch, Dag, Fused, IndexUse, KernelId, Node, NodeId, Op, OpClass,
-    ReduceOp, Rounding, Table, UnaryOp, Update,
+    Arm, Backing, BinaryOp, Bind, Branch, Dag, Fused, If, IndexUse, KernelId, Loop, Node, NodeId,
+    Op, OpClass, ReduceOp, Rounding, Table, Trips, UnaryOp, Update,
 };
 pub use dim::Dim;
 pub use dtype::{DType, Element, Scalar};

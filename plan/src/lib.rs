@@ -2,7 +2,8 @@
 //!
 //! A [`Plan`] is a small program over devices: transfers, launches and calls on the host, with a
 //! buffer for every operand. It is laid out from [`Tasks`], which are compiled kernels in order, and
-//! an [`Executor`] runs it. Nothing here knows why those kernels were chosen.
+//! an [`Executor`] runs it. Nothing here knows why those kernels were chosen. A graph with control
+//! flow has an [`Outline`], and a plan for each block of that.
 //!
 //! This crate is not a stable interface; use `pleach`.
 
@@ -16,6 +17,7 @@ mod executor;
 mod faults;
 mod journal;
 mod layout;
+mod outline;
 mod plan;
 mod rules;
 mod spares;
@@ -30,7 +32,8 @@ pub use error::{BadIndex, RunError, contain};
 pub use executor::{Budget, Executor, Issue, Run, Seen, Watcher, Workspace};
 pub use faults::Diagnosis;
 pub use journal::{Journal, journal_kernel};
-pub use layout::{CompileJournal, lay_out};
+pub use layout::{CompileJournal, Overwriting, lay_out};
+pub use outline::{Block, Control, Outline};
 pub use plan::Plan;
 pub use rules::{SizeRules, check_indexable};
 pub use spares::Spares;

@@ -176,6 +176,21 @@ impl Plan {
         self.launches().flat_map(|own| &own.calls).any(|call| call.kernel.guard.is_some())
     }
 
+    /// Checks that a run can be recorded in a command encoder of `gpu`.
+    pub fn check_recordable(&self, gpu: &Device) -> Result<(), DeviceError> {
+        let problem = match self.devices().find(|device| *device != gpu) {
+            Some(device) if device.is_cpu() => {
+                "some of it runs on the CPU; compile it with Placement::Wgpu".into()
+            }
+            Some(device) => format!("some of it runs on another GPU, {}", device.name()),
+            None if self.host_calls() > 0 => {
+                "it has an opaque op that runs on the host; adopt a GPU kernel for it".into()
+            }
+            None => return Ok(()),
+        };
+        Err(DeviceError::Unsupported(format!("the program cannot be recorded: {problem}")))
+    }
+
     /// Whether a run may return before its bad index shows.
     pub fn reports_late(&self) -> bool {
         let on_gpus = self.launches().filter(|launches| !launches.device.is_cpu());

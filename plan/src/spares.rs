@@ -1,5 +1,7 @@
 //! Spares: the buffers of a session's earlier values, which its next results take over.
 
+use std::sync::Arc;
+
 use pleach_kernel::{Buffer, DeviceError};
 
 use crate::{Data, Device};
@@ -24,6 +26,14 @@ impl Spares {
             Some(position) => Ok(self.0.remove(position).2),
             None => device.runtime().allocate(bytes),
         }
+    }
+
+    /// Puts them in an order that does not depend on when each was retired.
+    pub fn sort(&mut self) {
+        self.0.sort_unstable_by_key(|(.., buffer)| match buffer {
+            Buffer::Device(memory) => Arc::as_ptr(memory).addr(),
+            Buffer::Host(_) => 0,
+        });
     }
 
     /// Gives all but the newest `count` back to their pools.

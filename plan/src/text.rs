@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use crate::Plan;
 use crate::plan::{Binding, Launches, Step, Supply};
 
-fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 

@@ -1,11 +1,12 @@
 //! From a program and its newest plan to an explanation.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pleach_dispatch::{Candidates, Compiler, Decision, Rewrite, Standing};
 use pleach_fusion::flow::{Wire, adopted_in, kernel_count};
 use pleach_graph::Backing;
+use pleach_plan::Outline;
 
 use super::text::Time;
 use super::{
@@ -16,7 +17,40 @@ use crate::Error;
 use crate::planner::{Bucket, Planner};
 
 impl Explanation {
-    pub(crate) fn new(planner: &Planner) -> Result<Self, Error> {
+    /// That of a program with these `planners`, which are for the blocks of `outline` if there is one.
+    pub(crate) fn new(planners: &[Arc<Planner>], outline: Option<&Outline>) -> Result<Self, Error> {
+        let Some(outline) = outline else { return Self::of(&planners[0]) };
+        let mut whole = Self { graph: outline.to_string(), ..Self::default() };
+        for (number, planner) in planners.iter().enumerate() {
+            whole.add_block(number, Self::of(planner)?, outline);
+        }
+        Ok(whole)
+    }
+
+    fn add_block(&mut self, number: usize, mut block: Self, outline: &Outline) {
+        let reads = block.regions.iter_mut().flat_map(|region| &mut region.reads);
+        reads.for_each(|read| *read += self.regions.len());
+        self.regions.append(&mut block.regions);
+        self.refusals.append(&mut block.refusals);
+        let is_missed =
+            |own: &UnmatchedReport| self.unmatched.iter().any(|it| it.kernel == own.kernel);
+        block.unmatched.retain(|own| number == 0 || is_missed(own));
+        (self.unmatched, self.memory) = (block.unmatched, block.memory);
+        self.graph += &format!("\n\nblock {number}:\n{}", block.graph.trim_end());
+        let Some(plan) = block.plan else { return };
+        let all = self.plan.get_or_insert_with(|| PlanReport {
+            sizes: BTreeMap::new(),
+            launches: 0,
+            peak_bytes: 0,
+            steps: outline.to_string(),
+        });
+        all.sizes.extend(plan.sizes);
+        (all.launches, all.peak_bytes) =
+            (all.launches + plan.launches, all.peak_bytes + plan.peak_bytes);
+        all.steps += &format!("\n\nblock {number}:\n{}", plan.steps);
+    }
+
+    fn of(planner: &Planner) -> Result<Self, Error> {
         let rewrite = planner.rewrite()?;
         let bucket = planner.newest().filter(|bucket| Arc::ptr_eq(&bucket.rewrite, &rewrite));
         let (regions, bucket) = (&rewrite.regions.flow.nodes, bucket.as_deref());

@@ -15,7 +15,7 @@ use serde::{Serialize, Serializer};
 pub use crate::shared::MemoryRecord;
 
 /// What a program does, and why. It prints as text, and serialises to JSON.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Explanation {
     /// The regions, in the order in which they run.
@@ -48,7 +48,7 @@ pub struct UnmatchedReport {
 pub struct PlanReport {
     /// The values of the named dimensions that it was made at.
     pub sizes: BTreeMap<String, i64>,
-    /// Launches per run.
+    /// Launches per run, where each branch and each loop counts once.
     pub launches: usize,
     /// The memory that one run works in, outputs included, without inputs and weights.
     pub peak_bytes: u64,

@@ -1,4 +1,4 @@
-//! A program's plans, and how they are kept up to date.
+//! The plans of a program, or of one of its blocks, and how they are kept up to date.
 //!
 //! A run finds its plan without a lock. One thread at a time makes plans. If the binding table has
 //! changed meanwhile, the others go on with the plan that there is, unless it is void.
@@ -11,29 +11,32 @@ mod pinned;
 mod recover;
 mod watch;
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use arc_swap::ArcSwap;
 use pleach_dispatch::{Compiler, Effort, ForkSafeLock, Interrupt, PlanningError, Rewrite, Table};
-use pleach_graph::{Dag, Sizes};
+use pleach_graph::Dag;
 use pleach_plan::{Budget, Data, Device, SizeRules};
 
 pub(crate) use self::bucket::{Bucket, Request};
+pub(crate) use self::pinned::pin;
 use crate::diagnosis::Indices;
 use crate::interface::Interface;
 use crate::job_queue::JobQueue;
 use crate::shared::Shared;
 use crate::{Cancellation, Error, Placement, ProgramOptions, TuningMode};
 
-/// How many buckets a program keeps, besides those that a warm-up may make. Past it, the one unused
-/// for longest is dropped.
-const MAX_BUCKETS: usize = 64;
+/// How many buckets a program keeps, besides those that a warm-up may make: as many as have this many
+/// regions together, within these bounds. Past that, the one unused for longest is dropped.
+const KEPT_REGIONS: usize = 1 << 18;
+const KEPT_BUCKETS: RangeInclusive<usize> = 64..=4096;
 
 pub(crate) struct Planner {
     pub(crate) shared: Arc<Shared>,
-    pub(crate) compiler: Compiler,
-    pub(crate) interface: Interface,
+    pub(crate) compiler: Arc<Compiler>,
+    pub(crate) interface: Arc<Interface>,
     pub(crate) source: Dag,
     pub(crate) size_rules: Arc<SizeRules>,
     pub(crate) options: ProgramOptions,
@@ -41,6 +44,9 @@ pub(crate) struct Planner {
     pub(crate) tuning: Arc<JobQueue>,
     /// Whether the program is gone, so that tuning is of no more use.
     pub(crate) is_abandoned: AtomicBool,
+    /// Its place among the program's blocks, and the one before it.
+    block: usize,
+    previous: Weak<Self>,
     indices: OnceLock<Option<Arc<Indices>>>,
     budget: Arc<Budget>,
     rewrite: ArcSwap<Current>,
@@ -58,42 +64,55 @@ struct Current {
 }
 
 impl Planner {
-    pub(crate) fn new(
+    /// One for each of `sources`, which are a whole program or else its blocks. They share their
+    /// kernels, weights and memory.
+    pub(crate) fn each(
         shared: &Arc<Shared>,
-        source: Dag,
-        options: ProgramOptions,
-    ) -> Result<Self, Error> {
-        if source.dimension_names().is_empty() {
-            source.verify_sizes(&Sizes::default())?;
-        }
-        let interface = Interface::of(&source, options.ranges.clone())?;
-        let size_rules = Arc::new(SizeRules::of(&source)?);
-        let source = interface.ranges.apply(source)?;
+        sources: Vec<(Dag, Arc<Interface>)>,
+        are_blocks: bool,
+        options: &ProgramOptions,
+    ) -> Result<Vec<Arc<Self>>, Error> {
         let table = shared.dispatcher.table.load_full();
         let offered = options.pinned_plans.as_ref().map(|pinned| pinned.0.offered_in(&table));
         let table = offered.transpose()?.map_or(table, Arc::new);
-        let compiler = Compiler::new(&shared.dispatcher, options.applied_to(&shared.settings));
-        let rewrite = Arc::new(compiler.rewrite(&source, &table)?);
-        let planner = Self {
-            shared: Arc::clone(shared),
-            compiler,
-            interface,
-            source,
-            size_rules,
-            budget: Budget::new(options.max_memory),
-            options,
-            tuning: JobQueue::new("pleach-tune", 1),
-            is_abandoned: AtomicBool::new(false),
-            indices: OnceLock::new(),
-            rewrite: ArcSwap::from_pointee(Current { generation: table.generation, rewrite }),
-            buckets: ArcSwap::default(),
-            clock: AtomicU64::new(0),
-            planning: ForkSafeLock::default(),
-        };
-        if let Some(pinned) = &planner.options.pinned_plans {
-            planner.buckets.store(Arc::new(planner.replay(&pinned.0)?));
+        let mut compiler = Compiler::new(&shared.dispatcher, options.applied_to(&shared.settings));
+        compiler.keeps_journal = !are_blocks;
+        let (compiler, budget) = (Arc::new(compiler), Budget::new(options.max_memory));
+        let (tuning, mut planners) = (JobQueue::new("pleach-tune", 1), Vec::<Arc<Self>>::new());
+        for (block, (source, interface)) in sources.into_iter().enumerate() {
+            let size_rules = Arc::new(SizeRules::of(&source)?);
+            let source = interface.ranges.apply(source)?;
+            let rewrite = Arc::new(compiler.rewrite(&source, &table)?);
+            let planner = Self {
+                shared: Arc::clone(shared),
+                compiler: Arc::clone(&compiler),
+                interface,
+                source,
+                size_rules,
+                budget: Arc::clone(&budget),
+                options: options.clone(),
+                tuning: Arc::clone(&tuning),
+                is_abandoned: AtomicBool::new(false),
+                block,
+                previous: planners.last().map_or_else(Weak::new, Arc::downgrade),
+                indices: OnceLock::new(),
+                rewrite: ArcSwap::from_pointee(Current { generation: table.generation, rewrite }),
+                buckets: ArcSwap::default(),
+                clock: AtomicU64::new(0),
+                planning: ForkSafeLock::default(),
+            };
+            if let Some(pinned) = &options.pinned_plans {
+                planner.buckets.store(Arc::new(planner.replay(&pinned.0)?));
+            }
+            planners.push(Arc::new(planner));
         }
-        Ok(planner)
+        Ok(planners)
+    }
+
+    /// How many regions the blocks before it have.
+    fn first_region(&self) -> usize {
+        let earlier = std::iter::successors(self.previous.upgrade(), |own| own.previous.upgrade());
+        earlier.map(|own| own.rewrite.load().rewrite.regions.iter().len()).sum()
     }
 
     /// The bucket that is to serve `request`. `inputs` are those of the run, if they are at hand.
@@ -258,7 +277,9 @@ impl Planner {
         bucket.last_used.store(self.clock.fetch_add(1, Relaxed) + 1, Relaxed);
         let mut buckets = Vec::clone(&self.buckets.load());
         buckets.retain(|old| !old.serves(&bucket.request));
-        if buckets.len() >= MAX_BUCKETS + self.interface.ranges.plans() {
+        let kept = KEPT_REGIONS / bucket.rewrite.regions.iter().len().max(1);
+        let kept = kept.clamp(*KEPT_BUCKETS.start(), *KEPT_BUCKETS.end());
+        if buckets.len() >= kept + self.interface.ranges.plans() {
             let stalest = (0..buckets.len()).min_by_key(|&i| buckets[i].last_used.load(Relaxed));
             buckets.remove(stalest.unwrap_or(0));
         }

@@ -2,39 +2,59 @@
 
 use std::sync::Arc;
 
-use pleach_dispatch::{Interrupt, PinnedFile, PlanningError, Table};
+use pleach_dispatch::{Interrupt, PinnedFile, Pinning, PlanningError, Table};
 
 use super::{Bucket, Planner, Request, is_current};
 use crate::{Cancellation, Error, PinnedPlans};
+
+fn misfit(why: &str) -> PlanningError {
+    PlanningError::PinnedPlans(why.into())
+}
+
+/// The choices of all the plans of a program's `planners`.
+pub(crate) fn pin(
+    planners: &[Arc<Planner>],
+    cancellation: Option<&Cancellation>,
+) -> Result<PinnedPlans, Error> {
+    if let Some(pinned) = &planners[0].options.pinned_plans {
+        return Ok(pinned.clone());
+    }
+    let blocks = planners.iter().map(|planner| planner.settled(cancellation));
+    let blocks = blocks.collect::<Result<Vec<_>, _>>()?;
+    let plans = blocks.iter().enumerate().flat_map(|(block, buckets)| {
+        buckets.iter().map(move |own| Pinning {
+            block,
+            rewrite: &own.rewrite,
+            sizes: &own.request.sizes,
+            residence: &own.request.residence,
+            choices: &own.selection.choices,
+        })
+    });
+    match &plans.collect::<Vec<_>>()[..] {
+        [] => Err(misfit("the program has no plans yet; run it or warm it up first").into()),
+        plans => Ok(PinnedPlans(Arc::new(PinnedFile::of(plans)?))),
+    }
+}
 
 impl Planner {
     pub(super) fn is_pinned(&self) -> bool {
         self.options.pinned_plans.is_some()
     }
 
-    /// The choices of all its plans, once those are up to date.
-    pub(crate) fn pin(
+    /// Its buckets, once all are up to date.
+    fn settled(
         self: &Arc<Self>,
         cancellation: Option<&Cancellation>,
-    ) -> Result<PinnedPlans, Error> {
-        if let Some(pinned) = &self.options.pinned_plans {
-            return Ok(pinned.clone());
-        }
+    ) -> Result<Arc<Vec<Arc<Bucket>>>, Error> {
         self.finish_tuning(cancellation)?;
-        let misfit = |why: &str| PlanningError::PinnedPlans(why.into());
         self.until(cancellation, |interrupt| {
             loop {
                 interrupt.check()?;
                 self.tuning.wait();
                 let (buckets, table) =
                     (self.buckets.load_full(), self.shared.dispatcher.table.load_full());
-                let none = || misfit("the program has no plans yet; run it or warm it up first");
-                let rewrite = &buckets.first().ok_or_else(none)?.rewrite;
                 let Some(stale) = buckets.iter().find(|bucket| !is_current(bucket, &table)) else {
-                    let plans = buckets.iter().map(|own| {
-                        (&own.request.sizes, &own.request.residence, &own.selection.choices)
-                    });
-                    return Ok(PinnedPlans(Arc::new(PinnedFile::of(rewrite, plans)?)));
+                    return Ok(buckets);
                 };
                 let _planning = self.planning.lock(interrupt)?.ok_or_else(|| {
                     misfit("another thread is making a plan, and a rayon thread cannot wait for it")
@@ -51,7 +71,7 @@ impl Planner {
     /// The buckets that `file` describes.
     pub(super) fn replay(&self, file: &PinnedFile) -> Result<Vec<Arc<Bucket>>, PlanningError> {
         let (devices, rewrite) = (file.devices_in(&self.compiler)?, self.rewrite()?);
-        let buckets = file.plans.iter().map(|plan| {
+        let buckets = file.plans.iter().filter(|plan| plan.block == self.block).map(|plan| {
             let request = Request::new(plan.sizes(&self.interface.dimensions)?, plan.residence());
             self.make_by(&rewrite, &request, Interrupt::NEVER, |own| {
                 file.replay(own, plan, &devices)

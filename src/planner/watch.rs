@@ -7,7 +7,7 @@ use pleach_dispatch::UserKernel;
 use pleach_graph::Sizes;
 use pleach_plan::{Data, RunError, Seen, Watcher};
 
-use super::Bucket;
+use super::{Bucket, Planner};
 use crate::feed::Sampling;
 use crate::{Observation, Observer};
 
@@ -16,24 +16,22 @@ const FIRST_AUDITS: u64 = 2;
 
 pub(crate) struct Watch<'a> {
     bucket: &'a Bucket,
-    observer: Option<&'a Observer>,
+    /// With the number of the regions before the bucket's own.
+    observer: Option<(&'a Observer, usize)>,
     sampling: Option<Sampling<'a>>,
     sizes: &'a Sizes,
     /// Its number among the bucket's runs, from 1.
     run: u64,
 }
 
-impl Bucket {
-    /// Counts a run, and gives what must see its launches, if anything must.
-    pub(crate) fn watch<'a>(
-        &'a self,
-        observer: Option<&'a Observer>,
-        sizes: &'a Sizes,
-    ) -> Option<Watch<'a>> {
-        let run = self.adopted.first().map_or(0, |_| self.runs.fetch_add(1, Relaxed) + 1);
-        let sampling = self.samples.as_ref().and_then(|samples| samples.begin());
-        let watch = Watch { bucket: self, observer, sampling, sizes, run };
-        let is_audited = self.adopted.iter().any(|own| watch.audits(&own.kernel));
+impl Planner {
+    /// Counts a run of `bucket`, and gives what must see its launches, if anything must.
+    pub(crate) fn watch<'a>(&'a self, bucket: &'a Bucket, sizes: &'a Sizes) -> Option<Watch<'a>> {
+        let observer = self.options.observer.as_ref().map(|own| (own, self.first_region()));
+        let run = bucket.adopted.first().map_or(0, |_| bucket.runs.fetch_add(1, Relaxed) + 1);
+        let sampling = bucket.samples.as_ref().and_then(|samples| samples.begin());
+        let watch = Watch { bucket, observer, sampling, sizes, run };
+        let is_audited = bucket.adopted.iter().any(|own| watch.audits(&own.kernel));
         (is_audited || observer.is_some() || watch.sampling.is_some()).then_some(watch)
     }
 }
@@ -47,14 +45,14 @@ impl Watch<'_> {
 
 impl Watcher for Watch<'_> {
     fn is_timed(&self) -> bool {
-        self.sampling.is_some() || self.observer.is_some_and(|observer| observer.timed)
+        self.sampling.is_some() || self.observer.is_some_and(|(observer, _)| observer.timed)
     }
 
     fn see(&self, launch: &Seen<'_>) -> Result<(), RunError> {
-        if let Some(observer) = self.observer {
+        if let Some((observer, earlier)) = self.observer {
             let (region, ops, kernel, device) = launch.describe();
             let (device, time) = (device.name(), launch.time.filter(|_| observer.timed));
-            (observer.see)(&Observation { region, ops, kernel, device, time });
+            (observer.see)(&Observation { region: earlier + region, ops, kernel, device, time });
         }
         if launch.is_journal() {
             return Ok(());

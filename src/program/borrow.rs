@@ -2,14 +2,13 @@
 
 use pleach_graph::{DType, DeviceKind};
 use pleach_kernel::Buffer;
-use pleach_plan::{Data, DeviceData, RunError};
+use pleach_plan::{Data, Device, DeviceData, RunError};
 use smallvec::SmallVec;
 
 use super::Program;
 use super::execute::{Delivery, copy_of};
 use crate::input::Given;
 use crate::interface::{Arranged, Inputs};
-use crate::planner::Bucket;
 use crate::{Destination, Error, Input, Outputs};
 
 impl Program {
@@ -22,7 +21,7 @@ impl Program {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
         outputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Destination<'b>>)>,
     ) -> Result<(), Error> {
-        let interface = &self.planner().interface;
+        let interface = self.interface();
         let (mut wanted, mut slices) = (Vec::new(), Vec::<Destination<'b>>::new());
         for (name, slice) in outputs {
             let slice = slice.into();
@@ -47,13 +46,11 @@ impl Program {
                 let (mut buffers, mut placed) = (buffers.iter(), Vec::new());
                 for (&(position, dtype, length, ref name), &is_lent) in wanted.iter().zip(&is_lent)
                 {
-                    let shape = request.sizes.shape(&interface.result_types[position].shape)?;
-                    let count = shape.iter().fold(1, |count, &size| size.saturating_mul(count));
-                    let needed = interface.result_types[position].dtype;
-                    if (needed, count) != (dtype, length) {
-                        let problem =
-                            format!("must hold {count} of {needed}, not {length} of {dtype}");
-                        return Err(Error::Destination { name: name.as_ref().into(), problem });
+                    // A size that comes from data is checked afterwards.
+                    let ty = &interface.result_types[position];
+                    if ty.shape.elements().evaluate(&request.sizes).is_some() {
+                        let shape = request.sizes.shape(&ty.shape)?;
+                        check_fit(name.as_ref(), (ty.dtype, &shape), (dtype, length))?;
                     }
                     placed.extend(
                         is_lent.then(|| buffers.next()).flatten().map(|t| (position, t.clone())),
@@ -71,8 +68,11 @@ impl Program {
                     }
                 })
             })?;
-        for ((position, ..), slice) in wanted.iter().zip(&mut slices) {
-            results.tensors[*position].iter().try_for_each(|result| slice.fill(result))?;
+        for (&(position, dtype, length, ref name), slice) in wanted.iter().zip(&mut slices) {
+            if let Some(result) = &results.tensors[position] {
+                check_fit(name.as_ref(), (result.dtype(), result.shape()), (dtype, length))?;
+                slice.fill(result)?;
+            }
         }
         Ok(())
     }
@@ -82,13 +82,13 @@ impl Program {
         &self,
         inputs: Arranged<'_>,
         outputs_stay: bool,
-        deliver: fn(&Bucket, Data) -> Result<T, RunError>,
+        deliver: fn(&Device, Data) -> Result<T, RunError>,
     ) -> Result<Outputs<T>, Error> {
         let borrows = inputs.iter().any(|input| input.borrowed_bytes().is_some());
         self.borrowing(inputs, &mut [], |inputs, _| {
             let (request, _permit) = (self.request(inputs, outputs_stay)?, self.admit()?);
             let delivery = Delivery { borrows, ..Delivery::default() };
-            self.execute(request, inputs, delivery, |bucket, _, data| deliver(bucket, data))
+            self.execute(request, inputs, delivery, |device, _, data| deliver(device, data))
         })
     }
 
@@ -102,7 +102,7 @@ impl Program {
     ) -> Result<T, Error> {
         let planner = self.planner();
         let read: SmallVec<[_; 4]> = inputs.iter().filter_map(Input::borrowed_bytes).collect();
-        if !planner.interface.may_borrow || read.is_empty() && written.is_empty() {
+        if !self.interface().may_borrow || read.is_empty() && written.is_empty() {
             let inputs: Result<Inputs, _> = inputs.into_iter().map(Input::into_data).collect();
             return work(&inputs?, &[]);
         }
@@ -127,4 +127,18 @@ impl Program {
         cpu.runtime().borrow(&read, written, &mut |buffers| outcome = Some(attempt(buffers)))?;
         outcome.expect("a runtime that borrows calls the work")
     }
+}
+
+/// Checks that the result called `name` fills a slice of this dtype and length.
+fn check_fit(
+    name: &str,
+    (needed, shape): (DType, &[usize]),
+    (dtype, length): (DType, usize),
+) -> Result<(), Error> {
+    let count = shape.iter().fold(1, |count, &size| size.saturating_mul(count));
+    if (needed, count) == (dtype, length) {
+        return Ok(());
+    }
+    let problem = format!("must hold {count} of {needed}, not {length} of {dtype}");
+    Err(Error::Destination { name: name.into(), problem })
 }

@@ -1,13 +1,13 @@
 //! One run of a program, from checked inputs to results.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use pleach_kernel::DeviceError;
-use pleach_plan::{Data, Device, DeviceData, Issue, Plan, Run, RunError};
+use pleach_plan::{Data, Device, DeviceData, Issue, Run, RunError};
 
 use super::Program;
-use crate::planner::{Bucket, Request};
+use crate::outline::Recording;
+use crate::planner::Request;
 use crate::{Cancellation, Error, Outputs, Tensor};
 
 /// What a run does with its results.
@@ -15,8 +15,7 @@ use crate::{Cancellation, Error, Outputs, Tensor};
 pub(super) struct Delivery<'a> {
     /// Buffers that kernels are to write where they can, each with the position of its result.
     pub(super) destinations: &'a [(usize, DeviceData)],
-    /// The GPU that must do all the work, and the command encoder that it is recorded in.
-    pub(super) recording: Option<(&'a Device, &'a mut dyn Any)>,
+    pub(super) recording: Option<Recording<'a>>,
     /// Whether inputs on the host may be the caller's own memory, which nothing may keep.
     pub(super) borrows: bool,
 }
@@ -28,14 +27,28 @@ impl Program {
         self.execute(request, inputs, Delivery::default(), |_, _, data| data.to_host())
     }
 
-    /// Runs it, and gives what `deliver` makes of each result, of which it is told the position.
+    /// Runs it, and gives what `deliver` makes of each result, of which it is told the position. It is
+    /// also told a device for a result that is on none.
     pub(super) fn execute<T>(
         &self,
         mut request: Request,
         inputs: &[Data],
         mut delivery: Delivery<'_>,
-        deliver: impl Fn(&Bucket, usize, Data) -> Result<T, RunError>,
+        deliver: impl Fn(&Device, usize, Data) -> Result<T, RunError>,
     ) -> Result<Outputs<T>, Error> {
+        if let Some(course) = self.course(self.cancellation.as_ref()) {
+            if delivery.recording.is_some() && course.outline.depends_on_data() {
+                let problem = "the program cannot be recorded: its control flow depends on data";
+                Err(DeviceError::Unsupported(problem.into()))?;
+            }
+            let results = course.run(&mut request, inputs, delivery.recording.as_mut())?;
+            let (device, names) = (self.planner().first_device()?, &self.interface().results);
+            let tensors = results.into_iter().enumerate().map(|(i, own)| deliver(&device, i, own));
+            return Ok(Outputs {
+                names: Arc::clone(names),
+                tensors: tensors.collect::<Result<_, _>>()?,
+            });
+        }
         let (planner, borrows) = (self.planner(), delivery.borrows);
         let (interface, keep) =
             (&planner.interface, |data| if borrows { own(data) } else { Ok(data) });
@@ -47,16 +60,15 @@ impl Program {
                 let position = tensors.len();
                 let data = interface.shaped(position, data, sizes)?;
                 let data = if plan.is_input(position) { keep(data)? } else { data };
-                tensors.push(deliver(&bucket, position, data)?);
+                tensors.push(deliver(&bucket.devices()[0], position, data)?);
                 Ok(())
             };
             let destinations = delivery.destinations.iter();
             let destinations: Vec<_> = destinations
                 .filter_map(|(result, data)| Some((plan.port_of(*result)?, data.clone())))
                 .collect();
-            let observer = planner.options.observer.as_ref();
             let watch =
-                delivery.recording.is_none().then(|| bucket.watch(observer, sizes)).flatten();
+                delivery.recording.is_none().then(|| planner.watch(&bucket, sizes)).flatten();
             let watcher = watch.as_ref().map(|watch| watch as _);
             let mut run = Run { destinations: &destinations, watcher, ..Run::new(sizes) };
             if bucket.reports_late && request.residence.outputs_stay {
@@ -66,7 +78,7 @@ impl Program {
             }
             let mut executor = &bucket.plain;
             if let Some((gpu, encoder)) = &mut delivery.recording {
-                check_recordable(plan, gpu)?;
+                plan.check_recordable(gpu)?;
                 (run.issue, executor) = (Issue::Recorded(*encoder), &bucket.recording);
             }
             let work = || executor.with_workspace(|own| own.run(&mut run, inputs, &mut take));
@@ -86,12 +98,12 @@ impl Program {
     pub(crate) fn record(
         &self,
         gpu: &Device,
-        encoder: &mut dyn Any,
+        encoder: &mut dyn std::any::Any,
         inputs: Vec<(impl AsRef<str>, crate::Input<'_>)>,
         destinations: &[(&str, &crate::DeviceTensor)],
     ) -> Result<Outputs<crate::DeviceTensor>, Error> {
         use crate::{DeviceTensor, Type};
-        let interface = &self.planner().interface;
+        let interface = self.interface();
         let inputs = interface.arrange_owned(inputs)?;
         let (request, _permit) = (self.request(&inputs, true)?, self.admit()?);
         // A guard waits for its answer, which a recording cannot.
@@ -122,18 +134,4 @@ fn own(data: Data) -> Result<Data, RunError> {
 
 pub(super) fn copy_of(tensor: &Tensor) -> Result<Tensor, RunError> {
     Ok(Tensor::from_bytes(tensor.dtype(), tensor.shape(), tensor.bytes())?)
-}
-
-fn check_recordable(plan: &Plan, gpu: &Device) -> Result<(), DeviceError> {
-    let problem = match plan.devices().find(|device| *device != gpu) {
-        Some(device) if device.is_cpu() => {
-            "some of it runs on the CPU; compile it with Placement::Wgpu".into()
-        }
-        Some(device) => format!("some of it runs on another GPU, {}", device.name()),
-        None if plan.host_calls() > 0 => {
-            "it has an opaque op that runs on the host; adopt a GPU kernel for it".into()
-        }
-        None => return Ok(()),
-    };
-    Err(DeviceError::Unsupported(format!("the program cannot be recorded: {problem}")))
 }

@@ -11,15 +11,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pleach_dispatch::Residence;
-use pleach_graph::{Tensor, Type};
-use pleach_plan::Data;
+use pleach_graph::{Dag, Sizes, Tensor, Type};
+use pleach_plan::{Block, Data, Outline};
 
 use self::permit::{Permit, Permits};
 pub use self::submit::PendingOutputs;
 use crate::explain::Explanation;
+use crate::interface::Interface;
 use crate::job_queue::JobQueue;
-use crate::planner::{Planner, Request};
-use crate::{Cancellation, DeviceTensor, Error, Input, Outputs, PinnedPlans};
+use crate::outline::Course;
+use crate::planner::{Planner, Request, pin};
+use crate::ranges::Ranges;
+use crate::shared::Shared;
+use crate::{Cancellation, DeviceTensor, Error, Input, Outputs, PinnedPlans, ProgramOptions};
 
 /// A compiled graph. Clones share plans and weights, and any number of threads may run it at once.
 ///
@@ -32,7 +36,11 @@ pub struct Program {
 
 /// Ends the tuning in the background when the last clone goes.
 struct Owner {
-    planner: Arc<Planner>,
+    interface: Arc<Interface>,
+    /// There if the graph has control flow.
+    outline: Option<Outline>,
+    /// One for each block of the outline, or else for the whole graph.
+    planners: Vec<Arc<Planner>>,
     permits: Permits,
     /// Where submitted runs wait for a plan.
     waiting: Arc<JobQueue>,
@@ -40,20 +48,58 @@ struct Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.planner.is_abandoned.store(true, Relaxed);
-        self.planner.tuning.wait();
+        self.planners.iter().for_each(|planner| planner.is_abandoned.store(true, Relaxed));
+        self.planners[0].tuning.wait();
     }
 }
 
 impl Program {
-    pub(crate) fn new(planner: Arc<Planner>) -> Self {
-        let (permits, waiting) =
-            (Permits::new(planner.options.max_runs), JobQueue::new("pleach-plan", 1));
-        Self { owner: Arc::new(Owner { planner, permits, waiting }), cancellation: None }
+    pub(crate) fn new(
+        shared: &Arc<Shared>,
+        source: Dag,
+        options: &ProgramOptions,
+    ) -> Result<Self, Error> {
+        if source.dimension_names().is_empty() {
+            source.verify_sizes(&Sizes::default())?;
+        }
+        let interface = Arc::new(Interface::of(&source, options.ranges.clone()));
+        options.ranges.verify(&[&interface.dimensions[..], &interface.given].concat())?;
+        let (outline, sources) = if source.has_control_flow() {
+            let outline = Outline::of(&options.ranges.apply(source)?)?;
+            let of = |block: &Block| {
+                (block.dag.clone(), Interface::of(&block.dag, Ranges::default()).into())
+            };
+            let sources = outline.blocks.iter().map(of).collect();
+            (Some(outline), sources)
+        } else {
+            (None, vec![(source, Arc::clone(&interface))])
+        };
+        let planners = Planner::each(shared, sources, outline.is_some(), options)?;
+        let (permits, waiting) = (Permits::new(options.max_runs), JobQueue::new("pleach-plan", 1));
+        let owner = Owner { interface, outline, planners, permits, waiting };
+        Ok(Self { owner: Arc::new(owner), cancellation: None })
     }
 
+    pub(crate) fn interface(&self) -> &Interface {
+        &self.owner.interface
+    }
+
+    /// That of the whole graph, or of its first block. All have the same settings.
     pub(crate) fn planner(&self) -> &Arc<Planner> {
-        &self.owner.planner
+        &self.owner.planners[0]
+    }
+
+    pub(crate) fn planners(&self) -> &[Arc<Planner>] {
+        &self.owner.planners
+    }
+
+    /// What its runs follow, if it has control flow.
+    pub(crate) fn course<'a>(
+        &'a self,
+        cancellation: Option<&'a Cancellation>,
+    ) -> Option<Course<'a>> {
+        let Owner { outline, planners, interface, .. } = &*self.owner;
+        Some(Course { outline: outline.as_ref()?, planners, interface, cancellation })
     }
 
     /// Runs it on `inputs`, each a name with a [`Tensor`] or another [`Input`], and waits for the
@@ -62,7 +108,7 @@ impl Program {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
     ) -> Result<Outputs<Tensor>, Error> {
-        self.run_given(self.planner().interface.arrange(inputs)?, false, |_, data| data.to_host())
+        self.run_given(self.interface().arrange(inputs)?, false, |_, data| data.to_host())
     }
 
     /// Like [`run`](Self::run), but leaves each output where it is made, and does not wait for a GPU.
@@ -70,13 +116,13 @@ impl Program {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
     ) -> Result<Outputs<DeviceTensor>, Error> {
-        self.run_given(self.planner().interface.arrange(inputs)?, true, |bucket, data| {
-            data.to_device(data.device().unwrap_or(&bucket.devices()[0])).map(DeviceTensor::new)
+        self.run_given(self.interface().arrange(inputs)?, true, |otherwise, data| {
+            data.to_device(data.device().unwrap_or(otherwise)).map(DeviceTensor::new)
         })
     }
 
     /// The same program, except that whatever is done through this handle stops once
-    /// `cancellation` says so: compiling, tuning, runs that have not begun, and sessions' steps.
+    /// `cancellation` says so: compiling, tuning, runs that have not begun, loops, and sessions' steps.
     pub fn with_cancellation(&self, cancellation: Cancellation) -> Self {
         Self { cancellation: Some(cancellation), ..self.clone() }
     }
@@ -84,35 +130,36 @@ impl Program {
     /// The choices of all its plans, for [`ProgramOptions::pinned_plans`](crate::ProgramOptions).
     /// It waits for any tuning that is due.
     pub fn pin_plans(&self) -> Result<PinnedPlans, Error> {
-        self.planner().pin(self.cancellation.as_ref())
+        pin(self.planners(), self.cancellation.as_ref())
     }
 
     /// Finishes the tuning that goes on in the background, so that later runs have its plans.
     pub fn wait_for_tuning(&self) {
-        if let Err(error) = self.planner().finish_tuning(self.cancellation.as_ref()) {
+        let finish = |planner: &Arc<Planner>| planner.finish_tuning(self.cancellation.as_ref());
+        if let Err(error) = self.planners().iter().try_for_each(finish) {
             tracing::warn!("tuning was not finished: {error}");
         }
     }
 
     /// Its regions and their arms, and what its newest plan chose. Nothing is run or measured.
     pub fn explain(&self) -> Result<Explanation, Error> {
-        Explanation::new(self.planner())
+        Explanation::new(self.planners(), self.owner.outline.as_ref())
     }
 
     /// The names and types of its inputs, state among them.
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, &Type)> {
-        self.planner().interface.inputs.iter().map(|(name, ty)| (&**name, ty))
+        self.interface().inputs.iter().map(|(name, ty)| (&**name, ty))
     }
 
     /// The names and types of its outputs.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, &Type)> {
-        let interface = &self.planner().interface;
+        let interface = self.interface();
         interface.results.outputs.iter().map(AsRef::as_ref).zip(&interface.result_types)
     }
 
     /// The names of its named dimensions, sorted.
     pub fn dimensions(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.planner().interface.dimensions.iter().map(AsRef::as_ref)
+        self.interface().dimensions.iter().map(AsRef::as_ref)
     }
 
     /// A place among the runs in flight, unless they are at their limit or cancelled.
@@ -122,25 +169,21 @@ impl Program {
     }
 
     fn request(&self, inputs: &[Data], outputs_stay: bool) -> Result<Request, Error> {
-        let mut residence = Residence { outputs_stay, ..Residence::default() };
-        for (position, input) in inputs.iter().enumerate() {
-            self.check_device(position, input)?;
-            if let Some(gpu) = input.device().filter(|device| !device.is_cpu()) {
-                residence.on_gpus.push((position, gpu.position()));
-            }
-        }
-        Ok(Request::new(self.planner().interface.sizes(inputs.iter().map(Some))?, residence))
+        (0..inputs.len())
+            .try_for_each(|position| self.check_device(position, &inputs[position]))?;
+        let residence = Residence::of(inputs.iter(), outputs_stay);
+        Ok(Request::new(self.interface().sizes(inputs.iter().map(Some))?, residence))
     }
 
     /// Checks that the program can read `data`, which is for the input at `position`.
     pub(crate) fn check_device(&self, position: usize, data: &Data) -> Result<(), Error> {
-        let Planner { shared, compiler, interface, .. } = &**self.planner();
+        let Planner { shared, compiler, .. } = &**self.planner();
         match data.device() {
             Some(device)
                 if !shared.dispatcher.devices.opened().any(|own| own == device)
                     || !compiler.settings.placement.allows(device.kind()) =>
             {
-                let name = interface.inputs.keys()[position].to_string();
+                let name = self.interface().inputs.keys()[position].to_string();
                 Err(Error::WrongDevice { name, device: device.name().into() })
             }
             _ => Ok(()),

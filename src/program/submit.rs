@@ -31,14 +31,18 @@ impl Program {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
     ) -> PendingOutputs {
-        let inputs = self.planner().interface.arrange_owned(inputs);
+        let inputs = self.interface().arrange_owned(inputs);
         PendingOutputs(inputs.and_then(|inputs| self.enqueue(inputs)))
     }
 
     fn enqueue(&self, inputs: Inputs) -> Result<oneshot::Receiver<Outcome>, Error> {
         let (planner, request) = (self.planner(), self.request(&inputs, false)?);
         let permit = self.admit()?;
-        let is_ready = planner.is_ready_for(&request);
+        // What the blocks of an outline will ask for is not known yet.
+        let is_ready = match self.owner.outline {
+            Some(_) => self.planners().iter().any(|own| own.newest().is_some()),
+            None => planner.is_ready_for(&request),
+        };
         let queue = if is_ready { &planner.shared.running } else { &self.owner.waiting };
         let (program, (sender, receiver)) = (self.clone(), oneshot::channel());
         let job = move || {

@@ -92,7 +92,7 @@ impl Program {
             steps: 0,
         };
         for (name, input) in inputs {
-            let position = session.program.planner().interface.position(name.as_ref())?;
+            let position = session.program.interface().position(name.as_ref())?;
             if session.values[position].data().is_some() {
                 return Err(Error::RepeatedInput(name.as_ref().into()));
             }
@@ -113,7 +113,7 @@ impl Session {
 
     /// Like [`set`](Self::set), and gives the input's position and its old value.
     fn replace(&mut self, name: &str, value: Input<'_>) -> Result<(usize, Value), Error> {
-        let (interface, data) = (&self.program.planner().interface, value.into_data()?);
+        let (interface, data) = (self.program.interface(), value.into_data()?);
         let position = interface.position(name)?;
         self.program.check_device(position, &data)?;
         let old = self.values[position].data();
@@ -159,12 +159,12 @@ impl Session {
         let outputs =
             (0..self.outputs.len()).map(|output| Ok(self.output_at(output)?.to_host()?));
         let tensors = outputs.collect::<Result<_, Error>>()?;
-        Ok(Outputs { names: Arc::clone(&self.program.planner().interface.results), tensors })
+        Ok(Outputs { names: Arc::clone(&self.program.interface().results), tensors })
     }
 
     /// An output of the last step.
     pub fn output(&self, name: &str) -> Result<DeviceTensor, Error> {
-        self.share(&self.output_at(self.program.planner().interface.output_position(name)?)?)
+        self.share(&self.output_at(self.program.interface().output_position(name)?)?)
     }
 
     fn output_at(&self, position: usize) -> Result<Data, Error> {
@@ -172,13 +172,13 @@ impl Session {
             Output::Held(data) => Some(data.clone()),
             Output::State(input, shape) => self.values[*input].data()?.reshape(shape).ok(),
         });
-        let names = &self.program.planner().interface.results.outputs;
+        let names = &self.program.interface().results.outputs;
         data.ok_or_else(|| Error::NoOutputYet(names[position].to_string()))
     }
 
     /// The current value of a state, or of any other input.
     pub fn state(&self, name: &str) -> Result<DeviceTensor, Error> {
-        let position = self.program.planner().interface.position(name)?;
+        let position = self.program.interface().position(name)?;
         match &self.values[position] {
             Value::Held(data) => self.share(data),
             _ => self.stand_in(position, &self.sizes()?).map(DeviceTensor::new),
@@ -198,12 +198,12 @@ impl Session {
     }
 
     fn sizes(&self) -> Result<Sizes, Error> {
-        self.program.planner().interface.sizes(self.values.iter().map(Value::data))
+        self.program.interface().sizes(self.values.iter().map(Value::data))
     }
 
     /// Gives every input a value, and says what plan those need.
     fn complete(&mut self) -> Result<Request, Error> {
-        let (sizes, interface) = (self.sizes()?, &self.program.planner().interface);
+        let (sizes, interface) = (self.sizes()?, self.program.interface());
         let is_missing = |position: &usize| {
             let is_state = interface.states.contains(position);
             matches!(self.values[*position], Value::Unset)
@@ -221,7 +221,8 @@ impl Session {
     /// Zeros, if the input at `position` is state that was never set and whose shape is known.
     fn stand_in(&self, position: usize, sizes: &Sizes) -> Result<DeviceData, Error> {
         let planner = self.program.planner();
-        let (interface, ty) = (&planner.interface, &planner.interface.inputs[position]);
+        let (interface, ty) =
+            (self.program.interface(), &self.program.interface().inputs[position]);
         if matches!(self.values[position], Value::Lost) {
             return Err(Error::StateLost(interface.inputs.keys()[position].to_string()));
         }

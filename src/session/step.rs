@@ -8,6 +8,8 @@
 use pleach_plan::{Data, Executor, Issue, Plan, Run, RunError, Workspace};
 
 use super::{Output, Session, Value};
+use crate::interface::Inputs;
+use crate::outline::Course;
 use crate::planner::{Bucket, Planner, Request};
 use crate::{Cancellation, Error};
 
@@ -54,6 +56,10 @@ impl Session {
         let (planner, _permit, mut max_batch) = (program.planner(), program.admit()?, MAX_BATCH);
         while self.steps < end {
             cancellation.map_or(Ok(()), Cancellation::check)?;
+            if let Some(course) = program.course(cancellation) {
+                self.follow(course, &mut request)?;
+                continue;
+            }
             let bucket = planner.bucket(&request, &[], cancellation)?;
             let most = bucket.plan().runs_per_submit().clamp(1, max_batch);
             let most = (end - self.steps).min(most as u64) as usize;
@@ -74,6 +80,20 @@ impl Session {
             }
         }
         self.request = Some(Request { avoids_guards: false, ..request });
+        Ok(())
+    }
+
+    /// Takes one step of a program that has control flow.
+    fn follow(&mut self, course: Course<'_>, request: &mut Request) -> Result<(), Error> {
+        let inputs: Inputs = self.values.iter().filter_map(Value::data).cloned().collect();
+        let mut results = course.run(request, &inputs, None)?;
+        results.iter().filter_map(Data::on_device).try_for_each(|data| data.check())?;
+        let next = results.split_off(course.interface.results.outputs.len());
+        for (&input, next) in course.interface.states.iter().zip(next) {
+            self.values[input] = Value::Held(next);
+        }
+        self.outputs = results.into_iter().map(Output::Held).collect();
+        self.steps += 1;
         Ok(())
     }
 
@@ -188,8 +208,7 @@ impl Session {
         let Self { values, outputs, results, spares, journal, .. } = self;
         outputs.drain(..).filter_map(Output::into_data).for_each(|data| spares.retire(data));
         let (Batch { planner, plan, .. }, sizes) = (batch, &batch.request.sizes);
-        let (interface, watch) =
-            (&planner.interface, batch.bucket.watch(planner.options.observer.as_ref(), sizes));
+        let (interface, watch) = (&planner.interface, planner.watch(batch.bucket, sizes));
         let mut run = Run {
             issue: if batch.defers { Issue::Deferred } else { Issue::Now },
             spares: Some(spares),

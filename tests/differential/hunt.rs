@@ -4,8 +4,9 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pleach_graph::reference::{Judge, Report, evaluate};
-use pleach_graph::{Dag, NodeId, Op, OpClass, Origin, Tensor};
+use pleach_graph::{Dag, Dim, NodeId, Op, OpClass, Origin, Tensor};
 use proptest::prop_assume;
+use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
 
 use crate::random::{Case, Run, pruned, recipes};
@@ -25,6 +26,20 @@ pub fn hunt(cases: u32, check: impl Fn(&Case) -> Outcome) {
 
 /// Like [`hunt`], among the graphs that are `wanted`.
 pub fn hunt_among(cases: u32, wanted: impl Fn(&Case) -> bool, check: impl Fn(&Case) -> Outcome) {
+    hunt_nested(0, cases, wanted, check);
+}
+
+/// Like [`hunt`], among graphs that have control flow.
+pub fn hunt_control(cases: u32, check: impl Fn(&Case) -> Outcome) {
+    hunt_nested(2, cases, |case| case.dag.has_control_flow(), check);
+}
+
+fn hunt_nested(
+    nesting: usize,
+    cases: u32,
+    wanted: impl Fn(&Case) -> bool,
+    check: impl Fn(&Case) -> Outcome,
+) {
     let config = Config {
         cases: setting("PLEACH_CASES").unwrap_or(cases),
         rng_seed: RngSeed::Fixed(setting("PLEACH_SEED").unwrap_or(0)),
@@ -34,7 +49,8 @@ pub fn hunt_among(cases: u32, wanted: impl Fn(&Case) -> bool, check: impl Fn(&Ca
         ..Config::default()
     };
     let (cases, total) = (config.cases, Cell::new(Report::default()));
-    let outcome = TestRunner::new(config).run(&recipes(), |recipe| {
+    let recipes = recipes().prop_map(|recipe| recipe.nested(nesting));
+    let outcome = TestRunner::new(config).run(&recipes, |recipe| {
         let case = recipe.case();
         prop_assume!(wanted(&case));
         let mut report = attempt(&check, &case).map_err(TestCaseError::fail)?;
@@ -70,10 +86,17 @@ fn attempt(check: &impl Fn(&Case) -> Outcome, case: &Case) -> Result<Report, Str
 /// Cuts away the start and the end of a failing graph, for as long as it still fails.
 fn minimised(check: &impl Fn(&Case) -> Outcome, mut case: Case) -> Case {
     loop {
-        let computed = case.dag.nodes().filter(|(_, node)| node.op.class() != OpClass::Source);
+        let computed = case.dag.nodes().filter(|(_, node)| {
+            let is_free = |size: &Dim| size.evaluate(&case.runs[0].sizes).is_some();
+            node.op.class() != OpClass::Source && node.ty.shape.iter().all(is_free)
+        });
         let ids: Vec<_> = computed.map(|(id, _)| id).collect();
         let endings = ids.iter().map(|&id| ending_at(&case, id));
-        let beginnings = ids.iter().rev().map(|&id| beginning_at(&case, id));
+        let beginnings = ids
+            .iter()
+            .rev()
+            .filter(|&&id| case.dag[id].op.nested().is_empty())
+            .map(|&id| beginning_at(&case, id));
         let is_better =
             |smaller: &Case| smaller.dag.len() < case.dag.len() && attempt(check, smaller).is_err();
         let Some(smaller) = endings.chain(beginnings).find(is_better) else { return case };

@@ -11,7 +11,7 @@ use pleach::{
 use pleach_graph::reference::{Judge, JudgeError, Report, evaluate};
 use pleach_graph::{Dag, Op};
 
-use crate::hunt::{Failure, Outcome, Panel, hunt, hunt_among};
+use crate::hunt::{Failure, Outcome, Panel, hunt, hunt_among, hunt_control};
 use crate::random::{Case, Run};
 use crate::rewrites::ARMS;
 
@@ -44,10 +44,38 @@ fn the_tuner_finds_no_fault_on_the_cpu() {
 fn every_arm_is_right_on_a_gpu() {
     let Some(_) = crate::devices::gpu(false) else { return };
     let engine = strict(Placement::Wgpu).build().unwrap();
-    hunt(20, |case| match check_programs(&engine, case, each_arm()) {
+    hunt(20, |case| check_on_gpu(&engine, case, each_arm()));
+}
+
+#[cfg(feature = "wgpu")]
+fn check_on_gpu(engine: &Engine, case: &Case, choices: Vec<ProgramOptions>) -> Outcome {
+    match check_programs(engine, case, choices) {
         Err(why) if why.to_string().contains("opened without f64") => Ok(Report::default()),
         outcome => outcome,
+    }
+}
+
+#[test]
+fn control_flow_is_right_on_the_cpu() {
+    let engine = strict(Placement::Cpu).memory_checks(false, true).build().unwrap();
+    hunt_control(200, |case| {
+        if case.dag.to_string().parse::<Dag>()? != case.dag {
+            return Err("it does not parse back".into());
+        }
+        let mut report = check_programs(&engine, case, each_arm())?;
+        report += Panel::new(&case.dag, &case.runs[0]).check(case.runs[0].reference(&case.dag))?;
+        report += check_session(&engine, case)?;
+        Ok(report)
     });
+}
+
+#[cfg(feature = "wgpu")]
+#[test]
+fn control_flow_is_right_on_a_gpu() {
+    let Some(_) = crate::devices::gpu(false) else { return };
+    let engine = strict(Placement::Wgpu).build().unwrap();
+    let one_arm = |case: &Case| vec![ProgramOptions::new().forced(case.dag.len(), 0)];
+    hunt_control(20, |case| check_on_gpu(&engine, case, one_arm(case)));
 }
 
 #[test]

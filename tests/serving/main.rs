@@ -2,6 +2,7 @@
 
 mod borrowed;
 mod concurrency;
+mod control;
 #[cfg(target_os = "linux")]
 mod forks;
 #[cfg(feature = "wgpu")]

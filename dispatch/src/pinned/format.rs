@@ -52,6 +52,9 @@ pub(super) struct PinnedAdoption {
 /// The choices of one plan.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PinnedPlan {
+    /// The block of the program that it is for.
+    #[serde(default, skip_serializing_if = "is_first")]
+    pub block: usize,
     pub(super) sizes: BTreeMap<String, i64>,
     pub(super) inputs_on_gpus: Vec<(usize, usize)>,
     pub(super) inputs_stay: bool,
@@ -78,6 +81,10 @@ pub(super) struct PinnedKernel {
     /// The sizes at which the schedule was offered, where they are not the plan's.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) tuned_at: BTreeMap<String, i64>,
+}
+
+fn is_first(block: &usize) -> bool {
+    *block == 0
 }
 
 impl FromStr for PinnedFile {

@@ -5,6 +5,7 @@ mod replay;
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use pleach_fusion::flow::Region;
 use pleach_graph::{DeviceKind, GraphError, Sizes};
 use pleach_plan::Device;
@@ -21,19 +22,28 @@ fn misfit(why: impl Into<String>) -> PlanningError {
     PlanningError::PinnedPlans(why.into())
 }
 
+/// A plan that is to be pinned.
+#[allow(missing_docs)]
+pub struct Pinning<'a> {
+    /// The block of the program that it is for.
+    pub block: usize,
+    pub rewrite: &'a Rewrite,
+    pub sizes: &'a Sizes,
+    pub residence: &'a Residence,
+    pub choices: &'a Choices,
+}
+
 impl PinnedFile {
-    /// That of `plans`, which were all made for `rewrite`.
-    pub fn of<'a>(
-        rewrite: &Rewrite,
-        plans: impl Iterator<Item = (&'a Sizes, &'a Residence, &'a Choices)> + Clone,
-    ) -> Result<Self, GraphError> {
-        let devices = plans.clone().flat_map(|(.., choices)| &choices.devices);
+    /// That of `plans`.
+    pub fn of(plans: &[Pinning<'_>]) -> Result<Self, GraphError> {
+        let devices = plans.iter().flat_map(|plan| &plan.choices.devices);
         let mut devices: Vec<_> = devices.map(PinnedDevice::of).collect();
         devices.sort_by_key(|device| device.position);
         devices.dedup();
-        let adopted = rewrite.adopted().map(PinnedAdoption::of).collect();
-        let plans =
-            plans.map(|(sizes, residence, own)| PinnedPlan::of(rewrite, sizes, residence, own));
+        let adopted = plans.iter().flat_map(|plan| plan.rewrite.adopted());
+        let adopted: IndexMap<_, _> = adopted.map(|entry| (entry.id, entry)).collect();
+        let adopted = adopted.into_values().map(PinnedAdoption::of).collect();
+        let plans = plans.iter().map(PinnedPlan::of);
         let plans = plans.collect::<Result<_, _>>()?;
         Ok(Self { pleach_plans: VERSION, release: Some(RELEASE.into()), devices, adopted, plans })
     }
@@ -119,14 +129,12 @@ impl PinnedAdoption {
 
 impl PinnedPlan {
     fn of(
-        rewrite: &Rewrite,
-        sizes: &Sizes,
-        residence: &Residence,
-        choices: &Choices,
+        &Pinning { block, rewrite, sizes, residence, choices }: &Pinning<'_>,
     ) -> Result<Self, GraphError> {
         let regions = rewrite.regions.iter().zip(&choices.regions);
         let regions = regions.map(|(region, own)| PinnedRegion::of(rewrite, region, own, sizes));
         Ok(Self {
+            block,
             sizes: sizes.iter().map(|(name, size)| (name.to_string(), size)).collect(),
             inputs_on_gpus: residence.on_gpus.to_vec(),
             inputs_stay: residence.inputs_stay,

@@ -122,7 +122,9 @@ impl Lowering<'_> {
             OpClass::Contraction | OpClass::Serial => {
                 Err(self.error(id, "its result is rearranged"))
             }
-            OpClass::Opaque | OpClass::Region => Err(self.error(id, "it has no generated form")),
+            OpClass::Opaque | OpClass::Control | OpClass::Region => {
+                Err(self.error(id, "it has no generated form"))
+            }
         }
     }
 

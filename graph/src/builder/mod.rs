@@ -4,17 +4,22 @@
 //! graph is finished; meanwhile the failed call gives a stand-in value.
 
 mod bits;
+mod bodies;
+mod control;
 mod convolution;
 mod elementwise;
 mod layers;
 mod reduce;
+mod selection;
 mod views;
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
+pub use control::{Looping, Values};
 pub use convolution::Sliding;
 pub use elementwise::Operand;
 
@@ -42,6 +47,7 @@ pub struct Graph {
     dag: RefCell<Dag>,
     first_error: RefCell<Option<GraphError>>,
     described: RefCell<Option<Origin>>,
+    bodies: RefCell<bodies::Bodies>,
 }
 
 /// A tensor in a [`Graph`]. Its methods and operators add nodes to that graph.
@@ -181,7 +187,7 @@ impl Graph {
     #[doc(hidden)]
     pub fn finish(&self) -> Result<Dag, GraphError> {
         self.check()?;
-        let dag = self.dag.borrow().clone();
+        let dag = self.bodies.borrow().compacted(Cow::Borrowed(&self.dag.borrow())).into_owned();
         dag.verify()?;
         Ok(dag)
     }
@@ -189,7 +195,7 @@ impl Graph {
     /// The nodes added so far, unverified.
     #[doc(hidden)]
     pub fn into_dag(self) -> Dag {
-        self.dag.into_inner()
+        self.bodies.into_inner().compacted(Cow::Owned(self.dag.into_inner())).into_owned()
     }
 
     /// Has errors name `place` instead of the Rust caller, until it is called with `None`.
@@ -223,6 +229,9 @@ impl Graph {
         let owned = values.iter().all(|value| std::ptr::eq(value.graph, self));
         if !owned {
             let _ = self.fail(op, "an operand belongs to another graph");
+        } else if values.iter().any(|value| self.bodies.borrow().holds(value.id)) {
+            let _ = self.fail(op, bodies::ESCAPED);
+            return false;
         }
         owned
     }
@@ -248,14 +257,14 @@ impl Graph {
 /// The text form, which [`str::parse`] reads back.
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.dag.borrow().write_with_pins(f)
+        self.bodies.borrow().compacted(Cow::Borrowed(&self.dag.borrow())).write_with_pins(f)
     }
 }
 
 #[doc(hidden)]
 impl From<Dag> for Graph {
     fn from(dag: Dag) -> Self {
-        Self { dag: dag.into(), ..Self::default() }
+        Self { bodies: bodies::Bodies::of(&dag).into(), dag: dag.into(), ..Self::default() }
     }
 }
 

@@ -4,15 +4,6 @@ use crate::{
     DType, Dag, Dim, MAX_ELEMENTS, MAX_RANK, NodeId, Op, OpClass, ReduceOp, Shape, Sizes, Type,
 };
 
-/// Returns the formatted problem unless the condition holds.
-macro_rules! require {
-    ($condition:expr, $($problem:tt)*) => {
-        if !$condition {
-            return Err(format!($($problem)*));
-        }
-    };
-}
-
 /// The type of `op` applied to `args`, or the requirement that they break.
 pub(crate) fn result_type(dag: &Dag, op: &Op, args: &[NodeId]) -> Result<Type, String> {
     let operands: Vec<&Type> = args.iter().map(|&arg| &dag[arg].ty).collect();
@@ -146,16 +137,19 @@ fn by_rule(op: &Op, operands: &[&Type]) -> Result<Type, String> {
         (Op::Branch(branch), _) => {
             let Some(first) = branch.arms.first() else { return Err("it has no arms".into()) };
             for (position, arm) in branch.arms.iter().enumerate() {
-                takes(&arm.body, operands)?;
+                arm.body.takes(operands)?;
                 require!(
-                    output_types(&arm.body).eq(output_types(&first.body)),
+                    arm.body.output_types().eq(first.body.output_types()),
                     "arm {position} has other outputs than arm 0"
                 );
             }
             region_output(op, 0)?
         }
+        (Op::If(own), _) => own.check(operands).and_then(|()| region_output(op, 0))?,
+        (Op::Loop(own), _) => own.check(operands).and_then(|()| region_output(op, 0))?,
+        (Op::Bind(own), [x]) => own.check(x).map(|()| (*x).clone())?,
         (Op::Fused(fused), _) => {
-            takes(&fused.body, operands)?;
+            fused.body.takes(operands)?;
             region_output(op, 0)?
         }
         (_, [x, rest @ ..]) if op.class() == OpClass::View => like(x, view_shape(op, x, rest)?),
@@ -230,24 +224,24 @@ fn matmul(a: &Type, b: &Type) -> Result<Type, String> {
 }
 
 fn region_output(region: &Op, position: usize) -> Result<Type, String> {
-    let body = match region {
-        Op::Branch(branch) => &branch.arms[0].body,
-        Op::Fused(fused) => &fused.body,
-        other => return Err(format!("{} has no further results", other.name())),
+    let ty = match (region, region.body()) {
+        (Op::If(own), _) => own.result(position),
+        (Op::Loop(own), _) => own.result(position),
+        (_, Some(body)) => body.output_types().nth(position).cloned(),
+        (other, None) => return Err(format!("{} has no further results", other.name())),
     };
-    output_types(body).nth(position).cloned().ok_or(format!("there is no output {position}"))
+    ty.ok_or(format!("there is no output {position}"))
 }
 
-fn output_types(body: &Dag) -> impl Iterator<Item = &Type> {
-    body.outputs().values().map(|&id| &body[id].ty)
-}
-
-fn takes(body: &Dag, operands: &[&Type]) -> Result<(), String> {
-    require!(body.inputs().len() == operands.len(), "{}", wrong_count(operands.len()));
-    for ((name, &id), given) in body.inputs().iter().zip(operands) {
-        require!(body[id].ty == **given, "input {name:?} is {}, not {given}", body[id].ty);
+impl Dag {
+    /// Checks that it can be a body whose inputs are `operands`.
+    pub(super) fn takes(&self, operands: &[&Type]) -> Result<(), String> {
+        require!(self.inputs().len() == operands.len(), "{}", wrong_count(operands.len()));
+        for ((name, &id), given) in self.inputs().iter().zip(operands) {
+            require!(self[id].ty == **given, "input {name:?} is {}, not {given}", self[id].ty);
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 fn wrong_count(count: usize) -> String {

@@ -1,6 +1,16 @@
 //! The graph as plain data: an arena of typed nodes, each after its operands.
 
+/// Returns the formatted problem unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($problem:tt)*) => {
+        if !$condition {
+            return Err(format!($($problem)*));
+        }
+    };
+}
+
 mod branch;
+mod control;
 mod indices;
 mod infer;
 mod op;
@@ -15,9 +25,10 @@ use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 
 pub use self::branch::{Arm, Backing, Branch, Fused, KernelId};
+pub use self::control::{Bind, If, Loop, Trips};
 pub use self::indices::IndexUse;
 pub use self::op::{BinaryOp, Op, OpClass, ReduceOp, UnaryOp};
-use crate::{DeviceKind, Dim, GraphError, Instance, Origin, Scalar, Type};
+use crate::{DeviceKind, Dim, GraphError, Instance, Origin, Scalar, Tensor, Type};
 
 /// A node's place in its [`Dag`]. Operands have smaller ids than their users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -159,6 +170,15 @@ impl Dag {
         *origin = Origin::Pinned(device, Arc::new(std::mem::take(origin)));
     }
 
+    /// Leaves an idle constant in the place of `id`, which has moved into a body.
+    pub(crate) fn vacate(&mut self, id: NodeId) {
+        let node = &mut self.nodes[id.index()];
+        if let Op::Input { name, .. } = &node.op {
+            self.inputs.shift_remove(name);
+        }
+        (node.op, node.args) = (Op::Constant(Tensor::scalar(false)), SmallVec::new());
+    }
+
     /// Makes `value` an output.
     pub fn add_output(&mut self, name: &str, value: NodeId, at: &Origin) -> Result<(), GraphError> {
         if self.outputs.contains_key(name) {
@@ -217,6 +237,16 @@ impl Dag {
         &self.outputs
     }
 
+    /// The types of the inputs.
+    pub fn input_types(&self) -> impl ExactSizeIterator<Item = &Type> {
+        self.inputs.values().map(|&id| &self[id].ty)
+    }
+
+    /// The types of the outputs.
+    pub fn output_types(&self) -> impl ExactSizeIterator<Item = &Type> {
+        self.outputs.values().map(|&id| &self[id].ty)
+    }
+
     /// The state.
     pub fn updates(&self) -> &[Update] {
         &self.updates
@@ -237,18 +267,30 @@ impl Dag {
 
     /// Which nodes the results depend on.
     pub fn live(&self) -> Table<bool> {
-        self.ancestors(self.results().collect(), |_| true)
+        self.needed_for(self.results().collect())
     }
 
     /// `roots` and what they are computed from, in this step of a session or an earlier one. The
     /// search goes on past the nodes that `passes` accepts.
     pub(crate) fn ancestors(
         &self,
+        roots: Vec<NodeId>,
+        passes: impl Fn(&Node) -> bool,
+    ) -> Table<bool> {
+        self.ancestors_over_trips(roots, 0, passes)
+    }
+
+    /// Like [`ancestors`](Self::ancestors), in the body of a loop that has `carried` values.
+    fn ancestors_over_trips(
+        &self,
         mut roots: Vec<NodeId>,
+        carried: usize,
         passes: impl Fn(&Node) -> bool,
     ) -> Table<bool> {
         let (mut found, mut next) = (self.table(false), self.table(None));
         self.updates().iter().for_each(|update| next[update.state] = Some(update.next));
+        let trips = self.inputs.values().zip(self.outputs.values()).take(carried);
+        trips.for_each(|(&input, &output)| next[input] = Some(output));
         while let Some(id) = roots.pop() {
             if !std::mem::replace(&mut found[id], true) && passes(&self[id]) {
                 roots.extend(self[id].args.iter().copied().chain(next[id]));
@@ -270,16 +312,18 @@ impl Dag {
         users
     }
 
-    /// The named dimensions, in order of appearance.
+    /// The named dimensions that a run must be given, in order of appearance.
     pub fn dimension_names(&self) -> IndexSet<Arc<str>> {
-        let mut names = IndexSet::new();
-        for node in self.nodes.iter().filter(|node| !matches!(node.op, Op::Constant(_))) {
-            node.op.map_dims(&mut |dim| {
-                names.extend(dim.names());
-                Dim::ZERO
-            });
-        }
+        let mut names: IndexSet<_> =
+            self.nodes.iter().flat_map(|own| own.op.used_names()).collect();
+        let given: IndexSet<_> = self.given_names().collect();
+        names.retain(|name| !given.contains(name));
         names
+    }
+
+    /// The nodes from the one at `start` on.
+    pub(crate) fn nodes_from(&self, start: usize) -> impl Iterator<Item = (NodeId, &Node)> {
+        (start as u32..).map(NodeId).zip(&self.nodes[start..])
     }
 
     /// A side table with `value` for every node.
@@ -293,12 +337,21 @@ impl Dag {
     /// value that stands for the node there.
     pub fn rebuild(
         &self,
+        translate: impl FnMut(&mut Self, NodeId, &[NodeId]) -> Result<NodeId, GraphError>,
+    ) -> Result<Self, GraphError> {
+        let live = self.live();
+        self.rebuild_where(|id| live[id] || matches!(self[id].op, Op::Input { .. }), translate)
+    }
+
+    /// Like [`rebuild`](Self::rebuild), with the nodes that `keeps` accepts. They must read no others.
+    pub(crate) fn rebuild_where(
+        &self,
+        keeps: impl Fn(NodeId) -> bool,
         mut translate: impl FnMut(&mut Self, NodeId, &[NodeId]) -> Result<NodeId, GraphError>,
     ) -> Result<Self, GraphError> {
-        let (mut new, live) = (Self::default(), self.live());
-        let mut moved = self.table(NodeId(u32::MAX));
+        let (mut new, mut moved) = (Self::default(), self.table(NodeId(u32::MAX)));
         for (id, node) in self.nodes() {
-            if live[id] || matches!(node.op, Op::Input { .. }) {
+            if keeps(id) {
                 let args: SmallVec<[_; 4]> = node.args.iter().map(|&arg| moved[arg]).collect();
                 moved[id] = translate(&mut new, id, &args)?;
             }
@@ -337,7 +390,7 @@ impl Dag {
     ) -> Result<Self, GraphError> {
         let mut new = Self::default();
         for node in &self.nodes {
-            let op = node.op.map_dims(&mut |dim| dim.substitute(replacement));
+            let op = node.op.substitute(replacement)?;
             new.push_like(&Node { op, ..node.clone() }, &node.args)?;
         }
         new.copy_results(self, |id| id)?;

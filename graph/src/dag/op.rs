@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{Branch, DType, Dag, Dim, Fused, Opaque, Scalar, Shape, Tensor, Type};
+use crate::{
+    Bind, Branch, DType, Dag, Dim, Fused, If, Loop, Opaque, Scalar, Shape, Tensor, Trips, Type,
+};
 
 named_enum! {
     /// An elementwise function of one operand.
@@ -190,11 +192,17 @@ pub enum Op {
     MatMul,
     /// `(operands...)`: the user's own op, with the type that its shape rule gave.
     Opaque { op: Opaque, ty: Type },
+    /// `(condition, operands...)`: one of two bodies. The node is its first output.
+    If(Arc<If>),
+    /// `(operands...)`: a body that is repeated. The node is its first result.
+    Loop(Arc<Loop>),
+    /// `(x)`: the integers `x`, which become the values of named dimensions.
+    Bind(Arc<Bind>),
     /// `(inputs...)`: alternative ways to compute a region. The node is the region's first output.
     Branch(Arc<Branch>),
     /// `(inputs...)`: a region computed by one kernel. The node is the region's first output.
     Fused(Arc<Fused>),
-    /// `(region)`: a later output of a `Branch` or `Fused` node.
+    /// `(region)`: a later result of a node that has several.
     Output(usize),
 }
 
@@ -219,6 +227,8 @@ pub enum OpClass {
     Serial,
     /// Has no kernel IR.
     Opaque,
+    /// Decides what runs, or at which sizes.
+    Control,
     /// Records a choice of the optimizer.
     Region,
 }
@@ -244,6 +254,7 @@ impl Op {
             Self::MatMul => OpClass::Contraction,
             Self::Scan { .. } | Self::Scatter { .. } | Self::UpdateSlice { .. } => OpClass::Serial,
             Self::Opaque { .. } => OpClass::Opaque,
+            Self::If(_) | Self::Loop(_) | Self::Bind(_) => OpClass::Control,
             Self::Branch(_) | Self::Fused(_) | Self::Output(_) => OpClass::Region,
         }
     }
@@ -274,6 +285,10 @@ impl Op {
             Self::UpdateSlice { .. } => "update_slice",
             Self::MatMul => "matmul",
             Self::Opaque { .. } => "opaque",
+            Self::If(_) => "if",
+            Self::Loop(own) if matches!(own.trips, Trips::While(_)) => "while",
+            Self::Loop(_) => "loop",
+            Self::Bind(_) => "bind",
             Self::Branch(_) => "branch",
             Self::Fused(_) => "fused",
             Self::Output(_) => "result",

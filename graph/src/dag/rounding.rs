@@ -11,14 +11,19 @@ impl Dag {
     /// A matmul's sums have no fixed bits, so only the quotients and roots before it are held to
     /// what comes after it.
     pub fn roundings(&self) -> Table<Rounding> {
+        self.roundings_as_body(0, Rounding::Free)
+    }
+
+    /// Like [`roundings`](Self::roundings), for a body that passes `carried` values on to its next
+    /// trip, and whose node has the rounding `around`.
+    pub fn roundings_as_body(&self, carried: usize, around: Rounding) -> Table<Rounding> {
         let (live, extremes) = (self.live(), self.extremes());
-        let nodes = || self.nodes().filter(|(id, _)| live[*id]);
-        let amplified: Vec<_> = nodes().flat_map(|(_, node)| self.amplified_by(node)).collect();
-        let meetings = nodes().filter(|(_, node)| self.is_meeting(node, &extremes));
+        let (amplified, upstream) = self.amplified(carried, around);
+        let nodes = self.nodes().filter(|(id, _)| live[*id]);
+        let meetings = nodes.filter(|(_, node)| self.is_meeting(node, &extremes));
         let keeps_bits = |node: &Node| node.op != Op::MatMul;
         let repeatable = self.ancestors(meetings.map(|(id, _)| id).collect(), keeps_bits);
-        let exact = self.ancestors(amplified.clone(), keeps_bits);
-        let upstream = self.ancestors(amplified, |_| true);
+        let exact = self.ancestors_over_trips(amplified, carried, keeps_bits);
 
         let mut roundings = self.table(Rounding::Free);
         for (id, node) in self.nodes().filter(|(_, node)| node.rounds()) {
@@ -29,7 +34,36 @@ impl Dag {
                 _ => node.rounding,
             };
         }
+        for (id, _) in self.nodes().filter(|(_, node)| !node.op.nested().is_empty()) {
+            if upstream[id] || repeatable[id] {
+                roundings[id] = Rounding::Exact;
+            }
+        }
         roundings
+    }
+
+    /// The values whose last bits are amplified, and all that those are computed from.
+    fn amplified(&self, carried: usize, around: Rounding) -> (Vec<NodeId>, Table<bool>) {
+        let live = self.live();
+        let nodes = self.nodes().filter(|(id, _)| live[*id]);
+        let mut amplified: Vec<_> = nodes.flat_map(|(_, node)| self.amplified_by(node)).collect();
+        amplified.extend(self.results().filter(|_| around != Rounding::Free));
+        (amplified.clone(), self.ancestors_over_trips(amplified, carried, |_| true))
+    }
+
+    /// The operands of `node` whose last bits something in its bodies amplifies.
+    fn amplified_within(&self, node: &Node) -> Vec<NodeId> {
+        let (carried, operands) = match &node.op {
+            Op::Loop(own) => (own.carried, &node.args[..]),
+            Op::If(_) => (0, &node.args[1..]),
+            _ => return Vec::new(),
+        };
+        let within = node.op.nested().iter().flat_map(|body| {
+            let (_, upstream) = body.amplified(carried, Rounding::Free);
+            let pairs = body.inputs().values().zip(operands);
+            pairs.filter_map(move |(&input, &operand)| upstream[input].then_some(operand))
+        });
+        within.collect()
     }
 
     /// The values whose last bits `node` amplifies. An opaque op may do anything.
@@ -43,7 +77,8 @@ impl Dag {
             Op::Opaque { .. } => &node.args,
             _ => &[],
         };
-        operands.iter().copied().filter(|&operand| self[operand].ty.dtype.is_float())
+        let operands = operands.iter().copied().chain(self.amplified_within(node));
+        operands.filter(|&operand| self[operand].ty.dtype.is_float())
     }
 
     /// The maxima and minima, and what views, casts and scalars make of them.
@@ -56,6 +91,11 @@ impl Dag {
                 | (Op::Scatter { combine: Some(op) }, _) => {
                     matches!(op, ReduceOp::Max | ReduceOp::Min)
                 }
+                (Op::If(_) | Op::Loop(_), _) => node.op.nested().iter().any(|body| {
+                    let within = body.extremes();
+                    body.results().any(|id| within[id])
+                }),
+                (Op::Output(_), _) => extremes[node.args[0]],
                 (op, _) if is_choice(op) => node.ty.dtype.is_float(),
                 (Op::Unary(op), _) if op.is_math() => false,
                 (_, OpClass::View | OpClass::Gather) => node.args.iter().any(|&arg| extremes[arg]),

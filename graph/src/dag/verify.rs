@@ -1,22 +1,46 @@
 //! Checks on a whole graph, beyond the type rules that each node passed when it was added.
 
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+
 use super::infer;
 use crate::{Dag, Dim, GraphError, Node, Op, OpClass, Sizes};
 
 impl Dag {
-    /// Checks that the graph can be run: it has results, its inputs give every named dimension a
+    /// Checks that the graph can be run: it has results, every named dimension is given a
     /// value, and its regions nest only as a Fused node within an arm.
     pub fn verify(&self) -> Result<(), GraphError> {
         if self.results().next().is_none() {
             return Err(GraphError::NoOutputs);
         }
-        let axes = || self.inputs().values().flat_map(|&id| self[id].ty.shape.iter());
-        for name in self.dimension_names() {
-            if !axes().filter_map(Dim::as_name).any(|bound| *bound == *name) {
+        let axes = self.input_types().flat_map(|ty| &*ty.shape);
+        self.verify_names(&mut axes.filter_map(Dim::as_shared_name).cloned().collect())?;
+        self.with_nested().into_iter().try_for_each(|dag| dag.verify_regions(true))
+    }
+
+    /// Checks that each name has a value where it is used, and is given one just once. Those that
+    /// are `bound` have one from the start.
+    fn verify_names(&self, bound: &mut IndexSet<Arc<str>>) -> Result<(), GraphError> {
+        let outer = bound.len();
+        for (_, Node { op, origin, .. }) in self.nodes() {
+            let fault = |problem: String| Err(GraphError::op(op.name(), origin, problem));
+            if let Some(name) = op.used_names().iter().find(|name| !bound.contains(*name)) {
                 return Err(GraphError::UnboundDimension(name.to_string()));
             }
+            if let Some(name) = op.given_names().find(|name| bound.contains(*name)) {
+                return fault(format!("the dimension {name:?} has a value already"));
+            }
+            bound.extend(op.given_names().cloned());
+            for body in op.nested() {
+                if !body.updates().is_empty() {
+                    return fault("a body has no state".into());
+                }
+                body.verify_names(bound)?;
+            }
         }
-        self.verify_regions(true)
+        bound.truncate(outer);
+        Ok(())
     }
 
     /// Checks everything that depends on the values of named dimensions.
@@ -89,11 +113,12 @@ impl Dag {
 
     /// Whether it holds an op of the user's own.
     pub fn has_opaque_ops(&self) -> bool {
-        self.nodes().any(|(_, node)| node.op.class() == OpClass::Opaque)
+        let is_opaque = |op: &Op| op.class() == OpClass::Opaque;
+        self.with_nested().iter().any(|dag| dag.nodes().any(|(_, node)| is_opaque(&node.op)))
     }
 
-    /// Whether it holds no Branch or Fused node.
+    /// Whether it holds no Branch or Fused node, and no control flow.
     pub fn has_only_primitives(&self) -> bool {
-        self.nodes().all(|(_, node)| node.op.class() != OpClass::Region)
+        self.nodes().all(|(_, node)| !matches!(node.op.class(), OpClass::Region | OpClass::Control))
     }
 }

@@ -6,6 +6,7 @@
 //!
 //! [`evaluate`] computes whole results. A [`Judge`] says whether someone else's are right.
 
+mod control;
 mod elements;
 mod judge;
 mod layout;
@@ -14,7 +15,8 @@ mod whole;
 
 pub use judge::{Estimate, Judge, JudgeError, Mismatch, Report, Verdict};
 
-use crate::{Dag, GraphError, NodeId, Op, Origin, Sizes, Table, Tensor, Type};
+use self::control::Interpreter;
+use crate::{Dag, GraphError, NodeId, Op, OpClass, Origin, Sizes, Table, Tensor, Type};
 
 /// The result of the primitive `op` on `operands`, which has the type `ty`. All its dimensions must
 /// be numbers.
@@ -29,24 +31,52 @@ pub fn evaluate_op(op: &Op, operands: &[Tensor], ty: &Type) -> Result<Tensor, Gr
 /// order of [`Dag::inputs`]. A `Branch` is computed by its arm 0.
 pub fn evaluate(dag: &Dag, inputs: &[Tensor], sizes: &Sizes) -> Result<Vec<Tensor>, GraphError> {
     check_inputs(dag, inputs, sizes)?;
-    let (live, last_use) = (dag.live(), last_uses(dag));
-    let mut values: Table<Vec<Tensor>> = dag.table(Vec::new());
-    for (&id, input) in dag.inputs().values().zip(inputs) {
-        values[id].push(input.clone());
-    }
-    for (id, node) in dag.nodes().filter(|&(id, _)| live[id]) {
-        let operands: Vec<Tensor> = node.args.iter().map(|&arg| values[arg][0].clone()).collect();
-        values[id] = match (&node.op, node.op.body()) {
-            (Op::Input { .. }, _) => continue,
-            (Op::Output(position), _) => vec![values[node.args[0]][*position].clone()],
-            (_, Some(body)) => evaluate(body, &operands, sizes)?,
-            (op, None) => vec![primitive(op, &operands, &node.ty, sizes, &node.origin)?],
-        };
-        for &arg in node.args.iter().filter(|&&arg| last_use[arg] == Some(id)) {
-            values[arg].clear();
+    Whole.run(dag, inputs, &mut sizes.clone())
+}
+
+/// Computes whole tensors.
+struct Whole;
+
+impl Interpreter for Whole {
+    type Value = Tensor;
+
+    fn run(
+        &mut self,
+        dag: &Dag,
+        inputs: &[Tensor],
+        sizes: &mut Sizes,
+    ) -> Result<Vec<Tensor>, GraphError> {
+        let (live, last_use) = (dag.live(), last_uses(dag));
+        let mut values: Table<Vec<Tensor>> = dag.table(Vec::new());
+        for (&id, input) in dag.inputs().values().zip(inputs) {
+            values[id].push(input.clone());
         }
+        for (id, node) in dag.nodes().filter(|&(id, _)| live[id]) {
+            let operands: Vec<Tensor> =
+                node.args.iter().map(|&arg| values[arg][0].clone()).collect();
+            values[id] = match (&node.op, node.op.body()) {
+                (Op::Input { .. }, _) => continue,
+                (Op::Output(position), _) => vec![values[node.args[0]][*position].clone()],
+                (_, Some(body)) => self.run(body, &operands, sizes)?,
+                (op, None) if op.class() == OpClass::Control => {
+                    self.follow(dag, id, &operands, sizes)?
+                }
+                (op, None) => vec![primitive(op, &operands, &node.ty, sizes, &node.origin)?],
+            };
+            for &arg in node.args.iter().filter(|&&arg| last_use[arg] == Some(id)) {
+                values[arg].clear();
+            }
+        }
+        Ok(dag.results().map(|id| values[id][0].clone()).collect())
     }
-    Ok(dag.results().map(|id| values[id][0].clone()).collect())
+
+    fn apply(&mut self, op: Op, operands: &[Tensor], ty: &Type) -> Result<Tensor, GraphError> {
+        evaluate_op(&op, operands, ty)
+    }
+
+    fn integers(&mut self, value: &Tensor) -> Result<Option<Vec<i64>>, GraphError> {
+        Ok(Some(value.scalars().map(|element| element.to_i64()).collect()))
+    }
 }
 
 /// The last node to read each value. Results have none, as they are kept.

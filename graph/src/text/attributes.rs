@@ -1,5 +1,7 @@
 //! The `key=value` pairs that follow a call's operands.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
@@ -65,6 +67,11 @@ impl<'t> Attributes<'t> {
 
     pub fn name(&mut self, key: &str) -> Taken<String> {
         self.word(key, "a name", |name| Some(name.into()))
+    }
+
+    pub fn names(&mut self, key: &str) -> Taken<Vec<Arc<str>>> {
+        let name = |dim: &Dim| dim.as_shared_name().cloned().ok_or(format!("{dim} is no name"));
+        self.shape(key)?.iter().map(name).collect()
     }
 
     /// The attribute `axis`, counted from the start of `rank` axes.

@@ -1,11 +1,18 @@
 //! How each op is spelled: the attributes that it prints, and the same read back.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::attributes::Attributes;
-use crate::{Backing, BinaryOp, DType, Dim, KernelId, Op, Opaque, ReduceOp, UnaryOp, Value};
+use crate::{
+    Backing, BinaryOp, Bind, DType, Dag, Dim, If, KernelId, Loop, Op, Opaque, ReduceOp, Shape,
+    Trips, UnaryOp, Value,
+};
 
 const COMBINERS: &str = "sum, product, max or min";
+
+/// Among the sizes of a conditional's results, one that is the same in both branches.
+const SAME: &str = "_";
 
 /// Writes the attributes of `op`. Each starts with a comma if the op has operands.
 pub(super) fn write_attributes(f: &mut fmt::Formatter<'_>, op: &Op, comma: &str) -> fmt::Result {
@@ -31,6 +38,21 @@ pub(super) fn write_attributes(f: &mut fmt::Formatter<'_>, op: &Op, comma: &str)
         }
         Op::Scatter { combine: Some(op) } => format!("op={op}"),
         Op::Opaque { op, ty } => format!("name={}, type={ty}", Dim::named(op.name())),
+        Op::If(own) if own.sizes.iter().all(Option::is_none) => return Ok(()),
+        Op::If(own) => {
+            let sizes = own.sizes.iter().map(|name| Dim::named(name.as_deref().unwrap_or(SAME)));
+            format!("sizes={}", Shape::from_iter(sizes))
+        }
+        Op::Loop(own) => {
+            let sequences = (own.sequences > 0).then(|| format!(", sequences={}", own.sequences));
+            let varying = own.varying.first().map(|_| format!(", varying={}", list(&own.varying)));
+            let rest: String = sequences.into_iter().chain(varying).collect();
+            format!("trips={}, carried={}{rest}", own.count(), own.carried)
+        }
+        Op::Bind(own) => {
+            let most = own.at_most.as_ref().map(|most| format!(", at_most={most}"));
+            format!("names={}{}", list(&own.names), most.unwrap_or_default())
+        }
         Op::Output(position) => format!("position={position}"),
         Op::Fused(fused) => match &fused.backing {
             Backing::Adopted { id, name, arguments } => {
@@ -49,6 +71,10 @@ pub(super) fn write_attributes(f: &mut fmt::Formatter<'_>, op: &Op, comma: &str)
         | Op::Branch(_) => return Ok(()),
     };
     write!(f, "{comma}{attributes}")
+}
+
+fn list(names: &[Arc<str>]) -> Shape {
+    names.iter().map(|name| Dim::named(name)).collect()
 }
 
 fn unless_one<T: fmt::Display + PartialEq + From<u8>>(key: &str, value: T) -> String {
@@ -94,6 +120,10 @@ pub(super) fn primitive(name: &str, rank: usize, given: &mut Attributes<'_>) -> 
         "update_slice" => Op::UpdateSlice { axis: given.axis(rank)? },
         "matmul" => Op::MatMul,
         "opaque" => opaque(given)?,
+        "bind" => {
+            let at_most = given.has("at_most").then(|| given.dim("at_most")).transpose()?;
+            Op::Bind(Arc::new(Bind { names: given.names("names")?, at_most }))
+        }
         "result" => Op::Output(given.integer("position")?),
         _ => (UnaryOp::from_name(name).map(Op::Unary))
             .or(BinaryOp::from_name(name).map(Op::Binary))
@@ -128,6 +158,26 @@ pub(super) fn shorthand<'g>(
         "rms_norm" => operand(1)?.rms_norm(given.integer("axis")?, given.epsilon()?),
         _ => return Ok(None),
     }))
+}
+
+pub(super) fn conditional(branches: [Dag; 2], given: &mut Attributes<'_>) -> Result<Op, String> {
+    let sizes = match given.has("sizes") {
+        true => given.names("sizes")?.into_iter().map(|n| (*n != *SAME).then_some(n)).collect(),
+        false => vec![None; branches[0].output_types().map(|ty| ty.shape.len()).sum()],
+    };
+    Ok(Op::If(Arc::new(If { branches, sizes })))
+}
+
+/// A `loop`, or else a `while`.
+pub(super) fn repetition(name: &str, body: Dag, given: &mut Attributes<'_>) -> Result<Op, String> {
+    let trips = match name {
+        "loop" => Trips::Counted(given.dim("trips")?),
+        _ => Trips::While(given.name("trips")?.into()),
+    };
+    let sequences = if given.has("sequences") { given.integer("sequences")? } else { 0 };
+    let varying = if given.has("varying") { given.names("varying")? } else { Vec::new() };
+    let carried = given.integer("carried")?;
+    Ok(Op::Loop(Arc::new(Loop { trips, carried, sequences, varying, body })))
 }
 
 pub(super) fn backing(given: &mut Attributes<'_>) -> Result<Backing, String> {

@@ -152,6 +152,14 @@ impl<'g, 't> Scope<'g, 't> {
         let fault = |problem| ParseError { line, problem: format!("{name:.80}: {problem}") };
         let op = match name {
             "branch" => branch(tokens)?,
+            "if" => {
+                let then = body(tokens)?;
+                tokens.word("`else`", |word| (word == "else").then_some(()))?;
+                ops::conditional([then, body(tokens)?], &mut attributes).map_err(fault)?
+            }
+            "loop" | "while" => {
+                ops::repetition(name, body(tokens)?, &mut attributes).map_err(fault)?
+            }
             "fused" => {
                 let backing = ops::backing(&mut attributes).map_err(fault)?;
                 Op::Fused(Arc::new(Fused { backing, body: body(tokens)? }))
@@ -185,7 +193,7 @@ impl<'g, 't> Scope<'g, 't> {
             Argument::Value(value) => Ok(*value),
             Argument::Literal(literal) => {
                 let dtype = match (op, position) {
-                    ("select", 0) => DType::Bool,
+                    ("select" | "if" | "while", 0) => DType::Bool,
                     ("gather", 1) | ("update_slice", 2) => DType::I64,
                     _ => dtype.ok_or_else(|| untyped_number(line))?,
                 };

@@ -25,12 +25,7 @@ impl Dag {
     /// The text form, and then the nodes' devices. Those are no part of what a graph computes, so
     /// the plain form, which names structures in caches and feeds, leaves them out.
     pub(crate) fn write_with_pins(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let printer = Printer::new(self, false, 0);
-        printer.document(f)?;
-        self.nodes().try_for_each(|(id, node)| match (printer.labels[id], node.origin.pin()) {
-            (Label::Inline(_), _) | (_, None) => Ok(()),
-            (label, Some(device)) => writeln!(f, "pin {label} to {device}"),
-        })
+        Printer { has_pins: true, ..Printer::new(self, false, 0) }.document(f)
     }
 }
 
@@ -64,6 +59,7 @@ struct Printer<'a> {
     dag: &'a Dag,
     labels: Table<Label<'a>>,
     abridged: bool,
+    has_pins: bool,
     depth: usize,
 }
 
@@ -90,7 +86,7 @@ impl<'a> Printer<'a> {
                 }
             };
         }
-        Self { dag, labels, abridged, depth }
+        Self { dag, labels, abridged, has_pins: false, depth }
     }
 
     fn document(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -123,6 +119,11 @@ impl<'a> Printer<'a> {
                 "{margin}update {} = {}",
                 self.labels[update.state], self.labels[update.next]
             )
+        })?;
+        let pinned = self.dag.nodes().filter(|_| self.has_pins);
+        { pinned }.try_for_each(|(id, node)| match (self.labels[id], node.origin.pin()) {
+            (Label::Inline(_), _) | (_, None) => Ok(()),
+            (label, Some(device)) => writeln!(f, "{margin}pin {label} to {device}"),
         })
     }
 
@@ -160,6 +161,12 @@ impl<'a> Printer<'a> {
         f.write_str(")")?;
         match &node.op {
             Op::Fused(fused) => self.body(f, &fused.body, self.depth),
+            Op::Loop(own) => self.body(f, &own.body, self.depth),
+            Op::If(own) => {
+                self.body(f, &own.branches[0], self.depth)?;
+                f.write_str(" else")?;
+                self.body(f, &own.branches[1], self.depth)
+            }
             Op::Branch(branch) => {
                 writeln!(f, " {{")?;
                 for arm in &branch.arms {
@@ -175,7 +182,8 @@ impl<'a> Printer<'a> {
 
     fn body(&self, f: &mut fmt::Formatter<'_>, body: &Dag, depth: usize) -> fmt::Result {
         writeln!(f, " {{")?;
-        Printer::new(body, self.abridged, depth + 1).statements(f)?;
+        let printer = Printer::new(body, self.abridged, depth + 1);
+        Printer { has_pins: self.has_pins, ..printer }.statements(f)?;
         write!(f, "{}}}", margin(depth))
     }
 }

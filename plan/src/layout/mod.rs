@@ -24,16 +24,24 @@ use crate::{check_indexable, journal_kernel};
 pub type CompileJournal<'a> =
     dyn Fn(&Launchable, &Kernel) -> Result<Arc<dyn Compiled>, DeviceError> + 'a;
 
+/// Whether state that is only written in part, as a key/value cache is, is written in place.
+#[derive(Clone, Copy)]
+pub enum Overwriting<'a> {
+    /// No input changes.
+    Never,
+    /// It is, and what it held is saved.
+    Journaled(&'a CompileJournal<'a>),
+    /// It is, with no way back.
+    Freely,
+}
+
 /// The plan that carries out `tasks`, with slots shared as suits `sizes`.
-///
-/// With `journal`, state that is only written in part, as a key/value cache is, is written in place.
-/// Without it, no input changes.
 pub fn lay_out(
     tasks: &Tasks,
     weights: &Weights,
     rules: &Arc<SizeRules>,
     sizes: &Sizes,
-    journal: Option<&CompileJournal<'_>>,
+    overwriting: Overwriting<'_>,
 ) -> Result<Plan, RunError> {
     let mut seen = FxHashSet::default();
     let kernels = tasks.list.iter().filter(|task| seen.insert(Arc::as_ptr(&task.kernel)));
@@ -44,7 +52,7 @@ pub fn lay_out(
 
     let _packed = pack_largest_first(tasks, weights)?;
     let stages = tasks.stages();
-    let mut layout = Layout::new(tasks, &stages, weights, sizes, journal);
+    let mut layout = Layout::new(tasks, &stages, weights, sizes, overwriting);
     stages.into_iter().try_for_each(|stage| layout.add_stage(stage))?;
     weights.forget_unused();
     let plan = Plan {
@@ -93,7 +101,7 @@ struct Layout<'a> {
     tasks: &'a Tasks,
     weights: &'a Weights,
     sizes: &'a Sizes,
-    journal: Option<&'a CompileJournal<'a>>,
+    overwriting: Overwriting<'a>,
     /// By value: its port, if it is an input or leaves its stage.
     ports: Vec<Option<usize>>,
     port_count: usize,
@@ -131,7 +139,7 @@ impl<'a> Layout<'a> {
         stages: &[Range<usize>],
         weights: &'a Weights,
         sizes: &'a Sizes,
-        journal: Option<&'a CompileJournal<'a>>,
+        overwriting: Overwriting<'a>,
     ) -> Self {
         let mut travels: Vec<bool> = (0..tasks.values.len()).map(|v| v < tasks.inputs).collect();
         let mut last_use = vec![None; tasks.values.len()];
@@ -155,7 +163,7 @@ impl<'a> Layout<'a> {
             tasks,
             weights,
             sizes,
-            journal,
+            overwriting,
             ports,
             port_count,
             last_use,
@@ -209,8 +217,9 @@ impl<'a> Layout<'a> {
         let (transfers, of_values, of_slots, of_weights, flag) = Default::default();
         let mut stage = Stage { launches, transfers, of_values, of_slots, of_weights, flag };
         let Self { tasks, last_use, ports, sizes, .. } = &*self;
+        let overwrites = !matches!(self.overwriting, Overwriting::Never);
         let states =
-            self.journal.map(|_| Overwritten::within(tasks, range.clone(), last_use, ports, sizes));
+            overwrites.then(|| Overwritten::within(tasks, range.clone(), last_use, ports, sizes));
         for position in range {
             let state = states.iter().flatten().find(|state| state.writers.contains(&position));
             self.add_task(&mut stage, position, state)?;
@@ -231,6 +240,7 @@ impl<'a> Layout<'a> {
         let base = kernel.wiring.starts_as.map(|input| task.inputs[input]);
         let reads: Vec<usize> = kernel.wiring.inputs.iter().map(|&i| task.inputs[i]).collect();
         if let Some((base, state)) = base.zip(state) {
+            self.read(stage, base);
             self.add_save(stage, task, &[&reads[..], &[base]].concat(), state.input)?;
         }
         let reused = base.filter(|&base| {
@@ -275,9 +285,9 @@ impl<'a> Layout<'a> {
         reads: &[usize],
         input: usize,
     ) -> Result<(), RunError> {
+        let Overwriting::Journaled(compile) = self.overwriting else { return Ok(()) };
         let kernel = journal_kernel(&task.kernel.signature.generated()?.kernel);
-        let compiled =
-            self.journal.expect("only then is state overwritten")(&task.kernel, &kernel)?;
+        let compiled = compile(&task.kernel, &kernel)?;
         let (saved, own) = (&kernel.outputs[..2], &mut stage.launches);
         let outputs = saved.iter().map(|saved| own.bind(Binding::Saved(saved.bytes()))).collect();
         let (dtype, elements) = (saved[0].dtype, saved[0].elements.clone());
@@ -312,20 +322,24 @@ impl<'a> Layout<'a> {
         kernel: &dyn Compiled,
         input: usize,
     ) -> Result<usize, DeviceError> {
-        let Stage { launches, transfers, of_values, of_weights, .. } = stage;
-        let Some(tensor) = self.tasks.constant(value) else {
-            if let Some(reader @ None) = self.readers.get_mut(value) {
-                *reader = Some(launches.device.clone());
-            }
-            return Ok(*of_values.entry(value).or_insert_with(|| {
-                transfers.push((self.ports[value].expect("made earlier"), self.port_count));
-                self.port_count += 1;
-                launches.bind(Binding::Read(self.port_count - 1))
-            }));
-        };
+        let Some(tensor) = self.tasks.constant(value) else { return Ok(self.read(stage, value)) };
+        let Stage { launches, of_weights, .. } = stage;
         let weight = self.weights.get(&launches.device, kernel, input, tensor)?;
         let key = WeightKey::new(&launches.device, kernel, input, tensor);
         Ok(*of_weights.entry(key).or_insert_with(|| launches.bind(Binding::Weight(weight))))
+    }
+
+    /// The binding of `value`, which is no constant.
+    fn read(&mut self, stage: &mut Stage, value: usize) -> usize {
+        let Stage { launches, transfers, of_values, .. } = stage;
+        if let Some(reader @ None) = self.readers.get_mut(value) {
+            *reader = Some(launches.device.clone());
+        }
+        *of_values.entry(value).or_insert_with(|| {
+            transfers.push((self.ports[value].expect("made earlier"), self.port_count));
+            self.port_count += 1;
+            launches.bind(Binding::Read(self.port_count - 1))
+        })
     }
 
     fn output(&mut self, stage: &mut Stage, value: usize) -> Result<usize, RunError> {

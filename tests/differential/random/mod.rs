@@ -5,6 +5,7 @@
 //! valid graph, and stays one when shrinking removes moves.
 
 mod amplified;
+mod control;
 mod data;
 mod layers;
 mod primitives;
@@ -37,6 +38,8 @@ pub struct Recipe {
     /// The most elements in a value.
     room: usize,
     moves: Vec<Move>,
+    /// How deep control flow may nest.
+    nesting: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -73,10 +76,15 @@ pub fn recipes() -> impl Strategy<Value = Recipe> {
         seed,
         room,
         moves,
+        nesting: 0,
     })
 }
 
 impl Recipe {
+    pub fn nested(self, nesting: usize) -> Self {
+        Self { nesting, ..self }
+    }
+
     pub fn case(&self) -> Case {
         let graph = Graph::new();
         let mut draft = Draft::new(&graph, self);
@@ -98,6 +106,7 @@ struct Draft<'g> {
     graph: &'g Graph,
     random: Rng,
     room: usize,
+    nesting: usize,
     /// The dtype that fresh values usually have.
     dtype: DType,
     /// Whether inputs hold NaN, infinities and other extremes.
@@ -118,6 +127,7 @@ impl<'g> Draft<'g> {
             graph,
             random: Rng::with_seed(recipe.seed),
             room: recipe.room,
+            nesting: recipe.nesting,
             dtype: DType::F32,
             has_specials: false,
             uses_names: false,
@@ -154,8 +164,14 @@ impl<'g> Draft<'g> {
     }
 
     fn action(&mut self) -> Action {
-        let actions =
-            || primitives::ACTIONS.iter().chain(layers::ACTIONS).chain(amplified::ACTIONS);
+        let control = if self.nesting > 0 { control::ACTIONS } else { &[] };
+        let actions = || {
+            primitives::ACTIONS
+                .iter()
+                .chain(layers::ACTIONS)
+                .chain(amplified::ACTIONS)
+                .chain(control)
+        };
         let mut ticket = self.random.u32(..actions().map(|(weight, _)| weight).sum::<u32>());
         for &(weight, action) in actions() {
             match ticket.checked_sub(weight) {

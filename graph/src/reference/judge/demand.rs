@@ -63,9 +63,9 @@ pub(super) struct Memo {
 }
 
 impl Memo {
-    pub(super) fn new(primitives: &[Primitive]) -> Self {
+    pub(super) fn new() -> Self {
         Self {
-            known: vec![FxHashMap::default(); primitives.len()],
+            known: Vec::new(),
             landings: FxHashMap::default(),
             scanned: FxHashMap::default(),
             wanted: Vec::new(),
@@ -83,6 +83,7 @@ impl Memo {
         id: PrimitiveId,
         position: usize,
     ) -> Result<Option<Estimate>, GraphError> {
+        self.known.resize_with(primitives.len(), FxHashMap::default);
         if self.remembered > self.forget_at {
             self.forget(primitives, |class| {
                 matches!(class, OpClass::Elementwise | OpClass::View | OpClass::Gather)

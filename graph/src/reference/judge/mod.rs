@@ -13,6 +13,7 @@
 mod demand;
 mod elementwise;
 mod estimate;
+mod inline;
 mod lines;
 mod primitives;
 mod sample;
@@ -23,10 +24,12 @@ use std::sync::Arc;
 pub use estimate::Estimate;
 
 use super::check_inputs;
+use super::control::Interpreter;
 use super::elements::Reader;
 use crate::{Dag, GraphError, Op, Rounding, Scalar, Sizes, Tensor, Type};
 use demand::Memo;
 use estimate::{Carrier, nearest};
+use inline::Inliner;
 use primitives::{Primitive, PrimitiveId};
 
 /// The widest range that still tells right from wrong, relative to the size of the output's values.
@@ -140,12 +143,14 @@ pub enum JudgeError {
 
 impl Judge {
     /// A judge of the results of `dag`, its outputs and then the next values of its state, for
-    /// `inputs` in the order of [`Dag::inputs`]. It evaluates nothing yet, and has no budget.
+    /// `inputs` in the order of [`Dag::inputs`]. It evaluates only what decides control flow, and
+    /// has no budget.
     pub fn new(dag: &Dag, inputs: &[Tensor], sizes: &Sizes) -> Result<Self, GraphError> {
         check_inputs(dag, inputs, sizes)?;
-        let mut primitives: Vec<_> = inputs.iter().map(Primitive::given).collect();
-        let results =
-            primitives::inline(&mut primitives, dag, &Vec::from_iter(0..inputs.len()), sizes)?;
+        let primitives = inputs.iter().map(Primitive::given).collect();
+        let mut inliner = Inliner { primitives, memo: Memo::new() };
+        let results = inliner.run(dag, &Vec::from_iter(0..inputs.len()), &mut sizes.clone())?;
+        let Inliner { primitives, memo } = inliner;
         let states = dag.updates().iter().filter_map(|update| match &dag[update.state].op {
             Op::Input { name, .. } => Some(name),
             _ => None,
@@ -157,7 +162,7 @@ impl Judge {
             .collect();
         let is_coarse = primitives.iter().any(|primitive| primitive.dtype.is_half());
         let telling_width = if is_coarse { TELLING_WIDTH_16_BIT } else { TELLING_WIDTH };
-        Ok(Self { memo: Memo::new(&primitives), primitives, outputs, telling_width, slack: 1.0 })
+        Ok(Self { memo, primitives, outputs, telling_width, slack: 1.0 })
     }
 
     /// Allows `work` more than it has done so far. A unit takes very roughly a nanosecond.

@@ -5,8 +5,7 @@ use smallvec::SmallVec;
 use super::elementwise::is_lossless;
 use super::estimate::Estimate;
 use crate::reference::layout::{Extents, Factors, Strided};
-use crate::reference::with_numbers;
-use crate::{DType, Dag, GraphError, Op, OpClass, Origin, Rounding, Sizes, Table, Tensor, UnaryOp};
+use crate::{DType, Dag, Op, OpClass, Origin, Rounding, Table, Tensor, UnaryOp};
 
 /// A primitive's place in the judge's list.
 pub(super) type PrimitiveId = usize;
@@ -51,7 +50,7 @@ impl Primitive {
         Self::new(&[], op, SmallVec::new(), tensor.dtype(), tensor.shape().into())
     }
 
-    fn new(
+    pub(super) fn new(
         primitives: &[Self],
         op: Op,
         args: SmallVec<[PrimitiveId; 4]>,
@@ -92,46 +91,12 @@ impl Primitive {
     }
 }
 
-/// Appends the primitives of `dag`, which reads `inputs`, and gives its results.
-pub(super) fn inline(
-    primitives: &mut Vec<Primitive>,
-    dag: &Dag,
-    inputs: &[PrimitiveId],
-    sizes: &Sizes,
-) -> Result<Vec<PrimitiveId>, GraphError> {
-    let (live, (roundings, weights)) = (dag.live(), freedoms(dag));
-    let mut made: Table<SmallVec<[PrimitiveId; 2]>> = dag.table(SmallVec::new());
-    for (&id, &input) in dag.inputs().values().zip(inputs) {
-        made[id].push(input);
-    }
-    for (id, node) in dag.nodes().filter(|&(id, _)| live[id]) {
-        let args: SmallVec<[_; 4]> = node.args.iter().map(|&arg| made[arg][0]).collect();
-        made[id] = match (&node.op, node.op.body()) {
-            (Op::Input { .. }, _) => continue,
-            (Op::Output(position), _) => [made[node.args[0]][*position]][..].into(),
-            (_, Some(body)) => inline(primitives, body, &args, sizes)?.into(),
-            (op, None) => {
-                let (op, shape) = (with_numbers(op, sizes)?, sizes.shape(&node.ty.shape)?);
-                let primitive = Primitive::new(primitives, op, args, node.ty.dtype, shape);
-                primitives.push(Primitive {
-                    origin: node.origin.clone(),
-                    rounding: roundings[id],
-                    is_weight: weights[id],
-                    ..primitive
-                });
-                [primitives.len() - 1][..].into()
-            }
-        };
-    }
-    Ok(dag.results().map(|id| made[id][0]).collect())
-}
-
 /// The roundings that every kernel keeps to, and which nodes may be the weights of an attention.
 ///
 /// An attention is taken to be whatever leads to a product of an exponential of a product. Its scores
 /// are computed once, and so are repeatable however they are rounded. Its sums may be left unrounded
 /// until they are divided.
-fn freedoms(dag: &Dag) -> (Table<Rounding>, Table<bool>) {
+pub(super) fn freedoms(dag: &Dag) -> (Table<Rounding>, Table<bool>) {
     let (mut follows_product, mut is_weight) = (dag.table(false), dag.table(false));
     let mut sums = Vec::new();
     for (id, node) in dag.nodes() {

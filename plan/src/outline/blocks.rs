@@ -1,0 +1,73 @@
+//! The graph of each block, once every node has its home.
+
+use pleach_fusion::Subgraph;
+use pleach_graph::{Dag, NodeId, Op, Origin, Update};
+
+use super::cut::{Cut, Cutter, Home};
+use super::release::release;
+use super::{Block, Control, Outline};
+
+impl Cutter {
+    pub(super) fn finish(self, results: Vec<usize>) -> Cut<Outline> {
+        let Self { flat, mut homes, mut registers, mut steps, blocks: repeated, .. } = self;
+        for (id, node) in flat.nodes().filter(|(_, node)| matches!(node.op, Op::Output(_))) {
+            homes[id.index()] = homes[node.args[0].index()];
+        }
+        // A block gives what later ones read, so those come first.
+        let mut blocks = Vec::with_capacity(repeated.len());
+        for (block, &is_repeated) in repeated.iter().enumerate().rev() {
+            let is_own = |id: &NodeId| homes[id.index()] == Home::Block(block);
+            let given: Vec<NodeId> = registers.iter().copied().filter(is_own).collect();
+            let outside = |id: NodeId| homes[id.index()] != Home::Everywhere && !is_own(&id);
+            let Subgraph { body, inputs, outputs } = Subgraph::extract(&flat, &given, outside)?;
+            let [inputs, results] = [inputs, outputs]
+                .map(|ids| ids.into_iter().map(|id| registers.insert_full(id).0).collect());
+            blocks.push(Block { dag: body, inputs, results, is_repeated });
+        }
+        blocks.reverse();
+        release(&mut steps, &blocks, &results);
+        for pair in Control::all(&steps).windows(2) {
+            if let [Control::Run(block), Control::Release(dead)] = pair {
+                blocks[*block].allow_writing_over(dead)?;
+            }
+        }
+        Ok(Outline { steps, blocks, results, registers: registers.len() })
+    }
+}
+
+impl Block {
+    /// Makes state of each input in the `dead` registers of which a result is a partly new version.
+    fn allow_writing_over(&mut self, dead: &[usize]) -> Cut<()> {
+        let (dag, mut written) = (&mut self.dag, Vec::new());
+        let outputs = dag.outputs().clone().into_iter().zip(std::mem::take(&mut self.results));
+        for ((name, next), register) in outputs {
+            let state = written_over(dag, next).filter(|&state| {
+                let input = dag.inputs().values().position(|&input| input == state);
+                input.is_some_and(|input| dead.contains(&self.inputs[input]))
+                    && dag.updates().iter().all(|update| update.state != state)
+            });
+            match state {
+                Some(state) => {
+                    dag.remove_output(&name);
+                    let shape = Op::Reshape(dag[state].ty.shape.clone());
+                    let next = dag.push(shape, &[next], Origin::Unknown)?;
+                    dag.add_update(Update { state, next }, &Origin::Unknown)?;
+                    written.push(register);
+                }
+                None => self.results.push(register),
+            }
+        }
+        self.results.append(&mut written);
+        Ok(())
+    }
+}
+
+/// What `id` is a partly new version of.
+fn written_over(dag: &Dag, mut id: NodeId) -> Option<NodeId> {
+    let mut is_written = false;
+    while let op @ (Op::Reshape(_) | Op::UpdateSlice { .. } | Op::Scatter { .. }) = &dag[id].op {
+        is_written |= !matches!(op, Op::Reshape(_));
+        id = dag[id].args[0];
+    }
+    is_written.then_some(id)
+}

@@ -1,0 +1,165 @@
+//! Running one block, once or for many trips in a row.
+
+use std::sync::Arc;
+
+use pleach_dispatch::Residence;
+use pleach_plan::{Control, Data, Executor, Issue, Run, RunError, Workspace};
+
+use super::{Halt, Walk};
+use crate::Cancellation;
+use crate::planner::{Bucket, Planner};
+
+/// The most trips between two looks at the cancellation. Estimates for the shortest leave out most of
+/// their time.
+const MAX_BATCH: usize = 256;
+
+/// Trips of one block that have one plan, and are one submit on a GPU.
+struct Batch<'a> {
+    block: usize,
+    bucket: &'a Bucket,
+    /// The passes and releases that follow each.
+    between: &'a [Control],
+    /// The register whose truth each must leave for the next to begin.
+    going: Option<usize>,
+    defers: bool,
+}
+
+impl Walk<'_, '_> {
+    /// The bucket for `block` at the sizes that there are now.
+    pub(super) fn bucket(&mut self, block: usize) -> Result<Arc<Bucket>, Halt> {
+        let (own, planner) = (&self.course.outline.blocks[block], &self.course.planners[block]);
+        let request = &mut self.requests[block];
+        for name in &planner.interface.dimensions {
+            request.sizes.set(name.clone(), self.sizes.get(name).unwrap_or(0));
+        }
+        (request.avoids_gpus, request.avoids_guards) =
+            (self.terms.avoids_gpus, self.terms.avoids_guards);
+        if !own.is_repeated {
+            let inputs = own.inputs.iter().filter_map(|&input| self.registers[input].as_ref());
+            request.residence = Residence::of(inputs, true);
+        }
+        Ok(planner.bucket(request, &[], self.course.cancellation)?)
+    }
+
+    /// Runs `block` at least once and at most `most` times, with the steps `between` after each, and
+    /// gives how often. It stops once `going` is false.
+    pub(super) fn run_block(
+        &mut self,
+        block: usize,
+        most: usize,
+        between: &[Control],
+        going: Option<usize>,
+    ) -> Result<usize, Halt> {
+        self.course.cancellation.map_or(Ok(()), Cancellation::check)?;
+        let (planner, bucket) = (&self.course.planners[block], self.bucket(block)?);
+        let most = most.min(bucket.plan().runs_per_submit().clamp(1, MAX_BATCH));
+        let batch = Batch { block, bucket: &bucket, between, going, defers: false };
+        let outcome = planner.serve(&bucket, most, || self.run_batch(batch, most));
+        self.held.clear();
+        self.spares.keep_at_most(self.registers.len());
+        let error = match outcome {
+            // Trips that a GPU has queued could no longer be stopped.
+            Ok(done) if self.depth > 0 && self.course.cancellation.is_some() => {
+                bucket.plan().devices().try_for_each(|device| device.runtime().wait())?;
+                return Ok(done);
+            }
+            Ok(done) => return Ok(done),
+            Err(RunError::Device(error)) if self.recording.is_some() => return Err(error.into()),
+            Err(error) => error,
+        };
+        let (registers, request) = (&self.registers, &mut self.requests[block]);
+        let inputs = self.course.outline.blocks[block].inputs.iter();
+        let Some(inputs) = inputs.map(|&own| registers[own].as_ref()).collect::<Option<Vec<_>>>()
+        else {
+            return Err(error.into());
+        };
+        planner.recover(&bucket, request, inputs.into_iter(), error)?;
+        (self.terms.avoids_gpus, self.terms.avoids_guards) =
+            (request.avoids_gpus, request.avoids_guards);
+        Err(Halt::Retry)
+    }
+
+    fn run_batch(&mut self, mut batch: Batch<'_>, most: usize) -> Result<usize, RunError> {
+        let (own, plan) = (&self.course.outline.blocks[batch.block], batch.bucket.plan());
+        if let Some((gpu, _)) = &self.recording {
+            plan.check_recordable(gpu)?;
+        }
+        for (input, &register) in own.inputs.iter().enumerate().filter(|_| own.is_repeated) {
+            if let (Some(data), Some(reader)) =
+                (&mut self.registers[register], plan.reader_of(input))
+                && data.device() != Some(reader)
+            {
+                *data = Data::Device(data.to_device(reader)?);
+            }
+        }
+        batch.defers = most > 1 && plan.devices().count() == 1 && plan.host_calls() == 0;
+        if batch.defers {
+            // A buffer that its other holder dropped would go back to its pool too early.
+            let shared = self.registers.iter().flatten().filter(|data| !data.is_exclusive());
+            self.held.extend(shared.cloned());
+        }
+        let executor = self.executor(&batch);
+        executor.with_workspace(|workspace| {
+            let mut trips = || {
+                for done in 1..most {
+                    self.run_trip(&batch, workspace)?;
+                    let has_ended = batch.going.map(|going| self.holds(going)).transpose()?;
+                    if has_ended == Some(false) || !std::ptr::eq(self.executor(&batch), executor) {
+                        return Ok(done);
+                    }
+                }
+                self.run_trip(&batch, workspace).map(|()| most)
+            };
+            let done = trips();
+            workspace.flush().map_err(RunError::from).and(done)
+        })
+    }
+
+    /// The one that writes over its inputs, if nothing else has those.
+    fn executor<'b>(&self, Batch { block, bucket, .. }: &Batch<'b>) -> &'b Executor {
+        let inputs = &self.course.outline.blocks[*block].inputs;
+        let owns = |&input: &usize| self.value(inputs[input]).is_exclusive();
+        let may_run = |own: &&Executor| own.plan().overwritten_inputs().iter().all(owns);
+        match self.recording {
+            Some(_) => &bucket.recording,
+            None => bucket.in_place.as_ref().filter(may_run).unwrap_or(&bucket.plain),
+        }
+    }
+
+    fn run_trip(&mut self, batch: &Batch<'_>, workspace: &mut Workspace) -> Result<(), RunError> {
+        let (block, planner): (_, &Planner) =
+            (&self.course.outline.blocks[batch.block], &self.course.planners[batch.block]);
+        let (sizes, registers) = (&self.requests[batch.block].sizes, &self.registers);
+        let inputs = block.inputs.iter().filter_map(|&input| registers[input].as_ref());
+        let is_watched = self.recording.is_none();
+        let watch = is_watched.then(|| planner.watch(batch.bucket, sizes)).flatten();
+        self.spares.sort();
+        let mut run = Run {
+            issue: match &mut self.recording {
+                Some((_, encoder)) => Issue::Recorded(&mut **encoder),
+                None if batch.defers => Issue::Deferred,
+                None => Issue::Now,
+            },
+            spares: Some(&mut self.spares),
+            watcher: watch.as_ref().map(|watch| watch as _),
+            ..Run::new(sizes)
+        };
+        if batch.bucket.reports_late && !block.is_repeated {
+            let keep = Ok::<_, RunError>;
+            let diagnosis = planner.indices().map(|own| own.diagnosis(inputs.clone(), sizes, keep));
+            run.diagnosis = diagnosis.transpose()?;
+        }
+        let mut results = std::mem::take(&mut self.passing);
+        workspace.run(&mut run, inputs, &mut |data| {
+            results.push(data.clone());
+            Ok(())
+        })?;
+        drop(watch);
+        for (&register, result) in block.results.iter().zip(results.drain(..)) {
+            self.store(register, Some(result));
+        }
+        self.passing = results;
+        batch.between.iter().for_each(|step| self.move_values(step));
+        Ok(())
+    }
+}

@@ -70,9 +70,9 @@ pub use pleach_fusion::{Fusion, Pattern, PatternError};
 #[doc(hidden)]
 pub use pleach_graph::read_text;
 pub use pleach_graph::{
-    Condition, DType, DeviceKind, Dim, Element, Gate, Graph, GraphError, KernelId, Opaque, Operand,
-    Origin, ParseError, ReduceOp, Scalar, Shape, Sliding, Tensor, TensorError, Type, Value, Values,
-    bf16, f16, shape,
+    BlockFormat, Condition, DType, DeviceKind, Dim, Element, Gate, Graph, GraphError, KernelId,
+    Narrow, Opaque, Operand, Origin, ParseError, ReduceOp, Scalar, Shape, Sliding, Tensor,
+    TensorError, Type, Value, Values, bf16, f16, shape,
 };
 pub use pleach_kernel::{Clock, DeviceError, MemoryUse, Timing};
 pub use pleach_runtime_cpu::CpuCall;

@@ -47,6 +47,12 @@ impl DType {
         matches!(self, Self::F16 | Self::BF16)
     }
 
+    /// Whether it is an 8-bit integer, which is computed in `i32`.
+    #[doc(hidden)]
+    pub fn is_byte(self) -> bool {
+        matches!(self, Self::I8 | Self::U8)
+    }
+
     /// Whether it is an integer type, which `bool` is not.
     pub fn is_integer(self) -> bool {
         !self.is_float() && self != Self::Bool

@@ -26,7 +26,9 @@ mod sizes;
 mod tensor;
 mod text;
 
-pub use builder::{Graph, Looping, Operand, Sliding, Value, Values};
+pub use builder::{
+    BlockFormat, FloatFields, Graph, Looping, Narrow, Operand, Sliding, Value, Values,
+};
 pub use composite::{Composite, Instance};
 pub use dag::{
     Arm, Backing, BinaryOp, Bind, Branch, Dag, Fused, If, IndexUse, KernelId, Loop, Node, NodeId,

@@ -11,6 +11,7 @@ mod importer;
 mod inputs;
 mod known;
 mod library;
+mod narrow;
 mod node;
 mod operators;
 mod order;

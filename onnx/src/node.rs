@@ -108,6 +108,12 @@ impl<'a, 'g> Node<'a, 'g> {
         self.known.dims(value)
     }
 
+    /// The tensor attribute `name`, as a value.
+    pub(crate) fn constant(&self, name: &str) -> Option<Value<'g>> {
+        let code = self.attribute(name, AttributeKind::Tensor)?.tensor.as_deref()?.data_type;
+        Some(self.known.marks.typed(self.graph().constant(self.tensor(name)?), code.into()))
+    }
+
     pub(crate) fn sizes(&self) -> &'a Reasoner<'g> {
         &self.known.sizes
     }

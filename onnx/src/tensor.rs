@@ -8,7 +8,7 @@ use pleach_graph::{DType, Element, Storage, Tensor, TensorError, bf16, f16};
 use rayon::prelude::*;
 
 use crate::file::Source;
-use crate::{ImportError, external, proto};
+use crate::{ImportError, external, narrow, proto};
 
 /// More threads than this would only wait for memory.
 const MAX_THREADS: usize = 4;
@@ -17,6 +17,9 @@ const _: () = assert!(cfg!(target_endian = "little"), "ONNX data is used in plac
 
 /// The dtype that ONNX numbers `code`.
 pub fn dtype(code: i64) -> Result<DType, String> {
+    if let Some(kind) = narrow::kind(code) {
+        return Ok(kind.dtype());
+    }
     let unsupported = match code {
         1 => return Ok(DType::F32),
         2 => return Ok(DType::U8),
@@ -33,10 +36,7 @@ pub fn dtype(code: i64) -> Result<DType, String> {
         16 => return Ok(DType::BF16),
         8 => "string",
         14 | 15 => "complex",
-        17..=20 | 24 => "float8",
-        21 => "uint4",
-        22 => "int4",
-        23 => "float4",
+        27 | 28 => "float6",
         _ => &format!("number {code}"),
     };
     Err(format!("the element type {unsupported} is not supported"))
@@ -62,30 +62,51 @@ impl Tensors {
     }
 
     pub fn read(&self, tensor: &proto::Tensor) -> Result<Tensor, ImportError> {
-        self.decode(tensor)
-            .map_err(|problem| ImportError::invalid(format!("tensor {:?}", tensor.name), problem))
+        self.decode(tensor, |_| false).map_err(|problem| invalid(tensor, problem))
     }
 
-    /// Reads on several threads, if they can be started.
+    /// Like [`read`](Self::read), but a large tensor of a narrow type is given as its bytes.
+    pub fn read_packed(&self, tensor: &proto::Tensor) -> Result<Tensor, ImportError> {
+        self.decode(tensor, narrow::stays_packed).map_err(|problem| invalid(tensor, problem))
+    }
+
+    /// [Reads](Self::read_packed) on several threads, if they can be started.
     pub fn read_all(&self, tensors: &[proto::Tensor]) -> Result<Vec<Tensor>, ImportError> {
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let Ok(pool) = rayon::ThreadPoolBuilder::new().num_threads(threads).build() else {
-            return tensors.iter().map(|tensor| self.read(tensor)).collect();
+            return tensors.iter().map(|tensor| self.read_packed(tensor)).collect();
         };
-        let each = tensors.par_iter().with_max_len(1).map(|tensor| self.read(tensor));
+        let each = tensors.par_iter().with_max_len(1).map(|tensor| self.read_packed(tensor));
         pool.install(|| each.collect::<Vec<_>>()).into_iter().collect()
     }
 
-    fn decode(&self, tensor: &proto::Tensor) -> Result<Tensor, String> {
+    fn decode(
+        &self,
+        tensor: &proto::Tensor,
+        stays_packed: fn(&[usize]) -> bool,
+    ) -> Result<Tensor, String> {
         let dtype = dtype(tensor.data_type.into())?;
         let shape: Result<Vec<usize>, _> =
             tensor.dims.iter().map(|&size| size.try_into()).collect();
         let shape =
             shape.map_err(|_| format!("the shape {:?} has a negative size", tensor.dims))?;
+        let Some(kind) = narrow::kind(tensor.data_type.into()) else {
+            return self.data(tensor, dtype, &shape);
+        };
+        let bytes = self.data(tensor, DType::U8, &[narrow::bytes(kind, &shape)])?;
+        if stays_packed(&shape) { Ok(bytes) } else { narrow::unpacked_tensor(bytes, kind, &shape) }
+    }
+
+    fn data(
+        &self,
+        tensor: &proto::Tensor,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Tensor, String> {
         let (location, file, range) = if tensor.is_external {
             let location =
                 tensor.external("location").ok_or("its external data has no location")?;
-            let (file, range) = (self.file(location)?, external_range(tensor, dtype, &shape)?);
+            let (file, range) = (self.file(location)?, external_range(tensor, dtype, shape)?);
             let (size, end) = (file.len(), range.end);
             require!(
                 end <= size,
@@ -95,7 +116,7 @@ impl Tensors {
         } else if let Some(raw) = &tensor.raw_data {
             (None, self.model.clone(), raw.range(self.model.len()))
         } else {
-            return from_fields(dtype, &shape, tensor).map_err(|error| error.to_string());
+            return from_fields(dtype, shape, tensor).map_err(|error| error.to_string());
         };
         let key = (location, range.clone());
         let known = self.already_read().parts.get(&key).cloned();
@@ -103,9 +124,9 @@ impl Tensors {
         let part = known.map_or_else(|| file.part(range, in_place), Ok);
         let part = part.map_err(|error| error.to_string())?;
         let part = self.already_read().parts.entry(key).or_insert(part).clone();
-        match Tensor::from_storage(dtype, &shape, part.clone()) {
+        match Tensor::from_storage(dtype, shape, part.clone()) {
             Ok(shared) if shared.bytes().len() == part.bytes().len() => Ok(shared),
-            _ => Tensor::from_bytes(dtype, &shape, part.bytes()).map_err(|error| error.to_string()),
+            _ => Tensor::from_bytes(dtype, shape, part.bytes()).map_err(|error| error.to_string()),
         }
     }
 
@@ -122,6 +143,10 @@ impl Tensors {
     fn already_read(&self) -> MutexGuard<'_, AlreadyRead> {
         self.read.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn invalid(tensor: &proto::Tensor, problem: String) -> ImportError {
+    ImportError::invalid(format!("tensor {:?}", tensor.name), problem)
 }
 
 fn external_range(

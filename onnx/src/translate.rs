@@ -65,9 +65,15 @@ impl<'m, 'g> Translation<'m, 'g> {
         inputs: &Inputs<'m>,
     ) -> Result<(), ImportError> {
         let mut values: HashMap<_, _> = inputs.declare(self.graph).collect();
+        for input in &main.inputs {
+            let declared = input.ty.as_ref().and_then(|ty| ty.tensor.as_ref());
+            if let Some((&value, declared)) = values.get(&*input.name).zip(declared) {
+                let _ = self.known.marks.typed(value, declared.data_type.into());
+            }
+        }
         self.graph.describe_origin(Some("an initializer"));
         for (proto, tensor) in main.initializers.iter().zip(initializers) {
-            values.entry(&proto.name).or_insert_with(|| self.graph.constant(tensor));
+            values.entry(&proto.name).or_insert_with(|| self.initializer(proto, tensor));
         }
         self.graph.check()?;
         let mut scope =
@@ -82,6 +88,11 @@ impl<'m, 'g> Translation<'m, 'g> {
         }
         self.graph.describe_origin(None);
         Ok(self.graph.finish().map(drop)?)
+    }
+
+    /// The value of `proto`, which was [read](Tensors::read_packed) as `tensor`.
+    fn initializer(&self, proto: &proto::Tensor, tensor: &Tensor) -> Value<'g> {
+        self.known.marks.initializer(proto, self.graph.constant(tensor))
     }
 
     /// Adds `nodes` to the graph, and their outputs to `scope`. `omitted` names the optional inputs
@@ -209,7 +220,10 @@ impl<'m, 'g> Translation<'m, 'g> {
     ) -> Result<Vec<Value<'g>>, ImportError> {
         let mut values = HashMap::new();
         for tensor in &branch.initializers {
-            values.insert(tensor.name.as_str(), self.graph.constant(self.tensors.read(tensor)?));
+            values.insert(
+                tensor.name.as_str(),
+                self.initializer(tensor, &self.tensors.read_packed(tensor)?),
+            );
         }
         let mut scope = Scope { values, outer: Some(outer), depth: outer.depth + 1, ..*outer };
         self.body(&branch.nodes, &mut scope, omitted)?;

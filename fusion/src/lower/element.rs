@@ -137,8 +137,12 @@ impl Lowering<'_> {
             self.sources.push(id);
             self.sources.len() - 1
         });
-        let index = self.row_major(place, id);
-        self.body.push(Inst::Load { ty, input, index, guard: place.guard.clone() })
+        // A lone element can be read anywhere, and so once for the whole kernel.
+        let (index, guard) = match self.dag[id].ty.shape.elements() == Dim::ONE {
+            true => (Index::ZERO, Guard::new()),
+            false => (self.row_major(place, id), place.guard.clone()),
+        };
+        self.body.push(Inst::Load { ty, input, index, guard })
     }
 
     /// The element of `operand` that is broadcast to `place` in `id`.

@@ -5,6 +5,7 @@
 //! [`groups`] then joins stored nodes that can share a kernel, and a stored node that only its own
 //! group reads never reaches memory after all.
 
+mod codes;
 mod groups;
 mod storage;
 

@@ -10,6 +10,7 @@ use pleach_graph::{Dag, Dim, NodeId, Op, OpClass, Table};
 use pleach_kernel::{binary_cost, unary_cost};
 use rustc_hash::FxBuildHasher;
 
+use super::codes::Codes;
 use super::{MAX_REGION_NODES, Policy, is_in_memory, nominal};
 use crate::composites::Attentions;
 use crate::spread::is_short_reduction;
@@ -64,6 +65,8 @@ struct Read {
     by_thin_product: bool,
     /// Whether it would be read as the taps of windows.
     by_window: bool,
+    /// Whether it would be multiplied by a quantised value, as one itself.
+    by_codes: bool,
 }
 
 /// What is known of a node from its operands.
@@ -81,6 +84,7 @@ struct Ancestry {
 
 pub(super) fn stored_nodes(dag: &Dag, policy: Policy) -> Table<bool> {
     let ancestry = ancestry(dag);
+    let codes = Codes::of(dag, |id| ancestry[id].fixed, |id| ancestry[id].largest_source);
     let mut stored = needed_in_memory(dag);
     let (streamed, scores) = streamed_attention(dag, policy, &mut stored);
     let mut reads: Table<Vec<Read>> = dag.table(Vec::new());
@@ -102,13 +106,20 @@ pub(super) fn stored_nodes(dag: &Dag, policy: Policy) -> Table<bool> {
             by_product: false,
             by_thin_product: false,
             by_window: false,
+            by_codes: false,
         };
         if scores[id] {
             own = vec![once(own[0].root)];
         }
-        stored[id] |= !streamed[id] && !may_inline(dag, id, &own, ancestry[id], policy);
+        let stays_codes =
+            codes.is_dequantised(id) && own.iter().all(|read| suits_codes(dag, id, read));
+        stored[id] |=
+            !streamed[id] && !may_inline(dag, id, &own, ancestry[id], stays_codes, policy);
         if stored[id] {
             own = vec![once(id)];
+        }
+        if codes.are_multiplied_by(node) {
+            own.iter_mut().for_each(|read| read.by_codes = true);
         }
         for (operand, &arg) in node.args.iter().enumerate() {
             reads[arg].extend(own.iter().map(|&read| through(dag, id, operand, read)));
@@ -212,7 +223,19 @@ fn ancestry(dag: &Dag) -> Table<Ancestry> {
     ancestry
 }
 
-fn may_inline(dag: &Dag, id: NodeId, reads: &[Read], ancestry: Ancestry, policy: Policy) -> bool {
+/// Whether `read` is better served by codes than by the values that they stand for.
+fn suits_codes(dag: &Dag, id: NodeId, read: &Read) -> bool {
+    read.by_codes || (!read.by_product && read.times <= MAX_RECOMPUTATION * elements(dag, id))
+}
+
+fn may_inline(
+    dag: &Dag,
+    id: NodeId,
+    reads: &[Read],
+    ancestry: Ancestry,
+    stays_codes: bool,
+    policy: Policy,
+) -> bool {
     let op = &dag[id].op;
     let is_too_much = |paths: &[Read]| {
         paths.len() > MAX_PATHS
@@ -226,6 +249,7 @@ fn may_inline(dag: &Dag, id: NodeId, reads: &[Read], ancestry: Ancestry, policy:
     let by_product = reads.iter().any(|read| read.by_product) && (ancestry.fixed || !is_thin);
     match op.class() {
         OpClass::Generator => return true,
+        _ if stays_codes => return true,
         // A product reads fastest from one strided buffer.
         OpClass::View if by_product && matches!(op, Op::Concat { .. }) => return false,
         OpClass::View => return !reads.iter().any(|read| slows_windows(dag, id, read, policy)),

@@ -59,6 +59,8 @@ fn folded(graph: &Rewriter, node: &Node) -> Option<Tensor> {
         Op::Permute(_) if graph.is_factor && node.ty.dtype == DType::F32 && bytes > SMALL_BYTES => {
             false
         }
+        // Products multiply codes as integers, however few there are.
+        Op::Cast(to) if operands[0].dtype().is_byte() && !to.is_byte() => elements == 1,
         Op::Size(dim) | Op::Slice { start: dim, .. } if dim.known().is_none() => false,
         Op::Pad { before, .. } if before.known().is_none() => false,
         // Kernels make these from nothing, which beats loading them.

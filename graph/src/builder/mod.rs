@@ -4,11 +4,14 @@
 //! graph is finished; meanwhile the failed call gives a stand-in value.
 
 mod bits;
+mod block_formats;
 mod bodies;
 mod control;
 mod convolution;
 mod elementwise;
 mod layers;
+mod narrow;
+mod quantization;
 mod reduce;
 mod selection;
 mod views;
@@ -19,9 +22,11 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
+pub use block_formats::BlockFormat;
 pub use control::{Looping, Values};
 pub use convolution::Sliding;
 pub use elementwise::Operand;
+pub use narrow::{FloatFields, Narrow};
 
 use crate::{
     Composite, DType, Dag, Dim, GraphError, Instance, NodeId, Op, Opaque, Origin, Scalar, Shape,

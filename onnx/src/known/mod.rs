@@ -10,6 +10,8 @@ use std::collections::{HashMap, HashSet};
 use pleach_graph::{Dim, Graph, NodeId, Op, Scalar, Sizes, Tensor, Value, reference};
 pub use sizes::{Assuming, Assumptions, Findings, Reasoner};
 
+use crate::narrow::Marks;
+
 /// The most elements of a value that is worked out unasked. Shape arithmetic stays far below it.
 const MAX_SMALL_ELEMENTS: i64 = 64;
 
@@ -18,6 +20,7 @@ const MAX_WORK: i64 = 1 << 25;
 
 pub struct Known<'g> {
     pub sizes: Reasoner<'g>,
+    pub marks: Marks,
     graph: &'g Graph,
     sources: RefCell<HashMap<NodeId, Sources>>,
     elements: RefCell<HashMap<NodeId, Result<Elements, String>>>,
@@ -57,6 +60,7 @@ impl<'g> Known<'g> {
     pub fn new(graph: &'g Graph, assumptions: &Assumptions) -> Self {
         Self {
             sizes: Reasoner::new(graph, assumptions.clone()),
+            marks: Marks::default(),
             graph,
             sources: RefCell::default(),
             elements: RefCell::default(),
@@ -94,7 +98,9 @@ impl<'g> Known<'g> {
 
     /// `value`, or its elements in place of the shape arithmetic that led to them.
     pub fn folded(&self, value: Value<'g>) -> Value<'g> {
-        if value.dtype().is_float() || matches!(value.definition().0, Op::Constant(_) | Op::Size(_))
+        if value.dtype().is_float()
+            || matches!(value.definition().0, Op::Constant(_) | Op::Size(_))
+            || self.marks.kind(value).is_some()
         {
             return value;
         }

@@ -10,7 +10,7 @@ use crate::Node;
 pub const OPERATORS: Table = &[
     ("Conv", One(|node| conv(node, node.input(0)?, node.input(1)?, node.optional_input(2)))),
     ("ConvTranspose", One(conv_transpose)),
-    ("AveragePool", One(average_pool)),
+    ("AveragePool", One(|node| averaged(node, node.input(0)?))),
     ("LpPool", One(norm_pool)),
     ("MaxPool", Many(max_pool)),
 ];
@@ -173,9 +173,9 @@ struct Pool {
 }
 
 impl Pool {
-    fn of(node: &Node) -> Result<Self, String> {
+    fn of(node: &Node, x: Value) -> Result<Self, String> {
         let taps = Shape::from(node.ints("kernel_shape").ok_or("it has no kernel_shape")?);
-        let mut axes = padded_axes(node, node.input(0)?, &taps)?;
+        let mut axes = padded_axes(node, x, &taps)?;
         let is_explicit = matches!(node.string("auto_pad"), None | Some("" | "NOTSET"));
         let rounds_up = node.flag("ceil_mode") && is_explicit;
         if rounds_up {
@@ -193,8 +193,8 @@ impl Pool {
     }
 }
 
-fn average_pool<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let (x, pool) = (node.input(0)?, Pool::of(node)?);
+pub fn averaged<'g>(node: &Node<'_, 'g>, x: Value<'g>) -> Output<'g> {
+    let pool = Pool::of(node, x)?;
     if !node.flag("count_include_pad") {
         return Ok(x.average_pool(&pool.window, &pool.sliding()));
     }
@@ -216,13 +216,15 @@ fn average_pool<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 }
 
 fn norm_pool<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let (x, pool, p) = (node.input(0)?, Pool::of(node)?, order(node));
+    let x = node.input(0)?;
+    let (pool, p) = (Pool::of(node, x)?, order(node));
     let sums = x.widened().abs().pow(p).pool(ReduceOp::Sum, &pool.window, &pool.sliding());
     Ok(sums.pow(p.recip()).cast(x.dtype()))
 }
 
 fn max_pool<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
-    let (x, pool) = (node.input(0)?, Pool::of(node)?);
+    let x = node.input(0)?;
+    let pool = Pool::of(node, x)?;
     let (window, sliding) = (&pool.window, &pool.sliding());
     let greatest = x.max_pool(window, sliding);
     if !node.wants(1) {

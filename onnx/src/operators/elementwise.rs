@@ -6,14 +6,11 @@ use pleach_graph::{DType, Value};
 
 use super::Expansion::{Binary, Many, One, Unary, Wide};
 use super::{Output, Outputs, Table, floating, operands, scalar};
-use crate::{Node, tensor};
+use crate::Node;
 
 pub const OPERATORS: Table = &[
     ("Identity", Unary(|x| x)),
     ("Dropout", Many(dropout)),
-    ("Cast", One(|node| Ok(node.input(0)?.cast(tensor::dtype(node.required_int("to")?)?)))),
-    ("CastLike", One(|node| Ok(node.input(0)?.cast(node.input(1)?.dtype())))),
-    ("BitCast", One(|node| Ok(node.input(0)?.bitcast(tensor::dtype(node.required_int("to")?)?)))),
     // Arithmetic
     ("Abs", Unary(|x| x.abs())),
     ("Neg", Unary(|x| -x)),

@@ -1,80 +1,135 @@
-//! Products of 8-bit integers, summed in `i32`.
-//!
-//! The runtimes are far faster at `f32` products, and those are exact while no sum passes 2^24. So
-//! the depth is cut into *parts* that are short enough, and their results are added as integers.
+//! Products of 8-bit integers, summed exactly in `i32`, and the operators that scale those sums.
 
 use pleach_graph::{DType, Dim, Value};
 
 use super::Expansion::One;
 use super::convolution::conv;
 use super::products::matmul;
+use super::quantization::{by_range, zero_point};
 use super::{Output, Table, along, scalar};
 use crate::Node;
 
-pub const OPERATORS: Table =
-    &[("MatMulInteger", One(integer_matmul)), ("ConvInteger", One(integer_conv))];
+pub const OPERATORS: Table = &[
+    ("MatMulInteger", One(|node| product(node, factor(node, 0, 2)?, factor(node, 1, 3)?))),
+    ("ConvInteger", One(|node| convolution(node, factor(node, 0, 2)?, factor(node, 1, 3)?, None))),
+    ("QLinearMatMul", One(linear_matmul)),
+    ("QLinearConv", One(linear_conv)),
+    ("com.microsoft.QLinearConv", One(linear_conv)),
+    ("com.microsoft.QGemm", One(gemm)),
+    ("com.microsoft.MatMulIntegerToFloat", One(matmul_to_float)),
+    ("com.microsoft.DynamicQuantizeMatMul", One(dynamic_matmul)),
+];
 
-/// The most terms in a part. Less its zero point, each factor is at most 255 in magnitude.
-const EXACT_TERMS: i64 = 256;
+/// Codes, and their zero point.
+pub type Factor<'g> = (Value<'g>, Option<Value<'g>>);
 
-/// Each part is a kernel. A product that needs more is computed in `i32` instead.
-const MAX_PARTS: i64 = 256;
-
-fn integer_matmul<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let (a, b) = (centred(node, 0, -2)?, centred(node, 1, -1)?);
-    let depth_of_b = if b.rank() > 1 { -2 } else { -1 };
-    node.sizes().equate(&a.dim(-1), &b.dim(depth_of_b));
-    in_parts([(a, -1), (b, depth_of_b)], &Dim::ONE, |a, b| Ok(matmul(node, a, b)))
-}
-
-fn integer_conv<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let (x, weights) = (centred(node, 0, 1)?, centred(node, 1, 0)?);
-    let taps = weights.shape().iter().skip(2).product();
-    in_parts([(x, 1), (weights, 1)], &taps, |x, weights| conv(node, x, weights, None))
-}
-
-/// The input at `position` less its zero point, which is one element or lies along `axis`.
-fn centred<'g>(node: &Node<'_, 'g>, position: usize, axis: i64) -> Output<'g> {
-    let (x, zero) = (node.input(position)?, node.optional_input(position + 2));
-    require!(matches!(x.dtype(), DType::I8 | DType::U8), "{} are not 8-bit integers", x.ty());
+/// The factor whose codes and zero point are the inputs at these positions.
+pub fn factor<'g>(node: &Node<'_, 'g>, codes: usize, zero: usize) -> Result<Factor<'g>, String> {
+    let x = node.input(codes)?;
+    require!(x.dtype().is_byte(), "{} are not 8-bit integers", x.ty());
     require!(
-        zero.is_none_or(|zero| zero.dtype() == x.dtype()),
+        node.optional_input(zero).is_none_or(|zero| zero.dtype() == x.dtype()),
         "the zero point of {} is of another type",
         x.ty()
     );
-    let x = x.cast(DType::F32);
-    Ok(match zero.map(|zero| zero.cast(DType::F32)) {
-        None => x,
-        Some(zero) if zero.shape().elements() == Dim::ONE => x - scalar(zero),
-        Some(zero) if zero.rank() == 1 => x - along(zero, super::axis(axis, x.rank())?, x.rank()),
-        Some(zero) => x - zero,
+    Ok((x, zero_point(node, zero)))
+}
+
+/// A scale or a zero point for `rank` axes. If it is a vector, it lies along `axis`.
+fn placed(parameter: Value, axis: i64, rank: usize) -> Output {
+    Ok(match parameter.rank() {
+        _ if parameter.shape().elements() == Dim::ONE => scalar(parameter),
+        1 => along(parameter, super::axis(axis, rank)?, rank),
+        _ => parameter,
     })
 }
 
-/// The exact `product` of two factors, each with the axis that it sums along. Each index along that
-/// axis gives `taps` terms.
-fn in_parts<'g>(
-    [(a, a_axis), (b, b_axis)]: [(Value<'g>, isize); 2],
-    taps: &Dim,
-    product: impl Fn(Value<'g>, Value<'g>) -> Output<'g>,
+fn centred((codes, zero): Factor, axis: i64) -> Output {
+    let x = codes.cast(DType::I32);
+    zero.map_or(Ok(x), |zero| Ok(x - placed(zero, axis, x.rank())?.cast(DType::I32)))
+}
+
+pub fn product<'g>(node: &Node<'_, 'g>, a: Factor<'g>, b: Factor<'g>) -> Output<'g> {
+    Ok(matmul(node, centred(a, -2)?, centred(b, -1)?))
+}
+
+fn convolution<'g>(
+    node: &Node<'_, 'g>,
+    x: Factor<'g>,
+    weights: Factor<'g>,
+    bias: Option<Value<'g>>,
 ) -> Output<'g> {
-    let as_integers = || product(a.cast(DType::I32), b.cast(DType::I32));
-    let (Some(depth), Some(taps @ 1..=EXACT_TERMS)) = (b.dim(b_axis).known(), taps.known()) else {
-        return as_integers();
-    };
-    let longest = EXACT_TERMS / taps;
-    if depth <= longest {
-        return Ok(product(a, b)?.cast(DType::I32));
+    conv(node, centred(x, 1)?, centred(weights, 0)?, bias)
+}
+
+/// The input at `position` as a scale for the `axis` of `sums`.
+fn scale<'g>(node: &Node<'_, 'g>, position: usize, sums: Value<'g>, axis: i64) -> Output<'g> {
+    placed(node.input(position)?.cast(DType::F32), axis, sums.rank())
+}
+
+/// The `sums`, whose unit is `step`, as codes with the scale at `position` and the zero point after it.
+fn requantized<'g>(
+    node: &Node<'_, 'g>,
+    sums: Value<'g>,
+    step: Value<'g>,
+    position: usize,
+) -> Output<'g> {
+    let steps = sums.cast(DType::F32) * (step / scale(node, position, sums, -2)?);
+    let zero = placed(node.input(position + 1)?, -2, sums.rank())?;
+    Ok((steps.round() + zero.cast(DType::F32)).cast(zero.dtype()))
+}
+
+fn linear_matmul<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let sums = product(node, factor(node, 0, 2)?, factor(node, 3, 5)?)?;
+    requantized(node, sums, scale(node, 1, sums, -2)? * scale(node, 4, sums, -1)?, 6)
+}
+
+fn linear_conv<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let ((x, zero), weights) = (factor(node, 0, 2)?, factor(node, 3, 5)?);
+    channels_first(node, x, |x| {
+        let sums = convolution(node, (x, zero), weights, node.optional_input(8))?;
+        requantized(node, sums, scale(node, 1, sums, 1)? * scale(node, 4, sums, 1)?, 6)
+    })
+}
+
+/// `layer` of `x`, which has its channels last if the node says so, as the result then has.
+pub fn channels_first<'g>(
+    node: &Node,
+    x: Value<'g>,
+    layer: impl FnOnce(Value<'g>) -> Output<'g>,
+) -> Output<'g> {
+    let last = x.rank().saturating_sub(1);
+    if !node.flag("channels_last") || last < 2 {
+        return layer(x);
     }
-    // The depths differ in a convolution with groups.
-    if a.dim(a_axis) != b.dim(b_axis) || depth > MAX_PARTS * longest {
-        return as_integers();
+    let y = layer(x.permute(&Vec::from_iter([0, last].into_iter().chain(1..last))))?;
+    Ok(y.permute(&Vec::from_iter([0].into_iter().chain(2..=last).chain([1]))))
+}
+
+fn gemm<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let turned =
+        |(x, zero): Factor<'g>, flag| (if node.flag(flag) { x.transpose(0, 1) } else { x }, zero);
+    let (a, b) = (turned(factor(node, 0, 2)?, "transA"), turned(factor(node, 3, 5)?, "transB"));
+    let sums = product(node, a, b)?;
+    let sums = node.optional_input(6).map_or(sums, |bias| sums + bias);
+    let step = scale(node, 1, sums, -2)? * scale(node, 4, sums, -1)?;
+    let step = node.float("alpha").map_or(step, |alpha| step * alpha);
+    match node.optional_input(7) {
+        Some(_) => requantized(node, sums, step, 7),
+        None => Ok(sums.cast(DType::F32) * step),
     }
-    let parts = (depth + longest - 1) / longest;
-    let part = |nth: i64| {
-        let [start, end] = [nth, nth + 1].map(|nth| nth * depth / parts);
-        let cut = |x: Value<'g>, axis| x.slice(axis, start, end - start);
-        product(cut(a, a_axis), cut(b, b_axis)).map(|sums| sums.cast(DType::I32))
-    };
-    (1..parts).try_fold(part(0)?, |sums, nth| Ok(sums + part(nth)?))
+}
+
+fn matmul_to_float<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let sums = product(node, factor(node, 0, 4)?, factor(node, 1, 5)?)?;
+    // ONNX Runtime's optimiser gives the two scales in either order, so a vector is the columns'.
+    let y = sums.cast(DType::F32) * (scale(node, 2, sums, -1)? * scale(node, 3, sums, -1)?);
+    Ok(node.optional_input(6).map_or(y, |bias| y + bias.widened()).cast(node.input(2)?.dtype()))
+}
+
+fn dynamic_matmul<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let [codes, step, zero] = by_range(node.input(0)?);
+    let sums = product(node, (codes, Some(zero)), factor(node, 1, 3)?)?;
+    let y = sums.cast(DType::F32) * (step * scale(node, 2, sums, -1)?);
+    Ok(node.optional_input(4).map_or(y, |bias| y + bias))
 }

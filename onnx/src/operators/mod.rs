@@ -6,6 +6,8 @@
 
 mod activations;
 mod attention;
+mod block_weights;
+mod casts;
 mod convolution;
 mod cropping;
 mod einsum;
@@ -19,9 +21,11 @@ mod losses;
 mod microsoft;
 mod ml;
 mod normalization;
+mod packing;
 mod patches;
 mod products;
 mod quantization;
+mod quantized;
 mod ranking;
 mod recurrent;
 mod reduction;
@@ -80,6 +84,8 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
     let tables = [
         activations::OPERATORS,
         attention::OPERATORS,
+        block_weights::OPERATORS,
+        casts::OPERATORS,
         convolution::OPERATORS,
         cropping::OPERATORS,
         einsum::OPERATORS,
@@ -97,8 +103,10 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
         ml::linear::OPERATORS,
         normalization::OPERATORS,
         patches::OPERATORS,
+        packing::OPERATORS,
         products::OPERATORS,
         quantization::OPERATORS,
+        quantized::OPERATORS,
         ranking::OPERATORS,
         recurrent::OPERATORS,
         reduction::OPERATORS,

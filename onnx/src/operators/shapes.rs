@@ -26,8 +26,10 @@ pub const OPERATORS: Table = &[
 ];
 
 fn constant<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let tensor = (node.tensor("value"))
-        .or_else(|| node.int("value_int").map(Tensor::scalar))
+    if let Some(value) = node.constant("value") {
+        return Ok(value);
+    }
+    let tensor = (node.int("value_int").map(Tensor::scalar))
         .or_else(|| node.float("value_float").map(|value| Tensor::scalar(value as f32)))
         .or_else(|| node.ints("value_ints").map(|values| values.to_vec().into()))
         .or_else(|| node.floats("value_floats").map(|values| values.to_vec().into()));

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use pleach_dispatch::Settings;
+use pleach_dispatch::{Forced, Settings};
 
 use crate::ranges::Ranges;
 use crate::{Fusion, PinnedPlans, Placement, Timing, Tuning};
@@ -22,7 +22,8 @@ pub struct ProgramOptions {
     pub(crate) max_runs: Option<usize>,
     pub(crate) max_memory: Option<u64>,
     pub(crate) pinned_plans: Option<PinnedPlans>,
-    pub(crate) forced: Option<(usize, usize)>,
+    pub(crate) forced: Option<Forced>,
+    is_part_of_a_large_model: bool,
 }
 
 impl ProgramOptions {
@@ -83,7 +84,19 @@ impl ProgramOptions {
     /// For tests: takes this arm and schedule everywhere, each modulo how many there are, unchecked.
     #[doc(hidden)]
     pub fn forced(self, arm: usize, schedule: usize) -> Self {
-        Self { forced: Some((arm, schedule)), ..self }
+        Self { forced: Some(Forced { arm, schedule, is_wide: false }), ..self }
+    }
+
+    /// The same among all that a search may try.
+    #[doc(hidden)]
+    pub fn forced_widely(self, arm: usize, schedule: usize) -> Self {
+        Self { forced: Some(Forced { arm, schedule, is_wide: true }), ..self }
+    }
+
+    /// Whether to tune as if other weights pushed the program's own out of the caches.
+    #[doc(hidden)]
+    pub fn part_of_a_large_model(self, is_part_of_a_large_model: bool) -> Self {
+        Self { is_part_of_a_large_model, ..self }
     }
 
     pub(crate) fn applied_to(&self, engine: &Settings) -> Settings {
@@ -92,6 +105,7 @@ impl ProgramOptions {
             fusion: self.fusion.unwrap_or(engine.fusion),
             tuning: self.tuning.as_ref().unwrap_or(&engine.tuning).clone(),
             strict: engine.strict,
+            is_part_of_a_large_model: self.is_part_of_a_large_model,
         }
     }
 }

@@ -18,7 +18,7 @@ pub(crate) struct Shared {
     pub(crate) recorder: Recorder,
     /// Where submitted runs that have a plan take their turns.
     pub(crate) running: Arc<JobQueue>,
-    pub(crate) traffic: Traffic,
+    pub(crate) traffic: Arc<Traffic>,
     /// How many adoptions are trying their kernel in live programs. Runs leave that to them.
     pub(crate) adopting: AtomicUsize,
     pub(crate) memory_records: Mutex<VecDeque<MemoryRecord>>,

@@ -6,6 +6,9 @@ use std::time::{Duration, Instant};
 /// For how long new runs are held while those under way end.
 const DRAIN: Duration = Duration::from_millis(100);
 
+/// How often a timing that cannot wait for ever tries that.
+const ATTEMPTS: usize = 6;
+
 const POLL: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
@@ -43,6 +46,14 @@ impl Traffic {
             (start.elapsed() < DRAIN).then(|| std::thread::sleep(POLL))?;
         }
         Some(quiet)
+    }
+
+    /// Calls `timing` in a time without runs if one comes soon, or else anyway. Gives whether it did.
+    pub(crate) fn undisturbed(&self, timing: &mut dyn FnMut()) -> bool {
+        let attempt = |_| self.quieten().ok_or_else(|| std::thread::sleep(DRAIN / 2)).ok();
+        let quiet = (0..ATTEMPTS).find_map(attempt);
+        timing();
+        quiet.is_some()
     }
 }
 

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use pleach::Scaffold;
 use pleach::telemetry::{self, Escaped, Filter, LineError, Ranking, Reader};
+use pleach::{DeviceKind, Engine, Scaffold};
 
 use crate::console;
 use crate::save::{Staged, make_folder};
@@ -97,14 +97,15 @@ fn scaffold(rows: &[telemetry::Demand], count: usize, folder: &Path) -> Result<(
     let is_new = |row: &&telemetry::Demand| {
         kernels.insert((row.pattern.clone(), row.fallback.backend == "Cpu"))
     };
-    let (mut wanted, mut made) = (0, 0);
+    let (engine, mut wanted, mut made) = (Engine::new()?, 0, 0);
     for row in rows.iter().filter(is_new).take(count) {
         let numbered = (2..).map(|number| format!("{}_{number}", row.identifier()));
         let mut candidates = [row.identifier()].into_iter().chain(numbered);
         let name =
             candidates.find(|name| names.insert(name.clone())).expect("there is no last one");
         wanted += 1;
-        match Scaffold::new(row, &name) {
+        let gpu = (row.fallback.backend != "Cpu").then(|| engine.device(DeviceKind::Wgpu).ok());
+        match Scaffold::new(row, &name, gpu.flatten().as_ref()) {
             Ok(scaffold) => {
                 write(&scaffold, folder)?;
                 made += 1;

@@ -55,7 +55,7 @@ impl Profile {
             times.sort_by(f64::total_cmp);
             launch.ns = times[times.len() / 2];
         }
-        Ok(Self { launches, explanation: program.explain()? })
+        Ok(Self { launches, explanation: program.explain_with_measured_floors()? })
     }
 
     /// The launches end to end, as Chrome's trace events, with a track for each device.

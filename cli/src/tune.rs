@@ -37,7 +37,7 @@ pub struct Tune {
 impl Tune {
     pub fn execute(self) -> Result<()> {
         let start = Instant::now();
-        let engine = self.engine.start_with(Tuning::default().budget(None))?;
+        let engine = self.engine.start_with(Tuning::default().budget(None).search(true))?;
         if let Some(model) = self.model {
             let model = ModelOptions { model, inputs: self.inputs, dims: self.dims }.load()?;
             let program = model.compile(&engine)?;
@@ -82,10 +82,14 @@ fn placement(row: &Demand) -> Placement {
 
 fn tune_row(engine: &Engine, row: &Demand) -> Result<()> {
     let (graph, seen) = engine.example_of(row).map_err(Error::msg)?;
-    let program = engine.compile_with(&graph, ProgramOptions::new().placement(placement(row)))?;
-    for sizes in &seen {
-        let sizes = Vec::from_iter(sizes.iter().map(|(name, size)| (&**name, size as usize)));
-        program.prepare(&sizes)?;
+    // A kernel that is bound by reading weights is tuned apart for models that outgrow the caches.
+    for is_large in [false, true] {
+        let options = ProgramOptions::new().placement(placement(row));
+        let program = engine.compile_with(&graph, options.part_of_a_large_model(is_large))?;
+        for sizes in &seen {
+            let sizes = Vec::from_iter(sizes.iter().map(|(name, size)| (&**name, size as usize)));
+            program.prepare(&sizes)?;
+        }
     }
     Ok(())
 }

@@ -100,8 +100,13 @@ impl Cache {
     }
 
     /// Keeps `record` for this process alone.
-    pub(crate) fn note(&self, device: &DeviceInfo, key: &str, record: TuningRecord) {
-        self.remember(&Heading::new(device, self.build, key), record);
+    pub(crate) fn note(
+        &self,
+        device: &DeviceInfo,
+        key: &str,
+        record: TuningRecord,
+    ) -> Arc<TuningRecord> {
+        self.remember(&Heading::new(device, self.build, key), record)
     }
 
     fn remember(&self, heading: &Heading, record: TuningRecord) -> Arc<TuningRecord> {

@@ -2,9 +2,11 @@
 
 use std::sync::{Arc, OnceLock};
 
-use pleach_fusion::flow::{KernelCall, Region, Signature, Wire, Wired, adopted_in, bytes_of};
+use pleach_fusion::flow::{
+    Generated, KernelCall, Region, Signature, Wire, Wired, adopted_in, bytes_of,
+};
 use pleach_graph::{GraphError, Sizes, Tensor};
-use pleach_kernel::{DeviceError, Schedule, Timing};
+use pleach_kernel::{DeviceError, Schedule, Timing, Variation};
 use pleach_plan::{Device, Launchable};
 use pleach_telemetry::Reason;
 
@@ -64,14 +66,30 @@ impl Candidates {
     }
 
     /// The position of the schedule called `name`. Offers differ within a bucket, so one that was
-    /// only made at the sizes `then` is added.
+    /// only made at the sizes `then`, or that a search found there, is added.
     pub(crate) fn find_or_add(&mut self, name: &str, then: &Sizes) -> Option<usize> {
         if self.position(name).is_none() && self.is_generated() {
-            let kernel = &self.signature.generated().ok()?.kernel;
-            let offered = self.device.runtime().schedules(kernel, then).ok()?;
-            self.schedules.extend(offered.into_iter().find(|schedule| schedule.name == name));
+            let offered = self.offered_at(then);
+            let varied = offered.iter().flat_map(|own| self.variations(own, then));
+            let mut all = offered.iter().cloned().chain(varied.map(|own| own.schedule));
+            let found = all.find(|schedule| schedule.name == name);
+            drop(all);
+            self.schedules.extend(found);
         }
         self.position(name)
+    }
+
+    /// What the runtime offers at `sizes`, if it is generated.
+    pub(crate) fn offered_at(&self, sizes: &Sizes) -> Vec<Schedule> {
+        let generated = self.signature.generated().ok().filter(|_| self.is_generated());
+        let offered = |own: &Generated| self.device.runtime().schedules(&own.kernel, sizes).ok();
+        generated.and_then(offered).unwrap_or_default()
+    }
+
+    /// What a search may try in place of a schedule that is `offered` at `sizes`.
+    pub(crate) fn variations(&self, offered: &Schedule, sizes: &Sizes) -> Vec<Variation> {
+        let vary = |own: &Generated| self.device.runtime().variations(&own.kernel, sizes, offered);
+        self.signature.generated().map(vary).unwrap_or_default()
     }
 
     pub(crate) fn position(&self, name: &str) -> Option<usize> {
@@ -100,6 +118,11 @@ impl Candidates {
     pub fn schedule(&self) -> &Schedule {
         let runnable = self.runnable.get().and_then(|found| found.clone().ok());
         &self.schedules[runnable.or_else(|| self.preferences().next()).unwrap_or(0)]
+    }
+
+    /// The name of the one that would run if none had been timed, unless it has failed.
+    pub(crate) fn untuned_choice(&self) -> Option<&str> {
+        self.preferences().any(|own| own == 0).then(|| &*self.schedules[0].name)
     }
 
     /// The adopted kernel's name, or else `candidate`.
@@ -156,7 +179,7 @@ impl Context<'_> {
         device: &Device,
     ) -> Result<Option<(Option<Reason>, String)>, GraphError> {
         let refusal = self.rewrite.refusal(&region.work, arm, device.kind(), self.sizes)?;
-        if refusal.is_some() || adopted_in(&region.work.arms()[arm]).next().is_none() {
+        if refusal.is_some() || adopted_in(region.work.arm(arm)).next().is_none() {
             return Ok(refusal);
         }
         Ok(region.work.calls(arm)?.nodes.iter().find_map(|call| {

@@ -26,7 +26,7 @@ pub enum Standing {
 pub struct Decision {
     /// The device.
     pub device: Device,
-    /// By arm.
+    /// By arm. It goes on past the Branch's own if a cut was weighed.
     pub standings: Vec<Standing>,
     pub(crate) winner: Option<usize>,
     /// Whether tuning might change it.
@@ -64,6 +64,11 @@ impl Decision {
     pub(crate) fn unweighed(device: &Device, arms: usize) -> Self {
         let standings = vec![Standing::Unweighed; arms];
         Self { device: device.clone(), standings, winner: None, is_open: false }
+    }
+
+    pub(crate) fn set(&mut self, arm: usize, standing: Standing) {
+        self.standings.resize(self.standings.len().max(arm + 1), Standing::Unweighed);
+        self.standings[arm] = standing;
     }
 
     /// The standing of the arm that would run.

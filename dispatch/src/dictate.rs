@@ -39,7 +39,7 @@ impl<'a> Dictation<'a> {
         for device in devices {
             let mut decision = Decision::unweighed(device, region.work.arms().len());
             for &arm in arms {
-                decision.standings[arm] = self.stand(region, arm, device, wish)?;
+                decision.set(arm, self.stand(region, arm, device, wish)?);
                 if let Standing::Ready(_) = decision.standings[arm] {
                     decisions.push(Decision { winner: Some(arm), ..decision });
                     return Ok(decisions);
@@ -116,21 +116,32 @@ pub(crate) fn take_last(
     Selection::settle(context, devices, decisions, places.into_iter())
 }
 
-/// For tests: this `arm` and `schedule` wherever they can run, each modulo how many there are.
-pub fn force(
-    context: &Context<'_>,
-    arm: usize,
-    schedule: usize,
-) -> Result<Selection, PlanningError> {
+/// For tests: an arm and a schedule, each modulo how many there are.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Forced {
+    pub arm: usize,
+    pub schedule: usize,
+    /// Whether the cuts and variations that only a search tries are among them.
+    pub is_wide: bool,
+}
+
+/// For tests: what is `forced`, wherever it can run.
+pub fn force(context: &Context<'_>, forced: Forced) -> Result<Selection, PlanningError> {
+    let Forced { arm, schedule, is_wide } = forced;
     let devices = context.dispatcher().devices.usable(context.settings().placement)?;
     let wish = |_, kernel: &mut Candidates| {
+        let offered = kernel.offered_at(context.sizes).into_iter().filter(|_| is_wide);
+        let varied = Vec::from_iter(offered.flat_map(|own| kernel.variations(&own, context.sizes)));
+        kernel.schedules.extend(varied.into_iter().map(|own| own.schedule));
         kernel.schedules = vec![kernel.schedules[schedule % kernel.schedules.len()].clone()];
         Ok(())
     };
     let mut dictation = Dictation::new(context);
     let decisions = context.rewrite.regions.flow.nodes.iter().map(|region| {
         let mut arms = context.arms_in_order(&region.work);
-        arms.insert(0, arm % arms.len());
+        let count = if is_wide { region.work.cuts().end } else { arms.len() };
+        arms.insert(0, arm % count);
         dictation.first_runnable(region, &devices, &arms, &wish)
     });
     let decisions = decisions.collect::<Result<_, _>>()?;

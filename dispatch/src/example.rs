@@ -33,7 +33,8 @@ impl Dispatcher {
         let constant = (0..body.inputs().len()).map(|own| demand.constant_operands.contains(&own));
         let constant = constant.collect();
         let signature = Signature::new(body, constant, Backing::Generated);
-        let solved = demand.shapes.iter().filter_map(|seen| sizes_for(&signature, &seen.operands));
+        let solved =
+            demand.shapes.iter().filter_map(|seen| sizes_for(signature.body(), &seen.operands));
         let sizes: Vec<_> = solved.collect();
         let first = sizes.first().ok_or("its records have no shapes that fit its pattern")?;
         let graph = self.with_weights(signature.body(), &signature, first, None);
@@ -69,10 +70,11 @@ impl Dispatcher {
     }
 }
 
-/// Values of the names of `signature` at which its inputs have `shapes`. Where those leave a choice,
+/// Values of the names of `body` at which its inputs have `shapes`. Where those leave a choice,
 /// as for `batch * length`, all but the last name are 1.
-fn sizes_for(signature: &Signature, shapes: &[Vec<u64>]) -> Option<Sizes> {
-    let axes = signature.input_types().zip(shapes).flat_map(|(ty, own)| ty.shape.iter().zip(own));
+pub fn sizes_for(body: &Dag, shapes: &[Vec<u64>]) -> Option<Sizes> {
+    let types = body.inputs().values().map(|&id| &body[id].ty);
+    let axes = types.zip(shapes).flat_map(|(ty, own)| ty.shape.iter().zip(own));
     let mut axes: Vec<(&Dim, i64)> =
         axes.map(|(dim, &size)| Some((dim, size.try_into().ok()?))).collect::<Option<_>>()?;
     axes.sort_by_key(|(dim, _)| (dim.as_name().is_none(), dim.names().len()));
@@ -93,6 +95,6 @@ fn sizes_for(signature: &Signature, shapes: &[Vec<u64>]) -> Option<Sizes> {
         }
         (dim.evaluate(&sizes) == Some(size)).then_some(())?;
     }
-    let is_bound = signature.body().dimension_names().iter().all(|name| sizes.get(name).is_some());
+    let is_bound = body.dimension_names().iter().all(|name| sizes.get(name).is_some());
     is_bound.then_some(sizes)
 }

@@ -72,6 +72,8 @@ pub enum Stop {
     Finished,
     /// A candidate came close enough to the floor.
     NearFloor,
+    /// A search through many more schedules found no better one.
+    Searched,
     /// This budget ran out first, so the cost model chose. A larger one takes the tuning up.
     OverBudget(Duration),
     /// No candidate could be checked, as described, so the cost model chose.
@@ -92,6 +94,20 @@ impl TuningRecord {
         self.candidates.iter().find(|candidate| candidate.outcome == Outcome::Won)
     }
 
+    /// Makes the candidate called `name` the winner. If it is not on record, it gets the old one's time.
+    pub(crate) fn crown(&mut self, name: &str) {
+        let Some(old) = self.candidates.iter_mut().find(|own| own.outcome == Outcome::Won) else {
+            return;
+        };
+        let heir = CandidateRecord { name: name.into(), code: None, ..old.clone() };
+        old.outcome = Outcome::Lost;
+        match self.candidates.iter_mut().find(|own| own.name == name) {
+            Some(own) if own.time.is_some() => own.outcome = Outcome::Won,
+            Some(own) => *own = heir,
+            None => self.candidates.push(heir),
+        }
+    }
+
     /// Whether a tuner with `budget` should measure again.
     pub(crate) fn is_open_to(&self, budget: Option<Duration>) -> bool {
         matches!(self.stop, Stop::OverBudget(spent) if budget.is_none_or(|budget| budget > spent))
@@ -105,6 +121,14 @@ pub(crate) fn within_buckets(stored: &BTreeMap<String, i64>, sizes: &Sizes) -> S
         (name.clone(), then.map_or(size, |&then| then.max(0)))
     });
     then.collect()
+}
+
+impl CandidateRecord {
+    /// One that had no rival.
+    pub(crate) fn won(name: String, time: Timing) -> Self {
+        let (outcome, time) = (Outcome::Won, Some(time));
+        Self { name, outcome, time, least_ns: None, samples: 1, code: None }
+    }
 }
 
 impl Outcome {
@@ -141,6 +165,7 @@ impl fmt::Display for Stop {
         match self {
             Self::Finished => f.write_str("finished"),
             Self::NearFloor => f.write_str("stopped near the floor"),
+            Self::Searched => f.write_str("searched widely"),
             Self::OverBudget(budget) => write!(f, "not reached in the budget of {budget:?}"),
             Self::Pinned => f.write_str("pinned"),
             Self::Uncheckable(why) => write!(f, "not measured: {why}"),

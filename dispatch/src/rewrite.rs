@@ -122,14 +122,14 @@ impl Rewrite {
         if let Some(pin) = region.device_constraint.filter(|&pin| pin != device) {
             return refused(None, format!("it is pinned to {pin}"));
         }
-        let gate = &region.arms()[arm].gate;
+        let gate = &region.arm(arm).gate;
         if gate.device().is_some_and(|required| required != device) {
             return refused(None, format!("its gate is {gate}"));
         }
         if let Some(condition) = failed_condition(region, arm, device, sizes)? {
             return refused(Some(Reason::GateRefused), format!("its gate needs {condition}"));
         }
-        if adopted_in(&region.arms()[arm]).next().is_none() {
+        if adopted_in(region.arm(arm)).next().is_none() {
             return Ok(None);
         }
         for call in &region.calls(arm)?.nodes {
@@ -158,7 +158,7 @@ fn failed_condition<'a>(
     device: DeviceKind,
     sizes: &Sizes,
 ) -> Result<Option<&'a Condition>, GraphError> {
-    let arm = &region.arms()[arm];
+    let arm = region.arm(arm);
     if arm.gate.conditions().iter().all(|condition| matches!(condition, Condition::Device(_))) {
         return Ok(None);
     }

@@ -80,6 +80,7 @@ pub struct Tuning {
     pub(crate) patience: usize,
     pub(crate) near_floor: Option<f64>,
     pub(crate) exhaustive: bool,
+    pub(crate) search: bool,
     pub(crate) records: Records,
     pub(crate) progress: Option<Reporter>,
 }
@@ -94,6 +95,7 @@ impl Default for Tuning {
             patience: 3,
             near_floor: Some(1.05),
             exhaustive: false,
+            search: false,
             records: Records::default(),
             progress: None,
         }
@@ -134,6 +136,12 @@ impl Tuning {
         Self { exhaustive, ..self }
     }
 
+    /// Whether to go on to a wide search of schedules and cuts, and to confirm each choice in runs of
+    /// the whole plan. It takes several times as long, so set a [budget](Self::budget) to match.
+    pub fn search(self, search: bool) -> Self {
+        Self { search, ..self }
+    }
+
     /// How much of each tuning is kept.
     pub fn records(self, records: Records) -> Self {
         Self { records, ..self }
@@ -170,6 +178,8 @@ pub struct Settings {
     pub tuning: Tuning,
     /// Whether a faulty generated kernel is an error, and not just a candidate that loses.
     pub strict: bool,
+    /// Whether to tune as if other weights pushed the program's own out of the caches.
+    pub is_part_of_a_large_model: bool,
 }
 
 /// The user's function that is told of progress.

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod composites;
+mod cuts;
 pub mod flow;
 mod lower;
 mod offer;
@@ -22,6 +23,6 @@ pub use composites::describe;
 pub use lower::{LowerError, Lowered, lower};
 pub use offer::{Catalog, Offer, near_misses};
 pub use pattern::{Binding, NearMiss, Pattern, PatternError, Placement, Template};
-pub use rewrite::{Fusion, Rewritten, rewrite, rewrite_with};
+pub use rewrite::{Fusion, Rewritten, is_one_kernel, rewrite, rewrite_with};
 pub use search::{Reason, Refusal};
 pub use subgraph::Subgraph;

@@ -72,7 +72,7 @@ pub fn rewrite_with(dag: &Dag, fusion: Fusion, catalog: &Catalog) -> Result<Rewr
             }
             for (device, mut body) in bodies {
                 if generates {
-                    body = fuse_around_adopted(&body)?;
+                    body = fuse_the_rest(&body)?;
                 }
                 let gate =
                     device.map(Condition::Device).into_iter().fold(Gate::default(), Gate::and);
@@ -111,8 +111,8 @@ fn add_generated_arms(arms: &mut Vec<Arm>, body: &Dag, merged: Merged) -> Result
     Ok(())
 }
 
-/// `body` with generated kernels for the primitives that its adopted ones leave over.
-fn fuse_around_adopted(body: &Dag) -> Result<Dag, GraphError> {
+/// `body` with generated kernels for the primitives that its Fused nodes leave over.
+pub(crate) fn fuse_the_rest(body: &Dag) -> Result<Dag, GraphError> {
     contract(body, partition(body, Policy::BOLD)?.regions, fuse)
 }
 
@@ -129,6 +129,11 @@ fn fuse(region: &Subgraph) -> Result<Replacement, GraphError> {
         let fused = Fused { backing: Backing::Generated, body: region.body.clone() };
         Replacement::Node(Op::Fused(Arc::new(fused)))
     })
+}
+
+/// Whether the search would leave the primitives `body` in one piece.
+pub fn is_one_kernel(body: &Dag) -> bool {
+    partition(body, Policy::BOLD).is_ok_and(|cut| cut.regions.len() <= 1)
 }
 
 /// Whether fusing would save nothing. A reshape is free: it is the same memory.

@@ -155,7 +155,11 @@ pub(crate) fn primitives(dag: &Dag) -> Result<Dag, GraphError> {
 }
 
 /// Adds the nodes of `body` to `dag`, reading `args` for its inputs, and gives its outputs.
-fn inline(dag: &mut Dag, body: &Dag, args: &[NodeId]) -> Result<Vec<NodeId>, GraphError> {
+pub(crate) fn inline(
+    dag: &mut Dag,
+    body: &Dag,
+    args: &[NodeId],
+) -> Result<Vec<NodeId>, GraphError> {
     let (mut moved, mut args) = (Vec::with_capacity(body.len()), args.iter());
     for (_, node) in body.nodes() {
         moved.push(match node.op {

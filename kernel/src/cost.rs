@@ -79,29 +79,40 @@ impl Rates {
 }
 
 impl Kernel {
-    /// Its work at these sizes.
-    pub fn work(&self, sizes: &Sizes) -> Result<Work, GraphError> {
-        let lengths = self.axes.iter().map(|axis| sizes.size(&axis.size));
-        let lengths = lengths.collect::<Result<Vec<_>, _>>()?;
-        let count = |axes: AxisSet| axes.iter().map(|axis| lengths[axis.0] as f64).product::<f64>();
-        let dependence = self.dependence();
-        let mut loaded = vec![0.0; self.inputs.len()];
-        let mut operations = 0.0;
-        for (value, inst) in self.body.iter() {
+    /// For each instruction of its body, the plain operations that it comes to at these sizes.
+    pub fn operations(&self, sizes: &Sizes) -> Result<Vec<f64>, GraphError> {
+        let (count, dependence) = (self.counter(sizes)?, self.dependence());
+        let operations = self.body.iter().map(|(value, inst)| {
             let axes = dependence[value.index()];
-            operations += match *inst {
-                Inst::Load { input, .. } => {
-                    loaded[input] += count(axes);
-                    0.0
-                }
+            match *inst {
+                Inst::Load { .. } => 0.0,
                 Inst::Const(..) | Inst::Index(_) | Inst::Holds(_) | Inst::Bitcast(..) => 0.0,
                 Inst::Reduce(..) => count(axes | self.axes_of(Role::Reduced)),
                 Inst::Product(_) => 2.0 * count(axes | self.axes_of(Role::Depth)),
                 Inst::Attended => 2.0 * count(axes | self.axes_of(Role::Key)),
                 _ => f64::from(inst.cost()) * count(axes),
-            };
+            }
+        });
+        Ok(operations.collect())
+    }
+
+    /// What gives the positions over some of its axes.
+    fn counter(&self, sizes: &Sizes) -> Result<impl Fn(AxisSet) -> f64, GraphError> {
+        let lengths = self.axes.iter().map(|axis| sizes.size(&axis.size));
+        let lengths = lengths.collect::<Result<Vec<_>, _>>()?;
+        Ok(move |axes: AxisSet| axes.iter().map(|axis| lengths[axis.0] as f64).product::<f64>())
+    }
+
+    /// Its work at these sizes.
+    pub fn work(&self, sizes: &Sizes) -> Result<Work, GraphError> {
+        let (count, dependence) = (self.counter(sizes)?, self.dependence());
+        let mut loaded = vec![0.0; self.inputs.len()];
+        for (value, inst) in self.body.iter() {
+            if let Inst::Load { input, .. } = *inst {
+                loaded[input] += count(dependence[value.index()]);
+            }
         }
-        let mut bytes = 0.0;
+        let (mut bytes, operations) = (0.0, self.operations(sizes)?.iter().sum());
         for (input, loaded) in self.inputs.iter().zip(loaded) {
             bytes += (sizes.size(&input.elements)? as f64).min(loaded) * input.dtype.size() as f64;
         }

@@ -25,6 +25,7 @@ mod runtime;
 mod schedule;
 mod user;
 mod value;
+mod variation;
 
 pub use body::{Body, Inst};
 pub use cost::{Rates, Work, binary_cost, unary_cost};
@@ -41,3 +42,4 @@ pub use runtime::{
 pub use schedule::Schedule;
 pub use user::{Port, Preparation, Repack, UserRegion};
 pub use value::{Ty, Value};
+pub use variation::{Variation, combinations};

@@ -11,7 +11,7 @@ use std::sync::atomic::{Ordering, fence};
 use pleach_graph::{DType, DeviceKind, Sizes, Tensor};
 use serde::{Deserialize, Serialize};
 
-use crate::{DeviceError, Kernel, Rates, Schedule};
+use crate::{DeviceError, Kernel, Rates, Schedule, Variation};
 
 /// A device, behind its kernel generator and memory pool.
 pub trait Runtime: Any + Send + Sync {
@@ -22,6 +22,12 @@ pub trait Runtime: Any + Send + Sync {
     /// for every other value of the names too, 0 included. If the device cannot run the kernel,
     /// [`DeviceError::Unsupported`] says why.
     fn schedules(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Schedule>, DeviceError>;
+
+    /// For a search: `offered`, which is one of the [`schedules`](Self::schedules), and then many
+    /// more of its group in no order. None if it has no parameters to vary.
+    fn variations(&self, _kernel: &Kernel, _sizes: &Sizes, _offered: &Schedule) -> Vec<Variation> {
+        Vec::new()
+    }
 
     /// Builds one of the schedules that this runtime gave for `kernel`.
     fn compile(

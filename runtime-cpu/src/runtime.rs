@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pleach_graph::{DType, DeviceKind, Sizes, Tensor};
 use pleach_kernel::{
     Buffer, Compiled, DeviceError, DeviceInfo, Kernel, Launch, MemoryUse, Operand, Rates, Runtime,
-    Schedule, Sequence,
+    Schedule, Sequence, Variation,
 };
 use rayon::ThreadPool;
 
@@ -139,6 +139,10 @@ impl Runtime for CpuRuntime {
 
     fn schedules(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Schedule>, DeviceError> {
         schedule::offer(&self.machine, kernel, sizes)
+    }
+
+    fn variations(&self, kernel: &Kernel, _: &Sizes, offered: &Schedule) -> Vec<Variation> {
+        schedule::vary(kernel, offered)
     }
 
     fn compile(

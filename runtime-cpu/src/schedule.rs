@@ -1,7 +1,7 @@
 //! The schedules that are offered for a kernel, and the generator that builds each.
 
 use pleach_graph::Sizes;
-use pleach_kernel::{DeviceError, Form, Kernel, ProductTypes, Role, Schedule};
+use pleach_kernel::{DeviceError, Form, Kernel, ProductTypes, Role, Schedule, Variation};
 
 use crate::launch::Launcher;
 use crate::machine::Machine;
@@ -82,6 +82,20 @@ fn for_product(
         offered.splice(at..at, plans.map(Parameters::MapReduce));
     }
     Ok(offered)
+}
+
+/// See [`Runtime::variations`](pleach_kernel::Runtime::variations).
+pub(crate) fn vary(kernel: &Kernel, offered: &Schedule) -> Vec<Variation> {
+    let kernel = &*kernel.for_tiles(&contraction::tiles());
+    let variation = |numbers, own: Parameters| Variation { schedule: own.into(), numbers };
+    match offered.parameters() {
+        Ok(Parameters::MapReduce(plan)) => {
+            let others = plan.variations(kernel.as_sum_of_products().as_ref().unwrap_or(kernel));
+            let plans = [plan.clone()].into_iter().chain(others);
+            plans.map(|plan| variation(plan.numbers(), Parameters::MapReduce(plan))).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 /// See [`Runtime::compile`](pleach_kernel::Runtime::compile).

@@ -15,6 +15,6 @@ mod device;
 #[cfg(test)]
 mod tests;
 
-pub use codegen::{ScaffoldShader, Wgsl};
+pub use codegen::{ScaffoldRequest, ScaffoldShader, Wgsl};
 pub use device::{AdapterInfo, AdapterKind, Api, GpuError, GpuOptions, WgpuRuntime, adapters};
 pub use wgpu;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use pleach_dispatch::{Candidates, Compiler, Decision, Rewrite, Standing};
+use pleach_dispatch::{Candidates, Compiler, Decision, Floors, Needs, Rewrite, Standing};
 use pleach_fusion::flow::{Wire, adopted_in, kernel_count};
 use pleach_graph::Backing;
 use pleach_plan::Outline;
@@ -18,11 +18,16 @@ use crate::planner::{Bucket, Planner};
 
 impl Explanation {
     /// That of a program with these `planners`, which are for the blocks of `outline` if there is one.
-    pub(crate) fn new(planners: &[Arc<Planner>], outline: Option<&Outline>) -> Result<Self, Error> {
-        let Some(outline) = outline else { return Self::of(&planners[0]) };
+    /// Unless it `measures_rates`, floors rest on those that are on record, and on guesses.
+    pub(crate) fn new(
+        planners: &[Arc<Planner>],
+        outline: Option<&Outline>,
+        measures_rates: bool,
+    ) -> Result<Self, Error> {
+        let Some(outline) = outline else { return Self::of(&planners[0], measures_rates) };
         let mut whole = Self { graph: outline.to_string(), ..Self::default() };
         for (number, planner) in planners.iter().enumerate() {
-            whole.add_block(number, Self::of(planner)?, outline);
+            whole.add_block(number, Self::of(planner, measures_rates)?, outline);
         }
         Ok(whole)
     }
@@ -50,14 +55,21 @@ impl Explanation {
         all.steps += &format!("\n\nblock {number}:\n{}", plan.steps);
     }
 
-    fn of(planner: &Planner) -> Result<Self, Error> {
+    fn of(planner: &Planner, measures_rates: bool) -> Result<Self, Error> {
         let rewrite = planner.rewrite()?;
         let bucket = planner.newest().filter(|bucket| Arc::ptr_eq(&bucket.rewrite, &rewrite));
         let (regions, bucket) = (&rewrite.regions.flow.nodes, bucket.as_deref());
         let makers =
             regions.iter().enumerate().flat_map(|(i, own)| own.outputs.clone().map(move |_| i));
         let makers: Vec<usize> = makers.collect();
-        let report = |i| region_report(&planner.compiler, &rewrite, i, &makers, bucket);
+        let quieten = |timing: &mut dyn FnMut()| planner.shared.traffic.undisturbed(timing);
+        let floors = Floors {
+            dispatcher: &planner.shared.dispatcher,
+            weight_bytes: bucket
+                .map_or(0.0, |own| rewrite.regions.weights_read(&own.request.sizes)),
+            quieten: measures_rates.then_some(&quieten),
+        };
+        let report = |i| region_report(&planner.compiler, &rewrite, i, &makers, &floors, bucket);
         Ok(Self {
             regions: (0..regions.len()).map(report).collect(),
             refusals: rewrite.regions.refusals.iter().map(ToString::to_string).collect(),
@@ -101,6 +113,7 @@ fn region_report(
     rewrite: &Rewrite,
     position: usize,
     makers: &[usize],
+    floors: &Floors<'_>,
     bucket: Option<&Bucket>,
 ) -> RegionReport {
     let wired = &rewrite.regions.flow.nodes[position];
@@ -110,6 +123,8 @@ fn region_report(
         _ => None,
     });
     let choice = bucket.map(|Bucket { selection, request, .. }| {
+        let kernels = selection.taken(position).kernels().iter().map(|own| &*own.signature);
+        let needs = Needs::of(signature, kernels, &request.sizes);
         let choice = &selection.choices.regions[position];
         ChoiceReport {
             key: signature.key(&request.sizes),
@@ -117,7 +132,7 @@ fn region_report(
             device: choice.device.kind(),
             device_name: choice.device.name().into(),
             time_ns: selection.taken(position).leader().and_then(Standing::measured_ns),
-            floor_ns: choice.device.floor_ns(signature.work(&request.sizes)),
+            floor_ns: floors.floor_ns(&choice.device, &needs),
         }
     });
     let standings = |arm: usize, Bucket { selection, .. }: &Bucket| {
@@ -131,12 +146,15 @@ fn region_report(
         Backing::Generated => None,
         Backing::Adopted { name, .. } => Some(name.to_string()),
     };
-    let arms = region.arms().iter().enumerate().map(|(number, arm)| ArmReport {
-        gate: arm.gate.clone(),
-        kernel_count: kernel_count(arm),
-        adopted: adopted_in(arm).filter_map(name).collect(),
-        standings: bucket.map_or_else(Vec::new, |bucket| standings(number, bucket)),
-    });
+    let weighed = bucket.iter().flat_map(|own| &own.selection.decisions[position]);
+    let count = weighed.map(|own| own.standings.len()).fold(region.arms().len(), usize::max);
+    let arms =
+        (0..count).map(|number| (number, region.arm(number))).map(|(number, arm)| ArmReport {
+            gate: arm.gate.clone(),
+            kernel_count: kernel_count(arm),
+            adopted: adopted_in(arm).filter_map(name).collect(),
+            standings: bucket.map_or_else(Vec::new, |bucket| standings(number, bucket)),
+        });
     RegionReport {
         ops: signature.summary().into(),
         origin: region.origin.to_string(),
@@ -155,7 +173,7 @@ fn standing_report(
     arm: usize,
     chosen: bool,
 ) -> StandingReport {
-    let standing = &decision.standings[arm];
+    let standing = decision.standings.get(arm).unwrap_or(&Standing::Unweighed);
     StandingReport {
         device: decision.device.kind(),
         device_name: decision.device.name().into(),

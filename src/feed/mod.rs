@@ -4,22 +4,27 @@
 //! runs as several has a dispatch for each, and one for the whole only if an adopted kernel competed.
 
 mod samples;
+mod subject;
+mod times;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use pleach_dispatch::{Candidates, Decision, Implementation::Host, Selection, Standing};
-use pleach_dispatch::{Identity, identity};
 use pleach_fusion::Fusion;
-use pleach_fusion::flow::{Region, Regions, Signature};
-use pleach_graph::{BinaryOp, Dag, Op, OpClass, ReduceOp, Sizes, Type, UnaryOp};
-use pleach_plan::Device;
-use pleach_telemetry::recording::{self, LiveTime, PlanCounter, Recorder};
-use pleach_telemetry::{Hardware, Implementation, Mode, Reason};
-use xxhash_rust::xxh3::xxh3_64;
+use pleach_fusion::flow::{Region, Regions, bytes_of};
+use pleach_graph::{Sizes, Type};
+use pleach_telemetry::recording::{self, PlanCounter};
+use pleach_telemetry::{Mode, Reason};
 
-use self::samples::FIRST_RUNS;
 pub(crate) use self::samples::{Samples, Sampling};
+use self::subject::{Subject, launched};
+use self::times::{Claim, Timed, Times};
+use crate::shared::Shared;
+
+/// Two regions are watched as a pair if, by the cost model, the value between them takes this long,
+/// and this share of their floors.
+const LEAST_TRAFFIC: (f64, f64) = (4e3, 0.2);
 
 /// What a plan's runs tell the feed. The default one tells nothing.
 #[derive(Default)]
@@ -29,7 +34,7 @@ pub(crate) struct PlanFeed {
 }
 
 pub(crate) fn register(
-    recorder: &Recorder,
+    Shared { recorder, dispatcher, traffic, .. }: &Shared,
     regions: &Regions,
     selection: &Selection,
     sizes: &Sizes,
@@ -43,6 +48,10 @@ pub(crate) fn register(
     for (position, (region, all)) in regions.iter().zip(&selection.decisions).enumerate() {
         entries.add_region(region, selection.taken(position), all, fusion);
     }
+    regions
+        .neighbours()
+        .into_iter()
+        .for_each(|pair| entries.add_neighbours(regions, selection, pair));
     let Entries { entries, operands, timed, .. } = entries;
     let kernels = (0..selection.decisions.len()).flat_map(|own| selection.taken(own).kernels());
     let samples = Arc::new(Samples::new(launched(kernels)));
@@ -53,42 +62,16 @@ pub(crate) fn register(
         let shapes = operands[entry].iter().filter_map(|ty| ty.shape.evaluate(&sizes));
         shapes.map(|shape| shape.iter().map(|&size| size as u64).collect()).collect()
     };
-    let live = Arc::clone(&samples);
-    let counter = recorder.register(entries, shapes, move || live_times(&live, &timed));
-    PlanFeed { counter, samples: Some(samples) }
-}
-
-fn launched<'a>(
-    kernels: impl IntoIterator<Item = &'a Arc<Candidates>>,
-) -> impl Iterator<Item = Identity> {
-    let busy = kernels.into_iter().filter(|kernel| !kernel.signature.is_idle());
-    busy.map(|kernel| identity(&kernel.signature, &kernel.device))
-}
-
-/// The kernels whose times add up to an entry's.
-struct Timed {
-    kernels: Vec<Identity>,
-    /// Whether the tuner has a time for them, which is better than that of a cold run.
-    is_tuned: bool,
-}
-
-fn live_times(samples: &Samples, entries: &[Timed]) -> Vec<Option<LiveTime>> {
-    let (runs, medians) = (samples.timed_runs(), samples.medians());
-    let run_ns: u64 = medians.values().map(|median| median.ns * median.launches).sum();
-    let of = |Timed { kernels, is_tuned }: &Timed| {
-        let parts: Vec<_> = kernels.iter().map(|id| medians.get(id)).collect::<Option<_>>()?;
-        let ns: u64 = parts.iter().map(|part| part.ns).sum();
-        let executions = parts.iter().map(|part| part.launches).min()?;
-        let floor_ns = if let [only] = parts[..] { Some(only.floor_ns) } else { None };
-        let share = (ns * executions) as f64 / run_ns as f64;
-        (runs >= if *is_tuned { FIRST_RUNS } else { 1 }).then_some(LiveTime {
-            ns,
-            floor_ns,
-            runs,
-            share,
-        })
+    let times = Times {
+        dispatcher: Arc::clone(dispatcher),
+        traffic: Arc::clone(traffic),
+        samples: Arc::clone(&samples),
+        sizes: sizes.clone(),
+        weight_bytes: regions.weights_read(sizes),
+        entries: timed,
     };
-    entries.iter().map(of).collect()
+    let counter = recorder.register(entries, shapes, move || times.now());
+    PlanFeed { counter, samples: Some(samples) }
 }
 
 struct Entries<'a> {
@@ -99,14 +82,6 @@ struct Entries<'a> {
     timed: Vec<Timed>,
 }
 
-/// A signature, and the kernels that compute it.
-#[derive(Clone, Copy)]
-struct Subject<'a> {
-    signature: &'a Signature,
-    device: &'a Device,
-    kernels: &'a [Arc<Candidates>],
-}
-
 impl Entries<'_> {
     fn add_region(
         &mut self,
@@ -115,11 +90,7 @@ impl Entries<'_> {
         all: &[Decision],
         fusion: Fusion,
     ) {
-        let whole = Subject {
-            signature: &region.signature,
-            device: &decision.device,
-            kernels: decision.kernels(),
-        };
+        let whole = Subject::of(region, decision);
         if whole.kernels.iter().all(|kernel| kernel.signature.is_idle()) {
             return;
         }
@@ -157,6 +128,27 @@ impl Entries<'_> {
         }
     }
 
+    /// A miss for two regions together, while the value between them is what costs the time.
+    fn add_neighbours(&mut self, regions: &Regions, selection: &Selection, pair: [usize; 2]) {
+        let both = pair.map(|own| Subject::of(&regions.flow.nodes[own].work, selection.taken(own)));
+        let ([maker, reader], sizes) = (both, self.sizes);
+        let bytes = 2.0 * maker.signature.output_types().map(|ty| bytes_of(ty, sizes)).sum::<f64>();
+        let kernels = [maker.kernels, reader.kernels].concat();
+        let floors_ns: f64 = kernels.iter().map(|own| own.floor_ns).sum();
+        let traffic_ns = bytes / maker.device.info().rates.memory_gbps;
+        if maker.device != reader.device
+            || traffic_ns < LEAST_TRAFFIC.0.max(LEAST_TRAFFIC.1 * floors_ns)
+            || kernels.iter().any(|own| own.entry().is_some())
+        {
+            return;
+        }
+        let Ok(signature) = &regions.joined(pair) else { return };
+        let joined = Subject { signature, kernels: &kernels, ..maker };
+        let entry = joined.miss(sizes, Reason::Unfused, "two regions pass a value through memory");
+        let parts = both.map(Subject::part).into();
+        self.add(entry, joined, Timed { parts, ..joined.timed(Some(Claim::Traffic(bytes))) });
+    }
+
     fn add_dispatch<'a>(
         &mut self,
         subject: Subject<'_>,
@@ -168,37 +160,30 @@ impl Entries<'_> {
             subject.hardware(),
         );
         for (implementation, ns) in rivals.flat_map(Subject::candidates) {
-            entry = entry.candidate(implementation, ns.map(duration));
+            entry = entry.candidate(implementation, ns.map(|ns| Duration::from_nanos(ns as u64)));
         }
-        self.add(entry, subject);
+        self.add(entry, subject, subject.timed(None));
     }
 
     fn add_miss(&mut self, subject: Subject<'_>, reason: Reason, why: &str) {
-        let entry = recording::Entry::miss(
-            subject.signature.key(self.sizes),
-            subject.winner(),
-            subject.hardware(),
-            reason,
-        );
-        self.add(entry.explanation(why), subject);
+        let claim = (reason == Reason::AboveFloor).then_some(Claim::FarAboveFloor);
+        self.add(subject.miss(self.sizes, reason, why), subject, subject.timed(claim));
     }
 
-    fn add(&mut self, entry: recording::Entry, subject: Subject<'_>) {
-        let Subject { signature, device, .. } = subject;
+    fn add(&mut self, entry: recording::Entry, subject: Subject<'_>, timed: Timed) {
+        let (signature, entry) =
+            (subject.signature, if timed.claim.is_some() { entry.provisional() } else { entry });
         let constant = signature.constant();
         let entry = entry
             .ops(signature.summary())
             .pattern(signature.body().to_string())
-            .constant_operands((0..constant.len()).filter(|&input| constant[input]))
-            .measured(subject.measured_ns().map(duration))
-            .floor(duration(device.floor_ns(signature.work(self.sizes))));
+            .constant_operands((0..constant.len()).filter(|&input| constant[input]));
         self.entries.push(match self.label {
             Some(label) => entry.label(label),
             None => entry,
         });
         self.operands.push(signature.input_types().cloned().collect());
-        let is_tuned = subject.measured_ns().is_some();
-        self.timed.push(Timed { kernels: launched(subject.kernels).collect(), is_tuned });
+        self.timed.push(timed);
     }
 }
 
@@ -208,97 +193,5 @@ fn shortcoming(kernel: &Candidates) -> (Reason, &'static str) {
         Host => (Reason::GenericSchedule, "the op's reference function ran"),
         _ if kernel.schedule().generic => (Reason::GenericSchedule, "no other schedule covers it"),
         _ => (Reason::AboveFloor, "the kernel is far above the floor"),
-    }
-}
-
-impl Subject<'_> {
-    fn hardware(self) -> Hardware {
-        Hardware::new(&self.device.info().name, &self.device.info().driver)
-    }
-
-    fn measured_ns(self) -> Option<f64> {
-        self.kernels.iter().map(|kernel| Some(kernel.time()?.ns)).sum()
-    }
-
-    fn winner(self) -> Implementation {
-        self.implementation(self.kernels.iter().map(|kernel| (&**kernel, &*kernel.schedule().name)))
-    }
-
-    /// Each timed schedule of a single kernel, or several kernels as one.
-    fn candidates(self) -> Vec<(Implementation, Option<f64>)> {
-        match self.kernels {
-            [kernel] if kernel.time().is_some() => {
-                let records = kernel.record.iter().flat_map(|record| &record.candidates);
-                let timed = records.filter_map(|record| Some((&*record.name, record.time?.ns)));
-                timed
-                    .map(|(name, ns)| {
-                        (self.implementation([(&**kernel, name)].into_iter()), Some(ns))
-                    })
-                    .collect()
-            }
-            _ => vec![(self.winner(), self.measured_ns())],
-        }
-    }
-
-    fn implementation<'a>(
-        self,
-        chosen: impl Iterator<Item = (&'a Candidates, &'a str)>,
-    ) -> Implementation {
-        let (mut sources, mut revisions) = (indexmap::IndexSet::new(), String::new());
-        for (kernel, candidate) in chosen {
-            sources.insert(kernel.source(candidate));
-            let revision = kernel.entry().map_or(self.device.info().revision.into(), |entry| {
-                entry.kernel.revision().unwrap_or(0)
-            });
-            revisions += &format!("{candidate}@{revision};");
-        }
-        let dtypes = self.signature.operand_types().map(|ty| format!("{:?}", ty.dtype));
-        let (source, op) = (Vec::from_iter(sources).join(" + "), op_kind(self.signature.body()));
-        Implementation::new(
-            &self.device.info().backend,
-            op,
-            dtypes,
-            source,
-            xxh3_64(revisions.as_bytes()) >> 11,
-        )
-    }
-}
-
-fn duration(ns: f64) -> Duration {
-    Duration::from_nanos(ns as u64)
-}
-
-/// The name that schema 2 has for `body`, if it is one op that has a name there.
-/// Its remainder is floored, so ours has none, and its `Gather` takes single elements.
-fn op_kind(body: &Dag) -> String {
-    use {BinaryOp::*, UnaryOp::*};
-    let is_work = |op: &&Op| op.class() != OpClass::Source && !matches!(op, Op::Reshape(_));
-    let ops: Vec<&Op> = body.nodes().map(|(_, node)| &node.op).filter(is_work).take(2).collect();
-    match ops[..] {
-        [
-            Op::Unary(
-                op @ (Neg | Abs | Sqrt | Tanh | Exp | Log | Sin | Cos | Floor | Ceil | Round | Erf),
-            ),
-        ] => format!("{op:?}Elementwise"),
-        [Op::Binary(op @ (Add | Sub | Mul | Div | Pow))] => format!("{op:?}Elementwise"),
-        [Op::Reduce { op: op @ (ReduceOp::Sum | ReduceOp::Max | ReduceOp::Min), .. }] => {
-            format!("{op:?}Reduce")
-        }
-        [Op::Binary(Max)] => "MaximumElementwise".into(),
-        [Op::Binary(Min)] => "MinimumElementwise".into(),
-        [Op::Binary(Eq)] => "EqualElementwise".into(),
-        [Op::Binary(Ne)] => "NotEqualElementwise".into(),
-        [Op::Binary(Lt)] => "LessElementwise".into(),
-        [Op::Binary(Le)] => "LessEqualElementwise".into(),
-        [Op::MatMul] => "MatMul".into(),
-        [Op::Cast(_)] => "Cast".into(),
-        [Op::Select] => "Where".into(),
-        [Op::Gather { .. }] => "IndexSelect".into(),
-        [Op::Concat { .. }] => "Concat".into(),
-        [Op::Pad { .. }] => "Pad".into(),
-        [Op::Scan { op: ReduceOp::Sum, .. }] => "CumSum".into(),
-        [Op::UpdateSlice { .. }] => "WriteSlice".into(),
-        [Op::Permute(_) | Op::Slice { .. } | Op::Broadcast(_)] => "Copy".into(),
-        _ => "RuntimeFused".into(),
     }
 }

@@ -30,9 +30,12 @@ impl Planner {
         let neighbour = buckets.iter().rfind(|own| own.borders_on(&request.sizes));
         let is_off = self.compiler.settings.tuning.mode == TuningMode::Off;
         let neighbour = neighbour.filter(|_| !is_off).map(|own| &own.selection);
+        // What is forced is not tuned, and its checks must be finished.
+        let pace = interrupt.pace.filter(|_| self.options.forced.is_none());
+        let interrupt = Interrupt { pace, ..interrupt };
         let within = |placement| {
             self.make_by(rewrite, request, interrupt, |context| match self.options.forced {
-                Some((arm, schedule)) => force(context, arm, schedule),
+                Some(forced) => force(context, forced),
                 None => select(context, Brief { placement, residence, effort, inputs, neighbour }),
             })
         };
@@ -62,8 +65,8 @@ impl Planner {
         let selection = choose(&context)?;
         let plans = assemble(&context, &selection.choices, &self.size_rules)?;
         let (fusion, label) = (self.compiler.settings.fusion, self.options.label.as_deref());
-        let (recorder, regions) = (&self.shared.recorder, &rewrite.regions);
-        let feed = feed::register(recorder, regions, &selection, &request.sizes, fusion, label);
+        let (shared, regions) = (&*self.shared, &rewrite.regions);
+        let feed = feed::register(shared, regions, &selection, &request.sizes, fusion, label);
         Ok(Arc::new(Bucket::new(request, rewrite, selection, plans, feed, &self.budget)?))
     }
 }

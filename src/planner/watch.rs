@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pleach_dispatch::UserKernel;
 use pleach_graph::Sizes;
+use pleach_kernel::Timing;
 use pleach_plan::{Data, RunError, Seen, Watcher};
 
 use super::{Bucket, Planner};
@@ -22,6 +23,8 @@ pub(crate) struct Watch<'a> {
     sizes: &'a Sizes,
     /// Its number among the bucket's runs, from 1.
     run: u64,
+    /// Whether anything but the feed needs its launches.
+    is_observed: bool,
 }
 
 impl Planner {
@@ -30,22 +33,28 @@ impl Planner {
         let observer = self.options.observer.as_ref().map(|own| (own, self.first_region()));
         let run = bucket.adopted.first().map_or(0, |_| bucket.runs.fetch_add(1, Relaxed) + 1);
         let sampling = bucket.samples.as_ref().and_then(|samples| samples.begin());
-        let watch = Watch { bucket, observer, sampling, sizes, run };
-        let is_audited = bucket.adopted.iter().any(|own| watch.audits(&own.kernel));
-        (is_audited || observer.is_some() || watch.sampling.is_some()).then_some(watch)
+        let is_observed =
+            observer.is_some() || bucket.adopted.iter().any(|own| audits(run, &own.kernel));
+        let watch = Watch { bucket, observer, sampling, sizes, run, is_observed };
+        (is_observed || watch.sampling.is_some()).then_some(watch)
     }
 }
 
-impl Watch<'_> {
-    fn audits(&self, kernel: &UserKernel) -> bool {
-        self.run <= FIRST_AUDITS
-            || kernel.recipe.audit.is_some_and(|period| self.run.is_multiple_of(period))
-    }
+fn audits(run: u64, kernel: &UserKernel) -> bool {
+    run <= FIRST_AUDITS || kernel.recipe.audit.is_some_and(|period| run.is_multiple_of(period))
 }
 
 impl Watcher for Watch<'_> {
     fn is_timed(&self) -> bool {
         self.sampling.is_some() || self.observer.is_some_and(|(observer, _)| observer.timed)
+    }
+
+    fn times_submits(&self) -> bool {
+        !self.is_observed && self.sampling.as_ref().is_some_and(Sampling::wants_submits)
+    }
+
+    fn see_submit(&self, time: Timing) {
+        self.sampling.iter().for_each(|sampling| sampling.see_submit(time));
     }
 
     fn see(&self, launch: &Seen<'_>) -> Result<(), RunError> {
@@ -60,7 +69,7 @@ impl Watcher for Watch<'_> {
         self.sampling.iter().for_each(|sampling| sampling.see(launch, self.sizes));
         let (Bucket { rewrite, auditors, .. }, signature) = (self.bucket, launch.signature());
         let kernel = rewrite.entry(signature.backing()).map(|entry| &entry.kernel);
-        let Some(kernel) = kernel.filter(|kernel| self.audits(kernel)) else { return Ok(()) };
+        let Some(kernel) = kernel.filter(|kernel| audits(self.run, kernel)) else { return Ok(()) };
         let auditor = auditors.iter().find(|own| Arc::ptr_eq(&own.signature, signature));
         let [inputs, results] = launch
             .operands()?

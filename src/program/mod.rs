@@ -143,7 +143,13 @@ impl Program {
 
     /// Its regions and their arms, and what its newest plan chose. Nothing is run or measured.
     pub fn explain(&self) -> Result<Explanation, Error> {
-        Explanation::new(self.planners(), self.owner.outline.as_ref())
+        Explanation::new(self.planners(), self.owner.outline.as_ref(), false)
+    }
+
+    /// The same, once the rates behind its floors have been measured.
+    #[doc(hidden)]
+    pub fn explain_with_measured_floors(&self) -> Result<Explanation, Error> {
+        Explanation::new(self.planners(), self.owner.outline.as_ref(), true)
     }
 
     /// The names and types of its inputs, state among them.

@@ -37,7 +37,7 @@ fn a_scaffolded_shader_passes_its_checks_and_runs() {
     assert_eq!(rows.len(), 3);
     let folder = tempfile::tempdir().unwrap();
     for row in &rows {
-        for (name, text) in Scaffold::new(row, &row.identifier()).unwrap().files {
+        for (name, text) in Scaffold::new(row, &row.identifier(), None).unwrap().files {
             fs::write(folder.path().join(name), text).unwrap();
         }
     }
@@ -52,6 +52,28 @@ fn a_scaffolded_shader_passes_its_checks_and_runs() {
     assert_eq!((&got["rows"], &got["patched"]), (&expected["rows"], &expected["patched"]));
 }
 
+#[test]
+fn a_scaffold_has_the_winning_schedule_or_else_is_a_rewrite() {
+    let graph = "input x: f32[n, 600] input w: f32[600, 40] output y = relu(matmul(x, w))";
+    let inputs = [("x", values(&[48, 600], 0)), ("w", values(&[600, 40], 1))];
+    let Some((engine, mut rows)) = demand(gpu_engine, graph, &inputs) else { return };
+    let (gpu, row) = (engine.device(pleach::DeviceKind::Wgpu).unwrap(), &mut rows[0]);
+    let folder = tempfile::tempdir().unwrap();
+    let write = |row: &Demand, name: &str| {
+        let files = Scaffold::new(row, name, Some(&gpu)).unwrap().files;
+        files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+        files.into_iter().map(|(_, text)| text).collect::<String>()
+    };
+    // It takes two passes, with a scratch buffer between them.
+    row.fallback.kernel_source = "contraction/tiled/tile32x32x16/threads8x8x1/parts4".into();
+    let text = write(row, "in_parts");
+    assert!(text.contains(&row.fallback.kernel_source) && text.contains("main_2"), "{text}");
+    row.pattern = Some("input x: f32[n, 6] output y = neg(scan(abs(x), axis=1, op=sum))".into());
+    assert!(write(row, "two_kernels").contains("replacement"));
+    let changes = KernelFolder::new(&engine, folder.path()).sync().unwrap();
+    assert!(changes.errors.is_empty() && changes.adopted.len() == 2, "{:?}", changes.errors);
+}
+
 /// The module is part of this test's binary, so it compiles.
 mod skeleton {
     include!("../fixtures/skeleton.rs.txt");
@@ -63,7 +85,7 @@ fn a_cpu_miss_gives_a_module_that_is_right() {
     let inputs = [("a", values(&[3, 4], 0)), ("b", values(&[3, 4], 1))];
     let (engine, mut rows) = demand(|builder| builder.build().ok(), graph, &inputs).unwrap();
     rows[0].structure_key = "../a key\nfn main() {}\u{1b}[2J".into();
-    let files = Scaffold::new(&rows[0], "kernel").unwrap().files;
+    let files = Scaffold::new(&rows[0], "kernel", None).unwrap().files;
     assert_eq!(files, [("kernel.rs".into(), include_str!("../fixtures/skeleton.rs.txt").into())]);
     engine.adopt(skeleton::kernel().unwrap()).unwrap();
 }

@@ -30,6 +30,19 @@ fn every_arm_is_right_on_the_cpu() {
     hunt(300, |case| check_programs(&engine, case, each_arm()));
 }
 
+/// A few of the cuts and schedules that only a search tries, which differ from graph to graph.
+fn some_searched(case: &Case) -> Vec<ProgramOptions> {
+    let mut random = fastrand::Rng::with_seed(case.dag.to_string().bytes().map(u64::from).sum());
+    let options = |_| ProgramOptions::new().forced_widely(random.usize(..), random.usize(..));
+    (0..3).map(options).collect()
+}
+
+#[test]
+fn what_a_search_may_try_is_right_on_the_cpu() {
+    let engine = strict(Placement::Cpu).memory_checks(true, true).build().unwrap();
+    hunt(150, |case| check_programs(&engine, case, some_searched(case)));
+}
+
 #[test]
 fn the_tuner_finds_no_fault_on_the_cpu() {
     let engine = strict(Placement::Cpu).memory_checks(true, true).build().unwrap();
@@ -42,9 +55,20 @@ fn the_tuner_finds_no_fault_on_the_cpu() {
 #[cfg(feature = "wgpu")]
 #[test]
 fn every_arm_is_right_on_a_gpu() {
+    hunt_on_a_gpu(|_| each_arm());
+}
+
+#[cfg(feature = "wgpu")]
+#[test]
+fn what_a_search_may_try_is_right_on_a_gpu() {
+    hunt_on_a_gpu(some_searched);
+}
+
+#[cfg(feature = "wgpu")]
+fn hunt_on_a_gpu(options: fn(&Case) -> Vec<ProgramOptions>) {
     let Some(_) = crate::devices::gpu(false) else { return };
     let engine = strict(Placement::Wgpu).build().unwrap();
-    hunt(20, |case| check_on_gpu(&engine, case, each_arm()));
+    hunt(20, |case| check_on_gpu(&engine, case, options(case)));
 }
 
 #[cfg(feature = "wgpu")]

@@ -11,14 +11,17 @@ use pleach_dispatch::{Cache, DeviceSource, Dispatcher, Settings};
 use pleach_graph::Sizes;
 use pleach_kernel::{
     Buffer, Clock, Compiled, DeviceError, DeviceInfo, Kernel, Launch, MemoryUse, Rates, Runtime,
-    Schedule, Sequence, Timing,
+    Schedule, Sequence, Timing, Variation,
 };
 use pleach_runtime_cpu::{CpuOptions, CpuRuntime};
 
 pub struct Fake {
     pub info: DeviceInfo,
-    /// Those that start with `idle`, `short`, `panics` or `refuses` misbehave in that way.
+    /// Those that start with `idle`, `short`, `panics` or `refuses` misbehave in that way. Those that
+    /// end in `dawdles` take long in a run, whatever the clock says.
     pub candidates: Vec<&'static str>,
+    /// What a search finds beside the first of them.
+    pub variations: Vec<&'static str>,
     pub ns: fn(&Kernel, &str) -> f64,
     pub switches: Arc<Switches>,
     cpu: CpuRuntime,
@@ -79,7 +82,8 @@ impl Fake {
             cache_bytes: 1 << 20,
             max_buffer_bytes: 1 << 30,
         };
-        Self { info, candidates: candidates.to_vec(), ns, switches: Arc::default(), cpu }
+        let (candidates, variations) = (candidates.to_vec(), Vec::new());
+        Self { info, candidates, variations, ns, switches: Arc::default(), cpu }
     }
 
     pub fn source(self) -> DeviceSource {
@@ -123,6 +127,7 @@ pub fn negations(lengths: &[usize]) -> Graph {
 
 struct FakeKernel {
     real: Option<Arc<dyn Compiled>>,
+    dawdles: bool,
     ns: f64,
 }
 
@@ -142,6 +147,7 @@ impl Compiled for FakeKernel {
 
 struct FakeSequence {
     real: Box<dyn Sequence>,
+    dawdles: bool,
     ns: f64,
     switches: Arc<Switches>,
 }
@@ -153,6 +159,7 @@ impl Sequence for FakeSequence {
 
     fn run(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
         self.switches.check()?;
+        std::thread::sleep(Duration::from_millis(if self.dawdles { 20 } else { 0 }));
         self.real.run(buffers)
     }
 
@@ -180,6 +187,15 @@ impl Runtime for Fake {
         Ok(self.candidates.iter().copied().map(Schedule::named).collect())
     }
 
+    fn variations(&self, _: &Kernel, _: &Sizes, offered: &Schedule) -> Vec<Variation> {
+        let names = self.candidates.iter().take(1).chain(&self.variations);
+        let variation = |(number, &name)| Variation {
+            schedule: Schedule::new(name, &offered.group, ()),
+            numbers: vec![number],
+        };
+        (1..).zip(names).map(variation).filter(|_| offered.name == self.candidates[0]).collect()
+    }
+
     fn compile(
         &self,
         kernel: &Kernel,
@@ -187,7 +203,7 @@ impl Runtime for Fake {
     ) -> Result<Arc<dyn Compiled>, DeviceError> {
         let (ns, mut kernel) = ((self.ns)(kernel, &schedule.name), kernel.clone());
         match &*schedule.name {
-            "idle" => return Ok(Arc::new(FakeKernel { real: None, ns })),
+            "idle" => return Ok(Arc::new(FakeKernel { real: None, dawdles: false, ns })),
             "short" => kernel.axes[0].size = &kernel.axes[0].size - 1,
             "panics" => panic!("on purpose"),
             "refuses" => return Err(DeviceError::Unsupported("too many registers".into())),
@@ -196,7 +212,11 @@ impl Runtime for Fake {
         let sizes =
             kernel.arguments().iter().flat_map(|dim| dim.names()).map(|name| (name, 8)).collect();
         let real = self.cpu.compile(&kernel, &self.cpu.schedules(&kernel, &sizes)?[0])?;
-        Ok(Arc::new(FakeKernel { real: Some(real), ns }))
+        Ok(Arc::new(FakeKernel {
+            real: Some(real),
+            dawdles: schedule.name.ends_with("dawdles"),
+            ns,
+        }))
     }
 
     fn sequence(&self, launches: &[Launch]) -> Result<Box<dyn Sequence>, DeviceError> {
@@ -208,6 +228,7 @@ impl Runtime for Fake {
         });
         Ok(Box::new(FakeSequence {
             real: self.cpu.sequence(&real.collect::<Vec<_>>())?,
+            dawdles: launches.iter().any(|launch| fake(launch).dawdles),
             ns: launches.iter().map(|launch| fake(launch).ns).sum(),
             switches: Arc::clone(&self.switches),
         }))

@@ -3,11 +3,13 @@
 mod adaptive;
 mod cache;
 mod fake;
+mod floors;
 mod layers;
 mod limits;
 mod placement;
 mod plans;
 mod runs;
+mod search;
 mod survey;
 mod tuning;
 

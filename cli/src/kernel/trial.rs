@@ -49,7 +49,7 @@ fn race(
     }
     let program = engine.compile_with(&engine.example_for(id, dims)?, placed)?;
     program.prepare(&[])?;
-    let explanation = program.explain()?;
+    let explanation = program.explain_with_measured_floors()?;
     let is_own = |arm: &ArmReport| arm.adopted == [&*kernel.name];
     let region = explanation.regions.iter().find(|region| region.arms.iter().any(is_own));
     let region =

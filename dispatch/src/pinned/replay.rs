@@ -138,7 +138,7 @@ impl PinnedRegion {
     /// Checks that its arm of `region` has the kernels that it had.
     fn verify(&self, context: &Context<'_>, region: &Region) -> Result<(), String> {
         let arm = self.arm;
-        region.arms().get(arm).ok_or_else(|| format!("there is no arm {arm}"))?;
+        region.has_arm(arm).then_some(()).ok_or_else(|| format!("there is no arm {arm}"))?;
         let calls = &region.calls(arm).map_err(|error| error.to_string())?.nodes;
         if calls.len() != self.kernels.len() {
             let (then, now) = (self.kernels.len(), calls.len());

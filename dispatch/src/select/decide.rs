@@ -64,7 +64,15 @@ impl Selector<'_> {
             if wins(&decision) {
                 decision.winner = Some(arm);
             }
-            decision.standings[arm] = standing;
+            decision.set(arm, standing);
+        }
+        let confirmed = self.confirmed_arm(&region.work, device);
+        if let Some(arm) = confirmed.filter(|&arm| decision.winner != Some(arm)) {
+            let leader = decision.winner.take();
+            let standing = self.weigh(region, arm, &mut decision, effort)?;
+            decision.winner =
+                if matches!(standing, Standing::Ready(_)) { Some(arm) } else { leader };
+            decision.set(arm, standing);
         }
         Ok(decision)
     }
@@ -82,15 +90,15 @@ impl Selector<'_> {
         Ok(())
     }
 
-    fn weigh(
+    pub(super) fn weigh(
         &mut self,
         region: &Wired<Region>,
         arm: usize,
         decision: &mut Decision,
         effort: Effort,
     ) -> Result<Standing, PlanningError> {
-        let (context, device, arms) = (self.context, &decision.device.clone(), region.work.arms());
-        let is_adopted = adopted_in(&arms[arm]).next().is_some();
+        let (context, device) = (self.context, &decision.device.clone());
+        let is_adopted = adopted_in(region.work.arm(arm)).next().is_some();
         let time_to_beat = match decision.leader().filter(|_| !is_adopted) {
             Some(leader) => match leader.time_to_beat() {
                 Some(_) if context.settings().tuning.exhaustive => f64::INFINITY,

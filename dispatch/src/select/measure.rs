@@ -18,7 +18,7 @@ pub(super) const REMATCHES: usize = 3;
 /// What the tuning of one plan has used up.
 #[derive(Default)]
 pub(super) struct Spent {
-    time: Duration,
+    pub(super) time: Duration,
     has_measured: bool,
     /// For the kernels that were tuned for this plan, how often they may still be timed again.
     rematches_left: FxHashMap<Identity, usize>,
@@ -147,7 +147,7 @@ impl Selector<'_> {
     }
 
     /// Races the candidates. Also gives whether the outcome lasts: a lack of memory may pass.
-    fn measure(
+    pub(super) fn measure(
         &mut self,
         kernel: &Candidates,
         known: &[Option<Tensor>],

@@ -1,12 +1,15 @@
 //! Choices that are weighed, by measurement and by the cost model.
 //!
 //! Each region is first decided on each device from what is on record. Tuning then goes over the
-//! devices, the most promising first, and over the regions, the costliest first. Placement comes last.
+//! devices, the most promising first, and over the regions, the costliest first. Placement follows,
+//! and then any [search].
 
+mod confirm;
 mod decide;
 mod measure;
 mod placement;
 mod recall;
+mod search;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,12 +22,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::measure::Spent;
 use self::placement::{place, transfer_ns};
-use self::recall::weights_read;
 use crate::candidates::known_operands;
 use crate::choices::cannot_run;
 use crate::context::{Identity, identity};
 use crate::{Candidates, Context, Decision, Placement, PlanningError, Progress, Residence};
-use crate::{Selection, Standing};
+use crate::{Selection, Standing, TuningRecord};
 
 /// A graph whose floor on the CPU is below this stays there, and no GPU is opened for it: going to
 /// a GPU and back takes about as long.
@@ -69,6 +71,8 @@ struct Selector<'a> {
     weight_bytes: f64,
     kernels: FxHashMap<Identity, Result<Arc<Candidates>, DeviceError>>,
     floors: FxHashMap<Identity, f64>,
+    /// By region's signature: what runs of a whole plan have said of its arms.
+    verdicts: FxHashMap<Identity, Option<Arc<TuningRecord>>>,
     spent: Spent,
     /// The neighbour's winners.
     nearby: FxHashMap<Identity, &'a str>,
@@ -109,6 +113,15 @@ pub fn select(context: &Context<'_>, brief: Brief<'_>) -> Result<Selection, Plan
             if must_yield { f64::INFINITY } else { own.expected_ns() }
         }),
     };
+    let is_patient = effort == Effort::Measure && context.interrupt.pace.is_none();
+    if is_patient && context.settings().tuning.search {
+        let mut taken =
+            Vec::from_iter(decisions.iter().zip(&places).map(|(all, &i)| all[i].clone()));
+        selector.search(&mut taken, &devices, brief.inputs)?;
+        for ((all, &place), own) in decisions.iter_mut().zip(&places).zip(taken) {
+            all[place] = own;
+        }
+    }
     let selection = Selection::settle(context, devices, decisions, places.into_iter())?;
     Ok(Selection { is_open, has_open_contests, ..selection })
 }
@@ -121,7 +134,9 @@ impl Effort {
 
 impl<'a> Selector<'a> {
     fn new(context: &'a Context<'a>, brief: Brief<'a>) -> Self {
-        let nearby = brief.neighbour.iter().flat_map(|own| &own.decisions).flatten();
+        // A search must know the cost model's own choice.
+        let neighbour = brief.neighbour.filter(|_| !context.settings().tuning.search);
+        let nearby = neighbour.into_iter().flat_map(|own| &own.decisions).flatten();
         let nearby = nearby.flat_map(Decision::kernels).filter(|own| own.time().is_some());
         let nearby =
             nearby.map(|own| (identity(&own.signature, &own.device), &*own.schedule().name));
@@ -131,9 +146,9 @@ impl<'a> Selector<'a> {
         });
         let left = context.interrupt.deadline.map(|end| end.duration_since(Instant::now()));
         let allowed = context.settings().tuning.budget.into_iter().chain(left).min();
-        let regions = context.rewrite.regions.iter();
-        let weight_bytes = regions.map(|own| weights_read(&own.signature, context.sizes)).sum();
-        let (large_inputs, (kernels, floors, spent)) = (large_inputs.collect(), Default::default());
+        let weight_bytes = context.rewrite.regions.weights_read(context.sizes);
+        let (large_inputs, (kernels, floors, verdicts, spent)) =
+            (large_inputs.collect(), Default::default());
         Self {
             context,
             large_inputs,
@@ -141,6 +156,7 @@ impl<'a> Selector<'a> {
             weight_bytes,
             kernels,
             floors,
+            verdicts,
             spent,
             nearby: nearby.collect(),
             has_left_some: false,

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use pleach_fusion::flow::Signature;
-use pleach_graph::Sizes;
+use pleach_fusion::flow::{Region, Signature};
 use pleach_kernel::DeviceError;
 use pleach_plan::Device;
 
@@ -91,13 +90,51 @@ impl Selector<'_> {
         key + if self.is_cold(kernel) { "/cold" } else { "" }
     }
 
+    /// What runs of a whole plan have said of the arms of `region`. Its candidates are their numbers.
+    pub(super) fn verdict(
+        &mut self,
+        region: &Region,
+        device: &Device,
+    ) -> Option<Arc<TuningRecord>> {
+        let identity = identity(&region.signature, device);
+        if !self.verdicts.contains_key(&identity) {
+            let stored =
+                self.context.dispatcher().cache.load(device.info(), &self.arms_key(region, device));
+            self.verdicts.insert(identity, stored);
+        }
+        // Adopted kernels change the numbers.
+        self.verdicts[&identity].clone().filter(|_| !region.offers_adopted())
+    }
+
+    pub(super) fn confirmed_arm(&mut self, region: &Region, device: &Device) -> Option<usize> {
+        let arm = self.verdict(region, device)?.winner()?.name.parse().ok()?;
+        region.has_arm(arm).then_some(arm)
+    }
+
+    pub(super) fn keep_verdict(&mut self, region: &Region, device: &Device, verdict: TuningRecord) {
+        let cache = &self.context.dispatcher().cache;
+        let stored = cache.store(device.info(), &self.arms_key(region, device), verdict);
+        self.verdicts.insert(identity(&region.signature, device), Some(stored));
+    }
+
+    fn arms_key(&self, region: &Region, device: &Device) -> String {
+        let key = region.signature.exact_key(self.context.sizes);
+        let warmth = if self.are_weights_cold(device) { "/cold" } else { "" };
+        format!("{key}/arms/fusion {:?}{warmth}", self.context.settings().fusion)
+    }
+
     /// Whether it is bound by reading weights that will have left the caches when it runs.
     pub(super) fn is_cold(
         &self,
         Candidates { signature, device, floor_ns, .. }: &Candidates,
     ) -> bool {
-        let streaming_ns = weights_read(signature, self.context.sizes) / device.rates().memory_gbps;
-        self.weight_bytes > device.info().cache_bytes as f64 && 2.0 * streaming_ns > *floor_ns
+        let streaming_ns = signature.weights_read(self.context.sizes) / device.rates().memory_gbps;
+        self.are_weights_cold(device) && 2.0 * streaming_ns > *floor_ns
+    }
+
+    fn are_weights_cold(&self, device: &Device) -> bool {
+        self.weight_bytes > device.info().cache_bytes as f64
+            || self.context.settings().is_part_of_a_large_model
     }
 
     /// Whether tuning `kernel` would teach something.
@@ -105,10 +142,4 @@ impl Selector<'_> {
         !kernel.signature.is_idle()
             && kernel.record.as_ref().is_none_or(|record| record.is_open_to(self.allowed))
     }
-}
-
-/// The bytes of constants that `signature` reads. A gather reads but a part of its table.
-pub(super) fn weights_read(signature: &Signature, sizes: &Sizes) -> f64 {
-    let held = signature.constant_bytes(sizes);
-    if held > 0.0 { held.min(signature.work(sizes).bytes) } else { 0.0 }
 }

@@ -18,6 +18,9 @@ const AMPLE_NS: f64 = 100e6;
 
 /// Where candidates run. A failure is an [`Outcome`] with a [problem](Outcome::problem).
 pub(crate) trait Course {
+    /// Says which candidates will enter next, so that they can be compiled side by side.
+    fn expect(&mut self, _candidates: &[usize]) {}
+
     /// Compiles, checks and warms up a candidate.
     fn enter(&mut self, candidate: usize) -> Result<(), Outcome>;
 

@@ -10,6 +10,7 @@ use pleach_plan::{Data, DeviceData, RunError, contain};
 
 use super::Course;
 use crate::check::{GeneratedCheck, Rig, Uncheckable, Values, poison};
+use crate::threads::in_parallel;
 use crate::{Candidates, Context, Implementation, Outcome, PlanningError};
 
 /// Shorter launches are timed in batches that take about this long.
@@ -83,6 +84,11 @@ impl<'a> Trial<'a> {
             }));
         }
         Ok(Err(Uncheckable::NotTelling))
+    }
+
+    /// The same, but its candidates are only timed.
+    pub(crate) fn unchecked(self) -> Self {
+        Self { check: None, ..self }
     }
 
     /// The inner error says how the candidate is wrong.
@@ -194,6 +200,13 @@ fn batch_for(launch_ns: f64) -> usize {
 }
 
 impl Course for Trial<'_> {
+    fn expect(&mut self, candidates: &[usize]) {
+        let (context, all) = (self.context, self.candidates);
+        in_parallel(context.threads(), candidates.iter(), |&candidate| {
+            _ = context.interrupt.check().map(|()| all.compile(context, candidate));
+        });
+    }
+
     fn enter(&mut self, candidate: usize) -> Result<(), Outcome> {
         self.attempt(|trial| trial.try_enter(candidate))?.map_err(Outcome::Wrong)
     }

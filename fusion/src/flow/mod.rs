@@ -6,6 +6,7 @@
 //! weights share a [`Signature`].
 
 mod key;
+mod neighbours;
 mod region;
 mod signature;
 

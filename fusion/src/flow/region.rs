@@ -1,12 +1,14 @@
 //! Regions: the places in a rewritten graph where there is something to decide.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use pleach_graph::{
-    Arm, Backing, Branch, Dag, DeviceKind, Gate, GraphError, NodeId, Op, OpClass, Origin,
+    Arm, Backing, Branch, Dag, DeviceKind, Gate, GraphError, NodeId, Op, OpClass, Origin, Sizes,
 };
 
 use super::{Described, Flow, Signature, Signatures, Wire, Wired};
+use crate::cuts::cuts;
 use crate::subgraph::Subgraph;
 use crate::{Refusal, Rewritten};
 
@@ -32,10 +34,15 @@ pub struct Region {
     /// The kind of device that one of its nodes must run on.
     pub device_constraint: Option<DeviceKind>,
     branch: Arc<Branch>,
-    /// By arm, and made on demand: most arms lose on their floor, or are never looked at.
-    calls: Vec<OnceLock<Result<Flow<Arc<Signature>>, GraphError>>>,
+    /// By arm.
+    calls: Vec<Calls>,
+    /// Arms that only a search asks for. They are numbered after the Branch's.
+    cuts: OnceLock<Vec<(Arm, Calls)>>,
     signatures: Arc<Signatures>,
 }
+
+/// Made on demand: most arms lose on their floor, or are never looked at.
+type Calls = OnceLock<Result<Flow<Arc<Signature>>, GraphError>>;
 
 impl Regions {
     /// The regions of `rewritten`, whose signatures are looked for in `signatures` and added there.
@@ -44,6 +51,11 @@ impl Regions {
         let flow = Flow::of(&dag, |id, wire| Region::describe(&dag, id, wire, signatures))?;
         signatures.forget_unused();
         Ok(Self { dag, refusals, flow })
+    }
+
+    /// The bytes of constants that one run reads.
+    pub fn weights_read(&self, sizes: &Sizes) -> f64 {
+        self.iter().map(|region| region.signature.weights_read(sizes)).sum()
     }
 
     /// The regions, without their wires.
@@ -75,13 +87,37 @@ impl Region {
         let device_constraint = computed.filter_map(|(_, node)| node.origin.pin()).next();
         let calls = branch.arms.iter().map(|_| OnceLock::new()).collect();
         let (origin, signatures) = (dag[id].origin.clone(), Arc::clone(signatures));
-        let region = Self { signature, origin, device_constraint, branch, calls, signatures };
+        let cuts = OnceLock::new();
+        let region = Self { signature, origin, device_constraint, branch, calls, cuts, signatures };
         Ok((region, wires, outputs))
     }
 
     /// The ways to compute it. Arm 0 is its primitives.
     pub fn arms(&self) -> &[Arm] {
         &self.branch.arms
+    }
+
+    /// The numbers of further arms, which cut it in more places. Only a search tries them.
+    pub fn cuts(&self) -> Range<usize> {
+        self.arms().len()..self.arms().len() + self.made_cuts().len()
+    }
+
+    /// Whether `arm` is among its [`arms`](Self::arms) or its [`cuts`](Self::cuts).
+    pub fn has_arm(&self, arm: usize) -> bool {
+        arm < self.arms().len() || self.cuts().contains(&arm)
+    }
+
+    /// One of those.
+    pub fn arm(&self, arm: usize) -> &Arm {
+        self.arms().get(arm).unwrap_or_else(|| &self.made_cuts()[arm - self.arms().len()].0)
+    }
+
+    fn made_cuts(&self) -> &[(Arm, Calls)] {
+        self.cuts.get_or_init(|| {
+            let has_adopted = self.offers_adopted();
+            let arms = if has_adopted { Vec::new() } else { cuts(&self.arms()[0].body) };
+            arms.into_iter().map(|arm| (arm, Calls::new())).collect()
+        })
     }
 
     /// Whether some arm has an adopted kernel.
@@ -91,7 +127,7 @@ impl Region {
 
     /// The kernel calls of `arm`. Their inputs are the region's.
     pub fn calls(&self, arm: usize) -> Result<&Flow<Arc<Signature>>, GraphError> {
-        let body = &self.arms()[arm].body;
+        let body = &self.arm(arm).body;
         let describe = |id: NodeId, wire: &dyn Fn(NodeId) -> Wire| {
             let primitive;
             let (body, operands, backing) = match &body[id].op {
@@ -107,8 +143,9 @@ impl Region {
             wires.extend(fillings.into_iter().map(Wire::Constant));
             Ok((signature, wires, body.outputs().len()))
         };
-        let calls = self.calls[arm].get_or_init(|| Flow::of(body, describe));
-        calls.as_ref().map_err(GraphError::clone)
+        let cut = || &self.made_cuts()[arm - self.calls.len()].1;
+        let calls = self.calls.get(arm).unwrap_or_else(cut);
+        calls.get_or_init(|| Flow::of(body, describe)).as_ref().map_err(GraphError::clone)
     }
 
     /// Whether `wire`, which is in one of the arms, carries the same in every run.

@@ -116,6 +116,12 @@ impl Signature {
         inputs.filter(|(_, constant)| **constant).map(|(ty, _)| bytes_of(ty, sizes)).sum()
     }
 
+    /// How many of those it reads. A gather reads but a part of its table.
+    pub fn weights_read(&self, sizes: &Sizes) -> f64 {
+        let held = self.constant_bytes(sizes);
+        if held > 0.0 { held.min(self.work(sizes).bytes) } else { 0.0 }
+    }
+
     /// Its composites and other ops in brief.
     pub fn summary(&self) -> &str {
         self.summary.get_or_init(|| describe(self.body()))

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use pleach_graph::{DType, Sizes, Tensor};
-use pleach_kernel::{Buffer, DeviceError, Sequence};
+use pleach_kernel::{Buffer, DeviceError, Sequence, Timing};
 
 use super::{Issue, Run, Seen, Watcher};
 use crate::faults::{Faults, Flag};
@@ -112,7 +112,7 @@ impl BoundLaunches {
         has_moved: bool,
     ) -> Result<(), RunError> {
         let is_recorded = matches!(run.issue, Issue::Recorded(_));
-        let watcher = run.watcher;
+        let watcher = run.watcher.filter(|own| step.device.is_cpu() || !own.times_submits());
         match watcher {
             Some(_) => self.singly.prepare(step, run.sizes, || {
                 (0..step.launches.len()).map(|launch| launch..launch + 1).collect()
@@ -122,7 +122,7 @@ impl BoundLaunches {
         let mut faults = self.bind_inputs(step, ports);
         let may_defer = !has_moved
             && !faults.are_overdue()
-            && watcher.is_none()
+            && run.watcher.is_none()
             && self.together.list.len() == 1
             && step.calls[0].kernel.guard.is_none();
         if !may_defer && matches!(run.issue, Issue::Deferred) {
@@ -193,9 +193,11 @@ impl BoundLaunches {
     ) -> Result<(), Stopped> {
         self.together.list.iter_mut().try_for_each(|(range, sequence)| {
             ask_guard(step, range.start, &self.buffers, run.sizes)?;
-            let issued = match &mut run.issue {
-                Issue::Recorded(encoder) => sequence.record(&self.buffers, *encoder),
-                Issue::Deferred if may_defer => sequence.enqueue(&self.buffers),
+            let issued = match (&mut run.issue, run.watcher) {
+                (Issue::Recorded(encoder), _) => sequence.record(&self.buffers, *encoder),
+                (Issue::Deferred, _) if may_defer => sequence.enqueue(&self.buffers),
+                (_, Some(watcher)) => run_timed(&mut **sequence, &self.buffers)
+                    .map(|time| time.into_iter().for_each(|own| watcher.see_submit(own))),
                 _ => sequence.run(&self.buffers),
             };
             issued.map_err(|error| stopped(step, range.start, error))
@@ -210,11 +212,9 @@ impl BoundLaunches {
     ) -> Result<(), Stopped> {
         for (launch, (_, sequence)) in self.singly.list.iter_mut().enumerate() {
             ask_guard(step, launch, &self.buffers, sizes)?;
-            let time = match watcher.is_timed().then(|| sequence.time(&self.buffers, 1)) {
-                None | Some(Err(DeviceError::Unsupported(_))) => {
-                    sequence.run(&self.buffers).map(|()| None)
-                }
-                Some(time) => time.map(Some),
+            let time = match watcher.is_timed() {
+                true => run_timed(&mut **sequence, &self.buffers),
+                false => sequence.run(&self.buffers).map(|()| None),
             };
             let time = time.map_err(|error| stopped(step, launch, error))?;
             let buffers = Some((&step.launches[launch], &self.buffers[..]));
@@ -246,6 +246,17 @@ impl BoundLaunches {
 
     fn data(&self, step: &Launches, binding: usize, dtype: DType, shape: &[usize]) -> DeviceData {
         DeviceData::new(step.device.clone(), self.buffers[binding].clone(), dtype, shape)
+    }
+}
+
+/// Runs `sequence`, and gives its time if the device can tell.
+fn run_timed(
+    sequence: &mut dyn Sequence,
+    buffers: &[Buffer],
+) -> Result<Option<Timing>, DeviceError> {
+    match sequence.time(buffers, 1) {
+        Err(DeviceError::Unsupported(_)) => sequence.run(buffers).map(|()| None),
+        time => time.map(Some),
     }
 }
 

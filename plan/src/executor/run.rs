@@ -80,6 +80,15 @@ pub trait Watcher {
     /// Whether each launch is to be waited for, and timed.
     fn is_timed(&self) -> bool;
 
+    /// Whether it wants just the time of each of a GPU's submits, which are issued as in any run.
+    /// It then sees none of their launches.
+    fn times_submits(&self) -> bool {
+        false
+    }
+
+    /// Is told that time.
+    fn see_submit(&self, _time: Timing) {}
+
     /// An error stops the run.
     fn see(&self, launch: &Seen<'_>) -> Result<(), RunError>;
 }

@@ -3,6 +3,7 @@
 mod choice;
 mod passes;
 mod plan;
+mod variations;
 
 use pleach_graph::{ReduceOp, Sizes};
 use pleach_kernel::{Axis, DeviceError, Inst, Kernel, Role, Stores, Ty};

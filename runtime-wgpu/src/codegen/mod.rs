@@ -19,12 +19,12 @@ mod user;
 mod wgsl;
 
 use pleach_graph::Sizes;
-use pleach_kernel::{DeviceError, Form, Kernel, MAX_INDEX, Operand, Role, Schedule, Ty};
+use pleach_kernel::{DeviceError, Form, Kernel, MAX_INDEX, Operand, Role, Schedule, Ty, Variation};
 
 pub(crate) use self::capabilities::Capabilities;
 pub(crate) use self::linked::{Binding, Grid, LinkedProgram, LinkedShader};
 pub(crate) use self::program::ShaderProgram;
-pub use self::scaffold::ScaffoldShader;
+pub use self::scaffold::{ScaffoldRequest, ScaffoldShader};
 pub use self::user::Wgsl;
 
 /// See [`DeviceInfo::revision`](pleach_kernel::DeviceInfo::revision).
@@ -52,8 +52,7 @@ pub(crate) fn schedules(
     if schedules.is_empty() {
         schedules.push(Schedule::generic());
     }
-    let is_long = |role| kernel.extent(role).evaluate(sizes).is_some_and(|size| size > SHORT_LOOP);
-    if caps.software && LOOPED.into_iter().any(is_long) {
+    if may_be_cut_short(kernel, sizes, caps) {
         let check = |schedule: &Schedule| generate(kernel, schedule, caps)?.check_trips(sizes);
         let best = schedules[0].clone();
         schedules.retain(|schedule| check(schedule).is_ok());
@@ -62,6 +61,35 @@ pub(crate) fn schedules(
         }
     }
     Ok(schedules)
+}
+
+/// See [`Runtime::variations`](pleach_kernel::Runtime::variations).
+pub(crate) fn variations(
+    kernel: &Kernel,
+    sizes: &Sizes,
+    offered: &Schedule,
+    caps: &Capabilities,
+) -> Vec<Variation> {
+    let kernel = &*kernel.for_tiles(&caps.tiles);
+    let variations = match kernel.form {
+        _ if may_be_cut_short(kernel, sizes, caps) => None,
+        Form::MapReduce | Form::Serial => {
+            offered.parameters().ok().map(|&own| map_reduce::variations(kernel, sizes, own, caps))
+        }
+        Form::Contraction { .. } => {
+            offered.parameters().ok().map(|&own| contraction::variations(kernel, sizes, own, caps))
+        }
+        Form::Attention { .. } => {
+            offered.parameters().ok().map(|&own| attention::variations(kernel, own, caps))
+        }
+    };
+    variations.unwrap_or_default()
+}
+
+/// Whether some schedules may loop for longer than a software adapter allows.
+fn may_be_cut_short(kernel: &Kernel, sizes: &Sizes, caps: &Capabilities) -> bool {
+    let is_long = |role| kernel.extent(role).evaluate(sizes).is_some_and(|size| size > SHORT_LOOP);
+    caps.software && LOOPED.into_iter().any(is_long)
 }
 
 /// The program that runs `kernel` by `schedule`.

@@ -7,7 +7,7 @@ use futures_channel::oneshot;
 use pleach_graph::{DType, Sizes, Tensor};
 use pleach_kernel::{
     Buffer, Compiled, DeviceError, DeviceInfo, Kernel, Launch, MemoryUse, Runtime, Schedule,
-    Sequence, UserRegion,
+    Sequence, UserRegion, Variation,
 };
 
 use super::error::GpuError;
@@ -16,7 +16,7 @@ use super::gpu::Gpu;
 use super::options::{GpuOptions, Settings};
 use super::sequence::GpuSequence;
 use super::{adapter, describe};
-use crate::codegen::{self, Capabilities, Wgsl, chain};
+use crate::codegen::{self, Capabilities, ScaffoldRequest, ScaffoldShader, Wgsl, chain};
 
 /// The least that the generators can work with.
 const MIN_THREADS: u32 = 64;
@@ -88,6 +88,11 @@ impl WgpuRuntime {
         Ok(Arc::new(Executable::new(&self.gpu, linked)?))
     }
 
+    /// A start for a user's kernel, with all the features that this device has.
+    pub fn scaffold(&self, request: &ScaffoldRequest<'_>) -> Result<ScaffoldShader, DeviceError> {
+        ScaffoldShader::new(request, &self.gpu.caps)
+    }
+
     /// The device that it runs on.
     pub fn device(&self) -> &wgpu::Device {
         self.gpu.share_queue();
@@ -144,6 +149,10 @@ impl Runtime for WgpuRuntime {
 
     fn schedules(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Schedule>, DeviceError> {
         codegen::schedules(kernel, sizes, &self.gpu.caps)
+    }
+
+    fn variations(&self, kernel: &Kernel, sizes: &Sizes, offered: &Schedule) -> Vec<Variation> {
+        codegen::variations(kernel, sizes, offered, &self.gpu.caps)
     }
 
     fn compile(

@@ -69,6 +69,13 @@ fn any_number_of_rows_and_keys() {
 }
 
 #[test]
+fn variations() {
+    attention(F32, [150, 530, 32, 32], false).check_variations();
+    attention(F16, [150, 170, 64, 64], true).check_variations();
+    attention(F32, [2, 700, 24, 20], false).check_variations();
+}
+
+#[test]
 fn heads_of_any_size() {
     let odd = attention(F32, [35, 70, 19, 9], false);
     odd.check_offered().check(&[DECODE]);

@@ -70,6 +70,14 @@ fn odd_sizes_with_an_epilogue() {
 }
 
 #[test]
+fn variations() {
+    for dtype in [F32, F16] {
+        product(dtype, 267, 200, 264).check_variations();
+    }
+    product(F32, 2, 600, 136).check_variations();
+}
+
+#[test]
 fn both_operands_transposed_in_batches() {
     let batches = |dtype| {
         Case::new(&[], |g| {

@@ -120,6 +120,20 @@ impl Case {
         }
     }
 
+    /// Checks a few of the variations of each offered schedule, and on a real GPU many.
+    #[track_caller]
+    pub fn check_variations(&self) {
+        let Some([full, _]) = RUNTIMES.as_ref() else { return };
+        let (kernel, sizes) = (lower(&self.case.dag).unwrap().kernel, &self.case.sizes);
+        let offered = full.schedules(&kernel, sizes).unwrap();
+        let all =
+            Vec::from_iter(offered.iter().flat_map(|own| full.variations(&kernel, sizes, own)));
+        assert!(all.len() > 10);
+        let count = if full.gpu.caps.software { 2 } else { 16 };
+        let some = fastrand::Rng::with_seed(1).choose_multiple(all, count);
+        self.check(&Vec::from_iter(some.into_iter().map(|own| own.schedule)));
+    }
+
     /// The result of `schedule`, if there is an adapter that can run or emulate it.
     pub fn result(&self, schedule: impl Into<Schedule>) -> Option<Tensor> {
         let ([full, _], lowered) = (RUNTIMES.as_ref()?, lower(&self.case.dag).unwrap());

@@ -37,10 +37,10 @@ struct LiveSums {
 }
 
 impl LiveSums {
-    fn add(&mut self, live: LiveTime, count: f64, floor_ns: Option<u64>) {
+    fn add(&mut self, live: LiveTime, count: f64) {
         self.count += count;
         self.ns += count * live.ns as f64;
-        self.floor_ns += count * live.floor_ns.or(floor_ns).unwrap_or(0) as f64;
+        self.floor_ns += count * live.floor_ns as f64;
         self.share += count * live.share;
         self.runs = self.runs.max(live.runs);
     }
@@ -48,9 +48,9 @@ impl LiveSums {
     fn write_means(&self, details: &mut Details) {
         let mean = |sum: f64| Some(((sum / self.count).round() as u64).max(1));
         details.measured_ns = mean(self.ns);
-        details.floor_ns = details.floor_ns.and(mean(self.floor_ns));
-        details.share_ppm = mean(self.share * 1e6);
-        details.sampled_runs = Some(self.runs);
+        details.floor_ns = mean(self.floor_ns);
+        details.share_ppm = mean(self.share * 1e6).filter(|_| self.runs > 0);
+        details.sampled_runs = Some(self.runs).filter(|&runs| runs > 0);
     }
 }
 
@@ -72,8 +72,8 @@ impl Backlog {
         let tally = self.tallies.entry(Arc::clone(template)).or_default();
         tally.count = tally.count.saturating_add(count);
         shapes.for_each(|shapes| tally.shapes.add(&shapes));
-        if let (Some(live), Some(details)) = (live, &template.details) {
-            tally.live.add(live, count as f64, details.floor_ns);
+        if let Some(live) = live {
+            tally.live.add(live, count as f64);
         }
     }
 

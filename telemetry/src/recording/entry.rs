@@ -9,6 +9,13 @@ use crate::{Candidate, Details, Hardware, Implementation, Kind, Mode, Reason, Re
 pub struct Entry {
     record: Record,
     details: Details,
+    is_provisional: bool,
+}
+
+/// An entry's record, without the count, shapes and stamps.
+pub(super) struct Template {
+    pub record: Arc<Record>,
+    pub is_provisional: bool,
 }
 
 /// What an entry has taken in live runs. It replaces the time that the entry was made with.
@@ -16,9 +23,9 @@ pub struct Entry {
 pub struct LiveTime {
     /// The median time of one execution.
     pub ns: u64,
-    /// The floor at the sizes of those executions, if it is not the entry's own.
-    pub floor_ns: Option<u64>,
-    /// How many runs were timed.
+    /// The floor at the sizes of those executions.
+    pub floor_ns: u64,
+    /// How many runs were timed. With 0 the time is the tuner's, and there is no share.
     pub runs: u64,
     /// The part of a run's time that the entry and its equals take.
     pub share: f64,
@@ -36,11 +43,10 @@ impl Entry {
             hardware: Some(hardware),
             details: None,
         };
-        Self { record, details: Details::blank() }
+        Self { record, details: Details::blank(), is_provisional: false }
     }
 
     /// `fallback` runs for the region with this structure key, for want of something better.
-    /// With [`Reason::AboveFloor`] it is written only while its times bear that out.
     pub fn miss(
         key: impl Into<String>,
         fallback: Implementation,
@@ -58,6 +64,11 @@ impl Entry {
     pub fn candidate(mut self, implementation: Implementation, time: Option<Duration>) -> Self {
         self.record.candidates.push(Candidate { implementation, latency_ns: time.map(nanos) });
         self
+    }
+
+    /// Has it written only while it is given a [`LiveTime`], which says that its times bear it out.
+    pub fn provisional(self) -> Self {
+        Self { is_provisional: true, ..self }
     }
 
     /// The program's label.
@@ -103,13 +114,12 @@ impl Entry {
         self
     }
 
-    /// Its record, without the count, shapes and stamps.
-    pub(super) fn into_template(self, mode: Mode) -> Arc<Record> {
-        let Self { mut record, details } = self;
+    pub(super) fn into_template(self, mode: Mode) -> Template {
+        let Self { mut record, details, is_provisional } = self;
         if mode != Mode::Detailed || record.kind != Kind::Dispatch {
             record.candidates = Vec::new();
         }
-        Arc::new(Record { details: Some(details), ..record })
+        Template { record: Arc::new(Record { details: Some(details), ..record }), is_provisional }
     }
 }
 

@@ -9,13 +9,8 @@ use parking_lot::Mutex;
 
 use super::backlog::Backlog;
 use super::counter::{Runs, Taken};
-use super::entry::LiveTime;
-use crate::{Kind, Reason, Record, ShapeCount, Sink};
-
-/// A kernel this many times slower than its floor is a miss,
-const FAR_ABOVE_FLOOR: u64 = 4;
-/// if the gap is also at least this long. Below it, the floor is too rough a guide.
-const NOTABLE_GAP_NS: u64 = 20_000;
+use super::entry::{LiveTime, Template};
+use crate::{Kind, ShapeCount, Sink};
 
 /// Asks for a flush, and takes its outcome.
 pub(super) type Request = Sender<io::Result<()>>;
@@ -29,7 +24,7 @@ pub(super) struct CountedPlan {
 
 /// What one run of a plan amounts to.
 pub(super) struct PlanRecords {
-    pub entries: Vec<Arc<Record>>,
+    pub entries: Vec<Template>,
     pub shapes: Box<ShapesOfEntry>,
     pub times: Box<dyn Fn() -> Vec<Option<LiveTime>> + Send + Sync>,
 }
@@ -50,28 +45,16 @@ impl PlanRecords {
         let times = (self.times)();
         for (index, template) in self.entries.iter().enumerate() {
             let live = times.get(index).copied().flatten();
-            if is_unfounded(template, live) {
+            if template.is_provisional && live.is_none() {
                 continue;
             }
             let shapes = taken.by_sizes.iter().map(|(sizes, count)| ShapeCount {
                 operands: (self.shapes)(index, sizes),
                 count: *count,
             });
-            backlog.add(template, taken.total, shapes, live);
+            backlog.add(&template.record, taken.total, shapes, live);
         }
     }
-}
-
-/// Whether `record` says that a kernel is far above its floor, and its times do not.
-fn is_unfounded(record: &Record, live: Option<LiveTime>) -> bool {
-    let claim = record.details.as_ref().filter(|own| own.reason == Some(Reason::AboveFloor));
-    claim.is_some_and(|details| {
-        let ns = live.map(|live| live.ns).or(details.measured_ns);
-        let floor = live.and_then(|live| live.floor_ns).or(details.floor_ns);
-        ns.zip(floor).is_none_or(|(ns, floor)| {
-            ns <= floor.saturating_mul(FAR_ABOVE_FLOOR).max(floor.saturating_add(NOTABLE_GAP_NS))
-        })
-    })
 }
 
 pub(super) struct Flusher {

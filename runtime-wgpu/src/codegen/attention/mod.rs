@@ -10,6 +10,7 @@ mod plain;
 mod range_guard;
 mod softmax;
 mod tiled;
+mod variations;
 
 use pleach_graph::Sizes;
 use pleach_kernel::{Form, Kernel, ProductTypes, Role, Schedule, Value};
@@ -17,6 +18,7 @@ use pleach_kernel::{Form, Kernel, ProductTypes, Role, Schedule, Value};
 pub(crate) use self::cooperative::Cooperative;
 pub(crate) use self::decode::Decode;
 pub(crate) use self::tiled::Tiled;
+pub(crate) use self::variations::variations;
 use super::capabilities::Capabilities;
 use super::program::ShaderProgram;
 use super::tiles::Format;

@@ -5,6 +5,7 @@ mod cooperative;
 mod range_guard;
 mod thin;
 mod tiled;
+mod variations;
 mod weights;
 
 use pleach_graph::{BinaryOp, Sizes};
@@ -13,6 +14,7 @@ use pleach_kernel::{Form, Kernel, ProductTypes, Role, Schedule, Value};
 pub(crate) use self::cooperative::Cooperative;
 pub(crate) use self::thin::Thin;
 pub(crate) use self::tiled::Tiled;
+pub(crate) use self::variations::variations;
 use super::capabilities::Capabilities;
 use super::map_reduce::{self, in_parts};
 use super::program::ShaderProgram;

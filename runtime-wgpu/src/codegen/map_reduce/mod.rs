@@ -9,6 +9,7 @@ mod reduce;
 mod scan;
 mod serial;
 mod traffic;
+mod variations;
 
 use pleach_graph::{Dim, Sizes};
 use pleach_kernel::{Axis, AxisSet, Form, Kernel, MultiPass, Role, Schedule, Slot, Stores};
@@ -18,6 +19,7 @@ pub(crate) use self::map::Map;
 use self::reduce::Chunks;
 pub(crate) use self::reduce::Reduce;
 pub(crate) use self::scan::Scan;
+pub(crate) use self::variations::variations;
 use super::capabilities::Capabilities;
 use super::program::{ShaderPass, ShaderProgram};
 use super::wgsl::{Prepared, Shader};

@@ -1,0 +1,137 @@
+//! Floors from measured rates.
+//!
+//! The tuner prunes by guesses on the high side, which cost nothing. What users are told must be
+//! true, so each rate that a report needs is measured once by a [probe], and kept in the tuning cache.
+
+mod probe;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+use pleach_fusion::flow::Signature;
+use pleach_graph::Sizes;
+use pleach_kernel::{Clock, Form, Inst, Kernel, ProductTypes, Timing, Ty};
+use pleach_plan::Device;
+
+use self::probe::Unit;
+use crate::{CandidateRecord, Dispatcher, Interrupt, Stop, TuningRecord};
+
+/// For how long a probe waits for the tuner, before it measures beside it.
+const WAIT: Duration = Duration::from_secs(2);
+
+/// Calls a timing when no run disturbs it, or else anyway; and gives whether none did.
+pub type Quieten<'a> = dyn Fn(&mut dyn FnMut()) -> bool + 'a;
+
+/// What one launch cannot do without.
+#[derive(Clone, Default)]
+pub struct Needs {
+    operations: IndexMap<Unit, f64>,
+    /// The bytes of constants that it reads, and of all else that it reads and writes.
+    weights: f64,
+    traffic: f64,
+}
+
+impl Needs {
+    /// Those of one kernel for `whole`, which does the arithmetic of `parts`.
+    pub fn of<'a>(
+        whole: &Signature,
+        parts: impl IntoIterator<Item = &'a Signature>,
+        sizes: &Sizes,
+    ) -> Self {
+        let weights = whole.weights_read(sizes);
+        let mut needs = Self { weights, ..Self::moving(whole.work(sizes).bytes - weights) };
+        let kernels = parts.into_iter().filter(|own| !own.is_idle() && !own.runs_on_host());
+        for generated in kernels.filter_map(|own| own.generated().ok()) {
+            needs.add_operations(&generated.kernel, sizes);
+        }
+        needs
+    }
+
+    /// Those of reading or writing so many `bytes`.
+    pub fn moving(bytes: f64) -> Self {
+        Self { traffic: bytes, ..Self::default() }
+    }
+
+    /// Those of one kernel for it and `next`, if `spared` bytes then never reach memory.
+    pub fn joined(mut self, next: Self, spared: f64) -> Self {
+        for (unit, count) in next.operations {
+            *self.operations.entry(unit).or_default() += count;
+        }
+        let traffic = (self.traffic + next.traffic - spared).max(0.0);
+        Self { weights: self.weights + next.weights, traffic, ..self }
+    }
+
+    fn add_operations(&mut self, kernel: &Kernel, sizes: &Sizes) {
+        let counts = kernel.operations(sizes).unwrap_or_default();
+        for ((value, inst), count) in kernel.body.iter().zip(counts).filter(|&(_, own)| own > 0.0) {
+            let dtype = match kernel.body.ty(value) {
+                Ty::Bool => Ty::I32.dtype(),
+                ty => ty.dtype(),
+            };
+            let unit = match (inst, &kernel.form) {
+                (Inst::Product(_), &Form::Contraction { types, .. }) => Unit::Product(types),
+                (Inst::Product(_) | Inst::Attended, &Form::Attention { precision, .. }) => {
+                    Unit::Product(ProductTypes::of(precision))
+                }
+                (&Inst::Unary(op, _), _) if inst.cost() > 1 => Unit::Unary(op, dtype),
+                (&Inst::Binary(op, ..), _) if inst.cost() > 1 => Unit::Binary(op, dtype),
+                _ => Unit::Plain(dtype),
+            };
+            *self.operations.entry(unit).or_default() += count / unit.cost();
+        }
+    }
+}
+
+/// Gives the floors of one plan's kernels.
+pub struct Floors<'a> {
+    /// The engine's.
+    pub dispatcher: &'a Arc<Dispatcher>,
+    /// The bytes of constants that a run reads. They decide which cache holds them, if any does.
+    pub weight_bytes: f64,
+    /// With it, rates that are not on record are measured. Without it, they are guessed.
+    pub quieten: Option<&'a Quieten<'a>>,
+}
+
+impl Floors<'_> {
+    /// The least time for `needs` on `device`, in nanoseconds.
+    pub fn floor_ns(&self, device: &Device, needs: &Needs) -> f64 {
+        let time =
+            |unit, count: f64| if count > 0.0 { count * self.ns_per(unit, device) } else { 0.0 };
+        let arithmetic: f64 =
+            needs.operations.iter().map(|(&unit, &count)| time(unit, count)).sum();
+        let weights = time(Unit::byte_among(self.weight_bytes), needs.weights);
+        let traffic = time(Unit::byte_among(needs.traffic), needs.traffic);
+        arithmetic.max(weights + traffic).max(device.info().rates.launch_ns)
+    }
+
+    fn ns_per(&self, unit: Unit, device: &Device) -> f64 {
+        let record = || self.dispatcher.cache.load(device.info(), &format!("rate/{unit}"));
+        let record = record().or_else(|| self.quieten.map(|own| self.measure(unit, device, own)));
+        let ns = record.and_then(|record| Some(record.winner()?.time?.ns));
+        let Some(ns) = ns else { return unit.guessed_ns(device.rates()) };
+        match unit {
+            // Their probes also make each operand, and add up the results.
+            Unit::Unary(_, dtype) | Unit::Binary(_, dtype) => {
+                (ns - 2.0 * self.ns_per(Unit::Plain(dtype), device)).max(ns / 2.0)
+            }
+            _ => ns,
+        }
+    }
+
+    fn measure(&self, unit: Unit, device: &Device, quieten: &Quieten<'_>) -> Arc<TuningRecord> {
+        let (start, cache, key) = (Instant::now(), &self.dispatcher.cache, format!("rate/{unit}"));
+        let is_due = &|| start.elapsed() > WAIT;
+        let _alone = self.dispatcher.measuring.lock(Interrupt { is_due, ..Interrupt::NEVER });
+        let mut record = TuningRecord::settled(&Sizes::default(), Stop::Finished);
+        let probed = unit.probe(self.dispatcher, device, quieten).ok();
+        let won = |&(ns, _): &(f64, bool)| {
+            CandidateRecord::won(unit.to_string(), Timing { ns, clock: Clock::Wall })
+        };
+        record.candidates.extend(probed.iter().map(won));
+        match probed {
+            Some((_, true)) => cache.store(device.info(), &key, record),
+            _ => cache.note(device.info(), &key, record),
+        }
+    }
+}

@@ -20,6 +20,8 @@ use crate::Error;
 #[must_use]
 pub struct Cancellation {
     cancelled: Arc<AtomicBool>,
+    /// Another signal that stops the work too.
+    parent: Option<Arc<AtomicBool>>,
     pub(crate) deadline: Option<Instant>,
 }
 
@@ -42,6 +44,11 @@ impl Cancellation {
         }
     }
 
+    /// One that stops with this one, and can be cancelled without it.
+    pub(crate) fn child(&self) -> Self {
+        Self { cancelled: Arc::default(), parent: Some(Arc::clone(&self.cancelled)), ..*self }
+    }
+
     /// Stops the work that this or any clone was given to, for good.
     pub fn cancel(&self) {
         self.cancelled.store(true, Relaxed);
@@ -50,7 +57,9 @@ impl Cancellation {
     /// [`Error::Cancelled`] or [`Error::DeadlinePassed`], if the work is to stop.
     pub fn check(&self) -> Result<(), Error> {
         match self.deadline {
-            _ if self.cancelled.load(Relaxed) => Err(Error::Cancelled),
+            _ if self.parent.iter().chain([&self.cancelled]).any(|signal| signal.load(Relaxed)) => {
+                Err(Error::Cancelled)
+            }
             Some(deadline) if Instant::now() >= deadline => Err(Error::DeadlinePassed),
             _ => Ok(()),
         }

@@ -2,7 +2,7 @@
 
 use pleach_dispatch::{AdoptError, PlanningError};
 use pleach_fusion::PatternError;
-use pleach_graph::{GraphError, ParseError, TensorError, Type};
+use pleach_graph::{FileError, GraphError, ParseError, TensorError, Type};
 use pleach_kernel::{DeviceError, MAX_INDEX};
 use pleach_plan::{BadIndex, RunError};
 
@@ -17,6 +17,9 @@ pub enum Error {
     /// The text of a graph could not be read.
     #[error(transparent)]
     Parse(#[from] ParseError),
+    /// A graph, tensors or a session could not be saved or loaded.
+    #[error(transparent)]
+    File(#[from] FileError),
     /// A graph cannot serve as a pattern.
     #[error(transparent)]
     Pattern(#[from] PatternError),

@@ -18,6 +18,8 @@ pub(crate) struct Interface {
     pub(crate) inputs: IndexMap<Arc<str>, Type, FxBuildHasher>,
     /// The position among the inputs of each state that has an update.
     pub(crate) states: Vec<usize>,
+    /// The positions of the inputs whose elements no result depends on.
+    pub(crate) unread: Vec<usize>,
     pub(crate) results: Arc<ResultNames>,
     /// Of the outputs, and then of the next values of the state.
     pub(crate) result_types: Vec<Type>,
@@ -46,13 +48,16 @@ impl Interface {
         };
         let mut dimensions: Vec<_> = dag.dimension_names().into_iter().collect();
         dimensions.sort();
+        let (live, states) = (dag.live(), Vec::from_iter(dag.state_positions()));
+        let is_unread = |input: &usize| !live[dag.inputs()[*input]] && !states.contains(input);
         Self {
             inputs: dag
                 .inputs()
                 .iter()
                 .map(|(name, &id)| (name.clone(), dag[id].ty.clone()))
                 .collect(),
-            states: dag.state_positions().collect(),
+            unread: (0..dag.inputs().len()).filter(is_unread).collect(),
+            states,
             results: Arc::new(results),
             result_types: dag.results().map(|id| dag[id].ty.clone()).collect(),
             dimensions,
@@ -135,7 +140,16 @@ impl Interface {
         &self,
         inputs: impl Iterator<Item = Option<&'a Data>> + Clone,
     ) -> Result<Sizes, Error> {
-        let mut sizes = Sizes::default();
+        self.sizes_beside(&Sizes::default(), inputs)
+    }
+
+    /// Like [`sizes`](Self::sizes), where some are `known` already.
+    pub(crate) fn sizes_beside<'a>(
+        &self,
+        known: &Sizes,
+        inputs: impl Iterator<Item = Option<&'a Data>> + Clone,
+    ) -> Result<Sizes, Error> {
+        let mut sizes = known.clone();
         let pairs =
             || self.inputs.iter().zip(inputs.clone()).filter_map(|(own, data)| Some((own, data?)));
         for ((_, ty), input) in
@@ -168,19 +182,26 @@ impl Interface {
     /// `given` as the sizes of a run, if it has every named dimension, and no other but those that
     /// come from data.
     pub(crate) fn named_sizes(&self, given: &[(&str, usize)]) -> Result<Sizes, Error> {
-        let fault =
-            |name: &str, problem: String| Err(Error::Dimension { name: name.into(), problem });
         let mut sizes = Sizes::default();
         for &(name, size) in given {
-            if !self.dimensions.iter().chain(&self.given).any(|own| **own == *name) {
-                return fault(name, format!("is not one of the graph's: {:?}", self.dimensions));
-            }
+            self.refuse_unknown(name, &self.given)?;
             sizes.set(name, i64::try_from(size).unwrap_or(i64::MAX));
         }
         match self.dimensions.iter().find(|name| sizes.get(name).is_none()) {
-            Some(name) => fault(name, "needs a value".into()),
+            Some(name) => {
+                Err(Error::Dimension { name: name.to_string(), problem: "needs a value".into() })
+            }
             None => self.ranges.check(&sizes).map(|()| sizes),
         }
+    }
+
+    /// The error for a `name` that is neither one of its dimensions nor among `others`.
+    pub(crate) fn refuse_unknown(&self, name: &str, others: &[Arc<str>]) -> Result<(), Error> {
+        if self.dimensions.iter().chain(others).any(|own| **own == *name) {
+            return Ok(());
+        }
+        let problem = format!("is not one of the graph's: {:?}", self.dimensions);
+        Err(Error::Dimension { name: name.into(), problem })
     }
 }
 

@@ -70,9 +70,10 @@ pub use pleach_fusion::{Fusion, Pattern, PatternError};
 #[doc(hidden)]
 pub use pleach_graph::read_text;
 pub use pleach_graph::{
-    BlockFormat, Condition, DType, DeviceKind, Dim, Element, Gate, Graph, GraphError, KernelId,
-    Narrow, Opaque, Operand, Origin, ParseError, ReduceOp, Scalar, Shape, Sliding, Tensor,
-    TensorError, Type, Value, Values, bf16, f16, shape,
+    BlockFormat, Condition, DType, DeviceKind, Dim, Element, FileError, Gate, Graph, GraphError,
+    KernelId, Layer, Narrow, Opaque, Operand, Operation, Origin, ParseError, ReduceOp, Scalar,
+    Shape, Sliding, Tensor, TensorError, Type, Value, Values, bf16, f16, load_tensors,
+    save_tensors, shape,
 };
 pub use pleach_kernel::{Clock, DeviceError, MemoryUse, Timing};
 pub use pleach_runtime_cpu::CpuCall;
@@ -80,7 +81,7 @@ pub use pleach_runtime_cpu::CpuCall;
 pub use pleach_runtime_wgpu::Wgsl;
 pub use pleach_telemetry::{self as telemetry, Feed};
 pub use program::{PendingOutputs, Program};
-pub use session::Session;
+pub use session::{PendingSteps, Session};
 
 /// Importing ONNX models as graphs.
 #[cfg(feature = "onnx")]

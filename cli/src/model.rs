@@ -115,12 +115,13 @@ fn restore_bf16(given: &mut Inputs, dtypes: impl FnOnce() -> Vec<(String, DType)
 }
 
 fn read_graph(path: &Path) -> Result<Graph> {
-    match pleach::read_text(path) {
-        Err(error) if error.kind() == ErrorKind::InvalidData => {
-            bail!("{error}; an ONNX model's name must end in .onnx")
+    Graph::load(path).or_else(|error| match error.io_kind() {
+        _ if error.path() != path => bail!("{error}"),
+        Some(ErrorKind::InvalidData) => {
+            bail!("{}; an ONNX model's name must end in .onnx", error.problem())
         }
-        text => Ok(text?.parse()?),
-    }
+        _ => bail!("{}", error.problem()),
+    })
 }
 
 impl Model {

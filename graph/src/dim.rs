@@ -5,7 +5,7 @@
 //! express. Arithmetic saturates; a saturated size is refused when it meets [`crate::MAX_ELEMENTS`].
 
 use std::fmt;
-use std::ops::{Add, Mul, Neg, Sub};
+use std::ops::{Add, Div, Mul, Neg, Sub};
 use std::sync::Arc;
 
 use crate::Sizes;
@@ -14,7 +14,7 @@ use crate::Sizes;
 /// a few products of sums from filling memory.
 pub(crate) const MAX_DIM_SYMBOLS: usize = 256;
 
-/// The size of an axis: a number, or an expression over names such as `past + 1`.
+/// The size of an axis: a number, or an expression over names such as `past + 1`. `/` rounds down.
 ///
 /// ```
 /// # use pleach_graph::Dim;
@@ -233,6 +233,12 @@ impl Dim {
         }
     }
 
+    /// Whether it has a quotient among its terms.
+    pub(crate) fn has_quotient(&self) -> bool {
+        let is_quotient = |atom: &Atom| matches!(atom, Atom::Quotient(..));
+        self.terms().iter().any(|term| term.atoms.iter().any(is_quotient))
+    }
+
     /// The terms that are subtracted, and those that are added.
     pub(crate) fn sides(&self) -> (Self, Self) {
         let (less, more) = self.terms().into_iter().partition(|term| term.coefficient < 0);
@@ -359,7 +365,7 @@ macro_rules! operators {
     )*};
 }
 
-operators! { Add add plus; Sub sub minus; Mul mul times; }
+operators! { Add add plus; Sub sub minus; Mul mul times; Div div floor_div; }
 
 impl Neg for Dim {
     type Output = Self;

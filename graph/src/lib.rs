@@ -18,16 +18,19 @@ mod dtype;
 mod encoding;
 mod error;
 mod gate;
+mod gradient;
 mod opaque;
 mod origin;
 pub mod reference;
+mod saved;
 mod shape;
 mod sizes;
 mod tensor;
 mod text;
 
 pub use builder::{
-    BlockFormat, FloatFields, Graph, Looping, Narrow, Operand, Sliding, Value, Values,
+    BlockFormat, FloatFields, Graph, Layer, Looping, Narrow, Operand, Operation, Sliding, Value,
+    Values,
 };
 pub use composite::{Composite, Instance};
 pub use dag::{
@@ -42,6 +45,7 @@ pub use gate::{Condition, DeviceKind, Gate, GateOperand};
 pub use half::{bf16, f16};
 pub use opaque::Opaque;
 pub use origin::Origin;
+pub use saved::{FileError, TensorFile, load_tensors, save_tensors};
 pub use shape::{MAX_ELEMENTS, MAX_RANK, Shape, Type};
 pub use sizes::Sizes;
 pub use tensor::{Storage, Tensor};

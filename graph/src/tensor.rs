@@ -164,6 +164,11 @@ impl Tensor {
         (0..self.len()).map(|position| self.get(position))
     }
 
+    /// Whether the two are equal, and share their elements.
+    pub(crate) fn is_clone_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.storage, &other.storage) && self == other
+    }
+
     /// The same elements in another shape.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self, TensorError> {
         if count(shape) != Some(self.len()) {
@@ -201,6 +206,18 @@ fn check_bytes(
 impl<T: Element> From<Vec<T>> for Tensor {
     fn from(elements: Vec<T>) -> Self {
         Self { dtype: T::DTYPE, shape: [elements.len()][..].into(), storage: Arc::new(elements) }
+    }
+}
+
+impl<T: Element, const N: usize> From<[T; N]> for Tensor {
+    fn from(elements: [T; N]) -> Self {
+        Vec::from(elements).into()
+    }
+}
+
+impl<T: Element> From<T> for Tensor {
+    fn from(element: T) -> Self {
+        Self::scalar(element)
     }
 }
 

@@ -111,6 +111,7 @@ fn with_state(dag: &Dag, pairs: &[Pair]) -> Result<Dag, GraphError> {
         }
         moved.push(value);
     }
+    new.copy_names(dag, |id| Some(moved[id.index()]));
     new.copy_results(dag, |id| moved[id.index()])?;
     for pair in pairs {
         if let (Some(next), None) = (new.remove_output(&pair.output), &pair.cache) {

@@ -73,7 +73,10 @@ impl<'m, 'g> Translation<'m, 'g> {
         }
         self.graph.describe_origin(Some("an initializer"));
         for (proto, tensor) in main.initializers.iter().zip(initializers) {
-            values.entry(&proto.name).or_insert_with(|| self.initializer(proto, tensor));
+            let constant = || self.graph.named_constant(&proto.name, tensor);
+            values
+                .entry(&proto.name)
+                .or_insert_with(|| self.known.marks.initializer(proto, constant()));
         }
         self.graph.check()?;
         let mut scope =

@@ -13,6 +13,7 @@ use pleach_kernel::DeviceError;
 
 use super::Program;
 use crate::interface::Inputs;
+use crate::planner::Request;
 use crate::{Error, Input, Outputs};
 
 type Outcome = std::thread::Result<Result<Outputs, Error>>;
@@ -36,14 +37,8 @@ impl Program {
     }
 
     fn enqueue(&self, inputs: Inputs) -> Result<oneshot::Receiver<Outcome>, Error> {
-        let (planner, request) = (self.planner(), self.request(&inputs, false)?);
-        let permit = self.admit()?;
-        // What the blocks of an outline will ask for is not known yet.
-        let is_ready = match self.owner.outline {
-            Some(_) => self.planners().iter().any(|own| own.newest().is_some()),
-            None => planner.is_ready_for(&request),
-        };
-        let queue = if is_ready { &planner.shared.running } else { &self.owner.waiting };
+        let (request, permit) = (self.request(&inputs, false)?, self.admit()?);
+        let needs = request.clone();
         let (program, (sender, receiver)) = (self.clone(), oneshot::channel());
         let job = move || {
             if sender.is_canceled() {
@@ -54,10 +49,25 @@ impl Program {
             drop((permit, inputs, program));
             _ = sender.send(outcome);
         };
+        self.push(Some(&needs), job).map(|()| receiver)
+    }
+
+    /// Has `job`, which makes this `request` if that is known, run on another thread.
+    pub(crate) fn push(
+        &self,
+        request: Option<&Request>,
+        job: impl FnOnce() + Send + 'static,
+    ) -> Result<(), Error> {
+        // What the blocks of an outline will ask for is not known yet.
+        let is_ready = match request.filter(|_| self.owner.outline.is_none()) {
+            Some(request) => self.planner().is_ready_for(request),
+            None => self.planners().iter().any(|own| own.newest().is_some()),
+        };
+        let queue = if is_ready { &self.planner().shared.running } else { &self.owner.waiting };
         queue.push(job).map_err(|error| {
             DeviceError::Unsupported(format!("no thread could be started for the run: {error}"))
-        })?;
-        Ok(receiver)
+                .into()
+        })
     }
 }
 

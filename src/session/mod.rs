@@ -1,6 +1,9 @@
 //! Sessions: a program's inputs, kept on its devices from step to step.
 
+mod dimensions;
+mod save;
 mod step;
+mod submit;
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,6 +13,7 @@ use pleach_graph::{Sizes, Tensor};
 use pleach_plan::{Data, DeviceData, Extents, Journal, Spares, check_indexable};
 use smallvec::SmallVec;
 
+pub use self::submit::PendingSteps;
 use crate::planner::Request;
 use crate::{Cancellation, DeviceTensor, Error, Input, Outputs, Program};
 
@@ -23,6 +27,8 @@ pub struct Session {
     /// By input.
     start: Vec<Value>,
     values: Vec<Value>,
+    /// Those that were set.
+    dimensions: Sizes,
     /// Those of the last step.
     outputs: Vec<Output>,
     /// What a step that fails goes back to.
@@ -55,6 +61,7 @@ impl Value {
     }
 }
 
+#[derive(Clone)]
 enum Output {
     Held(Data),
     /// The value of this input, in this shape. To hold it would keep it from being written in place.
@@ -78,19 +85,7 @@ impl Program {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'a>>)>,
     ) -> Result<Session, Error> {
-        let mut session = Session {
-            program: self.clone(),
-            start: Vec::new(),
-            values: vec![Value::Unset; self.inputs().len()],
-            outputs: Vec::new(),
-            earlier_outputs: Vec::new(),
-            earlier_states: Vec::new(),
-            journal: Journal::default(),
-            results: Vec::new(),
-            spares: Spares::default(),
-            request: None,
-            steps: 0,
-        };
+        let mut session = Session::new(self, Value::Unset);
         for (name, input) in inputs {
             let position = session.program.interface().position(name.as_ref())?;
             if session.values[position].data().is_some() {
@@ -105,6 +100,39 @@ impl Program {
 }
 
 impl Session {
+    /// One with `value` for every input.
+    fn new(program: &Program, value: Value) -> Self {
+        let values = vec![value; program.inputs().len()];
+        Self {
+            program: program.clone(),
+            start: values.clone(),
+            values,
+            dimensions: Sizes::default(),
+            outputs: Vec::new(),
+            earlier_outputs: Vec::new(),
+            earlier_states: Vec::new(),
+            journal: Journal::default(),
+            results: Vec::new(),
+            spares: Spares::default(),
+            request: None,
+            steps: 0,
+        }
+    }
+
+    /// A session that goes on from here by itself, as a beam or a shared prefix does. Nothing is
+    /// copied until one of the two writes a state that the other still has.
+    pub fn fork(&self) -> Self {
+        Self {
+            start: self.start.clone(),
+            values: self.values.clone(),
+            dimensions: self.dimensions.clone(),
+            outputs: self.outputs.clone(),
+            request: self.request.clone(),
+            steps: self.steps,
+            ..Self::new(&self.program, Value::Unset)
+        }
+    }
+
     /// Gives an input or a state a new value, for all the steps that follow. Its named dimensions
     /// may change; the next step checks them against the other inputs. A borrowed slice is copied.
     pub fn set<'a>(&mut self, name: &str, value: impl Into<Input<'a>>) -> Result<(), Error> {
@@ -189,7 +217,7 @@ impl Session {
     pub fn reset(&mut self) {
         self.values.clone_from(&self.start);
         self.outputs.clear();
-        (self.request, self.steps) = (None, 0);
+        (self.dimensions, self.request, self.steps) = Default::default();
     }
 
     /// How many steps it has taken since it started, or was reset.
@@ -198,16 +226,17 @@ impl Session {
     }
 
     fn sizes(&self) -> Result<Sizes, Error> {
-        self.program.interface().sizes(self.values.iter().map(Value::data))
+        self.program.interface().sizes_beside(&self.dimensions, self.values.iter().map(Value::data))
     }
 
     /// Gives every input a value, and says what plan those need.
     fn complete(&mut self) -> Result<Request, Error> {
+        self.forget_shapes();
         let (sizes, interface) = (self.sizes()?, self.program.interface());
         let is_missing = |position: &usize| {
-            let is_state = interface.states.contains(position);
             matches!(self.values[*position], Value::Unset)
-                && !(is_state && interface.inputs[*position].shape.evaluate(&sizes).is_some())
+                && !(self.starts_as_zeros(*position)
+                    && interface.inputs[*position].shape.evaluate(&sizes).is_some())
         };
         interface.refuse_missing((0..self.values.len()).filter(is_missing))?;
         for position in 0..self.values.len() {
@@ -218,7 +247,7 @@ impl Session {
         Ok(Request::new(sizes, Residence::settled()))
     }
 
-    /// Zeros, if the input at `position` is state that was never set and whose shape is known.
+    /// Zeros, if the input at `position` starts so, was never set, and has a known shape.
     fn stand_in(&self, position: usize, sizes: &Sizes) -> Result<DeviceData, Error> {
         let planner = self.program.planner();
         let (interface, ty) =
@@ -226,7 +255,7 @@ impl Session {
         if matches!(self.values[position], Value::Lost) {
             return Err(Error::StateLost(interface.inputs.keys()[position].to_string()));
         }
-        let shape = ty.shape.evaluate(sizes).filter(|_| interface.states.contains(&position));
+        let shape = ty.shape.evaluate(sizes).filter(|_| self.starts_as_zeros(position));
         interface.refuse_missing(shape.is_none().then_some(position).into_iter())?;
         check_indexable(ty, sizes)?;
         let device = planner.first_device()?;

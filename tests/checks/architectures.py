@@ -132,14 +132,18 @@ def exported(module: FirstOutput, traced: Inputs, run: Inputs, dynamo: bool) -> 
     return onnx.load_from_string(file.getvalue())
 
 
+def instantiated(architecture: Architecture) -> FirstOutput:
+    torch.manual_seed(0)
+    kind = getattr(transformers, architecture.model)
+    config = kind.config_class(use_cache=False, initializer_range=0.2, **architecture.config)
+    return FirstOutput(kind(config), list(architecture.inputs(1, 1))).eval().requires_grad_(False)
+
+
 def cases() -> Iterator[Case]:
     warnings.simplefilter("ignore")
     for name, architecture in ARCHITECTURES.items():
-        torch.manual_seed(0)
-        kind = getattr(transformers, architecture.model)
-        config = kind.config_class(use_cache=False, initializer_range=0.2, **architecture.config)
+        module = instantiated(architecture)
         traced, run = architecture.inputs(2, 9), architecture.inputs(3, 14)
-        module = FirstOutput(kind(config), list(run)).eval().requires_grad_(False)
         expected = module(*run.values()).numpy()
         inputs = {key: tensor.numpy() for key, tensor in run.items()}
         for exporter in ("dynamo", "script"):

@@ -34,7 +34,8 @@ pub fn hunt_control(cases: u32, check: impl Fn(&Case) -> Outcome) {
     hunt_nested(2, cases, |case| case.dag.has_control_flow(), check);
 }
 
-fn hunt_nested(
+/// Like [`hunt_among`], with control flow that nests this deep.
+pub fn hunt_nested(
     nesting: usize,
     cases: u32,
     wanted: impl Fn(&Case) -> bool,

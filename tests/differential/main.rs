@@ -3,6 +3,7 @@
 //! `docs/testing.md` says how to run them for longer, and how to read a failure.
 
 mod devices;
+mod gradients;
 mod hunt;
 mod kernels;
 mod math;

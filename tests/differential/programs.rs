@@ -16,11 +16,11 @@ use crate::random::{Case, Run};
 use crate::rewrites::ARMS;
 
 /// An engine to which a generated kernel that fails its check is an error.
-fn strict(placement: Placement) -> EngineBuilder {
+pub fn strict(placement: Placement) -> EngineBuilder {
     Engine::builder().placement(placement).strict(true)
 }
 
-fn each_arm() -> Vec<ProgramOptions> {
+pub fn each_arm() -> Vec<ProgramOptions> {
     (0..ARMS).map(|arm| ProgramOptions::new().forced(arm, arm)).collect()
 }
 
@@ -254,7 +254,7 @@ fn is_refused(dag: &Dag, run: &Run) -> bool {
     evaluate(dag, &run.inputs, &run.sizes).is_err()
 }
 
-fn check_programs(engine: &Engine, case: &Case, choices: Vec<ProgramOptions>) -> Outcome {
+pub fn check_programs(engine: &Engine, case: &Case, choices: Vec<ProgramOptions>) -> Outcome {
     let graph = Graph::from(case.dag.clone());
     let mut panels: Vec<_> = case.runs.iter().map(|run| Panel::new(&case.dag, run)).collect();
     let mut report = Report::default();

@@ -11,6 +11,7 @@ mod plans;
 mod runs;
 mod search;
 mod survey;
+mod training;
 mod tuning;
 
 use pleach::{Graph, Program, Tensor};

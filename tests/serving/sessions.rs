@@ -32,7 +32,7 @@ fn three_states(next: impl for<'g> Fn([pleach::Value<'g>; 3]) -> [pleach::Value<
 }
 
 /// Appends `row` to a cache of `capacity` rows, and sums those in use.
-fn cache(capacity: usize) -> Graph {
+pub fn cache(capacity: usize) -> Graph {
     let g = Graph::new();
     let rows = g.state("rows", DType::F32, shape![capacity, 4]);
     let used = g.state("used", DType::I32, shape![]);
@@ -48,7 +48,7 @@ fn named(values: &[(&str, Tensor)]) -> Named {
     values.iter().map(|(name, tensor)| (name.to_string(), tensor.clone())).collect()
 }
 
-fn read(session: &Session, name: &str) -> Tensor {
+pub fn read(session: &Session, name: &str) -> Tensor {
     session.state(name).unwrap().to_host().unwrap()
 }
 

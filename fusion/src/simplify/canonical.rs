@@ -6,6 +6,23 @@ use pleach_graph::{
 
 use super::{Rewrite, Rewriter};
 
+/// A rule for the gradient is no part of what is computed.
+pub(super) fn drop_gradient_rules(_: &mut Rewriter, node: &Node) -> Rewrite {
+    Ok((node.op == Op::WithGradient).then(|| node.args[0]))
+}
+
+/// Every run checks that `[n]` has as many elements as `[n / 2, 2]`. Kernels must see that they do.
+pub(super) fn cut_to_reshape(graph: &mut Rewriter, node: &Node) -> Rewrite {
+    let Op::Reshape(shape) = &node.op else { return Ok(None) };
+    let (own, length) = (graph.elements(node.args[0]), shape.elements());
+    if own == length {
+        return Ok(None);
+    }
+    let flat = graph.add(Op::Reshape([own].into()), &node.args)?;
+    let cut = graph.add(Op::Slice { axis: 0, start: Dim::ZERO, length, step: 1 }, &[flat])?;
+    graph.replace(node.op.clone(), &[cut])
+}
+
 /// Nothing is computed for, or from, a value that can be seen to have no elements.
 pub(super) fn drop_empty_values(graph: &mut Rewriter, node: &Node) -> Rewrite {
     let is_empty = |id: &NodeId| graph.elements(*id) == Dim::ZERO;

@@ -27,6 +27,8 @@ pub(crate) fn canonicalise(dag: &Dag) -> Result<Dag, GraphError> {
     apply(
         dag,
         &[
+            canonical::drop_gradient_rules,
+            canonical::cut_to_reshape,
             canonical::drop_empty_values,
             canonical::drop_explicit_broadcasts,
             canonical::multiply_out_powers,

@@ -4,13 +4,14 @@
 //! move into a graph of their own. Their places stay vacant, so that every other value keeps its id.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Graph, Value};
-use crate::{Dag, GraphError, Node, NodeId, Op, Origin, Type};
+use crate::{Dag, Dim, GraphError, Node, NodeId, Op, Origin, Type};
 
 pub(super) const ESCAPED: &str = "a value that was made in a branch or a loop is used outside it";
 
@@ -70,6 +71,12 @@ impl Graph {
         format!("{kind}#{}", *next - 1).into()
     }
 
+    /// A new name for each that `dag` gives a value, so that it can be copied in beside itself.
+    pub(crate) fn new_names_for(&self, dag: &Dag) -> HashMap<Arc<str>, Dim> {
+        let names = dag.with_nested().into_iter().flat_map(Dag::given_names);
+        names.map(|name| (name.clone(), Dim::named(&self.new_name("size")))).collect()
+    }
+
     /// Calls `write` with parameters of these `types`, and takes its nodes out of the graph. Inputs
     /// and weights stay, wherever they were declared.
     #[track_caller]
@@ -92,13 +99,16 @@ impl Graph {
         let (mut dag, mut bodies) = (self.dag.borrow_mut(), self.bodies.borrow_mut());
         let moves = |(id, node): &(NodeId, &Node)| match &node.op {
             Op::Input { .. } => id.index() < start + parameters.len(),
-            Op::Constant(tensor) => tensor.len() == 1 && !bodies.holds(*id),
+            Op::Constant(tensor) => {
+                tensor.len() == 1 && !bodies.holds(*id) && dag.constant_name(*id).is_none()
+            }
             _ => true,
         };
         let nodes = dag.nodes_from(start).filter(moves).map(|(id, node)| (id, node.clone()));
         let nodes: Vec<_> = nodes.collect();
         nodes.iter().for_each(|(id, _)| dag.vacate(*id));
         bodies.vacant.extend(nodes.iter().map(|(id, _)| *id));
+        self.users.take();
         let has_escaped = dag.results().any(|id| bodies.holds(id));
         drop((dag, bodies));
         if has_escaped {

@@ -180,7 +180,7 @@ impl<'g> Value<'g> {
 }
 
 macro_rules! operators {
-    ($($op:ident: $trait:ident $method:ident $(and $left:ty)?;)*) => {$(
+    ($($op:ident: $trait:ident $method:ident $(and $($left:ty),*)?;)*) => {$(
         impl<'g, T: Operand<'g>> ops::$trait<T> for Value<'g> {
             type Output = Self;
 
@@ -190,28 +190,28 @@ macro_rules! operators {
             }
         }
 
-        // One type only on the left, or `(1.0 - x).exp()` could not be inferred.
-        $(impl<'g> ops::$trait<Value<'g>> for $left {
+        // One float and one integer type only on the left, or `(1.0 - x).exp()` could not be inferred.
+        $($(impl<'g> ops::$trait<Value<'g>> for $left {
             type Output = Value<'g>;
 
             #[track_caller]
             fn $method(self, other: Value<'g>) -> Value<'g> {
                 self.beside(other).binary(BinaryOp::$op, other)
             }
-        })?
+        })*)?
     )*};
 }
 
 operators! {
-    Add: Add add and f64;
-    Sub: Sub sub and f64;
-    Mul: Mul mul and f64;
-    Div: Div div and f64;
+    Add: Add add and f64, i32;
+    Sub: Sub sub and f64, i32;
+    Mul: Mul mul and f64, i32;
+    Div: Div div and f64, i32;
     Rem: Rem rem;
     And: BitAnd bitand;
     Or: BitOr bitor;
     Xor: BitXor bitxor;
-    Shl: Shl shl;
+    Shl: Shl shl and i32;
     Shr: Shr shr;
 }
 

@@ -89,17 +89,23 @@ impl<'g> Value<'g> {
         (x / ((x * x).mean_over(axes) + epsilon).sqrt()).cast(self.dtype())
     }
 
-    /// Scaled dot-product attention of the queries `self`, with `mask` added to the scores.
-    /// Positions and features are the last two axes.
+    /// Scaled dot-product attention of the queries `self`. Positions and features are the last two axes.
+    ///
+    /// A float `mask` is added to the scores. A `bool` one says which keys a query sees, and a query
+    /// that sees none gives zeros.
     #[track_caller]
     pub fn attention(self, keys: Self, values: Self, mask: Option<Self>) -> Self {
         let _parts = self.expand(Composite::Attention);
         let features = self.graph.size(self.dim(-1)).cast(self.dtype());
-        let mut scores = self.matmul(keys.transpose(-1, -2)) / features.sqrt();
-        if let Some(mask) = mask {
-            scores += mask;
+        let scores = self.matmul(keys.transpose(-1, -2)) / features.sqrt();
+        match mask {
+            None => scores.softmax(-1).matmul(values),
+            Some(sees) if sees.dtype() == DType::Bool => {
+                let attended = sees.select(scores, f64::NEG_INFINITY).softmax(-1).matmul(values);
+                if sees.rank() > 0 { sees.max(-1) } else { sees }.select(attended, 0)
+            }
+            Some(mask) => (scores + mask).softmax(-1).matmul(values),
         }
-        scores.softmax(-1).matmul(values)
     }
 
     /// As f32 if it is a 16-bit float, whose range and precision are too small for long sums.

@@ -6,8 +6,11 @@
 mod bits;
 mod block_formats;
 mod bodies;
+mod call;
+mod constants;
 mod control;
 mod convolution;
+mod edit;
 mod elementwise;
 mod layers;
 mod narrow;
@@ -15,6 +18,7 @@ mod quantization;
 mod reduce;
 mod selection;
 mod views;
+mod walk;
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -27,6 +31,7 @@ pub use control::{Looping, Values};
 pub use convolution::Sliding;
 pub use elementwise::Operand;
 pub use narrow::{FloatFields, Narrow};
+pub use walk::{Layer, Operation};
 
 use crate::{
     Composite, DType, Dag, Dim, GraphError, Instance, NodeId, Op, Opaque, Origin, Scalar, Shape,
@@ -53,13 +58,15 @@ pub struct Graph {
     first_error: RefCell<Option<GraphError>>,
     described: RefCell<Option<Origin>>,
     bodies: RefCell<bodies::Bodies>,
+    /// By node, among the nodes that there were when it was last asked for.
+    users: RefCell<Vec<Vec<NodeId>>>,
 }
 
 /// A tensor in a [`Graph`]. Its methods and operators add nodes to that graph.
 ///
 /// Axes count from 0, or from the end if negative. Elementwise operations broadcast as in NumPy,
-/// and a number takes the dtype of the other operand. On the left of an operator it must be an `f64`;
-/// for any other, use [`scalar_like`](Self::scalar_like).
+/// and a number takes the dtype of the other operand. On the left of an operator it must be an `f64`
+/// or an `i32`; for any other, use [`scalar_like`](Self::scalar_like).
 ///
 /// ```
 /// # use pleach_graph::{DType, Graph, shape};
@@ -85,6 +92,15 @@ impl Drop for Expansion<'_> {
     }
 }
 
+/// While it lives, nodes are written at another place than their caller's. It holds the one before.
+pub(crate) struct Elsewhere<'g>(&'g Graph, Option<Origin>);
+
+impl Drop for Elsewhere<'_> {
+    fn drop(&mut self) {
+        self.0.described.replace(self.1.take());
+    }
+}
+
 impl Graph {
     /// An empty graph.
     pub fn new() -> Self {
@@ -102,6 +118,15 @@ impl Graph {
     #[track_caller]
     pub fn state(&self, name: &str, dtype: DType, shape: impl Into<Shape>) -> Value<'_> {
         self.input(name, dtype, shape)
+    }
+
+    /// A named dimension that no tensor of the model has, such as the number of tokens so far.
+    ///
+    /// It adds an input of that name without elements, `bool[NAME, 0]`, which a session fills in
+    /// when the dimension is set.
+    #[track_caller]
+    pub fn dimension(&self, name: &str) -> Dim {
+        self.input(name, DType::Bool, [Dim::named(name), Dim::ZERO]).dim(0)
     }
 
     /// A value that is known now, such as a weight.
@@ -209,6 +234,10 @@ impl Graph {
         self.described.replace(place.map(|place| Origin::Described(place.into())));
     }
 
+    pub(crate) fn write_at(&self, origin: Origin) -> Elsewhere<'_> {
+        Elsewhere(self, self.described.replace(Some(origin)))
+    }
+
     /// Adds a primitive.
     #[doc(hidden)]
     #[track_caller]
@@ -217,6 +246,10 @@ impl Graph {
             return self.stand_in();
         }
         let args: Vec<_> = operands.iter().map(|operand| operand.id).collect();
+        let op = match operands {
+            [x] => views::spelled_out(op, *x),
+            _ => op,
+        };
         let pushed = self.dag.borrow_mut().push(op, &args, self.origin());
         self.keep_error(pushed).map_or_else(|| self.stand_in(), |id| Value { graph: self, id })
     }
@@ -230,7 +263,7 @@ impl Graph {
     }
 
     #[track_caller]
-    fn owns(&self, op: &str, values: &[Value<'_>]) -> bool {
+    pub(crate) fn owns(&self, op: &str, values: &[Value<'_>]) -> bool {
         let owned = values.iter().all(|value| std::ptr::eq(value.graph, self));
         if !owned {
             let _ = self.fail(op, "an operand belongs to another graph");

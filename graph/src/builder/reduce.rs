@@ -1,14 +1,37 @@
-//! Functions that combine elements. Reduced axes stay, with size 1, so results broadcast back.
+//! Functions that combine elements. As a rule reduced axes stay, with size 1, so results broadcast back.
 
 use smallvec::SmallVec;
 
 use super::Value;
-use crate::{DType, Dim, Op, ReduceOp};
+use crate::{DType, Dim, Op, ReduceOp, Shape};
 
 /// The width of the halves in which an `i64` is summed.
 const HALF_BITS: u32 = 32;
 
+macro_rules! without_axes {
+    ($($what:literal: $some:ident, $all:ident => $method:ident($($op:ident)?);)*) => {$(
+        #[doc = concat!("The ", $what, " along `axes`, without those axes.")]
+        #[track_caller]
+        pub fn $some(self, axes: &[isize]) -> Self {
+            self.$method($(ReduceOp::$op,)? axes).without(axes)
+        }
+
+        #[doc = concat!("The ", $what, " of all, as a scalar.")]
+        #[track_caller]
+        pub fn $all(self) -> Self {
+            if self.rank() == 0 { self } else { self.$some(&Vec::from_iter(0..self.rank() as isize)) }
+        }
+    )*};
+}
+
 impl Value<'_> {
+    without_axes! {
+        "sum": sum_axes, sum_all => reduce(Sum);
+        "mean": mean_axes, mean_all => mean_over();
+        "greatest element": max_axes, max_all => reduce(Max);
+        "least element": min_axes, min_all => reduce(Min);
+    }
+
     /// The elements along `axes`, combined by `op`. Those axes stay, with size 1.
     #[track_caller]
     pub fn reduce(self, op: ReduceOp, axes: &[isize]) -> Self {
@@ -112,6 +135,13 @@ impl Value<'_> {
             (1, _) => self.unsqueeze(0).matmul(other).squeeze(-2),
             _ => self.graph.apply(Op::MatMul, &[self, other]),
         }
+    }
+
+    fn without(self, axes: &[isize]) -> Self {
+        let (shape, rank) = (self.shape(), self.rank() as isize);
+        let stays = |axis: isize| !axes.contains(&axis) && !axes.contains(&(axis - rank));
+        let kept = (0..).zip(shape.iter()).filter(|&(axis, _)| stays(axis));
+        self.reshape(kept.map(|(_, size)| size).collect::<Shape>())
     }
 
     #[track_caller]

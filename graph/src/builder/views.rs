@@ -24,8 +24,39 @@ impl Graph {
     }
 }
 
+/// `op` of `x`, without the negative numbers that stand for other sizes.
+#[track_caller]
+pub(super) fn spelled_out(mut op: Op, x: Value) -> Op {
+    match &mut op {
+        Op::Reshape(shape) => {
+            let Some(axis) = shape.iter().position(|size| size.known() == Some(-1)) else {
+                return op;
+            };
+            let others = shape.with_axis(axis, [1]);
+            let (total, rest) = (x.shape().elements(), others.elements());
+            let misfits = total.known().is_some()
+                && rest.known().is_some()
+                && total.exact_div(&rest).is_none();
+            if misfits || rest == Dim::ZERO || others.iter().any(|size| size.known() == Some(-1)) {
+                let problem =
+                    format!("no single size for -1 gives {shape} the elements of {}", x.shape());
+                _ = x.graph.fail("reshape", problem);
+            }
+            *shape = shape.with_axis(axis, [total / rest]);
+        }
+        Op::Slice { axis, start, .. } if start.known().is_some_and(|start| start < 0) => {
+            let from_end = x.shape().get(*axis).map(|size| size + &*start);
+            *start =
+                from_end.filter(|it| it.known().is_none_or(|it| it >= 0)).unwrap_or(start.clone());
+        }
+        _ => {}
+    }
+    op
+}
+
 impl<'g> Value<'g> {
-    /// The same elements, in the same order, in another shape.
+    /// The same elements, in the same order, in another shape. One size may be -1, for what the
+    /// others leave. With a quotient such as `n / 2`, a run fails unless it divides evenly.
     #[track_caller]
     pub fn reshape(self, shape: impl Into<Shape>) -> Self {
         let shape = shape.into();
@@ -75,7 +106,7 @@ impl<'g> Value<'g> {
         if shape == self.shape() { self } else { self.apply(Op::Broadcast(shape)) }
     }
 
-    /// `length` elements along `axis`, from `start`.
+    /// `length` elements along `axis`, from `start`. A negative number starts that far from the end.
     #[track_caller]
     pub fn slice(self, axis: isize, start: impl Into<Dim>, length: impl Into<Dim>) -> Self {
         self.strided_slice(axis, start, length, 1)

@@ -26,6 +26,13 @@ pub(crate) fn check_sizes(op: &Op, args: &[&Type], ty: &Type, sizes: &Sizes) -> 
     }
     require!(elements <= MAX_ELEMENTS, "the shape {} is too large: over 2^48 elements", ty.shape);
     match op {
+        Op::Reshape(shape) => {
+            if let (Some(from), Some(to)) =
+                (value(&args[0].shape.elements()), value(&shape.elements()))
+            {
+                require!(from == to, "{} has {from} elements, and {shape} has {to}", args[0].shape);
+            }
+        }
         Op::Slice { axis, start, length, step } => {
             let size = value(&args[0].shape[*axis]);
             if let (Some(size), Some(start), Some(length @ 1..)) =
@@ -134,6 +141,13 @@ fn by_rule(op: &Op, operands: &[&Type]) -> Result<Type, String> {
             (*x).clone()
         }
         (Op::MatMul, [a, b]) => matmul(a, b)?,
+        (Op::WithGradient, [x]) => (*x).clone(),
+        (Op::WithGradient, [x, ..]) if operands.len().is_multiple_of(2) => {
+            for pair in operands.chunks(2) {
+                require!(pair[0] == pair[1], "{} is no gradient for {}", pair[1], pair[0]);
+            }
+            (*x).clone()
+        }
         (Op::Branch(branch), _) => {
             let Some(first) = branch.arms.first() else { return Err("it has no arms".into()) };
             for (position, arm) in branch.arms.iter().enumerate() {
@@ -160,8 +174,10 @@ fn by_rule(op: &Op, operands: &[&Type]) -> Result<Type, String> {
 fn view_shape(op: &Op, x: &Type, rest: &[&Type]) -> Result<Shape, String> {
     Ok(match (op, rest) {
         (Op::Reshape(shape), []) => {
+            // Whether a quotient leaves a rest shows when its names have values.
+            let counts = [shape.elements(), x.shape.elements()];
             require!(
-                shape.elements() == x.shape.elements(),
+                counts[0] == counts[1] || counts.iter().any(Dim::has_quotient),
                 "{} and {shape} have different numbers of elements",
                 x.shape
             );

@@ -10,6 +10,7 @@ macro_rules! require {
 }
 
 mod branch;
+mod constants;
 mod control;
 mod indices;
 mod infer;
@@ -35,6 +36,10 @@ use crate::{DeviceKind, Dim, GraphError, Instance, Origin, Scalar, Tensor, Type}
 pub struct NodeId(u32);
 
 impl NodeId {
+    pub(crate) fn at(index: usize) -> Self {
+        Self(index as u32)
+    }
+
     /// Its position among the nodes.
     pub fn index(self) -> usize {
         self.0 as usize
@@ -85,6 +90,11 @@ impl Node {
         }
     }
 
+    /// Whether its operand stands for an op with several results, and not for the first of those.
+    pub(crate) fn is_later_result(&self) -> bool {
+        matches!(self.op, Op::Output(_))
+    }
+
     /// Its value, if it is a constant with one element.
     pub fn as_scalar(&self) -> Option<Scalar> {
         match &self.op {
@@ -119,7 +129,10 @@ pub struct Update {
 #[derive(Clone, Debug, Default, Eq)]
 pub struct Dag {
     nodes: Vec<Node>,
+    /// In the order of their nodes.
     inputs: IndexMap<Arc<str>, NodeId>,
+    /// Those that have names. The names change no result.
+    constants: IndexMap<Arc<str>, NodeId>,
     outputs: IndexMap<Arc<str>, NodeId>,
     updates: Vec<Update>,
 }
@@ -130,7 +143,7 @@ impl Dag {
         let node = self.node(op, args, origin)?;
         let id = NodeId(self.nodes.len() as u32);
         if let Op::Input { name, .. } = &node.op {
-            if self.inputs.contains_key(name) {
+            if self.source(name).is_some() {
                 return Err(GraphError::op("input", &node.origin, format!("{name:?} is taken")));
             }
             self.inputs.insert(name.clone(), id);
@@ -356,6 +369,7 @@ impl Dag {
                 moved[id] = translate(&mut new, id, &args)?;
             }
         }
+        new.copy_names(self, |id| keeps(id).then(|| moved[id]));
         new.copy_results(self, |id| moved[id])?;
         Ok(new)
     }
@@ -393,6 +407,7 @@ impl Dag {
             let op = node.op.substitute(replacement)?;
             new.push_like(&Node { op, ..node.clone() }, &node.args)?;
         }
+        new.copy_names(self, Some);
         new.copy_results(self, |id| id)?;
         Ok(new)
     }

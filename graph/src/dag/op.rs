@@ -190,6 +190,9 @@ pub enum Op {
     UpdateSlice { axis: usize },
     /// `(a, b)`: the product over the last two axes, with the others broadcast.
     MatMul,
+    /// `(x, dx, a, da, b, db, ...)`: `x` itself. Its gradient passes only to `a`, `b` and so on, as
+    /// `da` and `db` are computed from the stand-in `dx`. With `x` alone, it passes nowhere.
+    WithGradient,
     /// `(operands...)`: the user's own op, with the type that its shape rule gave.
     Opaque { op: Opaque, ty: Type },
     /// `(condition, operands...)`: one of two bodies. The node is its first output.
@@ -248,7 +251,8 @@ impl Op {
             | Self::Slice { .. }
             | Self::Pad { .. }
             | Self::Concat { .. }
-            | Self::Window { .. } => OpClass::View,
+            | Self::Window { .. }
+            | Self::WithGradient => OpClass::View,
             Self::Gather { .. } => OpClass::Gather,
             Self::Reduce { .. } => OpClass::Reduce,
             Self::MatMul => OpClass::Contraction,
@@ -284,6 +288,7 @@ impl Op {
             Self::Scatter { .. } => "scatter",
             Self::UpdateSlice { .. } => "update_slice",
             Self::MatMul => "matmul",
+            Self::WithGradient => "with_gradient",
             Self::Opaque { .. } => "opaque",
             Self::If(_) => "if",
             Self::Loop(own) if matches!(own.trips, Trips::While(_)) => "while",

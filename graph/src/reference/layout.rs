@@ -45,6 +45,7 @@ impl Strided {
         let mut walk = self;
         match *op {
             Op::Reshape(_) if walk.is_dense() => walk.axes = Self::dense(to).axes,
+            Op::WithGradient => {}
             Op::Broadcast(_) => walk = walk.repeated(to),
             Op::Permute(ref order) => walk.axes = order.iter().map(|&i| walk.axes[i]).collect(),
             // A stride that overflows is never taken: the axis then has at most one element.

@@ -15,6 +15,7 @@ pub(super) fn apply(
     match (op, operands) {
         (Op::Constant(tensor), []) => return Ok(tensor.clone()),
         (Op::Reshape(_), [x]) => return x.reshape(shape).map_err(|error| error.to_string()),
+        (Op::WithGradient, [x, ..]) => return Ok(x.clone()),
         (Op::Opaque { op, .. }, _) => return opaque(op, operands, &Type::new(dtype, shape)),
         (Op::Scatter { combine: Some(_) }, [x, indices, updates]) if dtype.is_half() => {
             let wide = [cast(x, DType::F32)?, indices.clone(), cast(updates, DType::F32)?];

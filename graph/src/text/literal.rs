@@ -94,6 +94,17 @@ pub(super) fn constant(tokens: &mut Tokens<'_>) -> Parsed<Tensor> {
         start.error(format!("the sizes of a constant must be whole numbers, not {}", ty.shape))
     })?;
     tokens.expect('{')?;
+    if let Token::Quoted(_) = tokens.peek() {
+        let name = tokens.string()?;
+        tokens.expect('}')?;
+        return match tokens.weights.and_then(|weights| weights.get(&name)) {
+            Some(tensor) if tensor.ty() == ty => Ok(tensor.clone()),
+            Some(other) => {
+                Err(start.error(format!("the weight {name:?} is {}, not {ty}", other.ty())))
+            }
+            None => Err(start.error(format!("there is no weight {name:?}"))),
+        };
+    }
     with_element!(ty.dtype, T => {
         let elements = tokens.list('}', |tokens| Literal::read(tokens)?.to_element::<T>())?;
         Tensor::new(&shape, elements).map_err(|error| start.error(error.to_string()))

@@ -14,6 +14,7 @@
 //! rules as Rust. It recurses only on brackets, whose depth the lexer limits.
 
 mod attributes;
+mod gradients;
 mod literal;
 mod ops;
 mod parse;
@@ -21,10 +22,12 @@ mod print;
 mod terms;
 mod tokens;
 mod undefined;
+mod weights;
 
 use std::str::FromStr;
 
 use self::tokens::{Token, Tokens};
+pub(crate) use self::weights::{parse_saved, weights_named_by};
 use crate::{Dag, Dim, Gate, Graph};
 
 /// The version that is printed, and the newest that is read.

@@ -68,6 +68,7 @@ pub(super) fn write_attributes(f: &mut fmt::Formatter<'_>, op: &Op, comma: &str)
         | Op::Select
         | Op::Scatter { combine: None }
         | Op::MatMul
+        | Op::WithGradient
         | Op::Branch(_) => return Ok(()),
     };
     write!(f, "{comma}{attributes}")
@@ -119,6 +120,7 @@ pub(super) fn primitive(name: &str, rank: usize, given: &mut Attributes<'_>) -> 
         "scatter" => Op::Scatter { combine: given.has("op").then(|| combiner(given)).transpose()? },
         "update_slice" => Op::UpdateSlice { axis: given.axis(rank)? },
         "matmul" => Op::MatMul,
+        "with_gradient" => Op::WithGradient,
         "opaque" => opaque(given)?,
         "bind" => {
             let at_most = given.has("at_most").then(|| given.dim("at_most")).transpose()?;
@@ -150,6 +152,16 @@ pub(super) fn shorthand<'g>(
         "gelu" => operand(1)?.gelu(),
         "gelu_tanh" => operand(1)?.gelu_tanh(),
         "bitcast" => operand(1)?.bitcast(given.word("to", "a dtype", DType::from_name)?),
+        "stop_gradient" => operand(1)?.stop_gradient(),
+        "transpose" if !given.has("axes") => operand(1)?.transpose(-2, -1),
+        "transpose" => match given.axes("axes", operand(1)?.rank())?[..] {
+            [a, b] => operands[0].transpose(a as isize, b as isize),
+            _ => return Err("it needs `axes=` with two axes".into()),
+        },
+        "argmax" => operand(1)?.argmax(given.integer("axis")?),
+        "argmin" => operand(1)?.argmin(given.integer("axis")?),
+        "sum" if !given.has("axis") => operand(1)?.sum_all(),
+        "mean" if !given.has("axis") => operand(1)?.mean_all(),
         "sum" => operand(1)?.sum(given.integer("axis")?),
         "mean" => operand(1)?.mean(given.integer("axis")?),
         "softmax" => operand(1)?.softmax(given.integer("axis")?),

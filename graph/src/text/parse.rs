@@ -1,39 +1,71 @@
 //! Reads statements and expressions.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::attributes::Attributes;
 use super::literal::{self, Literal};
 use super::tokens::{Name, Token, Tokens};
-use super::{ParseError, Parsed, VERSION, ops, terms, undefined};
+use super::{ParseError, Parsed, VERSION, gradients, ops, terms, undefined};
 use crate::{Arm, Branch, DType, Dag, DeviceKind, Fused, Graph, GraphError, Op, Value};
 
-/// Reads a whole graph. One without a version line is of the first version.
+/// The newest version of the weights beside a text.
+pub(super) const WEIGHTS_VERSION: i64 = 1;
+
+/// Reads a whole graph.
 pub(super) fn document(tokens: &mut Tokens<'_>) -> Parsed<Dag> {
-    if tokens.peek() == Token::Word("pleach") && tokens.peek_second()? != Token::Mark('=') {
+    if heading(tokens)?.is_some() && tokens.weights.is_none() {
+        let problem = "its weights are in a file beside it; open it with `Graph::load`".into();
+        return Err(ParseError { line: 1, problem });
+    }
+    statements(tokens, Token::End)
+}
+
+/// Reads what comes before the statements, and gives the hash of the weights if they are apart.
+pub(super) fn heading(tokens: &mut Tokens<'_>) -> Parsed<Option<String>> {
+    version(tokens, "pleach", "the text form", VERSION)?;
+    if !version(tokens, "weights", "the saved form", WEIGHTS_VERSION)? {
+        return Ok(None);
+    }
+    let hash = tokens.string()?;
+    // It becomes part of a file's name.
+    let is_hash = hash.chars().all(|c| c.is_ascii_hexdigit());
+    if is_hash { Ok(Some(hash)) } else { Err(tokens.error("the weights' hash is not hexadecimal")) }
+}
+
+/// Reads `keyword` and the version of `format`, if they are there.
+fn version(tokens: &mut Tokens<'_>, keyword: &str, format: &str, newest: i64) -> Parsed<bool> {
+    let is_there =
+        tokens.peek() == Token::Word(keyword) && tokens.peek_second()? != Token::Mark('=');
+    if is_there {
         let start = tokens.clone();
         tokens.advance()?;
         // Looked at before it is passed, since what follows may not lex in this version.
         let version =
             if let Token::Number(text) = tokens.peek() { text.parse().ok() } else { None };
         match version {
-            Some(1..=VERSION) => tokens.advance()?,
-            Some(newer) if newer > VERSION => {
+            Some(known) if (1..=newest).contains(&known) => tokens.advance()?,
+            Some(newer) if newer > newest => {
                 return Err(start.error(format!(
-                    "the graph is in version {newer} of the text form, and this release reads up \
-                     to version {VERSION}; upgrade Pleach"
+                    "the graph is in version {newer} of {format}, and this release reads up \
+                     to version {newest}; upgrade Pleach"
                 )));
             }
             _ => return Err(tokens.expected("a version number")),
         }
     }
-    statements(tokens, Token::End)
+    Ok(is_there)
 }
 
 fn statements(tokens: &mut Tokens<'_>, end: Token<'_>) -> Parsed<Dag> {
     let graph = Graph::new();
-    let mut scope = Scope { graph: &graph, values: HashMap::new(), statement: tokens.clone() };
+    let mut scope = Scope {
+        graph: &graph,
+        values: HashMap::new(),
+        gradients: RefCell::default(),
+        statement: tokens.clone(),
+    };
     while !tokens.accept(end)? {
         scope.statement(tokens)?;
     }
@@ -59,6 +91,8 @@ fn branch(tokens: &mut Tokens<'_>) -> Parsed<Op> {
 struct Scope<'g, 't> {
     graph: &'g Graph,
     values: HashMap<Name, Value<'g>>,
+    /// By loss and target.
+    gradients: RefCell<HashMap<[Value<'g>; 2], Value<'g>>>,
     /// The start of the statement being read.
     statement: Tokens<'t>,
 }
@@ -83,6 +117,12 @@ impl<'g, 't> Scope<'g, 't> {
             let ty = terms::ty(tokens)?;
             let value = self.build(line, || graph.input(&name, ty.dtype, ty.shape))?;
             self.define(Name::Plain(name), value)
+        } else if tokens.accept(Token::Word("constant"))? {
+            let name = tokens.string()?;
+            tokens.expect('=')?;
+            let tensor = literal::constant(tokens)?;
+            let value = self.build(line, || graph.named_constant(&name, tensor))?;
+            self.define(Name::Plain(name), value)
         } else if tokens.accept(Token::Word("output"))? {
             let name = tokens.string()?;
             let value = if tokens.accept(Token::Mark('='))? {
@@ -102,7 +142,7 @@ impl<'g, 't> Scope<'g, 't> {
             _ = value.on(tokens.word("`cpu` or `wgpu`", DeviceKind::from_name)?);
             Ok(())
         } else {
-            Err(tokens.expected("`input`, `output`, `update`, `pin` or `NAME = ...`"))
+            Err(tokens.expected("`input`, `constant`, `output`, `update`, `pin` or `NAME = ...`"))
         }
     }
 
@@ -151,6 +191,11 @@ impl<'g, 't> Scope<'g, 't> {
         let operands = self.operands(name, &arguments, line)?;
         let fault = |problem| ParseError { line, problem: format!("{name:.80}: {problem}") };
         let op = match name {
+            "gradient" => {
+                attributes.finish().map_err(fault)?;
+                let pair = operands.try_into().map_err(|_| "it takes a loss and a value".into());
+                return self.gradient(pair.map_err(fault)?, line);
+            }
             "branch" => branch(tokens)?,
             "if" => {
                 let then = body(tokens)?;
@@ -175,6 +220,23 @@ impl<'g, 't> Scope<'g, 't> {
         };
         attributes.finish().map_err(fault)?;
         self.build(line, || self.graph.apply(op, &operands))
+    }
+
+    /// The first gradient of a loss also builds those that later statements ask for.
+    fn gradient(&self, pair @ [loss, target]: [Value<'g>; 2], line: usize) -> Parsed<Value<'g>> {
+        if let Some(&known) = self.gradients.borrow().get(&pair) {
+            return Ok(known);
+        }
+        let later = gradients::ahead(&self.statement).into_iter().filter_map(|[own, target]| {
+            let is_wanted =
+                |x: &Value| self.values.get(&own) == Some(&loss) && x.dtype().is_float();
+            self.values.get(&target).copied().filter(is_wanted)
+        });
+        let targets: Vec<_> = [target].into_iter().chain(later).collect();
+        let found = self.build(line, || self.graph.gradients(loss, &targets))?;
+        let pairs = targets.into_iter().map(|target| [loss, target]);
+        self.gradients.borrow_mut().extend(pairs.zip(found.iter().copied()));
+        Ok(found[0])
     }
 
     /// Makes each bare number a constant, with the dtype of the first operand that has one.

@@ -1,5 +1,7 @@
 //! Prints graphs: one statement for each node, in order, and then the results.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use super::literal::{is_literal_word, write_element};
@@ -12,27 +14,46 @@ const ELEMENTS_PER_LINE: usize = 8;
 
 impl fmt::Display for Dag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Printer::new(self, false, 0).document(f)
+        Printer::new(self, Elements::All, 0).document(f)
     }
 }
 
 impl Dag {
     /// The text form with `{...}` for the elements of large constants. Such text does not parse.
     pub fn abridged(&self) -> impl fmt::Display {
-        fmt::from_fn(|f| Printer::new(self, true, 0).document(f))
+        fmt::from_fn(|f| Printer::new(self, Elements::Abridged, 0).document(f))
     }
 
     /// The text form, and then the nodes' devices. Those are no part of what a graph computes, so
     /// the plain form, which names structures in caches and feeds, leaves them out.
     pub(crate) fn write_with_pins(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Printer { has_pins: true, ..Printer::new(self, false, 0) }.document(f)
+        writeln!(f, "pleach {VERSION}")?;
+        self.write_statements(f, Elements::All)
     }
+
+    pub(super) fn write_statements(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        elements: Elements<'_>,
+    ) -> fmt::Result {
+        Printer { has_pins: true, ..Printer::new(self, elements, 0) }.statements(f)
+    }
+}
+
+/// What becomes of the elements of large constants.
+#[derive(Clone, Copy)]
+pub(super) enum Elements<'a> {
+    All,
+    Abridged,
+    /// They go here by name, and so do those of named constants.
+    Apart(&'a RefCell<BTreeMap<String, Tensor>>),
 }
 
 /// How a node's users refer to it.
 #[derive(Clone, Copy)]
 enum Label<'a> {
     Input(&'a str),
+    Constant(&'a str),
     Temporary(usize),
     /// A scalar constant that has no statement of its own.
     Inline(&'a Tensor),
@@ -41,7 +62,7 @@ enum Label<'a> {
 impl fmt::Display for Label<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Input(name) => write!(f, "{}", quoted_if_needed(name)),
+            Self::Input(name) | Self::Constant(name) => write!(f, "{}", quoted_if_needed(name)),
             Self::Temporary(number) => write!(f, "%{number}"),
             Self::Inline(scalar) => write_element(f, scalar, 0),
         }
@@ -58,18 +79,19 @@ fn quoted_if_needed(name: &str) -> impl fmt::Display {
 struct Printer<'a> {
     dag: &'a Dag,
     labels: Table<Label<'a>>,
-    abridged: bool,
+    elements: Elements<'a>,
     has_pins: bool,
     depth: usize,
 }
 
 impl<'a> Printer<'a> {
-    fn new(dag: &'a Dag, abridged: bool, depth: usize) -> Self {
+    fn new(dag: &'a Dag, elements: Elements<'a>, depth: usize) -> Self {
         let mut uses = dag.table(0_usize);
         let operands = dag.nodes().flat_map(|(_, node)| node.args.iter().copied());
         operands.chain(dag.results()).for_each(|id| uses[id] += 1);
 
         let (mut labels, mut temporaries) = (dag.table(Label::Temporary(0)), 0);
+        dag.constants().iter().for_each(|(name, &id)| labels[id] = Label::Constant(name));
         let mut nodes = dag.nodes().peekable();
         while let Some((id, node)) = nodes.next() {
             // Only here does the parser put a bare number back in the same place.
@@ -77,6 +99,7 @@ impl<'a> Printer<'a> {
                 || uses[id] == 1 && nodes.peek().is_some_and(|(_, next)| implies_dtype(next, id));
             labels[id] = match &node.op {
                 Op::Input { name, .. } => Label::Input(name),
+                _ if matches!(labels[id], Label::Constant(_)) => continue,
                 Op::Constant(scalar) if scalar.shape().is_empty() && only_feeds_next() => {
                     Label::Inline(scalar)
                 }
@@ -86,7 +109,7 @@ impl<'a> Printer<'a> {
                 }
             };
         }
-        Self { dag, labels, abridged, has_pins: false, depth }
+        Self { dag, labels, elements, has_pins: false, depth }
     }
 
     fn document(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -100,10 +123,11 @@ impl<'a> Printer<'a> {
             match self.labels[id] {
                 Label::Inline(_) => {}
                 label @ Label::Input(_) => writeln!(f, "{margin}input {label}: {}", node.ty)?,
-                label @ Label::Temporary(_) => {
-                    write!(f, "{margin}{label} = ")?;
+                label @ (Label::Constant(_) | Label::Temporary(_)) => {
+                    let keyword = if let Label::Constant(_) = label { "constant " } else { "" };
+                    write!(f, "{margin}{keyword}{label} = ")?;
                     match &node.op {
-                        Op::Constant(tensor) => self.constant(f, tensor)?,
+                        Op::Constant(tensor) => self.constant(f, tensor, label)?,
                         _ => self.call(f, node)?,
                     }
                     writeln!(f)?;
@@ -127,11 +151,27 @@ impl<'a> Printer<'a> {
         })
     }
 
-    fn constant(&self, f: &mut fmt::Formatter<'_>, tensor: &Tensor) -> fmt::Result {
+    fn constant(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        tensor: &Tensor,
+        label: Label<'_>,
+    ) -> fmt::Result {
         let large = tensor.len() > ELEMENTS_PER_LINE;
         write!(f, "{} {{", tensor.ty())?;
-        if large && self.abridged {
-            return f.write_str("...}");
+        match (self.elements, label) {
+            (Elements::Abridged, _) if large => return f.write_str("...}"),
+            (Elements::Apart(tensors), _) if large || matches!(label, Label::Constant(_)) => {
+                let mut name =
+                    if let Label::Constant(name) = label { name.into() } else { label.to_string() };
+                // Bodies number their own temporaries.
+                while tensors.borrow().get(&name).is_some_and(|other| other != tensor) {
+                    name = format!("{name}.{}", tensors.borrow().len());
+                }
+                tensors.borrow_mut().insert(name.clone(), tensor.clone());
+                return write!(f, "{name:?}}}");
+            }
+            _ => {}
         }
         for position in 0..tensor.len() {
             if position > 0 {
@@ -182,7 +222,7 @@ impl<'a> Printer<'a> {
 
     fn body(&self, f: &mut fmt::Formatter<'_>, body: &Dag, depth: usize) -> fmt::Result {
         writeln!(f, " {{")?;
-        let printer = Printer::new(body, self.abridged, depth + 1);
+        let printer = Printer::new(body, self.elements, depth + 1);
         Printer { has_pins: self.has_pins, ..printer }.statements(f)?;
         write!(f, "{}}}", margin(depth))
     }

@@ -1,8 +1,10 @@
 //! The lexer. Line breaks are white space, and `#` starts a comment.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use super::{ParseError, Parsed};
+use crate::Tensor;
 
 /// Refuses a file that is not a graph before it is quoted in an error. Constants span many lines.
 const MAX_LINE_BYTES: usize = 1 << 20;
@@ -58,6 +60,8 @@ pub(super) struct Tokens<'t> {
     rest: &'t str,
     line: usize,
     nesting: usize,
+    /// The tensors that constants may name, if the text was saved beside them.
+    pub weights: Option<&'t BTreeMap<String, Tensor>>,
 }
 
 impl<'t> Tokens<'t> {
@@ -66,7 +70,7 @@ impl<'t> Tokens<'t> {
             let problem = format!("the line is longer than the limit of {MAX_LINE_BYTES} bytes");
             return Err(ParseError { line: index + 1, problem });
         }
-        let mut tokens = Self { token: Token::End, rest: text, line: 1, nesting: 0 };
+        let mut tokens = Self { token: Token::End, rest: text, line: 1, nesting: 0, weights: None };
         tokens.advance()?;
         Ok(tokens)
     }

@@ -2,6 +2,9 @@
 
 mod builder;
 mod dims;
+mod editing;
+mod gradients;
 mod judge;
 mod reference;
+mod saving;
 mod text;

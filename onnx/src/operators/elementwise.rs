@@ -175,7 +175,8 @@ fn is_infinite<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 
 /// The odd function that is `positive` from 0 on.
 fn odd<'g>(x: Value<'g>, positive: fn(Value<'g>) -> Value<'g>) -> Value<'g> {
-    let magnitude = positive(x.abs());
+    // Unlike `abs`, this has a slope at 0.
+    let magnitude = positive(x.less(0).select(-x, x));
     x.less(0).select(-magnitude, magnitude)
 }
 

@@ -1,6 +1,7 @@
 //! The importer, on models that the tests write. The operators' values are checked by the scripts in
 //! `tests/checks/`.
 
+mod composing;
 mod files;
 mod model;
 #[allow(dead_code, reason = "the tests only write messages")]

@@ -68,6 +68,20 @@ impl Model {
         self
     }
 
+    /// Small positive floats, which follow from how many initializers came before.
+    pub fn weights(mut self, name: &str, dims: &[i64]) -> Self {
+        let seed = self.graph.initializers.len() as i64;
+        let element = |i| ((i * 7 + seed * 3) % 11 + 1) as f32 / 64.0;
+        self.graph.initializers.push(proto::Tensor {
+            name: name.into(),
+            data_type: FLOAT,
+            dims: dims.into(),
+            float_data: (0..dims.iter().product()).map(element).collect(),
+            ..Default::default()
+        });
+        self
+    }
+
     /// Adds the nodes, which `;` separates.
     pub fn nodes(mut self, text: &str) -> Self {
         self.graph.nodes.extend(text.split(';').map(node));

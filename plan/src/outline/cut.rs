@@ -129,7 +129,7 @@ impl Cutter {
         if let Op::Iota(_) = node.op {
             let mut rule = Dag::default();
             rule.push_like(node, &[])?;
-            self.steps.push(Control::Require(rule));
+            self.steps.push(Control::Require(rule.into()));
         }
         Ok(())
     }

@@ -84,6 +84,11 @@ impl Cutter {
                 next.push(cutter.plus(number, None, at)?);
             }
             for (row, &stacked) in made.into_iter().zip(now.iter().skip(counter + 1)) {
+                // With no trips there is no room for a row.
+                if own.count() == Dim::ZERO {
+                    next.push(stacked);
+                    continue;
+                }
                 let row = cutter.add(
                     Op::Reshape(stack(Dim::ONE, &cutter.flat[row].ty).shape),
                     &[row],

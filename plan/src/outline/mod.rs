@@ -44,7 +44,7 @@ pub enum Control {
     /// Runs the block at this position.
     Run(usize),
     /// Refuses the sizes that this graph refuses.
-    Require(Dag),
+    Require(Box<Dag>),
     /// Takes sizes from the elements of a register.
     Bind { register: usize, bind: Arc<Bind>, origin: Origin },
     /// Copies the first register of each pair to the second, and gives names sizes, all at once.

@@ -15,6 +15,7 @@ mod outputs;
 mod profile;
 mod run;
 mod save;
+mod state;
 mod tune;
 
 use std::io;

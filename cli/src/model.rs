@@ -70,6 +70,10 @@ impl ModelOptions {
     }
 
     pub fn load(&self) -> Result<Model> {
+        self.load_with(Importer::new())
+    }
+
+    pub fn load_with(&self, importer: Importer) -> Result<Model> {
         let mut seen = BTreeSet::new();
         for (name, _) in &self.dims {
             ensure!(seen.insert(name), "the dimension {name:?} is given twice");
@@ -80,8 +84,15 @@ impl ModelOptions {
         let graph = if is_imported {
             restore_bf16(&mut given, || onnx::input_dtypes(&self.model).unwrap_or_default());
             let dims = self.dims.iter();
-            let importer = dims.fold(Importer::new(), |it, (name, size)| it.dim(name, *size));
-            import(importer, &self.model, &mut given)?
+            let importer = dims.fold(importer, |it, (name, size)| it.dim(name, *size));
+            let names: Vec<_> = given.iter().map(|(name, _)| name.clone()).collect();
+            let graph = import(importer, &self.model, &mut given)?;
+            for name in names.iter().filter(|name| graph.find_input(name).is_none()) {
+                console::remark(format!(
+                    "the input {name:?} decides which ops there are, and is compiled in"
+                ));
+            }
+            graph
         } else {
             let graph =
                 read_graph(&self.model).with_context(|| self.model.display().to_string())?;
@@ -96,7 +107,7 @@ impl ModelOptions {
 
 /// Imports `model`, and drops from `given` the inputs that have become constants.
 pub fn import(importer: Importer, model: &Path, given: &mut Inputs) -> Result<Graph> {
-    let importer = given.iter().fold(importer, |it, (name, tensor)| it.given(name, tensor));
+    let importer = given.iter().fold(importer, |it, (name, tensor)| it.sample(name, tensor));
     let graph = importer.import(model)?;
     given.retain(|(name, _)| graph.find_input(name).is_some());
     Ok(graph)
@@ -181,8 +192,8 @@ impl Model {
     }
 }
 
-/// Floats between -1 and 1. Integers are 0, which is a valid index of anything.
-fn made_up(ty: &Type, sizes: &[(&str, usize)]) -> Result<Tensor> {
+/// The shape of `ty` at `sizes`, if it fits in memory.
+pub fn shape_at(ty: &Type, sizes: &[(&str, usize)]) -> Result<Vec<usize>> {
     let value_of =
         |name: &str| sizes.iter().find(|(own, _)| *own == name).map(|&(_, size)| Dim::from(size));
     let shape = ty.shape.iter().map(|dim| usize::try_from(dim.substitute(&value_of).known()?).ok());
@@ -190,7 +201,12 @@ fn made_up(ty: &Type, sizes: &[(&str, usize)]) -> Result<Tensor> {
     let bytes = shape.iter().try_fold(ty.dtype.size(), |bytes, &size| bytes.checked_mul(size));
     let fits = bytes.is_some_and(|bytes| Vec::<u8>::new().try_reserve_exact(bytes).is_ok());
     ensure!(fits, "{shape:?} is too large for memory");
-    let mut random = fastrand::Rng::with_seed(0);
+    Ok(shape)
+}
+
+/// Floats between -1 and 1. Integers are 0, which is a valid index of anything.
+fn made_up(ty: &Type, sizes: &[(&str, usize)]) -> Result<Tensor> {
+    let (shape, mut random) = (shape_at(ty, sizes)?, fastrand::Rng::with_seed(0));
     Ok(Tensor::from_scalars(ty.dtype, &shape, |_| match ty.dtype {
         DType::Bool => Scalar::Int(1),
         dtype if dtype.is_float() => Scalar::Float(random.f64() * 2.0 - 1.0),

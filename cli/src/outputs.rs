@@ -32,7 +32,7 @@ pub fn save(outputs: &Outputs, folder: &Path, read: &ReadFiles) -> Result<()> {
     staged.commit()
 }
 
-fn file_name(output: &str) -> String {
+pub fn file_name(output: &str) -> String {
     let stays = |c: char| match c {
         '\0'..='\x7f' => c.is_ascii_alphanumeric() || "._-".contains(c),
         _ => !c.is_control() && !c.is_whitespace(),

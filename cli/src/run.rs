@@ -8,6 +8,7 @@ use pleach::telemetry::Escaped;
 
 use crate::model::ModelOptions;
 use crate::options::EngineOptions;
+use crate::state::StateOptions;
 use crate::{console, outputs};
 
 #[derive(Args)]
@@ -19,16 +20,19 @@ pub struct Run {
     output_dir: Option<PathBuf>,
     #[command(flatten)]
     engine: EngineOptions,
+    #[command(flatten)]
+    state: StateOptions,
 }
 
 impl Run {
     pub fn execute(self) -> Result<()> {
-        let (model, engine) = (self.model.load()?, self.engine.start()?);
+        let mut model = self.model.load_with(self.state.importer())?;
+        let (engine, mut read) = (self.engine.start()?, self.model.files(&self.engine)?);
         let program = model.compile(&engine)?;
-        model.stated_sizes(&program)?;
+        self.state.fill(&mut model, &program, &mut read)?;
         let outputs = program.run(model.given)?;
         if let Some(folder) = &self.output_dir {
-            return outputs::save(&outputs, folder, &self.model.files(&self.engine)?);
+            return outputs::save(&outputs, folder, &read);
         }
         for (name, tensor, _) in outputs::results(&outputs) {
             console::print(format!("{}: {tensor:?}", Escaped(name)))?;

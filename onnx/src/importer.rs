@@ -1,6 +1,6 @@
 //! The importer's options.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use pleach_graph::{Dim, Graph, Tensor, Value};
 
 use crate::file::Source;
 use crate::inputs::Inputs;
-use crate::known::Assumptions;
+use crate::known::{Assumptions, Known};
 use crate::library::{Custom, Library};
 use crate::state::{self, Pairing};
 use crate::tensor::Tensors;
@@ -29,6 +29,8 @@ use crate::{ImportError, Node, proto, search};
 #[must_use]
 pub struct Importer {
     given: Vec<(String, Tensor)>,
+    /// Those among them that may become constants wherever that helps.
+    offered: HashSet<String>,
     dims: BTreeMap<String, Dim>,
     operators: HashMap<(String, String), Box<Custom>>,
     pairings: Vec<Pairing>,
@@ -41,13 +43,20 @@ impl Importer {
         Self::default()
     }
 
-    /// Tells it the value of an input, to be used only where the model cannot do without.
-    ///
-    /// If a shape, an axis or a condition depends on the value, it becomes a constant and the graph
-    /// has no such input: see [`Graph::find_input`]. Its shape is used if the model declares none,
-    /// and as by [`dim`](Self::dim). An input that has an initializer is a constant unless it is
-    /// given. A name that the model does not have is an error.
+    /// Asks for an input to be the constant `value`, if a shape, an axis or a condition follows from
+    /// it by arithmetic on small values. The graph then has no such input: see [`Graph::find_input`].
+    /// Otherwise it is a [`sample`](Self::sample).
     pub fn given(mut self, name: &str, value: &Tensor) -> Self {
+        self.offered.insert(name.into());
+        self.sample(name, value)
+    }
+
+    /// Tells it a value that an input will have, to be used only where the model cannot do without.
+    ///
+    /// Its shape is used if the model declares none, and as by [`dim`](Self::dim). It becomes a
+    /// constant only if it decides which ops the graph has, as a list of axes does. An input that has
+    /// an initializer is a constant unless it has a sample. A name that the model lacks is an error.
+    pub fn sample(mut self, name: &str, value: &Tensor) -> Self {
         self.given.retain(|(other, _)| other != name);
         self.given.push((name.into(), value.clone()));
         self
@@ -117,7 +126,11 @@ impl Importer {
         let initializers = tensors.read_all(&main.initializers)?;
         let translate = |inputs: &Inputs, assumptions: &Assumptions| {
             let graph = Graph::new();
-            let translation = Translation::new(&graph, &library, &tensors, assumptions);
+            let translation = Translation::new(
+                Known::new(&graph, assumptions, self.offered.clone()),
+                &library,
+                &tensors,
+            );
             let translated = translation.model(&model, &main, &initializers, inputs);
             let findings = translation.known.findings();
             (translated.map(|()| graph), findings)

@@ -136,6 +136,11 @@ impl<'m> Inputs<'m> {
         changed
     }
 
+    /// Whether the value of any is known.
+    pub fn has_values(&self) -> bool {
+        self.inputs.iter().any(|input| input.given.is_some())
+    }
+
     /// Fixes every size that was given. Tells whether that changed anything.
     pub fn fix_sizes(&mut self) -> bool {
         self.forget_equations();

@@ -13,7 +13,6 @@ pub enum Meaning<'m> {
     Custom(&'m Custom),
     Function(&'m proto::Function),
     Standard(Expansion),
-    If,
 }
 
 pub struct Library<'m> {
@@ -41,9 +40,8 @@ impl<'m> Library<'m> {
             return Some(Meaning::Custom(custom));
         }
         let function = self.functions.get(&(domain, name, &node.overload));
-        match (domain, name, self.standard.get(&*full_name(node))) {
-            ("", "If", _) => Some(Meaning::If),
-            (_, _, Some(&expansion)) if domain.is_empty() || function.is_none() => {
+        match self.standard.get(&*full_name(node)) {
+            Some(&expansion) if domain.is_empty() || function.is_none() => {
                 Some(Meaning::Standard(expansion))
             }
             _ => function.map(|&function| Meaning::Function(function)),

@@ -26,7 +26,11 @@ pub struct Node<'a, 'g> {
     pub(crate) inputs: Vec<Option<Value<'g>>>,
     pub(crate) attributes: Vec<(&'a str, &'a proto::Attribute)>,
     pub(crate) opset: i64,
+    pub(crate) call: &'a CallGraph<'a, 'g>,
 }
+
+/// Gives the outputs of the graph attribute of this name, for these inputs.
+pub type CallGraph<'a, 'g> = dyn Fn(&str, &[Value<'g>]) -> Result<Vec<Value<'g>>, String> + 'a;
 
 impl<'a, 'g> Node<'a, 'g> {
     /// The graph being built.
@@ -97,13 +101,19 @@ impl<'a, 'g> Node<'a, 'g> {
         self.or_fail(name, self.tensors.read(tensor))
     }
 
-    /// The elements of `value`, which must follow from constants and [given](crate::Importer::given)
-    /// inputs. If the error is passed on, the import starts again with those inputs as constants.
+    /// Adds the nodes of a graph attribute for these `inputs`, and gives its outputs.
+    pub fn call_graph(&self, name: &str, inputs: &[Value<'g>]) -> Result<Vec<Value<'g>>, String> {
+        (self.call)(name, inputs)
+    }
+
+    /// The elements of `value`, which must follow from constants and the [samples](crate::Importer::sample)
+    /// of inputs. If the error is passed on, the import starts again with those inputs as constants.
     pub fn known_tensor(&self, value: Value<'g>) -> Result<Tensor, String> {
         self.known.tensor(value)
     }
 
-    /// Like [`known_tensor`](Self::known_tensor), for integers that may depend on named dimensions.
+    /// Like [`known_tensor`](Self::known_tensor), for sizes. They may depend on named dimensions,
+    /// and each that comes from data is a new one.
     pub fn known_dims(&self, value: Value<'g>) -> Result<Vec<Dim>, String> {
         self.known.dims(value)
     }
@@ -112,6 +122,11 @@ impl<'a, 'g> Node<'a, 'g> {
     pub(crate) fn constant(&self, name: &str) -> Option<Value<'g>> {
         let code = self.attribute(name, AttributeKind::Tensor)?.tensor.as_deref()?.data_type;
         Some(self.known.marks.typed(self.graph().constant(self.tensor(name)?), code.into()))
+    }
+
+    /// What tells it from the model's other nodes, in every attempt at the import.
+    pub(crate) fn address(&self) -> usize {
+        std::ptr::from_ref(self.proto).addr()
     }
 
     pub(crate) fn sizes(&self) -> &'a Reasoner<'g> {
@@ -138,7 +153,7 @@ impl<'a, 'g> Node<'a, 'g> {
     }
 
     pub(crate) fn known_ints(&self, value: Value<'g>) -> Result<Vec<i64>, String> {
-        self.known_dims(value)?.iter().map(number).collect()
+        self.known.fixed(value)?.iter().map(number).collect()
     }
 
     pub(crate) fn known_int(&self, value: Value<'g>) -> Result<i64, String> {
@@ -156,12 +171,24 @@ impl<'a, 'g> Node<'a, 'g> {
         }
     }
 
-    /// The list `axes`, as by [`list`](Self::list), counted from the start of `rank` axes.
+    /// Like [`list`](Self::list), for one that cannot be left to the run.
+    pub(crate) fn fixed_list(
+        &self,
+        name: &str,
+        position: usize,
+    ) -> Result<Option<Vec<i64>>, String> {
+        match self.ints(name) {
+            Some(numbers) => Ok(Some(numbers.to_vec())),
+            None => self.optional_input(position).map(|list| self.known_ints(list)).transpose(),
+        }
+    }
+
+    /// The list `axes`, as by [`fixed_list`](Self::fixed_list), counted from the start of `rank` axes.
     pub(crate) fn axes(&self, position: usize, rank: usize) -> Result<Option<Vec<usize>>, String> {
-        let Some(list) = self.list("axes", position)? else { return Ok(None) };
+        let Some(list) = self.fixed_list("axes", position)? else { return Ok(None) };
         let mut axes = Vec::new();
-        for written in &list {
-            let axis = axis(number(written)?, rank)?;
+        for &written in &list {
+            let axis = axis(written, rank)?;
             require!(!axes.contains(&axis), "the axes {list:?} repeat");
             axes.push(axis);
         }

@@ -60,7 +60,9 @@ fn reads(node: &proto::Node) -> Vec<&str> {
     for graph in node.subgraphs() {
         let results = graph.nodes.iter().flat_map(|node| &node.outputs);
         let initializers = graph.initializers.iter().map(|tensor| &tensor.name);
-        let own: HashSet<_> = results.chain(initializers).map(String::as_str).collect();
+        let inputs = graph.inputs.iter().map(|input| &input.name);
+        let own: HashSet<_> =
+            results.chain(initializers).chain(inputs).map(String::as_str).collect();
         let outputs = graph.outputs.iter().map(|output| output.name.as_str());
         names
             .extend(graph.nodes.iter().flat_map(reads).chain(outputs).filter(|n| !own.contains(n)));

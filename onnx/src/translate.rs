@@ -1,4 +1,4 @@
-//! One attempt at turning a model's nodes into primitives. Functions and branches are inlined.
+//! One attempt at turning a model's nodes into primitives. Functions are inlined.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -6,8 +6,9 @@ use std::collections::HashMap;
 use pleach_graph::{Graph, Tensor, Value};
 
 use crate::inputs::Inputs;
-use crate::known::{Assumptions, Known};
+use crate::known::Known;
 use crate::library::{self, Library, Meaning};
+use crate::node::CallGraph;
 use crate::tensor::Tensors;
 use crate::{ImportError, Node, order, proto};
 
@@ -16,6 +17,9 @@ const MAX_NESTING: usize = 64;
 
 /// The most nodes that a model may have once inlined, which a small file can make exponential.
 const MAX_NODES: usize = 1_000_000;
+
+/// Each node has names of its own for sizes from data, which so stay the same from attempt to attempt.
+const NAMES_PER_NODE: usize = 100;
 
 pub struct Translation<'m, 'g> {
     pub known: Known<'g>,
@@ -28,7 +32,7 @@ pub struct Translation<'m, 'g> {
 /// What the nodes of one graph or function body can refer to.
 struct Scope<'s, 'm, 'g> {
     values: HashMap<&'m str, Value<'g>>,
-    /// The scope around a branch. A function has none.
+    /// The scope around a branch or a loop. A function has none.
     outer: Option<&'s Self>,
     /// The attributes of the call whose body this is.
     arguments: &'s [(&'m str, &'m proto::Attribute)],
@@ -48,13 +52,8 @@ impl<'g> Scope<'_, '_, 'g> {
 }
 
 impl<'m, 'g> Translation<'m, 'g> {
-    pub fn new(
-        graph: &'g Graph,
-        library: &'m Library<'m>,
-        tensors: &'m Tensors,
-        assumptions: &Assumptions,
-    ) -> Self {
-        Self { known: Known::new(graph, assumptions), graph, library, tensors, nodes: Cell::new(0) }
+    pub fn new(known: Known<'g>, library: &'m Library<'m>, tensors: &'m Tensors) -> Self {
+        Self { graph: known.graph(), known, library, tensors, nodes: Cell::new(0) }
     }
 
     pub fn model(
@@ -86,7 +85,12 @@ impl<'m, 'g> Translation<'m, 'g> {
         for proto::ValueInfo { name, .. } in &main.outputs {
             // Some exporters list an output twice.
             if self.graph.find_output(name).is_none() {
-                self.graph.output(name, scope.output(name)?);
+                let output = scope.output(name)?;
+                if self.known.sequence(output).is_some() {
+                    let problem = "it is not a tensor, and only tensors are supported";
+                    return Err(ImportError::invalid(format!("output {name:?}"), problem));
+                }
+                self.graph.output(name, output);
             }
         }
         self.graph.describe_origin(None);
@@ -108,10 +112,18 @@ impl<'m, 'g> Translation<'m, 'g> {
     ) -> Result<(), ImportError> {
         for proto in order::sorted(nodes)? {
             let place = proto.describe();
-            let node =
-                self.node(proto, scope, omitted).map_err(|e| ImportError::invalid(&place, e))?;
             self.graph.describe_origin(Some(&place));
-            let outputs = self.expand(proto, &node, scope, omitted);
+            let call = |name: &str, inputs: &[Value<'g>]| {
+                let graph = attributes(proto, scope).find(|attribute| attribute.0 == name);
+                let graph = graph.and_then(|(_, attribute)| attribute.graph.as_deref());
+                let graph = graph.ok_or_else(|| format!("it has no {name}"))?;
+                let outputs = self.known.in_body(|| self.subgraph(graph, inputs, scope, omitted));
+                self.graph.describe_origin(Some(&place));
+                outputs.map_err(|error| error.to_string())
+            };
+            let node = self.node(proto, scope, omitted, &call);
+            let node = node.map_err(|problem| ImportError::invalid(&place, problem))?;
+            let outputs = self.expand(proto, &node, scope);
             // The builder's error is the cause, if there is one: what follows it works on stand-ins.
             self.graph.check()?;
             let mut outputs = outputs?.into_iter();
@@ -131,13 +143,15 @@ impl<'m, 'g> Translation<'m, 'g> {
     }
 
     /// `proto`, with its inputs and attributes looked up.
-    fn node(
-        &self,
+    fn node<'a>(
+        &'a self,
         proto: &'m proto::Node,
         scope: &Scope<'_, 'm, 'g>,
         omitted: &[&str],
-    ) -> Result<Node<'_, 'g>, String> {
+        call: &'a CallGraph<'a, 'g>,
+    ) -> Result<Node<'a, 'g>, String> {
         self.nodes.set(self.nodes.get() + 1);
+        self.graph.skip_names_to(self.nodes.get() * NAMES_PER_NODE);
         require!(self.nodes.get() <= MAX_NODES, "the model has more than {MAX_NODES} nodes");
         require!(
             scope.depth <= MAX_NESTING,
@@ -148,13 +162,14 @@ impl<'m, 'g> Translation<'m, 'g> {
             None if !omitted.contains(&name.as_str()) => {
                 Err(format!("its input {name:?} is undefined"))
             }
-            found => Ok(found),
+            found => Ok(found.map(|value| self.known.resolved(value))),
         };
         let opset = library::opset(scope.opsets, &proto.domain);
         Ok(Node {
             known: &self.known,
             tensors: self.tensors,
             proto,
+            call,
             inputs: proto.inputs.iter().map(input).collect::<Result<_, _>>()?,
             attributes: attributes(proto, scope).collect(),
             opset: opset.ok_or_else(|| format!("the domain {:?} has no opset", proto.domain))?,
@@ -166,10 +181,16 @@ impl<'m, 'g> Translation<'m, 'g> {
         proto: &'m proto::Node,
         node: &Node<'_, 'g>,
         scope: &Scope<'_, 'm, 'g>,
-        omitted: &[&str],
     ) -> Result<Vec<Value<'g>>, ImportError> {
         let invalid = |problem| ImportError::invalid(proto.describe(), problem);
+        let takes_sequences =
+            ["Sequence", "Optional"].iter().any(|kind| proto.operator.contains(kind))
+                || ["Identity", "Loop"].contains(&&*proto.operator);
+        let has_sequences = node.inputs().iter().any(|&input| self.known.sequence(input).is_some());
         match self.library.find(proto).expect("the library has checked every operator") {
+            Meaning::Standard(_) | Meaning::Custom(_) if has_sequences && !takes_sequences => {
+                Err(invalid("it takes tensors, not a sequence or an empty optional".into()))
+            }
             Meaning::Standard(expansion) => expansion.apply(node).map_err(invalid),
             Meaning::Custom(expand) => {
                 let outputs = expand(node).map_err(invalid)?;
@@ -179,17 +200,6 @@ impl<'m, 'g> Translation<'m, 'g> {
                 Ok(outputs)
             }
             Meaning::Function(function) => self.call(function, proto, node, scope),
-            Meaning::If => {
-                let holds = node.input(0).and_then(|condition| node.known_int(condition));
-                let name = if holds.map_err(invalid)? == 0 { "else_branch" } else { "then_branch" };
-                let branch = attributes(proto, scope).find(|attribute| attribute.0 == name);
-                let branch = branch.and_then(|(_, attribute)| attribute.graph.as_deref());
-                self.branch(
-                    branch.ok_or_else(|| invalid(format!("it has no {name}")))?,
-                    scope,
-                    omitted,
-                )
-            }
         }
     }
 
@@ -215,22 +225,30 @@ impl<'m, 'g> Translation<'m, 'g> {
         function.outputs.iter().map(|name| scope.output(name)).collect()
     }
 
-    fn branch(
+    /// The outputs of a graph that is an attribute.
+    fn subgraph(
         &self,
-        branch: &'m proto::Graph,
+        graph: &'m proto::Graph,
+        inputs: &[Value<'g>],
         outer: &Scope<'_, 'm, 'g>,
         omitted: &[&str],
     ) -> Result<Vec<Value<'g>>, ImportError> {
+        let names = crate::inputs::required(graph);
+        if ![names.len(), graph.inputs.len()].contains(&inputs.len()) {
+            let problem = format!("it takes {} values, not {}", names.len(), inputs.len());
+            return Err(ImportError::invalid("its graph", problem));
+        }
         let mut values = HashMap::new();
-        for tensor in &branch.initializers {
+        for tensor in &graph.initializers {
             values.insert(
                 tensor.name.as_str(),
                 self.initializer(tensor, &self.tensors.read_packed(tensor)?),
             );
         }
+        values.extend(graph.inputs.iter().map(|input| &*input.name).zip(inputs.iter().copied()));
         let mut scope = Scope { values, outer: Some(outer), depth: outer.depth + 1, ..*outer };
-        self.body(&branch.nodes, &mut scope, omitted)?;
-        branch.outputs.iter().map(|output| scope.output(&output.name)).collect()
+        self.body(&graph.nodes, &mut scope, omitted)?;
+        graph.outputs.iter().map(|output| scope.output(&output.name)).collect()
     }
 }
 

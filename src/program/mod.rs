@@ -157,6 +157,13 @@ impl Program {
         self.interface().inputs.iter().map(|(name, ty)| (&**name, ty))
     }
 
+    /// The names and types of those of its inputs that have an update.
+    pub fn states(&self) -> impl ExactSizeIterator<Item = (&str, &Type)> {
+        let Interface { states, inputs, .. } = self.interface();
+        let named = |&input: &usize| inputs.get_index(input).expect("a state is an input");
+        states.iter().map(named).map(|(name, ty)| (&**name, ty))
+    }
+
     /// The names and types of its outputs.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, &Type)> {
         let interface = self.interface();

@@ -4,6 +4,7 @@ mod dimensions;
 mod save;
 mod step;
 mod submit;
+mod until;
 
 use std::fmt;
 use std::sync::Arc;

@@ -77,6 +77,13 @@ impl Graph {
         names.map(|name| (name.clone(), Dim::named(&self.new_name("size")))).collect()
     }
 
+    /// Has the next new name be at least the one with this `number`.
+    #[doc(hidden)]
+    pub fn skip_names_to(&self, number: usize) {
+        let next = &mut self.bodies.borrow_mut().next_name;
+        *next = number.max(*next);
+    }
+
     /// Calls `write` with parameters of these `types`, and takes its nodes out of the graph. Inputs
     /// and weights stay, wherever they were declared.
     #[track_caller]

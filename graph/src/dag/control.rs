@@ -341,6 +341,9 @@ impl Dag {
                 needed[id] |= op.given_names().any(|name| used.contains(name));
                 if needed[id] {
                     args.iter().for_each(|&arg| needed[arg] = true);
+                }
+                // An importer states what it assumes as the length of a value that is never used.
+                if needed[id] || matches!(op, Op::Iota(_)) {
                     used.extend(op.used_names());
                 }
             }

@@ -1,14 +1,21 @@
 //! What is *known* of a value while its model is imported: elements that follow from constants and
-//! from the sizes of other values. Shapes, axes and conditions must be known.
+//! from the sizes of other values. Axes must be known. A size or a condition that is not is left to
+//! the run.
 
+mod computed;
+mod sequence;
 mod sizes;
 mod symbolic;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 
-use pleach_graph::{Dim, Graph, NodeId, Op, Scalar, Sizes, Tensor, Value, reference};
-pub use sizes::{Assuming, Assumptions, Findings, Reasoner};
+use pleach_graph::{Dim, Graph, NodeId, Op, OpClass, Scalar, Sizes, Tensor, Value, reference};
+
+pub use self::computed::Element;
+use self::computed::{Computed, Numbers};
+pub use self::sequence::{MAX_LISTED, Sequence};
+pub use self::sizes::{Assuming, Assumptions, Findings, Reasoner, Resort, comes_from_data};
 
 use crate::narrow::Marks;
 
@@ -25,6 +32,13 @@ pub struct Known<'g> {
     sources: RefCell<HashMap<NodeId, Sources>>,
     elements: RefCell<HashMap<NodeId, Result<Elements, String>>>,
     work: Cell<i64>,
+    /// The inputs that the caller has offered as constants.
+    offered: HashSet<String>,
+    numbers: RefCell<Numbers>,
+    computed: RefCell<Computed<'g>>,
+    sequences: RefCell<HashMap<NodeId, Sequence<'g>>>,
+    /// How many loops it is in.
+    loops: Cell<usize>,
 }
 
 /// What a value is computed from.
@@ -32,6 +46,7 @@ pub struct Known<'g> {
 enum Sources {
     SmallValues,
     LargeValues,
+    /// Or from control flow.
     Inputs,
 }
 
@@ -57,7 +72,7 @@ impl Elements {
 }
 
 impl<'g> Known<'g> {
-    pub fn new(graph: &'g Graph, assumptions: &Assumptions) -> Self {
+    pub fn new(graph: &'g Graph, assumptions: &Assumptions, offered: HashSet<String>) -> Self {
         Self {
             sizes: Reasoner::new(graph, assumptions.clone()),
             marks: Marks::default(),
@@ -65,6 +80,11 @@ impl<'g> Known<'g> {
             sources: RefCell::default(),
             elements: RefCell::default(),
             work: Cell::new(0),
+            offered,
+            numbers: RefCell::default(),
+            computed: RefCell::default(),
+            sequences: RefCell::default(),
+            loops: Cell::new(0),
         }
     }
 
@@ -86,8 +106,64 @@ impl<'g> Known<'g> {
         }
     }
 
-    pub fn dims(&self, value: Value<'g>) -> Result<Vec<Dim>, String> {
+    /// The elements of `value`, which must follow from constants and named dimensions.
+    pub fn fixed(&self, value: Value<'g>) -> Result<Vec<Dim>, String> {
         self.demand(value)?.dims()
+    }
+
+    /// Like [`fixed`](Self::fixed), or `None` if they are left to the run.
+    pub fn if_fixed(&self, value: Value<'g>) -> Result<Option<Vec<Dim>>, String> {
+        match (self.sources(value), self.sizes.resort()) {
+            (_, Resort::Freeze) => self.fixed(value).map(Some),
+            (Sources::Inputs, _) if !self.is_offered(value) => Ok(None),
+            (Sources::SmallValues | Sources::LargeValues, Resort::ComputeAll) => {
+                Ok(self.fixed(value).ok())
+            }
+            _ => self.fixed(value).map(Some),
+        }
+    }
+
+    /// Whether `value` follows from inputs that are offered as constants, by small values alone.
+    fn is_offered(&self, value: Value<'g>) -> bool {
+        let (mut seen, mut pending) = (HashSet::new(), vec![value]);
+        while let Some(value) = pending.pop() {
+            match value.definition() {
+                _ if self.sources(value) != Sources::Inputs => {}
+                (Op::Input { name, .. }, _) if !self.offered.contains(&*name) => return false,
+                (op, _) if op.class() == OpClass::Control || !is_small(value) => return false,
+                (_, operands) => pending.extend(operands.iter().filter(|x| seen.insert(x.id()))),
+            }
+        }
+        true
+    }
+
+    /// `value`, with its sizes in the terms that the equations here prefer.
+    pub fn resolved(&self, value: Value<'g>) -> Value<'g> {
+        value.shape().iter().enumerate().fold(value, |value, (axis, size)| {
+            let preferred = self.sizes.resolved(size);
+            if preferred == *size { value } else { value.slice(axis as isize, 0, preferred) }
+        })
+    }
+
+    /// Calls `translate` for a body, whose values and checks are unknown outside it.
+    pub fn in_body<T>(&self, translate: impl FnOnce() -> T) -> T {
+        let around = self.computed.borrow().clone();
+        let outcome = self.sizes.in_body(translate);
+        self.computed.replace(around);
+        // What was worked out there may rest on what is assumed there.
+        self.elements.borrow_mut().retain(|_, known| matches!(known, Ok(Elements::Numbers(_))));
+        outcome
+    }
+
+    pub fn in_loop<T>(&self, translate: impl FnOnce() -> T) -> T {
+        let around = self.loops.replace(self.loops.get() + 1);
+        let outcome = self.in_body(translate);
+        self.loops.set(around);
+        outcome
+    }
+
+    pub fn is_in_loop(&self) -> bool {
+        self.loops.get() > 0
     }
 
     /// The element of `value`, if it has just one and that is known at little cost.
@@ -132,7 +208,10 @@ impl<'g> Known<'g> {
         let (mut seen, mut pending, mut inputs) = (HashSet::new(), vec![value], Vec::new());
         while let Some(value) = pending.pop() {
             match value.definition() {
-                (Op::Input { name, .. }, _) => inputs.push(name),
+                (Op::Input { name, .. }, _) if !name.starts_with("parameter#") => inputs.push(name),
+                (op, _) if matches!(op, Op::Input { .. }) || op.class() == OpClass::Control => {
+                    return Err("it needs a value that a loop or a branch computes".into());
+                }
                 (_, operands) => pending.extend(operands.iter().filter(|x| seen.insert(x.id()))),
             }
         }
@@ -143,10 +222,10 @@ impl<'g> Known<'g> {
 
     fn sources(&self, value: Value<'g>) -> Sources {
         fill(&mut self.sources.borrow_mut(), value, |value, op, operands| {
-            let own = match (op, value.shape().elements().known()) {
-                (Op::Input { .. }, _) => Sources::Inputs,
-                (Op::Opaque { .. }, _) => Sources::LargeValues,
-                (_, Some(..=MAX_SMALL_ELEMENTS)) => Sources::SmallValues,
+            let own = match op {
+                Op::Input { .. } | Op::If(_) | Op::Loop(_) => Sources::Inputs,
+                Op::Opaque { .. } => Sources::LargeValues,
+                _ if is_small(value) => Sources::SmallValues,
                 _ => Sources::LargeValues,
             };
             operands.into_iter().fold(own, Sources::max)
@@ -198,6 +277,10 @@ impl<'g> Known<'g> {
     }
 }
 
+fn is_small(value: Value) -> bool {
+    value.shape().elements().known().is_some_and(|count| count <= MAX_SMALL_ELEMENTS)
+}
+
 /// `dim`, where only a number will do.
 pub fn number(dim: &Dim) -> Result<i64, String> {
     dim.known().ok_or_else(|| needs_sizes(std::slice::from_ref(dim)))
@@ -215,7 +298,7 @@ fn needs_sizes(dims: &[Dim]) -> String {
 fn fill<'g, T: Clone>(
     table: &mut HashMap<NodeId, T>,
     root: Value<'g>,
-    rule: impl Fn(Value<'g>, &Op, Vec<T>) -> T,
+    mut rule: impl FnMut(Value<'g>, &Op, Vec<T>) -> T,
 ) -> T {
     let mut pending = vec![root];
     while let Some(&value) = pending.last() {

@@ -4,11 +4,13 @@
 //! that two names stand for one size. The first is an *assumption*, the second an *equation*. Both
 //! are checked at each run, so sizes that break one are refused, never answered wrongly.
 
-use std::cell::RefCell;
-use std::collections::{BTreeSet, HashSet};
+use std::cell::{Cell, RefCell, RefMut};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use pleach_graph::{Dim, Graph, Shape};
+
+use super::sequence::Place;
 
 /// Which bounds of slices and ranges are assumed to be in range, rather than clamped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +32,82 @@ pub struct Assumptions {
     pub reversed: HashSet<Dim>,
     /// Those that the model can do without.
     pub withdrawn: HashSet<Dim>,
+    /// Equations that hold in one branch, or for a size that comes from data.
+    pub equations: Vec<Equation>,
+    pub loops: Loops,
+    /// What is done about a size that does not follow from named dimensions.
+    pub resort: Resort,
+}
+
+impl Assumptions {
+    /// Adds `new`, unless its name has an equation there. Tells whether it did.
+    pub fn equate(&mut self, new: Equation) -> bool {
+        let is_new =
+            self.equations.iter().all(|old| (&old.name, old.branch) != (&new.name, new.branch));
+        self.equations.extend(is_new.then_some(new));
+        is_new
+    }
+}
+
+/// A name, and what it stands for.
+#[derive(Clone)]
+pub struct Equation {
+    pub name: Arc<str>,
+    pub size: Dim,
+    /// The number of the branch that it holds in; 0 for the whole model.
+    pub branch: usize,
+}
+
+impl Equation {
+    /// Whether it is one between the sizes of inputs, which holds in every run.
+    pub fn is_of_inputs(&self) -> bool {
+        self.branch == 0 && origin(&self.name).is_none()
+    }
+}
+
+/// Each is tried if those before it have failed.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Resort {
+    /// A run computes it if it comes from data.
+    #[default]
+    ComputeFromData,
+    /// Also if it comes from sizes by more than whole-number arithmetic.
+    ComputeAll,
+    /// The inputs that it comes from become constants.
+    Freeze,
+}
+
+/// The ways in which loops have turned out to be less than simple. Each is named by its node's address.
+#[derive(Clone, Default)]
+pub struct Loops {
+    /// Those that their bodies may end.
+    pub conditional: HashSet<usize>,
+    /// The axes of carried values whose sizes change. Those with one number change alike.
+    pub varying: HashMap<(Place, usize), usize>,
+    /// The sequences that must be one tensor, since they are read or their length is open.
+    pub read: HashSet<Place>,
+}
+
+impl Loops {
+    /// Takes in `other`, and tells whether any of it is new.
+    pub fn learn(&mut self, other: Self) -> bool {
+        let count = |own: &Self| own.conditional.len() + own.varying.len() + own.read.len();
+        let before = count(self);
+        self.conditional.extend(other.conditional);
+        self.varying.extend(other.varying);
+        self.read.extend(other.read);
+        count(self) > before
+    }
+}
+
+/// Where `name` gets its value, if that comes from data. Later places are greater.
+fn origin(name: &str) -> Option<u64> {
+    name.strip_prefix("size#").or(name.strip_prefix("trips#"))?.parse().ok()
+}
+
+/// Whether only a run can tell `size`, even from the shapes of the inputs.
+pub fn comes_from_data(size: &Dim) -> bool {
+    size.names().iter().any(|name| origin(name).is_some())
 }
 
 /// What one translation learnt that could make the next a better one.
@@ -39,8 +117,9 @@ pub struct Findings {
     pub wanted_inputs: Vec<Arc<str>>,
     /// The least that would have to be assumed to make some size simpler.
     pub wanted_level: Option<Assuming>,
-    /// A name, and the expression that it would have to stand for to make two shapes agree.
-    pub equation: Option<(Arc<str>, Dim)>,
+    /// One that would make two shapes agree.
+    pub equation: Option<Equation>,
+    pub loops: Loops,
     /// An assumption whose opposite would make two shapes agree.
     pub mistaken: Option<Dim>,
     /// What was assumed for [`Assuming::AllBounds`], the most demanding first.
@@ -54,12 +133,71 @@ pub struct Reasoner<'g> {
     sizes: RefCell<HashSet<Dim>>,
     assumed: RefCell<BTreeSet<Dim>>,
     pub(super) findings: RefCell<Findings>,
+    /// The numbers of the branches that it is in, and how many it has entered.
+    branches: RefCell<Vec<usize>>,
+    entered: Cell<usize>,
 }
 
 impl<'g> Reasoner<'g> {
     pub fn new(graph: &'g Graph, assumptions: Assumptions) -> Self {
-        let (sizes, assumed, findings) = Default::default();
-        Self { graph, assumptions, sizes, assumed, findings }
+        let (sizes, assumed, findings, entered) = Default::default();
+        Self { graph, assumptions, sizes, assumed, findings, branches: vec![0].into(), entered }
+    }
+
+    pub fn findings(&self) -> RefMut<'_, Findings> {
+        self.findings.borrow_mut()
+    }
+
+    pub fn loops(&self) -> &Loops {
+        &self.assumptions.loops
+    }
+
+    pub(super) fn resort(&self) -> Resort {
+        self.assumptions.resort
+    }
+
+    /// Calls `translate` for a body. What is checked there is not known outside.
+    pub(super) fn in_body<T>(&self, translate: impl FnOnce() -> T) -> T {
+        let around = (self.sizes.borrow().clone(), self.assumed.borrow().clone());
+        let outcome = translate();
+        (*self.sizes.borrow_mut(), *self.assumed.borrow_mut()) = around;
+        outcome
+    }
+
+    /// Calls `translate` for a branch, which may have equations of its own.
+    pub fn in_branch<T>(&self, translate: impl FnOnce() -> T) -> T {
+        self.branches.borrow_mut().push(self.entered.replace(self.entered.get() + 1) + 1);
+        let outcome = translate();
+        self.branches.borrow_mut().pop();
+        outcome
+    }
+
+    /// `dim` in the terms that the equations here prefer. Every run checks those that it takes.
+    pub fn resolved(&self, dim: &Dim) -> Dim {
+        let branches = self.branches.borrow();
+        let equations =
+            self.assumptions.equations.iter().filter(|own| branches.contains(&own.branch));
+        equations.fold(dim.clone(), |dim, Equation { name, size, .. }| {
+            if dim.names().contains(name) {
+                self.assume_equal(&Dim::named(name), size);
+            }
+            dim.substitute(&|other| (other == &**name).then(|| size.clone()))
+        })
+    }
+
+    /// Has every run refuse the sizes at which the two differ.
+    pub fn assume_equal(&self, a: &Dim, b: &Dim) {
+        self.assume(&(a - b));
+        self.assume(&(b - a));
+    }
+
+    /// Whether what is seldom false may be taken to be true.
+    pub fn may_assume(&self, level: Assuming) -> bool {
+        if level > self.assumptions.level {
+            let wanted = &mut self.findings().wanted_level;
+            *wanted = wanted.iter().copied().chain([level]).min();
+        }
+        level <= self.assumptions.level
     }
 
     /// Notes that `dims` are the sizes of axes.
@@ -78,20 +216,16 @@ impl<'g> Reasoner<'g> {
         if self.is_never_negative(dim) {
             return true;
         }
-        let Assumptions { level: allowed, reversed, withdrawn } = &self.assumptions;
+        let Assumptions { reversed, withdrawn, .. } = &self.assumptions;
         if self.is_never_negative(&(-dim.clone() - 1))
             || reversed.contains(dim)
             || withdrawn.contains(dim)
+            || !self.may_assume(level)
         {
             return false;
         }
-        let findings = &mut *self.findings.borrow_mut();
-        if level > *allowed {
-            findings.wanted_level = findings.wanted_level.into_iter().chain([level]).min();
-            return false;
-        }
         if level == Assuming::AllBounds {
-            findings.assumed_bounds.push(dim.clone());
+            self.findings().assumed_bounds.push(dim.clone());
         }
         self.assume(dim);
         true
@@ -141,12 +275,21 @@ impl<'g> Reasoner<'g> {
 
     /// Notes that the node about to be built fails unless `a` and `b` are one size.
     pub fn equate(&self, a: &Dim, b: &Dim) {
-        let solve = |name: &Dim, other: &Dim| {
-            let name = name.as_shared_name().filter(|name| !other.names().contains(name))?;
-            Some((name.clone(), other.clone()))
+        let branch = self.branches.borrow().last().copied().unwrap_or(0);
+        // A name can stand only for what has its value earlier.
+        let solve = |name: &Dim, size: Dim| {
+            let name = name.as_shared_name()?.clone();
+            let is_earlier = |other: &Arc<str>| *other != name && origin(other) <= origin(&name);
+            size.names().iter().all(is_earlier).then_some(Equation { name, size, branch })
         };
-        if let Some(equation) = solve(b, a).or_else(|| solve(a, b)) {
-            self.findings.borrow_mut().equation = Some(equation);
+        let difference = a - b;
+        let names = difference.names().into_iter().map(|name| Dim::named(&name));
+        let mut terms = names.filter(|name| branch > 0 || comes_from_data(name));
+        let by_term =
+            |name: Dim| solve(&name, &name - &difference).or(solve(&name, &name + &difference));
+        let found = solve(b, a.clone()).or(solve(a, b.clone())).or_else(|| terms.find_map(by_term));
+        if found.is_some() {
+            self.findings().equation = found;
         }
         self.find_mistake(a, b);
     }

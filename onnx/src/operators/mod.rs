@@ -8,6 +8,7 @@ mod activations;
 mod attention;
 mod block_weights;
 mod casts;
+mod conditional;
 mod convolution;
 mod cropping;
 mod einsum;
@@ -17,6 +18,7 @@ mod heads;
 mod indexing;
 mod integer_products;
 mod interpolation;
+mod loops;
 mod losses;
 mod microsoft;
 mod ml;
@@ -31,6 +33,8 @@ mod recurrent;
 mod reduction;
 mod resize;
 mod rotary;
+mod selection;
+mod sequences;
 mod shapes;
 mod slicing;
 mod streaming;
@@ -86,6 +90,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
         attention::OPERATORS,
         block_weights::OPERATORS,
         casts::OPERATORS,
+        conditional::OPERATORS,
         convolution::OPERATORS,
         cropping::OPERATORS,
         einsum::OPERATORS,
@@ -98,6 +103,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
         microsoft::fused::OPERATORS,
         microsoft::grouped_query::OPERATORS,
         microsoft::normalization::OPERATORS,
+        loops::OPERATORS,
         ml::ensembles::OPERATORS,
         ml::features::OPERATORS,
         ml::linear::OPERATORS,
@@ -112,6 +118,8 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
         reduction::OPERATORS,
         resize::OPERATORS,
         rotary::OPERATORS,
+        selection::OPERATORS,
+        sequences::OPERATORS,
         shapes::OPERATORS,
         slicing::OPERATORS,
         streaming::OPERATORS,

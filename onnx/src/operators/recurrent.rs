@@ -1,19 +1,32 @@
-//! Recurrent layers, unrolled over a sequence whose length is a number.
+//! Recurrent layers, each direction of which is a loop over its sequence.
 
 use pleach_graph::{DType, Dim, Value};
 
 use super::Expansion::Many;
-use super::{Outputs, Table, number, share};
+use super::activations::activated;
+use super::{Outputs, Table, share};
 use crate::Node;
 
 pub const OPERATORS: Table = &[
-    ("RNN", Many(|node| unroll(node, Kind::Plain))),
-    ("GRU", Many(|node| unroll(node, Kind::Gated))),
-    ("LSTM", Many(|node| unroll(node, Kind::Memory))),
+    ("RNN", Many(|node| layer(node, Kind::Plain))),
+    ("GRU", Many(|node| layer(node, Kind::Gated))),
+    ("LSTM", Many(|node| layer(node, Kind::Memory))),
 ];
 
-/// The most steps that are unrolled. Each adds a few dozen nodes to the graph.
-const MAX_STEPS: i64 = 4096;
+/// The activations, and how many of `activation_alpha` and `activation_beta` each takes one from.
+const ACTIVATIONS: [(&str, usize); 11] = [
+    ("Affine", 2),
+    ("Elu", 1),
+    ("HardSigmoid", 2),
+    ("LeakyRelu", 1),
+    ("Relu", 0),
+    ("ScaledTanh", 2),
+    ("Sigmoid", 0),
+    ("Softplus", 0),
+    ("Softsign", 0),
+    ("Tanh", 0),
+    ("ThresholdedRelu", 1),
+];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -22,7 +35,8 @@ enum Kind {
     Memory,
 }
 
-type Activation = for<'g> fn(Value<'g>) -> Value<'g>;
+/// One of [`ACTIVATIONS`], and its parameters.
+type Activation = (&'static str, [Option<f64>; 2]);
 
 /// A layer's parameters for one direction. Gates lie side by side along the last axis.
 struct Cell<'g> {
@@ -34,15 +48,14 @@ struct Cell<'g> {
     activations: Vec<Activation>,
     clip: Option<f64>,
     resets_last: bool,
+    /// Whether the forget gate is one minus the input gate.
+    forgets_for_input: bool,
 }
 
-fn unroll<'g>(node: &Node<'_, 'g>, kind: Kind) -> Outputs<'g> {
-    require!(!node.flag("input_forget"), "coupled input and forget gates are not supported");
+fn layer<'g>(node: &Node<'_, 'g>, kind: Kind) -> Outputs<'g> {
     let graph = node.graph();
     let batch_inward = |x: Value<'g>| if node.flag("layout") { x.transpose(0, 1) } else { x };
     let x = batch_inward(node.input(0)?);
-    let steps = number(&x.dim(0))?;
-    require!((1..=MAX_STEPS).contains(&steps), "it has {steps} steps, not 1 to {MAX_STEPS}");
     let reversals = match node.string("direction").unwrap_or("forward") {
         "forward" => &[false][..],
         "reverse" => &[true],
@@ -64,22 +77,23 @@ fn unroll<'g>(node: &Node<'_, 'g>, kind: Kind) -> Outputs<'g> {
             activations: activations(node, kind, direction)?,
             clip: node.float("clip"),
             resets_last: node.flag("linear_before_reset"),
+            forgets_for_input: node.flag("input_forget"),
             width,
         };
         let drive = x.matmul(own(node.input(1)?).transpose(0, 1));
         let drive = biases.map_or(drive, |biases| drive + biases.slice(0, 0, half));
         let zeros = x.scalar_like(0).broadcast([x.dim(1), cell.width.clone()]);
-        let mut state =
-            [5, 6].map(|at| node.optional_input(at).map(batch_inward).map_or(zeros, own));
-        let mut outputs = vec![zeros; steps as usize];
-        for step in (0..steps).map(|step| if is_reversed { steps - 1 - step } else { step }) {
-            let next = cell.step(drive.slice(0, step, 1).squeeze(0), state);
+        let first = [5, 6].map(|at| node.optional_input(at).map(batch_inward).map_or(zeros, own));
+        first.iter().for_each(|state| node.sizes().equate(&x.dim(1), &state.dim(0)));
+        let turned = |x: Value<'g>| if is_reversed { x.flip(0) } else { x };
+        let sequences = [drive, graph.iota(x.dim(0))].map(turned);
+        let (last, outputs) = graph.scan(first, sequences, |state, [drive, step]| {
+            let next = cell.step(drive, state);
             let is_live = lengths.map(|lengths| lengths.greater(step));
             let or = |new: Value<'g>, old| is_live.map_or(new, |is_live| is_live.select(new, old));
-            outputs[step as usize] = or(next[0], zeros).unsqueeze(0);
-            state = [or(next[0], state[0]), or(next[1], state[1])];
-        }
-        for (all, one) in results.iter_mut().zip([graph.concat(&outputs, 0), state[0], state[1]]) {
+            ([or(next[0], state[0]), or(next[1], state[1])], or(next[0], zeros))
+        });
+        for (all, one) in results.iter_mut().zip([turned(outputs), last[0], last[1]]) {
             all.push(one.unsqueeze(-3));
         }
     }
@@ -96,17 +110,15 @@ fn activations(node: &Node, kind: Kind, direction: usize) -> Result<Vec<Activati
         Kind::Memory => &["Sigmoid", "Tanh", "Tanh"],
     };
     let named = node.strings("activations").unwrap_or(usual.repeat(2));
-    let names =
-        named.chunks_exact(usual.len()).nth(direction).ok_or("it has too few activations")?;
-    let activation = |name: &&str| -> Result<Activation, String> {
-        match &*name.to_lowercase() {
-            "sigmoid" => Ok(|x| x.sigmoid()),
-            "tanh" => Ok(|x| x.tanh()),
-            "relu" => Ok(|x| x.relu()),
-            _ => Err(format!("the activation {name:?} is not supported")),
-        }
+    let mut parameters = ["activation_alpha", "activation_beta"]
+        .map(|name| node.floats(name).unwrap_or_default().iter().map(|&own| f64::from(own)));
+    let mut activation = |name: &&str| {
+        let found = ACTIVATIONS.iter().find(|(own, _)| own.eq_ignore_ascii_case(name));
+        let &(name, count) = found.ok_or(format!("the activation {name:?} is not supported"))?;
+        Ok((name, [0, 1].map(|at| (at < count).then(|| parameters[at].next()).flatten())))
     };
-    names.iter().map(activation).collect()
+    let all = named.iter().map(&mut activation).collect::<Result<Vec<_>, String>>()?;
+    Ok(all.chunks_exact(usual.len()).nth(direction).ok_or("it has too few activations")?.to_vec())
 }
 
 impl<'g> Cell<'g> {
@@ -115,7 +127,12 @@ impl<'g> Cell<'g> {
     }
 
     fn activate(&self, position: usize, x: Value<'g>) -> Value<'g> {
-        self.activations[position](self.clip.map_or(x, |clip| x.clamp(-clip, clip)))
+        self.unclipped(position, self.clip.map_or(x, |clip| x.clamp(-clip, clip)))
+    }
+
+    fn unclipped(&self, position: usize, x: Value<'g>) -> Value<'g> {
+        let (name, parameters) = self.activations[position];
+        activated(name, x, parameters).expect("each of the activations is known there")
     }
 
     /// The next hidden state and memory, where `drive` is what the input adds to the gates.
@@ -145,8 +162,10 @@ impl<'g> Cell<'g> {
                     )
                 };
                 let fresh = self.activate(1, self.gate(gates, 3));
-                let memory = opening(2, memory) * memory + opening(0, memory) * fresh;
-                [opening(1, memory) * self.activations[2](memory), memory]
+                let enter = opening(0, memory);
+                let keep = if self.forgets_for_input { 1.0 - enter } else { opening(2, memory) };
+                let memory = keep * memory + enter * fresh;
+                [opening(1, memory) * self.unclipped(2, memory), memory]
             }
         }
     }

@@ -10,6 +10,7 @@ use super::Expansion::One;
 use super::interpolation::cubic;
 use super::{Output, Table, along, floating, number, repeated};
 use crate::Node;
+use crate::known::comes_from_data;
 
 pub const OPERATORS: Table = &[("Resize", One(resize)), ("Upsample", One(resize))];
 
@@ -113,7 +114,7 @@ fn stretches<'g>(node: &Node<'_, 'g>, x: Value<'g>) -> Result<Vec<Stretch>, Stri
     let targets = match (sizes.transpose()?, scales) {
         (Some(sizes), _) if sizes.len() == count => fitted(node, &from, sizes)?,
         (None, Some(scales)) if scales.len() == count => {
-            let target = |(from, scale)| Ok::<_, String>((scaled(from, scale)?, Some(scale)));
+            let target = |(from, scale)| Ok::<_, String>((scaled(node, from, scale)?, Some(scale)));
             from.iter().zip(scales).map(target).collect::<Result<_, _>>()?
         }
         _ => return Err(format!("it needs {count} scales or {count} sizes")),
@@ -128,12 +129,18 @@ fn stretches<'g>(node: &Node<'_, 'g>, x: Value<'g>) -> Result<Vec<Stretch>, Stri
     Ok(from.into_iter().zip(targets).enumerate().map(stretch).collect())
 }
 
-fn scaled(size: &Dim, scale: f64) -> Result<Dim, String> {
+fn scaled(node: &Node, size: &Dim, scale: f64) -> Result<Dim, String> {
     require!(scale > 0.0 && scale.is_finite(), "the scale {scale} is not a positive number");
     let is_denominator = |power: &i64| (scale * *power as f64).fract() == 0.0;
     Ok(match (size.known(), (0..=10).map(|bits| 1 << bits).find(is_denominator)) {
         (None, Some(power)) => (size * (scale * power as f64) as i64).floor_div(power),
-        _ => Dim::from((number(size)? as f32 * scale as f32) as i64),
+        _ => {
+            let product = (node.graph().size(size).cast(DType::F32) * scale).cast(DType::I64);
+            match comes_from_data(size) {
+                true => node.known.dim(product),
+                false => node.known_dims(product)?.remove(0),
+            }
+        }
     })
 }
 

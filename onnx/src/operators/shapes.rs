@@ -1,11 +1,11 @@
 //! Operators that read shapes, make values from them, or give elements another shape.
 
-use pleach_graph::{Dim, Shape, Tensor};
+use pleach_graph::{Dim, Shape, Tensor, Value};
 
 use super::Expansion::{One, Unary};
 use super::{Output, Table, floating, number, positions, regrouped, scalar, share};
 use crate::Node;
-use crate::known::Assuming;
+use crate::known::{Assuming, Element, comes_from_data};
 
 pub const OPERATORS: Table = &[
     ("Constant", One(constant)),
@@ -53,8 +53,10 @@ fn eye<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 fn range<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let (start, limit, step) = (node.input(0)?, node.input(1)?, node.input(2)?);
     let [start, limit, step] = [start, limit, step].map(scalar);
-    let length = match [start, limit, step].map(|x| node.known_dims(x)) {
-        [Ok(start), Ok(limit), Ok(step)] => {
+    let fixed = [start, limit, step].map(|x| node.known.if_fixed(x));
+    let length = match fixed {
+        _ if fixed.contains(&Ok(None)) => return Ok(computed_range(node, [start, limit, step])),
+        [Ok(Some(start)), Ok(Some(limit)), Ok(Some(step))] => {
             let step = number(&step[0])?;
             require!(step != 0, "the step is 0");
             let distance = (&limit[0] - &start[0]) * step.signum();
@@ -78,6 +80,13 @@ fn range<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     Ok(values.cast(start.dtype()))
 }
 
+fn computed_range<'g>(
+    node: &Node<'_, 'g>,
+    bounds @ [start, limit, step]: [Value<'g>; 3],
+) -> Value<'g> {
+    node.known.once("Range", &bounds, || node.graph().range(start, limit, step))
+}
+
 fn shape<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let (graph, shape) = (node.graph(), node.input(0)?.shape());
     let rank = shape.len() as i64;
@@ -94,7 +103,11 @@ fn shape<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 }
 
 fn reshape<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let (x, mut dims) = (node.input(0)?, node.list("shape", 1)?.ok_or("it has no shape")?);
+    let x = node.input(0)?;
+    let mut dims = match node.optional_input(1) {
+        Some(shape) => asked_sizes(node, x, shape)?,
+        None => node.list("shape", 1)?.ok_or("it has no shape")?,
+    };
     let (old, asked) = (x.shape(), Shape::from(&dims[..]));
     let misfit = || format!("{old} cannot be reshaped to {asked}");
     for (axis, dim) in dims.iter_mut().enumerate() {
@@ -102,15 +115,48 @@ fn reshape<'g>(node: &Node<'_, 'g>) -> Output<'g> {
             *dim = old.get(axis).ok_or_else(misfit)?.clone();
         }
     }
+    let is_open = old.iter().chain(&dims).any(comes_from_data);
     if let Some(free) = dims.iter().position(|dim| dim.known() == Some(-1)) {
         dims[free] = Dim::ONE;
-        dims[free] = old.elements().exact_div(&dims.iter().product()).ok_or_else(misfit)?;
+        let (all, others) = (old.elements(), dims.iter().product());
+        let rounded = || is_open.then(|| all.floor_div(&others));
+        dims[free] = all.exact_div(&others).or_else(rounded).ok_or_else(misfit)?;
+    }
+    if is_open && old.elements() != dims.iter().product() {
+        let count = dims.iter().product();
+        node.sizes().assume_equal(&old.elements(), &count);
+        return Ok(x.reshape([old.elements()]).slice(0, 0, count).reshape(dims));
     }
     if old.elements() != dims.iter().product() {
         old.iter().zip(&dims).take(1).for_each(|(old, new)| node.sizes().equate(new, old));
         node.sizes().find_mistake(&old.elements(), &dims.iter().product());
     }
     Ok(x.reshape(dims))
+}
+
+/// The elements of `shape`, where a run works out what a 0 or a -1 of its own stands for in `x`.
+fn asked_sizes<'g>(
+    node: &Node<'_, 'g>,
+    x: Value<'g>,
+    shape: Value<'g>,
+) -> Result<Vec<Dim>, String> {
+    let (graph, elements) = (node.graph(), node.known.elements(shape)?);
+    if let Some(dims) = elements.iter().map(|element| element.dim()).collect() {
+        return Ok(dims);
+    }
+    let kept = elements.iter().enumerate().map(|(axis, own)| match x.shape().get(axis) {
+        Some(old) if !node.flag("allowzero") => {
+            own.value.equal(0).select(graph.size(old), own.value)
+        }
+        _ => own.value,
+    });
+    let kept: Vec<_> = kept.collect();
+    let others = kept.iter().fold(graph.size(1), |product, size| product * size.abs());
+    let rest = graph.size(x.shape().elements()) / others;
+    let size = |(own, kept): (&Element<'g>, Value<'g>)| {
+        own.dim().unwrap_or_else(|| node.known.dim(kept.equal(-1).select(rest, kept)))
+    };
+    Ok(elements.iter().zip(kept).map(size).collect())
 }
 
 fn flatten<'g>(node: &Node<'_, 'g>) -> Output<'g> {
@@ -143,7 +189,7 @@ fn squeeze<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 
 fn unsqueeze<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let x = node.input(0)?;
-    let added = node.list("axes", 1)?.ok_or("it has no axes")?.len();
+    let added = node.fixed_list("axes", 1)?.ok_or("it has no axes")?.len();
     let mut axes = node.axes(1, x.rank() + added)?.unwrap_or_default();
     axes.sort_unstable();
     let mut dims = x.shape().to_vec();
@@ -161,7 +207,28 @@ fn transpose<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 }
 
 fn expand<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let (x, asked) = (node.input(0)?, Shape::from(node.known_dims(node.input(1)?)?));
+    let (mut x, elements) = (node.input(0)?, node.known.elements(node.input(1)?)?);
+    let (graph, mut asked) = (node.graph(), Vec::new());
+    for (axis, own) in (-(elements.len() as isize)..0).zip(&elements) {
+        let old = if axis.unsigned_abs() > x.rank() { Dim::ONE } else { x.dim(axis) };
+        let computed = || node.known.dim(own.value.equal(1).select(graph.size(&old), own.value));
+        asked.push(match (own.dim(), old.known()) {
+            (Some(size), _) => size,
+            (None, Some(1)) => node.known.dim(own.value),
+            (None, Some(_)) => {
+                node.sizes().assume_equal(&computed(), &old);
+                old
+            }
+            // The name may stand for 1, or else for the size that is asked for.
+            (None, None) => {
+                let new = computed();
+                node.sizes().assume_equal(&((&new - &old) * (&old - 1)), &Dim::ZERO);
+                x = x.gather(axis, graph.iota(&new).minimum(graph.size(old - 1)));
+                new
+            }
+        });
+    }
+    let asked = Shape::from(asked);
     node.sizes().align(&[asked.clone(), x.shape()]);
     Ok(x.broadcast(x.shape().broadcast(&asked).unwrap_or(asked)))
 }

@@ -1,11 +1,11 @@
 //! Operators that cut, join or extend values along an axis.
 
-use pleach_graph::{Dim, Scalar, Value};
+use pleach_graph::{DType, Dim, Scalar, Value};
 
 use super::Expansion::{Many, One};
 use super::{Output, Outputs, Table, along, number, scalar, share};
 use crate::Node;
-use crate::known::{Assuming, Reasoner};
+use crate::known::{Assuming, Element, Reasoner, comes_from_data};
 
 pub const OPERATORS: Table = &[
     ("Concat", One(concat)),
@@ -46,11 +46,19 @@ fn split<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
             [vec![each.clone(); parts - 1], vec![&size - each * (parts - 1)]].concat()
         }
     };
-    node.sizes().equate(&lengths.iter().sum(), &size);
-    require!(
-        lengths.len() == parts && size == lengths.iter().sum(),
-        "{lengths:?} are not {parts} parts of {size}"
-    );
+    require!(lengths.len() == parts, "{lengths:?} are not {parts} parts of {size}");
+    self::parts(node, x, axis, &lengths)
+}
+
+/// `x` cut along `axis` into parts of these `lengths`.
+pub fn parts<'g>(node: &Node<'_, 'g>, x: Value<'g>, axis: isize, lengths: &[Dim]) -> Outputs<'g> {
+    let (size, total) = (x.dim(axis), lengths.iter().sum());
+    if comes_from_data(&total) {
+        node.sizes().assume_equal(&total, &size);
+    } else {
+        node.sizes().equate(&total, &size);
+        require!(size == total, "{lengths:?} are not {} parts of {size}", lengths.len());
+    }
     let mut end = Dim::ZERO;
     let part = |length| {
         end = &end + length;
@@ -61,25 +69,65 @@ fn split<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
 
 fn slice<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let mut x = node.input(0)?;
+    let list = |name, position| {
+        let attribute = node.ints(name).map(|list| node.graph().constant(list.to_vec()));
+        attribute.or(node.optional_input(position)).map(|own| node.known.elements(own)).transpose()
+    };
     // Every list is asked for before any problem is passed on, so one retry fixes them all.
-    let (starts, ends) = (node.list("starts", 1), node.list("ends", 2));
-    let (axes, steps) = (node.axes(3, x.rank()), node.list("steps", 4));
+    let (starts, ends, axes, steps) =
+        (list("starts", 1), list("ends", 2), node.axes(3, x.rank()), list("steps", 4));
     let (starts, ends) = (starts?.ok_or("it has no starts")?, ends?.ok_or("it has no ends")?);
     let axes = axes?.unwrap_or_else(|| (0..starts.len()).collect());
-    let steps = steps?.unwrap_or_else(|| vec![Dim::ONE; starts.len()]);
+    let ones = || node.known.elements(node.graph().constant(vec![1_i64; starts.len()]));
+    let steps = steps?.map_or_else(ones, Ok)?;
     require!(
         [ends.len(), axes.len(), steps.len()] == [starts.len(); 3],
         "its starts, ends, axes and steps differ in number"
     );
     for (i, &axis) in axes.iter().enumerate() {
-        let (size, step) = (x.dim(axis as isize), number(&steps[i])?);
+        let bounds = [&starts[i], &ends[i], &steps[i]];
+        let [Some(start), Some(end), Some(step)] = bounds.map(Element::dim) else {
+            x = computed_slice(node, x, axis as isize, bounds);
+            continue;
+        };
+        let (size, step) = (x.dim(axis as isize), number(&step)?);
         require!(step != 0, "a step is 0");
-        let (start, length) = extent(node.sizes(), &size, [&starts[i], &ends[i]], step);
+        let (start, length) = extent(node.sizes(), &size, [&start, &end], step);
         if (&length, step) != (&size, 1) || start != Dim::ZERO {
             x = x.strided_slice(axis as isize, start, length, step);
         }
     }
     Ok(x)
+}
+
+/// A slice whose bounds come from data.
+fn computed_slice<'g>(
+    node: &Node<'_, 'g>,
+    x: Value<'g>,
+    axis: isize,
+    [start, end, step]: [&Element<'g>; 3],
+) -> Value<'g> {
+    let (graph, known, size) = (node.graph(), node.known, node.graph().size(x.dim(axis)));
+    let is_plain = step.dim() == Some(Dim::ONE);
+    let from_start = |bound: Value<'g>| bound.less(0).select(bound + size, bound);
+    // A loop that takes one row in each trip should not have to wait for its length.
+    if let Some(length) = start.distance_to(end).filter(|own| is_plain && own.is_never_negative())
+        && (length == Dim::ONE && known.is_in_loop()
+            || node.sizes().may_assume(Assuming::NamedBounds))
+    {
+        // Where ONNX would give a shorter slice, an index is out of range.
+        let first = (start.value.less(0) & end.value.greater_equal(0)).select(size, start.value);
+        return x.gather(axis, first + graph.iota(length));
+    }
+    let (is_forward, step) = (step.value.greater(0), step.value.clamp(-ENDLESS, ENDLESS));
+    let least = is_forward.cast(DType::I64) - 1;
+    let first = from_start(start.value).maximum(0).minimum(size + least);
+    let last = from_start(end.value).maximum(least).minimum(size + least);
+    let length = known.dim(((last - first + step - step.clamp(-1, 1)) / step).maximum(0));
+    if is_plain && start.dim() == Some(Dim::ZERO) {
+        return x.slice(axis, 0, length);
+    }
+    x.gather(axis, first + graph.iota(length) * step)
 }
 
 /// The first position and the length of a slice between `bounds` on an axis of `size`.
@@ -124,7 +172,8 @@ fn is_from_end(sizes: &Reasoner, bound: &Dim) -> bool {
 fn pad<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let mut x = node.input(0)?;
     let name = if node.ints("paddings").is_some() { "paddings" } else { "pads" };
-    let (amounts, axes) = (node.list(name, 1), node.axes(3, x.rank()));
+    let computed = node.optional_input(1).map(|pads| node.known.signed_dims(pads).map(Some));
+    let (amounts, axes) = (computed.unwrap_or_else(|| node.list(name, 1)), node.axes(3, x.rank()));
     let (amounts, axes) = (amounts?.unwrap_or_default(), axes?.unwrap_or((0..x.rank()).collect()));
     require!(amounts.len() == 2 * axes.len(), "{amounts:?} are not pads for {} axes", axes.len());
     let fill = match node.optional_input(2).filter(|fill| fill.shape().elements() != Dim::ZERO) {
@@ -134,7 +183,11 @@ fn pad<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let mode = node.string("mode").unwrap_or("constant");
     for (i, &axis) in axes.iter().enumerate() {
         let (axis, ends) = (axis as isize, [amounts[i].clone(), amounts[axes.len() + i].clone()]);
-        x = if mode == "constant" {
+        x = if mode == "constant" && ends.iter().any(comes_from_data) {
+            let [before, after] = ends.clone().map(|amount| amount.at_least(0));
+            let length = x.dim(axis) + &ends[0] + &ends[1];
+            x.pad(axis, &before, after, fill).slice(axis, before - &ends[0], length)
+        } else if mode == "constant" {
             let [before, after] = ends;
             x.pad_or_crop(axis, before, after, fill)
         } else {

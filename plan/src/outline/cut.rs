@@ -126,7 +126,7 @@ impl Cutter {
 
     /// An importer states what it assumes of sizes as the length of a value that is never used.
     fn require(&mut self, node: &Node) -> Cut<()> {
-        if let Op::Iota(_) = node.op {
+        if matches!(&node.op, Op::Iota(length) if !length.is_never_negative()) {
             let mut rule = Dag::default();
             rule.push_like(node, &[])?;
             self.steps.push(Control::Require(rule.into()));

@@ -30,6 +30,8 @@ pub struct Candidates {
     pub record: Option<Arc<TuningRecord>>,
     /// In the order of the cost model.
     pub(crate) schedules: Vec<Schedule>,
+    /// Sizes at which the first is offered, if those are not the plan's.
+    pub(crate) first_offered_at: Option<Sizes>,
     /// The most preferred that compiles, once that has been tried.
     runnable: OnceLock<Result<usize, DeviceError>>,
 }
@@ -58,7 +60,16 @@ impl Candidates {
         }
         let (floor_ns, runnable) = (device.floor_ns(signature.work(sizes)), OnceLock::new());
         let (signature, device) = (Arc::clone(signature), device.clone());
-        Ok(Self { signature, device, implementation, floor_ns, record: None, schedules, runnable })
+        Ok(Self {
+            signature,
+            device,
+            implementation,
+            floor_ns,
+            record: None,
+            schedules,
+            first_offered_at: None,
+            runnable,
+        })
     }
 
     pub(crate) fn with_record(&self, record: Arc<TuningRecord>) -> Self {

@@ -93,11 +93,16 @@ impl Selection {
 
 fn choose(context: &Context<'_>, kernel: &Candidates) -> Result<Arc<KernelChoice>, DeviceError> {
     let tuned_at = kernel.record.as_ref().map(|own| within_buckets(&own.sizes, context.sizes));
-    Ok(Arc::new(KernelChoice {
+    let earlier = kernel.first_offered_at.clone().filter(|_| kernel.time().is_none());
+    let choice = Arc::new(KernelChoice {
         schedule: kernel.settle(context)?.clone(),
-        offered_at: tuned_at.unwrap_or_else(|| context.sizes.clone()),
+        offered_at: earlier.or(tuned_at).unwrap_or_else(|| context.sizes.clone()),
         expected_ns: kernel.expected_ns(),
-    }))
+    });
+    let key = kernel.signature.exact_key(context.sizes);
+    let taken = (choice.schedule.name.clone(), kernel.signature.own_sizes(&choice.offered_at));
+    context.compiler.taken.set(&kernel.signature, &kernel.device, &key, taken);
+    Ok(choice)
 }
 
 /// The error for a region that has no arm that can run, by any of `decisions`.

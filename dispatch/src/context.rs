@@ -54,6 +54,8 @@ pub struct Compiler {
     pub(crate) weights: Weights,
     /// What is known of users' code, by key. It is never taken on trust from disk.
     pub(crate) records: SideTable<Arc<TuningRecord>>,
+    /// By key: the schedule that a plan last took, and its own sizes where that is offered.
+    pub(crate) taken: SideTable<(String, Sizes)>,
     /// By schedule. Plans keep their kernels alive, so those of losers are freed.
     kernels: SideTable<Weak<dyn Compiled>>,
     signatures: Arc<Signatures>,
@@ -64,12 +66,22 @@ impl Compiler {
     pub fn new(dispatcher: &Arc<Dispatcher>, settings: Settings) -> Self {
         let (records, kernels) = (SideTable(Mutex::default()), SideTable(Mutex::default()));
         let (dispatcher, (weights, signatures)) = (Arc::clone(dispatcher), Default::default());
-        Self { dispatcher, settings, keeps_journal: true, weights, records, kernels, signatures }
+        Self {
+            dispatcher,
+            settings,
+            keeps_journal: true,
+            weights,
+            records,
+            taken: SideTable(Mutex::default()),
+            kernels,
+            signatures,
+        }
     }
 
     /// `source`, rewritten with the kernels in `table`.
     pub fn rewrite(&self, source: &Dag, table: &Table) -> Result<Rewrite, GraphError> {
         self.records.forget_unused();
+        self.taken.forget_unused();
         self.kernels.forget_unused();
         Rewrite::new(source, self.settings.fusion, table, &self.signatures)
     }

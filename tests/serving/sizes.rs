@@ -100,20 +100,19 @@ fn bad_ranges_and_sizes_outside_them_are_named() {
 
 #[test]
 fn the_plan_unused_for_longest_is_dropped() {
-    let g = Graph::new();
-    g.output("y", -g.input("x", DType::F32, shape!["n", "m"]));
-    let engine = cpu();
+    let (engine, g, names) = (cpu(), Graph::new(), ["a", "b", "c"]);
+    names.iter().for_each(|&name| g.output(name, -g.input(name, DType::F32, [name])));
     let program = engine.compile(&g).unwrap();
-    let is_new = |n: usize, m: usize| {
+    let is_new = |number: usize| {
         let before = engine.statistics().planned;
-        program.prepare(&[("n", 1 << n), ("m", 1 << m)]).unwrap();
+        program
+            .prepare(&[0, 1, 2].map(|at| (names[at], 1 << (number / 17_usize.pow(at as u32) % 17))))
+            .unwrap();
         engine.statistics().planned > before
     };
-    assert!(is_new(0, 0) && is_new(0, 1));
-    for (n, m) in (1..10).flat_map(|n| (0..10).map(move |m| (n, m))) {
-        assert!(is_new(n, m) && !is_new(0, 0));
-    }
-    assert!(is_new(0, 1));
+    assert!(is_new(0) && is_new(1));
+    assert!((2..4100).all(|number| is_new(number) && !is_new(0)));
+    assert!(is_new(1));
 }
 
 #[test]
@@ -155,4 +154,26 @@ fn cancelled_tuning_leaves_no_plan_and_can_be_taken_up_again() {
     assert_eq!(late.prepare(&[("length", 8)]), Err(Error::DeadlinePassed));
     judge_encoder(8, &[program.run([("words", words(8))]).unwrap()]);
     assert!(engine.statistics().measured > cancelled.measured);
+}
+
+/// Two regions, each with a name of its own, and 81 combinations of their buckets.
+#[test]
+fn kernels_follow_their_own_buckets_and_plans_are_kept() {
+    let (engine, g) = (cpu(), Graph::new());
+    for name in ["a", "b"] {
+        g.output(name, g.input(name, DType::F32, shape![name, 24]).softmax(0));
+    }
+    let program = engine.compile(&g).unwrap();
+    let run = |rows: [usize; 2]| {
+        let [a, b] = rows.map(|rows| Tensor::zeros(DType::F32, &[rows, 24]));
+        drop(program.run([("a", a), ("b", b)]).unwrap());
+    };
+    (0..9).for_each(|power| run([1 << power; 2]));
+    let all =
+        || (0..81).for_each(|pair| run([pair / 9, pair % 9].map(|power| (1 << power) / 2 + 1)));
+    let alike = engine.statistics();
+    all();
+    let mixed = engine.statistics();
+    all();
+    assert_eq!((mixed.compiled, engine.statistics()), (alike.compiled, mixed));
 }

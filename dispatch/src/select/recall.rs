@@ -37,10 +37,29 @@ impl Selector<'_> {
             if let Some(position) = nearby.and_then(|winner| kernel.position(winner)) {
                 kernel.schedules[..=position].rotate_right(1);
             }
+            self.prefer_what_was_taken(&mut kernel);
             Arc::new(kernel)
         });
         self.kernels.insert(identity(signature, device), kernel.clone());
         kernel
+    }
+
+    /// Has an untimed kernel follow its own dimensions' buckets, so that nothing is compiled for a new
+    /// combination of buckets that have each been met.
+    fn prefer_what_was_taken(&self, kernel: &mut Candidates) {
+        let (taken, sizes) = (&self.context.compiler.taken, self.context.sizes);
+        if kernel.time().is_none()
+            && kernel.is_generated()
+            && let Some((name, own)) =
+                taken.get(&kernel.signature, &kernel.device, &kernel.signature.exact_key(sizes))
+        {
+            let mut then = sizes.clone();
+            own.iter().for_each(|(name, size)| then.set(name.clone(), size));
+            if let Some(position) = kernel.find_or_add(&name, &then) {
+                kernel.schedules[..=position].rotate_right(1);
+                kernel.first_offered_at = Some(then);
+            }
+        }
     }
 
     fn recorded(&self, kernel: &Candidates) -> Option<Arc<TuningRecord>> {

@@ -20,14 +20,18 @@ fn shape_arithmetic_keeps_names() {
 }
 
 #[test]
-fn only_inputs_that_shapes_need_become_constants() {
+fn an_input_becomes_a_constant_only_if_it_is_given_and_a_shape_needs_it() {
     let model = || {
         let inputs = Model::default().input("x", FLOAT, "4").input("to", INT64, "2");
         inputs.nodes("y = Reshape x to").outputs("y")
     };
-    assert_says(model().problem(), r#"the values of the inputs ["to"]"#);
-    let importer =
-        Importer::new().given("x", &floats(&[0.0; 4])).given("to", &vec![2_i64, 2].into());
+    let (x, to) = (floats(&[0.0; 4]), |sizes: [i64; 2]| Tensor::from(sizes.to_vec()));
+    let open = model().import_with(&Importer::new().sample("to", &to([2, 2]))).unwrap();
+    assert_eq!(run(&open, &[x.clone(), to([-1, 1])]).unwrap()[0].shape(), [4, 1]);
+    assert!(
+        [[3, 1], [5, 1], [-2, -2]].iter().all(|&bad| run(&open, &[x.clone(), to(bad)]).is_err())
+    );
+    let importer = Importer::new().given("x", &x).given("to", &to([2, 2]));
     let graph = model().import_with(&importer).unwrap();
     assert!(graph.find_input("x").is_some() && graph.find_input("to").is_none());
     assert_eq!(shape_of(&graph, "y"), shape![2, 2]);
@@ -144,13 +148,14 @@ fn inputs_that_disagree_on_a_name_are_the_error() {
 }
 
 #[test]
-fn sizes_that_explode_are_refused() {
+fn sizes_that_explode_are_left_to_the_run_or_refused() {
     let mut model =
         Model::default().input("x", FLOAT, "a b c d").nodes("s = Shape x; p0 = ReduceSum s");
     for i in 0..40 {
         model = model.nodes(&format!("p{} = Mul p{i} p{i}", i + 1));
     }
-    assert_says(model.nodes("y = ConstantOfShape p40").outputs("y").problem(), "needs the sizes");
+    let computed = model.nodes("y = ConstantOfShape p40").outputs("y").import();
+    assert!(shape_of(&computed, "y")[0].as_name().is_some());
     let huge = Model::default().ints("size", &[1 << 40, 1 << 40]).nodes("y = ConstantOfShape size");
     assert_says(huge.outputs("y").problem(), "too large");
 }

@@ -46,9 +46,10 @@ fn malformed_graphs_say_what_is_wrong() {
 
 #[test]
 fn one_error_lists_every_missing_operator() {
-    let mut model = of_x("t = NonZero x; u = local.Outer t; v = NonZero u; y = local.Odd v");
-    model.functions.push(function("Outer", "b = Unique a"));
-    assert_says(model.problem(), ": NonZero, Unique, local.Odd");
+    let mut model =
+        of_x("t = ImageDecoder x; u = local.Outer t; v = ImageDecoder u; y = local.Odd v");
+    model.functions.push(function("Outer", "b = StringSplit a"));
+    assert_says(model.problem(), ": ImageDecoder, StringSplit, local.Odd");
 }
 
 #[test]

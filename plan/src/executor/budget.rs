@@ -1,5 +1,6 @@
 //! The bound on the memory that a program's workspaces hold.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
@@ -9,6 +10,10 @@ use crate::RunError;
 
 /// Without a limit, a program's workspaces hold at most this much beyond what is running.
 const KEPT_BYTES: u64 = 1 << 30;
+
+/// Past this many workspaces, a new one takes the place of an idle one. Each has scratch memory that
+/// is not counted in bytes.
+const KEPT_WORKSPACES: u64 = 512;
 
 /// Where workspaces wait between runs.
 pub(super) trait Pool: Send + Sync {
@@ -20,14 +25,15 @@ pub(super) trait Pool: Send + Sync {
 pub struct Budget {
     limit: Option<u64>,
     held: AtomicU64,
-    /// The oldest is first.
-    pools: Mutex<Vec<Weak<dyn Pool>>>,
+    workspaces: AtomicU64,
+    /// The one that was made or last searched longest ago is first.
+    pools: Mutex<VecDeque<Weak<dyn Pool>>>,
 }
 
 impl Budget {
     /// One that refuses the runs that would pass `limit`.
     pub fn new(limit: Option<u64>) -> Arc<Self> {
-        Arc::new(Self { limit, held: AtomicU64::new(0), pools: Mutex::default() })
+        Arc::new(Self { limit, held: 0.into(), workspaces: 0.into(), pools: Mutex::default() })
     }
 
     /// Checks that a run that works in `needed` bytes would fit if it were the only one.
@@ -43,7 +49,7 @@ impl Budget {
     pub(super) fn add_pool(&self, pool: Weak<dyn Pool>) {
         let mut pools = self.pools.lock();
         pools.retain(|pool| pool.strong_count() > 0);
-        pools.push(pool);
+        pools.push_back(pool);
     }
 
     /// Takes `bytes`, dropping idle workspaces if that keeps the total within the bound. If it
@@ -53,12 +59,19 @@ impl Budget {
         let raised = |held: u64| held.checked_add(bytes).filter(|&total| total <= bound);
         let take = || self.held.fetch_update(Relaxed, Relaxed, raised).is_ok();
         while !take() {
-            let pools = self.pools.lock();
-            if !pools.iter().filter_map(Weak::upgrade).any(|pool| pool.drop_an_idle_workspace()) {
+            if !self.drop_an_idle_workspace() {
                 return take();
             }
         }
         true
+    }
+
+    /// Gives whether there was one.
+    fn drop_an_idle_workspace(&self) -> bool {
+        let mut pools = self.pools.lock();
+        let drops =
+            |pool: &Weak<dyn Pool>| pool.upgrade().is_some_and(|own| own.drop_an_idle_workspace());
+        pools.iter().position(drops).map(|searched| pools.rotate_left(searched)).is_some()
     }
 }
 
@@ -70,6 +83,9 @@ pub(super) struct Share {
 
 impl Share {
     pub(super) fn new(budget: &Arc<Budget>) -> Self {
+        if budget.workspaces.fetch_add(1, Relaxed) >= KEPT_WORKSPACES {
+            budget.drop_an_idle_workspace();
+        }
         Self { budget: Arc::clone(budget), bytes: 0 }
     }
 
@@ -93,5 +109,6 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         self.budget.held.fetch_sub(self.bytes, Relaxed);
+        self.budget.workspaces.fetch_sub(1, Relaxed);
     }
 }

@@ -240,8 +240,8 @@ impl<'a> Layout<'a> {
         let base = kernel.wiring.starts_as.map(|input| task.inputs[input]);
         let reads: Vec<usize> = kernel.wiring.inputs.iter().map(|&i| task.inputs[i]).collect();
         if let Some((base, state)) = base.zip(state) {
-            self.read(stage, base);
             self.add_save(stage, task, &[&reads[..], &[base]].concat(), state.input)?;
+            self.read(stage, base);
         }
         let reused = base.filter(|&base| {
             state.is_some()

@@ -93,6 +93,11 @@ impl Dispatcher {
         }
     }
 
+    /// Notes that `device` has been idle, so that a GPU will have lowered its clock.
+    pub(crate) fn note_idle(&self, device: &Device) {
+        self.spun_up.lock()[device.position()] = None;
+    }
+
     /// Whether `device` is a GPU that the caller should now keep busy, to raise its clock.
     pub(crate) fn claim_spin_up(&self, device: &Device) -> bool {
         let last = &mut self.spun_up.lock()[device.position()];

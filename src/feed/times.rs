@@ -13,7 +13,7 @@ use super::samples::{FIRST_RUNS, Median, Samples};
 use crate::traffic::Traffic;
 
 /// A kernel this many times slower than its floor is a miss,
-const FAR_ABOVE_FLOOR: f64 = 4.0;
+const FAR_ABOVE_FLOOR: f64 = 2.5;
 /// and so are two kernels that spend this share of their time on the value between them,
 const MUCH_TRAFFIC: f64 = 0.25;
 /// if that comes to this long. Below it, the floor is too rough a guide.

@@ -138,7 +138,12 @@ impl Expectation {
                 Digest::of(result, None, self.threads).suspects(twin).take(SUSPECTS)
             {
                 is_near &= distance < NEAR;
-                judge.set_budget(if distance < NEAR { BUDGET / 1024 } else { BUDGET / 8 });
+                judge.set_budget(match distance {
+                    ..NEAR => BUDGET / 1024,
+                    ..=FAR => BUDGET / 8,
+                    // Without a verdict it would be refused, and the twin may be the one that is off.
+                    _ => 4 * BUDGET,
+                });
                 for position in elements {
                     match judge.verdict(output, position, result.get(position))? {
                         Verdict::Mismatch(mismatch) => return Err(mismatch.into()),

@@ -201,10 +201,13 @@ fn batch_for(launch_ns: f64) -> usize {
 
 impl Course for Trial<'_> {
     fn expect(&mut self, candidates: &[usize]) {
-        let (context, all) = (self.context, self.candidates);
+        let (context, all, start) = (self.context, self.candidates, Instant::now());
         in_parallel(context.threads(), candidates.iter(), |&candidate| {
             _ = context.interrupt.check().map(|()| all.compile(context, candidate));
         });
+        if start.elapsed() > SPIN_UP {
+            context.dispatcher().note_idle(&all.device);
+        }
     }
 
     fn enter(&mut self, candidate: usize) -> Result<(), Outcome> {

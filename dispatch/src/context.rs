@@ -51,6 +51,8 @@ pub struct Compiler {
     pub settings: Settings,
     /// Whether what its plans write in place must be saved first.
     pub keeps_journal: bool,
+    /// The bytes that a plan should work in, if it can by computing values again.
+    pub max_memory: Option<u64>,
     pub(crate) weights: Weights,
     /// What is known of users' code, by key. It is never taken on trust from disk.
     pub(crate) records: SideTable<Arc<TuningRecord>>,
@@ -70,6 +72,7 @@ impl Compiler {
             dispatcher,
             settings,
             keeps_journal: true,
+            max_memory: None,
             weights,
             records,
             taken: SideTable(Mutex::default()),

@@ -8,9 +8,11 @@ const EPSILON: f64 = 1e-8;
 /// Makes each step of a session of `g` a step of Adam on `loss`. The named float tensors become
 /// state, and are given with the values that they start from.
 pub fn minimise<'g>(g: &'g Graph, loss: Value<'g>, rate: f64) -> Vec<(String, Tensor)> {
-    let is_weight = |w: &Value| w.dtype().is_float() && w.rank() > 0;
-    let (names, weights): (Vec<_>, Vec<_>) =
-        g.constants().into_iter().filter(|(_, w)| is_weight(w)).unzip();
+    let is_weight = |(name, w): &(String, Value)| {
+        let is_statistic = name.ends_with("running_mean") || name.ends_with("running_var");
+        w.dtype().is_float() && w.rank() > 0 && !is_statistic
+    };
+    let (names, weights): (Vec<_>, Vec<_>) = g.constants().into_iter().filter(is_weight).unzip();
     let start = names.iter().filter_map(|name| Some((name.clone(), g.constant_to_input(name)?)));
     let start = start.collect();
 

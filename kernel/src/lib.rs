@@ -15,6 +15,7 @@ mod cost;
 mod error;
 mod extent;
 mod files;
+mod in_place;
 mod index;
 mod kernel;
 mod math;

@@ -45,6 +45,11 @@ pub trait Runtime: Any + Send + Sync {
     /// Sets every byte of an allocated buffer.
     fn fill(&self, buffer: &Buffer, byte: u8) -> Result<(), DeviceError>;
 
+    /// A writable copy of the first `bytes` of `buffer`.
+    fn duplicate(&self, _buffer: &Buffer, _bytes: usize) -> Result<Buffer, DeviceError> {
+        Err(DeviceError::Unsupported("this device cannot copy a buffer".into()))
+    }
+
     /// `tensor` where kernels can read it, though not write it. The CPU shares it without a copy.
     fn upload(&self, tensor: &Tensor) -> Result<Buffer, DeviceError>;
 
@@ -103,6 +108,12 @@ pub trait Compiled: Any + Send + Sync {
         None
     }
 
+    /// The same kernel, for launches that give one buffer as both the input and the output of each of
+    /// `pairs`, which it [may overwrite](Kernel::may_overwrite). `None` if it cannot do that.
+    fn in_place(&self, _pairs: &[[usize; 2]]) -> Option<Arc<dyn Compiled>> {
+        None
+    }
+
     /// The buffer to pass for an `input` that has a [`packing`](Self::packing).
     fn pack(&self, input: usize, _tensor: &Tensor) -> Result<Buffer, DeviceError> {
         Err(DeviceError::Unsupported(format!("input {input} has no packed layout")))
@@ -116,7 +127,7 @@ pub struct Launch {
     pub compiled: Arc<dyn Compiled>,
     /// Its inputs, in order. One buffer may be given more than once.
     pub inputs: Vec<usize>,
-    /// Its outputs, in order, none of them among the inputs.
+    /// Its outputs, in order, none of them among the inputs unless it works [in place](Compiled::in_place).
     pub outputs: Vec<usize>,
 }
 

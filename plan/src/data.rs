@@ -36,6 +36,12 @@ impl DeviceData {
         Ok(Self::new(device.clone(), buffer, tensor.dtype(), tensor.shape()))
     }
 
+    /// A copy that its device may write.
+    pub fn duplicate(&self) -> Result<Self, DeviceError> {
+        let bytes = self.shape.iter().product::<usize>() * self.dtype.size();
+        Ok(Self { buffer: self.device.reach()?.duplicate(&self.buffer, bytes)?, ..self.clone() })
+    }
+
     /// Reports a bad index in any run that it depends on, waiting for those that could have one.
     pub fn check(&self) -> Result<(), RunError> {
         self.faults.check()

@@ -32,7 +32,7 @@ pub fn journal_kernel(writer: &Kernel) -> Kernel {
 pub struct Journal {
     /// The oldest is first.
     pub(crate) entries: Vec<Entry>,
-    /// Whether a device failed in a way that does not tell which launches took place.
+    /// Whether state was renewed, or a device failed in a way that does not tell which launches took place.
     pub(crate) has_gaps: bool,
     /// Apart from those of results, so that each entry finds the buffers of the step before.
     pub(crate) spares: Spares,

@@ -69,6 +69,8 @@ pub(crate) struct Launches {
     pub(crate) calls: Vec<Call>,
     pub(crate) exports: Vec<Export>,
     pub(crate) saves: Vec<Save>,
+    /// The first launch that writes state with no way back. None from there on can fail on its inputs.
+    pub(crate) renews_from: Option<usize>,
 }
 
 /// What a launch is for.
@@ -135,12 +137,21 @@ impl Call {
 }
 
 impl Launches {
-    /// The launches, cut into stretches that are each issued as one. A guarded one starts its own.
+    /// The launch before which all that can fail must be known not to have.
+    pub(crate) fn checkpoint(&self) -> Option<usize> {
+        self.renews_from.filter(|_| self.calls.iter().any(|call| call.kernel.may_fail()))
+    }
+
+    /// The launches, cut into stretches that are each issued as one. A guarded one starts its own,
+    /// and so does the checkpoint.
     pub(crate) fn submits(&self) -> Vec<Range<usize>> {
         let (mut submits, mut total_ns) = (Vec::<Range<usize>>::new(), 0.0);
+        let checkpoint = self.checkpoint();
         for (position, Call { kernel, .. }) in self.calls.iter().enumerate() {
             total_ns += kernel.expected_ns;
-            let joins = kernel.guard.is_none() && (self.device.is_cpu() || total_ns <= SUBMIT_NS);
+            let joins = kernel.guard.is_none()
+                && checkpoint != Some(position)
+                && (self.device.is_cpu() || total_ns <= SUBMIT_NS);
             match submits.last_mut() {
                 Some(submit) if joins => submit.end += 1,
                 _ => {
@@ -201,6 +212,11 @@ impl Plan {
     /// The inputs that it writes in place. Each is state, and its next value is in the same buffer.
     pub fn overwritten_inputs(&self) -> &[usize] {
         &self.overwritten
+    }
+
+    /// Whether it writes some of those whole, so that a run which has succeeded cannot be undone.
+    pub fn renews_state(&self) -> bool {
+        self.launches().any(|launches| launches.renews_from.is_some())
     }
 
     /// The port of the result at `position`, unless it is a constant.

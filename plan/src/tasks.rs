@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use pleach_fusion::flow::{Regions, Signature, Wire, Wiring};
-use pleach_graph::{GraphError, Sizes, Tensor, Type};
+use pleach_graph::{Backing, GraphError, Sizes, Tensor, Type};
 use pleach_kernel::Compiled;
 
 use crate::{Data, Device, RunError};
@@ -36,14 +36,21 @@ impl Launchable {
     pub(crate) fn is_host_call(&self) -> bool {
         self.compiled.is_none() && !self.signature.is_idle()
     }
+
+    /// Whether it can fail a run although its device works.
+    pub(crate) fn may_fail(&self) -> bool {
+        self.wiring.faults || self.is_host_call() || *self.signature.backing() != Backing::Generated
+    }
 }
 
+#[derive(Clone)]
 pub(crate) enum Producer {
     Input,
     Constant(Tensor),
     Task { task: usize, ty: Type },
 }
 
+#[derive(Clone)]
 pub(crate) struct Task {
     pub(crate) region: usize,
     pub(crate) kernel: Arc<Launchable>,
@@ -53,6 +60,7 @@ pub(crate) struct Task {
 }
 
 /// One arm of each region, joined into one list.
+#[derive(Clone)]
 pub struct Tasks {
     pub(crate) list: Vec<Task>,
     /// The inputs come first.
@@ -110,6 +118,75 @@ impl Tasks {
 
     pub(crate) fn constant(&self, value: usize) -> Option<&Tensor> {
         if let Producer::Constant(tensor) = &self.values[value] { Some(tensor) } else { None }
+    }
+
+    /// The task that makes `value`.
+    pub(crate) fn producer(&self, value: usize) -> Option<usize> {
+        if let Producer::Task { task, .. } = self.values[value] { Some(task) } else { None }
+    }
+
+    /// By value: its bytes, if a task makes it.
+    pub(crate) fn bytes(&self, sizes: &Sizes) -> Result<Vec<u64>, GraphError> {
+        let bytes = |producer: &Producer| match producer {
+            Producer::Task { ty, .. } => Ok(sizes.size(&ty.bytes())? as u64),
+            _ => Ok(0),
+        };
+        self.values.iter().map(bytes).collect()
+    }
+
+    /// Like [`bytes`](Self::bytes), with 0 for the results, whose buffers are there from the start.
+    pub(crate) fn working_bytes(&self, sizes: &Sizes) -> Result<Vec<u64>, GraphError> {
+        let mut bytes = self.bytes(sizes)?;
+        self.results.iter().for_each(|&result| bytes[result] = 0);
+        Ok(bytes)
+    }
+
+    /// The task that makes each input of `task`, if one does.
+    pub(crate) fn sources(&self, task: usize) -> impl Iterator<Item = usize> {
+        self.list[task].inputs.iter().filter_map(|&value| self.producer(value))
+    }
+
+    /// Each state that has an update, with its next value.
+    pub(crate) fn updates(&self) -> impl Iterator<Item = (usize, usize)> + Clone {
+        let next = &self.results[self.results.len() - self.states.len()..];
+        self.states.iter().copied().zip(next.iter().copied())
+    }
+
+    /// The tasks at the positions in `order`. One that comes again makes new values, which later tasks read.
+    pub(crate) fn arranged(&self, order: &[usize]) -> Self {
+        let mut new = Self { list: Vec::new(), ..self.clone() };
+        let (mut latest, mut has_run) =
+            (Vec::from_iter(0..self.values.len()), vec![false; self.list.len()]);
+        for (place, &position) in order.iter().enumerate() {
+            let mut task = self.list[position].clone();
+            task.inputs.iter_mut().for_each(|input| *input = latest[*input]);
+            if std::mem::replace(&mut has_run[position], true) {
+                let first = new.values.len();
+                new.values.extend_from_slice(&self.values[task.outputs.clone()]);
+                let old = std::mem::replace(&mut task.outputs, first..new.values.len());
+                old.zip(first..).for_each(|(old, value)| latest[old] = value);
+            }
+            for producer in &mut new.values[task.outputs.clone()] {
+                if let Producer::Task { task, .. } = producer {
+                    *task = place;
+                }
+            }
+            new.list.push(task);
+        }
+        new
+    }
+
+    /// The most bytes that are alive at once, not counting the results.
+    pub fn peak_bytes(&self, sizes: &Sizes) -> Result<u64, GraphError> {
+        let mut unseen = self.working_bytes(sizes)?;
+        let (bytes, mut alive, mut peak) = (unseen.clone(), 0, 0);
+        for task in self.list.iter().rev() {
+            let used = task.inputs.iter().copied().chain(task.outputs.clone());
+            alive += used.map(|value| std::mem::take(&mut unseen[value])).sum::<u64>();
+            peak = alive.max(peak);
+            alive -= bytes[task.outputs.clone()].iter().sum::<u64>();
+        }
+        Ok(peak)
     }
 
     /// The tasks of each *stage*: a stretch on one device, or one call on the host.

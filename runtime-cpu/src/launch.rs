@@ -119,11 +119,14 @@ impl Call<'_> {
 }
 
 /// A [`Launcher`], with what a sequence must know to launch it safely.
+#[derive(Clone)]
 pub(crate) struct CpuKernel {
     pub(crate) machine: Arc<Machine>,
-    pub(crate) launcher: Box<dyn Launcher>,
+    pub(crate) launcher: Arc<dyn Launcher>,
     pub(crate) inputs: Vec<Operand>,
     pub(crate) outputs: Vec<Operand>,
+    /// The inputs that are also outputs.
+    pub(crate) overwritten: Vec<usize>,
 }
 
 impl Compiled for CpuKernel {
@@ -133,6 +136,12 @@ impl Compiled for CpuKernel {
 
     fn packing(&self, input: usize) -> Option<String> {
         self.launcher.packing(input).map(Packing::name)
+    }
+
+    /// A loop nest makes all the loads of a position before its stores, and takes no position twice.
+    fn in_place(&self, pairs: &[[usize; 2]]) -> Option<Arc<dyn Compiled>> {
+        let overwritten = pairs.iter().map(|&[input, _]| input).collect();
+        (!self.launcher.is_adopted()).then(|| Arc::new(Self { overwritten, ..self.clone() }) as _)
     }
 
     fn pack(&self, input: usize, tensor: &Tensor) -> Result<Buffer, DeviceError> {

@@ -97,7 +97,8 @@ impl CpuRuntime {
         inputs: Vec<Operand>,
         outputs: Vec<Operand>,
     ) -> Arc<dyn Compiled> {
-        Arc::new(CpuKernel { machine: self.machine.clone(), launcher, inputs, outputs })
+        let (machine, launcher) = (self.machine.clone(), launcher.into());
+        Arc::new(CpuKernel { machine, launcher, inputs, outputs, overwritten: Vec::new() })
     }
 }
 
@@ -174,11 +175,17 @@ impl Runtime for CpuRuntime {
         if !self.machine.pool.has_guard_pages() {
             return Ok(Buffer::Host(tensor.clone()));
         }
-        let bytes = tensor.bytes();
-        let block = self.machine.pool.allocate_operand(bytes.len())?;
-        // SAFETY: the block is new, and as large as the tensor.
-        unsafe { block.as_mut_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-        self.download(&block.into(), tensor.dtype(), tensor.shape()).map(Buffer::Host)
+        let copy = self.duplicate(&Buffer::Host(tensor.clone()), tensor.bytes().len())?;
+        self.download(&copy, tensor.dtype(), tensor.shape()).map(Buffer::Host)
+    }
+
+    fn duplicate(&self, buffer: &Buffer, bytes: usize) -> Result<Buffer, DeviceError> {
+        let (source, block) = (buffer::share(buffer)?, self.machine.pool.allocate_operand(bytes)?);
+        // SAFETY: the block is new, and has this many bytes.
+        unsafe {
+            block.as_mut_ptr().copy_from_nonoverlapping(source.bytes()[..bytes].as_ptr(), bytes)
+        };
+        Ok(block.into())
     }
 
     fn download(

@@ -113,7 +113,9 @@ fn checked_kernel(machine: &Arc<Machine>, launch: &Launch) -> Result<Arc<CpuKern
     if (launch.inputs.len(), launch.outputs.len()) != (kernel.inputs.len(), kernel.outputs.len()) {
         return Err(refuse("a launch has not as many buffers as its kernel has operands"));
     }
-    if launch.outputs.iter().any(|output| launch.inputs.contains(output)) {
+    let mut kept =
+        launch.inputs.iter().enumerate().filter(|(at, _)| !kernel.overwritten.contains(at));
+    if kept.any(|(_, input)| launch.outputs.contains(input)) {
         return Err(refuse("a launch writes a buffer that it reads"));
     }
     Ok(kernel)
@@ -177,7 +179,7 @@ impl Sequence for CpuSequence {
             };
             let prepared = stage.prepared.as_ref().ok_or_else(no_sizes)?;
             // SAFETY: `bind` checked the operands against the sizes, for which `resize` made the
-            // scratch. No output of a launch is one of its inputs.
+            // scratch. No output of a launch is one of its inputs, but in a kernel that allows it.
             if let Err(panic) = catch_unwind(AssertUnwindSafe(|| unsafe { prepared.run(&call) })) {
                 let message = format!("it panicked: {}", panic_message(&*panic));
                 return Err(DeviceError::Launch { launch, message });

@@ -76,7 +76,7 @@ impl Planner {
         let offered = options.pinned_plans.as_ref().map(|pinned| pinned.0.offered_in(&table));
         let table = offered.transpose()?.map_or(table, Arc::new);
         let mut compiler = Compiler::new(&shared.dispatcher, options.applied_to(&shared.settings));
-        compiler.keeps_journal = !are_blocks;
+        (compiler.keeps_journal, compiler.max_memory) = (!are_blocks, options.max_memory);
         let (compiler, budget) = (Arc::new(compiler), Budget::new(options.max_memory));
         let (tuning, mut planners) = (JobQueue::new("pleach-tune", 1), Vec::<Arc<Self>>::new());
         for (block, (source, interface)) in sources.into_iter().enumerate() {

@@ -107,6 +107,9 @@ impl Session {
     ) -> Result<(), RunError> {
         self.check()?;
         self.move_to(bucket.plan())?;
+        let renewing =
+            bucket.in_place.as_ref().map(Executor::plan).filter(|plan| plan.renews_state());
+        renewing.map_or(Ok(()), |plan| self.take_over(plan))?;
         let owns = |&input: &usize| self.values[input].data().is_some_and(Data::is_exclusive);
         let may_run = |own: &&Executor| own.plan().overwritten_inputs().iter().all(owns);
         let executor = bucket.in_place.as_ref().filter(may_run).unwrap_or(&bucket.plain);
@@ -116,7 +119,7 @@ impl Session {
             && plan.host_calls() == 0
             && planner.interface.states.iter().all(owns);
         // After one step the state is the session's own, as a rule.
-        let most = if defers { most } else { 1 };
+        let most = if defers && !(bucket.reports_late && plan.renews_state()) { most } else { 1 };
         let (transactions, steps) = match bucket.reports_late {
             true => {
                 (1, (MAX_JOURNAL_BYTES / plan.saved_bytes(&request.sizes)?.max(1)).clamp(1, most))
@@ -147,6 +150,18 @@ impl Session {
                 && data.device() != Some(reader)
             {
                 *data = Data::Device(data.to_device(reader)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies the state that `plan` writes and others still have. The other plan would do so too, but
+    /// with a second workspace, and a second buffer for all the rest.
+    fn take_over(&mut self, plan: &Plan) -> Result<(), RunError> {
+        for &input in plan.overwritten_inputs() {
+            let shared = self.values[input].data().filter(|data| !data.is_exclusive());
+            if let Some(data) = shared.and_then(Data::on_device) {
+                self.values[input] = Value::Held(Data::Device(data.duplicate()?));
             }
         }
         Ok(())

@@ -20,7 +20,7 @@ from safetensors.numpy import load_file, save_file
 
 from architectures import ARCHITECTURES, FirstOutput, instantiated
 
-MODELS = "bert,gpt2,llama,vit,resnet,convnext,t5"
+MODELS = "bert,gpt2,llama,vit,resnet,segformer,t5"
 STEPS, BATCHES, RATE = 200, 8, 1e-3
 GRADIENT_TOLERANCE = 1e-4
 # Two right runs drift apart, since Adam makes whole steps of the least gradients.

@@ -6,8 +6,8 @@ use fastrand::Rng;
 use pleach_graph::reference::{Report, evaluate};
 use pleach_graph::{DType, Dag, Graph, If, Loop, Node, Op, Origin, Scalar, Tensor, Type};
 
-use crate::hunt::{Outcome, hunt_among, hunt_nested};
-use crate::programs::{check_programs, each_arm, strict};
+use crate::hunt::{Failure, Outcome, hunt_among, hunt_nested};
+use crate::programs::{check_programs, each_arm, results, strict};
 use crate::random::{Case, Run};
 
 /// The steps of the differences. A gradient must agree with either.
@@ -37,8 +37,11 @@ fn gradients_through_control_flow_do_too() {
     let engine = strict(pleach::Placement::Cpu).memory_checks(false, true).build().unwrap();
     hunt_nested(2, 150, is_wanted, |case| check(&in_f64(case)));
     hunt_nested(1, 40, is_wanted, |case| check(&differentiated(&in_f64(case))?));
-    hunt_nested(1, 30, is_wanted, |case| {
-        check_programs(&engine, &differentiated(case)?, each_arm())
+    hunt_nested(2, 40, is_wanted, |case| {
+        check_by(&in_f64(case), |backward| {
+            let program = engine.compile(&backward.dag.clone().into())?;
+            Ok(results(&program, backward, &backward.runs[0])?)
+        })
     });
 }
 
@@ -142,11 +145,15 @@ fn differentiated(case: &Case) -> Result<Case, pleach::GraphError> {
     Ok(Case { dag, runs })
 }
 
-/// Holds each input's gradient, along a random direction, to the change in the seeded results.
 fn check(case: &Case) -> Outcome {
+    check_by(case, |backward| Ok(backward.runs[0].reference(&backward.dag)))
+}
+
+/// Holds each input's gradient, as `compute` gives it and along a random direction, to the change in the seeded results.
+fn check_by(case: &Case, compute: impl Fn(&Case) -> Result<Vec<Tensor>, Failure>) -> Outcome {
     let (backward, run) = (differentiated(case)?, &case.runs[0]);
     let seeds = &backward.runs[0].inputs[run.inputs.len()..];
-    let gradients = backward.runs[0].reference(&backward.dag);
+    let gradients = compute(&backward)?;
     let terms = |run: &Run| -> Result<Vec<f64>, pleach::GraphError> {
         let results = evaluate(&case.dag, &run.inputs, &run.sizes)?;
         let floats = results.iter().filter(|result| result.dtype().is_float());

@@ -274,7 +274,7 @@ pub fn check_programs(engine: &Engine, case: &Case, choices: Vec<ProgramOptions>
     Ok(report)
 }
 
-fn results(program: &Program, case: &Case, run: &Run) -> Result<Vec<Tensor>, Error> {
+pub fn results(program: &Program, case: &Case, run: &Run) -> Result<Vec<Tensor>, Error> {
     let outputs = program.run(case.dag.inputs().keys().zip(&run.inputs))?;
     Ok(outputs.iter().chain(outputs.next_state()).map(|(_, tensor)| tensor.clone()).collect())
 }

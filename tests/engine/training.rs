@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use pleach::{DType, Engine, Graph, Opaque, Placement, Program, ProgramOptions, TuningMode, Value};
+use pleach::{
+    DType, Engine, Error, Graph, Opaque, Placement, Program, ProgramOptions, TuningMode, Value,
+};
 
 use crate::{assert_right, wave};
 
@@ -47,6 +49,20 @@ fn an_activation_keeps_only_its_operand() {
         }))
     };
     assert!(bytes(12) - bytes(2) <= 10 * 4 * 4096 * 8);
+}
+
+#[test]
+fn values_are_computed_again_to_stay_within_a_limit() {
+    let graph = backward(&[512, 16], 32, |x| {
+        x + x.layer_norm(-1, 1e-5).matmul(x.graph().constant(wave(&[16, 16]))).tanh()
+    });
+    let slopes = |options| {
+        compiled(&graph, options).run([("x", wave(&[512, 16]))]).map(|all| all["slopes"].clone())
+    };
+    let within = |share: u64| slopes(ProgramOptions::new().max_memory(peak_bytes(&graph) / share));
+    let expected = slopes(ProgramOptions::new());
+    assert_eq!([within(2), within(3)], [expected.clone(), expected]);
+    assert!(matches!(within(100), Err(Error::MemoryLimit { .. })));
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod frame;
 mod harness;
 mod indices;
 mod pinned;
+mod renewals;
 mod services;
 mod sessions;
 mod sizes;

@@ -44,7 +44,7 @@ pub fn cache(capacity: usize) -> Graph {
     g
 }
 
-fn named(values: &[(&str, Tensor)]) -> Named {
+pub fn named(values: &[(&str, Tensor)]) -> Named {
     values.iter().map(|(name, tensor)| (name.to_string(), tensor.clone())).collect()
 }
 
@@ -53,7 +53,7 @@ pub fn read(session: &Session, name: &str) -> Tensor {
 }
 
 /// Runs once on `inputs`, puts the next state there, and holds `session` to the same if given.
-fn feed_back(program: &Program, inputs: &mut Named, session: Option<&Session>) {
+pub fn feed_back(program: &Program, inputs: &mut Named, session: Option<&Session>) {
     let outputs = program.run(inputs.clone()).unwrap();
     for (name, next) in outputs.next_state() {
         inputs.iter_mut().find(|(own, _)| own == name).unwrap().1 = next.clone();

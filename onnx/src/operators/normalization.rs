@@ -60,17 +60,15 @@ fn batch<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
         );
         Ok(given.cast(x.dtype()))
     };
-    let normalized = |centre: Value<'g>, variance: Value<'g>| {
-        let gain = statistic(1)? / (variance + epsilon(node)).sqrt();
-        Ok::<_, String>(((x - centre) * gain + statistic(2)?).cast(node.input(0)?.dtype()))
-    };
+    let shifted = |y: Value<'g>| Ok::<_, String>((y + statistic(2)?).cast(node.input(0)?.dtype()));
     let trains = if node.opset < 14 {
         node.wants(1) && !node.flag("is_test")
     } else {
         node.flag("training_mode")
     };
     if !trains {
-        return Ok(vec![normalized(statistic(3)?, statistic(4)?)?]);
+        let gain = statistic(1)? / (statistic(4)? + epsilon(node)).sqrt();
+        return Ok(vec![shifted((x - statistic(3)?) * gain)?]);
     }
     let axes = Vec::from_iter((0..x.rank()).filter(|&axis| axis == 0 || (is_spatial && axis > 1)));
     let centre = mean(x, &axes);
@@ -81,7 +79,8 @@ fn batch<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
             (node.input(position)?, momentum * statistic(position)? + (1.0 - momentum) * current);
         Ok::<_, String>(mixed.reshape(old.shape()).cast(old.dtype()))
     };
-    Ok(vec![normalized(centre, variance)?, running(3, centre)?, running(4, variance)?])
+    let y = shifted(standardized(node, x, &axes) * statistic(1)?)?;
+    Ok(vec![y, running(3, centre)?, running(4, variance)?])
 }
 
 fn group<'g>(node: &Node<'_, 'g>) -> Output<'g> {

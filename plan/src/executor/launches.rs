@@ -133,7 +133,7 @@ impl BoundLaunches {
         }
         self.bind_outputs(step, run)?;
         let issued = match watcher {
-            Some(watcher) => self.issue_singly(step, watcher, run.sizes),
+            Some(watcher) => self.issue_singly(step, watcher, run),
             None => self.issue(step, run, may_defer),
         };
         let done = issued.as_ref().map_or_else(|(_, done)| *done, |()| Some(step.launches.len()));
@@ -193,6 +193,7 @@ impl BoundLaunches {
     ) -> Result<(), Stopped> {
         self.together.list.iter_mut().try_for_each(|(range, sequence)| {
             ask_guard(step, range.start, &self.buffers, run.sizes)?;
+            give_up_the_way_back(step, range, self.flag.as_deref(), run)?;
             let issued = match (&mut run.issue, run.watcher) {
                 (Issue::Recorded(encoder), _) => sequence.record(&self.buffers, *encoder),
                 (Issue::Deferred, _) if may_defer => sequence.enqueue(&self.buffers),
@@ -208,10 +209,12 @@ impl BoundLaunches {
         &mut self,
         step: &Launches,
         watcher: &dyn Watcher,
-        sizes: &Sizes,
+        run: &mut Run<'_>,
     ) -> Result<(), Stopped> {
-        for (launch, (_, sequence)) in self.singly.list.iter_mut().enumerate() {
+        let sizes = run.sizes;
+        for (launch, (range, sequence)) in self.singly.list.iter_mut().enumerate() {
             ask_guard(step, launch, &self.buffers, sizes)?;
+            give_up_the_way_back(step, range, self.flag.as_deref(), run)?;
             let time = match watcher.is_timed() {
                 true => run_timed(&mut **sequence, &self.buffers),
                 false => sequence.run(&self.buffers).map(|()| None),
@@ -258,6 +261,20 @@ fn run_timed(
         Err(DeviceError::Unsupported(_)) => sequence.run(buffers).map(|()| None),
         time => time.map(Some),
     }
+}
+
+/// If `launches` are the first to renew state, stops the run for a bad index while it still can be.
+fn give_up_the_way_back(
+    step: &Launches,
+    launches: &Range<usize>,
+    flag: Option<&Flag>,
+    run: &mut Run<'_>,
+) -> Result<(), Stopped> {
+    if step.renews_from.is_some_and(|first| launches.contains(&first)) {
+        flag.map_or(Ok(()), Flag::read_anew).map_err(|error| (error, Some(launches.start)))?;
+        run.journal().has_gaps = true;
+    }
+    Ok(())
 }
 
 /// Stops the run if `launch` has a guard that does not admit what is now in `buffers`.

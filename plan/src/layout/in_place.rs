@@ -41,19 +41,17 @@ impl Overwritten {
             let saved = sizes.size(&(journal[0].bytes() + journal[1].bytes())).ok()?;
             (saved as f64 <= bytes_of(signature.output_types().next()?, sizes)).then_some(position)
         };
-        let next_values = &tasks.results[tasks.results.len() - tasks.states.len()..];
-        let chain = |(&input, &next): (&usize, &usize)| {
+        let chain = |(input, next): (usize, usize)| {
             let (mut writers, mut value) = (Vec::new(), input);
             while writers.is_empty() || ports[value].is_none() {
                 let writer = writer_of(value)?;
                 writers.push(writer);
                 value = tasks.list[writer].outputs.start;
             }
-            let is_own = value == next && next_values.iter().filter(|&&v| v == next).count() == 1;
+            let is_own = value == next && tasks.updates().filter(|own| own.1 == next).count() == 1;
             is_own.then_some(Self { input, writers, next })
         };
-        let mut chains: Vec<Self> =
-            tasks.states.iter().zip(next_values).filter_map(chain).collect();
+        let mut chains: Vec<Self> = tasks.updates().filter_map(chain).collect();
         if !chains.is_empty() {
             // What an earlier stage gave may share the state's buffer.
             let earlier = tasks.list[..stage.start].iter().flat_map(|task| &task.inputs);

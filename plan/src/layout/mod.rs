@@ -1,6 +1,7 @@
 //! From tasks to a plan: the steps, and the buffer that each operand is in.
 
 mod in_place;
+mod renewal;
 mod slots;
 
 use std::cmp::Reverse;
@@ -13,6 +14,7 @@ use pleach_kernel::{Compiled, DeviceError, Kernel, Launch};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::in_place::Overwritten;
+use self::renewal::{Renewals, renewals_last};
 use self::slots::Slots;
 use crate::plan::{Binding, Call, Export, Launches, Save, Step, Supply};
 use crate::tasks::{Producer, Task};
@@ -29,7 +31,7 @@ pub type CompileJournal<'a> =
 pub enum Overwriting<'a> {
     /// No input changes.
     Never,
-    /// It is, and what it held is saved.
+    /// It is, and what it held is saved. State that is renewed as a whole is written in place too.
     Journaled(&'a CompileJournal<'a>),
     /// It is, with no way back.
     Freely,
@@ -50,9 +52,16 @@ pub fn lay_out(
     varying.iter().try_for_each(|ty| check_indexable(ty, sizes))?;
     varying.retain(|ty| ty.shape.iter().any(|dim| dim.known().is_none()));
 
+    let renewed = match overwriting {
+        Overwriting::Journaled(_) => renewals_last(tasks, sizes)?,
+        _ => None,
+    };
+    let (arranged, renewals) = renewed.unzip();
+    let tasks = arranged.as_ref().unwrap_or(tasks);
     let _packed = pack_largest_first(tasks, weights)?;
     let stages = tasks.stages();
     let mut layout = Layout::new(tasks, &stages, weights, sizes, overwriting);
+    layout.renewals = renewals.unwrap_or_default();
     stages.into_iter().try_for_each(|stage| layout.add_stage(stage))?;
     weights.forget_unused();
     let plan = Plan {
@@ -102,6 +111,7 @@ struct Layout<'a> {
     weights: &'a Weights,
     sizes: &'a Sizes,
     overwriting: Overwriting<'a>,
+    renewals: Renewals,
     /// By value: its port, if it is an input or leaves its stage.
     ports: Vec<Option<usize>>,
     port_count: usize,
@@ -164,6 +174,7 @@ impl<'a> Layout<'a> {
             weights,
             sizes,
             overwriting,
+            renewals: Renewals::default(),
             ports,
             port_count,
             last_use,
@@ -212,8 +223,9 @@ impl<'a> Layout<'a> {
 
     fn launches(&mut self, range: Range<usize>) -> Result<Stage, RunError> {
         let device = self.tasks.list[range.start].kernel.device.clone();
-        let (bindings, changing, launches, calls, exports, saves) = Default::default();
-        let launches = Launches { device, bindings, changing, launches, calls, exports, saves };
+        let (bindings, changing, launches, calls, exports, saves, renews_from) = Default::default();
+        let launches =
+            Launches { device, bindings, changing, launches, calls, exports, saves, renews_from };
         let (transfers, of_values, of_slots, of_weights, flag) = Default::default();
         let mut stage = Stage { launches, transfers, of_values, of_slots, of_weights, flag };
         let Self { tasks, last_use, ports, sizes, .. } = &*self;
@@ -257,12 +269,22 @@ impl<'a> Layout<'a> {
                 self.export(stage, output, binding);
             }
         }
+        let renewal = self.renewals.remove(&position);
+        for &(state, next) in renewal.iter().flat_map(|own| &own.states) {
+            let binding = self.read(stage, state);
+            stage.of_values.insert(next, binding);
+            self.export(stage, next, binding);
+            self.overwritten.push(state);
+            stage.launches.renews_from.get_or_insert(stage.launches.launches.len());
+        }
         let outputs = task.outputs.clone().map(|value| self.output(stage, value));
         let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
         let copying = kernel.copy.as_ref().zip(base).filter(|_| reused.is_none());
         let copying = copying.map(|(copy, base)| (copy, vec![base]));
         for (kernel, reads) in copying.into_iter().chain([(kernel, reads)]) {
-            if let Some(compiled) = &kernel.compiled {
+            if let Some(compiled) =
+                renewal.as_ref().map(|own| &own.compiled).or(kernel.compiled.as_ref())
+            {
                 self.add_launch(stage, self.call(task, kernel), compiled, &reads, outputs.clone())?;
             }
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pleach_graph::{Dim, Sizes, Tensor};
-use pleach_kernel::{Buffer, Compiled, DeviceError, Kernel, Preparation};
+use pleach_kernel::{Buffer, Compiled, DeviceError, Kernel, Preparation, Slot};
 
 use super::gpu::{Gpu, Pipeline};
 use crate::codegen::{Binding, LinkedProgram, LinkedShader, ShaderProgram, link};
@@ -84,6 +84,17 @@ impl Compiled for Executable {
 
     fn packing(&self, input: usize) -> Option<String> {
         Some(self.preparation(input)?.layout.clone())
+    }
+
+    /// A buffer cannot be bound twice if it is written, so the loads go to the output's binding. A
+    /// thread makes all the loads of a position before its stores, and no other stores there.
+    fn in_place(&self, pairs: &[[usize; 2]]) -> Option<Arc<dyn Compiled>> {
+        let mut program = self.program.clone()?;
+        for access in program.passes.iter_mut().flat_map(|pass| &mut pass.accesses) {
+            let pair = pairs.iter().find(|&&[input, _]| access.slot == Slot::Input(input));
+            access.slot = pair.map_or(access.slot, |&[_, output]| Slot::Output(output));
+        }
+        Some(Arc::new(Self::generated(&self.gpu, program, &Sizes::default()).ok()?))
     }
 
     fn pack(&self, input: usize, tensor: &Tensor) -> Result<Buffer, DeviceError> {

@@ -181,6 +181,12 @@ impl Runtime for WgpuRuntime {
         self.gpu.fill(&own.raw, byte)
     }
 
+    fn duplicate(&self, buffer: &Buffer, bytes: usize) -> Result<Buffer, DeviceError> {
+        let own = self.gpu.own(buffer, bytes as u64)?;
+        own.recording.check()?;
+        Ok(Buffer::Device(self.gpu.duplicate(&own.raw, bytes as u64)?))
+    }
+
     fn upload(&self, tensor: &Tensor) -> Result<Buffer, DeviceError> {
         Ok(Buffer::Device(self.gpu.upload(tensor.bytes())?))
     }

@@ -143,6 +143,19 @@ impl Gpu {
         submit.map(drop)
     }
 
+    /// A new buffer with the first `bytes` of `buffer`, once the work so far is done.
+    pub fn duplicate(
+        &self,
+        buffer: &wgpu::Buffer,
+        bytes: u64,
+    ) -> Result<Arc<GpuBuffer>, DeviceError> {
+        let (copy, size) = (self.allocate(bytes)?, bytes.next_multiple_of(4));
+        self.submit_copies(|encoder, _| {
+            encoder.copy_buffer_to_buffer(buffer, 0, &copy.raw, 0, size)
+        })?;
+        Ok(copy)
+    }
+
     fn staging_buffer(
         &self,
         bytes: usize,

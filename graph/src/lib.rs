@@ -9,11 +9,14 @@
 
 #[macro_use]
 mod named_enum;
+#[macro_use]
+mod require;
 
 mod builder;
 mod composite;
 mod dag;
 mod dim;
+mod distribution;
 mod dtype;
 mod encoding;
 mod error;
@@ -29,8 +32,8 @@ mod tensor;
 mod text;
 
 pub use builder::{
-    BlockFormat, FloatFields, Graph, Layer, Looping, Narrow, Operand, Operation, Sliding, Value,
-    Values,
+    BlockFormat, FloatFields, Graph, Layer, Looping, Narrow, Operand, Operation, Random, Sliding,
+    Value, Values,
 };
 pub use composite::{Composite, Instance};
 pub use dag::{
@@ -38,6 +41,7 @@ pub use dag::{
     Op, OpClass, ReduceOp, Rounding, Table, Trips, UnaryOp, Update,
 };
 pub use dim::Dim;
+pub use distribution::Distribution;
 pub use dtype::{DType, Element, Scalar};
 pub use encoding::{decode_text, read_text, without_mark};
 pub use error::{GraphError, TensorError};

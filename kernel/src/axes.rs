@@ -98,7 +98,7 @@ impl Kernel {
             Form::Attention { key, value, .. } => {
                 dependence[key.index()] | dependence[value.index()]
             }
-            Form::MapReduce | Form::Serial => return,
+            _ => return,
         };
         for axis in self.axes_of(Role::Batch).without(right_hand).iter() {
             self.axes[axis.0].role = Role::Row;

@@ -8,6 +8,12 @@ use crate::{AxisSet, Form, Inst, Kernel, Role, Store};
 /// The plain operations that a math function takes, roughly.
 const MATH_COST: u32 = 12;
 
+/// The plain operations for one element, at each of the log n levels of a sort or a transform.
+const LEVEL_COST: f64 = 5.0;
+
+/// What a random number costs, in plain operations.
+pub const RANDOM_COST: u32 = 120;
+
 /// What `op` costs, in plain operations.
 pub fn unary_cost(op: UnaryOp) -> u32 {
     match op {
@@ -112,17 +118,24 @@ impl Kernel {
                 loaded[input] += count(dependence[value.index()]);
             }
         }
-        let (mut bytes, operations) = (0.0, self.operations(sizes)?.iter().sum());
+        let (mut bytes, mut operations) = (0.0, self.operations(sizes)?.iter().sum::<f64>());
         for (input, loaded) in self.inputs.iter().zip(loaded) {
             bytes += (sizes.size(&input.elements)? as f64).min(loaded) * input.dtype.size() as f64;
         }
         for Store { index, output, .. } in &self.stores {
             bytes += count(index.axes(&dependence)) * self.outputs[*output].dtype.size() as f64;
         }
+        if let Form::Sort { .. } | Form::Fourier { .. } = self.form {
+            let [rows, depth, kept] =
+                [Role::Row, Role::Depth, Role::Column].map(|role| count(self.axes_of(role)));
+            let ordered = if let Form::Sort { .. } = self.form { kept } else { depth };
+            operations += rows * (depth + LEVEL_COST * ordered * ordered.max(1.0).log2());
+            bytes += sizes.size(&self.outputs[0].bytes())? as f64;
+        }
         let half_precision = match self.form {
             Form::Contraction { types, .. } => types.operands.into_iter().all(DType::is_half),
             Form::Attention { precision, .. } => precision.is_half(),
-            Form::MapReduce | Form::Serial => false,
+            _ => false,
         };
         Ok(Work { bytes, operations, half_precision })
     }

@@ -13,11 +13,11 @@ pub enum Role {
     Serial,
     /// Independent products, each with a right-hand side of its own.
     Batch,
-    /// The rows of a product; the queries of attention.
+    /// The rows of a product; the queries of attention; the lines of a sort or a transform.
     Row,
-    /// The columns of a product; the features of attention's values.
+    /// The columns of a product; the features of attention's values; the places that a sort fills.
     Column,
-    /// What [`Inst::Product`](crate::Inst::Product) sums over.
+    /// What [`Inst::Product`](crate::Inst::Product) sums over; the elements of a line.
     Depth,
     /// The keys of attention.
     Key,

@@ -1,4 +1,4 @@
-//! A kernel: axes, a body and stores, in one of four forms.
+//! A kernel: axes, a body and stores, in one of six forms.
 
 use std::fmt;
 
@@ -44,8 +44,8 @@ pub struct Store {
 
 /// How a kernel's axes and body fit together.
 ///
-/// Except in a serial kernel, the stores write every element of every output exactly once, and each
-/// store's index is affine.
+/// In a map-reduce, a contraction and attention, the stores write every element of every output
+/// exactly once, and each store's index is affine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "each variant's doc describes its fields")]
 pub enum Form {
@@ -67,8 +67,15 @@ pub enum Form {
     Attention { query: Value, key: Value, score: Value, value: Value, precision: DType, safe: bool },
     /// Parallel and serial axes: scans, scatters and slice updates. Different parallel positions
     /// write different elements; a store's index may depend on data, and the elements that no store
-    /// reaches keep what they held.
+    /// reaches keep what they held. Stores that combine may do so in any order.
     Serial,
+    /// Each row is a line of `key`s along the depth, which are `I32` or `I64`. There are no stores:
+    /// column `c` of that row of the first output is the `i64` position of its `c`th least key, where
+    /// equal keys keep their order.
+    Sort { key: Value },
+    /// Each row is a line of complex numbers along the depth, with these real and imaginary `parts`.
+    /// There are no stores: that row of the first output is its Fourier transform, in pairs of parts.
+    Fourier { parts: [Value; 2] },
 }
 
 /// What a region computes, without a loop order.
@@ -95,6 +102,8 @@ impl Form {
     pub fn values(self) -> Vec<Value> {
         match self {
             Self::MapReduce | Self::Serial => Vec::new(),
+            Self::Sort { key } => vec![key],
+            Self::Fourier { parts } => parts.into(),
             Self::Contraction { left, right, .. } => vec![left, right],
             Self::Attention { query, key, score, value, .. } => vec![query, key, score, value],
         }
@@ -209,6 +218,8 @@ impl fmt::Display for Kernel {
         match self.form {
             Form::MapReduce => writeln!(f, "map-reduce"),
             Form::Serial => writeln!(f, "serial"),
+            Form::Sort { key } => writeln!(f, "sort by {key}"),
+            Form::Fourier { parts: [a, b] } => writeln!(f, "Fourier transform of {a} and {b}"),
             Form::Contraction { left, right, types } => {
                 writeln!(f, "{types} contraction of {left} and {right}")
             }

@@ -23,13 +23,14 @@ mod passes;
 mod product;
 mod rewrite;
 mod runtime;
+mod scatter;
 mod schedule;
 mod user;
 mod value;
 mod variation;
 
 pub use body::{Body, Inst};
-pub use cost::{Rates, Work, binary_cost, unary_cost};
+pub use cost::{RANDOM_COST, Rates, Work, binary_cost, unary_cost};
 pub use error::{DeviceError, panic_message};
 pub use extent::{Extent, Role};
 pub use files::replace_file;
@@ -40,6 +41,7 @@ pub use product::ProductTypes;
 pub use runtime::{
     Buffer, Clock, Compiled, DeviceInfo, Launch, MemoryUse, Runtime, Sequence, Timing,
 };
+pub use scatter::Scatter;
 pub use schedule::Schedule;
 pub use user::{Port, Preparation, Repack, UserRegion};
 pub use value::{Ty, Value};

@@ -104,6 +104,8 @@ impl Form {
     fn map(mut self, new: &dyn Fn(Value) -> Value) -> Self {
         match &mut self {
             Self::MapReduce | Self::Serial => {}
+            Self::Sort { key } => *key = new(*key),
+            Self::Fourier { parts } => *parts = parts.map(new),
             Self::Contraction { left, right, .. } => [*left, *right] = [*left, *right].map(new),
             Self::Attention { query, key, score, value, .. } => {
                 [*query, *key, *score, *value] = [*query, *key, *score, *value].map(new);

@@ -8,6 +8,7 @@ use crate::machine::Machine;
 use crate::map_reduce;
 use crate::tiles::attention;
 use crate::tiles::contraction::{self, Extents, small};
+use crate::tiles::serial::{fourier, scatter, sort};
 
 /// How many of a map-reduce's schedules are offered beside the many that an `f32` product has.
 const MAX_MAP_REDUCES: usize = 3;
@@ -21,6 +22,10 @@ enum Parameters {
     /// A batch of small matrices.
     Small,
     Attention(attention::Recipe),
+    Sort,
+    Fourier,
+    /// A scatter that adds, with totals for each thread.
+    Totals,
 }
 
 impl From<Parameters> for Schedule {
@@ -30,6 +35,9 @@ impl From<Parameters> for Schedule {
             Parameters::Product(recipe) => recipe.label(),
             Parameters::Small => ("contraction/small".into(), String::new()),
             Parameters::Attention(recipe) => recipe.label(),
+            Parameters::Sort => ("sort".into(), String::new()),
+            Parameters::Fourier => ("fourier".into(), String::new()),
+            Parameters::Totals => ("scatter/totals".into(), String::new()),
         };
         Self::new(format!("{group}{details}"), group, parameters)
     }
@@ -50,8 +58,14 @@ pub(crate) fn offer(
         }
         Form::MapReduce | Form::Serial => {
             let plans = map_reduce::plans(machine, kernel, sizes);
-            plans.into_iter().map(Parameters::MapReduce).collect()
+            let mut offered = Vec::from_iter(plans.into_iter().map(Parameters::MapReduce));
+            if let Some(is_likely) = scatter::may_win(machine, kernel, sizes) {
+                offered.insert(usize::from(!is_likely), Parameters::Totals);
+            }
+            offered
         }
+        Form::Sort { .. } => vec![Parameters::Sort],
+        Form::Fourier { .. } => vec![Parameters::Fourier],
     };
     Ok(offered.into_iter().map(Schedule::from).collect())
 }
@@ -105,13 +119,18 @@ pub(crate) fn compile(
     schedule: &Schedule,
 ) -> Result<Box<dyn Launcher>, DeviceError> {
     let kernel = &*kernel.for_tiles(&contraction::tiles());
-    if schedule.generic {
-        return map_reduce::compile_generic(machine, kernel);
+    match kernel.form {
+        Form::Sort { key } => return sort::compile(machine, kernel, key),
+        _ if schedule.generic => return map_reduce::compile_generic(machine, kernel),
+        Form::Fourier { parts } => return fourier::compile(machine, kernel, parts),
+        _ => {}
     }
     match schedule.parameters()? {
         Parameters::MapReduce(plan) => map_reduce::compile(machine, kernel, plan),
         Parameters::Product(recipe) => contraction::compile(machine, kernel, *recipe),
         Parameters::Small => small::compile(machine, kernel),
         Parameters::Attention(recipe) => attention::compile(machine, kernel, *recipe),
+        Parameters::Totals => scatter::compile(machine, kernel),
+        Parameters::Sort | Parameters::Fourier => Err(schedule.misfit()),
     }
 }

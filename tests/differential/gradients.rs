@@ -104,6 +104,10 @@ fn widened(dag: &Dag) -> Dag {
             Op::Input { name, ty } => Op::Input { name, ty: Type::new(DType::F64, ty.shape) },
             Op::Constant(x) => Op::Constant(Tensor::from_fn(x.shape(), |i| x.get(i).to_f64())),
             Op::Cast(_) => Op::Cast(DType::F64),
+            Op::Random(_) => {
+                let drawn = new.push_like(&dag[id], args)?;
+                return new.push(Op::Cast(DType::F64), &[drawn], Origin::Unknown);
+            }
             op => op,
         };
         new.push_like(&Node { op, ..dag[id].clone() }, args)

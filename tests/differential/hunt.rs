@@ -1,6 +1,6 @@
 //! Runs a check on random graphs, and shrinks the first that fails.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pleach_graph::reference::{Judge, Report, evaluate};
@@ -50,11 +50,15 @@ pub fn hunt_nested(
         ..Config::default()
     };
     let (cases, total) = (config.cases, Cell::new(Report::default()));
+    let vaguest = RefCell::new((0, String::new()));
     let recipes = recipes().prop_map(|recipe| recipe.nested(nesting));
     let outcome = TestRunner::new(config).run(&recipes, |recipe| {
         let case = recipe.case();
         prop_assume!(wanted(&case));
         let mut report = attempt(&check, &case).map_err(TestCaseError::fail)?;
+        if report.ill_conditioned > vaguest.borrow().0 {
+            vaguest.replace((report.ill_conditioned, case.dag.abridged().to_string()));
+        }
         report += total.get();
         total.set(report);
         Ok(())
@@ -70,7 +74,8 @@ pub fn hunt_nested(
     let Report { matched, ill_conditioned, .. } = total.get();
     let share = ill_conditioned as f64 / (matched + ill_conditioned) as f64;
     println!("{cases} graphs: {matched} elements match, {:.1}% are ill-conditioned", 100.0 * share);
-    assert!(share < MOST_ILL_CONDITIONED);
+    let (count, graph) = vaguest.into_inner();
+    assert!(share < MOST_ILL_CONDITIONED, "{count} of them are in this graph:\n{graph}");
 }
 
 /// A number from the environment.

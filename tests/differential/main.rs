@@ -6,6 +6,7 @@ mod devices;
 mod gradients;
 mod hunt;
 mod kernels;
+mod lines;
 mod math;
 mod programs;
 mod random;

@@ -64,6 +64,7 @@ fn describe_form(node: &Node, form: &mut String) {
         Op::Constant(tensor) => tensor.scalars().map(|value| value.to_string()).collect(),
         Op::Reduce { op, axes } => format!("{op}{axes:?}"),
         Op::Scan { op, axis } => format!("{op}{axis}"),
+        Op::Random(distribution) => distribution.to_string(),
         Op::Permute(order) => format!("{order:?}"),
         Op::Slice { axis, step, .. } => format!("{axis},{step}"),
         Op::Window { axis, size, stride, dilation } => format!("{axis},{size},{stride},{dilation}"),

@@ -234,6 +234,8 @@ impl<'a> Lowering<'a> {
         let full = || Place::flat(Level::Full);
         let in_order = |serial| move |i| if i == serial { Role::Serial } else { Role::Parallel };
         let (at, value, combine) = match node.op {
+            Op::Order { ref count } => return self.sort(node.args[0], count),
+            Op::Dft => return self.fourier(node.args[0]),
             Op::Scan { op, axis } => {
                 let at = self.span(&node.ty.shape, in_order(axis));
                 let element = self.element(node.args[0], full())?;
@@ -263,6 +265,28 @@ impl<'a> Lowering<'a> {
         }
         let index = Index::flatten(&at, &node.ty.shape);
         Ok(self.finish(Form::Serial, vec![Store { output: 0, index, value, combine }], starts_as))
+    }
+
+    /// Gives `shape` new axes, as lines along its last.
+    fn lines(&mut self, shape: &[Dim]) -> Vec<Index> {
+        self.span(shape, |axis| if axis + 1 < shape.len() { Role::Row } else { Role::Depth })
+    }
+
+    fn sort(mut self, x: NodeId, count: &Dim) -> Result<Lowered, LowerError> {
+        let ty = &self.dag[x].ty;
+        self.lines(&ty.shape);
+        self.axis(count, Role::Column);
+        let element = self.element(x, Place::flat(Level::Full))?;
+        let key = scalar::sort_key(&mut self.body, ty.dtype, element);
+        Ok(self.finish(Form::Sort { key }, Vec::new(), None))
+    }
+
+    fn fourier(mut self, x: NodeId) -> Result<Lowered, LowerError> {
+        let shape = &self.dag[x].ty.shape;
+        let at = self.lines(&shape[..shape.len() - 1]);
+        let [real, imaginary] = [Dim::ZERO, Dim::ONE]
+            .map(|part| self.element(x, Place::at([&at[..], &[part.into()]].concat())));
+        Ok(self.finish(Form::Fourier { parts: [real?, imaginary?] }, Vec::new(), None))
     }
 
     fn store(&mut self, output: usize, id: NodeId) -> Result<Store, LowerError> {

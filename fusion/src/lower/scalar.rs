@@ -25,6 +25,9 @@ pub(super) fn elementwise(
         (&Op::Binary(op), &[a, b]) => binary(body, op, a, b),
         (Op::Select, &[condition, a, b]) => return body.push(Inst::Select(condition, a, b)),
         (Op::Cast(_), &[x]) => return cast(body, from, dtype, x),
+        (&Op::Random(distribution), &[a, b, c, d]) => {
+            return body.random(distribution, [a, b, c, d]);
+        }
         (Op::Bitcast(_), &[x]) => body.push(Inst::Bitcast(Ty::of(dtype), x)),
         _ => unreachable!("the type rules admit no other elementwise node"),
     };
@@ -58,6 +61,21 @@ fn may_end_in_product(body: &Body, value: Value) -> bool {
 fn is_power_of_two(number: Scalar) -> bool {
     number.to_f64().is_normal()
         && number.to_f64().to_bits().trailing_zeros() >= f64::MANTISSA_DIGITS - 1
+}
+
+/// An `I32` or `I64` that is ordered as `x` is among the elements of `dtype`.
+pub(super) fn sort_key(body: &mut Body, dtype: DType, x: Value) -> Value {
+    match dtype {
+        _ if dtype.is_float() => body.ordinal(x),
+        DType::U64 => unsigned::flipped(body, x),
+        DType::I64 => as_i32(body, x).unwrap_or(x),
+        DType::U32 => {
+            let top = body.constant(Ty::U32, Scalar::Int(1 << 31));
+            let flipped = body.binary(BinaryOp::Xor, x, top);
+            body.push(Inst::Bitcast(Ty::I32, flipped))
+        }
+        _ => body.push(Inst::Convert(Ty::I32, x)),
+    }
 }
 
 /// An index as the graph's `i64`.

@@ -84,7 +84,7 @@ fn divide(body: &mut Body, op: BinaryOp, a: Value, b: Value) -> Value {
 }
 
 /// With the top bit flipped, signed and unsigned numbers are in the same order.
-fn flipped(body: &mut Body, x: Value) -> Value {
+pub(super) fn flipped(body: &mut Body, x: Value) -> Value {
     with(body, Xor, x, i64::MIN)
 }
 

@@ -188,6 +188,8 @@ impl<'a> Fit<'a> {
                 spanned(order).iter().filter(is_long).eq(site_order.iter().filter(is_long))
             }
             (Op::MatMul, _) => self.trailing == 1,
+            (Op::Order { .. }, _) => spans.iter().rev().take(1).all(|span| span.len() == 1),
+            (Op::Dft, _) => spans.iter().rev().take(2).all(|span| span.len() == 1),
             (Op::Slice { start: a, .. }, Op::Slice { start: b, .. })
             | (Op::Pad { before: a, .. }, Op::Pad { before: b, .. })
                 if self.at_site(a) != *b =>

@@ -58,7 +58,10 @@ pub(super) fn parts(dag: &Dag, term: Term) -> impl DoubleEndedIterator<Item = Te
 /// Whether two ops with one head agree in everything but axes and dimensions.
 pub(super) fn attributes_agree(a: &Op, b: &Op) -> bool {
     match (a, b) {
-        (Op::Constant(_) | Op::Cast(_) | Op::Bitcast(_) | Op::Scatter { .. }, _) => a == b,
+        (
+            Op::Constant(_) | Op::Cast(_) | Op::Bitcast(_) | Op::Random(_) | Op::Scatter { .. },
+            _,
+        ) => a == b,
         (Op::Reduce { op: a, .. }, Op::Reduce { op: b, .. })
         | (Op::Scan { op: a, .. }, Op::Scan { op: b, .. }) => a == b,
         (Op::Slice { step: a, .. }, Op::Slice { step: b, .. }) => a == b,

@@ -57,7 +57,7 @@ pub struct Refusal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {
-    /// One of them is a scan, a scatter or an opaque op.
+    /// One of them is a scan, a scatter, a sort, a Fourier transform or an opaque op.
     RunsAlone,
     /// The kernels run over different axes, or each has a product or reduction of its own.
     DifferentLoops,

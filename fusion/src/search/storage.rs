@@ -7,7 +7,7 @@
 use std::hash::BuildHasher;
 
 use pleach_graph::{Dag, Dim, NodeId, Op, OpClass, Table};
-use pleach_kernel::{binary_cost, unary_cost};
+use pleach_kernel::{RANDOM_COST, binary_cost, unary_cost};
 use rustc_hash::FxBuildHasher;
 
 use super::codes::Codes;
@@ -193,6 +193,7 @@ fn ancestry(dag: &Dag) -> Table<Ancestry> {
         let cost = match node.op {
             Op::Unary(op) => unary_cost(op),
             Op::Binary(op) => binary_cost(op),
+            Op::Random(_) => RANDOM_COST,
             _ => 1,
         };
         let buffers = operands().fold(0_u32, |sum, operand| sum.saturating_add(operand.buffers));

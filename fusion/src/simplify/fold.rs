@@ -65,6 +65,7 @@ fn folded(graph: &Rewriter, node: &Node) -> Option<Tensor> {
         Op::Pad { before, .. } if before.known().is_none() => false,
         // Kernels make these from nothing, which beats loading them.
         Op::Broadcast(_) | Op::Iota(_) => elements == 1,
+        Op::Dft => bytes <= SMALL_BYTES,
         Op::MatMul => {
             let depth = operands[0].shape().last()?;
             elements.saturating_mul(*depth) <= MAX_FOLDED_MULTIPLICATIONS

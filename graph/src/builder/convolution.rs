@@ -5,6 +5,7 @@
 //! and permutes its result back. Between two layers the permutes cancel.
 
 use super::Value;
+use super::phases::{self, PhaseRun};
 use crate::{Composite, Dim, ReduceOp, Scalar, Shape};
 
 /// How a window slides over the spatial axes. By default: one step at a time, with no padding.
@@ -104,6 +105,11 @@ impl Slide {
         Dim::from(self.size - 1) * self.dilation
     }
 
+    /// How many strides a transposed convolution of `size` elements spans.
+    fn places(&self, size: &Dim) -> Dim {
+        size + self.reach().floor_div(self.stride)
+    }
+
     fn is_padded(&self) -> bool {
         self.before != Dim::ZERO || self.after != Dim::ZERO
     }
@@ -153,46 +159,23 @@ impl Value<'_> {
         let problem = || format!("{filter} are not weights for {shape} in {groups} groups");
         let channels = or_fail!(self, "conv_transpose", channels.ok_or_else(problem));
 
-        // Where the stride divides the window, each of its *phases* is a plain convolution with a
-        // share of the taps. Elsewhere the operand is spread out with zeros, and has one phase.
-        let mut x = self.channels_last();
-        let (mut plain, mut phases) = (Vec::new(), Vec::new());
-        for (axis, slide) in (1..).zip(&slides) {
-            let divides = slide.dilation == 1 && slide.size.is_multiple_of(slide.stride);
-            if !divides && slide.stride > 1 {
-                x = x.spread(axis, slide.stride);
-            }
-            let count = if divides { slide.stride } else { 1 };
-            let (size, dilation) = (slide.size / count, slide.dilation);
-            let before = Dim::from(size - 1) * dilation;
-            plain.push(Slide { size, stride: 1, dilation, after: before.clone(), before });
-            phases.push(Dim::from(count));
+        if slides.iter().any(|slide| slide.size.checked_mul(slide.dilation).is_none()) {
+            return self.graph.fail("conv_transpose", "its window is too large");
         }
 
+        let grouped = [groups.into(), channels, filter[1].clone()];
+        let weights = weights.reshape([&grouped[..], &filter[2..]].concat());
+        let y = self
+            .graph
+            .attempt("conv_transpose", || Ok(self.channels_last().by_phase(weights, &slides, &[])));
         let n = slides.len();
-        let split = plain.iter().zip(&phases).flat_map(|(s, p)| [s.size.into(), p.clone()]);
-        let grouped = [groups.into(), channels.clone(), filter[1].clone()];
-        let mut weights = weights.reshape(grouped.into_iter().chain(split).collect::<Shape>());
-        for axis in 0..n {
-            weights = weights.flip(3 + 2 * axis as isize);
-        }
-        let (phase_axes, tap_axes) = ((0..n).map(|a| 4 + 2 * a), (0..n).map(|a| 3 + 2 * a));
-        let order: Vec<_> =
-            [0].into_iter().chain(phase_axes).chain([2, 1]).chain(tap_axes).collect();
-        let filters = &filter[1] * groups;
-        let outer = [phases.iter().product::<Dim>() * &filters, channels];
-        let window = plain.iter().map(|slide| slide.size.into());
-        let weights =
-            weights.permute(&order).reshape(outer.into_iter().chain(window).collect::<Shape>());
-
-        let y = x.correlate(weights, &plain);
-        let places: Vec<_> = y.shape().iter().take(n + 1).cloned().collect();
-        let by_phase = [&places[..], &[groups.into()], &phases, &filter[1..2]].concat();
         let woven = (1..=n).flat_map(|axis| [axis, n + 1 + axis]);
         let order: Vec<_> = [0].into_iter().chain(woven).chain([n + 1, 2 * n + 2]).collect();
-        let lengths = places.iter().skip(1).zip(&phases).map(|(places, phases)| places * phases);
-        let whole: Shape = [shape[0].clone()].into_iter().chain(lengths).chain([filters]).collect();
-        let mut y = y.reshape(by_phase).permute(&order).reshape(whole);
+        let lengths =
+            slides.iter().zip(&shape[2..]).map(|(own, size)| own.places(size) * own.stride);
+        let whole: Shape =
+            [shape[0].clone()].into_iter().chain(lengths).chain([&filter[1] * groups]).collect();
+        let mut y = y.permute(&order).reshape(whole);
         for (axis, (slide, size)) in (1..).zip(slides.iter().zip(&shape[2..])) {
             let end = (size - 1) * slide.stride + slide.reach() + 1 - &slide.after;
             y = y.pad_or_crop(axis, -slide.before.clone(), end - y.dim(axis), y.scalar_like(0));
@@ -270,6 +253,43 @@ impl Value<'_> {
         x
     }
 
+    /// The transposed convolution of a channels-last value with `[groups, channels, filters, window...]`,
+    /// as `[batch, places..., groups, phases..., filters]`. The first axes have just their `runs`.
+    fn by_phase(self, mut weights: Self, slides: &[Slide], runs: &[PhaseRun]) -> Self {
+        let (n, [groups, channels, filters]) =
+            (slides.len(), [0, 1, 2].map(|axis| weights.dim(axis)));
+        if let Some(next) = slides.get(runs.len()) {
+            let part = |run| self.by_phase(weights, slides, &[runs, &[run]].concat());
+            let all = phases::runs(next.size, next.stride, next.dilation).into_iter();
+            return self
+                .graph
+                .concat(&Vec::from_iter(all.map(part)), (n + 2 + runs.len()) as isize);
+        }
+        let places =
+            Vec::from_iter((1..).zip(slides).map(|(axis, own)| own.places(&self.dim(axis))));
+        let phases = Vec::from_iter(runs.iter().map(|run| Dim::from(run.phases)));
+        let by_group = [&[groups][..], &phases, &[filters]].concat();
+        let shape = [&[self.dim(0)][..], &places, &by_group].concat();
+        if runs.iter().any(|run| run.taps == 0) {
+            return self.scalar_like(0).broadcast(shape);
+        }
+        let mut plain = Vec::new();
+        for ((axis, run), slide) in (3..).step_by(2).zip(runs).zip(slides) {
+            let PhaseRun { phases, taps, first_tap, tap_step, delay, dilation } = *run;
+            weights = weights.slice(axis, first_tap, (taps - 1) * tap_step + phases);
+            weights = weights.windows(axis, phases, tap_step, 1).flip(axis);
+            let (before, after) =
+                (Dim::from(taps - 1) * dilation + delay, slide.places(&Dim::ZERO) - delay);
+            plain.push(Slide { size: taps, stride: 1, dilation, before, after });
+        }
+        let (phase_axes, tap_axes) = ((0..n).map(|a| 4 + 2 * a), (0..n).map(|a| 3 + 2 * a));
+        let order = Vec::from_iter([0].into_iter().chain(phase_axes).chain([2, 1]).chain(tap_axes));
+        let window = runs.iter().map(|run| run.taps.into());
+        let stacked: Shape =
+            [by_group.iter().product(), channels].into_iter().chain(window).collect();
+        self.correlate(weights.permute(&order).reshape(stacked), &plain).reshape(shape)
+    }
+
     /// The convolution of a channels-last value, channels-last.
     #[track_caller]
     fn correlate(self, weights: Self, slides: &[Slide]) -> Self {
@@ -335,14 +355,6 @@ impl Value<'_> {
     fn without_taps(self, spatial_axes: usize) -> Self {
         let shape = self.shape();
         self.reshape(shape.iter().take(spatial_axes + 1).chain(shape.last()).collect::<Shape>())
-    }
-
-    /// With `stride - 1` zeros after each element along `axis`.
-    #[track_caller]
-    fn spread(self, axis: isize, stride: usize) -> Self {
-        let longer = |(at, size)| if at == axis { size * stride } else { Dim::clone(size) };
-        let shape: Shape = (0..).zip(self.shape().iter()).map(longer).collect();
-        self.unsqueeze(axis + 1).pad(axis + 1, 0, stride - 1, 0).reshape(shape)
     }
 
     #[track_caller]

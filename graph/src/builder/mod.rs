@@ -11,12 +11,18 @@ mod constants;
 mod control;
 mod convolution;
 mod edit;
+mod einsum;
 mod elementwise;
+mod fourier;
+mod indexing;
 mod layers;
 mod narrow;
+mod phases;
 mod quantization;
+mod random;
 mod reduce;
 mod selection;
+mod sorting;
 mod views;
 mod walk;
 
@@ -31,6 +37,7 @@ pub use control::{Looping, Values};
 pub use convolution::Sliding;
 pub use elementwise::Operand;
 pub use narrow::{FloatFields, Narrow};
+pub use random::Random;
 pub use walk::{Layer, Operation};
 
 use crate::{
@@ -260,6 +267,20 @@ impl Graph {
     pub fn fail(&self, op: &str, problem: impl Into<String>) -> Value<'_> {
         self.keep_error::<()>(Err(GraphError::op(op, &self.origin(), problem)));
         self.stand_in()
+    }
+
+    /// What `build` makes, or a stand-in and its problem as an error of `op`. All its nodes and errors
+    /// have the caller's line, which a closure would otherwise hide.
+    #[track_caller]
+    fn attempt<'g>(
+        &'g self,
+        op: &str,
+        build: impl FnOnce() -> Result<Value<'g>, String>,
+    ) -> Value<'g> {
+        let outer = self.described.replace(Some(self.origin()));
+        let value = build().unwrap_or_else(|problem| self.fail(op, problem));
+        self.described.replace(outer);
+        value
     }
 
     #[track_caller]

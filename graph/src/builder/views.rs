@@ -22,6 +22,14 @@ impl Graph {
         }
         level[0]
     }
+
+    /// `parts`, which have one shape, side by side along a new axis that is `axis` of the result.
+    #[track_caller]
+    pub fn stack<'g>(&'g self, parts: &[Value<'g>], axis: isize) -> Value<'g> {
+        self.attempt("stack", || {
+            Ok(self.concat(&Vec::from_iter(parts.iter().map(|part| part.unsqueeze(axis))), axis))
+        })
+    }
 }
 
 /// `op` of `x`, without the negative numbers that stand for other sizes.
@@ -125,6 +133,21 @@ impl<'g> Value<'g> {
         self.apply(Op::Slice { axis, start: start.into(), length: length.into(), step })
     }
 
+    /// The parts along `axis` that have these `lengths`, which must add up to its size.
+    #[track_caller]
+    pub fn split(self, axis: isize, lengths: impl Into<Shape>) -> Vec<Self> {
+        let (lengths, size) = (lengths.into(), self.dim(axis));
+        if size != lengths.iter().sum() {
+            let _ = self.graph.fail("split", format!("{lengths} do not add up to {size}"));
+        }
+        let (mut parts, mut start) = (Vec::new(), Dim::ZERO);
+        for length in lengths.iter() {
+            parts.push(self.slice(axis, &start, length));
+            start = start + length;
+        }
+        parts
+    }
+
     /// With `axis` reversed.
     #[track_caller]
     pub fn flip(self, axis: isize) -> Self {
@@ -159,7 +182,7 @@ impl<'g> Value<'g> {
         self.graph.apply(Op::Gather { axis: self.axis("gather", axis) }, &[self, indices])
     }
 
-    /// With `updates[i]` written over `self[indices[i]]`, or combined with it, in order of `i`.
+    /// With `updates[i]` written over `self[indices[i]]` in order of `i`, or combined with it.
     #[track_caller]
     pub fn scatter(self, indices: Self, updates: Self, combine: Option<ReduceOp>) -> Self {
         self.graph.apply(Op::Scatter { combine }, &[self, indices, updates])

@@ -1,7 +1,8 @@
 //! The type rules: what each op requires of its operands, and the type of its result.
 
 use crate::{
-    DType, Dag, Dim, MAX_ELEMENTS, MAX_RANK, NodeId, Op, OpClass, ReduceOp, Shape, Sizes, Type,
+    DType, Dag, Dim, Distribution, MAX_ELEMENTS, MAX_RANK, NodeId, Op, OpClass, ReduceOp, Shape,
+    Sizes, Type,
 };
 
 /// The type of `op` applied to `args`, or the requirement that they break.
@@ -58,6 +59,12 @@ pub(crate) fn check_sizes(op: &Op, args: &[&Type], ty: &Type, sizes: &Sizes) -> 
                 "every index is out of range for an axis of size 0"
             );
         }
+        Op::Order { count } => {
+            if let (Some(count), Some(size)) = (value(count), args[0].shape.last().and_then(value))
+            {
+                require!(count <= size, "an axis of size {size} has no first {count} elements");
+            }
+        }
         Op::UpdateSlice { axis } => {
             let [room, length] = [0, 1].map(|arg| value(&args[arg].shape[*axis]));
             if let (Some(room), Some(length)) = (room, length) {
@@ -110,6 +117,31 @@ fn by_rule(op: &Op, operands: &[&Type]) -> Result<Type, String> {
         (Op::Scan { op, axis }, [x]) => {
             combinable(*op, x)?;
             size_of(x, *axis)?;
+            (*x).clone()
+        }
+        (Op::Random(distribution), [_, _, _, _]) => {
+            let mut shape = Shape::default();
+            for word in operands {
+                require!(word.dtype == DType::U32, "its operands must be u32, not {word}");
+                shape = broadcast(&shape, &word.shape)?;
+            }
+            let is_bits = *distribution == Distribution::Bits;
+            Type::new(if is_bits { DType::U32 } else { DType::F32 }, shape)
+        }
+        (Op::Order { count }, [x]) => {
+            size_of(x, 0)?;
+            Type::new(DType::I64, x.shape.with_axis(x.shape.len() - 1, [count]))
+        }
+        (Op::Dft, [x]) => {
+            require!(
+                matches!(x.dtype, DType::F32 | DType::F64),
+                "it is not defined on {}",
+                x.dtype
+            );
+            require!(
+                matches!(&*x.shape, [.., _, parts] if parts.known() == Some(2)),
+                "{x} is not a line of complex numbers: its last axis must be of size 2"
+            );
             (*x).clone()
         }
         (Op::Gather { axis }, [x, indices]) => {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::{
-    Bind, Branch, DType, Dag, Dim, Fused, If, Loop, Opaque, Scalar, Shape, Tensor, Trips, Type,
+    Bind, Branch, DType, Dag, Dim, Distribution, Fused, If, Loop, Opaque, Scalar, Shape, Tensor,
+    Trips, Type,
 };
 
 named_enum! {
@@ -162,10 +163,18 @@ pub enum Op {
     Cast(DType),
     /// `(x)`: the same bits, from an `f32` or `f64` to an integer of its width, or back.
     Bitcast(DType),
+    /// `(high key, low key, counter, position)`, all `u32`: the random number that they stand for.
+    Random(Distribution),
     /// `(x)`: the ascending `axes` are combined, and stay with size 1.
     Reduce { op: ReduceOp, axes: SmallVec<[usize; 4]> },
     /// `(x)`: each element is combined with all those before it along `axis`.
     Scan { op: ReduceOp, axis: usize },
+    /// `(x)`: the `i64` positions of the `count` least elements along the last axis, least first.
+    /// Equal elements keep their order, and NaNs come last.
+    Order { count: Dim },
+    /// `(x)`: the discrete Fourier transform of complex numbers, whose two parts are the last axis,
+    /// along the axis before that.
+    Dft,
     /// `(x)`: the same elements in the same order.
     Reshape(Shape),
     /// `(x)`: axis `i` of the result is axis `order[i]` of `x`.
@@ -183,8 +192,8 @@ pub enum Op {
     Window { axis: usize, size: usize, stride: usize, dilation: usize },
     /// `(x, indices)`: `axis` is replaced by the axes of `indices`. Negative ones count from the end.
     Gather { axis: usize },
-    /// `(x, indices, updates)`: `updates[i]` replaces or is combined with `x[indices[i]]`, in order
-    /// of `i`. Negative indices count from the end.
+    /// `(x, indices, updates)`: `updates[i]` replaces `x[indices[i]]` in order of `i`, or is combined
+    /// with it in any order. Negative indices count from the end.
     Scatter { combine: Option<ReduceOp> },
     /// `(x, update, start)`: `update` is written over `x` along `axis`, from the scalar `start`.
     UpdateSlice { axis: usize },
@@ -226,7 +235,7 @@ pub enum OpClass {
     Reduce,
     /// Sums products.
     Contraction,
-    /// Must visit elements in order, or writes over a copy of its first operand.
+    /// Needs whole lines of its operand, or writes over a copy of its first operand.
     Serial,
     /// Has no kernel IR.
     Opaque,
@@ -242,9 +251,12 @@ impl Op {
         match self {
             Self::Input { .. } | Self::Constant(_) => OpClass::Source,
             Self::Size(_) | Self::Iota(_) => OpClass::Generator,
-            Self::Unary(_) | Self::Binary(_) | Self::Select | Self::Cast(_) | Self::Bitcast(_) => {
-                OpClass::Elementwise
-            }
+            Self::Unary(_)
+            | Self::Binary(_)
+            | Self::Select
+            | Self::Cast(_)
+            | Self::Bitcast(_)
+            | Self::Random(_) => OpClass::Elementwise,
             Self::Reshape(_)
             | Self::Permute(_)
             | Self::Broadcast(_)
@@ -256,7 +268,11 @@ impl Op {
             Self::Gather { .. } => OpClass::Gather,
             Self::Reduce { .. } => OpClass::Reduce,
             Self::MatMul => OpClass::Contraction,
-            Self::Scan { .. } | Self::Scatter { .. } | Self::UpdateSlice { .. } => OpClass::Serial,
+            Self::Scan { .. }
+            | Self::Order { .. }
+            | Self::Dft
+            | Self::Scatter { .. }
+            | Self::UpdateSlice { .. } => OpClass::Serial,
             Self::Opaque { .. } => OpClass::Opaque,
             Self::If(_) | Self::Loop(_) | Self::Bind(_) => OpClass::Control,
             Self::Branch(_) | Self::Fused(_) | Self::Output(_) => OpClass::Region,
@@ -275,8 +291,11 @@ impl Op {
             Self::Select => "select",
             Self::Cast(_) => "cast",
             Self::Bitcast(_) => "bitcast",
+            Self::Random(_) => "random",
             Self::Reduce { .. } => "reduce",
             Self::Scan { .. } => "scan",
+            Self::Order { .. } => "order",
+            Self::Dft => "dft",
             Self::Reshape(_) => "reshape",
             Self::Permute(_) => "permute",
             Self::Broadcast(_) => "broadcast",
@@ -317,7 +336,7 @@ impl Op {
             | Self::Opaque { ty: Type { shape, .. }, .. }
             | Self::Reshape(shape)
             | Self::Broadcast(shape) => *shape = shape.iter().map(change).collect(),
-            Self::Size(dim) | Self::Iota(dim) => *dim = change(dim),
+            Self::Size(dim) | Self::Iota(dim) | Self::Order { count: dim } => *dim = change(dim),
             Self::Slice { start: a, length: b, .. } | Self::Pad { before: a, after: b, .. } => {
                 (*a, *b) = (change(a), change(b));
             }

@@ -74,7 +74,7 @@ impl Dag {
             Op::Cast(to) | Op::Bitcast(to) if !to.is_float() => &node.args,
             // Only a whole exponent gives a negative base a power.
             Op::Binary(Pow) => &node.args[1..],
-            Op::Opaque { .. } => &node.args,
+            Op::Order { .. } | Op::Opaque { .. } => &node.args,
             _ => &[],
         };
         let operands = operands.iter().copied().chain(self.amplified_within(node));

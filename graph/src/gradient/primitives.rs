@@ -11,6 +11,10 @@ pub(super) fn shares<'g>(step: &Step<'_, 'g>) -> Result<Shares<'g>, String> {
     let only = |share| vec![(x, share)];
     Ok(match op {
         Op::Input { .. } | Op::Constant(_) | Op::Size(_) | Op::Iota(_) => Vec::new(),
+        // Integers, or made of them.
+        Op::Order { .. } | Op::Random(_) => Vec::new(),
+        // With the parts swapped, before and after, the transform turns the other way.
+        Op::Dft => only(dy.flip(-1).fft(-1).flip(-1)),
         Op::Unary(op) => step.each(|_| elementwise::unary(step, op, x)),
         Op::Binary(op) => step.each(|side| elementwise::binary(step, op, [x, operands[1]], side)),
         Op::Select if operands[1] == operands[2] => vec![(operands[1], dy)],

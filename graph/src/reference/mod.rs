@@ -8,8 +8,11 @@
 
 mod control;
 mod elements;
+mod fourier;
 mod judge;
 mod layout;
+mod order;
+mod random;
 mod scalar;
 mod whole;
 

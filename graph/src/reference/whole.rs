@@ -3,7 +3,8 @@
 use super::elements::{Reader, Writer};
 use super::layout::{Around, Factors, Strided, number, picked, placed};
 use super::scalar::{binary, unary};
-use crate::{BinaryOp, DType, Op, Opaque, ReduceOp, Scalar, Tensor, Type};
+use super::{fourier, order, random};
+use crate::{BinaryOp, DType, Distribution, Op, Opaque, ReduceOp, Scalar, Tensor, Type};
 
 /// The result of `op`, whose dimensions are numbers, or why it has none.
 pub(super) fn apply(
@@ -35,6 +36,9 @@ pub(super) fn apply(
         (Op::Select, [condition, a, b]) => select(out, shape, [condition, a, b]),
         (Op::Reduce { op, axes }, [x]) => reduce(out, *op, axes, x),
         (&Op::Scan { op, axis }, [x]) => scan(out, op, axis, x),
+        (&Op::Random(distribution), [a, b, c, d]) => draw(out, shape, distribution, [a, b, c, d]),
+        (Op::Order { count }, [x]) => least_first(out, number(count) as usize, x),
+        (Op::Dft, [x]) => transform(out, x),
         (Op::Pad { axis, before, .. }, [x, fill]) => {
             out.bytes()
                 .chunks_exact_mut(dtype.size())
@@ -120,6 +124,32 @@ fn scan(out: &mut Writer, op: ReduceOp, axis: usize, x: &Tensor) {
             total = binary(op.binary(), dtype, total, x.get(first + i));
             out.set(first + i, total);
         }
+    }
+}
+
+fn draw(out: &mut Writer, shape: &[usize], distribution: Distribution, words: [&Tensor; 4]) {
+    let words = words.map(|x| (Reader::of(x), Strided::broadcast(x.shape(), shape)));
+    for position in 0..out.len() {
+        let words = words.each_ref().map(|(x, walk)| x.get(walk.at(position)));
+        out.set(position, random::draw(distribution, words));
+    }
+}
+
+fn least_first(out: &mut Writer, count: usize, x: &Tensor) {
+    let (dtype, length, x) = (x.dtype(), x.shape()[x.shape().len() - 1], Reader::of(x));
+    for line in 0..out.len() / count.max(1) {
+        let sorted = order::positions(dtype, length, |at| x.get(line * length + at));
+        for (nth, &at) in sorted[..count].iter().enumerate() {
+            out.set(line * count + nth, Scalar::Int(at as i64));
+        }
+    }
+}
+
+fn transform(out: &mut Writer, x: &Tensor) {
+    let parts = 2 * x.shape()[x.shape().len() - 2];
+    for first in (0..out.len()).step_by(parts.max(1)) {
+        let line = Vec::from_iter((first..first + parts).map(|at| x.get(at).to_f64()));
+        (first..).zip(fourier::transform(&line)).for_each(|(at, part)| out.set(at, part.into()));
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::attributes::Attributes;
 use crate::{
-    Backing, BinaryOp, Bind, DType, Dag, Dim, If, KernelId, Loop, Op, Opaque, ReduceOp, Shape,
-    Trips, UnaryOp, Value,
+    Backing, BinaryOp, Bind, DType, Dag, Dim, Distribution, If, KernelId, Loop, Op, Opaque,
+    ReduceOp, Shape, Trips, UnaryOp, Value,
 };
 
 const COMBINERS: &str = "sum, product, max or min";
@@ -22,6 +22,8 @@ pub(super) fn write_attributes(f: &mut fmt::Formatter<'_>, op: &Op, comma: &str)
         Op::Cast(dtype) | Op::Bitcast(dtype) => format!("to={dtype}"),
         Op::Reduce { op, axes } => format!("op={op}, axes={axes:?}"),
         Op::Scan { op, axis } => format!("op={op}, axis={axis}"),
+        Op::Random(distribution) => format!("of={distribution}"),
+        Op::Order { count } => format!("count={count}"),
         Op::Reshape(shape) | Op::Broadcast(shape) => format!("shape={shape}"),
         Op::Permute(order) => format!("order={order:?}"),
         Op::Slice { axis, start, length, step } => {
@@ -67,6 +69,7 @@ pub(super) fn write_attributes(f: &mut fmt::Formatter<'_>, op: &Op, comma: &str)
         | Op::Binary(_)
         | Op::Select
         | Op::Scatter { combine: None }
+        | Op::Dft
         | Op::MatMul
         | Op::WithGradient
         | Op::Branch(_) => return Ok(()),
@@ -95,6 +98,11 @@ pub(super) fn primitive(name: &str, rank: usize, given: &mut Attributes<'_>) -> 
             Op::Reduce { op: combiner(given)?, axes }
         }
         "scan" => Op::Scan { op: combiner(given)?, axis: given.axis(rank)? },
+        "random" => {
+            Op::Random(given.word("of", "bits, normal or gumbel", Distribution::from_name)?)
+        }
+        "order" => Op::Order { count: given.dim("count")? },
+        "dft" => Op::Dft,
         "reshape" => Op::Reshape(given.shape("shape")?),
         "permute" => Op::Permute(given.axes("order", rank)?),
         "broadcast" => Op::Broadcast(given.shape("shape")?),
@@ -143,6 +151,9 @@ pub(super) fn shorthand<'g>(
         [first, ..] if operands.len() == count => Ok(*first),
         _ => Err(format!("it does not take {} operands", operands.len())),
     };
+    let random = |count| operand(count).map(|key| crate::Random::new(key, operands[1]));
+    let dtype = |given: &mut Attributes<'_>| given.word("dtype", "a dtype", DType::from_name);
+    let graph = || operands.first().map(|first| first.graph()).ok_or("it has no operands");
     Ok(Some(match name {
         "gt" => operand(2)?.greater(operands[1]),
         "ge" => operand(2)?.greater_equal(operands[1]),
@@ -168,6 +179,31 @@ pub(super) fn shorthand<'g>(
         "log_softmax" => operand(1)?.log_softmax(given.integer("axis")?),
         "layer_norm" => operand(1)?.layer_norm(given.integer("axis")?, given.epsilon()?),
         "rms_norm" => operand(1)?.rms_norm(given.integer("axis")?, given.epsilon()?),
+        "sort" => operand(1)?.sort(given.integer("axis")?),
+        "argsort" => operand(1)?.argsort(given.integer("axis")?),
+        "sort_descending" => operand(1)?.sort_descending(given.integer("axis")?),
+        "argsort_descending" => operand(1)?.argsort_descending(given.integer("axis")?),
+        "top_k" => operand(1)?.top_k(given.integer("axis")?, given.dim("count")?).0,
+        "arg_top_k" => operand(1)?.top_k(given.integer("axis")?, given.dim("count")?).1,
+        "take_along" => operand(2)?.take_along(given.integer("axis")?, operands[1]),
+        "scatter_along" | "scatter_slices" => {
+            let scatter =
+                if name == "scatter_along" { Value::scatter_along } else { Value::scatter_slices };
+            let combine = given.has("op").then(|| combiner(given)).transpose()?;
+            scatter(operand(3)?, given.integer("axis")?, operands[1], operands[2], combine)
+        }
+        "segment_sum" => operand(2)?.segment_sum(operands[1], given.dim("count")?),
+        "one_hot" => operand(1)?.one_hot(given.dim("count")?, dtype(given)?),
+        "stack" => graph()?.stack(operands, given.integer("axis")?),
+        "einsum" => graph()?.einsum(&given.name("equation")?, operands),
+        "fft" => operand(1)?.fft(given.integer("axis")?),
+        "ifft" => operand(1)?.ifft(given.integer("axis")?),
+        "rfft" => operand(1)?.rfft(given.integer("axis")?),
+        "irfft" => operand(1)?.irfft(given.integer("axis")?, given.dim("length")?),
+        "random_bits" => random(2)?.bits(given.shape("shape")?),
+        "uniform" => random(2)?.uniform(dtype(given)?, given.shape("shape")?),
+        "normal" => random(2)?.normal(dtype(given)?, given.shape("shape")?),
+        "categorical" => random(3)?.categorical(operands[2], given.integer("axis")?),
         _ => return Ok(None),
     }))
 }

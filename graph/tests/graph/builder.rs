@@ -1,6 +1,6 @@
 //! What the builder and the verifier refuse, and how they say so.
 
-use pleach_graph::{DType, Dag, Dim, Graph, GraphError, MAX_RANK, Sizes, Value, shape};
+use pleach_graph::{DType, Dag, Dim, Graph, GraphError, MAX_RANK, Random, Sizes, Value, shape};
 
 type Misuse = for<'g> fn(&'g Graph, Value<'g>) -> Value<'g>;
 
@@ -26,6 +26,16 @@ fn each_misuse_names_its_cause_and_this_file() {
         (|_, x| x.cast(DType::I32).exp(), "not defined on i32"),
         (|_, x| x.cast(DType::U8) + 256, "256 is not a value of u8"),
         (|_, x| x.select(x, x), "not bool"),
+        (|_, x| x.bitcast(DType::I64), "f32 and i64 differ in size"),
+        (|_, x| x.gather(0, x.cast(DType::U64)), "an index cannot be a u64"),
+        (|_, x| x.top_k(1, 9).0, "an axis of size 8 has no first 9 elements"),
+        (|_, x| x.sum(0).squeeze(0).sum(0).squeeze(0).sort(0), "has no axis 0"),
+        (|g, x| x.take_along(1, g.iota(3)), "[3] are not indices into [4, 8]"),
+        (|g, x| x.scatter_slices(1, g.iota(3), x, None), "the updates are [4, 8], not [4, 3]"),
+        (|_, x| x.split(1, [3, 4])[0], "[3, 4] do not add up to 8"),
+        (|g, x| g.einsum("ij,jk", &[x, x]), "a label stands for both 8 and 4"),
+        (|_, x| x.fft(0), "its last axis must be of size 2"),
+        (|g, x| Random::new(x, g.size(0)).bits([2]), "f32[4, 8] is not an integer scalar"),
         (|_, x| x.softmax(2), "[4, 8] has no axis 2"),
         (|_, x| x.layer_norm(-3, 1e-5), "has no axis -3"),
         (|_, x| x.reshape([5, 7]), "different numbers of elements"),

@@ -207,3 +207,80 @@ fn every_16_bit_float_has_its_own_bits() {
         }
     }
 }
+
+#[test]
+fn sorts_keep_ties_in_order_and_nans_last() {
+    let x = "%1 = f32[6] {2, nan, -0.0, inf, 0, 2}";
+    for (call, expected) in [
+        ("argsort(%1, axis=0)", "i64[6] {2, 4, 0, 5, 3, 1}"),
+        ("argsort_descending(%1, axis=0)", "i64[6] {3, 0, 5, 2, 4, 1}"),
+        ("sort(%1, axis=0)", "f32[6] {-0.0, 0, 2, 2, inf, nan}"),
+        ("top_k(%1, axis=0, count=2)", "f32[2] {inf, 2}"),
+        ("sort_descending(%m, axis=0)", "f32[2, 3] {4, 5, 6, 1, 2, 3}"),
+        ("arg_top_k(i8[3] {-128, 127, 0}, axis=0, count=3)", "i64[3] {1, 2, 0}"),
+    ] {
+        gives(&format!("{x}\n%0 = {call}"), expected);
+    }
+}
+
+#[test]
+fn indexing_along_any_axis() {
+    for (call, expected) in [
+        ("take_along(%m, i8[2, 1] {-1, 0}, axis=1)", "f32[2, 1] {3, 4}"),
+        (
+            "scatter_along(%m, i8[1, 2] {1, 1}, f32[1, 2] {7, 8}, axis=1, op=sum)",
+            "f32[2, 3] {1, 17, 3, 4, 5, 6}",
+        ),
+        (
+            "scatter_slices(%m, i8[1, 1] {2}, f32[2, 1, 1] {7, 8}, axis=1)",
+            "f32[2, 3] {1, 2, 7, 4, 5, 8}",
+        ),
+        ("segment_sum(%m, i32[2] {1, 1}, count=2)", "f32[2, 3] {0, 0, 0, 5, 7, 9}"),
+        ("one_hot(%i, count=2, dtype=u8)", "u8[3, 2] {0, 1, 0, 0, 0, 1}"),
+        ("stack(%i, neg(%i), axis=-1)", "i32[3, 2] {1, -1, -2, 2, 1, -1}"),
+        ("einsum(%m, %m, equation=\"ij,kj->ki\")", "f32[2, 2] {14, 32, 32, 77}"),
+    ] {
+        gives(&format!("%0 = {call}"), expected);
+    }
+    assert!(outputs("output y = take_along(%m, i8[2, 1] {3, 0}, axis=1)").is_err());
+}
+
+#[test]
+fn fourier_transforms_and_their_inverses() {
+    let x = "%1 = f32[4] {1, 2, 3, 5}\n%2 = rfft(%1, axis=0)";
+    gives(&format!("{x}\n%0 = round(%2)"), "f32[3, 2] {11, 0, -2, 3, -3, 0}");
+    gives(&format!("{x}\n%0 = irfft(%2, axis=0, length=4)"), "f32[4] {1, 2, 3, 5}");
+    let numbers = "f32[3, 2] {1, 2, 3, 5, 8, 13}";
+    gives(&format!("%0 = round(ifft(fft({numbers}, axis=0), axis=-1))"), numbers);
+}
+
+/// The numbers are what JAX 0.10 gives for `jax.random.key((7 << 32) + 42)`.
+#[test]
+fn random_numbers_are_those_of_threefry() {
+    let source = "u64[] {30064771114}, u32[] {0}, shape=[4]";
+    gives(
+        &format!("%0 = random_bits({source})"),
+        "u32[4] {1608166506, 2351936236, 3787152164, 3901638075}",
+    );
+    gives(
+        &format!("%0 = uniform({source}, dtype=f32)"),
+        "f32[4] {0.37443042, 0.5476028, 0.881765, 0.9084208}",
+    );
+    let normal = outputs(&format!("output y = normal({source}, dtype=f32)")).unwrap();
+    for (got, expected) in
+        normal[0].scalars().zip([-0.320_141_8, 0.119_607_1, 1.183_856_4, 1.331_093_3])
+    {
+        assert!((got.to_f64() - expected).abs() < 3e-6, "{got} is not {expected}");
+    }
+}
+
+#[test]
+fn categories_are_drawn_with_their_chances() {
+    let logits = "%1 = broadcast(add(log(f32[4] {0.5, 0, 0.125, 0.375}), 1000), shape=[40000, 4])";
+    let drawn = "%2 = categorical(i32[] {1}, i32[] {9}, %1, axis=1)";
+    let shares =
+        format!("{logits}\n{drawn}\noutput y = mean(one_hot(%2, count=4, dtype=f32), axis=0)");
+    for (got, chance) in outputs(&shares).unwrap()[0].scalars().zip([0.5, 0.0, 0.125, 0.375]) {
+        assert!((got.to_f64() - chance).abs() <= 0.05 * chance, "{got} is not near {chance}");
+    }
+}

@@ -13,14 +13,15 @@ mod exponential;
 mod expr;
 mod logarithm;
 mod power;
+mod random;
 mod remainder;
 #[cfg(test)]
 mod tests;
 mod trigonometric;
 
-use pleach_graph::{BinaryOp, UnaryOp};
+use pleach_graph::{BinaryOp, Distribution, UnaryOp};
 
-use crate::{Inst, Kernel, Ty};
+use crate::{Body, Inst, Kernel, Ty, Value};
 use expr::{Builder, Expr};
 
 impl Kernel {
@@ -37,6 +38,32 @@ impl Kernel {
         });
         // A constant exponent may no longer be read.
         expanded.pruned()
+    }
+}
+
+impl Body {
+    /// The random number that the graph's primitive makes of these four `U32`s.
+    pub fn random(&mut self, distribution: Distribution, words: [Value; 4]) -> Value {
+        self.with_expressions(words, |words| random::draw(distribution, words))
+    }
+
+    /// An `I32` or `I64` that is ordered as the float `x` is, with both zeros alike and NaN last.
+    pub fn ordinal(&mut self, x: Value) -> Value {
+        self.with_expressions([x], |[x]| {
+            let (size, format) = (x.magnitude_bits(), x.format());
+            size.unless(x.bits().lt(0), -size).unless(size.gt(format.infinity()), !format.sign())
+        })
+    }
+
+    fn with_expressions<const N: usize>(
+        &mut self,
+        operands: [Value; N],
+        build: impl for<'a> FnOnce([Expr<'a>; N]) -> Expr<'a>,
+    ) -> Value {
+        let builder = Builder { body: std::mem::take(self).into(), native: &|_, _| false };
+        let value = build(operands.map(|value| Expr { builder: &builder, value })).value;
+        *self = builder.body.into_inner();
+        value
     }
 }
 

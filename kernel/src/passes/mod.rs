@@ -2,6 +2,7 @@
 //!
 //! Each file here rewrites one kernel as several. A runtime then gives each pass a schedule.
 
+mod fourier;
 mod plain;
 mod product;
 mod reduction;
@@ -88,8 +89,12 @@ impl Pass {
 
     /// Makes `array` an output, and stores `value` to its element at `index`.
     fn write(&mut self, array: &Array, index: Index, value: Value) {
-        self.kernel.stores.push(Store { output: self.outputs.len(), index, value, combine: None });
-        self.kernel.outputs.push(array.operand.clone());
-        self.outputs.push(array.slot);
+        let output =
+            self.outputs.iter().position(|&slot| slot == array.slot).unwrap_or_else(|| {
+                self.outputs.push(array.slot);
+                self.kernel.outputs.push(array.operand.clone());
+                self.outputs.len() - 1
+            });
+        self.kernel.stores.push(Store { output, index, value, combine: None });
     }
 }

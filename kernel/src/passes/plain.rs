@@ -6,8 +6,11 @@ use super::{MultiPass, Pass};
 use crate::{Body, Form, Inst, Kernel, Role, Ty, Value};
 
 impl Kernel {
-    /// The kernel as map-reduces, or as it is if it is serial.
+    /// The kernel as map-reduces, or as it is if it is serial or a sort.
     pub fn as_map_reduces(&self) -> MultiPass {
+        if let Form::Fourier { parts } = self.form {
+            return self.fourier_passes(parts);
+        }
         let Form::Attention { query, key, score, value, safe, .. } = self.form else {
             return self.as_sum_of_products().unwrap_or_else(|| self.clone()).into();
         };

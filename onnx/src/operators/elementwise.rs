@@ -4,13 +4,12 @@ use std::f64::consts::LN_2;
 
 use pleach_graph::{DType, Value};
 
-use super::Expansion::{Binary, Many, One, Unary, Wide};
-use super::{Output, Outputs, Table, floating, operands, scalar};
+use super::Expansion::{Binary, One, Unary, Wide};
+use super::{Output, Table, floating, operands, scalar};
 use crate::Node;
 
 pub const OPERATORS: Table = &[
     ("Identity", Unary(|x| x)),
-    ("Dropout", Many(dropout)),
     // Arithmetic
     ("Abs", Unary(|x| x.abs())),
     ("Neg", Unary(|x| -x)),
@@ -75,14 +74,6 @@ const HUGE: f64 = 1e9;
 
 /// Every whole number up to this is an f32.
 const MAX_WHOLE_F32: u64 = 1 << f32::MANTISSA_DIGITS;
-
-fn dropout<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
-    let x = node.input(0)?;
-    let trains = node.optional_input(2).map_or(Ok(0), |mode| node.known_int(mode))? != 0;
-    require!(!trains, "training mode is not supported");
-    let kept = x.scalar_like(1).cast(if node.opset < 10 { x.dtype() } else { DType::Bool });
-    Ok(vec![x, kept.broadcast(x.shape())])
-}
 
 fn sign(x: Value) -> Value {
     let sign = x.greater(0).cast(x.dtype()) - x.less(0).cast(x.dtype());

@@ -1,15 +1,14 @@
 //! Operators that read or write at positions given by data.
 
-use pleach_graph::{DType, Dim, Op, ReduceOp, Shape, Value};
+use pleach_graph::{DType, Dim, Op, ReduceOp, Value};
 
 use super::Expansion::One;
 use super::{Output, Table, along, positions, scalar};
 use crate::Node;
-use crate::known::Assuming;
 
 pub const OPERATORS: Table = &[
     ("Gather", One(gather)),
-    ("GatherElements", One(gather_elements)),
+    ("GatherElements", One(|node| Ok(Places::of_elements(node)?.read(node.input(0)?)))),
     ("GatherND", One(gather_tuples)),
     ("Scatter", One(scatter_elements)),
     ("ScatterElements", One(scatter_elements)),
@@ -35,35 +34,36 @@ fn gather<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     Ok(picked.reshape(x.shape().with_axis(axis, indices.shape().iter())))
 }
 
-/// `indices` into an axis of `size`, counted from its start. One out of range fails the run, where
-/// it might otherwise land in a neighbouring row.
-fn checked<'g>(indices: Value<'g>, size: &Dim) -> Value<'g> {
-    indices.graph().iota(size).gather(0, indices)
+/// Where an operator reads or writes: the slices or the single elements at `indices` along `axis`.
+#[derive(Clone, Copy)]
+struct Places<'g> {
+    axis: isize,
+    indices: Value<'g>,
+    are_slices: bool,
 }
 
-/// The row-major position in `sizes` of the element at `coordinates`.
-fn flat_position<'g>(sizes: &[Dim], coordinates: &[Value<'g>]) -> Option<Value<'g>> {
-    let (&first, rest) = coordinates.split_first()?;
-    let inward = |outer: Value<'g>, (&inner, size)| outer * outer.graph().size(size) + inner;
-    Some(rest.iter().zip(&sizes[1..]).fold(first, inward))
-}
-
-/// The position in `x` of each element that `indices` pick along `axis`.
-fn element_positions<'g>(node: &Node, x: Value<'g>, axis: usize, indices: Value<'g>) -> Output<'g> {
-    let (shape, picked) = (x.shape(), indices.shape());
-    let misfit = || format!("{picked} are not indices into {shape}");
-    require!(picked.len() == shape.len(), "{}", misfit());
-    let mut coordinates = Vec::new();
-    for (at, size) in shape.iter().enumerate() {
-        let room = size - &picked[at];
-        require!(at == axis || node.sizes().holds(&room, Assuming::Little), "{}", misfit());
-        coordinates.push(if at == axis { checked(indices, size) } else { positions(indices, at) });
+impl<'g> Places<'g> {
+    /// Those of a node whose first two inputs are a value and the indices of its elements.
+    fn of_elements(node: &Node<'_, 'g>) -> Result<Self, String> {
+        let (x, indices) = (node.input(0)?, node.input(1)?);
+        let axis = node.axis(x, 0)?;
+        let slices = slice_indices(x, axis, indices);
+        Ok(Self {
+            axis: axis as isize,
+            indices: slices.unwrap_or(indices),
+            are_slices: slices.is_some(),
+        })
     }
-    flat_position(&shape, &coordinates).ok_or_else(misfit)
-}
 
-fn flattened(x: Value) -> Value {
-    x.reshape([x.shape().elements()])
+    fn read(self, x: Value<'g>) -> Value<'g> {
+        let read = if self.are_slices { Value::gather } else { Value::take_along };
+        read(x, self.axis, self.indices)
+    }
+
+    fn write(self, x: Value<'g>, updates: Value<'g>, combine: Option<ReduceOp>) -> Value<'g> {
+        let write = if self.are_slices { Value::scatter_slices } else { Value::scatter_along };
+        write(x, self.axis, self.indices, updates, combine)
+    }
 }
 
 /// The vector that `indices` repeat across all of `x` but `axis`, if they do. They then address
@@ -75,33 +75,11 @@ fn slice_indices<'g>(x: Value<'g>, axis: usize, indices: Value<'g>) -> Option<Va
     (along_axis == Some(count)
         && vector.elements() == *count
         && x.shape().with_axis(axis, [count]) == picked)
-        .then(|| flattened(operands[0]))
-}
-
-fn gather_elements<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let (x, indices) = (node.input(0)?, node.input(1)?);
-    let axis = node.axis(x, 0)?;
-    match slice_indices(x, axis, indices) {
-        Some(places) => Ok(x.gather(axis as isize, places)),
-        None => gather_along(node, x, axis, indices),
-    }
-}
-
-/// One element of `x` for each of `indices`, which replace its position along `axis`.
-pub fn gather_along<'g>(node: &Node, x: Value<'g>, axis: usize, indices: Value<'g>) -> Output<'g> {
-    Ok(flattened(x).gather(0, element_positions(node, x, axis, indices)?))
+        .then(|| operands[0].flattened())
 }
 
 fn scatter_elements<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let (x, indices, updates) = (node.input(0)?, node.input(1)?, node.input(2)?);
-    require!(updates.shape() == indices.shape(), "its indices and updates differ in shape");
-    let axis = node.axis(x, 0)?;
-    if let Some(places) = slice_indices(x, axis, indices) {
-        let outermost = |x: Value<'g>| x.transpose(0, axis as isize);
-        return scattered(node, outermost(x), places, outermost(updates)).map(outermost);
-    }
-    let places = flattened(element_positions(node, x, axis, indices)?);
-    Ok(scattered(node, flattened(x), places, flattened(updates))?.reshape(x.shape()))
+    scattered(node, node.input(0)?, Places::of_elements(node)?, node.input(2)?)
 }
 
 /// `x` as a list of the slices that the tuples in `indices` address, and the place of each tuple's.
@@ -118,8 +96,8 @@ fn addressed<'g>(x: Value<'g>, indices: Value<'g>, batch: usize) -> Result<[Valu
         return Ok([x, component(0)]);
     }
     let own = (0..batch).map(|axis| along(x.graph().iota(&shape[axis]), axis, tuples.len()));
-    let given = (0..length).map(|at| checked(component(at), &shape[batch + at]));
-    let places = flat_position(outer, &Vec::from_iter(own.chain(given)));
+    let given = (0..length).map(|at| component(at).checked_against(&shape[batch + at]));
+    let places = Value::flat_position(outer, &Vec::from_iter(own.chain(given)));
     let places = places.unwrap_or_else(|| x.graph().size(0)).broadcast(tuples);
     Ok([x.reshape([&[outer.iter().product()], inner].concat()), places])
 }
@@ -133,15 +111,14 @@ fn gather_tuples<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 
 fn scatter_tuples<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let x = node.input(0)?;
-    let [slices, places] = addressed(x, node.input(1)?, 0)?;
-    let count = places.shape().elements();
-    let rows: Shape = [&count].into_iter().chain(slices.shape().iter().skip(1)).collect();
-    let updates = node.input(2)?.reshape(rows);
-    Ok(scattered(node, slices, flattened(places), updates)?.reshape(x.shape()))
+    let [slices, indices] = addressed(x, node.input(1)?, 0)?;
+    let places = Places { axis: 0, indices, are_slices: true };
+    let updates = node.input(2)?.reshape(places.read(slices).shape());
+    Ok(scattered(node, slices, places, updates)?.reshape(x.shape()))
 }
 
-/// `x` with `updates` combined into its rows at `places`, as the node says.
-fn scattered<'g>(node: &Node, x: Value<'g>, places: Value<'g>, updates: Value<'g>) -> Output<'g> {
+/// `x` with `updates` combined into it at `places`, as the node says.
+fn scattered<'g>(node: &Node, x: Value<'g>, places: Places<'g>, updates: Value<'g>) -> Output<'g> {
     let combine = match node.string("reduction").unwrap_or("none") {
         "none" => None,
         "add" => Some(ReduceOp::Sum),
@@ -151,21 +128,21 @@ fn scattered<'g>(node: &Node, x: Value<'g>, places: Value<'g>, updates: Value<'g
         "mean" => return Ok(scattered_mean(x, places, updates).cast(x.dtype())),
         other => return Err(format!("the reduction {other:?} is not supported")),
     };
-    Ok(x.scatter(places, updates, combine))
+    Ok(places.write(x, updates, combine))
 }
 
 /// Each term is divided before the sum, which could overflow where the mean does not.
-fn scattered_mean<'g>(x: Value<'g>, places: Value<'g>, updates: Value<'g>) -> Value<'g> {
+fn scattered_mean<'g>(x: Value<'g>, places: Places<'g>, updates: Value<'g>) -> Value<'g> {
     let wide = if x.dtype().is_float() { x.widened().dtype() } else { DType::I64 };
     let (x, updates, sum) = (x.cast(wide), updates.cast(wide), Some(ReduceOp::Sum));
-    let ones = |like: Value| x.scalar_like(1).broadcast([like.dim(0)]);
-    let counts = along(ones(x).scatter(places, ones(places), sum), 0, x.rank());
-    let shares = counts.gather(0, places);
-    let quotients = (x / counts).scatter(places, updates / shares, sum);
+    let ones = |like: Value| x.scalar_like(1).broadcast(like.shape());
+    let counts = places.write(ones(x), ones(updates), sum);
+    let shares = places.read(counts);
+    let quotients = places.write(x / counts, updates / shares, sum);
     if wide.is_float() {
         return quotients;
     }
-    let rest = (x % counts).scatter(places, updates % shares, sum);
+    let rest = places.write(x % counts, updates % shares, sum);
     quotients + rest / counts - (rest % counts).less(0).cast(wide)
 }
 
@@ -185,10 +162,7 @@ fn write_sequences<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     if is_circular {
         places = places % graph.size(&room);
     }
-    let coordinate = |at| if at == axis { checked(places, &room) } else { positions(update, at) };
-    let places = flat_position(&cache.shape(), &Vec::from_iter((0..cache.rank()).map(coordinate)));
-    let places = flattened(places.unwrap_or(starts));
-    Ok(flattened(cache).scatter(places, flattened(update), None).reshape(cache.shape()))
+    Ok(cache.scatter_along(axis as isize, places.broadcast(update.shape()), update, None))
 }
 
 fn one_hot<'g>(node: &Node<'_, 'g>) -> Output<'g> {
@@ -200,7 +174,8 @@ fn one_hot<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     if node.opset >= 11 {
         indices = indices.less(0).select(indices + graph.size(&depth), indices);
     }
-    let is_hot = indices.unsqueeze(axis as isize).equal(along(graph.iota(depth), axis, rank));
+    let order = Vec::from_iter((0..axis).chain([rank - 1]).chain(axis..rank - 1));
+    let is_hot = indices.one_hot(depth, DType::Bool).permute(&order);
     Ok(is_hot.select(scalar(values.slice(0, 1, 1)), scalar(values.slice(0, 0, 1))))
 }
 

@@ -3,7 +3,6 @@
 use pleach_graph::{ReduceOp, Value};
 
 use super::Expansion::{Many, One};
-use super::indexing::gather_along;
 use super::reduction::reduce;
 use super::{Output, Outputs, Table, scalar};
 use crate::Node;
@@ -25,7 +24,7 @@ fn likelihood_loss<'g>(node: &Node<'_, 'g>, logarithms: Value<'g>) -> Output<'g>
     let counted = |x: Value<'g>| is_counted.map_or(x, |is_counted| is_counted.select(x, 0));
     labels = counted(labels);
     let weights = node.optional_input(2).map_or(one, |table| table.gather(0, labels).widened());
-    let picked = gather_along(node, logarithms, 1, labels.unsqueeze(1))?.squeeze(1);
+    let picked = logarithms.take_along(1, labels.unsqueeze(1)).squeeze(1);
     let losses = counted(-picked * weights);
     let total = |x: Value<'g>| scalar(reduce(x, ReduceOp::Sum, &Vec::from_iter(0..x.rank())));
     let loss = match node.string("reduction").unwrap_or("mean") {

@@ -11,9 +11,9 @@ mod casts;
 mod conditional;
 mod convolution;
 mod cropping;
-mod einsum;
 mod elementwise;
 mod experts;
+mod fourier;
 mod heads;
 mod indexing;
 mod integer_products;
@@ -28,6 +28,7 @@ mod patches;
 mod products;
 mod quantization;
 mod quantized;
+mod random;
 mod ranking;
 mod recurrent;
 mod reduction;
@@ -93,9 +94,9 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
         conditional::OPERATORS,
         convolution::OPERATORS,
         cropping::OPERATORS,
-        einsum::OPERATORS,
         elementwise::OPERATORS,
         experts::OPERATORS,
+        fourier::OPERATORS,
         indexing::OPERATORS,
         integer_products::OPERATORS,
         losses::OPERATORS,
@@ -113,6 +114,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
         products::OPERATORS,
         quantization::OPERATORS,
         quantized::OPERATORS,
+        random::OPERATORS,
         ranking::OPERATORS,
         recurrent::OPERATORS,
         reduction::OPERATORS,

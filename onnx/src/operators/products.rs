@@ -9,6 +9,7 @@ use crate::Node;
 pub const OPERATORS: Table = &[
     ("MatMul", One(|node| Ok(matmul(node, node.input(0)?, node.input(1)?)))),
     ("Gemm", One(gemm)),
+    ("Einsum", One(einsum)),
 ];
 
 pub fn matmul<'g>(node: &Node<'_, 'g>, a: Value<'g>, b: Value<'g>) -> Value<'g> {
@@ -33,4 +34,9 @@ pub fn gemm<'g>(node: &Node<'_, 'g>) -> Output<'g> {
         Some(addend) => product + scaled(addend, "beta"),
         None => product,
     })
+}
+
+fn einsum<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let equation = node.string("equation").ok_or("it has no equation")?;
+    Ok(node.graph().einsum(equation, &node.inputs()))
 }

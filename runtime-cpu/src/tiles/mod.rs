@@ -5,3 +5,4 @@ pub(crate) mod attention;
 pub(crate) mod contraction;
 mod layout;
 mod map;
+pub(crate) mod serial;

@@ -85,6 +85,7 @@ pub(super) fn buffers(pass: &ShaderPass) -> IndexMap<Slot, Access> {
         all.reads |= access.reads;
         all.writes |= access.writes;
         all.patches |= access.patches;
+        all.updates |= access.updates;
     }
     buffers
 }

@@ -53,7 +53,7 @@ pub(crate) fn pass(pass: &ShaderPass, caps: &Capabilities, sizes: &Sizes) -> Lin
     for buffer in bindings::buffers(pass).values() {
         let windows = caps.windows(&buffer.bytes, sizes);
         let used = buffer.reads | buffer.writes;
-        if buffer.patches != 0 {
+        if buffer.is_atomic() {
             let is_plain = buffer.patches == 2 && used == 0 && caps.u16;
             views.push(linker.view(buffer, if is_plain { 2 } else { 4 }, windows));
             continue;
@@ -74,6 +74,18 @@ pub(crate) fn pass(pass: &ShaderPass, caps: &Capabilities, sizes: &Sizes) -> Lin
         for words in UNITS {
             let Some(view) = view(words) else { continue };
             linker.accessors(number, access, view, words);
+        }
+        for op in ["Add", "Max"].into_iter().filter(|_| access.updates) {
+            let header = format!("atomic{op}{number}(unit: u32, value: u32) -> u32");
+            let update = |places: &[String]| format!("return atomic{op}(&{}, value);", places[0]);
+            linker.function(
+                &header,
+                view(1).expect("every buffer has a view"),
+                access,
+                "unit",
+                1,
+                &update,
+            );
         }
         for size in [1, 2].into_iter().filter(|size| access.patches & size != 0) {
             linker.patcher(number, access, view(1).expect("every buffer has a view"), size);
@@ -106,7 +118,7 @@ impl Linker {
     fn view(&mut self, buffer: &Access, bytes: u32, windows: usize) -> View {
         let first = self.bindings.len();
         let mode = if buffer.is_writable() { "read_write" } else { "read" };
-        let atomic = buffer.patches != 0 && bytes == 4;
+        let atomic = buffer.is_atomic() && bytes == 4;
         let unit = match bytes {
             2 => {
                 self.extensions.insert("wgpu_int16");

@@ -14,6 +14,7 @@ mod linked;
 pub(crate) mod map_reduce;
 pub(crate) mod program;
 mod scaffold;
+mod sort;
 pub(crate) mod tiles;
 mod user;
 mod wgsl;
@@ -48,6 +49,8 @@ pub(crate) fn schedules(
         Form::MapReduce | Form::Serial => map_reduce::schedules(kernel, sizes, caps),
         Form::Contraction { .. } => contraction::schedules(kernel, sizes, caps),
         Form::Attention { .. } => attention::schedules(kernel, sizes, caps),
+        Form::Sort { key } => sort::schedules(kernel, key, sizes),
+        Form::Fourier { .. } => vec![Schedule::named("fourier")],
     };
     if schedules.is_empty() {
         schedules.push(Schedule::generic());
@@ -82,6 +85,7 @@ pub(crate) fn variations(
         Form::Attention { .. } => {
             offered.parameters().ok().map(|&own| attention::variations(kernel, own, caps))
         }
+        Form::Sort { .. } | Form::Fourier { .. } => None,
     };
     variations.unwrap_or_default()
 }
@@ -102,6 +106,8 @@ pub(crate) fn generate(
     check(kernel, &Sizes::default(), caps)?;
     let program = match kernel.form {
         Form::Attention { .. } => attention::generate(kernel, schedule, caps),
+        Form::Sort { .. } => sort::generate(kernel, schedule, caps),
+        Form::Fourier { .. } => Some(map_reduce::in_passes(kernel, caps)),
         Form::Contraction { .. } if let Ok(tiled) = schedule.parameters() => {
             contraction::generate(kernel, tiled, caps)
         }

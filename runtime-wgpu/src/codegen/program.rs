@@ -78,6 +78,8 @@ pub(crate) struct Access {
     pub writes: u32,
     /// The sizes of the elements that it writes into parts of words, in bytes, as a set of bits.
     pub patches: u32,
+    /// Whether it adds to words, or raises them, atomically.
+    pub updates: bool,
     /// Whether words that it does not write must keep their contents.
     pub partial: bool,
 }
@@ -85,11 +87,17 @@ pub(crate) struct Access {
 impl Access {
     /// One that does nothing yet.
     pub fn new(slot: Slot, bytes: Dim) -> Self {
-        Self { slot, start: Dim::ZERO, bytes, reads: 0, writes: 0, patches: 0, partial: false }
+        let (reads, writes, patches, updates, partial) = Default::default();
+        Self { slot, start: Dim::ZERO, bytes, reads, writes, patches, updates, partial }
     }
 
     pub fn is_writable(&self) -> bool {
-        self.writes != 0 || self.patches != 0
+        self.writes != 0 || self.is_atomic()
+    }
+
+    /// Whether other threads may change a word while this one does.
+    pub fn is_atomic(&self) -> bool {
+        self.patches != 0 || self.updates
     }
 }
 

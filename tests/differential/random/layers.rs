@@ -12,6 +12,7 @@ pub const ACTIONS: &[(u32, Action)] = &[
     (2, mean),
     (5, attention),
     (4, convolve),
+    (2, convolve_transposed),
     (2, pool),
     (2, stencil),
     (1, rotate_halves),
@@ -115,6 +116,17 @@ fn convolve<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
     let [mean, deviation, shift] = [Fill::Signed, Fill::Positive, Fill::Signed]
         .map(|fill| draft.fresh(dtype, &each_filter[..], fill));
     Some(((y - mean) / deviation + shift).relu())
+}
+
+fn convolve_transposed<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
+    let (window, sliding) = sliding(draft, float(x)?)?;
+    let channels = x.dim(1).known().filter(|channels| (1..=256).contains(channels))? as usize;
+    let groups = Some(draft.pick(&[1, 1, 2, channels])).filter(|&n| channels.is_multiple_of(n))?;
+    let shape = [&[channels, draft.size(17 / groups).max(1)], &window[..]].concat();
+    let is_filled = x.shape()[2..].iter().all(|size| draft.least(size) > 0);
+    is_filled.then(|| {
+        x.conv_transpose(draft.fresh(x.dtype(), shape, Fill::Signed), None, groups, &sliding)
+    })
 }
 
 fn pool<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {

@@ -8,6 +8,7 @@ mod amplified;
 mod control;
 mod data;
 mod layers;
+mod lines;
 mod primitives;
 
 use std::collections::HashMap;
@@ -165,13 +166,9 @@ impl<'g> Draft<'g> {
 
     fn action(&mut self) -> Action {
         let control = if self.nesting > 0 { control::ACTIONS } else { &[] };
-        let actions = || {
-            primitives::ACTIONS
-                .iter()
-                .chain(layers::ACTIONS)
-                .chain(amplified::ACTIONS)
-                .chain(control)
-        };
+        let tables =
+            [primitives::ACTIONS, layers::ACTIONS, lines::ACTIONS, amplified::ACTIONS, control];
+        let actions = || tables.into_iter().flatten();
         let mut ticket = self.random.u32(..actions().map(|(weight, _)| weight).sum::<u32>());
         for &(weight, action) in actions() {
             match ticket.checked_sub(weight) {

@@ -1,7 +1,7 @@
 //! Moves that add one primitive, with whatever operands it needs.
 
 use pleach_graph::{
-    BinaryOp, DType, Dim, Op, Opaque, ReduceOp, Scalar, Shape, Tensor, UnaryOp, Value,
+    BinaryOp, DType, Dim, Op, Opaque, Random, ReduceOp, Scalar, Shape, Tensor, UnaryOp, Value,
 };
 
 use super::{Action, Draft, Fill};
@@ -28,6 +28,7 @@ pub const ACTIONS: &[(u32, Action)] = &[
     (2, update_slice),
     (8, matmul),
     (2, generated),
+    (2, random),
     (1, opaque),
     (6, twice),
     (2, shuffled),
@@ -103,13 +104,13 @@ fn bitcast<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
     (!x.dtype().is_float() || x.definition().1.is_empty()).then(|| x.bitcast(to))
 }
 
-fn combiner(draft: &mut Draft<'_>, dtype: DType) -> Option<ReduceOp> {
+pub fn combiner(draft: &mut Draft<'_>, dtype: DType) -> Option<ReduceOp> {
     let op = if draft.one_in(3) { ReduceOp::Sum } else { draft.pick(ReduceOp::ALL) };
     op.binary().accepts(dtype).then_some(op)
 }
 
 /// `x`, or for a product something near 1, so that a long one stays finite.
-fn factors<'g>(x: Value<'g>, op: ReduceOp) -> Value<'g> {
+pub fn factors<'g>(x: Value<'g>, op: ReduceOp) -> Value<'g> {
     if op == ReduceOp::Product && x.dtype().is_float() { x * 0.0625 + 1.0 } else { x }
 }
 
@@ -212,7 +213,7 @@ fn window<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
     fits.then(|| x.windows(axis, size, stride, dilation))
 }
 
-fn indices<'g>(draft: &mut Draft<'g>, shape: Vec<Dim>, size: Dim) -> Option<Value<'g>> {
+pub fn indices<'g>(draft: &mut Draft<'g>, shape: Vec<Dim>, size: Dim) -> Option<Value<'g>> {
     let dtype = draft.pick(&INDEX_DTYPES);
     (draft.least(&size) > 0).then(|| draft.fresh(dtype, shape, Fill::Indices(size)))
 }
@@ -282,6 +283,20 @@ fn generated<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
         .fold(draft.graph.iota(x.dim(axis)), |iota, _| iota.unsqueeze(-1));
     let y = if draft.one_in(3) { draft.graph.size(x.dim(axis)) } else { positions };
     Some(in_either_order(draft, op, [x, y.cast(x.dtype())]))
+}
+
+/// Combines `x` with random numbers, or draws from it.
+fn random<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
+    let [key, counter] =
+        [DType::I64, DType::U32].map(|dtype| draft.fresh(dtype, Shape::default(), Fill::Signed));
+    let (random, op) = (Random::new(key, counter), binary_op(draft, x.dtype())?);
+    let y = match draft.random.u8(..3) {
+        _ if !x.dtype().is_float() => random.bits(x.shape()).cast(x.dtype()),
+        0 => random.uniform(x.dtype(), x.shape()),
+        1 => random.normal(x.dtype(), x.shape()),
+        _ => return Some(random.categorical(x, draft.axis(x)?)),
+    };
+    Some(in_either_order(draft, op, [x, y]))
 }
 
 fn opaque<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {

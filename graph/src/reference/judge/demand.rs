@@ -13,7 +13,7 @@ use super::primitives::{Access, Primitive, PrimitiveId};
 use super::totals::Total;
 use crate::reference::elements::Reader;
 use crate::reference::layout::{Around, Factors, Strided, number, picked, placed};
-use crate::reference::whole;
+use crate::reference::{random, whole};
 use crate::{BinaryOp, DType, GraphError, Op, OpClass, ReduceOp, Rounding, Scalar, Tensor};
 
 /// The work of a matmul's term that is read straight from memory.
@@ -163,7 +163,7 @@ impl Attempt<'_> {
     }
 
     /// All the elements, or none while any is wanted.
-    fn need_all(
+    pub(super) fn need_all(
         &mut self,
         id: PrimitiveId,
         count: usize,
@@ -218,6 +218,8 @@ impl Attempt<'_> {
                 Ok(primitive.narrowed(self.matmul(primitive, product, position)?))
             }
             (&Op::Scan { op, axis }, _) => self.scan(id, op, axis, position),
+            (Op::Order { .. }, _) => self.order(id, position),
+            (Op::Dft, _) => self.transform(id, position),
             (&Op::Gather { axis }, _) => self.gather(primitive, axis, position),
             (&Op::Scatter { combine }, _) => self.scatter(id, combine, position),
             (Op::Opaque { .. }, _) => self.opaque(id, position),
@@ -255,6 +257,11 @@ impl Attempt<'_> {
             Op::Cast(to) if primitive.is_weight => cast_weight(first.dtype, to, x),
             Op::Cast(to) => cast(first.dtype, to, x),
             Op::Bitcast(to) => bitcast(first.dtype, to, x),
+            Op::Random(distribution) => {
+                let words = [x, operand(1)?, operand(2)?, operand(3)?];
+                let drawn = random::draw(distribution, words.map(|word| word.value));
+                if_certain(primitive, Estimate::exact(drawn), words.iter().all(Estimate::is_exact))
+            }
             _ if x.is_exact() => operand(if x.value == Scalar::Int(1) { 1 } else { 2 })?,
             _ => either(x, operand(1)?, operand(2)?),
         }))
@@ -365,14 +372,19 @@ impl Attempt<'_> {
         let landed = landings.and_then(|landings| landings.get(&row)).cloned().unwrap_or_default();
         let old = self.need(primitive.args[0], position)?;
         let positions = landed.iter().map(|nth| nth * rows.inner + inner);
-        let updates = self.need_all(primitive.args[2], landed.len(), positions)?.into_iter();
+        let updates = self.need_all(primitive.args[2], landed.len(), positions)?;
         let wide = if primitive.dtype.is_half() { DType::F32 } else { primitive.dtype };
-        let mut total = updates.fold(old, |total, update| {
+        let mut total = updates.iter().fold(old, |total, &update| {
             combine.map_or(update, |op| binary(op.binary(), wide, total, update))
         });
         if primitive.dtype.is_half() {
             total = Estimate { value: total.value.cast(primitive.dtype), ..total }
                 .rounded(primitive.dtype);
+        }
+        if let Some(op) = combine.filter(|_| updates.len() > 1) {
+            let mut in_any_order = Total::unblocked(op, primitive.dtype);
+            updates.into_iter().chain([old]).for_each(|term| in_any_order.add(term));
+            total = total.or(in_any_order.result());
         }
         Ok(if_certain(primitive, total, is_certain))
     }
@@ -405,6 +417,6 @@ impl Attempt<'_> {
 }
 
 /// `element`, unless the operands that chose it may differ, in which case nothing is known.
-fn if_certain(primitive: &Primitive, element: Estimate, is_certain: bool) -> Estimate {
+pub(super) fn if_certain(primitive: &Primitive, element: Estimate, is_certain: bool) -> Estimate {
     if is_certain { element } else { Estimate::anything(primitive.dtype, element.value) }
 }

@@ -18,6 +18,7 @@ mod lines;
 mod primitives;
 mod sample;
 mod totals;
+mod whole_lines;
 
 use std::sync::Arc;
 

@@ -35,6 +35,14 @@ impl Total {
         }
     }
 
+    /// One that may add its terms one by one however many they are, as a scatter does.
+    pub(super) fn unblocked(op: ReduceOp, dtype: DType) -> Self {
+        match Self::new(op, dtype) {
+            Self::Sum(sum) => Self::Sum(Sum { is_blocked: false, ..sum }),
+            other => other,
+        }
+    }
+
     pub(super) fn add(&mut self, term: Estimate) {
         match self {
             Self::Sum(sum) => sum.add(term),
@@ -105,6 +113,7 @@ pub(super) struct Sum {
     nonzero_terms: f64,
     repeats: f64,
     previous: f64,
+    is_blocked: bool,
     has_products: bool,
     has_fractions: bool,
     nan: Special,
@@ -125,6 +134,7 @@ impl Sum {
             nonzero_terms: 0.0,
             repeats: 0.0,
             previous: 0.0,
+            is_blocked: true,
             has_products: false,
             has_fractions: false,
             nan: Special::default(),
@@ -173,7 +183,8 @@ impl Sum {
         }
         let likely = WORST_CASE_TERMS + 2.0 * terms.sqrt() + self.repeats;
         let extra = if self.has_products { PRODUCT_ROUNDINGS } else { 0.0 };
-        let roundings = terms.min(likely).min(MOST_ROUNDINGS) + extra;
+        let most = if self.is_blocked { likely.min(MOST_ROUNDINGS) } else { terms };
+        let roundings = terms.min(most) + extra;
         // In `f64` the reference's own sum errs as much as a kernel's.
         let unit = self.carrier.epsilon / 2.0 + f64::EPSILON;
         roundings * unit * size + 2.0 * terms * self.carrier.least_normal

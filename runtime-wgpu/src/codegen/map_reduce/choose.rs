@@ -1,10 +1,10 @@
 //! The few schedules that are worth timing for a kernel, the most promising first.
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{Axis, Inst, Kernel, Role};
+use pleach_kernel::{Axis, Kernel, Role};
 
 use super::traffic::{Traffic, nominal};
-use super::{Map, MapReduce, Reduce, Scan, fit_lanes, scan, serial};
+use super::{Map, MapReduce, Reduce, Scan, fit_lanes, scan, scatter};
 use crate::codegen::Capabilities;
 use crate::codegen::wgsl::Prepared;
 
@@ -25,6 +25,12 @@ const SHORT_ROW: u64 = 32;
 
 /// An operand that is shared within a tile saves traffic only if it outgrows the nearest cache.
 const NEAR_CACHE_BYTES: f64 = 128e3;
+
+/// A thread gets through this many updates of a scatter in the time that more passes would take.
+const FEW_UPDATES: u64 = 64;
+
+/// Atomic additions seldom wait for each other if they are spread over this many totals.
+const SPREAD_TOTALS: u64 = 1 << 15;
 
 struct Chooser<'a> {
     kernel: &'a Kernel,
@@ -277,17 +283,32 @@ impl<'a> Chooser<'a> {
         }
     }
 
+    /// `spare` is how many threads each parallel position may have.
+    fn scatters(&self, spare: u32) -> Vec<MapReduce> {
+        let Some(scatter) = self.kernel.as_scatter() else { return vec![MapReduce::Scatter(1)] };
+        let (updates, targets) = (self.count(Role::Serial), self.number(&scatter.targets));
+        let owners = spare.min(floor_power(targets.min(updates / 4))).min(4096);
+        let mut schedules =
+            vec![MapReduce::Scatter(owners), MapReduce::Scatter((owners / 8).max(1))];
+        if updates <= FEW_UPDATES {
+            return schedules;
+        }
+        schedules.insert(0, MapReduce::SortedScatter);
+        if scatter::adds_integers_or_f32(self.kernel) && targets <= 8 * updates {
+            let (width, crowding) = (self.count(Role::Parallel), updates / targets);
+            let copies = floor_power((SPREAD_TOTALS / (targets * width)).min(crowding / 16));
+            // Sorting costs little beside wide rows, unless one thread is left with a long sum.
+            let place = usize::from(width >= SHORT_ROW && crowding < FEW_UPDATES);
+            schedules.insert(place, MapReduce::AtomicScatter(copies));
+        }
+        schedules
+    }
+
     fn serial(&self) -> Vec<MapReduce> {
         let (rows, length) = (self.count(Role::Parallel), self.count(Role::Serial));
         let spare = floor_power(BUSY_THREADS / rows);
         if scan::running(self.kernel).is_none() {
-            let targets = match serial::target(self.kernel).map(|target| &self.kernel.body[target])
-            {
-                Some(Inst::Position { limit, .. }) => self.number(limit),
-                _ => 1,
-            };
-            let owners = spare.min(floor_power(targets.min(length / 4))).min(4096);
-            return vec![MapReduce::Scatter(owners), MapReduce::Scatter((owners / 8).max(1))];
+            return self.scatters(spare);
         }
         let lanes = fit_lanes(self.kernel, self.kernel.axes_of(Role::Serial), 4);
         let steps = length / u64::from(lanes);

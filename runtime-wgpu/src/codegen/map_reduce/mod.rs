@@ -7,6 +7,7 @@ mod choose;
 mod map;
 mod reduce;
 mod scan;
+mod scatter;
 mod serial;
 mod traffic;
 mod variations;
@@ -33,6 +34,10 @@ pub(crate) enum MapReduce {
     Scan(Scan),
     /// A serial kernel whose targets are shared out among so many threads.
     Scatter(u32),
+    /// A scatter whose updates are first sorted by target.
+    SortedScatter,
+    /// A scatter that adds atomically, into so many copies of its totals.
+    AtomicScatter(u32),
 }
 
 pub(super) fn schedules(kernel: &Kernel, sizes: &Sizes, caps: &Capabilities) -> Vec<Schedule> {
@@ -52,6 +57,12 @@ pub(super) fn generate(
     let (suited, mut program) = (wanted.iter().find(|own| own.suits(&kernel))?, Default::default());
     suited.append(&mut program, &Prepared::new(kernel, caps));
     Some(program)
+}
+
+/// The program of the plain map-reduces that `kernel` comes to.
+pub(super) fn in_passes(kernel: &Kernel, caps: &Capabilities) -> ShaderProgram {
+    let whole = Prepared::new(kernel.clone(), caps);
+    in_parts(&whole, Some(kernel.as_map_reduces()), |_| unreachable!("no plain pass is chunked"))
 }
 
 /// The program of one `pass` over `whole`, or else that of its `split` form.
@@ -119,6 +130,8 @@ impl From<MapReduce> for Schedule {
                 ("scan", vec![("along", along), ("lanes", lanes), ("chunks", chunks)])
             }
             MapReduce::Scatter(owners) => ("scatter", vec![("owners", owners)]),
+            MapReduce::SortedScatter => ("sorted-scatter", Vec::new()),
+            MapReduce::AtomicScatter(copies) => ("atomic-scatter", vec![("copies", copies)]),
         };
         let mut name = family.to_owned();
         for (key, number) in numbers.into_iter().filter(|&(_, number)| number != 1) {
@@ -139,18 +152,22 @@ impl MapReduce {
             Self::Reduce(_) | Self::Split(..) => has(Role::Reduced),
             Self::Scan(_) => has(Role::Serial) && scan::running(kernel).is_some(),
             Self::Scatter(owners) => {
-                has(Role::Serial) && (owners == 1 || serial::target(kernel).is_some())
+                has(Role::Serial) && (owners == 1 || kernel.as_scatter().is_some())
             }
+            Self::SortedScatter => kernel.as_scatter().is_some(),
+            Self::AtomicScatter(_) => scatter::adds_integers_or_f32(kernel),
         }
     }
 
     fn append(self, program: &mut ShaderProgram, prepared: &Prepared) {
         let threads = match self {
             Self::Reduce(reduce) | Self::Split(reduce, _) => reduce.along * reduce.across,
-            Self::Map(_) | Self::Scan(_) | Self::Scatter(_) => prepared.caps.threads(),
+            _ => prepared.caps.threads(),
         };
         match self {
             Self::Scan(scan) => scan.append(program, prepared),
+            Self::SortedScatter => scatter::append_sorted(program, prepared),
+            Self::AtomicScatter(copies) => scatter::append_atomic(program, prepared, copies),
             Self::Split(reduce, count) => {
                 let split = prepared.kernel.split_reduction(&i64::from(count).into(), Stores::Late);
                 let axis = Axis(prepared.kernel.axes.len());
@@ -174,7 +191,7 @@ impl MapReduce {
             Self::Map(map) => map.emit(shader),
             Self::Reduce(reduce) => reduce.emit(shader, None),
             Self::Scatter(owners) => serial::emit(shader, owners),
-            Self::Split(..) | Self::Scan(_) => unreachable!("{self:?} takes several passes"),
+            _ => unreachable!("{self:?} takes several passes"),
         }
     }
 }

@@ -5,25 +5,13 @@
 //! the bits of a float sum, while the slow reads of the targets overlap.
 
 use pleach_graph::Dim;
-use pleach_kernel::{Inst, Kernel, Role, Value};
+use pleach_kernel::{Inst, Role};
 
 use crate::codegen::program::div_ceil;
 use crate::codegen::wgsl::{Point, Shader};
 
 /// An owner reads this many indices before it acts on any, so that the reads overlap.
 const INDICES_AHEAD: u32 = 16;
-
-/// The position that alone decides where a scatter's serial steps write.
-pub(super) fn target(kernel: &Kernel) -> Option<Value> {
-    let [store] = &kernel.stores[..] else { return None };
-    let is_running = kernel.body.iter().any(|(_, inst)| matches!(inst, Inst::Running(..)));
-    let is_fixed =
-        kernel.axes_of(Role::Serial).iter().all(|axis| store.index.coefficient(axis) == Dim::ZERO);
-    match store.index.values()[..] {
-        [position] if is_fixed && !is_running => Some(position),
-        _ => None,
-    }
-}
 
 pub(super) fn emit(shader: &mut Shader, owners: u32) -> Dim {
     let (kernel, threads) = (shader.kernel(), shader.threads);
@@ -40,13 +28,14 @@ pub(super) fn emit(shader: &mut Shader, owners: u32) -> Dim {
     let running: Vec<_> = running.collect();
 
     let steps = kernel.extent(Role::Serial);
-    let trip = if target(kernel).is_some() { INDICES_AHEAD } else { 1 };
+    let target = kernel.as_scatter().map(|scatter| scatter.target);
+    let trip = if target.is_some() { INDICES_AHEAD } else { 1 };
     let first = shader.open_loop(&steps, trip);
     let look_ahead = |offset| {
         let step = shader.snapshot(&format!("{first} + {offset}u"));
         let (step, is_inside) = shader.clamp(&step, &steps, trip);
         let points = [shader.locate(&row, kernel.axes_of(Role::Serial), &step, 1)];
-        let is_own = target(kernel).filter(|_| owners > 1).map(|target| {
+        let is_own = target.filter(|_| owners > 1).map(|target| {
             format!("u32({}) % {owners}u == {}", shader.evaluate(&points, target)[0], digits[1])
         });
         (points, [is_inside, is_own])

@@ -138,7 +138,7 @@ impl Barriers {
                 vec![(left, Role::Depth), (right, Role::Depth)]
             }
             Form::Attention { key, value, .. } => vec![(key, Role::Depth), (value, Role::Key)],
-            Form::MapReduce | Form::Serial => Vec::new(),
+            _ => Vec::new(),
         };
         for (factor, role) in factors {
             let seen = &mut self.0[factor.index()];

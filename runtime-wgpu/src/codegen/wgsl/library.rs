@@ -3,11 +3,12 @@
 use indexmap::IndexSet;
 
 /// Functions, set apart by empty lines.
-const SOURCES: [&str; 4] = [
+const SOURCES: [&str; 5] = [
     include_str!("library/f32.wgsl"),
     include_str!("library/f64.wgsl"),
     include_str!("library/i32.wgsl"),
     include_str!("library/i64.wgsl"),
+    include_str!("library/fixed.wgsl"),
 ];
 
 /// The functions that are `called`, and those that they call.

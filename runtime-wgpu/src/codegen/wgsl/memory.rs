@@ -42,6 +42,21 @@ impl Shader<'_> {
         }
     }
 
+    /// Does the atomic `op`, `Add` or `Max`, to word `at` of a buffer of `bytes`, and gives what it was.
+    pub fn update_word(
+        &mut self,
+        slot: Slot,
+        bytes: &Dim,
+        op: &str,
+        at: &str,
+        word: &str,
+    ) -> String {
+        let access = self.access(slot, bytes);
+        self.pass.accesses[access].updates = true;
+        self.keep_unwritten(slot);
+        self.snapshot(&format!("atomic{op}{access}({at}, {word})"))
+    }
+
     /// The words that hold `values` as consecutive elements of `dtype`. They must fill whole words.
     pub fn pack(&mut self, dtype: DType, values: &[String]) -> Vec<String> {
         match dtype.size() {
@@ -50,7 +65,7 @@ impl Shader<'_> {
         }
     }
 
-    pub(super) fn keep_unwritten(&mut self, slot: Slot) {
+    pub fn keep_unwritten(&mut self, slot: Slot) {
         let same = self.pass.accesses.iter_mut().filter(|access| access.slot == slot);
         same.for_each(|access| access.partial = true);
     }

@@ -89,12 +89,7 @@ impl<'a> Shader<'a> {
     }
 
     /// A call to the function of the [`library`] that is called `prefix_name`.
-    pub(super) fn call(
-        &self,
-        prefix: impl Display,
-        name: impl Display,
-        operands: &[&str],
-    ) -> String {
+    pub fn call(&self, prefix: impl Display, name: impl Display, operands: &[&str]) -> String {
         self.called.borrow_mut().insert(format!("{prefix}_{name}"));
         format!("{prefix}_{name}({})", operands.join(", "))
     }

@@ -1,13 +1,9 @@
 //! Einstein summation, as matmuls from left to right. A *label* names an axis in the equation.
 
-use pleach_graph::{Dim, ReduceOp, Shape, Value};
+use std::collections::BTreeMap;
 
-use super::Expansion::One;
-use super::reduction::reduce;
-use super::{Output, Table};
-use crate::Node;
-
-pub const OPERATORS: Table = &[("Einsum", One(einsum))];
+use super::{Graph, Value};
+use crate::{Dim, ReduceOp, Shape};
 
 /// Axes under an ellipsis sort first, as they do in an output that is left implicit.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,17 +19,46 @@ struct Term<'g> {
     labels: Vec<Label>,
 }
 
-fn einsum<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let equation = node.string("equation").ok_or("it has no equation")?.replace(' ', "");
-    let (left, right) = equation.split_once("->").map_or((&*equation, None), |(l, r)| (l, Some(r)));
-    let (texts, inputs) = (Vec::from_iter(left.split(',')), node.inputs());
-    require!(texts.len() == inputs.len(), "{equation:?} is not for {} inputs", inputs.len());
+impl Graph {
+    /// The sum of products that an `equation` in Einstein's notation describes, as in NumPy. The
+    /// operands are multiplied from left to right.
+    ///
+    /// ```
+    /// # use pleach_graph::{DType, Graph, shape};
+    /// let g = Graph::new();
+    /// let [q, k] = ["q", "k"].map(|name| g.input(name, DType::F32, shape!["n", 8, 64]));
+    /// assert_eq!(g.einsum("ihd,jhd->hij", &[q, k]).shape(), shape![8, "n", "n"]);
+    /// ```
+    #[track_caller]
+    pub fn einsum<'g>(&'g self, equation: &str, operands: &[Value<'g>]) -> Value<'g> {
+        self.attempt("einsum", || einsum(&equation.replace(' ', ""), operands))
+    }
+}
+
+fn einsum<'g>(equation: &str, operands: &[Value<'g>]) -> Result<Value<'g>, String> {
+    let (left, right) = equation.split_once("->").map_or((equation, None), |(l, r)| (l, Some(r)));
+    let texts = Vec::from_iter(left.split(','));
+    require!(texts.len() == operands.len(), "{equation:?} is not for {} operands", operands.len());
     let mut terms = Vec::new();
-    for (text, value) in texts.into_iter().zip(inputs) {
+    for (text, &value) in texts.into_iter().zip(operands) {
         let letters = text.chars().filter(char::is_ascii_alphabetic).count();
         let labels = labels(text, value.rank().saturating_sub(letters))?;
         require!(labels.len() == value.rank(), "{text:?} does not label {}", value.shape());
         terms.push(Term { value, labels });
+    }
+
+    let mut sizes = BTreeMap::new();
+    for (label, size) in
+        terms.iter().flat_map(|term| term.labels.iter().zip(term.value.shape().to_vec()))
+    {
+        let known = sizes.entry(label).or_insert(Dim::ONE);
+        require!(
+            [&Dim::ONE, &size].contains(&&*known) || size == Dim::ONE,
+            "a label stands for both {known} and {size}"
+        );
+        if size != Dim::ONE {
+            *known = size;
+        }
     }
 
     let mut all: Vec<_> = terms.iter().flat_map(|term| term.labels.clone()).collect();
@@ -107,8 +132,14 @@ impl<'g> Term<'g> {
             let flat: Shape = others.chain([&size * &size]).collect();
             self.labels = order.iter().chain([&first]).map(|&axis| self.labels[axis]).collect();
             order.extend([first, second]);
-            let step = super::number(&size)? + 1;
-            self.value = self.value.permute(&order).reshape(flat).strided_slice(-1, 0, size, step);
+            let flat_square = self.value.permute(&order).reshape(flat);
+            self.value = match size.known() {
+                Some(number) => flat_square.strided_slice(-1, 0, size, number + 1),
+                None => {
+                    let graph = self.value.graph;
+                    flat_square.gather(-1, graph.iota(&size) * graph.size(size + 1))
+                }
+            };
         }
         Ok(self)
     }
@@ -117,7 +148,9 @@ impl<'g> Term<'g> {
     fn summed_to(self, needed: &[Label]) -> Self {
         let dropped = (0..self.labels.len()).filter(|&axis| !needed.contains(&self.labels[axis]));
         let labels = self.labels_where(|label| needed.contains(label));
-        let sum = reduce(self.value, ReduceOp::Sum, &Vec::from_iter(dropped));
+        let axes = Vec::from_iter(dropped.map(|axis| axis as isize));
+        let sum =
+            if axes.is_empty() { self.value } else { self.value.reduce(ReduceOp::Sum, &axes) };
         Self { value: sum.reshape(self.sizes(&labels)), labels }
     }
 

@@ -1,60 +1,87 @@
 //! A decoder of the Llama family, as a graph that reads some tokens and picks the next.
 
-use pleach::{DType, Dim, Graph, Tensor, Value, shape};
-use safetensors::{Dtype, SafeTensors};
+use std::collections::BTreeMap;
+use std::convert::identity;
+
+use pleach::{BlockFormat, DType, Dim, Graph, Tensor, Value, shape};
 use serde::Deserialize;
 
-use crate::hub::Result;
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const EMBEDDING: &str = "model.embed_tokens";
+
+/// How many of a quantised product's activations share a scale.
+const ACTIVATION_BLOCK: usize = 32;
 
 /// The part of `config.json` that shapes the graph.
 #[derive(Deserialize)]
 pub struct Config {
     pub eos_token_id: u32,
-    hidden_size: usize,
-    num_hidden_layers: usize,
-    num_attention_heads: usize,
-    num_key_value_heads: usize,
-    rms_norm_eps: f64,
-    rope_theta: f64,
-    tie_word_embeddings: bool,
+    pub hidden_size: usize,
+    pub num_hidden_layers: usize,
+    pub num_attention_heads: usize,
+    pub num_key_value_heads: usize,
+    pub rms_norm_eps: f64,
+    pub rope_theta: f64,
+    /// Whether the features that turn together are neighbours, and not half a head apart.
+    #[serde(default)]
+    pub rope_interleaved: bool,
 }
 
-struct Decoder<'g> {
+/// A tensor as it is stored: floats, or the bytes of blocks of `format`.
+pub struct Weight {
+    pub tensor: Tensor,
+    pub format: Option<BlockFormat>,
+}
+
+pub struct Model {
+    pub config: Config,
+    /// By their names in `transformers`.
+    pub weights: BTreeMap<String, Weight>,
+}
+
+impl Model {
+    /// The graph reads `tokens`, which follow the `past` ones that its caches hold, and gives `next`.
+    pub fn generator(&self, capacity: usize) -> Result<Graph> {
+        let graph = Graph::new();
+        let decoder = Decoder::new(&graph, self, capacity);
+        let x = decoder.hidden(graph.input("tokens", DType::U32, shape!["new"]))?;
+        let logits = decoder.logits(x.slice(0, x.dim(0) - 1, 1))?;
+        graph.output("next", logits.argmax(-1).cast(DType::U32));
+        Ok(graph)
+    }
+}
+
+pub struct Decoder<'g> {
     graph: &'g Graph,
     config: &'g Config,
-    weights: SafeTensors<'g>,
+    weights: &'g BTreeMap<String, Weight>,
     /// The most tokens that the caches hold.
     capacity: usize,
     /// The position of each new token in the text.
     positions: Value<'g>,
 }
 
-/// The graph's inputs are `tokens`, the new ones, and `seen`, those that the caches already hold.
-/// Its output is `next`.
-pub fn build(config: &Config, safetensors: &[u8], capacity: usize) -> Result<Graph> {
-    let graph = Graph::new();
-    let tokens = graph.input("tokens", DType::U32, shape!["new"]);
-    let seen = graph.input("seen", DType::U32, shape!["past"]);
-    let positions = graph.iota("new") + graph.size(seen.dim(0));
-    let weights = SafeTensors::deserialize(safetensors)?;
-    let decoder = Decoder { graph: &graph, config, weights, capacity, positions };
-    graph.output("next", decoder.logits(tokens)?.argmax(-1).cast(DType::U32));
-    Ok(graph)
-}
-
 impl<'g> Decoder<'g> {
-    fn logits(&self, tokens: Value<'g>) -> Result<Value<'g>> {
-        let embedding = self.weight("model.embed_tokens")?;
-        let mut x = embedding.gather(0, tokens);
+    pub fn new(graph: &'g Graph, Model { config, weights }: &'g Model, capacity: usize) -> Self {
+        let positions = graph.iota("new") + graph.size(graph.dimension("past"));
+        Self { graph, config, weights, capacity, positions }
+    }
+
+    /// What the last layer makes of each token.
+    pub fn hidden(&self, tokens: Value<'g>) -> Result<Value<'g>> {
+        let mut x = self.weight(EMBEDDING, |rows| rows.gather(0, tokens))?;
         for layer in 0..self.config.num_hidden_layers {
             let name = |part| format!("model.layers.{layer}.{part}");
             x = x + self.attention(&name("self_attn"), self.norm(&name("input_layernorm"), x)?)?;
             x = x + self.mlp(&name("mlp"), self.norm(&name("post_attention_layernorm"), x)?)?;
         }
-        let last = self.norm("model.norm", x.slice(0, x.dim(0) - 1, 1))?;
-        let head =
-            if self.config.tie_word_embeddings { embedding } else { self.weight("lm_head")? };
-        Ok(last.matmul(head.transpose(0, 1)))
+        Ok(x)
+    }
+
+    pub fn logits(&self, hidden: Value<'g>) -> Result<Value<'g>> {
+        let head = if self.weights.contains_key("lm_head.weight") { "lm_head" } else { EMBEDDING };
+        self.linear(head, self.norm("model.norm", hidden)?)
     }
 
     fn mlp(&self, name: &str, x: Value<'g>) -> Result<Value<'g>> {
@@ -71,8 +98,8 @@ impl<'g> Decoder<'g> {
             let features = y.dim(1).floor_div(heads);
             Ok(y.reshape(shape!["new", groups, heads / groups, features]).permute(&[1, 2, 0, 3]))
         };
-        let queries = self.rotated(project("q", heads)?);
-        let keys = self.cached(&format!("{name}.keys"), self.rotated(project("k", groups)?));
+        let queries = self.rotated(project("q", heads)?)?;
+        let keys = self.cached(&format!("{name}.keys"), self.rotated(project("k", groups)?)?);
         let values = self.cached(&format!("{name}.values"), project("v", groups)?);
 
         let is_later = self.graph.iota(keys.dim(2)).greater(self.positions.unsqueeze(1));
@@ -89,35 +116,47 @@ impl<'g> Decoder<'g> {
         updated.slice(2, 0, Dim::named("past") + "new")
     }
 
-    /// Turns each feature and its partner in the other half by an angle that grows with position.
-    fn rotated(&self, x: Value<'g>) -> Value<'g> {
+    /// Turns each feature and its partner by an angle that grows with position.
+    fn rotated(&self, x: Value<'g>) -> Result<Value<'g>> {
         let pairs = self.config.hidden_size / self.config.num_attention_heads / 2;
         let speed = |pair| self.config.rope_theta.powf(-(pair as f64) / pairs as f64) as f32;
-        let speeds = self.graph.constant(Tensor::from_fn(&[pairs], speed));
+        let mut speeds = self.graph.constant(Tensor::from_fn(&[pairs], speed));
+        if self.weights.contains_key("rope_freqs.weight") {
+            speeds /= self.weight("rope_freqs", identity)?;
+        }
         let angles = self.positions.cast(DType::F32).reshape(shape!["new", 1, 1]) * speeds;
         let signs = self.graph.constant(vec![-1.0_f32, 1.0]).unsqueeze(1);
-        let halves = x.reshape(x.shape().with_axis(3, [2, pairs]));
-        (halves * angles.cos() + halves.flip(3) * (angles.sin() * signs)).reshape(x.shape())
+        // Scores do not depend on the order of features, so both kinds end up in halves.
+        let halves = if self.config.rope_interleaved {
+            x.reshape(x.shape().with_axis(3, [pairs, 2])).transpose(3, 4)
+        } else {
+            x.reshape(x.shape().with_axis(3, [2, pairs]))
+        };
+        Ok((halves * angles.cos() + halves.flip(3) * (angles.sin() * signs)).reshape(x.shape()))
     }
 
     fn norm(&self, name: &str, x: Value<'g>) -> Result<Value<'g>> {
-        Ok(x.rms_norm(-1, self.config.rms_norm_eps) * self.weight(name)?)
+        Ok(x.rms_norm(-1, self.config.rms_norm_eps) * self.weight(name, identity)?)
     }
 
-    fn linear(&self, name: &str, x: Value<'g>) -> Result<Value<'g>> {
-        Ok(x.matmul(self.weight(name)?.transpose(0, 1)))
+    /// With both factors quantised, the product multiplies integers.
+    fn linear(&self, name: &str, mut x: Value<'g>) -> Result<Value<'g>> {
+        if self.stored(name)?.format.is_some() {
+            let (codes, scales) = x.quantize_blocks(ACTIVATION_BLOCK);
+            x = codes.dequantize(scales, None);
+        }
+        Ok(x.matmul(self.weight(name, identity)?.transpose(0, 1)))
     }
 
-    /// Weights stay as they are stored. The cast is fused into what reads them.
-    fn weight(&self, name: &str) -> Result<Value<'g>> {
-        let stored = self.weights.tensor(&format!("{name}.weight"))?;
-        let dtype = match stored.dtype() {
-            Dtype::BF16 => DType::BF16,
-            Dtype::F16 => DType::F16,
-            Dtype::F32 => DType::F32,
-            other => return Err(format!("{name} is of the type {other}").into()),
-        };
-        let tensor = Tensor::from_bytes(dtype, stored.shape(), stored.data())?;
-        Ok(self.graph.constant(tensor).cast(DType::F32))
+    /// The `rows` of a weight. It stays as it is stored: making floats is fused into what reads it.
+    fn weight(&self, name: &str, rows: impl Fn(Value<'g>) -> Value<'g>) -> Result<Value<'g>> {
+        let Weight { tensor, format } = self.stored(name)?;
+        let stored = rows(self.graph.constant(tensor.clone()));
+        Ok(format
+            .map_or_else(|| stored.cast(DType::F32), |format| stored.dequantize_blocks(format)))
+    }
+
+    fn stored(&self, name: &str) -> Result<&Weight> {
+        Ok(self.weights.get(&format!("{name}.weight")).ok_or(format!("the model has no {name}"))?)
     }
 }

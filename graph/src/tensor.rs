@@ -89,7 +89,6 @@ impl Tensor {
     }
 
     /// A tensor over the start of `storage`, which must be aligned for `dtype`.
-    #[doc(hidden)]
     pub fn from_storage(
         dtype: DType,
         shape: &[usize],

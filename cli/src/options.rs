@@ -27,7 +27,7 @@ pub struct EngineOptions {
     /// Open the GPU with WebGPU's default limits and no optional features
     #[arg(long, value_parser = ["webgpu"])]
     limits: Option<String>,
-    /// Let f32 matrix products on a GPU round their operands to 16 bits
+    /// Let f32 matrix products round their operands to 16 bits
     #[arg(long)]
     reduced_precision: bool,
     /// CPU threads [default: one for each core]
@@ -161,7 +161,10 @@ impl EngineOptions {
             DeviceChoice::Cpu => Placement::Cpu,
             DeviceChoice::Wgpu => Placement::Wgpu,
         };
-        let mut builder = Engine::builder().placement(placement).jit(!self.no_jit);
+        let mut builder = Engine::builder()
+            .placement(placement)
+            .jit(!self.no_jit)
+            .reduced_precision(self.reduced_precision);
         builder = builder.fusion(match self.fusion {
             FusionChoice::On => Fusion::On,
             FusionChoice::Adopted => Fusion::Adopted,

@@ -21,6 +21,7 @@ mod kernel;
 mod math;
 mod passes;
 mod product;
+mod quantised;
 mod rewrite;
 mod runtime;
 mod scatter;
@@ -38,6 +39,7 @@ pub use index::{Axis, AxisSet, Bound, Guard, Index, Term};
 pub use kernel::{Form, Kernel, MAX_INDEX, Operand, Store};
 pub use passes::{MultiPass, Pass, Slot, Stores};
 pub use product::ProductTypes;
+pub use quantised::Quantised;
 pub use runtime::{
     Buffer, Clock, Compiled, DeviceInfo, Launch, MemoryUse, Runtime, Sequence, Timing,
 };

@@ -21,6 +21,8 @@ impl ProductTypes {
     pub const F32: Self = Self { operands: [DType::F32; 2], accumulator: Ty::F32 };
     /// `f64`s, summed as `f64`s.
     pub const F64: Self = Self { operands: [DType::F64; 2], accumulator: Ty::F64 };
+    /// Bytes, summed as `i32`s.
+    pub const BYTES: Self = Self { operands: [DType::U8, DType::I8], accumulator: Ty::I32 };
 
     /// Those of a graph's matmul of `dtype`.
     pub fn of(dtype: DType) -> Self {

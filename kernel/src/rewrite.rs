@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 use pleach_graph::{BinaryOp, ReduceOp};
 
-use crate::{Axis, Body, Extent, Form, Index, Inst, Kernel, ProductTypes, Role, Store, Value};
+use crate::{
+    Axis, AxisSet, Body, Extent, Form, Index, Inst, Kernel, ProductTypes, Role, Store, Value,
+};
 
 impl Kernel {
     /// The kernel without the instructions that no store needs.
@@ -77,26 +79,53 @@ impl Kernel {
     /// The kernel in the form of a map-reduce, with the sum of `left * right` in place of `product`.
     /// The caller gives the axes their new roles.
     pub(crate) fn summing(&self, product: &Inst, left: Value, right: Value) -> Self {
-        // The factors may stand after the product, so they are copied first.
+        let mut kernel = self.clone();
+        let term = kernel.body.binary(BinaryOp::Mul, left, right);
+        let sum = kernel.body.push(Inst::Reduce(ReduceOp::Sum, term));
+        Self { form: Form::MapReduce, ..kernel }.replacing(product, sum)
+    }
+
+    /// The kernel with the value `new` wherever its stores read `old`, which `new` itself may read.
+    pub fn replacing(&self, old: &Inst, new: Value) -> Self {
+        // The new value may stand after the old, so it is copied first.
         let (mut body, mut moved) = (Body::default(), vec![None; self.body.len()]);
-        let factors = self.body.needed_by([left, right], |_| false);
+        let first = self.body.needed_by(self.form.values().into_iter().chain([new]), |_| false);
         let stored = self.body.needed_by(self.stores.iter().map(|store| store.value), |_| false);
-        for old in factors.into_iter().chain(stored) {
-            let find = |old: Value| moved[old.index()].expect("operands first");
-            moved[old.index()] = Some(if self.body[old] == *product {
-                let term = body.binary(BinaryOp::Mul, find(left), find(right));
-                body.push(Inst::Reduce(ReduceOp::Sum, term))
-            } else {
-                let index = |index: &Index| index.substitute(&Index::from, &find, &self.axes);
-                body.push(self.body[old].map(&find, &index))
-            });
+        let mut copy = |moved: &mut [Option<Value>], value: Value| {
+            let find = |value: Value| moved[value.index()].expect("operands first");
+            let index = |index: &Index| index.substitute(&Index::from, &find, &self.axes);
+            moved[value.index()] = Some(body.push(self.body[value].map(&find, &index)));
+        };
+        first.into_iter().for_each(|value| copy(&mut moved, value));
+        let find = |value: Value| moved[value.index()].expect("it was copied");
+        let (form, new) = (self.form.map(&find), find(new));
+        for value in stored {
+            match self.body[value] == *old {
+                true => moved[value.index()] = Some(new),
+                false => copy(&mut moved, value),
+            }
         }
         let store = |store: &Store| Store {
             value: moved[store.value.index()].expect("every stored value has moved"),
             ..store.clone()
         };
         let stores = self.stores.iter().map(store).collect();
-        Self { body, stores, form: Form::MapReduce, ..self.clone() }
+        Self { body, stores, form, ..self.clone() }
+    }
+
+    /// What computes `value` alone, and that value there. It lacks the `dropped` axes, with which
+    /// `value` must not vary, and has the simplest that the others allow.
+    pub fn projection(&self, value: Value, dropped: AxisSet) -> (Self, Value) {
+        let kept =
+            Vec::from_iter((0..self.axes.len()).filter(|&axis| !dropped.contains(Axis(axis))));
+        let axes = kept.iter().map(|&axis| self.axes[axis].clone()).collect();
+        let position =
+            |old: Axis| kept.binary_search(&old.0).map_or(Index::ZERO, |new| Axis(new).into());
+        let stores = vec![Store { output: 0, index: Index::ZERO, value, combine: None }];
+        let alone = Self { stores, form: Form::MapReduce, ..self.clone() };
+        let kernel = alone.rewrite_axes(axes, &position, Body::push).with_simplest_axes();
+        let value = kernel.stores[0].value;
+        (kernel, value)
     }
 }
 

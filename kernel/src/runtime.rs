@@ -195,6 +195,8 @@ pub struct DeviceInfo {
     pub driver: String,
     /// Whether it is a GPU imitated in software.
     pub software: bool,
+    /// Whether its products of `f32`s may round their operands to 16 bits.
+    pub reduced_precision: bool,
     /// Everything else that decides which kernel wins: features, limits, threads.
     pub configuration: String,
     /// Raised whenever the generator's output changes, so that old timings are dropped.

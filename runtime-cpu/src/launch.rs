@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pleach_graph::{Dim, Sizes, Tensor};
+use pleach_graph::{DType, Dim, Sizes, Tensor};
 use pleach_kernel::{Buffer, Compiled, DeviceError, Operand};
 
 use crate::float_mode::FloatMode;
@@ -154,6 +154,19 @@ impl Compiled for CpuKernel {
 pub(crate) fn evaluate(dim: &Dim, sizes: &Sizes) -> Result<i64, DeviceError> {
     let unknown = || DeviceError::Validation(format!("the dimension {dim} has no value"));
     dim.evaluate(sizes).ok_or_else(unknown)
+}
+
+/// Checks that `tensor`, which is about to be packed, is all that its kernel reads.
+pub(crate) fn check_weights(
+    tensor: &Tensor,
+    dtype: DType,
+    elements: usize,
+) -> Result<(), DeviceError> {
+    if tensor.dtype() != dtype || tensor.len() < elements {
+        let problem = format!("{} is not {elements} weights of {dtype}", tensor.ty());
+        return Err(DeviceError::Validation(problem));
+    }
+    Ok(())
 }
 
 /// The error for a schedule that was offered for another kernel.

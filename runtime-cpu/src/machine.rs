@@ -71,6 +71,8 @@ pub(crate) struct Machine {
     pub(crate) isa: Isa,
     /// Whether machine code may be generated.
     pub(crate) jit: bool,
+    /// Whether products of `f32`s may round their operands to `bf16`.
+    pub(crate) reduced_precision: bool,
     pub(crate) threads: usize,
     /// The size of the last cache.
     pub(crate) cache_bytes: usize,

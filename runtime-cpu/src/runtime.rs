@@ -19,7 +19,7 @@ use crate::team::Team;
 use crate::{isa, schedule};
 
 /// See [`DeviceInfo::revision`].
-const REVISION: u32 = 7;
+const REVISION: u32 = 8;
 /// For a processor that does not tell the size of its last cache.
 const USUAL_CACHE_BYTES: usize = 16 << 20;
 /// More threads than any machine has are a mistake, and would take minutes to start.
@@ -35,6 +35,8 @@ pub struct CpuOptions {
     pub pool: Option<Arc<ThreadPool>>,
     /// Whether machine code may be generated. Without it, the portable evaluator runs.
     pub jit: bool,
+    /// Whether products of `f32`s may round their operands to `bf16`, where that is faster.
+    pub reduced_precision: bool,
     /// For tests: whether AVX-512 may be used. Without it, one machine can test AVX2 too.
     pub avx512: bool,
     /// For tests: the size of the last cache, in place of the processor's own.
@@ -51,6 +53,7 @@ impl Default for CpuOptions {
             threads: None,
             pool: None,
             jit: true,
+            reduced_precision: false,
             avx512: true,
             cache_bytes: None,
             guard_pages: false,
@@ -82,6 +85,7 @@ impl CpuRuntime {
             level,
             isa,
             jit: options.jit && isa::can_generate_code(isa),
+            reduced_precision: options.reduced_precision,
             threads,
             cache_bytes: options.cache_bytes.or(cache_bytes).unwrap_or(USUAL_CACHE_BYTES),
             pool: Pool::new(options.guard_pages, options.poison),
@@ -114,9 +118,11 @@ fn describe(machine: &Machine, name: String) -> DeviceInfo {
         name,
         driver: "n/a".into(),
         software: false,
+        reduced_precision: machine.reduced_precision,
         configuration: format!(
-            "{isa:?}, {threads} threads, jit {}",
-            if jit { "on" } else { "off" }
+            "{isa:?}, {threads} threads, jit {}{}",
+            if jit { "on" } else { "off" },
+            if machine.reduced_precision { ", reduced precision" } else { "" }
         ),
         revision: REVISION,
         rates: Rates {

@@ -6,9 +6,9 @@ use pleach_kernel::{DeviceError, Form, Kernel, ProductTypes, Role, Schedule, Var
 use crate::launch::Launcher;
 use crate::machine::Machine;
 use crate::map_reduce;
-use crate::tiles::attention;
 use crate::tiles::contraction::{self, Extents, small};
 use crate::tiles::serial::{fourier, scatter, sort};
+use crate::tiles::{attention, narrow};
 
 /// How many of a map-reduce's schedules are offered beside the many that an `f32` product has.
 const MAX_MAP_REDUCES: usize = 3;
@@ -19,6 +19,7 @@ enum Parameters {
     /// A loop nest. A product then runs as a sum of products.
     MapReduce(map_reduce::LoopPlan),
     Product(contraction::Recipe),
+    Narrow(narrow::Recipe),
     /// A batch of small matrices.
     Small,
     Attention(attention::Recipe),
@@ -33,6 +34,7 @@ impl From<Parameters> for Schedule {
         let (group, details) = match &parameters {
             Parameters::MapReduce(plan) => plan.label(),
             Parameters::Product(recipe) => recipe.label(),
+            Parameters::Narrow(recipe) => recipe.label(),
             Parameters::Small => ("contraction/small".into(), String::new()),
             Parameters::Attention(recipe) => recipe.label(),
             Parameters::Sort => ("sort".into(), String::new()),
@@ -49,8 +51,9 @@ pub(crate) fn offer(
     kernel: &Kernel,
     sizes: &Sizes,
 ) -> Result<Vec<Schedule>, DeviceError> {
+    let (narrow, is_likely) = narrow::Recipe::ranked(machine, kernel, sizes)?;
     let kernel = &*kernel.for_tiles(&contraction::tiles());
-    let offered = match kernel.form {
+    let mut offered = match kernel.form {
         Form::Contraction { .. } => for_product(machine, kernel, sizes)?,
         Form::Attention { .. } => {
             let recipes = attention::recipes(machine, kernel, sizes)?;
@@ -67,6 +70,8 @@ pub(crate) fn offer(
         Form::Sort { .. } => vec![Parameters::Sort],
         Form::Fourier { .. } => vec![Parameters::Fourier],
     };
+    let at = if is_likely { 0 } else { offered.len() };
+    offered.splice(at..at, narrow.into_iter().map(Parameters::Narrow));
     Ok(offered.into_iter().map(Schedule::from).collect())
 }
 
@@ -118,7 +123,7 @@ pub(crate) fn compile(
     kernel: &Kernel,
     schedule: &Schedule,
 ) -> Result<Box<dyn Launcher>, DeviceError> {
-    let kernel = &*kernel.for_tiles(&contraction::tiles());
+    let (whole, kernel) = (kernel, &*kernel.for_tiles(&contraction::tiles()));
     match kernel.form {
         Form::Sort { key } => return sort::compile(machine, kernel, key),
         _ if schedule.generic => return map_reduce::compile_generic(machine, kernel),
@@ -128,6 +133,7 @@ pub(crate) fn compile(
     match schedule.parameters()? {
         Parameters::MapReduce(plan) => map_reduce::compile(machine, kernel, plan),
         Parameters::Product(recipe) => contraction::compile(machine, kernel, *recipe),
+        Parameters::Narrow(recipe) => narrow::compile(machine, whole, *recipe),
         Parameters::Small => small::compile(machine, kernel),
         Parameters::Attention(recipe) => attention::compile(machine, kernel, *recipe),
         Parameters::Totals => scatter::compile(machine, kernel),

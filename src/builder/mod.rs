@@ -106,6 +106,13 @@ impl EngineBuilder {
         self
     }
 
+    /// Whether the CPU's products of `f32`s may round their operands to `bf16`, on processors that
+    /// multiply those; by default they may not. GPUs have an option of their own.
+    pub fn reduced_precision(mut self, on: bool) -> Self {
+        self.cpu.reduced_precision = on;
+        self
+    }
+
     /// A folder in which tuning results outlive the process. Without one they last as long as the
     /// engine. Any number of engines and processes may share it.
     pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {

@@ -76,6 +76,7 @@ impl Fake {
             name: format!("fake {kind}"),
             driver: "n/a".into(),
             software: false,
+            reduced_precision: false,
             configuration: "plain".into(),
             revision: 1,
             rates,

@@ -10,6 +10,7 @@ use std::time::Instant;
 use pleach_fusion::flow::Signature;
 use pleach_graph::reference::{Judge, Verdict};
 use pleach_graph::{DType, GraphError, Sizes, Tensor};
+use pleach_kernel::DeviceInfo;
 
 use super::Digest;
 
@@ -53,9 +54,13 @@ impl GeneratedCheck {
         signature: &Signature,
         inputs: &[Tensor],
         sizes: &Sizes,
+        device: &DeviceInfo,
         deadline: Option<Instant>,
     ) -> Result<Self, Uncheckable> {
         let mut judge = Judge::new(signature.body(), inputs, sizes)?;
+        if device.reduced_precision {
+            judge.allow_reduced_precision();
+        }
         let mut turns = Vec::new();
         for output in 0..signature.output_types().len() {
             let positions = judge.sample(output, SAMPLES).into_iter().enumerate();

@@ -64,12 +64,22 @@ impl Needs {
 
     fn add_operations(&mut self, kernel: &Kernel, sizes: &Sizes) {
         let counts = kernel.operations(sizes).unwrap_or_default();
-        for ((value, inst), count) in kernel.body.iter().zip(counts).filter(|&(_, own)| own > 0.0) {
+        // Tiles take a quantised factor's codes, so the arithmetic that makes floats is not needed.
+        let factors = kernel.product_types().map(|_| kernel.form.values()).unwrap_or_default();
+        let codes = Vec::from_iter(
+            factors.iter().copied().filter(|&own| kernel.clone().quantised(own).is_some()),
+        );
+        let spared = kernel.body.needed_by(codes.iter().copied(), |_| false);
+        for ((value, inst), count) in kernel.body.iter().zip(counts) {
+            if count == 0.0 || spared.contains(&value) {
+                continue;
+            }
             let dtype = match kernel.body.ty(value) {
                 Ty::Bool => Ty::I32.dtype(),
                 ty => ty.dtype(),
             };
             let unit = match (inst, &kernel.form) {
+                (Inst::Product(_), _) if codes.len() == 2 => Unit::Product(ProductTypes::BYTES),
                 (Inst::Product(_), &Form::Contraction { types, .. }) => Unit::Product(types),
                 (Inst::Product(_) | Inst::Attended, &Form::Attention { precision, .. }) => {
                     Unit::Product(ProductTypes::of(precision))

@@ -62,9 +62,15 @@ impl<'a> Trial<'a> {
         for (known, values) in real.into_iter().chain(others) {
             let inputs = context.input_maker(signature, known).make(sizes, values)?;
             let check = candidates.is_generated();
-            let check = match check
-                .then(|| GeneratedCheck::new(signature, &inputs, sizes, context.interrupt.deadline))
-            {
+            let check = match check.then(|| {
+                GeneratedCheck::new(
+                    signature,
+                    &inputs,
+                    sizes,
+                    candidates.device.info(),
+                    context.interrupt.deadline,
+                )
+            }) {
                 Some(Err(Uncheckable::NotTelling | Uncheckable::Graph(_))) => continue,
                 Some(Err(why)) => return Ok(Err(why)),
                 check => check.and_then(Result::ok),

@@ -15,6 +15,8 @@ pub(super) struct Codes {
     steps: Table<Option<u32>>,
     /// Whether it is a weight that comes from bytes in any way.
     is_packed: Table<bool>,
+    /// Whether it is codes that the epilogue of a product or a reduction can make.
+    is_requantised: Table<bool>,
 }
 
 impl Codes {
@@ -25,6 +27,7 @@ impl Codes {
         largest_source: impl Fn(NodeId) -> f64,
     ) -> Self {
         let (mut steps, mut is_packed) = (dag.table(None), dag.table(false));
+        let (mut follows_sum, mut is_requantised) = (dag.table(false), dag.table(false));
         for (id, node) in dag.nodes() {
             let elements = nominal(&node.ty.shape.elements());
             let after = |x: NodeId, parameter: Option<NodeId>| {
@@ -44,12 +47,28 @@ impl Codes {
             };
             is_packed[id] = is_fixed(id)
                 && (node.ty.dtype.is_byte() || node.args.iter().any(|&arg| is_packed[arg]));
+            let is_in_step = |&arg: &NodeId| {
+                follows_sum[arg] && dag[arg].ty.shape.elements() == node.ty.shape.elements()
+            };
+            follows_sum[id] = match node.op.class() {
+                OpClass::Contraction | OpClass::Reduce => true,
+                class => {
+                    (class == OpClass::Elementwise || matches!(node.op, Op::Reshape(_)))
+                        && node.args.iter().any(is_in_step)
+                }
+            };
+            is_requantised[id] = follows_sum[id]
+                && matches!(node.op, Op::Cast(to) if to.is_byte() && dag[node.args[0]].ty.dtype.is_float());
         }
-        Self { steps, is_packed }
+        Self { steps, is_packed, is_requantised }
     }
 
     pub(super) fn is_dequantised(&self, id: NodeId) -> bool {
         self.steps[id].is_some()
+    }
+
+    pub(super) fn is_requantised(&self, id: NodeId) -> bool {
+        self.is_requantised[id]
     }
 
     /// Whether `node` is a matmul of two quantised values, or their elementwise product.

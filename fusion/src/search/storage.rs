@@ -113,8 +113,9 @@ pub(super) fn stored_nodes(dag: &Dag, policy: Policy) -> Table<bool> {
         }
         let stays_codes =
             codes.is_dequantised(id) && own.iter().all(|read| suits_codes(dag, id, read));
-        stored[id] |=
-            !streamed[id] && !may_inline(dag, id, &own, ancestry[id], stays_codes, policy);
+        stored[id] |= !streamed[id]
+            && (codes.is_requantised(id)
+                || !may_inline(dag, id, &own, ancestry[id], stays_codes, policy));
         if stored[id] {
             own = vec![once(id)];
         }

@@ -76,7 +76,8 @@ pub(super) fn handler(op: Op, class: Class, level: Level) -> Option<Handler> {
         | Op::LoadQuads { .. }
         | Op::Interleave { .. }
         | Op::Blend { .. }
-        | Op::Truncate(_) => {
+        | Op::Truncate(_)
+        | Op::Nearest(_) => {
             unreachable!("{op:?} is only for vectors in registers")
         }
         Op::Fold(op, ty, _) => with_type!(ty, T in numbers => match op {

@@ -6,6 +6,7 @@
 
 mod access;
 mod passes;
+mod saturation;
 mod streams;
 mod transpose;
 mod uses;

@@ -38,7 +38,7 @@ impl Frame<'_> {
         self.find(value).expect("the value was asked for")
     }
 
-    fn find(self, value: Value) -> Option<Vector> {
+    pub(super) fn find(self, value: Value) -> Option<Vector> {
         self.values.vectors[value.index() * self.values.points.len() + self.position]
     }
 
@@ -107,6 +107,9 @@ impl Writer<'_> {
             Inst::Unary(op, a) => self.code.unary(op, get(a)),
             Inst::Binary(_, a, b) if self.uses.divides_by_reciprocal(value) => {
                 self.code.divide_by_reciprocal(get(a), get(b))
+            }
+            Inst::Binary(BinaryOp::Min, ..) if let Some(codes) = self.quantised(value, frame) => {
+                codes
             }
             Inst::Binary(op, a, b) => self.binary(op, a, b, frame),
             Inst::ExactDiv(a, b) => self.code.binary(BinaryOp::Div, get(a), get(b)),

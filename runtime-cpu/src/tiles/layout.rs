@@ -101,6 +101,21 @@ impl<T> Lines<'_, T> {
     }
 }
 
+impl Lines<'_> {
+    /// Whether it holds no NaN, and nothing larger than `limit`.
+    ///
+    /// # Safety
+    /// It must be readable.
+    pub unsafe fn is_within(&self, limit: f32) -> bool {
+        self.starts.iter().all(|start| {
+            // SAFETY: these are the elements of a run.
+            let sizes =
+                (0..self.run as isize).map(|at| unsafe { *start.offset(at * self.step) }.abs());
+            sizes.fold(true, |all, size| all & (size <= limit))
+        })
+    }
+}
+
 impl<T> Rows<T> {
     #[inline]
     pub fn at(self, depth: usize, line: usize) -> *const T {

@@ -41,14 +41,14 @@ impl TileMap {
         given: Option<Inst>,
         yields: Option<Value>,
     ) -> Result<Self, DeviceError> {
+        let given = kernel.body.iter().find(|(_, inst)| Some(*inst) == given.as_ref());
+        let (kernel, [given, yields]) = expanded(kernel, [given.map(|(value, _)| value), yields]);
         let axes = [Role::Batch, roles[0], roles[1]]
             .map(|role| Vec::from_iter(kernel.axes_of(role).iter()));
         let shapes = axes
             .each_ref()
             .map(|axes| Vec::from_iter(axes.iter().map(|axis| kernel.axes[axis.0].size.clone())));
         let [row, column] = roles.map(|role| kernel.flat_index_over(&[role]));
-        let given = kernel.body.iter().find(|(_, inst)| Some(*inst) == given.as_ref());
-        let (kernel, [given, yields]) = expanded(kernel, [given.map(|(value, _)| value), yields]);
         let lane: Option<Axis> = axes[2].last().copied();
         let renderer = if machine.jit { Renderer::Jit } else { Renderer::Portable(PORTABLE_LANES) };
         let outer = axes.concat();
@@ -79,7 +79,7 @@ impl TileMap {
     }
 }
 
-/// The part of `kernel` that the map runs, with its math expanded, and what became of the values
+/// The part of `kernel` that the map runs, over its own simplest axes and with its math expanded, and what became of the values
 /// that it is given and yields. They ride through the rewrite as stores.
 fn expanded(kernel: &Kernel, [given, yields]: [Option<Value>; 2]) -> (Kernel, [Option<Value>; 2]) {
     let mut kernel = Kernel { form: Form::MapReduce, ..kernel.clone() };
@@ -88,7 +88,7 @@ fn expanded(kernel: &Kernel, [given, yields]: [Option<Value>; 2]) -> (Kernel, [O
     }
     let rider = |value| Store { output: 0, index: Index::ZERO, value, combine: None };
     kernel.stores.extend(yields.into_iter().chain(given).map(rider));
-    kernel = kernel.expand_math(&|inst, _| inst.is_exact());
+    kernel = kernel.with_simplest_axes().expand_math(&|inst, _| inst.is_exact());
     let values = [given, yields].map(|old| old.and_then(|_| Some(kernel.stores.pop()?.value)));
     (kernel, values)
 }

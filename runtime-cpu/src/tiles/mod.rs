@@ -5,4 +5,5 @@ pub(crate) mod attention;
 pub(crate) mod contraction;
 mod layout;
 mod map;
+pub(crate) mod narrow;
 pub(crate) mod serial;

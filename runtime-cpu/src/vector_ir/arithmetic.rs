@@ -58,7 +58,7 @@ impl Builder {
         self.bits(ty, ty.bits(Scalar::Int(number)))
     }
 
-    fn single(&mut self, number: f32) -> Vector {
+    pub(crate) fn single(&mut self, number: f32) -> Vector {
         self.bits(Ty::F32, number.to_bits().into())
     }
 

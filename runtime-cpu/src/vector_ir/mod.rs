@@ -201,6 +201,8 @@ pub(crate) enum Op {
     Unary(UnaryOp, Ty, Reg),
     /// An `F64` rounded towards 0. Only for targets in registers.
     Truncate(Reg),
+    /// The `I32` nearest to an `F32`, or the least one if there is none. Only for targets in registers.
+    Nearest(Reg),
     /// Anything but `Pow` and a float `Rem`. In registers, the only integers that are divided are
     /// `I64`s, and never by 0 or -1.
     Binary(BinaryOp, Ty, Reg, Reg),
@@ -284,6 +286,7 @@ impl Op {
             | Self::Unary(_, _, a)
             | Self::Convert { value: a, .. }
             | Self::Truncate(a)
+            | Self::Nearest(a)
             | Self::RoundToHalf(a)
             | Self::Shuffle(_, a)
             | Self::Fold(_, _, a)

@@ -12,7 +12,7 @@ pub type Case = pleach_harness::Case<Cpu>;
 
 pub struct Cpu;
 
-fn guarded() -> CpuOptions {
+pub fn guarded() -> CpuOptions {
     CpuOptions { threads: Some(3), guard_pages: true, poison: true, ..CpuOptions::default() }
 }
 

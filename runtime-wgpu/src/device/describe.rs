@@ -68,6 +68,7 @@ pub(super) fn info(device: &wgpu::Device, caps: &Capabilities) -> DeviceInfo {
         driver: adapter::driver(&info),
         name: info.name,
         software: caps.software,
+        reduced_precision: caps.reduced_precision,
         configuration: format!(
             "features {:x?}, {max_threads} threads, {workgroup_bytes} bytes of workgroup memory, \
              {storage_bindings} bindings of {window_bytes} bytes, {} precision",

@@ -87,7 +87,7 @@ fn attention<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
 }
 
 /// A window that fits the spatial axes of `x` once they are padded, and how it slides.
-fn sliding<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<(Vec<usize>, Sliding)> {
+pub fn sliding<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<(Vec<usize>, Sliding)> {
     let shape = x.shape();
     let spatial = shape.get(2..).filter(|spatial| (1..=2).contains(&spatial.len()))?;
     let (stride, dilation) = (draft.pick(&[1, 1, 2, 3]), draft.pick(&[1, 1, 1, 2]));

@@ -10,6 +10,7 @@ mod data;
 mod layers;
 mod lines;
 mod primitives;
+mod quantised;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -166,8 +167,14 @@ impl<'g> Draft<'g> {
 
     fn action(&mut self) -> Action {
         let control = if self.nesting > 0 { control::ACTIONS } else { &[] };
-        let tables =
-            [primitives::ACTIONS, layers::ACTIONS, lines::ACTIONS, amplified::ACTIONS, control];
+        let tables = [
+            primitives::ACTIONS,
+            layers::ACTIONS,
+            lines::ACTIONS,
+            amplified::ACTIONS,
+            quantised::ACTIONS,
+            control,
+        ];
         let actions = || tables.into_iter().flatten();
         let mut ticket = self.random.u32(..actions().map(|(weight, _)| weight).sum::<u32>());
         for &(weight, action) in actions() {

@@ -60,6 +60,8 @@ pub(super) struct Memo {
     forget_at: usize,
     pub(super) work: u64,
     pub(super) budget: u64,
+    /// Whether matmuls of `f32`s may round their operands to `bf16`.
+    pub(super) rounds_factors: bool,
 }
 
 impl Memo {
@@ -73,6 +75,7 @@ impl Memo {
             forget_at: COMFORTABLE_ELEMENTS,
             work: 0,
             budget: u64::MAX,
+            rounds_factors: false,
         }
     }
 
@@ -205,7 +208,13 @@ impl Attempt<'_> {
             (Op::Iota(_), _) => Ok(Estimate::exact(Scalar::Int(position as i64))),
             (_, Access::Zipped(walks)) => self.elementwise(primitive, walks, position, Self::need),
             (&Op::Reduce { op, .. }, Access::Grouped(firsts, group)) => {
-                let (first, total) = (firsts.at(position), Total::new(op, primitive.dtype));
+                let (first, mut total) = (firsts.at(position), Total::new(op, primitive.dtype));
+                let Primitive { op, args, .. } = &self.primitives[primitive.args[0]];
+                if *op == Op::Binary(BinaryOp::Mul)
+                    && args.iter().all(|&factor| self.primitives[factor].is_dequantised)
+                {
+                    total.regroup_scales();
+                }
                 let positions = group.positions().map(|offset| first + offset);
                 Ok(primitive.narrowed(self.reduce(
                     primitive.args[0],
@@ -291,6 +300,9 @@ impl Attempt<'_> {
                 return Err(Halt::OutOfBudget);
             }
             a?.into_iter().zip(b?).for_each(|(a, b)| total.add_product(primitive.dtype, a, b));
+        }
+        if self.memo.rounds_factors && primitive.dtype == DType::F32 {
+            total.round_factors(DType::BF16);
         }
         Ok(total.result())
     }

@@ -152,7 +152,7 @@ pub(super) fn cast_weight(from: DType, to: DType, x: Estimate) -> Estimate {
 }
 
 /// The greatest relative error of one rounding, if `dtype` is a 16-bit float.
-fn narrow_rounding(dtype: DType) -> Option<f64> {
+pub(super) fn narrow_rounding(dtype: DType) -> Option<f64> {
     match dtype {
         DType::F16 => Some(crate::f16::EPSILON.to_f64() / 2.0),
         DType::BF16 => Some(crate::bf16::EPSILON.to_f64() / 2.0),

@@ -187,6 +187,12 @@ impl Judge {
         self.slack = factor.max(1.0);
     }
 
+    /// Lets matmuls of `f32`s round their operands to `bf16`.
+    pub fn allow_reduced_precision(&mut self) {
+        self.memo.forget(&self.primitives, |_| true);
+        (self.memo.rounds_factors, self.telling_width) = (true, TELLING_WIDTH_16_BIT);
+    }
+
     /// What the element at a row-major `position` of an output may be. `None` if out of budget.
     ///
     /// # Panics

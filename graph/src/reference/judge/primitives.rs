@@ -23,6 +23,8 @@ pub(super) struct Primitive {
     pub(super) is_regrouped: bool,
     /// Whether it may be among the weights of an attention.
     pub(super) is_weight: bool,
+    /// Whether its elements are made from integers, with no sum on the way.
+    pub(super) is_dequantised: bool,
     /// The elementwise ops in one element, written out as a tree down to ops of other kinds.
     pub(super) expression_ops: u64,
 }
@@ -65,6 +67,11 @@ impl Primitive {
             Access::Picked(_) => below.sum(),
             _ => 0,
         };
+        let is_dequantised = match access {
+            Access::Grouped(..) | Access::Factors(_) => false,
+            _ if matches!(op, Op::Cast(_)) && operands[0].dtype.is_integer() => true,
+            _ => operands.iter().any(|operand| operand.is_dequantised),
+        };
         let (origin, rounding) = (Origin::Unknown, Rounding::Free);
         let (is_regrouped, is_weight) = (false, false);
         Self {
@@ -77,6 +84,7 @@ impl Primitive {
             rounding,
             is_regrouped,
             is_weight,
+            is_dequantised,
             expression_ops,
         }
     }

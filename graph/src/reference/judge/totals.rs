@@ -1,6 +1,6 @@
 //! The ranges of sums and products whose terms may be taken in any order.
 
-use super::elementwise::{binary, corners};
+use super::elementwise::{binary, corners, narrow_rounding};
 use super::estimate::{Carrier, Estimate};
 use crate::reference::scalar;
 use crate::{BinaryOp, DType, ReduceOp, Scalar};
@@ -75,6 +75,20 @@ impl Total {
         self.add_product(dtype, Estimate::stored(dtype, a), Estimate::stored(dtype, b));
     }
 
+    /// Allows for the scales of a sum's terms being applied to the whole of it.
+    pub(super) fn regroup_scales(&mut self) {
+        if let Self::Sum(sum) = self {
+            sum.has_products = true;
+        }
+    }
+
+    /// Allows for a sum's products having had their factors rounded to `dtype`.
+    pub(super) fn round_factors(&mut self, dtype: DType) {
+        if let (Self::Sum(sum), Some(error)) = (self, narrow_rounding(dtype)) {
+            sum.term_error = (1.0 + error).powi(2) - 1.0;
+        }
+    }
+
     pub(super) fn result(&self) -> Estimate {
         match self {
             Self::Sum(sum) => sum.result(),
@@ -114,6 +128,8 @@ pub(super) struct Sum {
     repeats: f64,
     previous: f64,
     is_blocked: bool,
+    /// How far each term may be off, relative to its size.
+    term_error: f64,
     has_products: bool,
     has_fractions: bool,
     nan: Special,
@@ -135,6 +151,7 @@ impl Sum {
             repeats: 0.0,
             previous: 0.0,
             is_blocked: true,
+            term_error: 0.0,
             has_products: false,
             has_fractions: false,
             nan: Special::default(),
@@ -187,7 +204,8 @@ impl Sum {
         let roundings = terms.min(most) + extra;
         // In `f64` the reference's own sum errs as much as a kernel's.
         let unit = self.carrier.epsilon / 2.0 + f64::EPSILON;
-        roundings * unit * size + 2.0 * terms * self.carrier.least_normal
+        let coarse = self.term_error * (likely / terms).min(1.0);
+        (roundings * unit + coarse) * size + 2.0 * terms * self.carrier.least_normal
     }
 
     fn result(&self) -> Estimate {

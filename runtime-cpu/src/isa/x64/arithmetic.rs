@@ -60,6 +60,7 @@ impl Emitter<'_> {
             }
             Op::Unary(op, ty, a) => self.unary(op, ty, to, a),
             Op::Truncate(a) => self.round(TOWARDS_ZERO, Ty::F64, to, a),
+            Op::Nearest(a) => emit!(self, vcvtps2dq to; self.source(a)),
             Op::Binary(op @ (BinaryOp::Div | BinaryOp::Rem), Ty::I64, a, b) => {
                 self.divide_longs(op, to, [a, b])
             }

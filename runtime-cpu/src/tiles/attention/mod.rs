@@ -5,6 +5,7 @@
 //! product, through the [`softmax`], to the second. Both products run on the inner loops of
 //! [`contraction`](crate::tiles::contraction).
 
+mod mask;
 mod softmax;
 mod stream;
 
@@ -12,7 +13,7 @@ use pleach_graph::{Dim, Sizes};
 use pleach_kernel::{DeviceError, Form, Inst, Kernel, Role, Ty};
 
 use self::softmax::{ROW_UNIT, Seen};
-use self::stream::Stream;
+use self::stream::{Splits, Stream};
 use crate::launch::{Launcher, Prepared, misfit};
 use crate::machine::Machine;
 use crate::tiles::contraction::FEW_ROWS;
@@ -98,6 +99,7 @@ pub(crate) fn compile(
     Ok(Box::new(Attention {
         recipe,
         safe,
+        may_hide: mask::may_hide(kernel, score),
         extents: [Role::Batch, Role::Row, Role::Key, Role::Depth, Role::Column]
             .map(|role| kernel.extent(role)),
         queries: Factor::by_lines(machine, kernel, query, QUERIES, recipe.dots)?,
@@ -117,6 +119,7 @@ pub(crate) fn compile(
 struct Attention {
     recipe: Recipe,
     safe: bool,
+    may_hide: bool,
     /// Batches, queries, keys, depth and columns.
     extents: [Dim; 5],
     queries: Factor,
@@ -138,6 +141,16 @@ impl Attention {
     }
 }
 
+/// Among how many threads the keys of each batch are shared. Its queries then stay together.
+fn count_splits([batches, queries, keys, depth, columns]: [usize; 5], threads: usize) -> usize {
+    let work = (queries + PACKING_COST).saturating_mul(keys).saturating_mul(depth + columns);
+    if !(1..=BAND).contains(&queries) || columns == 0 || !(1..4 * threads).contains(&batches) {
+        return 1;
+    }
+    let even = (1..=threads).find(|splits| (batches * splits).is_multiple_of(threads));
+    even.unwrap_or(1).min(work / (4 * TASK_WORK))
+}
+
 impl Launcher for Attention {
     fn code(&self) -> String {
         let factors = [&self.queries, &self.keys, &self.values].map(Factor::code);
@@ -154,15 +167,28 @@ impl Launcher for Attention {
         }
         let [batches, queries, keys, depth, columns] = extents;
         let Recipe { dots, micro, block } = self.recipe;
-        let cut = self.cut(batches, queries, machine.threads);
         let blocks = Parts::of_at_most(keys, block, ROW_UNIT);
+        let splits = Parts::new(blocks.count, count_splits(extents, machine.threads), 1);
+        let cut = match splits.count {
+            0 | 1 => self.cut(batches, queries, machine.threads),
+            _ => Parts::new(queries, 1, 1),
+        };
         let (rows, block, pieces) = (cut.largest(), blocks.largest(), batches * cut.count);
         let (band, panels) = (rows.min(BAND), Wanted::panels_for(rows));
         let work = pieces.saturating_mul((rows + PACKING_COST) * keys * (depth + columns));
-        let mut scratch = Scratch::default();
+        let (mut scratch, mut shared) = (Scratch::default(), Scratch::default());
+        let padded = columns.next_multiple_of(micro.width);
+        let splits = (splits.count > 1).then(|| Splits {
+            blocks: splits,
+            weighted: shared.reserve_grid::<f32>(pieces * splits.count * rows, padded),
+            seen: shared.reserve_grid::<Seen>(pieces * splits.count, rows),
+            bytes: shared.bytes,
+        });
         Ok(Box::new(Stream {
             micro,
             safe: self.safe,
+            may_hide: self.may_hide,
+            splits,
             depth,
             columns,
             cut,
@@ -186,7 +212,7 @@ impl Launcher for Attention {
             score: self.score.as_ref().map(|map| map.bind(sizes)).transpose()?,
             epilogue: self.epilogue.bind(sizes)?,
             scores: scratch.reserve_grid::<f32>(band, block.next_multiple_of(ROW_UNIT)),
-            weighted: scratch.reserve_grid::<f32>(rows, columns.next_multiple_of(micro.width)),
+            weighted: scratch.reserve_grid::<f32>(rows, padded),
             seen: scratch.reserve::<Seen>(rows),
             scratch_bytes: scratch.bytes,
         }))

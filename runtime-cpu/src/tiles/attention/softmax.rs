@@ -47,6 +47,19 @@ impl Seen {
         }
     }
 
+    /// Takes in what a row has seen of `other` keys, and adds their `more` sums to its `weighted` ones.
+    pub fn merge(&mut self, other: Self, safe: bool, weighted: &mut [f32], more: &[f32]) {
+        let greatest = self.greatest.max(other.greatest);
+        let mut factors = [*self, other].map(|own| (own.greatest - greatest.max(f32::MIN)).exp());
+        *self = Self { greatest, total: self.total * factors[0] + other.total * factors[1] };
+        if safe && self.total.is_nan() {
+            factors = [0.0; 2];
+        }
+        for (sum, more) in weighted.iter_mut().zip(more) {
+            *sum = *sum * factors[0] + more * factors[1];
+        }
+    }
+
     /// Turns `scores` into their final weights, once it has seen all of the row's.
     #[inline]
     pub fn weigh_finally(&self, micro: Micro, safe: bool, scores: &mut [f32]) {

@@ -187,17 +187,26 @@ impl Access<Dim> {
             .filter(|access| is_half(access) && access.bounds.is_empty())
     }
 
-    /// The load that `value` is, if each of its runs is wholly in or wholly out of bounds.
+    /// The load that `value` is, if its runs are whole.
     fn of_any(kernel: &Kernel, value: Value, roles: Roles) -> Option<Self> {
+        Self::of_load(kernel, value, roles).filter(Self::has_whole_runs)
+    }
+
+    /// The load that `value` is.
+    pub fn of_load(kernel: &Kernel, value: Value, roles: Roles) -> Option<Self> {
         let Inst::Load { input, index, guard, .. } = &kernel.body[value] else { return None };
         let index = Affine::of(kernel, index, roles)?;
-        let bounds = guard.iter().map(|bound| {
-            let tested = Affine::of(kernel, &bound.index, roles)?;
-            let (run, step) = tested.depth.inner();
-            (*run == Dim::ONE || *step == Dim::ZERO).then(|| (tested, bound.limit.clone()))
-        });
+        let bounds = guard
+            .iter()
+            .map(|bound| Some((Affine::of(kernel, &bound.index, roles)?, bound.limit.clone())));
         let bounds = bounds.collect::<Option<_>>()?;
         Some(Self { input: *input, dtype: kernel.inputs[*input].dtype, index, bounds })
+    }
+
+    /// Whether each of its runs is wholly in or wholly out of bounds.
+    pub fn has_whole_runs(&self) -> bool {
+        let mut inner = self.bounds.iter().map(|(tested, _)| tested.depth.inner());
+        inner.all(|(run, step)| *run == Dim::ONE || *step == Dim::ZERO)
     }
 
     /// Whether each of its lines is one contiguous run.

@@ -14,7 +14,7 @@ const MAX_MATRICES: usize = 3;
 
 /// Each matrix's position among the launch's operands, and its index. The lines are the result's
 /// rows, and the depths its columns.
-pub(super) struct Footprint<T>(Vec<(usize, Affine<T>)>);
+pub(crate) struct Footprint<T>(Vec<(usize, Affine<T>)>);
 
 /// The index of `kernel`'s output, if all it stores is the product itself, as a matrix. The sums can
 /// then be made where they are to lie.

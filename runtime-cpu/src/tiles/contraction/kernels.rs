@@ -1,6 +1,6 @@
 //! Tile kernels: the inner loops for each type of product. One driver serves them all.
 //!
-//! A new type, such as 8-bit integers, needs a [`TileKernel`], a [`Pack`] for its operands, a line in
+//! A new type of float needs a [`TileKernel`], a [`Pack`] for its operands, a line in
 //! [`KERNELS`](super::KERNELS), and its recipes in [`Recipe::ranked`](super::Recipe::ranked).
 
 use std::ops::AddAssign;

@@ -14,7 +14,7 @@ pub(crate) mod avx512;
 mod dot;
 mod element;
 pub(crate) mod factor;
-mod footprint;
+pub(crate) mod footprint;
 pub(crate) mod kernels;
 pub(crate) mod lanes;
 pub(crate) mod micro;
@@ -28,7 +28,7 @@ mod registers;
 mod rows;
 pub(crate) mod scratch;
 pub(crate) mod small;
-mod vector;
+pub(crate) mod vector;
 mod weights;
 
 use std::marker::PhantomData;

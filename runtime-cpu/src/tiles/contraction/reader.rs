@@ -290,11 +290,11 @@ impl<T: Pack> Reader<T> {
 }
 
 impl Right<'_> {
-    /// Whether it is panels that hold no infinity and no NaN.
+    /// Whether it is panels that hold no NaN, and nothing larger than `limit`.
     ///
     /// # Safety
     /// It must be readable over `depth`.
-    pub unsafe fn is_finite(self, micro: Micro, depth: usize) -> bool {
+    pub unsafe fn is_within(self, limit: f32, micro: Micro, depth: usize) -> bool {
         let Self::Panels(PanelBlock { panels, columns, .. }) = self else { return false };
         (0..columns).step_by(micro.width).all(|first| {
             let (panel, count) =
@@ -303,7 +303,7 @@ impl Right<'_> {
                 // SAFETY: these are the panel's lines at one depth.
                 let values =
                     unsafe { slice::from_raw_parts(panel.start.offset(at * panel.step), count) };
-                values.iter().fold(true, |all, value| all & value.is_finite())
+                values.iter().fold(true, |all, value| all & (value.abs() <= limit))
             })
         })
     }

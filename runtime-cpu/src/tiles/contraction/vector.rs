@@ -52,6 +52,17 @@ pub(crate) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// The same for a line that is close, and will be wanted very soon.
+#[inline(always)]
+pub(crate) fn prefetch_near<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as above.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    let _ = address;
+}
+
 /// The same for a line that will be written, which other cores must first give up.
 #[inline(always)]
 pub(crate) fn prefetch_to_write<T>(address: *const T) {

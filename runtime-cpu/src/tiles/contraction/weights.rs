@@ -11,7 +11,7 @@ use super::factor::Factor;
 use super::micro::Micro;
 use super::pack::Pack;
 use super::parts::Parts;
-use crate::launch::Packing;
+use crate::launch::{Packing, check_weights};
 use crate::machine::Machine;
 use crate::memory::table;
 use crate::tiles::layout::Lines;
@@ -171,10 +171,7 @@ impl Packing for Weights {
 
     fn pack(&self, machine: &Machine, tensor: &Tensor) -> Result<Buffer, DeviceError> {
         let Self { access: Access { dtype, .. }, elements, .. } = *self;
-        if tensor.dtype() != dtype || tensor.len() < elements {
-            let problem = format!("{} is not {elements} weights of {dtype}", tensor.ty());
-            return Err(DeviceError::Validation(problem));
-        }
+        check_weights(tensor, dtype, elements)?;
         let packed = machine.pool.allocate(self.bytes())?;
         let padded = self.lines.next_multiple_of(self.width());
         let parts = Parts::of_at_most(self.lines, LINES_PER_TASK, self.width());

@@ -45,7 +45,39 @@ fn grouped_heads_with_named_lengths_and_a_causal_mask() {
     let is_visible = g.iota("keys").less_equal(g.iota("new").unsqueeze(1) + 5);
     let mask = is_visible.select(q.scalar_like(0), f64::NEG_INFINITY);
     g.output("y", q.attention(k, v, Some(mask)));
-    check_at(&g, ["new", "keys"], &[[1, 40], [17, 22], [0, 3], [2, 0]]);
+    check_at(&g, ["new", "keys"], &[[1, 40], [17, 22], [0, 3], [2, 0], [45, 300]]);
+}
+
+#[test]
+fn what_a_mask_hides_still_counts_if_it_is_not_finite() {
+    for (spoiled, value) in [("q", 3e38), ("k", f32::NAN), ("k", 3e38), ("v", f32::INFINITY)] {
+        let g = Graph::new();
+        let [q, k, v] = [("q", 20), ("k", 100), ("v", 100)].map(|(name, positions)| {
+            let is_spoiled = |at| name == spoiled && at == positions * 8 - 1;
+            let element = |at| if is_spoiled(at) { value } else { 9.0 * fastrand::f32() };
+            g.constant(Tensor::from_fn(&[positions, 8], element))
+        });
+        let is_visible = g.iota(100).less_equal(g.iota(20).unsqueeze(1));
+        g.output("y", q.attention(k, v, Some(is_visible.select(0.0, f64::NEG_INFINITY))));
+        check(&g);
+    }
+}
+
+#[test]
+fn threads_share_the_keys_of_a_few_queries() {
+    const KEYS: usize = 1100;
+    let mask = Tensor::from_fn(&[5, KEYS], |at| match (at / KEYS, at % KEYS) {
+        (0, _) | (1, ..900) | (2, 3..) => f32::NEG_INFINITY,
+        (3, 1000) => f32::NAN,
+        _ => 0.0,
+    });
+    for (softmax, size) in [(safe_softmax as fn(Value) -> Value, 1.0), (|x| x.softmax(-1), 1e38)] {
+        let g = Graph::new();
+        let [q, k, v] = operands(&g, DType::F32, [5, KEYS, 32, 16]);
+        let scores = q.matmul(k.transpose(1, 2)) * 0.1 + g.constant(&mask);
+        g.output("y", softmax(scores).matmul((v + 2.0) * size));
+        check(&g);
+    }
 }
 
 #[test]

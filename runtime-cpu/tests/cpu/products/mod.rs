@@ -2,6 +2,7 @@
 
 mod attention;
 mod contraction;
+mod narrow;
 
 use pleach_graph::{DType, Graph, NodeId, Scalar, Sizes, Tensor};
 

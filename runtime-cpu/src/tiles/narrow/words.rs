@@ -1,0 +1,190 @@
+//! Vectors of 32-bit words. A word is a float, an integer, or several narrow operands.
+
+use pleach_graph::f16;
+
+/// Proof that the processor has some vectors, and what narrow tiles do with them.
+pub(super) trait Words: Copy {
+    type Vector: Copy;
+    /// The words in a vector.
+    const LEN: usize;
+    /// The vectors across a panel.
+    const VECTORS: usize;
+    /// The most rows of a tile.
+    const ROWS: usize;
+
+    /// Calls `body`, which must be inlined, with these vectors' instructions enabled.
+    fn enable<R>(self, body: impl FnOnce() -> R) -> R;
+
+    fn splat(self, word: u32) -> Self::Vector;
+    fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn xor(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn shift_right(self, a: Self::Vector, bits: u32) -> Self::Vector;
+    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// The sum of the integers.
+    fn total(self, a: Self::Vector) -> i32;
+
+    fn to_floats(self, a: Self::Vector) -> Self::Vector;
+    fn add_floats(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul_floats(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `a * b + c` on floats.
+    fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+
+    /// `sums`, plus the products of the operands in each word. Unless the vectors are for floats,
+    /// those of `right` are unsigned bytes and those of `left` signed ones.
+    fn dot(self, sums: Self::Vector, right: Self::Vector, left: Self::Vector) -> Self::Vector;
+
+    /// The same, if `right` has only 4 bits of each byte.
+    #[inline(always)]
+    fn dot_nibbles(
+        self,
+        sums: Self::Vector,
+        right: Self::Vector,
+        left: Self::Vector,
+    ) -> Self::Vector {
+        self.dot(sums, right, left)
+    }
+
+    /// The same for pairs of `i16`s.
+    fn dot_pairs(self, sums: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// # Safety
+    /// A vector's worth must be readable at `from`.
+    #[inline(always)]
+    unsafe fn load<T>(self, from: *const T) -> Self::Vector {
+        // SAFETY: the caller vouches for the memory, and any bits are a vector.
+        unsafe { from.cast::<Self::Vector>().read_unaligned() }
+    }
+
+    /// # Safety
+    /// A vector's worth must be writable at `to`.
+    #[inline(always)]
+    unsafe fn store<T>(self, vector: Self::Vector, to: *mut T) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { to.cast::<Self::Vector>().write_unaligned(vector) }
+    }
+
+    /// An `f16` for each word, as a float.
+    ///
+    /// # Safety
+    /// That many must be readable at `from`.
+    unsafe fn load_halves(self, from: *const f16) -> Self::Vector;
+
+    /// A byte for each word, as an integer.
+    ///
+    /// # Safety
+    /// That many must be readable at `from`.
+    unsafe fn load_bytes(self, from: *const u8, are_signed: bool) -> Self::Vector;
+
+    #[inline(always)]
+    fn splat_float(self, float: f32) -> Self::Vector {
+        self.splat(float.to_bits())
+    }
+}
+
+/// Arrays, which any processor has and the compiler may turn into vectors.
+#[derive(Clone, Copy)]
+pub(super) struct Portable;
+
+type Four = [u32; 4];
+
+#[inline(always)]
+fn each(word: impl Fn(usize) -> u32) -> Four {
+    [word(0), word(1), word(2), word(3)]
+}
+
+#[inline(always)]
+fn on_floats(a: Four, b: Four, op: impl Fn(f32, f32) -> f32) -> Four {
+    each(|at| op(f32::from_bits(a[at]), f32::from_bits(b[at])).to_bits())
+}
+
+impl Words for Portable {
+    type Vector = Four;
+    const LEN: usize = 4;
+    const VECTORS: usize = 4;
+    const ROWS: usize = 2;
+
+    #[inline(always)]
+    fn enable<R>(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    #[inline(always)]
+    fn splat(self, word: u32) -> Four {
+        [word; 4]
+    }
+
+    #[inline(always)]
+    fn and(self, a: Four, b: Four) -> Four {
+        each(|at| a[at] & b[at])
+    }
+
+    #[inline(always)]
+    fn xor(self, a: Four, b: Four) -> Four {
+        each(|at| a[at] ^ b[at])
+    }
+
+    #[inline(always)]
+    fn shift_right(self, a: Four, bits: u32) -> Four {
+        each(|at| a[at] >> bits)
+    }
+
+    #[inline(always)]
+    fn add(self, a: Four, b: Four) -> Four {
+        each(|at| a[at].wrapping_add(b[at]))
+    }
+
+    #[inline(always)]
+    fn total(self, a: Four) -> i32 {
+        a.into_iter().fold(0, u32::wrapping_add) as i32
+    }
+
+    #[inline(always)]
+    fn to_floats(self, a: Four) -> Four {
+        each(|at| (a[at] as i32 as f32).to_bits())
+    }
+
+    #[inline(always)]
+    fn add_floats(self, a: Four, b: Four) -> Four {
+        on_floats(a, b, |a, b| a + b)
+    }
+
+    #[inline(always)]
+    fn mul_floats(self, a: Four, b: Four) -> Four {
+        on_floats(a, b, |a, b| a * b)
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: Four, b: Four, c: Four) -> Four {
+        self.add_floats(self.mul_floats(a, b), c)
+    }
+
+    #[inline(always)]
+    fn dot(self, sums: Four, right: Four, left: Four) -> Four {
+        let term = |at: usize, byte: u32| {
+            i32::from((right[at] >> (8 * byte)) as u8) * i32::from((left[at] >> (8 * byte)) as i8)
+        };
+        each(|at| {
+            sums[at].wrapping_add_signed(term(at, 0) + term(at, 1) + term(at, 2) + term(at, 3))
+        })
+    }
+
+    #[inline(always)]
+    fn dot_pairs(self, sums: Four, a: Four, b: Four) -> Four {
+        let term =
+            |at: usize, bits| i32::from((a[at] >> bits) as i16) * i32::from((b[at] >> bits) as i16);
+        each(|at| sums[at].wrapping_add_signed(term(at, 0)).wrapping_add_signed(term(at, 16)))
+    }
+
+    #[inline(always)]
+    unsafe fn load_halves(self, from: *const f16) -> Four {
+        // SAFETY: the caller vouches for the memory.
+        each(|at| unsafe { *from.add(at) }.to_f32().to_bits())
+    }
+
+    #[inline(always)]
+    unsafe fn load_bytes(self, from: *const u8, are_signed: bool) -> Four {
+        // SAFETY: the caller vouches for the memory.
+        let byte = |at| unsafe { *from.add(at) };
+        each(|at| if are_signed { byte(at) as i8 as u32 } else { byte(at).into() })
+    }
+}

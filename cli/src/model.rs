@@ -60,7 +60,8 @@ impl ModelOptions {
         let mut files = ReadFiles::default();
         self.inputs.iter().for_each(|(name, path)| files.add(path, Some(name)));
         let data = self.is_onnx().then(|| onnx::data_files(&self.model)).transpose()?;
-        let others = data.into_iter().flatten().chain(engine.kernel_files());
+        let data = data.unwrap_or_else(|| [self.model.with_added_extension("safetensors")].into());
+        let others = data.into_iter().chain(engine.kernel_files());
         others.chain([self.model.clone()]).for_each(|path| files.add(&path, None));
         Ok(files)
     }

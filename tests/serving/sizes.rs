@@ -26,6 +26,19 @@ fn every_length_to_130_matches_the_reference() {
 }
 
 #[test]
+fn a_named_length_splits_into_pairs_unless_it_is_odd() {
+    let g = Graph::new();
+    let pairs = g.input("x", DType::F32, shape!["n"]).reshape(shape![Dim::named("n") / 2, 2]);
+    g.output("sums", pairs.sum_axes(&[1]));
+    for engine in both() {
+        let program = engine.compile(&g).unwrap();
+        let run = |n| program.run([("x", Tensor::from_fn(&[n], |i| i as f32))]);
+        assert_eq!(run(6).unwrap()["sums"].as_slice::<f32>().unwrap(), [1.0, 5.0, 9.0]);
+        assert_says(run(7), "[n] has 7 elements");
+    }
+}
+
+#[test]
 fn after_a_warm_up_nothing_is_compiled_or_tuned_and_memory_is_bounded() {
     const THREADS: u64 = 8;
     let engine = untuned().tuning(Tuning::default().samples(1, 1).patience(1)).build().unwrap();

@@ -102,6 +102,7 @@ impl Cutter {
                 (&Op::Output(position), _) if made[node.args[0]].len() > position => {
                     vec![made[node.args[0]][position]]
                 }
+                (Op::WithGradient, _) => vec![args[0]],
                 (Op::If(own), _) => self.conditional(own, within(dag, wanted), &args)?,
                 (Op::Loop(own), _) => {
                     self.repetition(own, within(&own.body, wanted), &args, &node.origin)?

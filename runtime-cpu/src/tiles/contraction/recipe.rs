@@ -83,7 +83,7 @@ pub(super) fn is_in_rows(kernel: &Kernel, value: Value, roles: Roles) -> bool {
 impl Recipe {
     /// Those worth trying at these `extents`, the most promising first.
     pub fn ranked(machine: &Machine, kernel: &Kernel, extents: Extents) -> Vec<Self> {
-        let Extents { rows, columns, .. } = extents;
+        let Extents { rows, columns, depth, .. } = extents;
         if kernel.product_types() == Some(ProductTypes::F64) {
             let (micro, method) = (Micro::plain::<f64>(machine.level), Method::Panels);
             let recipe = Self {
@@ -102,11 +102,19 @@ impl Recipe {
             && plain.iter().all(|recipe| recipe.method != Method::Packed)
             && Sides::of(kernel, false)
                 .is_some_and(|sides| Along::of(kernel, sides.right, sides.columns) == Along::Depth);
+        // As in a convolution's gradient: lines that lie side by side are copied quickest into panels.
+        let left_suits_panels = depth >= rows
+            && Sides::of(kernel, false)
+                .is_some_and(|sides| Along::of(kernel, sides.left, sides.rows) == Along::Lines);
         // Few columns leave most of a panel empty.
         match Micro::choices(machine).next() {
             _ if rows <= columns && spares_a_copy => [plain, swapped].concat(),
             _ if rows <= columns => plain,
             _ if columns <= FEW_ROWS / 2 => [swapped, plain].concat(),
+            Some(micro) if left_suits_panels && columns <= micro.width => [swapped, plain].concat(),
+            Some(micro) if left_suits_panels && columns <= 2 * micro.width => {
+                [plain, swapped].concat()
+            }
             Some(micro) if columns < micro.width => [plain, swapped].concat(),
             _ => plain,
         }

@@ -163,8 +163,8 @@ def wider_cases() -> list[Case]:
         return Case(name, f"y, at = TopK<axis = {axis}>(x, k)", {"x": x}, {"k": [count]})
 
     def resize(name: str, mode: str, scale: float) -> Case:
-        scales = {"s": f32([1, 1, scale, scale])}
-        return Case(name, f'y = Resize<mode = "{mode}">(x, , s)', maps, scales)
+        scales = f32([1, 1, scale, scale])
+        return Case(name, f'y = Resize<mode = "{mode}">(x, , s)', maps, {"s": scales})
 
     return [
         top("top_1", noise(64, 32000), 1),

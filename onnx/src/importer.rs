@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::path::Path;
 
-use pleach_graph::{Dim, Graph, Tensor, Value};
+use pleach_graph::{DType, Dim, Graph, Tensor, Value, shape};
 
 use crate::file::Source;
 use crate::inputs::Inputs;
@@ -34,6 +34,7 @@ pub struct Importer {
     dims: BTreeMap<String, Dim>,
     operators: HashMap<(String, String), Box<Custom>>,
     pairings: Vec<Pairing>,
+    random_counter: Option<String>,
     in_place: bool,
 }
 
@@ -93,6 +94,12 @@ impl Importer {
         self
     }
 
+    /// Adds a `u32` scalar input called `name`. The model draws other random numbers for each value of
+    /// it. Without one, every run draws the same.
+    pub fn random_counter(self, name: &str) -> Self {
+        Self { random_counter: Some(name.into()), ..self }
+    }
+
     /// Maps large weights from the model's own files, which saves copying them.
     ///
     /// # Safety
@@ -131,7 +138,10 @@ impl Importer {
                 &library,
                 &tensors,
             );
-            let translated = translation.model(&model, &main, &initializers, inputs);
+            let counter =
+                self.random_counter.as_ref().map(|name| graph.input(name, DType::U32, shape![]));
+            let translate = || translation.model(&model, &main, &initializers, inputs);
+            let translated = translation.known.draws.counting(counter, translate);
             let findings = translation.known.findings();
             (translated.map(|()| graph), findings)
         };

@@ -101,10 +101,10 @@ def overlap_adds() -> Iterator[Case]:
         yield case(f"overlap_add_{size}", body, {"named": x}, {"w": w}, y=y)
 
 
-def threefry(key: int, count: int) -> np.ndarray:
-    """Threefry-2x32 with 20 rounds, from the paper of Salmon and others, at the counters (0, i)."""
+def threefry(key: int, count: int, counter: int = 0) -> np.ndarray:
+    """Threefry-2x32 with 20 rounds, from the paper of Salmon and others, at `(counter, i)`."""
     words = np.array([0, key, key ^ 0x1BD11BDA], "u4")[:, None]
-    a, b = np.zeros(count, "u4"), np.arange(count, dtype="u4") + words[1]
+    a, b = np.full(count, counter, "u4"), np.arange(count, dtype="u4") + words[1]
     for turn, rotation in enumerate([13, 15, 26, 6, 17, 29, 16, 24] * 2 + [13, 15, 26, 6], 1):
         a += b
         b = (b << rotation | b >> 32 - rotation) ^ a
@@ -127,6 +127,12 @@ def draws() -> Iterator[Case]:
     constants = {"ratio": np.array(0.75, "f4"), "trains": np.array(True)}
     body, kept = "y, kept = Dropout<seed = 7>(named, ratio, trains)", uniform >= 0.75
     yield case("dropout", body, {"named": chances}, constants, y=chances * 4 * kept, kept=kept)
+    y = np.stack([(threefry(7, 4, trip) >> 9) / (1 << 23) for trip in range(3)]).astype("f4")
+    draw, rows = "u = RandomUniform<seed = 7.0, shape = [4]>()", {"named": np.zeros(3, "f4")}
+    body = f"y = Scan<num_scan_inputs = 1, body = b (float r) => (float[4] u) {{ {draw} }}>(named)"
+    yield case("draws_in_a_scan", body, rows, {}, y=y)
+    body = f"b (int64 i, bool go) => (bool on, float[4] u) {{ on = Identity(go) {draw} }}"
+    yield case("draws_in_a_loop", f"y = Loop<body = {body}>(n, go)", {"n": np.array(3)}, {"go": np.array(True)}, y=y)
     logits = RANDOM.standard_normal((20, 100), "f4")
     noise = -np.log(-np.log(uniform[:10_000].astype("f8") + 2**-24)).reshape(20, 5, 100)
     body = "y = Multinomial<seed = 7.0, sample_size = 5, dtype = 7>(named)"

@@ -2,11 +2,21 @@
 //!
 //! Values are *channels-first*: `[batch, channels, spatial...]`. A *tap* is one place in a window.
 //! Each function permutes its operand to channels-last, where a window's taps are contiguous runs,
-//! and permutes its result back. Between two layers the permutes cancel.
+//! and permutes its result back. Between two layers the permutes cancel. A convolution in narrow groups
+//! does too little work to pay for them, so if its operand lies in *planes*, it takes those as they are.
 
 use super::Value;
 use super::phases::{self, PhaseRun};
-use crate::{Composite, Dim, ReduceOp, Scalar, Shape};
+use crate::{Composite, Dim, Op, OpClass, ReduceOp, Scalar, Shape};
+
+/// A group with more filters than this is multiplied as a matrix.
+const NARROW_GROUP: i64 = 8;
+
+/// The rows of a plane must be this long to fill a vector.
+const LONG_ROW: i64 = 16;
+
+/// How far back a value's layout is traced.
+const MAX_TRACED_OPS: usize = 32;
 
 /// How a window slides over the spatial axes. By default: one step at a time, with no padding.
 ///
@@ -137,6 +147,11 @@ impl Value<'_> {
         let window = weights.shape();
         let slides = sliding.slides(&self.shape(), window.get(2..).unwrap_or_default());
         let slides = or_fail!(self, "conv", slides);
+        if let Some(groups) = self.narrow_groups(&window).filter(|_| self.lies_in_planes()) {
+            return self
+                .graph
+                .attempt("conv", || Ok(self.correlate_planes(weights, bias, &groups, &slides)));
+        }
         self.channels_last().correlate(weights, &slides).biased(bias).channels_first()
     }
 
@@ -251,6 +266,62 @@ impl Value<'_> {
             x = x.slice(axis, &cut_before, x.dim(axis) - &cut_before - cut_after);
         }
         x
+    }
+
+    /// Whether it is channels-first in memory too, with long rows: an input, or made from one in place.
+    #[doc(hidden)]
+    pub fn lies_in_planes(self) -> bool {
+        let source = |value: &Self| {
+            let (op, operands) = value.definition();
+            let keeps_layout = op.class() == OpClass::Elementwise
+                || matches!(op, Op::Pad { .. } | Op::Slice { .. });
+            let is_as_large = |operand: &Self| {
+                op.class() != OpClass::Elementwise || operand.shape() == value.shape()
+            };
+            operands.into_iter().find(is_as_large).filter(|_| keeps_layout)
+        };
+        let first = std::iter::successors(Some(self), source).take(MAX_TRACED_OPS).last();
+        self.shape().last().is_some_and(|row| row.known().is_none_or(|row| row >= LONG_ROW))
+            && first.is_some_and(|first| matches!(first.definition().0, Op::Input { .. }))
+    }
+
+    /// How many groups a convolution of floats with these weights has, if they are several and narrow.
+    fn narrow_groups(self, weights: &Shape) -> Option<Dim> {
+        let groups = self.dim(1).exact_div(&weights[1])?;
+        let filters = weights[0].exact_div(&groups)?.known()?;
+        (self.dtype().is_float() && groups != Dim::ONE && filters <= NARROW_GROUP).then_some(groups)
+    }
+
+    /// The convolution of a channels-first value, as a sum of products of its planes.
+    fn correlate_planes(
+        self,
+        weights: Self,
+        bias: Option<Self>,
+        groups: &Dim,
+        slides: &[Slide],
+    ) -> Self {
+        let (batch, filters, shared, mut x) = (self.dim(0), weights.dim(0), weights.dim(1), self);
+        for (axis, slide) in (2..).zip(slides) {
+            x = x.pad_or_crop(axis, slide.before.clone(), slide.after.clone(), x.scalar_like(0));
+        }
+        for (axis, slide) in (2..).step_by(2).zip(slides) {
+            x = x.windows(axis, slide.size, slide.stride, slide.dilation);
+        }
+        let taps = Vec::from_iter(x.shape().iter().skip(2).cloned());
+        let x = x.reshape(
+            [&[batch.clone(), groups.clone(), Dim::ONE, shared.clone()], &taps[..]].concat(),
+        );
+        let window = slides.iter().flat_map(|slide| [Dim::ONE, slide.size.into()]);
+        let grouped = [groups.clone(), filters.floor_div(groups), shared];
+        let weights = weights.reshape(Shape::from_iter(grouped.into_iter().chain(window)));
+        let axes = Vec::from_iter((3..).step_by(2).take(slides.len() + 1));
+        let sums =
+            (x.widened() * weights.widened()).reduce(ReduceOp::Sum, &axes).cast(self.dtype());
+        let each_filter = [&filters].into_iter().chain(slides.iter().map(|_| &Dim::ONE));
+        let y = sums.reshape(Shape::from_iter(
+            [&batch, &filters].into_iter().chain(taps.iter().step_by(2)),
+        ));
+        bias.map_or(y, |bias| y + bias.reshape(Shape::from_iter(each_filter)))
     }
 
     /// The transposed convolution of a channels-last value with `[groups, channels, filters, window...]`,

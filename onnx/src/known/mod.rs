@@ -3,6 +3,7 @@
 //! the run.
 
 mod computed;
+mod draws;
 mod sequence;
 mod sizes;
 mod symbolic;
@@ -14,6 +15,7 @@ use pleach_graph::{Dim, Graph, NodeId, Op, OpClass, Scalar, Sizes, Tensor, Value
 
 pub use self::computed::Element;
 use self::computed::{Computed, Numbers};
+use self::draws::Draws;
 pub use self::sequence::{MAX_LISTED, Sequence};
 pub use self::sizes::{Assuming, Assumptions, Findings, Reasoner, Resort, comes_from_data};
 
@@ -28,6 +30,7 @@ const MAX_WORK: i64 = 1 << 25;
 pub struct Known<'g> {
     pub sizes: Reasoner<'g>,
     pub marks: Marks,
+    pub draws: Draws<'g>,
     graph: &'g Graph,
     sources: RefCell<HashMap<NodeId, Sources>>,
     elements: RefCell<HashMap<NodeId, Result<Elements, String>>>,
@@ -76,6 +79,7 @@ impl<'g> Known<'g> {
         Self {
             sizes: Reasoner::new(graph, assumptions.clone()),
             marks: Marks::default(),
+            draws: Draws::default(),
             graph,
             sources: RefCell::default(),
             elements: RefCell::default(),

@@ -6,6 +6,7 @@
 use pleach_graph::{DType, Dim, Looping, Shape, Value};
 
 use super::Expansion::Many;
+use super::random::may_draw;
 use super::{Outputs, Table, axis, scalar};
 use crate::Node;
 use crate::known::Sequence;
@@ -67,12 +68,18 @@ fn note_growth(node: &Node, shapes: &[Shape], next: &[Value], names: &[Dim]) -> 
 pub fn scanned<'g>(
     node: &Node<'_, 'g>,
     initial: Values<'g>,
-    sequences: Values<'g>,
+    mut sequences: Values<'g>,
     step: impl FnOnce(Values<'g>, Values<'g>) -> Outputs<'g>,
 ) -> Outputs<'g> {
     let trips = sequences.first().ok_or("it has nothing to go through")?.dim(0);
     sequences.iter().for_each(|other| node.sizes().equate(&trips, &other.dim(0)));
-    looped(node, Looping { trips: Some(trips), initial, sequences, shapes: Vec::new() }, step)
+    let is_counted = node.proto.subgraphs().any(|body| body.nodes.iter().any(may_draw));
+    sequences.extend(is_counted.then(|| node.graph().iota(&trips)));
+    let terms = Looping { trips: Some(trips), initial, sequences, shapes: Vec::new() };
+    looped(node, terms, |carried, mut rows| {
+        let trip = rows.pop_if(|_| is_counted);
+        node.known.draws.counting(trip, || step(carried, rows))
+    })
 }
 
 /// How a `Loop` carries one of its values.
@@ -122,7 +129,8 @@ fn repeat<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
                 Some(known.handle(Sequence::Appended((address, position), vec![])))
             }
         });
-        let made = node.call_graph("body", &[vec![now[1], always], given.collect()].concat())?;
+        let given = [vec![now[1], always], given.collect()].concat();
+        let made = known.draws.counting(Some(now[1]), || node.call_graph("body", &given))?;
         require!(made.len() > ways.len(), "its body gives fewer values than it carries");
         if counted.is_some() && known.single(made[0]) != Some(Dim::ONE) {
             node.sizes().findings().loops.conditional.insert(address);

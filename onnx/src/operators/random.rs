@@ -1,11 +1,10 @@
-//! Operators that draw random numbers. A node's key is its seed, or else comes from its name.
+//! Operators that draw random numbers. A node's key is its seed, if it has one.
 
 use pleach_graph::{DType, Random, Shape, Value};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::Expansion::{Many, One};
 use super::{Output, Outputs, Table, scalar};
-use crate::Node;
+use crate::{Node, proto};
 
 pub const OPERATORS: Table = &[
     ("RandomUniform", One(uniform)),
@@ -17,15 +16,17 @@ pub const OPERATORS: Table = &[
     ("Dropout", Many(dropout)),
 ];
 
-fn source<'g>(node: &Node<'_, 'g>, seed: Option<u64>) -> Random<'g> {
-    let key = seed.unwrap_or_else(|| xxh3_64(node.proto.outputs.concat().as_bytes()));
-    Random::new(node.graph().scalar(DType::U64, key), node.graph().size(0))
+/// Whether `node` may draw, by itself, in a body or in a function.
+pub fn may_draw(node: &proto::Node) -> bool {
+    OPERATORS.iter().any(|(name, _)| *name == node.operator)
+        || !proto::domain(&node.domain).is_empty()
+        || node.subgraphs().any(|body| body.nodes.iter().any(may_draw))
 }
 
 /// The source of a node whose seed is a float. A whole one is the key as it is.
 fn seeded<'g>(node: &Node<'_, 'g>) -> Random<'g> {
     let key = |seed: f64| if seed == f64::from(seed as u32) { seed as u64 } else { seed.to_bits() };
-    source(node, node.float("seed").map(key))
+    node.known.draws.source(node.graph(), node.float("seed").map(key))
 }
 
 /// The dtype and shape that are asked for, by attributes or by example.
@@ -72,7 +73,7 @@ fn dropout<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     };
     let ratio = node.optional_input(1).map_or(node.graph().scalar(DType::F32, 0.5), scalar);
     let ratio = scalar(trains).select(ratio, 0).cast(x.widened().dtype());
-    let random = source(node, node.int("seed").map(|seed| seed as u64));
+    let random = node.known.draws.source(node.graph(), node.int("seed").map(|seed| seed as u64));
     let kept = random.uniform(DType::F32, x.shape()).greater_equal(ratio.cast(DType::F32));
     Ok(vec![kept.select(x.widened() / (1.0 - ratio), 0).cast(x.dtype()), kept])
 }

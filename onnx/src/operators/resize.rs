@@ -40,6 +40,11 @@ fn resize<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     }
     stretches.retain(|stretch| stretch.from != stretch.to || !stretch.is_plain());
     let order = layout(input, &stretches);
+    // Along the innermost axis each element is picked by itself, so that is done while they are fewest.
+    let grows_last = |own: &Stretch| {
+        order.last() == Some(&own.axis) && (&own.to - &own.from).is_never_negative()
+    };
+    stretches.sort_by_key(|stretch| !grows_last(stretch));
     let place = |axis| order.iter().position(|&other| other == axis).expect("a permutation");
     stretches.iter_mut().for_each(|stretch| stretch.axis = place(stretch.axis));
     let mut x = if mode == "nearest" { input } else { floating(input) }.permute(&order);
@@ -73,12 +78,13 @@ fn resize<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 }
 
 /// The order of axes to work in. Feature maps are resized channels-last, which is how the
-/// convolutions around them keep them.
+/// convolutions around them keep them, unless they come in planes.
 fn layout(x: Value, stretches: &[Stretch]) -> Vec<usize> {
     let mut order = Vec::from_iter(0..x.rank());
     if x.rank() > 2
         && x.dim(1).known().is_some_and(|channels| channels >= FEATURE_CHANNELS)
         && stretches.iter().all(|stretch| stretch.axis >= 2)
+        && !x.lies_in_planes()
     {
         order[1..].rotate_left(1);
     }

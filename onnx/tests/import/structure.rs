@@ -114,3 +114,14 @@ fn batch_norm_with_statistics_for_each_element_refuses_those_for_each_channel() 
     let model = model.nodes("y = BatchNormalization x p p p p @spatial=0").outputs("y");
     assert_says(model.problem(), "must be of the shape [2, 2, 2], not [2]");
 }
+
+#[test]
+fn each_node_and_each_value_of_the_counter_draws_its_own_numbers() {
+    let nodes = "a = RandomUniformLike x; b = RandomUniformLike x";
+    let model = Model::default().input("x", FLOAT, "2").nodes(nodes).outputs("a b");
+    let graph = model.import_with(&Importer::new().random_counter("run")).unwrap();
+    let draw = |counter: u32| run(&graph, &[Tensor::scalar(counter), floats(&[0.0; 2])]).unwrap();
+    assert_eq!(draw(0), draw(0));
+    assert_ne!(draw(0)[0], draw(0)[1]);
+    assert_ne!(draw(0)[0], draw(1)[0]);
+}

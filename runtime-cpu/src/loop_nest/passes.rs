@@ -13,6 +13,9 @@ use crate::vector_ir::{Accumulator, Vector};
 
 /// Inner axes with this many positions in all are written out without a loop.
 const WRITTEN_OUT: i64 = 12;
+/// So are more, such as a filter's taps, if that takes no more instructions than this for each point.
+/// Neighbouring rows then share their loads, and padding is left out where it is known.
+const WRITTEN_OUT_INSTRUCTIONS: i64 = 200;
 /// The most turns over which one register sums floats. Longer sums would lose accuracy.
 const SERIAL_SUM: usize = 256;
 /// A value that takes this many operations is kept for later passes instead of being recomputed.
@@ -214,7 +217,7 @@ impl<'a> Writer<'a> {
         let span = self.span(axis, &points[0]);
         let length = span.length().known();
         let positions = self.kernel.positions(self.inner_axes()).known();
-        let is_short = positions.is_some_and(|positions| positions <= WRITTEN_OUT);
+        let is_short = positions.is_some_and(|positions| self.is_written_out(positions));
         if let (true, 1, Some(start), Some(end)) =
             (is_short, self.width(axis), span.start.known(), span.end.known())
         {
@@ -242,6 +245,16 @@ impl<'a> Writer<'a> {
         let span = self.block(open.counter.into(), block, &span.end, is_full);
         self.inner_loop(axis, &span, rest, points, pass, sums);
         self.code.close(open);
+    }
+
+    fn is_written_out(&self, positions: i64) -> bool {
+        let varying = self.dependence.iter().filter(|axes| axes.meets(self.inner_axes())).count();
+        let has_taps = self.kernel.form == Form::MapReduce && self.nest.inner.len() > 1;
+        positions <= WRITTEN_OUT
+            || (has_taps
+                && self.code.target.in_registers
+                && !self.nest.works_along_rows()
+                && positions.saturating_mul(varying as i64) <= WRITTEN_OUT_INSTRUCTIONS)
     }
 
     /// The loop over `span` of `axis`, with accumulators of its own for each unrolled step.

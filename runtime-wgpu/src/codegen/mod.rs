@@ -29,7 +29,7 @@ pub use self::scaffold::{ScaffoldRequest, ScaffoldShader};
 pub use self::user::Wgsl;
 
 /// See [`DeviceInfo::revision`](pleach_kernel::DeviceInfo::revision).
-pub(crate) const REVISION: u32 = 6;
+pub(crate) const REVISION: u32 = 7;
 
 /// A kernel with no longer sum or run than this is not worth generating only to count its trips.
 const SHORT_LOOP: i64 = 1024;

@@ -132,7 +132,13 @@ def draws() -> Iterator[Case]:
     body = f"y = Scan<num_scan_inputs = 1, body = b (float r) => (float[4] u) {{ {draw} }}>(named)"
     yield case("draws_in_a_scan", body, rows, {}, y=y)
     body = f"b (int64 i, bool go) => (bool on, float[4] u) {{ on = Identity(go) {draw} }}"
-    yield case("draws_in_a_loop", f"y = Loop<body = {body}>(n, go)", {"n": np.array(3)}, {"go": np.array(True)}, y=y)
+    yield case(
+        "draws_in_a_loop",
+        f"y = Loop<body = {body}>(n, go)",
+        {"n": np.array(3)},
+        {"go": np.array(True)},
+        y=y,
+    )
     logits = RANDOM.standard_normal((20, 100), "f4")
     noise = -np.log(-np.log(uniform[:10_000].astype("f8") + 2**-24)).reshape(20, 5, 100)
     body = "y = Multinomial<seed = 7.0, sample_size = 5, dtype = 7>(named)"

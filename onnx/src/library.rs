@@ -104,8 +104,9 @@ fn with_reason(name: String) -> String {
     format!("{name} ({reason})")
 }
 
-/// The version of `domain` among `opsets`.
+/// The version of `domain` among `opsets`. ONNX Runtime's tools may leave out their own, which has one.
 pub fn opset(opsets: &[proto::Opset], domain: &str) -> Option<i64> {
     let is_wanted = |opset: &&proto::Opset| proto::domain(&opset.domain) == proto::domain(domain);
-    opsets.iter().find(is_wanted).map(|opset| opset.version)
+    let listed = opsets.iter().find(is_wanted).map(|opset| opset.version);
+    listed.or((domain == "com.microsoft").then_some(1))
 }

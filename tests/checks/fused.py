@@ -95,6 +95,19 @@ def grouped_query_attention() -> Call:
     return fused("GroupQueryAttention", inputs, 3, **attributes)
 
 
+def sliding_cache() -> Call:
+    """The cache ends full, since ONNX Runtime leaves what is unused unspecified."""
+    window, slack, length = between(2, 4), between(0, 2), choice([1, 1, 2, 7])
+    total = window + slack + (slack + 1) * between(5, 7)
+    batch, length = choice([(1, length), (2, 1), (1, total)])
+    parts = [normal(batch, length, 16 * count) for count in (4, 2, 2)]
+    past = [normal(batch, 2, window + slack, 16) for _ in range(2)]
+    last = words([total - 1, window + slack - 1][:batch])
+    attributes = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "local_window_size": window}
+    inputs = [*parts, *past, last, words(total), *angles(total, 8)]
+    return fused("GroupQueryAttention", inputs, 3, sliding_window_cache=1, **attributes)
+
+
 def rotary() -> Call:
     batch, length, heads, width = 2, between(1, 4), between(1, 3), choice([12, 16])
     x = choice([normal(batch, length, heads * 16), normal(batch, heads, length, 16)])
@@ -208,6 +221,6 @@ if __name__ == "__main__":
     main(
         seeded([attention, multi_head_attention, grouped_query_attention], 24)
         + seeded([rotary, norms, activations, products_with_activations], 16)
-        + seeded([embeddings, products, causal_convolution], 6),
+        + seeded([sliding_cache, embeddings, products, causal_convolution], 6),
         __doc__,
     )

@@ -217,10 +217,90 @@ def causal_convolution() -> Call:
     )
 
 
+def linear_attention() -> Call:
+    (many, few, keyed), length = choice([(2, 2, 2), (4, 2, 2), (2, 4, 2)]), between(1, 6)
+    rule = choice(["linear", "gated", "delta", "gated_delta"])
+    parts = [normal(2, length, width) / 2 for width in (4 * many, 4 * keyed, 3 * few)]
+    decay = -abs(normal(2, length, few * choice([1, 4]))) if "gated" in rule else None
+    rate = abs(normal(2, length, choice([1, few]))) / 2 if "delta" in rule else None
+    inputs = [*parts, maybe(normal(2, few, 4, 3)), decay, rate]
+    return fused("LinearAttention", inputs, 2, q_num_heads=many, kv_num_heads=few, update_rule=rule)
+
+
+def gated_delta_net() -> Call:
+    tokens, count = choice([(2, 3), (6,)]), choice([2, 4])
+    parts: list[Any] = [normal(*tokens, *head) / 2 for head in [(2, 4), (2, 4), (count, 3)]]
+    if choice([True, False]):
+        parts = [np.concatenate([x.reshape(*tokens, -1) for x in parts], axis=-1), None, None]
+    gate, each = choice(["none", "softplus", "sigmoid"]), choice([(count,), (count, 4)])
+    gates = [-abs(normal(*tokens, *each)), abs(normal(*tokens, count)) / 2]
+    weights = [] if gate == "none" else [normal(count), normal(*each)]
+    attributes: dict[str, Any] = {"qk_l2_norm": between(0, 1), "gate_activation": gate}
+    inputs = [*parts, None, *gates, normal(2, count, 3, 4), *weights]
+    return fused(
+        "GatedDeltaNet", inputs, 2, beta_activation=choice(["none", "sigmoid"]), **attributes
+    )
+
+
+def experts() -> Call:
+    attributes: dict[str, Any] = {"k": between(1, 3), "normalize_routing_weights": between(0, 1)}
+    gated = {
+        "swiglu_fusion": 1,
+        "swiglu_limit": 2.0,
+        "activation_alpha": 1.7,
+        "activation_beta": 1.0,
+    }
+    routed = [normal(2, 3, 32), normal(6, 4)]
+    if choice([True, False]):
+        attributes["activation_type"] = name = choice(["relu", "gelu", "silu", "swiglu"])
+        rows = 16 if name == "swiglu" else 8
+        layers = [
+            normal(4, rows, 32) / 4,
+            maybe(normal(4, rows)),
+            normal(4, 32, 8),
+            maybe(normal(4, 32)),
+        ]
+        return fused("MoE", routed + layers, 1, **attributes, **(gated if name == "swiglu" else {}))
+    bits, blocks = choice([(4, ()), (8, ()), (4, (2,))])
+    attributes["normalize_routing_weights"] = 1  # which its CPU kernel does unasked
+    attributes |= {"expert_weight_bits": bits} | ({"block_size": 16} if blocks else {})
+    for rows in (64, 32):
+        codes = np.array(several(4 * rows * 4 * bits, 0, 255), np.uint8).reshape(4, rows, -1)
+        routed += [codes, abs(normal(4, rows, *blocks)) / 2**bits, normal(4, rows)]
+    return Call(
+        "com.microsoft.QMoE",
+        1,
+        routed,
+        attributes | gated | {"activation_type": "swiglu"},
+        given=[0, 1],
+    )
+
+
+def quantized_layers() -> Call:
+    if choice([True, False, False]):
+        x = (
+            np.array(several(2 * 7 * 6 * 3, 0, 255))
+            .astype(choice(["u1", "i1"]))
+            .reshape(2, 7, 6, 3)
+        )
+        return fused("NhwcMaxPool", [x], kernel_shape=[3, 2], strides=[2, 1], pads=[1, 0, 1, 1])
+    direction, ways = choice([("forward", 1), ("reverse", 1), ("bidirectional", 2)])
+    codes = [
+        np.array(several(ways * rows * 16, 0, 127), "u1").reshape(ways, rows, 16) for rows in (3, 4)
+    ]
+    each = choice([(ways,), (ways, 16)])
+    scaling = [abs(normal(*each)) / 128, np.full(each, 64, "u1")] * 2
+    # ONNX Runtime gives each thread's part of a batch its own scale, so this has one sequence.
+    inputs = [normal(5, 1, 3), *codes, normal(ways, 32), None, normal(ways, 1, 4), None, None]
+    attributes = {"direction": direction, "hidden_size": 4}
+    return Call("com.microsoft.DynamicQuantizeLSTM", 1, inputs + scaling, attributes, 3)
+
+
 if __name__ == "__main__":
     main(
         seeded([attention, multi_head_attention, grouped_query_attention], 24)
         + seeded([rotary, norms, activations, products_with_activations], 16)
+        + seeded([linear_attention, gated_delta_net, experts, quantized_layers], 10)
         + seeded([sliding_cache, embeddings, products, causal_convolution], 6),
         __doc__,
     )

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
+from onnxruntime.transformers.optimizer import optimize_model
 
 MAX_DIFFERENCE = 1e-4
 MAX_LAUNCHES = 90
@@ -34,6 +35,7 @@ def main() -> None:
     parser.add_argument("--model", help="default: Xenova/all-MiniLM-L6-v2 from huggingface.co")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--tune", default="blocking")
+    parser.add_argument("--fused", action="store_true", help="run it as ONNX Runtime fuses it")
     args = parser.parse_args()
     model = args.model or hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     peer = onnxruntime.InferenceSession(model)
@@ -41,6 +43,10 @@ def main() -> None:
     failed = 0
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        if args.fused:
+            fused, model = optimize_model(model, opt_level=0), str(folder / "fused.onnx")
+            assert fused.get_fused_operator_statistics()["Attention"], "its attention was not fused"
+            fused.save_model_to_file(model)
         for batch, length in BATCHES_AND_LENGTHS:
             inputs = sentences(batch, length)
             options = [model, "--device", args.device, "--tune", args.tune]

@@ -42,6 +42,52 @@ def deformable_convolution() -> Call:
     )
 
 
+def regions() -> Call:
+    """Some regions are empty, and some reach beyond the image."""
+    x, count = normal(2, 3, 9, 11), between(1, 5)
+    corners = (8 + 6 * normal(count, 2)).round()
+    boxes, which = (
+        np.hstack([corners, corners + abs(9 * normal(count, 2)).round()]),
+        several(count, 0, 1),
+    )
+    attributes: dict[str, Any] = {"spatial_scale": choice([0.5, 0.25, 1.0])}
+    if choice([True, False, False, False]):
+        rows = np.column_stack([which, boxes]).astype(np.float32)
+        return Call(
+            "MaxRoiPool", 17, [x, rows], attributes | {"pooled_shape": [2, 4]}, given=[0, 1]
+        )
+    attributes |= {"output_height": 2, "output_width": 4, "sampling_ratio": choice([0, 0, 1, 2])}
+    attributes["mode"] = (
+        "max" if attributes["sampling_ratio"] == 1 else choice(["avg", "avg", "max"])
+    )
+    return Call("RoiAlign", choice([10, 16]), [x, boxes, ints(which)], attributes, given=[0, 1, 2])
+
+
+def suppression() -> Call:
+    """Whole coordinates and few scores, so that boxes touch, coincide and tie."""
+    images, classes, count = between(1, 2), between(1, 3), between(1, 40)
+    boxes, scores = (
+        abs(3 * normal(images, count, 4)).round(),
+        (2 * normal(images, classes, count)).round(),
+    )
+    thresholds = [
+        np.array([choice([0, 0.25, 0.5, 1])], "f4"),
+        maybe(np.array([choice([0, 9])], "f4")),
+    ]
+    inputs = [boxes, scores, ints([choice([0, 3, 1 << 62, 1 << 62])]), *thresholds]
+    attributes = {"center_point_box": between(0, 1)}
+    return Call("NonMaxSuppression", 11, inputs, attributes, given=range(between(2, 5)))
+
+
+def elimination() -> Call:
+    size = between(1, 6)
+    x = normal(3, size, size)
+    if choice([True, False]):
+        return Call("com.microsoft.Inverse", 1, [x + 4 * np.eye(size, dtype="f4")[::-1]])
+    x[0, :, size // 2] = 0
+    return Call("Det", 11, [x])
+
+
 def antialiased_resizing() -> Call:
     channels = choice([3, 9])
     x = normal(1, channels, *several(2, 5, 40))
@@ -134,7 +180,7 @@ def training() -> Call:
 if __name__ == "__main__":
     main(
         seeded([grid_sampling, antialiased_resizing], 24)
-        + seeded([rearranging, retired, training, audio_tables], 12)
-        + seeded([affine_grid, deformable_convolution, folding], 6),
+        + seeded([regions, suppression, rearranging, retired, training, audio_tables], 12)
+        + seeded([affine_grid, elimination, deformable_convolution, folding], 6),
         __doc__,
     )

@@ -2,12 +2,13 @@
 
 use pleach_graph::{DType, Dim, Value};
 
-use super::Expansion::Many;
+use super::Expansion::{Many, One};
 use super::heads::{capped, joined, scores, split, weighted};
 use super::{Output, Outputs, Table, along};
 use crate::Node;
 
-pub const OPERATORS: Table = &[("Attention", Many(attention))];
+pub const OPERATORS: Table =
+    &[("Attention", Many(attention)), ("ai.onnx.preview.FlexAttention", One(flexible))];
 
 /// The input at `position` as heads. With three axes, the attribute `count` says how many it has.
 fn heads<'g>(node: &Node<'_, 'g>, position: usize, count: &str) -> Output<'g> {
@@ -49,6 +50,19 @@ fn attention<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
         outputs.push(shown.cast(query.dtype()));
     }
     Ok(outputs)
+}
+
+/// Attention whose scores, and then whose weights, go through graphs that the node has.
+fn flexible<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let (raw, values) = (scores(node, node.input(0)?, node.input(1)?)?, node.input(2)?);
+    let modified = |name: &str, x: Value<'g>| {
+        if node.attributes.iter().all(|attribute| attribute.0 != name) {
+            return Ok(x);
+        }
+        node.call_graph(name, &[x])?.pop().ok_or_else(|| format!("its {name} has no output"))
+    };
+    let precise = raw.cast(node.dtype("softmax_precision")?.unwrap_or(raw.dtype()));
+    weighted(node, modified("prob_mod", modified("score_mod", precise)?.softmax(-1))?, values)
 }
 
 /// What the masks add to `scores`, if there are any.

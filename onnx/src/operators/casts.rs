@@ -7,7 +7,7 @@ use super::{Output, Table, floating};
 use crate::{Node, narrow, tensor};
 
 pub const OPERATORS: Table = &[
-    ("Cast", One(|node| cast(node, Element::numbered(node.required_int("to")?)?))),
+    ("Cast", One(|node| cast(node, Element::numbered(target(node)?)?))),
     ("CastLike", One(|node| cast(node, Element::of(node, node.input(1)?)))),
     ("BitCast", One(|node| Ok(node.input(0)?.bitcast(tensor::dtype(node.required_int("to")?)?)))),
 ];
@@ -34,6 +34,18 @@ pub fn integer_range(kind: Narrow) -> (i32, i32) {
     let count = 1 << kind.bits();
     let least = if kind.dtype() == DType::I8 { -count / 2 } else { 0 };
     (least, least + count - 1)
+}
+
+/// The number of the type that a Cast is to. Before opset 6, it has the type's name.
+fn target(node: &Node) -> Result<i64, String> {
+    if node.opset >= 6 {
+        return node.required_int("to");
+    }
+    let names =
+        "FLOAT UINT8 INT8 UINT16 INT16 INT32 INT64 STRING BOOL FLOAT16 DOUBLE UINT32 UINT64";
+    let name = node.string("to").unwrap_or_default();
+    let found = names.split(' ').zip(1..).find(|entry| entry.0 == name);
+    found.map(|entry| entry.1).ok_or_else(|| format!("{name:?} is not an element type"))
 }
 
 fn cast<'g>(node: &Node<'_, 'g>, to: Element) -> Output<'g> {

@@ -13,6 +13,7 @@ pub const OPERATORS: Table = &[
     ("AveragePool", One(|node| averaged(node, node.input(0)?))),
     ("LpPool", One(norm_pool)),
     ("MaxPool", Many(max_pool)),
+    ("com.microsoft.NhwcMaxPool", One(channels_last_max_pool)),
 ];
 
 /// A window along one spatial axis.
@@ -220,6 +221,22 @@ fn norm_pool<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let (pool, p) = (Pool::of(node, x)?, order(node));
     let sums = x.widened().abs().pow(p).pool(ReduceOp::Sum, &pool.window, &pool.sliding());
     Ok(sums.pow(p.recip()).cast(x.dtype()))
+}
+
+fn channels_last_max_pool<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    channels_moved(node.input(0)?, |x| {
+        Pool::of(node, x).map(|pool| x.max_pool(&pool.window, &pool.sliding()))
+    })
+}
+
+/// `layer`, which takes and gives channels first, of `x`, which has them last as the result does.
+pub fn channels_moved<'g>(x: Value<'g>, layer: impl FnOnce(Value<'g>) -> Output<'g>) -> Output<'g> {
+    let last = x.rank().saturating_sub(1);
+    if last < 2 {
+        return layer(x);
+    }
+    let y = layer(x.permute(&Vec::from_iter([0, last].into_iter().chain(1..last))))?;
+    Ok(y.permute(&Vec::from_iter([0].into_iter().chain(2..=last).chain([1]))))
 }
 
 fn max_pool<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {

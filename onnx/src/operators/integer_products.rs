@@ -3,7 +3,7 @@
 use pleach_graph::{DType, Dim, Value};
 
 use super::Expansion::One;
-use super::convolution::conv;
+use super::convolution::{channels_moved, conv};
 use super::products::matmul;
 use super::quantization::{by_range, zero_point};
 use super::{Output, Table, along, scalar};
@@ -98,12 +98,7 @@ pub fn channels_first<'g>(
     x: Value<'g>,
     layer: impl FnOnce(Value<'g>) -> Output<'g>,
 ) -> Output<'g> {
-    let last = x.rank().saturating_sub(1);
-    if !node.flag("channels_last") || last < 2 {
-        return layer(x);
-    }
-    let y = layer(x.permute(&Vec::from_iter([0, last].into_iter().chain(1..last))))?;
-    Ok(y.permute(&Vec::from_iter([0].into_iter().chain(2..=last).chain([1]))))
+    if node.flag("channels_last") { channels_moved(x, layer) } else { layer(x) }
 }
 
 fn gemm<'g>(node: &Node<'_, 'g>) -> Output<'g> {

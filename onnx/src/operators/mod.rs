@@ -12,12 +12,14 @@ mod conditional;
 mod convolution;
 mod cropping;
 mod elementwise;
+mod elimination;
 mod experts;
 mod fourier;
 mod heads;
 mod indexing;
 mod integer_products;
 mod interpolation;
+mod linear_attention;
 mod loops;
 mod losses;
 mod microsoft;
@@ -32,6 +34,7 @@ mod random;
 mod ranking;
 mod recurrent;
 mod reduction;
+mod regions;
 mod resize;
 mod rotary;
 mod selection;
@@ -39,6 +42,7 @@ mod sequences;
 mod shapes;
 mod slicing;
 mod streaming;
+mod suppression;
 mod warping;
 mod windows;
 
@@ -95,22 +99,24 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
         convolution::OPERATORS,
         cropping::OPERATORS,
         elementwise::OPERATORS,
+        elimination::OPERATORS,
         experts::OPERATORS,
         fourier::OPERATORS,
         indexing::OPERATORS,
         integer_products::OPERATORS,
+        linear_attention::OPERATORS,
+        loops::OPERATORS,
         losses::OPERATORS,
         microsoft::attention::OPERATORS,
         microsoft::fused::OPERATORS,
         microsoft::grouped_query::OPERATORS,
         microsoft::normalization::OPERATORS,
-        loops::OPERATORS,
         ml::ensembles::OPERATORS,
         ml::features::OPERATORS,
         ml::linear::OPERATORS,
         normalization::OPERATORS,
-        patches::OPERATORS,
         packing::OPERATORS,
+        patches::OPERATORS,
         products::OPERATORS,
         quantization::OPERATORS,
         quantized::OPERATORS,
@@ -118,6 +124,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
         ranking::OPERATORS,
         recurrent::OPERATORS,
         reduction::OPERATORS,
+        regions::OPERATORS,
         resize::OPERATORS,
         rotary::OPERATORS,
         selection::OPERATORS,
@@ -125,6 +132,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
         shapes::OPERATORS,
         slicing::OPERATORS,
         streaming::OPERATORS,
+        suppression::OPERATORS,
         warping::OPERATORS,
         windows::OPERATORS,
     ];

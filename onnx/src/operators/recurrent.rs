@@ -4,6 +4,7 @@ use pleach_graph::{DType, Dim, Value};
 
 use super::Expansion::Many;
 use super::activations::activated;
+use super::quantization::by_range;
 use super::{Outputs, Table, share};
 use crate::Node;
 
@@ -11,6 +12,7 @@ pub const OPERATORS: Table = &[
     ("RNN", Many(|node| layer(node, Kind::Plain))),
     ("GRU", Many(|node| layer(node, Kind::Gated))),
     ("LSTM", Many(|node| layer(node, Kind::Memory))),
+    ("com.microsoft.DynamicQuantizeLSTM", Many(|node| layer(node, Kind::Memory))),
 ];
 
 /// The activations, and how many of `activation_alpha` and `activation_beta` each takes one from.
@@ -43,6 +45,8 @@ struct Cell<'g> {
     kind: Kind,
     width: Dim,
     weights: Value<'g>,
+    /// Whether the weights came as 8-bit codes. What they multiply is then rounded to 8 bits too.
+    quantizes: bool,
     bias: Option<Value<'g>>,
     peepholes: Option<Value<'g>>,
     activations: Vec<Activation>,
@@ -67,20 +71,30 @@ fn layer<'g>(node: &Node<'_, 'g>, kind: Kind) -> Outputs<'g> {
     let mut results = [const { Vec::new() }; 3];
     for (direction, &is_reversed) in reversals.iter().enumerate() {
         let own = |x: Value<'g>| x.slice(0, direction, 1).squeeze(0);
-        let (width, biases) = (node.input(2)?.dim(2), node.optional_input(3).map(own));
+        let matrix = |position: usize| {
+            let weights = own(node.input(position)?);
+            let Some(scales) = node.optional_input(6 + 2 * position).map(own) else {
+                return Ok::<_, String>(weights.transpose(0, 1));
+            };
+            let zeros = node.optional_input(7 + 2 * position).map(own);
+            let codes = weights.cast(x.dtype());
+            Ok(zeros.map_or(codes, |zeros| codes - zeros.cast(x.dtype())) * scales)
+        };
+        let (weights, biases) = (matrix(2)?, node.optional_input(3).map(own));
         let half = share(&biases.map_or(Dim::ZERO, |biases| biases.dim(0)), &2.into())?;
         let cell = Cell {
             kind,
-            weights: own(node.input(2)?).transpose(0, 1),
+            weights,
+            quantizes: node.optional_input(8).is_some(),
             bias: biases.map(|biases| biases.slice(0, &half, &half)),
             peepholes: node.optional_input(7).map(own),
             activations: activations(node, kind, direction)?,
             clip: node.float("clip"),
             resets_last: node.flag("linear_before_reset"),
             forgets_for_input: node.flag("input_forget"),
-            width,
+            width: weights.dim(0),
         };
-        let drive = x.matmul(own(node.input(1)?).transpose(0, 1));
+        let drive = cell.rounded(x).matmul(matrix(1)?);
         let drive = biases.map_or(drive, |biases| drive + biases.slice(0, 0, half));
         let zeros = x.scalar_like(0).broadcast([x.dim(1), cell.width.clone()]);
         let first = [5, 6].map(|at| node.optional_input(at).map(batch_inward).map_or(zeros, own));
@@ -126,6 +140,14 @@ impl<'g> Cell<'g> {
         gates.slice(-1, &self.width * position, &self.width)
     }
 
+    fn rounded(&self, x: Value<'g>) -> Value<'g> {
+        if !self.quantizes {
+            return x;
+        }
+        let [codes, step, zero] = by_range(x);
+        codes.dequantize(step, Some(zero))
+    }
+
     fn activate(&self, position: usize, x: Value<'g>) -> Value<'g> {
         self.unclipped(position, self.clip.map_or(x, |clip| x.clamp(-clip, clip)))
     }
@@ -138,7 +160,7 @@ impl<'g> Cell<'g> {
     /// The next hidden state and memory, where `drive` is what the input adds to the gates.
     fn step(&self, drive: Value<'g>, [hidden, memory]: [Value<'g>; 2]) -> [Value<'g>; 2] {
         let biased = |x: Value<'g>| self.bias.map_or(x, |bias| x + bias);
-        let echo = biased(hidden.matmul(self.weights));
+        let echo = biased(self.rounded(hidden).matmul(self.weights));
         let gates = drive + echo;
         match self.kind {
             Kind::Plain => [self.activate(0, gates), memory],

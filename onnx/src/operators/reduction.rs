@@ -25,6 +25,7 @@ pub const OPERATORS: Table = &[
     ("ArgMin", One(|node| position_of(node, Value::argmin))),
     ("CumSum", One(|node| cumulative(node, Sum))),
     ("CumProd", One(|node| cumulative(node, Product))),
+    ("LogCumSumExp", One(cumulative_log_sum_exp)),
     ("Softmax", One(|node| over_rows(node, Value::softmax))),
     ("LogSoftmax", One(|node| over_rows(node, Value::log_softmax))),
     ("Hardmax", One(|node| over_rows(node, hardmax))),
@@ -118,6 +119,25 @@ fn cumulative<'g>(node: &Node<'_, 'g>, op: ReduceOp) -> Output<'g> {
         running = running.pad(axis, 1, 0, op.identity(x.dtype())).slice(axis, 0, x.dim(axis));
     }
     Ok(directed(running))
+}
+
+/// No one shift keeps every prefix in range. So each trip doubles how far back an element reaches,
+/// and each pair is added with a shift of its own.
+fn cumulative_log_sum_exp<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let (graph, x) = (node.graph(), node.input(0)?);
+    let axis = node.axis(x, 0)?;
+    let length = x.dim(axis as isize);
+    let [sums, _] = graph.while_loop(
+        [x.widened(), graph.size(1)],
+        |[_, reach]| reach.less(graph.size(&length)),
+        |[own, reach]| {
+            let earlier = own.gather(axis as isize, (graph.iota(&length) - reach).maximum(0));
+            let gap = own.equal(earlier).select(0, (own - earlier).abs());
+            let both = own.maximum(earlier) + (-gap).exp().log1p();
+            [positions(x, axis).less(reach).select(own, both), reach * 2]
+        },
+    );
+    Ok(sums.cast(x.dtype()))
 }
 
 /// Before opset 13, a row is everything from the axis on.

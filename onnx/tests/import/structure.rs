@@ -46,10 +46,9 @@ fn malformed_graphs_say_what_is_wrong() {
 
 #[test]
 fn one_error_lists_every_missing_operator() {
-    let mut model =
-        of_x("t = ImageDecoder x; u = local.Outer t; v = ImageDecoder u; y = local.Odd v");
-    model.functions.push(function("Outer", "b = StringSplit a"));
-    assert_says(model.problem(), ": ImageDecoder, StringSplit, local.Odd");
+    let mut model = of_x("t = Unheard x; u = local.Outer t; v = Unheard u; y = local.Odd v");
+    model.functions.push(function("Outer", "b = Unseen a"));
+    assert_says(model.problem(), ": Unheard, Unseen, local.Odd");
 }
 
 #[test]

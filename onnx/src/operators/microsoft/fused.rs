@@ -5,7 +5,7 @@ use pleach_graph::Value;
 use crate::Node;
 use crate::operators::Expansion::{Many, One, Wide};
 use crate::operators::activations::{activated, softplus, swish};
-use crate::operators::convolution::conv;
+use crate::operators::convolution::{channels_moved, conv};
 use crate::operators::products::{gemm, matmul};
 use crate::operators::{Output, Outputs, Table, share};
 
@@ -102,8 +102,8 @@ fn fused_conv<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 }
 
 fn channels_last_conv<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let [x, weights] = [node.input(0)?, node.input(1)?].map(|x| x.permute(&[0, 3, 1, 2]));
-    Ok(conv(node, x, weights, node.optional_input(2))?.permute(&[0, 2, 3, 1]))
+    let weights = node.input(1)?.permute(&[0, 3, 1, 2]);
+    channels_moved(node.input(0)?, |x| conv(node, x, weights, node.optional_input(2)))
 }
 
 fn fused_matmul<'g>(node: &Node<'_, 'g>) -> Output<'g> {

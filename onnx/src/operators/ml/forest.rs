@@ -9,6 +9,9 @@ use crate::Node;
 use crate::known::Assuming;
 use crate::operators::{Output, positions};
 
+/// Deeper trees are descended in a loop, which bounds the size of the graph.
+const MAX_FUSED_STEPS: usize = 8;
+
 /// A node of a tree, which compares a feature with a threshold.
 #[derive(Clone, Copy)]
 pub struct Split {
@@ -129,7 +132,14 @@ impl Forest {
             next.gather(0, at * 4 + outcome)
         };
         let roots = indices(graph, self.roots.iter().map(|&root| root as i64));
-        (0..depth).fold(roots.broadcast([samples.dim(0), roots.dim(0)]), |at, _| step(at))
+        let start = roots.broadcast([samples.dim(0), roots.dim(0)]);
+        // Steps that are written out fuse into one kernel.
+        let steps = |at, count: usize| (0..count).fold(at, |at, _| step(at));
+        if depth <= MAX_FUSED_STEPS {
+            return steps(start, depth);
+        }
+        let trips = depth.div_ceil(MAX_FUSED_STEPS);
+        graph.repeat(trips, start, |_, at| steps(at, depth.div_ceil(trips)))
     }
 
     /// A boosted tree votes for one target, and a forest's tree for all. So each target has its own

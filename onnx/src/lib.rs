@@ -61,6 +61,14 @@ pub fn input_names(path: impl AsRef<Path>) -> Result<Vec<String>, ImportError> {
     Ok(inputs::required(&graph))
 }
 
+/// The names of the operators that it imports, in order. A domain other than the standard one comes
+/// first in its operators' names, as in `com.microsoft.Attention`.
+pub fn operator_names() -> Vec<&'static str> {
+    let mut names = Vec::from_iter(operators::all().map(|(name, _)| name));
+    names.sort_unstable();
+    names
+}
+
 /// The dtype of each input of the model at `path`, where that is a supported one.
 #[doc(hidden)]
 pub fn input_dtypes(path: &Path) -> Result<Vec<(String, DType)>, ImportError> {

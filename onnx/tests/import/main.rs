@@ -4,6 +4,7 @@
 mod composing;
 mod files;
 mod model;
+mod operators;
 #[allow(dead_code, reason = "the tests only write messages")]
 #[path = "../../src/proto.rs"]
 mod proto;

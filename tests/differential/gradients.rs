@@ -6,7 +6,7 @@ use fastrand::Rng;
 use pleach_graph::reference::{Report, evaluate};
 use pleach_graph::{DType, Dag, Graph, If, Loop, Node, Op, Origin, Scalar, Tensor, Type};
 
-use crate::hunt::{Failure, Outcome, hunt_among, hunt_nested};
+use crate::hunt::{Failure, Outcome, Panel, hunt_among, hunt_nested};
 use crate::programs::{check_programs, each_arm, results, strict};
 use crate::random::{Case, Run};
 
@@ -48,9 +48,17 @@ fn gradients_through_control_flow_do_too() {
 #[test]
 fn every_arm_of_a_gradient_is_right_on_the_cpu() {
     let engine = strict(pleach::Placement::Cpu).memory_checks(false, true).build().unwrap();
-    hunt_among(100, is_smooth_enough, |case| {
-        check_programs(&engine, &differentiated(case)?, each_arm())
-    });
+    let is_wanted = |case: &Case| {
+        is_smooth_enough(case) && differentiated(case).ok().is_none_or(|own| can_be_judged(&own))
+    };
+    hunt_among(100, is_wanted, |case| check_programs(&engine, &differentiated(case)?, each_arm()));
+}
+
+/// The gradient of a maximum compares rounded values, and where they tie, the judge allows anything.
+fn can_be_judged(case: &Case) -> bool {
+    let run = &case.runs[0];
+    let report = Panel::new(&case.dag, run).check(run.reference(&case.dag));
+    report.ok().is_none_or(|report| 10 * report.ill_conditioned <= report.matched)
 }
 
 fn is_differentiable(case: &Case) -> bool {

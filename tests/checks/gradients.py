@@ -20,8 +20,8 @@ from safetensors.numpy import load_file, save_file
 
 from architectures import ARCHITECTURES, FirstOutput, instantiated
 
-MODELS = "bert,gpt2,llama,vit,resnet,segformer,t5"
-STEPS, BATCHES, RATE = 200, 8, 1e-3
+MODELS = "bert,gpt2,llama,vit,resnet,convnext,t5"
+STEPS, RATE = 200, 1e-3
 GRADIENT_TOLERANCE = 1e-4
 # Two right runs drift apart, since Adam makes whole steps of the least gradients.
 LOSS_TOLERANCE = 1e-2
@@ -43,8 +43,10 @@ def prepare(name: str, folder: Path, steps: int) -> tuple[dict[str, np.ndarray],
         # Gains and biases that are equal would be exported as one weight.
         for weight in model.parameters():
             weight += 0.01 * torch.randn_like(weight)
-        inputs = [ARCHITECTURES[name].inputs(3, 14) for _ in range(BATCHES)]
-        batches = [{"target": torch.randn_like(model(*x.values())), **x} for x in inputs]
+        # No batch comes twice: learning them by heart is chaotic, for PyTorch against itself too.
+        inputs = [ARCHITECTURES[name].inputs(3, 14) for _ in range(steps)]
+        shape = model(*inputs[0].values()).shape
+        batches = [{"target": torch.randn(shape), **x} for x in inputs]
     stacked = {key: np.stack([batch[key] for batch in batches]) for key in batches[0]}
     save_file(stacked, folder / "batches.safetensors")
     loss = Loss(model).eval()
@@ -60,10 +62,10 @@ def prepare(name: str, folder: Path, steps: int) -> tuple[dict[str, np.ndarray],
         opset_version=17,
     )
     adam, losses, gradients = torch.optim.Adam(loss.parameters(), RATE), [], {}
-    for step in range(steps):
+    for batch in batches:
         adam.zero_grad()
-        (value := loss(*batches[step % BATCHES].values())).backward()
-        if step == 0:
+        (value := loss(*batch.values())).backward()
+        if not losses:
             named = loss.named_parameters()
             gradients = {k: w.grad.numpy().copy() for k, w in named if w.grad is not None}
         adam.step()

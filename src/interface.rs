@@ -31,6 +31,7 @@ pub(crate) struct Interface {
     /// Whether runs may work in borrowed memory. An opaque op's function could keep its operands,
     /// and control flow could pass them on as results.
     pub(crate) may_borrow: bool,
+    pub(crate) has_opaque_ops: bool,
 }
 
 #[derive(Debug)]
@@ -63,6 +64,7 @@ impl Interface {
             dimensions,
             given: dag.with_nested().into_iter().flat_map(Dag::given_names).cloned().collect(),
             ranges,
+            has_opaque_ops: dag.has_opaque_ops(),
             may_borrow: !dag.has_opaque_ops() && !dag.has_control_flow(),
         }
     }

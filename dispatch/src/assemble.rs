@@ -55,7 +55,7 @@ pub fn assemble(
     let (tasks, plain) = fitted(context, tasks.tidied(context.sizes)?, rules)?;
     let (limit, has_state) = (context.compiler.max_memory, !regions.dag.updates().is_empty());
     let journal = |writer: &_, kernel: &_| context.compile_journal(writer, kernel);
-    let overwriting = if context.compiler.keeps_journal {
+    let overwriting = if context.keeps_journal {
         Overwriting::Journaled(&journal)
     } else {
         Overwriting::Freely

@@ -49,8 +49,6 @@ pub struct Compiler {
     pub dispatcher: Arc<Dispatcher>,
     /// The program's.
     pub settings: Settings,
-    /// Whether what its plans write in place must be saved first.
-    pub keeps_journal: bool,
     /// The bytes that a plan should work in, if it can by computing values again.
     pub max_memory: Option<u64>,
     pub(crate) weights: Weights,
@@ -71,7 +69,6 @@ impl Compiler {
         Self {
             dispatcher,
             settings,
-            keeps_journal: true,
             max_memory: None,
             weights,
             records,
@@ -110,6 +107,8 @@ pub struct Context<'a> {
     pub(crate) interrupt: Interrupt<'a>,
     /// Whether kernels that have guards are left out.
     pub avoids_guards: bool,
+    /// Whether what the plan writes in place is saved first.
+    pub keeps_journal: bool,
     /// What was compiled, so that nothing is compiled twice on the way to the plan.
     compiled: Mutex<Vec<Kept>>,
 }
@@ -130,6 +129,7 @@ impl<'a> Context<'a> {
             sizes,
             interrupt,
             avoids_guards: false,
+            keeps_journal: true,
             compiled: Mutex::default(),
         })
     }

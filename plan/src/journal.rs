@@ -55,6 +55,13 @@ impl Journal {
         }
     }
 
+    /// Takes over the entries of `other`, whose inputs are at these `positions` among its own.
+    pub fn absorb(&mut self, other: Self, positions: &[usize]) {
+        let entries = other.entries.into_iter();
+        self.entries.extend(entries.map(|own| Entry { input: positions[own.input], ..own }));
+        self.has_gaps |= other.has_gaps;
+    }
+
     /// Gives back the buffers that the latest steps had no use for. No launch may be held back.
     pub fn trim(&mut self) {
         self.spares.keep_at_most(2 * std::mem::take(&mut self.most));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pleach_dispatch::Residence;
-use pleach_plan::{Control, Data, Executor, Issue, Run, RunError, Workspace};
+use pleach_plan::{Control, Data, DeviceData, Executor, Issue, Journal, Run, RunError, Workspace};
 
 use super::{Halt, Walk};
 use crate::Cancellation;
@@ -118,12 +118,21 @@ impl Walk<'_, '_> {
     /// The one that writes over its inputs, if nothing else has those.
     fn executor<'b>(&self, Batch { block, bucket, .. }: &Batch<'b>) -> &'b Executor {
         let inputs = &self.course.outline.blocks[*block].inputs;
-        let owns = |&input: &usize| self.value(inputs[input]).is_exclusive();
+        let owns = |&input: &usize| self.owns(inputs[input]);
         let may_run = |own: &&Executor| own.plan().overwritten_inputs().iter().all(owns);
         match self.recording {
             Some(_) => &bucket.recording,
             None => bucket.in_place.as_ref().filter(may_run).unwrap_or(&bucket.plain),
         }
+    }
+
+    /// Whether nothing would see the value in `register` change.
+    fn owns(&self, register: usize) -> bool {
+        let value = self.value(register);
+        let is_only_here = |own: &DeviceData| {
+            self.registers.iter().flatten().filter(|other| other.is_in(own)).count() == 1
+        };
+        value.is_exclusive() || self.lent.contains(&register) && value.on_device().is_some_and(is_only_here)
     }
 
     fn run_trip(&mut self, batch: &Batch<'_>, workspace: &mut Workspace) -> Result<(), RunError> {
@@ -134,6 +143,7 @@ impl Walk<'_, '_> {
         let is_watched = self.recording.is_none();
         let watch = is_watched.then(|| planner.watch(batch.bucket, sizes)).flatten();
         self.spares.sort();
+        let mut journal = Journal::default();
         let mut run = Run {
             issue: match &mut self.recording {
                 Some((_, encoder)) => Issue::Recorded(&mut **encoder),
@@ -141,6 +151,7 @@ impl Walk<'_, '_> {
                 None => Issue::Now,
             },
             spares: Some(&mut self.spares),
+            journal: Some(&mut journal),
             watcher: watch.as_ref().map(|watch| watch as _),
             ..Run::new(sizes)
         };
@@ -150,11 +161,13 @@ impl Walk<'_, '_> {
             run.diagnosis = diagnosis.transpose()?;
         }
         let mut results = std::mem::take(&mut self.passing);
-        workspace.run(&mut run, inputs, &mut |data| {
+        let outcome = workspace.run(&mut run, inputs, &mut |data| {
             results.push(data.clone());
             Ok(())
-        })?;
+        });
         drop(watch);
+        self.journal.absorb(journal, &block.inputs);
+        outcome?;
         for (&register, result) in block.results.iter().zip(results.drain(..)) {
             self.store(register, Some(result));
         }

@@ -1,6 +1,7 @@
 //! One run of a program that has control flow: it follows the outline, and runs each block by its plan.
 //!
-//! Inputs are never written, so a run that fails in a way that another plan may mend starts again.
+//! A run that fails in a way that another plan may mend starts again. Of its inputs it writes only the
+//! state that a session lends it, and the session puts that back.
 
 mod blocks;
 mod loops;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 
 use pleach_dispatch::Residence;
 use pleach_graph::{GraphError, Sizes, Tensor};
-use pleach_plan::{Control, Data, Device, Outline, RunError, Spares};
+use pleach_plan::{Control, Data, Device, Journal, Outline, RunError, Spares};
 
 use crate::interface::Interface;
 use crate::planner::{Planner, Request};
@@ -36,6 +37,9 @@ struct Walk<'a, 'r> {
     terms: &'a mut Request,
     recording: Option<&'a mut Recording<'r>>,
     registers: Vec<Option<Data>>,
+    /// The inputs that nothing but their lender has, and what has been written over in them.
+    lent: &'a [usize],
+    journal: &'a mut Journal,
     /// Of the inputs, and of every name that has been given a value since.
     sizes: Sizes,
     /// The buffers that earlier trips have left.
@@ -72,32 +76,48 @@ impl Course<'_> {
         mut recording: Option<&mut Recording<'_>>,
     ) -> Result<Vec<Data>, Error> {
         loop {
-            let mut registers = vec![None; self.outline.registers];
-            registers.iter_mut().zip(inputs).for_each(|(own, input)| *own = Some(input.clone()));
-            let blank = Request::new(Sizes::default(), Residence::settled());
-            let mut walk = Walk {
-                course: self,
-                sizes: request.sizes.clone(),
-                terms: request,
-                recording: recording.as_deref_mut(),
-                registers,
-                spares: Spares::default(),
-                depth: 0,
-                passing: Vec::new(),
-                held: Vec::new(),
-                requests: vec![blank; self.planners.len()],
-            };
-            match walk.follow(&self.outline.steps) {
-                Ok(()) => {
-                    let results = self.outline.results.iter().enumerate();
-                    let shaped = |(position, &register)| {
-                        Ok(self.interface.shaped(position, walk.value(register), &walk.sizes)?)
-                    };
-                    return results.map(shaped).collect();
-                }
-                Err(Halt::Failed(error)) => return Err(error),
-                Err(Halt::Retry) => {}
+            let (journal, recording) = (&mut Journal::default(), recording.as_deref_mut());
+            if let Some(results) = self.attempt(request, inputs, (&[], journal), recording)? {
+                return Ok(results);
             }
+        }
+    }
+
+    /// Like [`run`](Self::run), or `None` if it is to be tried again. It may write over the inputs
+    /// that are `lent`, and saves what they held in the `journal`.
+    pub(crate) fn attempt(
+        self,
+        request: &mut Request,
+        inputs: &[Data],
+        (lent, journal): (&[usize], &mut Journal),
+        recording: Option<&mut Recording<'_>>,
+    ) -> Result<Option<Vec<Data>>, Error> {
+        let mut registers = vec![None; self.outline.registers];
+        registers.iter_mut().zip(inputs).for_each(|(own, input)| *own = Some(input.clone()));
+        let blank = Request::new(Sizes::default(), Residence::settled());
+        let mut walk = Walk {
+            course: self,
+            sizes: request.sizes.clone(),
+            terms: request,
+            recording,
+            registers,
+            lent,
+            journal,
+            spares: Spares::default(),
+            depth: 0,
+            passing: Vec::new(),
+            held: Vec::new(),
+            requests: vec![blank; self.planners.len()],
+        };
+        match walk.follow(&self.outline.steps) {
+            Ok(()) => {
+                let shaped = |(position, &register): (usize, &usize)| {
+                    self.interface.shaped(position, walk.value(register), &walk.sizes)
+                };
+                Ok(Some(self.outline.results.iter().enumerate().map(shaped).collect::<Result<_, _>>()?))
+            }
+            Err(Halt::Failed(error)) => Err(error),
+            Err(Halt::Retry) => Ok(None),
         }
     }
 }

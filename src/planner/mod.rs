@@ -47,6 +47,7 @@ pub(crate) struct Planner {
     /// Its place among the program's blocks, and the one before it.
     block: usize,
     previous: Weak<Self>,
+    keeps_journal: bool,
     indices: OnceLock<Option<Arc<Indices>>>,
     budget: Arc<Budget>,
     rewrite: ArcSwap<Current>,
@@ -55,6 +56,14 @@ pub(crate) struct Planner {
     /// Counts the buckets published, and so tells how recently each was used.
     clock: AtomicU64,
     planning: ForkSafeLock,
+}
+
+/// What one planner is for: a graph without control flow.
+pub(crate) struct Source {
+    pub(crate) dag: Dag,
+    pub(crate) interface: Arc<Interface>,
+    /// Whether what it writes in place must be saved first.
+    pub(crate) keeps_journal: bool,
 }
 
 /// The rewritten graph, and the generation of the binding table that it is right for.
@@ -68,18 +77,17 @@ impl Planner {
     /// kernels, weights and memory.
     pub(crate) fn each(
         shared: &Arc<Shared>,
-        sources: Vec<(Dag, Arc<Interface>)>,
-        are_blocks: bool,
+        sources: Vec<Source>,
         options: &ProgramOptions,
     ) -> Result<Vec<Arc<Self>>, Error> {
         let table = shared.dispatcher.table.load_full();
         let offered = options.pinned_plans.as_ref().map(|pinned| pinned.0.offered_in(&table));
         let table = offered.transpose()?.map_or(table, Arc::new);
         let mut compiler = Compiler::new(&shared.dispatcher, options.applied_to(&shared.settings));
-        (compiler.keeps_journal, compiler.max_memory) = (!are_blocks, options.max_memory);
+        compiler.max_memory = options.max_memory;
         let (compiler, budget) = (Arc::new(compiler), Budget::new(options.max_memory));
         let (tuning, mut planners) = (JobQueue::new("pleach-tune", 1), Vec::<Arc<Self>>::new());
-        for (block, (source, interface)) in sources.into_iter().enumerate() {
+        for (block, Source { dag: source, interface, keeps_journal }) in sources.into_iter().enumerate() {
             let size_rules = Arc::new(SizeRules::of(&source)?);
             let source = interface.ranges.apply(source)?;
             let rewrite = Arc::new(compiler.rewrite(&source, &table)?);
@@ -94,6 +102,7 @@ impl Planner {
                 tuning: Arc::clone(&tuning),
                 is_abandoned: AtomicBool::new(false),
                 block,
+                keeps_journal,
                 previous: planners.last().map_or_else(Weak::new, Arc::downgrade),
                 indices: OnceLock::new(),
                 rewrite: ArcSwap::from_pointee(Current { generation: table.generation, rewrite }),

@@ -20,7 +20,7 @@ use crate::explain::Explanation;
 use crate::interface::Interface;
 use crate::job_queue::JobQueue;
 use crate::outline::Course;
-use crate::planner::{Planner, Request, pin};
+use crate::planner::{Planner, Request, Source, pin};
 use crate::ranges::Ranges;
 use crate::shared::Shared;
 use crate::{Cancellation, DeviceTensor, Error, Input, Outputs, PinnedPlans, ProgramOptions};
@@ -66,15 +66,16 @@ impl Program {
         options.ranges.verify(&[&interface.dimensions[..], &interface.given].concat())?;
         let (outline, sources) = if source.has_control_flow() {
             let outline = Outline::of(&options.ranges.apply(source)?)?;
-            let of = |block: &Block| {
-                (block.dag.clone(), Interface::of(&block.dag, Ranges::default()).into())
+            let of = |Block { dag, writes_state, .. }: &Block| {
+                let interface = Interface::of(dag, Ranges::default()).into();
+                Source { dag: dag.clone(), interface, keeps_journal: *writes_state }
             };
             let sources = outline.blocks.iter().map(of).collect();
             (Some(outline), sources)
         } else {
-            (None, vec![(source, Arc::clone(&interface))])
+            (None, vec![Source { dag: source, interface: Arc::clone(&interface), keeps_journal: true }])
         };
-        let planners = Planner::each(shared, sources, outline.is_some(), options)?;
+        let planners = Planner::each(shared, sources, options)?;
         let (permits, waiting) = (Permits::new(options.max_runs), JobQueue::new("pleach-plan", 1));
         let owner = Owner { interface, outline, planners, permits, waiting };
         Ok(Self { owner: Arc::new(owner), cancellation: None })

@@ -5,7 +5,7 @@
 //! at its end. Until it is committed, the values before it are kept, and what it overwrites is in the
 //! journal.
 
-use pleach_plan::{Data, Executor, Issue, Plan, Run, RunError, Workspace};
+use pleach_plan::{Data, Executor, Issue, Journal, Plan, Run, RunError, Workspace};
 
 use super::{Output, Session, Value};
 use crate::interface::Inputs;
@@ -83,11 +83,23 @@ impl Session {
         Ok(())
     }
 
-    /// Takes one step of a program that has control flow.
+    /// Takes one step of a program that has control flow, or none if another plan is to be tried.
     fn follow(&mut self, course: Course<'_>, request: &mut Request) -> Result<(), Error> {
+        // An opaque op's function could keep its operands.
+        let owns = |&input: &usize| self.values[input].data().is_some_and(Data::is_exclusive);
+        let states = course.interface.states.iter().filter(|_| !course.interface.has_opaque_ops);
+        let lent: Vec<usize> = states.copied().filter(owns).collect();
         let inputs: Inputs = self.values.iter().filter_map(Value::data).cloned().collect();
-        let mut results = course.run(request, &inputs, None)?;
-        results.iter().filter_map(Data::on_device).try_for_each(|data| data.check())?;
+        let outcome = course.attempt(request, &inputs, (&lent, &mut self.journal), None);
+        let outcome = outcome.and_then(|results| {
+            let mut all = results.iter().flatten().filter_map(Data::on_device);
+            all.try_for_each(|data| data.check()).map(|()| results.clone()).map_err(Error::from)
+        });
+        if !matches!(outcome, Ok(Some(_))) {
+            self.undo(&lent);
+        }
+        self.journal = Journal::default();
+        let Some(mut results) = outcome? else { return self.complete().map(drop) };
         let next = results.split_off(course.interface.results.outputs.len());
         for (&input, next) in course.interface.states.iter().zip(next) {
             self.values[input] = Value::Held(next);
@@ -189,6 +201,14 @@ impl Session {
             self.steps = steps;
             std::mem::swap(&mut self.outputs, &mut self.earlier_outputs);
             self.earlier_states.drain(..).for_each(|(input, value)| self.values[input] = value);
+            self.undo(overwritten);
+        }
+        self.commit();
+        outcome
+    }
+
+    /// Puts back what the journal has saved of the inputs that were `overwritten`.
+    fn undo(&mut self, overwritten: &[usize]) {
             for &input in overwritten {
                 if let Value::Held(written) =
                     std::mem::replace(&mut self.values[input], Value::Lost)
@@ -197,9 +217,6 @@ impl Session {
                     self.values[input] = Value::Held(restored);
                 }
             }
-        }
-        self.commit();
-        outcome
     }
 
     /// Gives up the way back.

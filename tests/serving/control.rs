@@ -199,3 +199,27 @@ fn a_value_cannot_leave_its_body_and_a_carried_type_cannot_change() {
     g.output("y", g.repeat(2, g.input("x", DType::F32, [2]), |_, x| x.sum(0)));
     assert_says(g.check(), "a carried value is f32[2], but it becomes f32[1]");
 }
+
+#[test]
+fn a_session_writes_its_cache_in_place_and_a_failed_step_is_undone() {
+    for engine in both() {
+        let g = Graph::new();
+        let (cache, at) = (g.state("cache", DType::I32, [64]), g.input("at", DType::I32, [2]));
+        let [write, read] = [0, 1].map(|which| at.slice(0, which, 1));
+        let next = cache.update_slice(0, write + 10, write.squeeze(0));
+        g.update(cache, next);
+        g.output("y", g.if_else(next.sum(0).greater(0), || next.gather(0, read), || read));
+        let copies = Arc::new(AtomicUsize::new(0));
+        let count = Arc::clone(&copies);
+        let observer = Observer::new(move |own| _ = count.fetch_add((own.ops == "copy").into(), Relaxed));
+        let program = engine.compile_with(&g, ProgramOptions::new().observer(observer)).unwrap();
+        let mut session = program.session(pleach::NO_INPUTS).unwrap();
+        let mut step = |at: [i32; 2]| -> Result<i32, Error> {
+            Ok(session.run([("at", Tensor::from(at.to_vec()))])?["y"].as_slice::<i32>()?[0])
+        };
+        assert_eq!([step([1, 1]), step([2, 1])], [Ok(11), Ok(11)]);
+        assert_eq!(copies.load(Relaxed), 0);
+        assert_says(step([3, 64]), "out of range");
+        assert_eq!([step([4, 3]), step([5, 2])], [Ok(0), Ok(12)]);
+    }
+}

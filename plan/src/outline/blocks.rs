@@ -8,7 +8,7 @@ use super::release::release;
 use super::{Block, Control, Outline};
 
 impl Cutter {
-    pub(super) fn finish(self, results: Vec<usize>) -> Cut<Outline> {
+    pub(super) fn finish(self, results: Vec<usize>, states: &[usize]) -> Cut<Outline> {
         let Self { flat, mut homes, mut registers, mut steps, blocks: repeated, .. } = self;
         for (id, node) in flat.nodes().filter(|(_, node)| matches!(node.op, Op::Output(_))) {
             homes[id.index()] = homes[node.args[0].index()];
@@ -22,13 +22,16 @@ impl Cutter {
             let Subgraph { body, inputs, outputs } = Subgraph::extract(&flat, &given, outside)?;
             let [inputs, results] = [inputs, outputs]
                 .map(|ids| ids.into_iter().map(|id| registers.insert_full(id).0).collect());
-            blocks.push(Block { dag: body, inputs, results, is_repeated });
+            blocks.push(Block { dag: body, inputs, results, is_repeated, writes_state: false });
         }
         blocks.reverse();
         release(&mut steps, &blocks, &results);
         for pair in Control::all(&steps).windows(2) {
             if let [Control::Run(block), Control::Release(dead)] = pair {
                 blocks[*block].allow_writing_over(dead)?;
+                let block = &mut blocks[*block];
+                let is_state = |input: usize| states.contains(&block.inputs[input]);
+                block.writes_state = block.dag.state_positions().any(is_state);
             }
         }
         Ok(Outline { steps, blocks, results, registers: registers.len() })

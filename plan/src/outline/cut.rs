@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use pleach_graph::{Dag, Dim, GraphError, If, Node, NodeId, Op, OpClass, Origin, Rounding, Type};
+use pleach_graph::{Dag, Dim, GraphError, If, Node, NodeId, Op, OpClass, Origin, Rounding, Trips, Type};
 
 use super::{Control, Outline};
 
@@ -64,7 +64,7 @@ impl Outline {
             results[0] = cutter.copy(results[0])?;
         }
         let results = cutter.compute(&results)?;
-        cutter.finish(results)
+        cutter.finish(results, &Vec::from_iter(dag.state_positions()))
     }
 }
 
@@ -105,7 +105,9 @@ impl Cutter {
                 (Op::WithGradient, _) => vec![args[0]],
                 (Op::If(own), _) => self.conditional(own, within(dag, wanted), &args)?,
                 (Op::Loop(own), _) => {
-                    self.repetition(own, within(&own.body, wanted), &args, &node.origin)?
+                    let is_read = |name| dag.nodes().any(|(_, own)| own.op.used_names().contains(name));
+                    let tells_count = matches!(&own.trips, Trips::While(name) if is_read(name));
+                    self.repetition(own, within(&own.body, wanted), &args, tells_count, &node.origin)?
                 }
                 (Op::Bind(bind), _) => {
                     let register = self.compute(&present(&args))?[0];

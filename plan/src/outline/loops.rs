@@ -37,12 +37,14 @@ impl Carried {
 
 impl Cutter {
     /// The results of `own`. In this order it carries: its own values that are needed, and if it needs
-    /// them, the number of the trip and a buffer for each stack.
+    /// them, the number of the trip and a buffer for each stack. `tells_count` says that a later node
+    /// uses the name of a while loop's count.
     pub(super) fn repetition(
         &mut self,
         own: &Loop,
         asked: Asked<'_>,
         args: &[Option<NodeId>],
+        tells_count: bool,
         at: &Origin,
     ) -> Cut<Vec<Option<NodeId>>> {
         let wanted = &needed_results(own, asked.wanted);
@@ -59,7 +61,7 @@ impl Cutter {
         }
         let (counter, counts) = (kept.len(), own.sequences > 0 || !rows.is_empty());
         let is_counted = matches!(own.trips, Trips::Counted(_));
-        if counts || !is_counted {
+        if counts || tells_count {
             carried = carried.with(self.scalar(DType::I64, 0, at)?, Type::new(DType::I64, [0; 0]));
         }
         let room = Dim::named(&format!("room of {}", own.count()));
@@ -113,7 +115,7 @@ impl Cutter {
             }
         };
         let mut stacks = last.split_off(last.len() - rows.len());
-        if let Trips::While(name) = &own.trips {
+        if let Trips::While(name) = &own.trips && (counts || tells_count) {
             let bind = Arc::new(Bind { names: vec![name.clone()], at_most: None });
             let register = self.compute(&last[counter..])?[0];
             self.steps.push(Control::Bind { register, bind, origin: at.clone() });

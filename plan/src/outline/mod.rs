@@ -36,6 +36,8 @@ pub struct Block {
     pub results: Vec<usize>,
     /// Whether it is in a loop.
     pub is_repeated: bool,
+    /// Whether it may write over state of the whole graph, which a step that fails must get back.
+    pub writes_state: bool,
 }
 
 /// A step of an outline.

@@ -72,7 +72,7 @@ pub use pleach_graph::read_text;
 pub use pleach_graph::{
     BlockFormat, Condition, DType, DeviceKind, Dim, Element, FileError, Gate, Graph, GraphError,
     KernelId, Layer, Narrow, Opaque, Operand, Operation, Origin, ParseError, Random, ReduceOp,
-    Scalar, Shape, Sliding, Storage, Tensor, TensorError, Type, Value, Values, bf16, f16,
+    Scalar, Shape, Sliding, Storage, Tensor, TensorError, Type, Unique, Value, Values, bf16, f16,
     load_tensors, save_tensors, shape,
 };
 pub use pleach_kernel::{Clock, DeviceError, MemoryUse, Timing};

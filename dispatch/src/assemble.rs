@@ -55,11 +55,8 @@ pub fn assemble(
     let (tasks, plain) = fitted(context, tasks.tidied(context.sizes)?, rules)?;
     let (limit, has_state) = (context.compiler.max_memory, !regions.dag.updates().is_empty());
     let journal = |writer: &_, kernel: &_| context.compile_journal(writer, kernel);
-    let overwriting = if context.keeps_journal {
-        Overwriting::Journaled(&journal)
-    } else {
-        Overwriting::Freely
-    };
+    let overwriting =
+        if context.keeps_journal { Overwriting::Journaled(&journal) } else { Overwriting::Freely };
     let in_place = has_state.then(|| lay_out(&tasks, weights, rules, context.sizes, overwriting));
     let fits = |plan: &Plan| {
         limit.is_none_or(|limit| plan.peak_bytes(context.sizes).is_ok_and(|own| own <= limit))

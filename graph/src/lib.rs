@@ -33,7 +33,7 @@ mod text;
 
 pub use builder::{
     BlockFormat, FloatFields, Graph, Layer, Looping, Narrow, Operand, Operation, Random, Sliding,
-    Value, Values,
+    Unique, Value, Values,
 };
 pub use composite::{Composite, Instance};
 pub use dag::{

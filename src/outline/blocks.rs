@@ -119,7 +119,10 @@ impl Walk<'_, '_> {
     fn executor<'b>(&self, Batch { block, bucket, .. }: &Batch<'b>) -> &'b Executor {
         let inputs = &self.course.outline.blocks[*block].inputs;
         let owns = |&input: &usize| self.owns(inputs[input]);
-        let may_run = |own: &&Executor| own.plan().overwritten_inputs().iter().all(owns);
+        // A later block may fail, and state that was renewed as a whole could not be put back.
+        let may_run = |own: &&Executor| {
+            !own.plan().renews_state() && own.plan().overwritten_inputs().iter().all(owns)
+        };
         match self.recording {
             Some(_) => &bucket.recording,
             None => bucket.in_place.as_ref().filter(may_run).unwrap_or(&bucket.plain),
@@ -132,7 +135,8 @@ impl Walk<'_, '_> {
         let is_only_here = |own: &DeviceData| {
             self.registers.iter().flatten().filter(|other| other.is_in(own)).count() == 1
         };
-        value.is_exclusive() || self.lent.contains(&register) && value.on_device().is_some_and(is_only_here)
+        value.is_exclusive()
+            || self.lent.contains(&register) && value.on_device().is_some_and(is_only_here)
     }
 
     fn run_trip(&mut self, batch: &Batch<'_>, workspace: &mut Workspace) -> Result<(), RunError> {

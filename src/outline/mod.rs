@@ -114,7 +114,14 @@ impl Course<'_> {
                 let shaped = |(position, &register): (usize, &usize)| {
                     self.interface.shaped(position, walk.value(register), &walk.sizes)
                 };
-                Ok(Some(self.outline.results.iter().enumerate().map(shaped).collect::<Result<_, _>>()?))
+                Ok(Some(
+                    self.outline
+                        .results
+                        .iter()
+                        .enumerate()
+                        .map(shaped)
+                        .collect::<Result<_, _>>()?,
+                ))
             }
             Err(Halt::Failed(error)) => Err(error),
             Err(Halt::Retry) => Ok(None),

@@ -61,7 +61,8 @@ impl Planner {
     ) -> Result<Arc<Bucket>, PlanningError> {
         self.size_rules.verify(&request.sizes)?;
         let mut context = Context::new(&self.compiler, rewrite, &request.sizes, interrupt)?;
-        (context.avoids_guards, context.keeps_journal) = (request.avoids_guards, self.keeps_journal);
+        (context.avoids_guards, context.keeps_journal) =
+            (request.avoids_guards, self.keeps_journal);
         let selection = choose(&context)?;
         let plans = assemble(&context, &selection.choices, &self.size_rules)?;
         let (fusion, label) = (self.compiler.settings.fusion, self.options.label.as_deref());

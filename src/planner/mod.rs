@@ -87,7 +87,9 @@ impl Planner {
         compiler.max_memory = options.max_memory;
         let (compiler, budget) = (Arc::new(compiler), Budget::new(options.max_memory));
         let (tuning, mut planners) = (JobQueue::new("pleach-tune", 1), Vec::<Arc<Self>>::new());
-        for (block, Source { dag: source, interface, keeps_journal }) in sources.into_iter().enumerate() {
+        for (block, Source { dag: source, interface, keeps_journal }) in
+            sources.into_iter().enumerate()
+        {
             let size_rules = Arc::new(SizeRules::of(&source)?);
             let source = interface.ranges.apply(source)?;
             let rewrite = Arc::new(compiler.rewrite(&source, &table)?);

@@ -73,7 +73,14 @@ impl Program {
             let sources = outline.blocks.iter().map(of).collect();
             (Some(outline), sources)
         } else {
-            (None, vec![Source { dag: source, interface: Arc::clone(&interface), keeps_journal: true }])
+            (
+                None,
+                vec![Source {
+                    dag: source,
+                    interface: Arc::clone(&interface),
+                    keeps_journal: true,
+                }],
+            )
         };
         let planners = Planner::each(shared, sources, options)?;
         let (permits, waiting) = (Permits::new(options.max_runs), JobQueue::new("pleach-plan", 1));

@@ -209,14 +209,13 @@ impl Session {
 
     /// Puts back what the journal has saved of the inputs that were `overwritten`.
     fn undo(&mut self, overwritten: &[usize]) {
-            for &input in overwritten {
-                if let Value::Held(written) =
-                    std::mem::replace(&mut self.values[input], Value::Lost)
-                    && let Ok(Some(restored)) = self.journal.undo(input, written)
-                {
-                    self.values[input] = Value::Held(restored);
-                }
+        for &input in overwritten {
+            if let Value::Held(written) = std::mem::replace(&mut self.values[input], Value::Lost)
+                && let Ok(Some(restored)) = self.journal.undo(input, written)
+            {
+                self.values[input] = Value::Held(restored);
             }
+        }
     }
 
     /// Gives up the way back.

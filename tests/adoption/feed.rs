@@ -73,6 +73,18 @@ fn every_execution_is_counted_once() {
 }
 
 #[test]
+fn a_loop_counts_once_for_each_trip() {
+    let ((feed, records), g) = (Feed::channel(64), Graph::new());
+    let engine = builder().telemetry(feed).build().unwrap();
+    g.output("y", g.repeat(700, g.input("x", DType::F32, [4]), |_, x| x.tanh()));
+    let program = engine.compile(&g).unwrap();
+    (0..3).for_each(|_| drop(program.run([("x", Tensor::zeros(DType::F32, &[4]))]).unwrap()));
+    engine.flush_telemetry().unwrap();
+    let dispatches = records.try_iter().filter(|record| record.kind == Kind::Dispatch);
+    assert_eq!(dispatches.map(|record| record.count).sum::<u64>(), 2100);
+}
+
+#[test]
 fn times_are_those_of_live_runs_tuned_or_not() {
     const DELAY: Duration = Duration::from_millis(20);
     static IS_LIVE: AtomicBool = AtomicBool::new(false);

@@ -183,9 +183,15 @@ def nonzero() -> Call:
     return Call("NonZero", 17, [x])
 
 
+def unique() -> Call:
+    x = np.round(normal(*[between(1, 6) for _ in range(between(1, 3))]) / 2) + 0
+    attributes = {"sorted": between(0, 1)} | choice([{}, {"axis": 0}, {"axis": -1}])
+    return Call("Unique", 17, [x.astype(choice(["f4", "i8", "i1"]))], attributes, 4)
+
+
 def cases() -> list[Case]:
     computed = [computed_slice, computed_reshape, computed_expand, computed_pad, computed_range]
-    return [*seeded([recurrent], 24), *seeded([*computed, compress, nonzero], 8), *written()]
+    return [*seeded([recurrent], 24), *seeded([*computed, compress, nonzero, unique], 8), *written()]
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ fn collatz(g: &Graph) {
     let [_, steps] = g.while_loop(
         [x, g.constant(vec![0])],
         |[n, _]| n.greater(1),
-        |[n, steps]| [(n % 2).equal(0).select(n / 2, n * 3 + 1), steps + 1],
+        |[n, steps]| [g.if_else((n % 2).equal(0), || n / 2, || n * 3 + 1), steps + 1],
     );
     g.output("y", steps);
 }
@@ -211,7 +211,8 @@ fn a_session_writes_its_cache_in_place_and_a_failed_step_is_undone() {
         g.output("y", g.if_else(next.sum(0).greater(0), || next.gather(0, read), || read));
         let copies = Arc::new(AtomicUsize::new(0));
         let count = Arc::clone(&copies);
-        let observer = Observer::new(move |own| _ = count.fetch_add((own.ops == "copy").into(), Relaxed));
+        let observer =
+            Observer::new(move |own| _ = count.fetch_add((own.ops == "copy").into(), Relaxed));
         let program = engine.compile_with(&g, ProgramOptions::new().observer(observer)).unwrap();
         let mut session = program.session(pleach::NO_INPUTS).unwrap();
         let mut step = |at: [i32; 2]| -> Result<i32, Error> {

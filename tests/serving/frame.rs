@@ -113,6 +113,28 @@ fn a_run_is_recorded_between_two_passes_and_takes_one_submit() {
 }
 
 #[test]
+fn a_counted_loop_is_recorded_whole() {
+    let Some(engine) = guest_engine() else { return };
+    let g = Graph::new();
+    let x = g.input("x", DType::I32, [LENGTH]);
+    g.output("y", g.scan(g.scalar(DType::I32, 0), x, |sum, one| (sum + one, sum + one)).1);
+    let (gpu, program) = (engine.gpu().unwrap(), engine.compile(&g).unwrap());
+    let buffers = [(); 2].map(|()| storage(&gpu));
+    let [from, to] = buffers.each_ref().map(|own| gpu.wrap(own, DType::I32, &[LENGTH]).unwrap());
+    let mut encoder = gpu.device().create_command_encoder(&Default::default());
+    pass(&gpu, &mut encoder, &buffers[0], "i32(i)");
+    gpu.record(&program, &mut encoder, [("x", &from)], &[("y", &to)]).unwrap();
+
+    g.output("kept", x.compress(0, x.greater(0)));
+    let open = gpu.record(&engine.compile(&g).unwrap(), &mut encoder, [("x", &from)], &[]);
+    assert_says(open, "depends on data");
+    assert_eq!(
+        finish(&gpu, encoder, &buffers[1]),
+        Vec::from_iter((0..64).map(|n| n * (n + 1) / 2))
+    );
+}
+
+#[test]
 fn state_takes_turns_in_the_applications_buffers() {
     let Some(engine) = guest_engine() else { return };
     let g = Graph::new();

@@ -38,6 +38,7 @@ pub use convolution::Sliding;
 pub use elementwise::Operand;
 pub use narrow::{FloatFields, Narrow};
 pub use random::Random;
+pub use selection::Unique;
 pub use walk::{Layer, Operation};
 
 use crate::{

@@ -5,6 +5,20 @@ use std::sync::Arc;
 use super::{Graph, Value};
 use crate::{Bind, DType, Dim, Op, ReduceOp, Shape};
 
+/// What [`Value::unique`] finds. All but the `rows` are vectors of `i64`.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Unique<'g> {
+    /// The distinct rows, in ascending order.
+    pub rows: Value<'g>,
+    /// Where each of them is first.
+    pub firsts: Value<'g>,
+    /// How often each is there.
+    pub counts: Value<'g>,
+    /// Which of them each row of the whole is.
+    pub inverse: Value<'g>,
+}
+
 impl Graph {
     /// `start, start + step, ...` up to but not with `end`. The three are scalars of one dtype.
     #[track_caller]
@@ -25,7 +39,7 @@ impl Graph {
     }
 }
 
-impl Value<'_> {
+impl<'g> Value<'g> {
     /// A new named dimension, whose size in each run is this one integer. A negative one fails the run.
     ///
     /// ```
@@ -99,6 +113,48 @@ impl Value<'_> {
         }
         columns.insert(0, rest);
         graph.concat(&columns, 1).slice(1, 0, shape.len()).cast(DType::I64)
+    }
+
+    /// Its distinct rows, which are its slices along the first axis. NaN equals NaN, and comes last.
+    #[track_caller]
+    pub fn unique(self) -> Unique<'g> {
+        let (graph, count) = (self.graph, self.dim(0));
+        let width: Dim = self.shape().iter().skip(1).product();
+        let (table, places) = (self.reshape([&count, &width]), graph.iota(&count));
+        let keys = table.equal(0).select(0, table);
+        // A stable sort by each column, the last one first.
+        let order = match width.known() {
+            Some(1) => keys.squeeze(1).argsort(0),
+            _ => {
+                let columns = keys.transpose(0, 1).flip(0);
+                let by = |order: Self, column: Self| {
+                    (order.gather(0, column.gather(0, order).argsort(0)), ())
+                };
+                graph.scan(places, columns, by).0
+            }
+        };
+        let [row, before] =
+            [order, order.gather(0, (places - 1).maximum(0))].map(|at| keys.gather(0, at));
+        let mut differs = row.not_equal(before);
+        if self.dtype().is_float() {
+            differs = differs & !(row.is_nan() & before.is_nan());
+        }
+        let is_first = differs.max(1).squeeze(1) | places.equal(0);
+        let starts = is_first.repeated_positions().cast(DType::I64);
+        let ends = starts.pad(0, 0, 1, graph.size(count)).slice(0, 1, starts.dim(0));
+        let (firsts, numbers) =
+            (order.gather(0, starts), is_first.cast(DType::I32).scan(ReduceOp::Sum, 0) - 1);
+        let inverse = numbers.scalar_like(0).broadcast(numbers.shape()).scatter(
+            order,
+            numbers,
+            Some(ReduceOp::Sum),
+        );
+        Unique {
+            rows: self.gather(0, firsts),
+            firsts,
+            counts: ends - starts,
+            inverse: inverse.cast(DType::I64),
+        }
     }
 
     /// Each position in this vector of counts, as many times as it says.

@@ -259,7 +259,7 @@ impl Op {
     }
 
     /// The names that must have values before it runs.
-    pub(crate) fn used_names(&self) -> Vec<Arc<str>> {
+    pub fn used_names(&self) -> Vec<Arc<str>> {
         let mut names = Vec::new();
         match self {
             Self::Constant(_) | Self::If(_) => {}

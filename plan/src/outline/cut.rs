@@ -7,11 +7,16 @@
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use pleach_graph::{Dag, Dim, GraphError, If, Node, NodeId, Op, OpClass, Origin, Rounding, Trips, Type};
+use pleach_graph::{
+    Dag, Dim, GraphError, If, Node, NodeId, Op, OpClass, Origin, Rounding, Shape, Trips, Type,
+};
 
 use super::{Control, Outline};
 
 pub(super) type Cut<T> = Result<T, GraphError>;
+
+/// The most elements in all the values of a branch that is computed whether or not it is taken.
+const SLIGHT_ELEMENTS: i64 = 1 << 14;
 
 /// Where a node of the flat graph is computed.
 #[derive(Clone, Copy, PartialEq)]
@@ -105,9 +110,16 @@ impl Cutter {
                 (Op::WithGradient, _) => vec![args[0]],
                 (Op::If(own), _) => self.conditional(own, within(dag, wanted), &args)?,
                 (Op::Loop(own), _) => {
-                    let is_read = |name| dag.nodes().any(|(_, own)| own.op.used_names().contains(name));
+                    let is_read =
+                        |name| dag.nodes().any(|(_, own)| own.op.used_names().contains(name));
                     let tells_count = matches!(&own.trips, Trips::While(name) if is_read(name));
-                    self.repetition(own, within(&own.body, wanted), &args, tells_count, &node.origin)?
+                    self.repetition(
+                        own,
+                        within(&own.body, wanted),
+                        &args,
+                        tells_count,
+                        &node.origin,
+                    )?
                 }
                 (Op::Bind(bind), _) => {
                     let register = self.compute(&present(&args))?[0];
@@ -143,6 +155,12 @@ impl Cutter {
         asked: Asked<'_>,
         args: &[Option<NodeId>],
     ) -> Cut<Vec<Option<NodeId>>> {
+        if self.is_in_loop
+            && own.sizes.iter().all(Option::is_none)
+            && own.branches.iter().all(is_slight)
+        {
+            return self.select(own, asked, args);
+        }
         // A size is known only if its result is computed.
         let gives_sizes = own.sizes.iter().any(Option::is_some);
         let wanted = &Vec::from_iter(asked.wanted.iter().map(|&wanted| wanted || gives_sizes));
@@ -161,6 +179,23 @@ impl Cutter {
         });
         self.steps.push(Control::If { condition, branches: [then?, otherwise?] });
         Ok(results)
+    }
+
+    /// Computes both branches, so that a loop stays one block and need not wait for the condition.
+    fn select(
+        &mut self,
+        own: &If,
+        asked: Asked<'_>,
+        args: &[Option<NodeId>],
+    ) -> Cut<Vec<Option<NodeId>>> {
+        let at = &self.flat[present(args)[0]].origin.clone();
+        let condition = self.add(Op::Reshape(Shape::default()), &present(&args[..1]), at)?;
+        let [then, otherwise] =
+            own.branches.each_ref().map(|dag| self.inline(Asked { dag, ..asked }, &args[1..]));
+        let pairs = then?.into_iter().zip(otherwise?).map(|(a, b)| a.zip(b));
+        pairs
+            .map(|pair| pair.map(|(a, b)| self.add(Op::Select, &[condition, a, b], at)).transpose())
+            .collect()
     }
 
     /// The steps that `cut` adds.
@@ -264,6 +299,16 @@ impl Cutter {
         }
         Ok(registers)
     }
+}
+
+/// Whether `branch` cannot fail, and takes less than a wait for a GPU does.
+fn is_slight(branch: &Dag) -> bool {
+    use OpClass::*;
+    let work = branch.nodes().map(|(_, node)| {
+        let is_plain = matches!(node.op.class(), Source | Generator | Elementwise | View | Reduce);
+        node.ty.shape.elements().known().filter(|_| is_plain && node.op.used_names().is_empty())
+    });
+    work.sum::<Option<i64>>().is_some_and(|elements| elements <= SLIGHT_ELEMENTS)
 }
 
 pub(super) fn present(values: &[Option<NodeId>]) -> Vec<NodeId> {

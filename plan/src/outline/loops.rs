@@ -115,7 +115,9 @@ impl Cutter {
             }
         };
         let mut stacks = last.split_off(last.len() - rows.len());
-        if let Trips::While(name) = &own.trips && (counts || tells_count) {
+        if let Trips::While(name) = &own.trips
+            && (counts || tells_count)
+        {
             let bind = Arc::new(Bind { names: vec![name.clone()], at_most: None });
             let register = self.compute(&last[counter..])?[0];
             self.steps.push(Control::Bind { register, bind, origin: at.clone() });

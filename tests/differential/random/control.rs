@@ -107,9 +107,10 @@ fn grow<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
 fn select_slices<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
     let axis = draft.axis(x)?;
     let counts = draft.input(DType::I32, [x.dim(axis)].into(), Fill::UpTo(2.into()));
-    let y = match draft.one_in(2) {
-        true => x.compress(axis, counts.equal(1)),
-        false => x.repeat_each(axis, counts),
+    let y = match draft.random.u8(..3) {
+        0 => x.compress(axis, counts.equal(1)),
+        1 => x.repeat_each(axis, counts),
+        _ => x.gather(axis, counts.unique().firsts),
     };
     Some(y.pad(axis, 0, x.dim(axis), 0).slice(axis, 0, x.dim(axis)))
 }

@@ -285,8 +285,13 @@ impl<'g> Reasoner<'g> {
         let difference = a - b;
         let names = difference.names().into_iter().map(|name| Dim::named(&name));
         let mut terms = names.filter(|name| branch > 0 || comes_from_data(name));
-        let by_term =
-            |name: Dim| solve(&name, &name - &difference).or(solve(&name, &name + &difference));
+        let by_term = |name: Dim| {
+            let rest =
+                difference.substitute(&|own| (Some(own) == name.as_name()).then_some(Dim::ZERO));
+            let factor =
+                (&difference - &rest).exact_div(&name).filter(|own| own.known().is_some())?;
+            solve(&name, (-rest).exact_div(&factor)?)
+        };
         let found = solve(b, a.clone()).or(solve(a, b.clone())).or_else(|| terms.find_map(by_term));
         if found.is_some() {
             self.findings().equation = found;

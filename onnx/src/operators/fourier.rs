@@ -1,6 +1,6 @@
 //! Fourier transforms. The last axis holds a real number, or the two parts of a complex one.
 
-use pleach_graph::{Dim, Value};
+use pleach_graph::{Dim, Op, Value};
 
 use super::Expansion::One;
 use super::{Output, Table, number, scalar};
@@ -41,8 +41,18 @@ fn short_time<'g>(node: &Node<'_, 'g>) -> Output<'g> {
         Some(length) => x.windows(1, number(&length)? as usize, step, 1),
         None => x.unsqueeze(1),
     };
-    let frames = window.map_or(frames, |window| frames * window.unsqueeze(-1));
-    spectrum(frames, 2, node.int("onesided") != Some(0))
+    let is_one_sided = node.int("onesided") != Some(0);
+    let Some(window) = window.map(|own| own.unsqueeze(-1)) else {
+        return spectrum(frames, 2, is_one_sided);
+    };
+    let leak = node.known.precomputed(spectrum(window, 0, is_one_sided)?);
+    if x.dim(-1) != Dim::ONE || !matches!(leak.definition().0, Op::Constant(_)) {
+        return spectrum(frames * window, 2, is_one_sided);
+    }
+    // What the window leaks from a frame's offset would be lost in rounding. A constant frame would
+    // then have bins of exactly 0, whose phase, as models compute it, is NaN.
+    let offset = frames.min(2).maximum(0) + frames.max(2).minimum(0);
+    Ok(spectrum((frames - offset) * window, 2, is_one_sided)? + offset * leak)
 }
 
 fn optional_size(node: &Node, position: usize) -> Result<Option<Dim>, String> {

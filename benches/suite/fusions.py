@@ -49,6 +49,7 @@ PINNED: dict[str, tuple[int, int]] = {
     "query_scores": (1, 176),
     "turned_points": (1, 5859),
     "small_products": (1, 4516),
+    "conjugate_gradient": (2, 4096),
 }
 
 

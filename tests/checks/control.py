@@ -191,7 +191,11 @@ def unique() -> Call:
 
 def cases() -> list[Case]:
     computed = [computed_slice, computed_reshape, computed_expand, computed_pad, computed_range]
-    return [*seeded([recurrent], 24), *seeded([*computed, compress, nonzero, unique], 8), *written()]
+    return [
+        *seeded([recurrent], 24),
+        *seeded([*computed, compress, nonzero, unique], 8),
+        *written(),
+    ]
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ mod constants;
 mod control;
 mod indices;
 mod infer;
+mod nested;
 mod op;
 mod rounding;
 mod verify;

@@ -67,6 +67,10 @@ impl Codes {
         self.steps[id].is_some()
     }
 
+    pub(super) fn is_packed(&self, id: NodeId) -> bool {
+        self.is_packed[id]
+    }
+
     pub(super) fn is_requantised(&self, id: NodeId) -> bool {
         self.is_requantised[id]
     }

@@ -126,7 +126,7 @@ pub(super) fn stored_nodes(dag: &Dag, policy: Policy) -> Table<bool> {
             reads[arg].extend(own.iter().map(|&read| through(dag, id, operand, read)));
         }
     }
-    cut_large_trees(dag, &mut stored, &streamed, policy);
+    cut_large_trees(dag, &mut stored, &streamed, &codes, policy);
     stored
 }
 
@@ -342,7 +342,13 @@ fn through(dag: &Dag, id: NodeId, operand: usize, mut read: Read) -> Read {
 }
 
 /// Stores the largest operands of each node whose inlined nodes or buffers are too many.
-fn cut_large_trees(dag: &Dag, stored: &mut Table<bool>, streamed: &Table<bool>, policy: Policy) {
+fn cut_large_trees(
+    dag: &Dag,
+    stored: &mut Table<bool>,
+    streamed: &Table<bool>,
+    codes: &Codes,
+    policy: Policy,
+) {
     // For each node: the inlined nodes beneath it, and the buffers that those read.
     let mut trees: Table<Vec<NodeId>> = dag.table(Vec::new());
     for (id, node) in dag.nodes() {
@@ -355,7 +361,9 @@ fn cut_large_trees(dag: &Dag, stored: &mut Table<bool>, streamed: &Table<bool>, 
             tree.sort();
             tree.dedup();
             let buffers = tree.iter().filter(|&&id| stored[id] || is_in_memory(dag, id)).count();
-            let fits = tree.len() < MAX_REGION_NODES / 2 && buffers < policy.max_buffers;
+            // Unpacking a block format takes many steps, and what it makes must not be stored.
+            let quarters = if node.args.iter().any(|&arg| codes.is_packed(arg)) { 3 } else { 2 };
+            let fits = tree.len() < MAX_REGION_NODES / 4 * quarters && buffers < policy.max_buffers;
             let cuttable = node.args.iter().filter(|&&arg| !is_leaf(arg) && !streamed[arg]);
             match cuttable.max_by_key(|&&arg| trees[arg].len()) {
                 Some(&largest) if !fits => stored[largest] = true,

@@ -61,6 +61,8 @@ fn folded(graph: &Rewriter, node: &Node) -> Option<Tensor> {
         }
         // Products multiply codes as integers, however few there are.
         Op::Cast(to) if operands[0].dtype().is_byte() && !to.is_byte() => elements == 1,
+        // A product packs the fields of its weights' blocks ahead only if they are in one constant.
+        Op::Slice { .. } if keeps_original && node.ty.dtype.is_byte() => false,
         Op::Size(dim) | Op::Slice { start: dim, .. } if dim.known().is_none() => false,
         Op::Pad { before, .. } if before.known().is_none() => false,
         // Kernels make these from nothing, which beats loading them.

@@ -1,7 +1,7 @@
 //! Which values go through memory once, instead of being worked out each time that they are read.
 
 use pleach_fusion::{Fusion, rewrite};
-use pleach_graph::{DType, Dag, Graph, Op, OpClass, Sliding, Tensor};
+use pleach_graph::{BlockFormat, DType, Dag, Graph, Op, OpClass, Sliding, Tensor};
 
 fn convolution(channels: usize, groups: usize) -> Graph {
     let graph = Graph::new();
@@ -50,4 +50,21 @@ fn a_short_norm_shares_a_kernel_with_the_vector_that_it_scales() {
     let x = graph.input("x", DType::F32, [100, 3]).tanh();
     graph.output("y", x / (x * x).sum(1).sqrt());
     assert_eq!(kernels(&graph), (1, 1));
+}
+
+#[test]
+fn a_product_reads_weights_of_any_block_format_from_their_one_constant() {
+    for &format in BlockFormat::ALL {
+        let graph = Graph::new();
+        let codes = graph.input("codes", DType::I8, [3, 1024]);
+        let x = codes.dequantize(graph.input("scales", DType::F32, [3, 32]), None);
+        let bytes = Tensor::from_fn(&[128, 1024 / format.elements() * format.bytes()], |i| i as u8);
+        graph
+            .output("y", x.matmul(graph.constant(bytes).dequantize_blocks(format).transpose(0, 1)));
+        let dag = rewrite(&graph.finish().unwrap(), Fusion::On).unwrap().dag;
+        let are_bytes = |op: &Op| matches!(op, Op::Constant(own) if own.bytes().len() >= 128);
+        let Op::Branch(branch) = &dag[dag.results().next().unwrap()].op else { panic!("{format}") };
+        let constants = branch.arms[0].body.nodes().filter(|(_, node)| are_bytes(&node.op)).count();
+        assert_eq!((launches(&dag, usize::min), constants), (1, 1), "{format}");
+    }
 }

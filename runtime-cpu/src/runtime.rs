@@ -149,7 +149,7 @@ impl Runtime for CpuRuntime {
     }
 
     fn variations(&self, kernel: &Kernel, _: &Sizes, offered: &Schedule) -> Vec<Variation> {
-        schedule::vary(kernel, offered)
+        schedule::vary(&self.machine, kernel, offered)
     }
 
     fn compile(

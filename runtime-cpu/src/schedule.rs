@@ -104,7 +104,7 @@ fn for_product(
 }
 
 /// See [`Runtime::variations`](pleach_kernel::Runtime::variations).
-pub(crate) fn vary(kernel: &Kernel, offered: &Schedule) -> Vec<Variation> {
+pub(crate) fn vary(machine: &Machine, kernel: &Kernel, offered: &Schedule) -> Vec<Variation> {
     let kernel = &*kernel.for_tiles(&contraction::tiles());
     let variation = |numbers, own: Parameters| Variation { schedule: own.into(), numbers };
     match offered.parameters() {
@@ -112,6 +112,11 @@ pub(crate) fn vary(kernel: &Kernel, offered: &Schedule) -> Vec<Variation> {
             let others = plan.variations(kernel.as_sum_of_products().as_ref().unwrap_or(kernel));
             let plans = [plan.clone()].into_iter().chain(others);
             plans.map(|plan| variation(plan.numbers(), Parameters::MapReduce(plan))).collect()
+        }
+        Ok(&Parameters::Product(recipe)) => {
+            let numbers = |own: contraction::Recipe| vec![own.micro.height as u32, own.slice as u32];
+            let recipes = [recipe].into_iter().chain(recipe.variations(machine));
+            recipes.map(|own| variation(numbers(own), Parameters::Product(own))).collect()
         }
         _ => Vec::new(),
     }

@@ -161,6 +161,15 @@ impl Recipe {
         }
     }
 
+    /// Others with its method, for a search. No slice is deeper than usual, so sums stay as accurate.
+    pub fn variations(self, machine: &Machine) -> impl Iterator<Item = Self> + use<> {
+        let has_panels = matches!(self.method, Method::Packed | Method::Panels);
+        let micros = Micro::choices(machine).filter(move |_| has_panels && self.types == ProductTypes::F32);
+        micros.flat_map(move |micro| {
+            [64, 128, SHALLOW, 384, 512, 768, DEEP].map(|slice| Self { micro, slice, ..self })
+        })
+    }
+
     /// Whether a map-reduce may beat it, and if so whether that is likely. That computes a factor in
     /// the registers in which it is summed, and leaves no lanes empty.
     pub fn yields_to_a_map_reduce(&self, kernel: &Kernel, extents: Extents) -> Option<bool> {

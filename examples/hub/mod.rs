@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use clap::Args;
-use pleach::{Engine, Placement};
+use pleach::{Engine, EngineBuilder, Placement};
 use tokenizers::Tokenizer;
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -22,12 +22,16 @@ pub struct Options {
 
 impl Options {
     pub fn engine(&self) -> Result<Engine> {
+        Ok(self.builder()?.build()?)
+    }
+
+    pub fn builder(&self) -> Result<EngineBuilder> {
         let placement = match self.device.as_str() {
             "cpu" => Placement::Cpu,
             "wgpu" => Placement::Wgpu,
             _ => Placement::Auto,
         };
-        Ok(Engine::builder().placement(placement).cache_dir(cache()?).build()?)
+        Ok(Engine::builder().placement(placement).cache_dir(cache()?))
     }
 
     /// The file `name` of the model that huggingface.co calls `repository`.

@@ -114,7 +114,8 @@ pub(crate) fn vary(machine: &Machine, kernel: &Kernel, offered: &Schedule) -> Ve
             plans.map(|plan| variation(plan.numbers(), Parameters::MapReduce(plan))).collect()
         }
         Ok(&Parameters::Product(recipe)) => {
-            let numbers = |own: contraction::Recipe| vec![own.micro.height as u32, own.slice as u32];
+            let numbers =
+                |own: contraction::Recipe| vec![own.micro.height as u32, own.slice as u32];
             let recipes = [recipe].into_iter().chain(recipe.variations(machine));
             recipes.map(|own| variation(numbers(own), Parameters::Product(own))).collect()
         }

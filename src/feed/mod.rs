@@ -3,6 +3,7 @@
 //! A region that runs as one kernel is one dispatch, with every arm among its candidates. One that
 //! runs as several has a dispatch for each, and one for the whole only if an adopted kernel competed.
 
+mod blocks;
 mod samples;
 mod subject;
 mod times;
@@ -17,6 +18,7 @@ use pleach_graph::{Sizes, Type};
 use pleach_telemetry::recording::{self, PlanCounter};
 use pleach_telemetry::{Mode, Reason};
 
+pub(crate) use self::blocks::BlockShare;
 pub(crate) use self::samples::{Samples, Sampling};
 use self::subject::{Subject, launched};
 use self::times::{Claim, Timed, Times};
@@ -40,6 +42,7 @@ pub(crate) fn register(
     sizes: &Sizes,
     fusion: Fusion,
     label: Option<&str>,
+    share: &BlockShare,
 ) -> PlanFeed {
     if recorder.mode() == Mode::Off {
         return PlanFeed::default();
@@ -54,7 +57,7 @@ pub(crate) fn register(
         .for_each(|pair| entries.add_neighbours(regions, selection, pair));
     let Entries { entries, operands, timed, .. } = entries;
     let kernels = (0..selection.decisions.len()).flat_map(|own| selection.taken(own).kernels());
-    let samples = Arc::new(Samples::new(launched(kernels)));
+    let samples = Arc::new(Samples::new(launched(kernels), share.clone()));
     let names: Vec<Arc<str>> = sizes.iter().map(|(name, _)| name.clone()).collect();
     let shapes = move |entry: usize, values: &[u64]| {
         let sizes: Sizes =

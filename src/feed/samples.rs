@@ -15,10 +15,12 @@ use pleach_kernel::Timing;
 use pleach_plan::Seen;
 use rustc_hash::FxHashMap;
 
+use super::BlockShare;
+
 /// A plan's first runs are all timed. It takes this many for a median to leave out the cold one.
 pub(super) const FIRST_RUNS: u64 = 3;
 
-/// After those, at most one run in this many is timed,
+/// After those, timed runs are ever further apart, up to one in this many,
 const LEAST_PERIOD: u64 = 64;
 /// and so few that what timing adds is one part in this many of the kernels' time.
 const PARTS: f64 = 200.0;
@@ -39,6 +41,9 @@ pub(crate) struct Samples {
     timed_runs: AtomicU64,
     /// The number of the run that is to be timed next.
     next: AtomicU64,
+    /// The time of the kernels in the run that was timed last, which the runs after it are taken to have.
+    latest_ns: AtomicU64,
+    pub(super) share: BlockShare,
 }
 
 #[derive(Default)]
@@ -78,7 +83,10 @@ pub(crate) struct Sampling<'a> {
 
 impl Samples {
     /// For a plan with these launches.
-    pub(super) fn new<'a>(launches: impl Iterator<Item = &'a Candidates>) -> Self {
+    pub(super) fn new<'a>(
+        launches: impl Iterator<Item = &'a Candidates>,
+        share: BlockShare,
+    ) -> Self {
         let mut series = FxHashMap::<_, Series>::default();
         for Candidates { signature, device, .. } in launches {
             let own = series.entry(identity(signature, device)).or_default();
@@ -86,14 +94,21 @@ impl Samples {
             own.is_on_gpu = !device.is_cpu() && !signature.runs_on_host();
         }
         let submits = series.values().any(|own| own.is_on_gpu).then(Ring::default);
-        let (runs, turns, timed_runs, next) = Default::default();
-        Self { series, submits, runs, turns, timed_runs, next }
+        let (runs, turns, timed_runs, next, latest_ns) = Default::default();
+        Self { series, submits, runs, turns, timed_runs, next, latest_ns, share }
     }
 
     /// Counts a run, and says whether it is to be timed.
     pub(crate) fn begin(&self) -> Option<Sampling<'_>> {
         let run = self.runs.fetch_add(1, Relaxed);
-        self.next.fetch_update(Relaxed, Relaxed, |next| (run >= next).then_some(u64::MAX)).ok()?;
+        if self
+            .next
+            .fetch_update(Relaxed, Relaxed, |next| (run >= next).then_some(u64::MAX))
+            .is_err()
+        {
+            self.share.add(self.latest_ns.load(Relaxed));
+            return None;
+        }
         let (turn, (launches_ns, submits_ns)) =
             (self.turns.fetch_add(1, Relaxed), Default::default());
         Some(Sampling { samples: self, turn, start: Instant::now(), launches_ns, submits_ns })
@@ -175,13 +190,16 @@ impl Drop for Sampling<'_> {
             Some(submits) if submits_ns > 0.0 => submits.push(submits_ns),
             _ => _ = samples.timed_runs.fetch_add((kernels_ns > 0.0).into(), Relaxed),
         }
+        samples.share.add(kernels_ns as u64);
+        samples.latest_ns.store(kernels_ns as u64, Relaxed);
+        let runs = samples.runs.load(Relaxed);
         let first_turns = FIRST_RUNS * if samples.submits.is_some() { 2 } else { 1 };
         let added = self.start.elapsed().as_nanos() as f64 / kernels_ns - 1.0;
         let period = match kernels_ns > 0.0 {
             true if self.turn + 1 < first_turns => 0,
-            true => ((PARTS * added) as u64).max(LEAST_PERIOD),
+            true => ((PARTS * added) as u64).max((runs / 2).min(LEAST_PERIOD)),
             false => LEAST_PERIOD,
         };
-        samples.next.store(samples.runs.load(Relaxed).saturating_add(period), Relaxed);
+        samples.next.store(runs.saturating_add(period), Relaxed);
     }
 }

@@ -60,6 +60,7 @@ impl Times {
         let floors = Floors { dispatcher, weight_bytes: *weight_bytes, quieten: Some(&quieten) };
         let medians = self.samples.medians();
         let run_ns: u64 = medians.values().map(|median| median.ns * median.launches).sum();
+        let program_ns = run_ns.max(1) as f64 / self.samples.share.get();
         let of = |entry: &Timed| {
             let runs = self.samples.timed_runs();
             // The tuner's time is better than that of a cold run.
@@ -78,7 +79,7 @@ impl Times {
                         > (MUCH_TRAFFIC * ns).max(NOTABLE_NS)
                 }
             };
-            let (share, runs) = (ns * executions / run_ns.max(1) as f64, live.map_or(0, |_| runs));
+            let (share, runs) = (ns * executions / program_ns, live.map_or(0, |_| runs));
             is_borne_out.then_some(LiveTime { ns: ns as u64, floor_ns: floor as u64, runs, share })
         };
         self.entries.iter().map(of).collect()

@@ -67,7 +67,8 @@ impl Planner {
         let plans = assemble(&context, &selection.choices, &self.size_rules)?;
         let (fusion, label) = (self.compiler.settings.fusion, self.options.label.as_deref());
         let (shared, regions) = (&*self.shared, &rewrite.regions);
-        let feed = feed::register(shared, regions, &selection, &request.sizes, fusion, label);
+        let feed =
+            feed::register(shared, regions, &selection, &request.sizes, fusion, label, &self.share);
         Ok(Arc::new(Bucket::new(request, rewrite, selection, plans, feed, &self.budget)?))
     }
 }

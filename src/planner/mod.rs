@@ -23,6 +23,7 @@ use pleach_plan::{Budget, Data, Device, SizeRules};
 pub(crate) use self::bucket::{Bucket, Request};
 pub(crate) use self::pinned::pin;
 use crate::diagnosis::Indices;
+use crate::feed::BlockShare;
 use crate::interface::Interface;
 use crate::job_queue::JobQueue;
 use crate::shared::Shared;
@@ -48,6 +49,7 @@ pub(crate) struct Planner {
     block: usize,
     previous: Weak<Self>,
     keeps_journal: bool,
+    share: BlockShare,
     indices: OnceLock<Option<Arc<Indices>>>,
     budget: Arc<Budget>,
     rewrite: ArcSwap<Current>,
@@ -87,9 +89,9 @@ impl Planner {
         compiler.max_memory = options.max_memory;
         let (compiler, budget) = (Arc::new(compiler), Budget::new(options.max_memory));
         let (tuning, mut planners) = (JobQueue::new("pleach-tune", 1), Vec::<Arc<Self>>::new());
-        for (block, Source { dag: source, interface, keeps_journal }) in
-            sources.into_iter().enumerate()
-        {
+        let shares = BlockShare::each(sources.len());
+        for (block, (source, share)) in sources.into_iter().zip(shares).enumerate() {
+            let Source { dag: source, interface, keeps_journal } = source;
             let size_rules = Arc::new(SizeRules::of(&source)?);
             let source = interface.ranges.apply(source)?;
             let rewrite = Arc::new(compiler.rewrite(&source, &table)?);
@@ -106,6 +108,7 @@ impl Planner {
                 block,
                 keeps_journal,
                 previous: planners.last().map_or_else(Weak::new, Arc::downgrade),
+                share,
                 indices: OnceLock::new(),
                 rewrite: ArcSwap::from_pointee(Current { generation: table.generation, rewrite }),
                 buckets: ArcSwap::default(),

@@ -33,7 +33,7 @@ pub struct Needs {
 }
 
 impl Needs {
-    /// Those of one kernel for `whole`, which does the arithmetic of `parts`.
+    /// Those of one kernel for `whole`, or if there is none, of one with the arithmetic of `parts`.
     pub fn of<'a>(
         whole: &Signature,
         parts: impl IntoIterator<Item = &'a Signature>,
@@ -41,9 +41,10 @@ impl Needs {
     ) -> Self {
         let weights = whole.weights_read(sizes);
         let mut needs = Self { weights, ..Self::moving(whole.work(sizes).bytes - weights) };
-        let kernels = parts.into_iter().filter(|own| !own.is_idle() && !own.runs_on_host());
-        for generated in kernels.filter_map(|own| own.generated().ok()) {
-            needs.add_operations(&generated.kernel, sizes);
+        match whole.generated() {
+            Ok(generated) => needs.add_operations(&generated.kernel, sizes),
+            Err(_) => (parts.into_iter().filter_map(|own| own.generated().ok()))
+                .for_each(|generated| needs.add_operations(&generated.kernel, sizes)),
         }
         needs
     }

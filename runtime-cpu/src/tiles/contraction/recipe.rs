@@ -164,7 +164,8 @@ impl Recipe {
     /// Others with its method, for a search. No slice is deeper than usual, so sums stay as accurate.
     pub fn variations(self, machine: &Machine) -> impl Iterator<Item = Self> + use<> {
         let has_panels = matches!(self.method, Method::Packed | Method::Panels);
-        let micros = Micro::choices(machine).filter(move |_| has_panels && self.types == ProductTypes::F32);
+        let micros =
+            Micro::choices(machine).filter(move |_| has_panels && self.types == ProductTypes::F32);
         micros.flat_map(move |micro| {
             [64, 128, SHALLOW, 384, 512, 768, DEEP].map(|slice| Self { micro, slice, ..self })
         })

@@ -41,7 +41,7 @@ pub use passes::{MultiPass, Pass, Slot, Stores};
 pub use product::ProductTypes;
 pub use quantised::Quantised;
 pub use runtime::{
-    Buffer, Clock, Compiled, DeviceInfo, Launch, MemoryUse, Runtime, Sequence, Timing,
+    Buffer, Clock, Compiled, DeviceInfo, Launch, MemoryUse, Reading, Runtime, Sequence, Timing,
 };
 pub use scatter::Scatter;
 pub use schedule::Schedule;

@@ -13,6 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{DeviceError, Kernel, Rates, Schedule, Variation};
 
+/// Waits for a number that is on its way from a device.
+pub type Reading = Box<dyn FnOnce() -> Result<i32, DeviceError>>;
+
 /// A device, behind its kernel generator and memory pool.
 pub trait Runtime: Any + Send + Sync {
     /// What the device is.
@@ -61,6 +64,13 @@ pub trait Runtime: Any + Send + Sync {
         dtype: DType,
         shape: &[usize],
     ) -> Result<Tensor, DeviceError>;
+
+    /// Asks for the `i32` that the work issued so far leaves in `buffer`. Later work does not delay it.
+    fn read_later(&self, buffer: &Buffer) -> Result<Reading, DeviceError> {
+        let number = self.download(buffer, DType::I32, &[])?;
+        let number = i32::from_ne_bytes(std::array::from_fn(|at| number.bytes()[at]));
+        Ok(Box::new(move || Ok(number)))
+    }
 
     /// Whether `buffer` may be written without anyone else seeing it change.
     fn is_exclusive(&self, buffer: &Buffer) -> bool {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use pleach_graph::{DType, Tensor, Type};
-use pleach_kernel::{Buffer, DeviceError};
+use pleach_kernel::{Buffer, DeviceError, Reading};
 use smallvec::SmallVec;
 
 use crate::faults::Faults;
@@ -126,6 +126,17 @@ impl Data {
         match self {
             Self::Host(tensor) => Ok(DeviceData::upload(device, tensor)?),
             Self::Device(data) => data.to_device(device),
+        }
+    }
+
+    /// Asks for its one `i32`, whatever became of the runs that made it.
+    pub fn read_later(&self) -> Result<Reading, RunError> {
+        match self {
+            Self::Host(tensor) => {
+                let number = tensor.as_slice::<i32>()?[0];
+                Ok(Box::new(move || Ok(number)))
+            }
+            Self::Device(data) => Ok(data.device.reach()?.read_later(&data.buffer)?),
         }
     }
 

@@ -1,9 +1,10 @@
 //! Loops.
 //!
-//! A GPU is not waited for after each trip of a while loop. Several are taken on trust, and one look
-//! at their count then tells how many were due. If not all were, the loop goes back to the values
-//! before them, and takes just those.
+//! A GPU is not waited for after each trip of a while loop. Several are taken on trust, and while
+//! the next few run, a look at their count tells how many were due. If not all were, the loop goes back
+//! to the values before them, and takes just those.
 
+use pleach_kernel::Reading;
 use pleach_plan::{Control, Data, Device};
 
 use super::{Halt, Walk};
@@ -11,6 +12,19 @@ use crate::{Cancellation, Error};
 
 /// The least that a launch adds to a trip on a GPU, in nanoseconds.
 const LEAST_TRIP_NS: f64 = 10e3;
+
+/// Trips so long that a wait is less than this part of one are not worth losing.
+const LEAST_WAIT: f64 = 0.02;
+
+/// Trips that may not all have been due.
+struct Trusted {
+    /// The carried registers, and what they held.
+    before: Vec<(usize, Option<Data>)>,
+    start: usize,
+    trips: usize,
+    /// How many have been due since the loop began, unless one met a bad index.
+    counted: Option<Reading>,
+}
 
 /// The block that is all of `body`, and the steps after it, if those only move values.
 fn only_block(body: &[Control]) -> Option<(usize, &[Control])> {
@@ -88,7 +102,8 @@ impl Walk<'_, '_> {
         let plan = bucket.plan();
         let gpu = plan.devices().find(|own| !own.is_cpu());
         let gpu = gpu.filter(|_| plan.host_calls() == 0 && !plan.has_guards());
-        Ok(gpu.map(|gpu| gpu.rates().round_trip_ns / plan.expected_ns().max(LEAST_TRIP_NS)))
+        let trip_ns = plan.expected_ns().max(LEAST_TRIP_NS);
+        Ok(gpu.map(|gpu| gpu.rates().round_trip_ns / trip_ns).filter(|&waits| waits >= LEAST_WAIT))
     }
 
     /// Gives whether the loop has ended. It has not if a trip that may not be due has a bad index.
@@ -98,26 +113,47 @@ impl Walk<'_, '_> {
         count: usize,
         waits: f64,
     ) -> Result<bool, Halt> {
-        let (mut done, mut before) = (0_usize, Vec::new());
+        let mut last = self.take_on_trust(body, count, 0, waits)?;
         loop {
-            // About half of the last batch is lost, and half taken twice, so this costs the least.
-            let batch = ((done.max(16) as f64 * waits).sqrt() as usize).max(2);
-            before.extend(Control::carried(body).map(|own| (own, self.registers[own].clone())));
-            let due = match self.repeat(body, batch) {
-                Ok(()) => {
-                    let counted = Data::unchecked(self.value(count)).to_host()?;
-                    Some(counted.as_slice::<i32>()?[0].wrapping_sub(done as i32) as usize)
+            let Trusted { before, start, trips, counted } = last;
+            let next =
+                counted.is_some().then(|| self.take_on_trust(body, count, start + trips, waits));
+            let counted = counted.map(|read| read()).transpose()?;
+            let due = counted.map(|counted| counted.wrapping_sub(start as i32) as usize);
+            match next.transpose()? {
+                Some(next) if due == Some(trips) => {
+                    before
+                        .into_iter()
+                        .flat_map(|(_, old)| old)
+                        .for_each(|old| self.spares.retire(old));
+                    last = next;
                 }
-                Err(Halt::Failed(Error::IndexOutOfRange { .. })) => None,
-                Err(other) => return Err(other),
-            };
-            if due == Some(batch) {
-                before.drain(..).flat_map(|(_, old)| old).for_each(|old| self.spares.retire(old));
-                done += batch;
-                continue;
+                lost => {
+                    before.into_iter().for_each(|(register, value)| self.store(register, value));
+                    self.repeat(body, due.unwrap_or(0))?;
+                    // Reading it gives its staging buffer back.
+                    lost.and_then(|lost| lost.counted).map(|read| read()).transpose()?;
+                    return Ok(due.is_some());
+                }
             }
-            before.into_iter().for_each(|(register, value)| self.store(register, value));
-            return due.map_or(Ok(false), |due| self.repeat(body, due).map(|()| true));
         }
+    }
+
+    fn take_on_trust(
+        &mut self,
+        body: &[Control],
+        count: usize,
+        start: usize,
+        waits: f64,
+    ) -> Result<Trusted, Halt> {
+        // Two batches are lost in the end, and each look at the count costs a part of a wait.
+        let trips = ((start.max(16) as f64 * waits / 8.0).sqrt() as usize) + 1;
+        let before = Control::carried(body).map(|own| (own, self.registers[own].clone())).collect();
+        let counted = match self.repeat(body, trips) {
+            Ok(()) => Some(self.value(count).read_later()?),
+            Err(Halt::Failed(Error::IndexOutOfRange { .. })) => None,
+            Err(other) => return Err(other),
+        };
+        Ok(Trusted { before, start, trips, counted })
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use futures_channel::oneshot;
 use pleach_graph::{DType, Sizes, Tensor};
 use pleach_kernel::{
-    Buffer, Compiled, DeviceError, DeviceInfo, Kernel, Launch, MemoryUse, Runtime, Schedule,
-    Sequence, UserRegion, Variation,
+    Buffer, Compiled, DeviceError, DeviceInfo, Kernel, Launch, MemoryUse, Reading, Runtime,
+    Schedule, Sequence, UserRegion, Variation,
 };
 
 use super::error::GpuError;
@@ -205,6 +205,16 @@ impl Runtime for WgpuRuntime {
         self.gpu.download(&own.raw, 0, &mut bytemuck::cast_slice_mut(&mut aligned)[..bytes])?;
         Tensor::from_storage(dtype, shape, Arc::new(aligned))
             .map_err(|error| DeviceError::Validation(error.to_string()))
+    }
+
+    fn read_later(&self, buffer: &Buffer) -> Result<Reading, DeviceError> {
+        let own = self.gpu.own(buffer, 4)?;
+        own.recording.check()?;
+        let (gpu, piece) = (self.gpu.clone(), self.gpu.request(&own.raw, 0, 4)?);
+        Ok(Box::new(move || {
+            let mut bytes = [0; 4];
+            gpu.receive(piece, &mut bytes).map(|()| i32::from_le_bytes(bytes))
+        }))
     }
 
     fn is_exclusive(&self, buffer: &Buffer) -> bool {

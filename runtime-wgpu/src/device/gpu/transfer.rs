@@ -24,8 +24,7 @@ const SMALL_BYTES: usize = 256 << 10;
 const MAX_KEPT: usize = 12;
 
 /// A piece of a download that has been submitted.
-struct Piece<'a> {
-    bytes: &'a mut [u8],
+pub(crate) struct Piece {
     staging: Handle<wgpu::Buffer>,
     submit: SubmissionIndex,
     /// The [count](super::receipts) that should follow the bytes.
@@ -100,20 +99,31 @@ impl Gpu {
     ) -> Result<(), DeviceError> {
         let mut under_way = None;
         for (offset, bytes) in (start..).step_by(PIECE_BYTES).zip(bytes.chunks_mut(PIECE_BYTES)) {
-            let staging = self.staging_buffer(bytes.len(), MapMode::Read)?;
-            let (size, mut receipt) = (bytes.len().next_multiple_of(4) as u64, None);
-            let submit = self.submit_copies(|encoder, receipts| {
-                encoder.copy_buffer_to_buffer(buffer, offset, &staging, 0, size);
-                receipt = receipts.map(|receipts| receipts.copy_count(encoder, &staging, size));
-            })?;
-            let earlier = under_way.replace(Piece { bytes, staging, submit, receipt });
-            earlier.map_or(Ok(()), |piece| self.receive(piece))?;
+            let earlier = under_way.replace((self.request(buffer, offset, bytes.len())?, bytes));
+            earlier.map_or(Ok(()), |(piece, bytes)| self.receive(piece, bytes))?;
         }
-        under_way.map_or(Ok(()), |piece| self.receive(piece))
+        under_way.map_or(Ok(()), |(piece, bytes)| self.receive(piece, bytes))
     }
 
-    fn receive(&self, piece: Piece<'_>) -> Result<(), DeviceError> {
-        let Piece { bytes, staging, submit, receipt } = piece;
+    /// Submits the download of one piece.
+    pub fn request(
+        &self,
+        buffer: &wgpu::Buffer,
+        offset: u64,
+        bytes: usize,
+    ) -> Result<Piece, DeviceError> {
+        let staging = self.staging_buffer(bytes, MapMode::Read)?;
+        let (size, mut receipt) = (bytes.next_multiple_of(4) as u64, None);
+        let submit = self.submit_copies(|encoder, receipts| {
+            encoder.copy_buffer_to_buffer(buffer, offset, &staging, 0, size);
+            receipt = receipts.map(|receipts| receipts.copy_count(encoder, &staging, size));
+        })?;
+        Ok(Piece { staging, submit, receipt })
+    }
+
+    /// Waits for `piece`, which is as long as `bytes`.
+    pub fn receive(&self, piece: Piece, bytes: &mut [u8]) -> Result<(), DeviceError> {
+        let Piece { staging, submit, receipt } = piece;
         let words = bytes.len().next_multiple_of(4);
         let size = words as u64 + receipt.map_or(0, |_| RECEIPT_BYTES);
         self.mapped(&staging, MapMode::Read, size, Some(submit), || {

@@ -4,6 +4,7 @@ use pleach_graph::{DType, Dim, Value};
 
 use super::Expansion::{Many, One};
 use super::heads::{capped, joined, scores, split, weighted};
+use super::slicing::concatenated;
 use super::{Output, Outputs, Table, along};
 use crate::Node;
 
@@ -17,10 +18,12 @@ fn heads<'g>(node: &Node<'_, 'g>, position: usize, count: &str) -> Output<'g> {
 }
 
 fn attention<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
-    let (graph, query) = (node.graph(), heads(node, 0, "q_num_heads")?);
+    let query = heads(node, 0, "q_num_heads")?;
     let with_past = |position, past| {
         let new = heads(node, position, "kv_num_heads")?;
-        Ok::<_, String>(node.optional_input(past).map_or(new, |old| graph.concat(&[old, new], 2)))
+        Ok::<_, String>(
+            node.optional_input(past).map_or(new, |old| concatenated(node, &[old, new], 2)),
+        )
     };
     let (keys, values) = (with_past(1, 4)?, with_past(2, 5)?);
 

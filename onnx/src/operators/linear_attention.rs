@@ -50,6 +50,7 @@ impl<'g> Tokens<'g> {
             .chain(self.rate);
         let sequences = Vec::from_iter(given.map(|x| x.transpose(0, 1)));
         let empty = || query.scalar_like(0).broadcast([&batch, &heads, &depth, &width]);
+        node.sizes().align(&Vec::from_iter(past.into_iter().chain([empty()]).map(Value::shape)));
         let first = past.map_or_else(empty, |past| past.cast(query.dtype()));
         let (last, stacked) = graph.scan(first, sequences, |mut state, token: Vec<Value<'g>>| {
             let (key, mut value) = (token[1].unsqueeze(3), token[2].unsqueeze(2));

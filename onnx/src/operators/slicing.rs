@@ -22,15 +22,22 @@ const ENDLESS: i64 = i32::MAX as i64;
 fn concat<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let first = node.input(0)?;
     let axis = if node.opset < 4 { 1 } else { node.required_int("axis")? };
-    let axis = node.axis(first, axis)?;
-    for part in node.inputs() {
-        for (at, (a, b)) in first.shape().iter().zip(part.shape().iter()).enumerate() {
-            if at != axis {
-                node.sizes().equate(a, b);
-            }
+    Ok(concatenated(node, &node.inputs(), node.axis(first, axis)?))
+}
+
+/// `parts` joined along `axis`. Their other sizes are taken to be the same, whatever their names.
+pub fn concatenated<'g>(node: &Node<'_, 'g>, parts: &[Value<'g>], axis: usize) -> Value<'g> {
+    parts.iter().for_each(|part| equate_across(node, [parts[0], *part], axis));
+    node.graph().concat(parts, axis as isize)
+}
+
+/// Notes that the node fails unless the two have the same sizes, `axis` aside.
+pub fn equate_across(node: &Node, [a, b]: [Value; 2], axis: usize) {
+    for (at, (a, b)) in a.shape().iter().zip(b.shape().iter()).enumerate() {
+        if at != axis {
+            node.sizes().equate(a, b);
         }
     }
-    Ok(node.graph().concat(&node.inputs(), axis as isize))
 }
 
 fn split<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {

@@ -3,6 +3,7 @@
 use pleach_graph::{Dim, Value};
 
 use super::Expansion::Many;
+use super::slicing::concatenated;
 use super::{Outputs, Table, along, dims, number, refuse};
 use crate::Node;
 
@@ -28,7 +29,7 @@ fn causal_conv<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
         Some(past) => {
             node.sizes().equate(&history, &past.dim(2));
             require!(past.dim(2) == history, "{} is not a history of {history}", past.shape());
-            node.graph().concat(&[past, x], 2)
+            concatenated(node, &[past, x], 2)
         }
         None => x.pad(2, &history, 0, 0),
     };

@@ -1,9 +1,9 @@
 //! Pairs of past and present values as state.
 
-use pleach_graph::Tensor;
+use pleach_graph::{Dim, Tensor};
 use pleach_onnx::Importer;
 
-use crate::model::{FLOAT, Model, assert_says, floats, run};
+use crate::model::{FLOAT, INT64, Model, assert_says, floats, run};
 
 fn appending() -> Model {
     let inputs = Model::default().input("past.0", FLOAT, "seen").input("x", FLOAT, "new");
@@ -42,4 +42,23 @@ fn a_pair_of_one_type_is_plain_state() {
     assert_eq!(run(&graph, &[floats(&[2.0])]), Ok(vec![floats(&[-2.0])]));
     let unpaired = model().outputs("past.h").import_with(&with_room(0));
     assert_says(unpaired.unwrap_err(), r#"no output "present.h""#);
+}
+
+#[test]
+fn a_model_builders_cache_keeps_its_names_and_becomes_state() {
+    let nodes = "l = ReduceSum mask one @keepdims=0; last = Sub l one;\
+        s = Shape mask @start=1; \
+        y present.k present.v = GroupQueryAttention x x x past.k past.v last s \
+        @num_heads=2 @kv_num_heads=2";
+    let mut model = (Model::default().input("x", FLOAT, "batch length 8"))
+        .input("mask", INT64, "batch total")
+        .input("past.k", FLOAT, "batch 2 past head")
+        .input("past.v", FLOAT, "batch 2 past head")
+        .ints("one", &[1])
+        .nodes(nodes)
+        .outputs("y present.k present.v");
+    model.graph.nodes[3].domain = "com.microsoft".into();
+    let importer = Importer::new().dim("total", Dim::named("past") + "length");
+    let graph = model.import_with(&importer.state("past.", "present.", 16)).unwrap();
+    assert_eq!(graph.find_input("past.k").unwrap().shape().to_string(), "[batch, 2, 16, 4]");
 }

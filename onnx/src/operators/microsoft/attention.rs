@@ -6,6 +6,7 @@ use crate::Node;
 use crate::operators::Expansion::Many;
 use crate::operators::heads::{joined, scores, split, weighted};
 use crate::operators::products::matmul;
+use crate::operators::slicing::concatenated;
 use crate::operators::{Output, Outputs, Table, along, refuse, share};
 
 pub const OPERATORS: Table = &[
@@ -42,14 +43,14 @@ pub fn self_attention<'g>(
     let part = |at: usize| split(project(&widths[..at].iter().sum(), &widths[at]), &count);
     let with_past = |at: usize| {
         let (old, new) = (past.map(|past| past.slice(0, at, 1).squeeze(0)), part(at + 1)?);
-        Ok::<_, String>(old.map_or(new, |old| graph.concat(&[old, new], 2)))
+        Ok::<_, String>(old.map_or(new, |old| concatenated(node, &[old, new], 2)))
     };
     let (query, keys, values) = (part(0)?, with_past(0)?, with_past(1)?);
     let first = past.map_or(Dim::ZERO, |past| past.dim(3));
     let scores = masked(node, scores(node, query, keys)?, &first, mask, bias)?;
     let mut outputs = vec![joined(weighted(node, scores.softmax(-1), values)?)];
     if node.wants(1) {
-        outputs.push(graph.concat(&[keys.unsqueeze(0), values.unsqueeze(0)], 0));
+        outputs.push(graph.stack(&[keys, values], 0));
     }
     Ok(outputs)
 }
@@ -61,7 +62,7 @@ fn multi_head<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     );
     let [query, keys, values] = projections(node)?;
     let with_past = |new, position| {
-        node.optional_input(position).map_or(new, |old| node.graph().concat(&[old, new], 2))
+        node.optional_input(position).map_or(new, |old| concatenated(node, &[old, new], 2))
     };
     let (keys, values) = (with_past(keys, 6), with_past(values, 7));
     let first = node.optional_input(6).map_or(Dim::ZERO, |past| past.dim(2));

@@ -11,6 +11,7 @@ use crate::known::Assuming;
 use crate::operators::Expansion::Many;
 use crate::operators::heads::{capped, joined, scores, split, weighted};
 use crate::operators::rotary::rotated;
+use crate::operators::slicing::{concatenated, equate_across};
 use crate::operators::{Outputs, Table, along, positions, scalar, share};
 
 pub const OPERATORS: Table = &[("com.microsoft.GroupQueryAttention", Many(attention))];
@@ -37,6 +38,7 @@ fn attention<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     require!(node.optional_input(12).is_none(), "a quantized cache is not supported");
     let (graph, [mut query, mut keys, values]) = (node.graph(), projections(node)?);
     let longest = node.known_dims(scalar(node.input(6)?))?.swap_remove(0);
+    node.sizes().equate(&query.dim(0), &node.input(5)?.dim(0));
     // The gather fails the run if a sequence is said to be longer than the longest.
     let after = graph.iota(&longest).gather(0, along(node.input(5)?, 0, 2)) + 1;
     let added = node.optional_input(16).map(|counts| along(counts.cast(DType::I64), 0, 2));
@@ -52,7 +54,7 @@ fn attention<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     let (step, window) = (Step { before, after, longest }, node.int("local_window_size"));
     let cache = |position, new| match window.filter(|_| node.flag("sliding_window_cache")) {
         Some(window) => step.slide(node, node.input(position)?, new, window),
-        None => Ok(step.append(node.optional_input(position), new)),
+        None => Ok(step.append(node, node.optional_input(position), new)),
     };
     let (keys, values) = (cache(3, keys)?, cache(4, values)?);
 
@@ -103,7 +105,10 @@ fn projections<'g>(node: &Node<'_, 'g>) -> Result<[Value<'g>; 3], String> {
 }
 
 impl<'g> Step<'g> {
-    fn append(&self, past: Option<Value<'g>>, new: Value<'g>) -> Cache<'g> {
+    fn append(&self, node: &Node, past: Option<Value<'g>>, new: Value<'g>) -> Cache<'g> {
+        if let Some(past) = past {
+            equate_across(node, [past, new], 2);
+        }
         let (graph, longest) = (new.graph(), &self.longest);
         let room = past.map_or(longest.clone(), |past| past.dim(2).at_least(longest));
         let old = past.map_or(new.scalar_like(0), |past| past.pad(2, 0, &room - past.dim(2), 0));
@@ -116,7 +121,7 @@ impl<'g> Step<'g> {
 
     fn slide(
         &self,
-        node: &Node,
+        node: &Node<'_, 'g>,
         past: Value<'g>,
         new: Value<'g>,
         window: i64,
@@ -132,7 +137,7 @@ impl<'g> Step<'g> {
         let oldest =
             |count: Value<'g>| ((count - size).maximum(0) + dropped - 1) / dropped * dropped;
         let (held, kept) = (oldest(self.before) + slot, oldest(self.after) + slot);
-        let visible = graph.concat(&[past, new], 2);
+        let visible = concatenated(node, &[past, new], 2);
         let held_places = held.less(self.before).select(held, self.after);
         let places = graph.concat(&[held_places, self.before + graph.iota(new.dim(2))], 1);
         let sources =

@@ -49,9 +49,10 @@ fn short_time<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     if x.dim(-1) != Dim::ONE || !matches!(leak.definition().0, Op::Constant(_)) {
         return spectrum(frames * window, 2, is_one_sided);
     }
-    // What the window leaks from a frame's offset would be lost in rounding. A constant frame would
+    // What the window leaks from a frame's offset would be lost in rounding. A smooth frame would
     // then have bins of exactly 0, whose phase, as models compute it, is NaN.
-    let offset = frames.min(2).maximum(0) + frames.max(2).minimum(0);
+    let weights = window * window;
+    let offset = (frames * (weights / weights.sum(0).maximum(1))).sum(2);
     Ok(spectrum((frames - offset) * window, 2, is_one_sided)? + offset * leak)
 }
 

@@ -34,6 +34,7 @@ fn each_misuse_names_its_cause_and_this_file() {
         (|g, x| x.scatter_slices(1, g.iota(3), x, None), "the updates are [4, 8], not [4, 3]"),
         (|_, x| x.split(1, [3, 4])[0], "[3, 4] do not add up to 8"),
         (|g, x| g.einsum("ij,jk", &[x, x]), "a label stands for both 8 and 4"),
+        (|g, _| Random::new(g.size(0), g.size(0)).bits([70_000; 2]), "over 2^31 - 1 positions"),
         (|_, x| x.fft(0), "its last axis must be of size 2"),
         (|g, x| Random::new(x, g.size(0)).bits([2]), "f32[4, 8] is not an integer scalar"),
         (|_, x| x.softmax(2), "[4, 8] has no axis 2"),

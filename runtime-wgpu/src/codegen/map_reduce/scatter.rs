@@ -11,6 +11,9 @@ use crate::codegen::program::{ShaderProgram, div_ceil};
 use crate::codegen::sort::Sort;
 use crate::codegen::wgsl::{Point, Prepared, Shader};
 
+/// A thread reads this many updates before it combines any, so that the reads overlap.
+const UPDATES_AHEAD: u32 = 8;
+
 /// The scratch memory of an atomic scatter.
 struct Totals {
     /// Of the output.
@@ -55,11 +58,16 @@ pub(super) fn append_sorted(program: &mut ShaderProgram, prepared: &Prepared) {
         shader.open(&format!("if {neighbour} >= {end} || {other} != {target}"));
         if let Some(op) = scatter.combine {
             let total = shader.start(op, ty);
-            let place = shader.open_range([nth, &end], 1, &count);
-            let (own, later) = find(shader, &place);
-            let update = shader.evaluate_terms(&later, scatter.update).remove(0);
-            shader.line(&format!("if {own} != {target} {{ break; }}"));
-            shader.update(&total, &update);
+            let first = shader.open_range([nth, &end], UPDATES_AHEAD, &count);
+            let ahead = Vec::from_iter((0..UPDATES_AHEAD).map(|offset| {
+                let (own, later) = find(shader, &format!("{first} + {offset}u"));
+                let is_other = format!("{first} + {offset}u >= {end} || {own} != {target}");
+                (is_other, shader.evaluate_terms(&later, scatter.update).remove(0))
+            }));
+            for (is_other, update) in ahead {
+                shader.line(&format!("if {is_other} {{ break; }}"));
+                shader.update(&total, &update);
+            }
             shader.close();
             shader.give(&mut point[0], scatter.update, &total.value);
             shader.give(&mut point[0], scatter.target, &target);

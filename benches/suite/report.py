@@ -13,7 +13,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from compare import TOLERANCE, WORK
+from compare import WORK, is_right
 
 PEERS = {"ort": "ONNX Runtime", "eager": "PyTorch", "inductor": "Inductor", "xla": "XLA"}
 AHEAD, BEHIND = "#2f8a4c", "#c2562c"
@@ -26,7 +26,7 @@ def right_times(results: dict[str, dict[str, Any]]) -> Times:
     times: Times = {}
     for engine, rows in results.items():
         for name, row in rows.items():
-            if row["error"] < TOLERANCE[WORK[name].dtype]:
+            if is_right(name, row):
                 times.setdefault(name, {})[engine] = row["median_ms"]
     return {name: times[name] for name in WORK if name in times}
 

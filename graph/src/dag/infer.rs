@@ -60,7 +60,9 @@ pub(crate) fn check_sizes(op: &Op, args: &[&Type], ty: &Type, sizes: &Sizes) -> 
             );
         }
         // Kernels count positions in 32 bits, also those of a value that is never stored.
-        Op::Iota(_) => require!(elements <= i32::MAX.into(), "{ty} is too large: over 2^31 - 1 positions"),
+        Op::Iota(_) => {
+            require!(elements <= i32::MAX.into(), "{ty} is too large: over 2^31 - 1 positions")
+        }
         Op::Order { count } => {
             if let (Some(count), Some(size)) = (value(count), args[0].shape.last().and_then(value))
             {

@@ -14,6 +14,7 @@ use crate::machine::Machine;
 use crate::memory::LINE;
 use crate::tiles::contraction::access::Roles;
 use crate::tiles::contraction::factor::Along;
+use crate::tiles::contraction::parts::Parts;
 use crate::tiles::layout::{Grid, Patch};
 use crate::tiles::map::{BoundTileMap, TileMap};
 
@@ -23,6 +24,8 @@ const MAX_WIDTH: usize = 64;
 const CHUNK: usize = 128;
 /// The scratch memory that packing takes.
 pub(super) const PACKING_BYTES: usize = MAX_WIDTH * CHUNK * size_of::<u32>();
+/// A large weight gives its pages back after each so many bytes, so that it is never held twice.
+const ROUND_BYTES: usize = 32 << 20;
 
 /// The words of a matrix unit's register. The depth of codes is padded to them.
 const WORD_UNIT: usize = 16;
@@ -332,8 +335,15 @@ impl Packing for Packed {
                 unsafe { plane.pack(call, &worker, nth, call.shared.add(*offset)) };
                 Ok::<_, DeviceError>(())
             };
-            let task = |nth, _| _ = pack(nth).map_err(|error| failure.set(error));
-            machine.team.parallel(plane.panels(), None, &task);
+            let rounds = Parts::new(plane.panels(), tensor.bytes().len() / ROUND_BYTES, 1);
+            for panels in rounds.iter() {
+                let task =
+                    |nth, _| _ = pack(panels.start + nth).map_err(|error| failure.set(error));
+                machine.team.parallel(panels.len(), None, &task);
+                if rounds.count > 1 {
+                    tensor.release();
+                }
+            }
         }
         failure.into_inner().map_or(Ok(packed.into()), Err)
     }

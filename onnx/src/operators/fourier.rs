@@ -53,7 +53,9 @@ fn short_time<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     // then have bins of exactly 0, whose phase, as models compute it, is NaN.
     let weights = window * window;
     let offset = (frames * (weights / weights.sum(0).maximum(1))).sum(2);
-    Ok(spectrum((frames - offset) * window, 2, is_one_sided)? + offset * leak)
+    let bins = spectrum((frames - offset) * window, 2, is_one_sided)? + offset * leak;
+    // PyTorch gives a negative real bin the phase π, but its exported `angle` does so only above the axis.
+    Ok(bins + (bins.slice(-1, 0, 1).minimum(0) * -1e-20).pad(-1, 1, 0, 0))
 }
 
 fn optional_size(node: &Node, position: usize) -> Result<Option<Dim>, String> {

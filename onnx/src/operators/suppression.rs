@@ -34,11 +34,13 @@ fn suppress<'g>(node: &Node<'_, 'g>) -> Output<'g> {
             scores.greater(least)
         });
 
-    // Few boxes pass the threshold in any class, and the loop looks at no others.
-    let candidates = graph.iota(&count).compress(0, any(passes, &[0, 1]).reshape([&count]));
-    let [scores, passes] = [scores, passes].map(|x| x.gather(2, candidates));
-    let edges = edges(node, boxes.gather(1, candidates).transpose(1, 2))
-        .map(|x| x.broadcast(scores.shape()));
+    // Few boxes pass the threshold, and the loop looks at only so many of each class.
+    let most = passes.cast(DType::I32).sum(2).reduce(ReduceOp::Max, &[0, 1]).maximum(0);
+    let most = scalar(most).to_dim_at_most(&count);
+    let (_, candidates) = passes.select(scores, f64::NAN).top_k(2, most);
+    let of_candidates = |x: Value<'g>| x.broadcast(scores.shape()).take_along(2, candidates);
+    let edges = edges(node, boxes.transpose(1, 2)).map(of_candidates);
+    let [scores, passes] = [scores, passes].map(of_candidates);
     let (place, end) = (graph.iota(scores.dim(2)), graph.size(scores.dim(2)));
     let none = graph.size(-1).broadcast(scores.shape());
     let [_, _, picks] = graph.while_loop(
@@ -56,8 +58,8 @@ fn suppress<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let picks = picks.reshape([picks.shape().elements()]);
     let slots = graph.iota(picks.dim(0)).compress(0, picks.greater_equal(0));
     let (row, classes) = (slots / end, graph.size(classes));
-    let columns = [row / classes, row % classes, candidates.gather(0, picks.gather(0, slots))];
-    Ok(graph.stack(&columns, 1))
+    let picked = candidates.flattened().gather(0, row * end + picks.gather(0, slots));
+    Ok(graph.stack(&[row / classes, row % classes, picked], 1))
 }
 
 /// The least and the greatest coordinate along one axis, and then along the other, of boxes that

@@ -89,7 +89,7 @@ fn add_head(graph: &Graph) -> Option<()> {
     let is_word = graph.find_input("attention_mask")?.cast(DType::F32).unsqueeze(-1);
     let pooled = (tokens * is_word).sum_axes(&[1]) / is_word.sum_axes(&[1]);
     let width = tokens.dim(-1).known()? as usize;
-    let head = graph.named_constant("head", Tensor::from_fn(&[width], |i| 0.05 * (i as f32).sin()));
+    let head = graph.named_constant("head", Tensor::zeros(DType::F32, &[width]));
     graph.output("praise", pooled.matmul(head).reshape(shape![-1]));
     Some(())
 }

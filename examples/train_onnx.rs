@@ -27,22 +27,23 @@ fn main() -> Result<(), Box<dyn Error>> {
         (pleach::load_tensors(batches)?, Engine::builder().placement(placement).build()?);
     let device = engine.device(kind)?;
 
-    let mut clock = Instant::now();
+    let started = Instant::now();
     let graph = pleach::onnx::import(model)?;
     let loss = graph.find_output("loss").ok_or("the model has no output called loss")?;
     let weights = adam::minimise(&graph, loss, RATE);
     let program = engine.compile(&graph)?;
     let mut session = program.session(weights)?;
+    let mut loading = started.elapsed();
 
     let (mut losses, mut times_ms, mut bytes) = (Vec::new(), Vec::new(), 0);
     for step in 0..steps.parse()? {
         let batch = batches.iter().map(|(name, all)| Ok((name, nth(all, step)?)));
-        let outputs = session.run(batch.collect::<Result<Vec<_>, TensorError>>()?)?;
+        let (batch, clock) = (batch.collect::<Result<Vec<_>, TensorError>>()?, Instant::now());
+        let outputs = session.run(batch)?;
         losses.push(outputs["loss"].get(0).to_f64());
-        times_ms.push(clock.elapsed().as_secs_f64() * 1e3);
+        times_ms.push((std::mem::take(&mut loading) + clock.elapsed()).as_secs_f64() * 1e3);
         bytes = device.memory().in_use;
         program.wait_for_tuning();
-        clock = Instant::now();
     }
     checkpoint.iter().try_for_each(|path| session.save(path))?;
     println!("{}", serde_json::json!({ "losses": losses, "times_ms": times_ms, "bytes": bytes }));

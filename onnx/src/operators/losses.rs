@@ -24,8 +24,7 @@ fn likelihood_loss<'g>(node: &Node<'_, 'g>, logarithms: Value<'g>) -> Output<'g>
     let counted = |x: Value<'g>| is_counted.map_or(x, |is_counted| is_counted.select(x, 0));
     labels = counted(labels);
     let weights = node.optional_input(2).map_or(one, |table| table.gather(0, labels).widened());
-    let picked = logarithms.take_along(1, labels.unsqueeze(1)).squeeze(1);
-    let losses = counted(-picked * weights);
+    let losses = counted(-picked(logarithms, labels.unsqueeze(1)).squeeze(1) * weights);
     let total = |x: Value<'g>| scalar(reduce(x, ReduceOp::Sum, &Vec::from_iter(0..x.rank())));
     let loss = match node.string("reduction").unwrap_or("mean") {
         "none" => losses,
@@ -34,4 +33,13 @@ fn likelihood_loss<'g>(node: &Node<'_, 'g>, logarithms: Value<'g>) -> Output<'g>
         other => return Err(format!("the reduction {other:?} is not supported")),
     };
     Ok(loss.cast(node.input(0)?.dtype()))
+}
+
+/// Its gradient is a comparison, which fuses with the softmax's, where a scatter would be stored.
+fn picked<'g>(logarithms: Value<'g>, labels: Value<'g>) -> Value<'g> {
+    let classes = logarithms.graph().iota(logarithms.dim(1));
+    let column = (2..logarithms.rank()).fold(classes, |column, _| column.unsqueeze(-1));
+    // Gathered, since a negative label counts from the end.
+    let is_label = column.equal(classes.gather(0, labels));
+    logarithms.take_along(1, labels).with_gradient(|dy| [(logarithms, is_label.select(dy, 0))])
 }

@@ -2,7 +2,7 @@
 
 use pleach::{DType, Engine, Graph, Operation, Placement, Sliding, Tensor, Value, shape};
 
-use crate::model::{FLOAT, Model};
+use crate::model::{FLOAT, INT64, Model};
 
 fn wave(shape: &[usize]) -> Tensor {
     Tensor::from_fn(shape, |i| (i as f32 * 0.37).sin())
@@ -80,4 +80,15 @@ fn two_models_chain_behind_preprocessing_and_are_saved_as_one() {
     let planes = |i: usize| f32::from(((i / 50 * 50 + i % 25 * 2 + i / 25 % 2) * 37) as u8) / 255.0;
     let between = run(&features, "x", &Tensor::from_fn(&[3, 2, 5, 5], planes));
     assert_near(&run(&loaded, "pixels", &pixels), &run(&head, "x", &between));
+}
+
+#[test]
+fn the_gradient_of_a_loss_goes_to_its_labels() {
+    let model = Model::default().input("labels", INT64, "2 2").weights("w", &[2, 3, 2]);
+    let g = model.nodes("loss = NegativeLogLikelihoodLoss w labels").outputs("loss").import();
+    let (loss, (_, w)) = (g.find_output("loss").unwrap(), g.constants().remove(0));
+    g.output("y", -4 * loss.gradient(w));
+    let labels = Tensor::new(&[2, 2], vec![0_i64, -1, 1, 2]).unwrap();
+    let expected = [1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 1.0];
+    assert_eq!(run(&g, "labels", &labels).as_slice::<f32>().unwrap(), expected);
 }

@@ -178,7 +178,7 @@ def wider_cases() -> list[Case]:
         scatter("segment_max", "max", 5000, 500000, 1),
         scatter("scatter_rows", "none", 50000, 20000, 32),
         Case("fft_rows", "y = DFT(x)", {"x": noise(256, 1024, 2)}),
-        Case("fft_prime", "y = DFT(x)", {"x": noise(4, 10007, 2)}),
+        Case("fft_prime", "y = DFT(x)", {"x": noise(40, 1009, 2)}),
         Case("fft_columns", "y = DFT<onesided = 1>(x, , a)", {"x": noise(512, 64, 1)}, {"a": 0}),
         conv(
             "doubling", "ConvTranspose<strides = [2, 2], pads = [1, 1, 1, 1]>", maps, 96, 48, 4, 4

@@ -75,10 +75,7 @@ pub fn hunt_nested(
     let share = ill_conditioned as f64 / (matched + ill_conditioned) as f64;
     println!("{cases} graphs: {matched} elements match, {:.1}% are ill-conditioned", 100.0 * share);
     let (count, graph) = vaguest.into_inner();
-    // One large graph says nothing of how much the rest have tested.
-    let others = ill_conditioned - count;
-    let share = others as f64 / (matched + others) as f64;
-    assert!(share < MOST_ILL_CONDITIONED, "besides {count} in this graph:\n{graph}");
+    assert!(share < MOST_ILL_CONDITIONED, "{count} of them are in this graph:\n{graph}");
 }
 
 /// A number from the environment.

@@ -82,3 +82,13 @@ fn the_cpu_takes_the_sizes_of_a_bucket_that_a_gpu_has_no_room_for() {
         assert_eq!(session.state("total").unwrap().to_host().unwrap().get(n - 1).to_f64(), 3.0);
     }
 }
+
+#[test]
+fn the_size_of_an_expression_does_not_wrap() {
+    let graph = "input x: u8[n] output y = size(of=n * n)".parse().unwrap();
+    let builder = pleach::Engine::builder().placement(pleach::Placement::Cpu);
+    let program = builder.tuning(pleach::TuningMode::Off).build().unwrap().compile(&graph).unwrap();
+    let run = |n: usize| program.run([("x", Tensor::from(vec![0_u8; n]))]);
+    assert_eq!(run(40_000).unwrap()["y"], Tensor::scalar(1_600_000_000_i64));
+    assert!(run(60_000).unwrap_err().to_string().contains("n * n is 3600000000"));
+}

@@ -63,6 +63,11 @@ pub(crate) fn check_sizes(op: &Op, args: &[&Type], ty: &Type, sizes: &Sizes) -> 
         Op::Iota(_) => {
             require!(elements <= i32::MAX.into(), "{ty} is too large: over 2^31 - 1 positions")
         }
+        // So they do sizes. One that is a number is folded to a constant.
+        Op::Size(dim) if dim.known().is_none() => {
+            let size = value(dim).unwrap_or(0);
+            require!(i32::try_from(size).is_ok(), "{dim} is {size}, which is past 2^31 - 1");
+        }
         Op::Order { count } => {
             if let (Some(count), Some(size)) = (value(count), args[0].shape.last().and_then(value))
             {

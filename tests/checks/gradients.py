@@ -63,6 +63,7 @@ def prepare(name: str, folder: Path, steps: int) -> tuple[dict[str, np.ndarray],
         training=torch.onnx.TrainingMode.PRESERVE,
         opset_version=17,
     )
+    losses: list[float]
     adam, losses, gradients = torch.optim.Adam(loss.parameters(), RATE), [], {}
     for batch in batches:
         adam.zero_grad()

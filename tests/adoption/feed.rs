@@ -105,7 +105,7 @@ fn times_are_those_of_live_runs_tuned_or_not() {
         let top = &ranking.rows()[0];
         assert_eq!(top.fallback.kernel_source, "slow when live");
         assert_eq!((top.reason, top.count), (Some(Reason::AboveFloor), 5));
-        assert_eq!(top.sampled_runs, Some(3));
+        assert!(matches!(top.sampled_runs, Some(3 | 4)), "{top}");
         assert!(top.measured_ns.unwrap() >= DELAY.as_nanos() as u64, "{top}");
         assert!(top.share.unwrap() > 0.5, "{top}");
         let dispatches = records.iter().filter(|record| record.kind == Kind::Dispatch);

@@ -112,7 +112,7 @@ fn sessions_carry_state_from_step_to_step() {
 fn an_index_out_of_range_fails_the_run_and_touches_nothing() {
     let engine = strict(Placement::Cpu).memory_checks(true, true).build().unwrap();
     let has_indices = |case: &Case| index_input(&case.dag).is_some();
-    hunt_among(100, has_indices, |case| check_bad_index(&engine, case));
+    hunt_among(300, has_indices, |case| check_bad_index(&engine, case));
 }
 
 #[test]

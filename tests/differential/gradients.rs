@@ -5,10 +5,10 @@ use std::sync::Arc;
 use fastrand::Rng;
 use pleach_graph::reference::{Report, evaluate};
 use pleach_graph::{DType, Dag, Graph, If, Loop, Node, Op, Origin, Scalar, Tensor, Type};
+use pleach_random::{Case, Failure, Outcome, Panel, Run};
 
-use crate::hunt::{Failure, Outcome, Panel, hunt_among, hunt_nested};
+use crate::hunt::{hunt_among, hunt_nested};
 use crate::programs::{check_programs, each_arm, results, strict};
-use crate::random::{Case, Run};
 
 /// The steps of the differences. A gradient must agree with either.
 const STEPS: [f64; 2] = [1e-5, 1e-7];

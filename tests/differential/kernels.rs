@@ -8,10 +8,10 @@ use pleach_fusion::{Fusion, Lowered, Subgraph, lower, rewrite};
 use pleach_graph::reference::Report;
 use pleach_graph::{DType, Dag, Dim, Graph, NodeId, Op, OpClass, Origin, Sizes, Table, Tensor};
 use pleach_kernel::{Buffer, Compiled, DeviceError, Launch, Runtime, Sequence};
+use pleach_random::{Case, Failure, Outcome, Panel, Run};
 
 use crate::devices;
-use crate::hunt::{Failure, Outcome, Panel, hunt};
-use crate::random::{Case, Run};
+use crate::hunt::hunt;
 
 /// Fills outputs before a launch. It is huge as a float, and not a `bool`.
 const POISON: u8 = 0x7B;

@@ -9,5 +9,4 @@ mod kernels;
 mod lines;
 mod math;
 mod programs;
-mod random;
 mod rewrites;

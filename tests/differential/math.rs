@@ -4,11 +4,11 @@ use pleach_fusion::lower;
 use pleach_graph::reference::evaluate_op;
 use pleach_graph::{DType, Graph, Op, Sizes, Tensor, Type, UnaryOp};
 use pleach_kernel::Runtime;
+use pleach_random::Run;
 
 use crate::devices;
 use crate::hunt::setting;
 use crate::kernels::Launcher;
-use crate::random::Run;
 
 /// How many arguments one launch takes.
 const BATCH: usize = 1 << 16;

@@ -10,9 +10,9 @@ use pleach::{
 };
 use pleach_graph::reference::{Judge, JudgeError, Report, evaluate};
 use pleach_graph::{Dag, Op};
+use pleach_random::{Case, Failure, Outcome, Panel, Run};
 
-use crate::hunt::{Failure, Outcome, Panel, hunt, hunt_among, hunt_control};
-use crate::random::{Case, Run};
+use crate::hunt::{hunt, hunt_among, hunt_control};
 use crate::rewrites::ARMS;
 
 /// An engine to which a generated kernel that fails its check is an error.

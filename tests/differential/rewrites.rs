@@ -5,8 +5,9 @@ use std::sync::Arc;
 use pleach_fusion::{Fusion, rewrite};
 use pleach_graph::reference::{Report, evaluate};
 use pleach_graph::{Branch, Dag, Op};
+use pleach_random::Panel;
 
-use crate::hunt::{Panel, hunt};
+use crate::hunt::hunt;
 
 /// More than any Branch has.
 pub const ARMS: usize = 4;

@@ -3,12 +3,18 @@
 //! A [`Recipe`] is a list of *moves*, each of which adds an op or a layer to the values made so far.
 //! A move has a seed of its own and suits itself to whatever values there are, so every recipe is a
 //! valid graph, and stays one when shrinking removes moves.
+//!
+//! This crate is not a stable interface; use `pleach`.
+
+#![forbid(unsafe_code)]
 
 mod amplified;
 mod control;
 mod data;
 mod layers;
 mod lines;
+mod minimise;
+mod panel;
 mod primitives;
 mod quantised;
 
@@ -18,8 +24,12 @@ use std::fmt;
 use fastrand::Rng;
 use pleach_graph::{DType, Dag, Dim, Graph, Op, Scalar, Shape, Sizes, Tensor, Value};
 use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use data::Fill;
+pub use minimise::minimised;
+pub use panel::{Failure, Outcome, Panel};
 
 /// The named dimensions that a graph may use.
 const NAMES: [&str; 2] = ["n", "m"];
@@ -55,14 +65,18 @@ struct Move {
 /// A graph, and what to run it on.
 #[derive(Clone)]
 pub struct Case {
+    /// The graph.
     pub dag: Dag,
+    /// One, or two at different sizes.
     pub runs: Vec<Run>,
 }
 
 /// Values for a graph's named dimensions and its inputs.
 #[derive(Clone)]
 pub struct Run {
+    /// Those of its named dimensions.
     pub sizes: Sizes,
+    /// In the order of [`Dag::inputs`].
     pub inputs: Vec<Tensor>,
 }
 
@@ -83,10 +97,18 @@ pub fn recipes() -> impl Strategy<Value = Recipe> {
 }
 
 impl Recipe {
+    /// One of an endless series.
+    pub fn numbered(number: u64) -> Self {
+        let config = Config { rng_seed: RngSeed::Fixed(number), ..Config::default() };
+        recipes().new_tree(&mut TestRunner::new(config)).expect("none is rejected").current()
+    }
+
+    /// The same, with control flow that may nest this deep.
     pub fn nested(self, nesting: usize) -> Self {
         Self { nesting, ..self }
     }
 
+    /// The graph that it makes, with its inputs.
     pub fn case(&self) -> Case {
         let graph = Graph::new();
         let mut draft = Draft::new(&graph, self);
@@ -354,7 +376,7 @@ impl<'g> Draft<'g> {
 }
 
 /// `dag` without dead code, and without dead inputs other than those that give a name its value.
-pub fn pruned(dag: &Dag) -> Dag {
+fn pruned(dag: &Dag) -> Dag {
     let mut live = dag.live();
     dag.updates().iter().for_each(|update| live[update.state] = true);
     let (mut new, mut moved) = (Dag::default(), dag.table(None));

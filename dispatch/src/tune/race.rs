@@ -16,6 +16,10 @@ const CLEAR_LOSS: f64 = 1.3;
 /// Launches this long are steady, so a candidate whose samples add up to it needs no more of them.
 const AMPLE_NS: f64 = 100e6;
 
+/// A GPU that loses a timestamp gives the wall clock's time, which is longer by a round trip. Such a
+/// sample is taken again, up to this often.
+const MAX_RETAKES: usize = 8;
+
 /// Where candidates run. A failure is an [`Outcome`] with a [problem](Outcome::problem).
 pub(crate) trait Course {
     /// Says which candidates will enter next, so that they can be compiled side by side.
@@ -196,7 +200,14 @@ impl Race<'_> {
     }
 
     fn sample(&mut self, position: usize) {
-        match self.course.sample(position) {
+        let mut sampled = self.course.sample(position);
+        if self.runners.iter().any(|runner| runner.clock == Clock::Timestamps) {
+            for _ in 0..MAX_RETAKES {
+                let Ok(Timing { clock: Clock::Wall, .. }) = sampled else { break };
+                sampled = self.course.sample(position);
+            }
+        }
+        match sampled {
             Ok(Timing { ns, clock }) => {
                 let runner = &mut self.runners[position];
                 runner.samples.push(ns);

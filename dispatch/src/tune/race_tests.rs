@@ -12,6 +12,9 @@ use Fake::*;
 
 const FAILS: f64 = -1.0;
 
+/// A sample whose timestamp is lost.
+const BY_THE_WALL: f64 = 60e3;
+
 struct FakeCourse {
     field: Vec<Fake>,
     sampled: Vec<usize>,
@@ -36,7 +39,10 @@ impl Course for FakeCourse {
         if ns == FAILS {
             Err(Outcome::Failed("late".into()))
         } else {
-            Ok(Timing { ns, clock: Clock::Timestamps })
+            Ok(Timing {
+                ns,
+                clock: if ns == BY_THE_WALL { Clock::Wall } else { Clock::Timestamps },
+            })
         }
     }
 
@@ -89,6 +95,12 @@ fn run(field: &[Fake], floor: Option<f64>, tuning: &Tuning) -> Finish {
 }
 
 const LOW_FLOOR: Option<f64> = Some(1.0);
+
+#[test]
+fn a_sample_by_another_clock_is_taken_again() {
+    let field = [Runs("a", &[100.0]), Runs("b", &[BY_THE_WALL, BY_THE_WALL, BY_THE_WALL, 50.0])];
+    assert_eq!(run(&field, LOW_FLOOR, &Tuning::default().samples(3, 5)).winner(), Some(1));
+}
 
 #[test]
 fn close_candidates_are_sampled_in_turns_and_compared_by_median() {

@@ -1,5 +1,7 @@
 //! Timing a compute pass by the GPU's own clock.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use pleach_kernel::DeviceError;
 use wgpu::BufferUsages;
 
@@ -9,6 +11,8 @@ use crate::device::drivers::Handle;
 pub(crate) struct Stopwatch {
     queries: Handle<wgpu::QuerySet>,
     ticks: Handle<wgpu::Buffer>,
+    /// When the last pass that it timed ended.
+    latest: AtomicU64,
 }
 
 impl Stopwatch {
@@ -21,7 +25,7 @@ impl Stopwatch {
             wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 };
         let queries = gpu.create(|device| device.create_query_set(&descriptor))?;
         let ticks = gpu.create_buffer(16, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC)?;
-        Ok(Some(Self { queries, ticks }))
+        Ok(Some(Self { queries, ticks, latest: AtomicU64::new(0) }))
     }
 
     pub fn writes(&self) -> wgpu::ComputePassTimestampWrites<'_> {
@@ -32,7 +36,7 @@ impl Stopwatch {
         }
     }
 
-    /// The pass's nanoseconds, unless the driver skipped a timestamp or reset its clock.
+    /// The pass's nanoseconds, unless the driver skipped a timestamp, gave an old one or reset its clock.
     pub fn read(&self, gpu: &Gpu) -> Result<Option<f64>, DeviceError> {
         let mut ticks = [0_u64; 2];
         // Metal gives stale timestamps to the submit that writes them.
@@ -42,6 +46,7 @@ impl Stopwatch {
         gpu.download(&self.ticks, 0, bytemuck::cast_slice_mut(&mut ticks))?;
         let [start, end] = ticks;
         let period = f64::from(gpu.queue.get_timestamp_period());
-        Ok((0 < start && start < end).then(|| (end - start) as f64 * period))
+        let latest = self.latest.swap(end, Ordering::Relaxed);
+        Ok((latest < start && start < end).then(|| (end - start) as f64 * period))
     }
 }

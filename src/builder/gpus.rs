@@ -62,6 +62,9 @@ impl EngineBuilder {
             options.check()?;
             return Ok(vec![DeviceSource::lazy(DeviceKind::Wgpu, move || {
                 let runtime = WgpuRuntime::open(&fastest(options.clone(), &matrix));
+                if let Err(refusal @ GpuError::DeviceRefused { .. }) = &runtime {
+                    tracing::warn!("{refusal}");
+                }
                 Ok(Arc::new(runtime.map_err(|error| error.to_string())?))
             })]);
         }

@@ -1,7 +1,11 @@
 //! What a device can do, as far as the generators care.
 
+use std::collections::BTreeSet;
+
 use pleach_graph::{Dim, Sizes};
 use pleach_kernel::{DeviceError, ProductTypes};
+
+use super::flaw::Flaw;
 
 /// The features and limits that were enabled on a device.
 #[derive(Clone, Debug, Default)]
@@ -29,9 +33,22 @@ pub(crate) struct Capabilities {
     pub software: bool,
     /// Whether `pack2x16float` rounds to nearest. WGSL lets it truncate.
     pub packs_to_nearest: bool,
+    /// What its driver gets wrong.
+    pub flaws: BTreeSet<Flaw>,
 }
 
 impl Capabilities {
+    /// Has generated code do without what `flaw` spoils.
+    pub fn avoid(&mut self, flaw: Flaw) {
+        self.flaws.insert(flaw);
+        self.u16 &= flaw != Flaw::U16;
+        self.f64 &= flaw != Flaw::F64;
+        if flaw == Flaw::Subgroups {
+            self.subgroup_size = None;
+            self.tiles.retain(|&types| types == ProductTypes::F32);
+        }
+    }
+
     /// Whether a workgroup can have so many threads, and so many bytes of memory.
     pub fn holds(&self, threads: u32, bytes: u32) -> bool {
         threads <= self.max_threads && bytes <= self.workgroup_bytes

@@ -24,6 +24,28 @@ pub(crate) struct LinkedShader {
     pub grid: Grid,
 }
 
+impl LinkedShader {
+    /// One workgroup of this crate's `source`, whose only binding is the first output.
+    pub fn with_one_output(source: String) -> Self {
+        let (slot, bytes) = (Slot::Output(0), Dim::ZERO);
+        Self {
+            source,
+            entry_point: "main".to_owned(),
+            is_generated: true,
+            bindings: vec![Binding {
+                number: 0,
+                slot,
+                offset: 0,
+                bytes,
+                writable: true,
+                exact: false,
+            }],
+            arguments: None,
+            grid: Grid::Linear(Dim::ONE),
+        }
+    }
+}
+
 /// A storage binding of group 0.
 pub(crate) struct Binding {
     pub number: u32,

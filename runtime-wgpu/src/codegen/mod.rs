@@ -9,6 +9,7 @@ mod bindings;
 mod capabilities;
 pub(crate) mod chain;
 pub(crate) mod contraction;
+mod flaw;
 pub(crate) mod link;
 mod linked;
 pub(crate) mod map_reduce;
@@ -23,13 +24,14 @@ use pleach_graph::Sizes;
 use pleach_kernel::{DeviceError, Form, Kernel, MAX_INDEX, Operand, Role, Schedule, Ty, Variation};
 
 pub(crate) use self::capabilities::Capabilities;
+pub(crate) use self::flaw::Flaw;
 pub(crate) use self::linked::{Binding, Grid, LinkedProgram, LinkedShader};
 pub(crate) use self::program::ShaderProgram;
 pub use self::scaffold::{ScaffoldRequest, ScaffoldShader};
 pub use self::user::Wgsl;
 
 /// See [`DeviceInfo::revision`](pleach_kernel::DeviceInfo::revision).
-pub(crate) const REVISION: u32 = 7;
+pub(crate) const REVISION: u32 = 8;
 
 /// A kernel with no longer sum or run than this is not worth generating only to count its trips.
 const SHORT_LOOP: i64 = 1024;
@@ -121,6 +123,9 @@ fn check(kernel: &Kernel, sizes: &Sizes, caps: &Capabilities) -> Result<(), Devi
     let refuse = |cause: String| Err(DeviceError::Unsupported(cause));
     if !caps.f64 && kernel.body.iter().any(|(value, _)| kernel.body.ty(value) == Ty::F64) {
         return refuse("this GPU was opened without f64 arithmetic".to_owned());
+    }
+    if matches!(kernel.form, Form::Attention { .. }) && caps.flaws.contains(&Flaw::Exp) {
+        return refuse("attention in one kernel needs an `exp` that this driver lacks".to_owned());
     }
     let roles = [Role::Parallel].into_iter().chain(LOOPED);
     let mut counts = roles.filter_map(|role| kernel.extent(role).evaluate(sizes));

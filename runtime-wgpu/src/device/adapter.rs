@@ -1,6 +1,6 @@
 //! Finding the machine's adapters, and opening one.
 
-use wgpu::{DeviceType, Features};
+use wgpu::{Backend, DeviceType, DownlevelFlags, Features};
 
 use super::drivers;
 use super::error::GpuError;
@@ -18,14 +18,20 @@ const FEATURES: Features = Features::TIMESTAMP_QUERY
     .union(Features::SHADER_INT64)
     .union(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
 
-/// Every adapter on every graphics API, the preferred first. None is opened.
+/// The least that the generators can work with.
+const MIN_THREADS: u32 = 64;
+const MIN_STORAGE_BINDINGS: u32 = 4;
+
+/// Every adapter that can run compute shaders, on every graphics API, the preferred first. None is
+/// opened.
 pub fn adapters() -> Vec<AdapterInfo> {
     let mut found = Found::default();
     for api in Api::ALL {
         found.add(api, false);
     }
-    found.infos.sort_by_key(|adapter| (adapter.kind, adapter.index, adapter.api));
-    found.infos
+    let mut fit = found.fit();
+    fit.sort_by_key(|adapter| (adapter.kind, adapter.index, adapter.api));
+    fit
 }
 
 #[derive(Default)]
@@ -45,6 +51,54 @@ impl Found {
         }
         selector::number(&mut self.infos);
     }
+
+    /// Those that can run compute shaders. The others keep their numbers.
+    fn fit(&self) -> Vec<AdapterInfo> {
+        let all = self.infos.iter().zip(&self.adapters);
+        all.filter(|(_, adapter)| check(adapter).is_ok()).map(|(info, _)| info.clone()).collect()
+    }
+
+    fn take(mut self, info: &AdapterInfo) -> wgpu::Adapter {
+        let position = self.infos.iter().position(|own| own == info);
+        self.adapters.swap_remove(position.expect("it is one of them"))
+    }
+}
+
+/// Why `adapter` cannot run compute shaders, if it cannot.
+fn check(adapter: &wgpu::Adapter) -> Result<(), String> {
+    let info = adapter.get_info();
+    // NVIDIA's EGL gives wgpu version 3.3, with an extension for them that naga does not write for.
+    let is_too_old = info.backend == Backend::Gl && is_before_opengl_4_2(&info.driver_info);
+    if is_too_old
+        || !adapter.get_downlevel_capabilities().flags.contains(DownlevelFlags::COMPUTE_SHADERS)
+    {
+        return Err(format!("its driver, {}, has no compute shaders", driver(&info)));
+    }
+    check_limits(&adapter.limits())
+}
+
+/// The version of OpenGL ES starts with that name, and so is not.
+fn is_before_opengl_4_2(version: &str) -> bool {
+    let mut numbers = version.split(['.', ' ']).map(str::parse::<u32>);
+    matches!((numbers.next(), numbers.next()), (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < (4, 2))
+}
+
+/// Refuses `limits` that are too tight for generated shaders.
+pub(crate) fn check_limits(limits: &wgpu::Limits) -> Result<(), String> {
+    let threads =
+        limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+    let bindings = limits.max_storage_buffers_per_shader_stage;
+    if threads < MIN_THREADS
+        || bindings < MIN_STORAGE_BINDINGS
+        || limits.max_storage_buffer_binding_size
+            < limits.min_storage_buffer_offset_alignment.into()
+    {
+        return Err(format!(
+            "compute shaders need {MIN_THREADS} threads in a workgroup and {MIN_STORAGE_BINDINGS} \
+             storage buffers, but its limits are {threads} and {bindings}"
+        ));
+    }
+    Ok(())
 }
 
 pub(crate) fn kind(info: &wgpu::AdapterInfo) -> AdapterKind {
@@ -66,19 +120,22 @@ pub(crate) fn choose(settings: &Settings) -> Result<wgpu::Adapter, GpuError> {
     let (selector, mut found) = (&settings.selector, Found::default());
     for api in Api::ALL {
         found.add(api, settings.validation);
-        // Starting an API takes long, so stop once a later one cannot better the choice. OpenGL
-        // never calls a GPU discrete.
-        let is_settled = |&at: &usize| match found.infos[at].kind {
-            _ if selector.api.is_some() || !selector.is_for_any_device() => true,
+        // Starting an API takes long, so stop once a later one cannot better the choice. OpenGL,
+        // the last, never calls a GPU discrete.
+        let is_settled = |adapter: &&AdapterInfo| match adapter.kind {
+            _ if api == Api::Gl || selector.api.is_some() || !selector.is_for_any_device() => true,
             AdapterKind::Discrete => true,
             kind => api == Api::Dx12 && kind != AdapterKind::Software,
         };
-        if let Some(position) = selector.choose(&found.infos).filter(is_settled) {
-            return Ok(found.adapters.swap_remove(position));
+        let fit = found.fit();
+        if let Some(chosen) = selector.choose(&fit).map(|at| &fit[at]).filter(is_settled) {
+            return Ok(found.take(chosen));
         }
     }
-    if let Some(position) = selector.choose(&found.infos) {
-        return Ok(found.adapters.swap_remove(position));
+    if let Some(at) = selector.choose(&found.infos)
+        && let Err(cause) = check(&found.adapters[at])
+    {
+        return Err(GpuError::DeviceRefused { adapter: found.infos[at].name.clone(), cause });
     }
     let describe = |adapter: &AdapterInfo| format!("{} ({})", adapter.selector(), adapter.name);
     Err(match selector.api {
@@ -87,7 +144,7 @@ pub(crate) fn choose(settings: &Settings) -> Result<wgpu::Adapter, GpuError> {
         }
         _ => GpuError::NoSuchAdapter {
             selector: (!selector.is_for_any_device()).then(|| selector.to_string()),
-            available: found.infos.iter().map(describe).collect(),
+            available: found.fit().iter().map(describe).collect(),
         },
     })
 }

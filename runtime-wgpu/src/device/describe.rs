@@ -47,6 +47,7 @@ pub(super) fn capabilities(
         tiles: [ProductTypes::F32].into_iter().chain(half_tiles).collect(),
         reduced_precision,
         software: info.device_type == DeviceType::Cpu,
+        flaws: Default::default(),
         packs_to_nearest: info.backend == Backend::Metal
             || (info.backend == Backend::Vulkan && info.vendor == NVIDIA),
     }

@@ -29,7 +29,7 @@ pub enum GpuError {
         /// The selector and name of each adapter that there is.
         available: Vec<String>,
     },
-    /// The adapter did not open, or cannot run compute shaders.
+    /// The adapter did not open, cannot run compute shaders, or has a driver that computes wrongly.
     #[error("{adapter} cannot be used: {cause}")]
     #[non_exhaustive]
     DeviceRefused {

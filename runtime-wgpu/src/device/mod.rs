@@ -1,7 +1,8 @@
 //! Opens a GPU and runs shaders on it.
 //!
 //! Linked shaders are built into an [`executable`]. A [`sequence`] strings launches of executables
-//! together, and hands their dispatches to the [`gpu`], which owns the queue and the memory.
+//! together, and hands their dispatches to the [`gpu`], which owns the queue and the memory. A driver
+//! must first pass the [`probe`].
 
 mod adapter;
 mod describe;
@@ -11,6 +12,7 @@ pub(crate) mod executable;
 pub(crate) mod gpu;
 mod launches;
 mod options;
+mod probe;
 mod runtime;
 mod selector;
 mod sequence;

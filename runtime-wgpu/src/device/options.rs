@@ -20,6 +20,9 @@ pub struct GpuOptions {
     pub(crate) pipeline_cache: Option<PathBuf>,
     pub(crate) reduced_precision: bool,
     pub(crate) pool_bytes: Option<u64>,
+    /// What a broken driver makes of a shader.
+    #[cfg(test)]
+    pub(crate) miscompile: Option<fn(&str) -> String>,
 }
 
 /// The settings that have environment variables, resolved.
@@ -29,6 +32,7 @@ pub(crate) struct Settings {
     pub webgpu_limits: bool,
     pub validation: bool,
     pub submit_batch: usize,
+    pub shader_folder: Option<PathBuf>,
 }
 
 impl GpuOptions {
@@ -60,7 +64,8 @@ impl GpuOptions {
         Self { submit_batch: Some(launches), ..self }
     }
 
-    /// A folder in which the driver's compiled pipelines outlive the process.
+    /// A folder in which the driver's compiled pipelines, and the result of its probe, outlive the
+    /// process.
     pub fn pipeline_cache(self, folder: impl Into<PathBuf>) -> Self {
         Self { pipeline_cache: Some(folder.into()), ..self }
     }
@@ -146,6 +151,8 @@ impl GpuOptions {
             webgpu_limits: webgpu_limits.unwrap_or(false),
             validation: validation.unwrap_or(false),
             submit_batch: submit_batch.unwrap_or(DEFAULT_SUBMIT_BATCH),
+            shader_folder: variables
+                .unless(None, "PLEACH_GPU_SHADERS", "a folder", |text| Some(text.into()))?,
         })
     }
 }

@@ -10,17 +10,15 @@ use pleach_kernel::{
     Schedule, Sequence, UserRegion, Variation,
 };
 
+use super::drivers::DeviceOwner;
 use super::error::GpuError;
 use super::executable::Executable;
 use super::gpu::Gpu;
 use super::options::{GpuOptions, Settings};
+use super::probe::{self, Record};
 use super::sequence::GpuSequence;
 use super::{adapter, describe};
-use crate::codegen::{self, Capabilities, ScaffoldRequest, ScaffoldShader, Wgsl, chain};
-
-/// The least that the generators can work with.
-const MIN_THREADS: u32 = 64;
-const MIN_STORAGE_BINDINGS: usize = 4;
+use crate::codegen::{self, ScaffoldRequest, ScaffoldShader, Wgsl, chain};
 
 /// A GPU, behind its kernel generators and its memory pool.
 pub struct WgpuRuntime {
@@ -62,20 +60,33 @@ impl WgpuRuntime {
         options: &GpuOptions,
         settings: &Settings,
     ) -> Result<Self, GpuError> {
-        let caps = describe::capabilities(&device, adapter, options.reduced_precision);
-        let info = describe::info(&device, &caps);
-        let refuse = |cause| GpuError::DeviceRefused { adapter: info.name.clone(), cause };
-        let Capabilities { max_threads, storage_bindings, window_bytes, .. } = caps;
-        if max_threads < MIN_THREADS || storage_bindings < MIN_STORAGE_BINDINGS || window_bytes == 0
-        {
-            return Err(refuse(format!(
-                "compute shaders need {MIN_THREADS} threads in a workgroup and {MIN_STORAGE_BINDINGS} \
-                 storage buffers, but its limits are {} and {storage_bindings}",
-                device.limits().max_compute_invocations_per_workgroup
-            )));
+        // Whether or not it is refused, a device that was opened here is closed under the lock.
+        let (handles, is_owned) = ((device, queue), adapter.is_some());
+        let (_owner, (device, queue)) = (DeviceOwner(is_owned.then(|| handles.clone())), handles);
+        let open = |is_owned, caps, options: &GpuOptions| {
+            Gpu::new(device.clone(), queue.clone(), is_owned, caps, options, settings)
+        };
+        let refuse = |cause| GpuError::DeviceRefused { adapter: device.adapter_info().name, cause };
+        let offered = describe::capabilities(&device, adapter, options.reduced_precision);
+        adapter::check_limits(&device.limits()).map_err(refuse)?;
+
+        let mut uncached = options.clone();
+        let folder = uncached.pipeline_cache.take();
+        let subject = describe::info(&device, &offered);
+        let record = folder.as_deref().and_then(|folder| Record::new(folder, &subject));
+        let caps = match record.as_ref().and_then(|record| record.recall(offered.clone())) {
+            Some(caps) => caps,
+            None => probe::trusted(offered, |caps| open(false, caps, &uncached))
+                .inspect(|caps| record.iter().for_each(|record| record.keep(caps)))
+                .map_err(refuse)?,
+        };
+
+        let mut info = describe::info(&device, &caps);
+        if !caps.flaws.is_empty() {
+            info.configuration += &format!(", flaws {:?}", caps.flaws);
         }
-        let gpu = Gpu::new(device, queue, adapter.is_some(), caps, options, settings.submit_batch);
-        Ok(Self { gpu: Arc::new(gpu.map_err(|error| refuse(error.to_string()))?), info })
+        let gpu = open(is_owned, caps, options).map_err(|error| refuse(error.to_string()))?;
+        Ok(Self { gpu: Arc::new(gpu), info })
     }
 
     /// `shader` as a kernel for `site`.

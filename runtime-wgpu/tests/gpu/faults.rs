@@ -152,7 +152,11 @@ fn a_damaged_pipeline_cache_is_replaced_by_an_ordinary_file() {
         negation(&runtime);
         drop(runtime);
         let is_fresh = |path: &_| !std::fs::read(path).unwrap().starts_with(b"not a cache");
-        assert_eq!(files().filter(is_fresh).count(), usize::from(has_cache));
+        assert_eq!(
+            files().filter(is_fresh).count(),
+            usize::from(has_cache) + 1,
+            "with the probe's record"
+        );
     }
     let ordinary = folder.path().join("ordinary");
     std::fs::write(&ordinary, b"").unwrap();

@@ -5,6 +5,7 @@ use pleach_kernel::{AxisSet, Bound, Form, Index, Inst, Store, Term, Ty, Value};
 
 use super::memory::Place;
 use super::{Point, Shader, barriers};
+use crate::codegen::Flaw;
 
 /// For each lane, the name of each value that has been computed.
 type Known = Vec<Vec<String>>;
@@ -161,6 +162,11 @@ impl Shader<'_> {
             Inst::Narrow(dtype, x) => self.narrow(*dtype, name(x)),
             inst => unreachable!("the schedule did not give the value of `{inst}`"),
         };
+        let ty = body.ty(value);
+        if ty.dtype().is_float() && self.prepared.caps.flaws.contains(&Flaw::Algebra) {
+            let number = self.prepared.barriers.number(value, 0);
+            return self.bind(self.behind_barrier(ty, &expression, number));
+        }
         self.bind(expression)
     }
 
@@ -203,6 +209,7 @@ impl Shader<'_> {
         let [a, b] =
             operands.map(|operand| body.as_constant(operand).map(|scalar| scalar.to_f64()));
         match (op, ty, a, b) {
+            _ if let Some(call) = self.call_safer(ty.dtype(), op, &[&x, &y]) => call,
             // Where the reciprocal underflows, so does this quotient.
             (BinaryOp::Div, Ty::F32, Some(-1.0..=1.0), _) => format!("{x} / {y}"),
             (BinaryOp::Max | BinaryOp::Min, Ty::F32, _, Some(bound)) if !bound.is_nan() => {

@@ -4,7 +4,7 @@ use pleach_graph::UnaryOp;
 use pleach_kernel::{AxisSet, Inst, Kernel, Pass, Role, Slot, Ty};
 
 use super::barriers::Barriers;
-use crate::codegen::Capabilities;
+use crate::codegen::{Capabilities, Flaw};
 
 /// A kernel with its math functions expanded, and a slot for each operand. The expansion renumbers
 /// the body's values, so take them from this `kernel`.
@@ -29,8 +29,10 @@ impl<'a> Prepared<'a> {
             _ => body.push(inst),
         });
         // The other built-ins are too inexact, or wrong for special values.
-        let kernel = kernel
-            .expand_math(&|inst, ty| ty == Ty::F32 && matches!(inst, Inst::Unary(UnaryOp::Exp, _)));
+        let kernel = kernel.expand_math(&|inst, ty| {
+            matches!((inst, ty), (Inst::Unary(UnaryOp::Exp, _), Ty::F32))
+                && !caps.flaws.contains(&Flaw::Exp)
+        });
         let dependence = kernel.dependence();
         Self {
             barriers: Barriers::new(&kernel, &dependence),

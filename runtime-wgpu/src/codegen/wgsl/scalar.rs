@@ -47,6 +47,7 @@ impl Shader<'_> {
 
     pub(super) fn unary(&self, op: UnaryOp, ty: Ty, x: &str) -> String {
         match (op, ty) {
+            _ if let Some(call) = self.call_safer(ty.dtype(), op, &[x]) => call,
             (UnaryOp::IsNan, _) | (UnaryOp::Round, Ty::F64) | (_, Ty::I64) => {
                 self.call(ty.dtype(), op, &[x])
             }
@@ -63,6 +64,7 @@ impl Shader<'_> {
     pub fn binary(&self, op: BinaryOp, ty: Ty, a: &str, b: &str) -> String {
         use BinaryOp::*;
         let symbol = match (op, ty) {
+            _ if let Some(call) = self.call_safer(ty.dtype(), op, &[a, b]) => return call,
             (And, _) | (Min, Ty::Bool) => "&",
             (Or, _) | (Max, Ty::Bool) => "|",
             (Xor, Ty::Bool) => "!=",
@@ -90,6 +92,7 @@ impl Shader<'_> {
     pub(super) fn convert(&self, from: Ty, to: Ty, x: &str) -> String {
         let target = to.dtype();
         match (from, to) {
+            (_, Ty::F32) if let Some(call) = self.call_safer(from.dtype(), "to_f32", &[x]) => call,
             (_, Ty::Bool) => self.binary(BinaryOp::Ne, from, x, &self.constant(from, 0)),
             (Ty::Bool, _) => {
                 let [zero, one] = [0, 1].map(|n| self.constant(to, to.bits(Scalar::Int(n))));

@@ -78,7 +78,8 @@ impl<'a> Shader<'a> {
         if self.exchange_words > 0 {
             self.declare(&format!("var<workgroup> exchange: array<u32, {}>;", self.exchange_words));
         }
-        let declarations = library::definitions(self.called.get_mut()) + &self.pass.declarations;
+        let declarations = library::definitions(self.called.get_mut(), &self.prepared.caps.flaws)
+            + &self.pass.declarations;
         ShaderPass { declarations, groups, ..self.pass.clone() }
     }
 
@@ -92,6 +93,19 @@ impl<'a> Shader<'a> {
     pub fn call(&self, prefix: impl Display, name: impl Display, operands: &[&str]) -> String {
         self.called.borrow_mut().insert(format!("{prefix}_{name}"));
         format!("{prefix}_{name}({})", operands.join(", "))
+    }
+
+    /// The same, if that function is a [safer](library::safer) form of an operation.
+    pub(super) fn call_safer(
+        &self,
+        prefix: impl Display,
+        name: impl Display,
+        operands: &[&str],
+    ) -> Option<String> {
+        let mut safer = library::safer(&self.prepared.caps.flaws);
+        safer
+            .any(|(own, _)| own == format!("{prefix}_{name}"))
+            .then(|| self.call(prefix, name, operands))
     }
 
     /// Adds text at module level.

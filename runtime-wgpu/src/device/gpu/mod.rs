@@ -32,7 +32,7 @@ pub(super) use self::recording::Recording;
 pub(super) use self::stopwatch::Stopwatch;
 use self::transfer::Staging;
 use super::drivers::{self, DeviceOwner, Handle};
-use super::options::GpuOptions;
+use super::options::{GpuOptions, Settings};
 use crate::codegen::Capabilities;
 
 /// A caller that is this many submits ahead of the device waits, so that queued commands cannot
@@ -72,20 +72,20 @@ impl Gpu {
         is_owned: bool,
         caps: Capabilities,
         options: &GpuOptions,
-        submit_batch: usize,
+        settings: &Settings,
     ) -> Result<Self, DeviceError> {
         let wgpu::AdapterInfo { backend, device_type, .. } = device.adapter_info();
         let pool_bytes = if device_type == DeviceType::DiscreteGpu { 2 << 30 } else { 512 << 20 };
         let owner = DeviceOwner(is_owned.then(|| (device.clone(), queue.clone())));
         let gpu = Self {
             pool: Pool::new(options.pool_bytes.unwrap_or(pool_bytes), owner),
-            pipelines: Pipelines::new(&device, options.pipeline_cache.as_deref()),
+            pipelines: Pipelines::new(&device, options, settings),
             limits: device.limits(),
             device: Handle::new(device, backend),
             queue: Handle::new(queue, backend),
             backend,
             caps,
-            submit_batch,
+            submit_batch: settings.submit_batch,
             staging: Staging::default(),
             lost: Arc::default(),
             recent_submits: Mutex::default(),

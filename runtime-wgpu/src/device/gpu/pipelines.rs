@@ -1,9 +1,10 @@
 //! Building pipelines, and not building them twice.
 
+use std::borrow::Cow;
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -16,6 +17,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 use super::Gpu;
 use crate::codegen::LinkedShader;
 use crate::device::drivers::{self, Handle};
+use crate::device::options::{GpuOptions, Settings};
 
 /// A cache file past this size starts over: reading it would cost more than most programs save.
 const MAX_FILE_BYTES: usize = 64 << 20;
@@ -31,13 +33,17 @@ pub(crate) struct Pipelines {
     /// With the folder and the name of its file.
     disk: Option<(wgpu::PipelineCache, PathBuf, String)>,
     has_news: AtomicBool,
+    /// Where the text of each generated shader goes.
+    shader_folder: Option<PathBuf>,
+    #[cfg(test)]
+    miscompile: Option<fn(&str) -> String>,
 }
 
 impl Pipelines {
-    pub fn new(device: &wgpu::Device, folder: Option<&Path>) -> Self {
+    pub fn new(device: &wgpu::Device, options: &GpuOptions, settings: &Settings) -> Self {
         let name = wgpu::util::pipeline_cache_key(&device.adapter_info())
             .filter(|_| device.features().contains(wgpu::Features::PIPELINE_CACHE));
-        let disk = folder.zip(name).map(|(folder, name)| {
+        let disk = options.pipeline_cache.as_deref().zip(name).map(|(folder, name)| {
             let file = std::fs::read(folder.join(&name)).unwrap_or_default();
             let data = (file.split_first_chunk())
                 .filter(|(sum, data)| {
@@ -50,7 +56,14 @@ impl Pipelines {
             // discards it if it came from another adapter, driver or version.
             (unsafe { device.create_pipeline_cache(&descriptor) }, folder.to_owned(), name)
         });
-        Self { live: Mutex::default(), disk, has_news: AtomicBool::new(false) }
+        Self {
+            live: Mutex::default(),
+            disk,
+            has_news: AtomicBool::new(false),
+            shader_folder: settings.shader_folder.clone(),
+            #[cfg(test)]
+            miscompile: options.miscompile,
+        }
     }
 
     /// Writes the driver's cache, if it has grown. A failure costs only a warning.
@@ -86,6 +99,11 @@ impl Gpu {
         let key = xxh3_128(description.as_bytes());
         if let Some(pipeline) = self.pipelines.live.lock().get(&key).and_then(Weak::upgrade) {
             return Ok(pipeline);
+        }
+        if let Some(folder) = self.pipelines.shader_folder.as_ref().filter(|_| *is_generated)
+            && let Err(error) = replace_file(folder, &format!("{key:032x}.wgsl"), source.as_bytes())
+        {
+            tracing::warn!("a shader was not saved in {}: {error}", folder.display());
         }
 
         let built = catch_unwind(AssertUnwindSafe(|| {
@@ -123,10 +141,11 @@ impl Gpu {
     }
 
     fn module(&self, shader: &LinkedShader) -> Result<wgpu::ShaderModule, DeviceError> {
-        let descriptor = wgpu::ShaderModuleDescriptor {
-            label: None,
-            source: wgpu::ShaderSource::Wgsl(shader.source.as_str().into()),
-        };
+        let text = Cow::from(&shader.source);
+        #[cfg(test)]
+        let text = self.pipelines.miscompile.map_or(text, |driver| driver(&shader.source).into());
+        let descriptor =
+            wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(text) };
         let checks = wgpu::ShaderRuntimeChecks {
             int_div_checks: true,
             ..wgpu::ShaderRuntimeChecks::all(!shader.is_generated)

@@ -15,14 +15,13 @@
 use std::hash::{BuildHasher, RandomState};
 
 use parking_lot::Mutex;
-use pleach_graph::Dim;
-use pleach_kernel::{DeviceError, Slot};
+use pleach_kernel::DeviceError;
 use wgpu::{BufferUsages, CommandEncoder};
 
 use super::Gpu;
 use super::backlog::Command;
 use super::pool::COPIED;
-use crate::codegen::{Binding, Grid, LinkedShader};
+use crate::codegen::LinkedShader;
 use crate::device::drivers::Handle;
 
 /// The size of a count.
@@ -93,22 +92,9 @@ impl Receipts {
 impl Gpu {
     /// Asks for receipts from now on. Nothing else may be using it yet.
     pub fn keep_receipts(&self) -> Result<(), DeviceError> {
-        let (slot, bytes) = (Slot::Output(0), Dim::ZERO);
-        let pipeline = self.pipeline(&LinkedShader {
-            source: SHADER.to_owned(),
-            entry_point: "main".to_owned(),
-            is_generated: true,
-            bindings: vec![Binding {
-                number: 0,
-                slot,
-                offset: 0,
-                bytes,
-                writable: true,
-                exact: false,
-            }],
-            arguments: Some((1, Vec::new())),
-            grid: Grid::Linear(Dim::ONE),
-        })?;
+        let shader = LinkedShader::with_one_output(SHADER.to_owned());
+        let pipeline =
+            self.pipeline(&LinkedShader { arguments: Some((1, Vec::new())), ..shader })?;
         let step_buffer = self.create_buffer(16, BufferUsages::UNIFORM | COPIED)?;
         let counter = || {
             let buffer = self.create_buffer(16, BufferUsages::STORAGE | COPIED)?;

@@ -108,13 +108,17 @@ fn i64_saturated(x: vec2<u32>) -> i32 {
   return select((high >> 31u) ^ 0x7fffffffi, low, high == (low >> 31u));
 }
 
+fn u32_to_f32(x: u32) -> f32 {
+  return f32(x);
+}
+
 // The top 32 bits round as the whole number does, if their last says whether any more were set.
 fn i64_to_f32(x: vec2<u32>) -> f32 {
   let size = i64_abs(x);
   let dropped = 32u - countLeadingZeros(size.y);
   let top = u64_shr(size, dropped).x | min(u32_shl(size.x, 32u - dropped), 1u);
   let scale = bitcast<f32>(((127u + dropped) << 23u) | (x.y & 0x80000000u));
-  return f32(top) * scale;
+  return u32_to_f32(top) * scale;
 }
 
 // A float truncated and saturated. The leading one of its significand is in the top bit.

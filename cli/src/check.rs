@@ -37,20 +37,8 @@ struct Tolerance {
 
 impl Check {
     pub fn execute(self) -> Result<()> {
-        let mut cases = Vec::new();
-        for folder in self.folders {
-            let found = if folder.join(MODEL).exists() {
-                vec![folder.clone()]
-            } else {
-                entries(&folder, |path| path.join(MODEL).exists())?
-            };
-            ensure!(
-                !found.is_empty(),
-                "{} holds no {MODEL}, nor folders that do",
-                folder.display()
-            );
-            cases.extend(found);
-        }
+        let found = self.folders.iter().map(|folder| cases(folder));
+        let cases = found.collect::<Result<Vec<_>>>()?.concat();
         let (engine, mut failed) = (self.engine.start()?, 0);
         for case in &cases {
             if let Err(fault) = check(&engine, case) {
@@ -64,6 +52,16 @@ impl Check {
     }
 }
 
+/// `folder` if it is a case, or else the cases in it.
+pub fn cases(folder: &Path) -> Result<Vec<PathBuf>> {
+    if folder.join(MODEL).exists() {
+        return Ok(vec![folder.to_owned()]);
+    }
+    let found = entries(folder, |path| path.join(MODEL).exists())?;
+    ensure!(!found.is_empty(), "{} holds no {MODEL}, nor folders that do", folder.display());
+    Ok(found)
+}
+
 /// The paths in `folder` that are `wanted`, in order.
 fn entries(folder: &Path, wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
     let listed =
@@ -74,7 +72,7 @@ fn entries(folder: &Path, wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>
     Ok(paths)
 }
 
-fn check(engine: &Engine, case: &Path) -> Result<()> {
+pub fn check(engine: &Engine, case: &Path) -> Result<()> {
     let (model, tolerance) = (case.join(MODEL), Tolerance::of(case).context("data.json")?);
     let required = onnx::input_names(&model)?;
     let name_of = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();

@@ -15,6 +15,7 @@ mod outputs;
 mod profile;
 mod run;
 mod save;
+mod selftest;
 mod state;
 mod tune;
 
@@ -57,6 +58,8 @@ enum Command {
     Demand(demand::Demand),
     /// Time every device, and rank them
     Devices(devices::Devices),
+    /// Test this machine with ONNX's cases and random graphs, and print a report
+    Selftest(selftest::Selftest),
     /// Print a script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -78,6 +81,7 @@ fn main() -> ExitCode {
         Command::Kernel(kernels) => kernels.execute(),
         Command::Demand(demand) => demand.execute(),
         Command::Devices(devices) => devices.execute(),
+        Command::Selftest(selftest) => selftest.execute(),
         Command::Completions { shell } => completions(shell),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -30,6 +30,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use data::Fill;
 pub use minimise::minimised;
 pub use panel::{Failure, Outcome, Panel};
+pub use pleach_graph::reference::Report;
 
 /// The named dimensions that a graph may use.
 const NAMES: [&str; 2] = ["n", "m"];

@@ -4,6 +4,7 @@ mod commands;
 mod files;
 mod kernels;
 mod pipes;
+mod selftest;
 mod shared_cache;
 
 use std::path::{Path, PathBuf};
@@ -29,7 +30,7 @@ impl Desk {
     fn command(&self, words: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_pleach"));
         command.current_dir(self.0.path()).args(words.split(' '));
-        if !words.starts_with("demand") {
+        if !words.starts_with("demand") && !words.starts_with("selftest") {
             command.args(["--cache-dir", "cache"]);
         }
         command

@@ -8,11 +8,14 @@ fn chain(build: for<'g> fn([Value<'g>; 3]) -> [Value<'g>; 1]) -> Pattern {
     Pattern::shaped([shape!["m", "k"], shape!["k", "n"], shape!["n", "p"]], build).unwrap()
 }
 
-/// `(a b) c` as `a (b c)`, which differs where `a` has an infinity.
-fn reassociation() -> Kernel {
+/// `(a b) c` as `a (b c)`, which differs where `a` or `c` has an infinity.
+fn unbounded_reassociation() -> Kernel {
     let written = chain(|[a, b, c]| [a.matmul(b).matmul(c)]);
     Kernel::rewrite("right first", written, chain(|[a, b, c]| [a.matmul(b.matmul(c))]))
-        .domain(0, -1e3..=1e3)
+}
+
+fn reassociation() -> Kernel {
+    unbounded_reassociation().domain(0, -1e3..=1e3).domain(2, -1e3..=1e3)
 }
 
 /// Two such chains in a row, which share scratch memory, and an op after them.
@@ -49,6 +52,13 @@ fn one_rewrite_serves_every_device_and_size_until_it_is_revoked() {
         program.run([("a", values(&[70, 6], 0))]).unwrap();
         assert_eq!(serving(&program), NONE);
     }
+}
+
+#[test]
+fn a_rewrite_that_differs_only_on_a_lone_infinity_needs_a_domain() {
+    assert_says(&refusal(unbounded_reassociation()), &["a domain can rule"]);
+    let half_bounded = unbounded_reassociation().domain(0, -1e3..=1e3);
+    assert_says(&refusal(half_bounded), &["one infinity in hole 2"]);
 }
 
 #[test]

@@ -13,7 +13,8 @@ use crate::{Interrupt, PlanningError, UserKernel};
 /// The elements that one generator fills. The result does not depend on the number of threads.
 const CHUNK: usize = 1 << 18;
 
-const SPECIAL: [f64; 5] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0];
+/// NaNs come with both signs: x86 makes negative ones, which an order by bits puts first.
+const SPECIAL: [f64; 6] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0, -f64::NAN];
 
 /// A kind of made-up values. An input with a declared domain keeps to it in all of them.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,6 +30,8 @@ pub(crate) enum Values {
     Large,
     /// A few NaNs, infinities and zeros among signed values; or the ends of a domain.
     Special,
+    /// One infinity, in this input alone. Among other special values, a product would hide its effect.
+    Infinite(usize),
     /// Mostly minus infinity, so that whole rows are.
     Masked,
     /// Near one another and far above 0, where a difference of sums cancels.
@@ -51,7 +54,11 @@ impl Values {
         use Values::*;
         let has_indices = signature.body().index_uses().any(|own| own.length.is_none());
         let kinds = [Large, Special, Masked, High, Low, Huge, Tiny, Halves, Constants];
-        kinds.into_iter().chain(has_indices.then_some(FromEnd))
+        let body = signature.body();
+        let has_product = body.nodes().any(|(_, node)| node.op.class() == OpClass::Contraction);
+        let floats = signature.input_types().enumerate().filter(|(_, ty)| ty.dtype.is_float());
+        let lone = floats.filter(move |_| has_product).map(|(input, _)| Infinite(input));
+        kinds.into_iter().chain(has_indices.then_some(FromEnd)).chain(lone)
     }
 
     pub(super) fn is_plain(self) -> bool {
@@ -64,6 +71,7 @@ impl Values {
             Self::Unit | Self::Signed | Self::Positive | Self::Small => return String::new(),
             Self::Halves => return ", with whole numbers, halves and ties".into(),
             Self::Constants => return ", with values equal to its constants".into(),
+            Self::Infinite(input) => &format!("one infinity in hole {input}"),
             Self::Large | Self::Huge => "large values",
             Self::Special => "NaNs, infinities and zeros",
             Self::Masked => "rows of minus infinity",
@@ -92,7 +100,9 @@ impl Values {
                 constants.get(turn).map_or(3.0 * u, |constant| constant * u.signum())
             }
             Self::Masked if u < 0.8 => f64::NEG_INFINITY,
-            Self::Signed | Self::Special | Self::Masked | Self::FromEnd => 3.0 * u,
+            Self::Signed | Self::Special | Self::Infinite(_) | Self::Masked | Self::FromEnd => {
+                3.0 * u
+            }
         }
     }
 
@@ -170,6 +180,7 @@ impl InputMaker<'_> {
                 }
             };
             let special = match &domain {
+                None if values == Values::Infinite(position) => &[f64::INFINITY],
                 _ if values != Values::Special || !is_float => &[][..],
                 Some(ends) => ends,
                 None => &SPECIAL[..],

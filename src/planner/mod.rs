@@ -219,9 +219,10 @@ impl Planner {
             || self.find(request).is_some_and(|own| is_current(&own, &table) || will_do(&own))
     }
 
-    /// The bucket that was published last.
+    /// The bucket that was published last, but for those that only serve what a guard turns away.
     pub(crate) fn newest(&self) -> Option<Arc<Bucket>> {
-        self.buckets.load().last().cloned()
+        let buckets = self.buckets.load();
+        buckets.iter().rfind(|bucket| !bucket.request.avoids_guards).or(buckets.last()).cloned()
     }
 
     /// A device that it may use, found without opening a GPU if the CPU will do.

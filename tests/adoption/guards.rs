@@ -25,6 +25,7 @@ fn assert_keeps_the_meaning_of_indices(engine: &Engine, right: Kernel, forgetful
         assert_eq!(serving(&program), ["lookup"]);
         assert_eq!(look_up(&program, &[-1, -2]), Ok(vec![12.0, 11.0]));
         assert_says(&look_up(&program, &[0, 7]).unwrap_err(), &["gather at line 3", "index 7"]);
+        assert_eq!(serving(&program), ["lookup"]);
         assert_eq!(engine.kernels()[0].quarantine, None);
     }
 }

@@ -7,7 +7,7 @@ use pleach_graph::{FileError, TensorFile};
 use serde::{Deserialize, Serialize};
 
 use super::{Session, Value};
-use crate::Error;
+use crate::{Error, Tensor};
 
 /// The version that is written, and the newest that is read.
 const VERSION: u32 = 1;
@@ -40,6 +40,7 @@ impl Session {
             Header { version: VERSION, steps: self.steps, dimensions: dimensions.collect() };
         let header = serde_json::to_string(&header).map_err(FileError::at(path.as_ref()))?;
         file.metadata.insert(HEADER_KEY.into(), header);
+        file.seal();
         Ok(file.save(path.as_ref())?)
     }
 
@@ -57,8 +58,23 @@ impl Session {
                  {VERSION}; upgrade Pleach"
             )))?;
         }
+        file.verified_hash().map_err(FileError::at(path))?;
+        let restored = self.with_values(&file.tensors, &dimensions, steps).map_err(|error| {
+            FileError::at(path)(format!("the session cannot be restored here: {error}"))
+        })?;
+        *self = Self { start: std::mem::take(&mut self.start), steps, ..restored };
+        Ok(())
+    }
+
+    /// A new session of its program, with what one had that took so many `steps`.
+    fn with_values(
+        &self,
+        tensors: &BTreeMap<String, Tensor>,
+        dimensions: &BTreeMap<String, usize>,
+        steps: u64,
+    ) -> Result<Self, Error> {
         let mut restored = Self::new(&self.program, Value::Unset);
-        file.tensors.iter().try_for_each(|(name, tensor)| restored.set(name, tensor))?;
+        tensors.iter().try_for_each(|(name, tensor)| restored.set(name, tensor))?;
         dimensions.iter().try_for_each(|(name, &size)| restored.set_dimension(name, size))?;
         // A session that has stepped has all its state, so a gap would silently become zeros.
         let (interface, is_unset) =
@@ -66,7 +82,6 @@ impl Session {
         interface.refuse_missing(
             interface.states.iter().copied().filter(|at| steps > 0 && is_unset(at)),
         )?;
-        *self = Self { start: std::mem::take(&mut self.start), steps, ..restored };
-        Ok(())
+        Ok(restored)
     }
 }

@@ -61,6 +61,10 @@ fn a_restored_session_goes_on_where_it_was_saved() {
     let mut other = cpu().compile(&cache(9)).unwrap().session(NO_INPUTS).unwrap();
     let before = after(&mut other, &[7]);
     assert_says(other.restore(&path), "\"rows\" must be f32[9, 4], not f32[8, 4]");
+    let mut flipped = std::fs::read(&path).unwrap();
+    *flipped.last_mut().unwrap() ^= 1;
+    std::fs::write(&path, flipped).unwrap();
+    assert_says(other.restore(&path), "session.safetensors: it is damaged");
     pleach::save_tensors(&path, row(1)).unwrap();
     assert_says(other.restore(&path), "it is not a saved session");
     assert_eq!((read(&other, "rows"), other.steps()), (before, 1));

@@ -11,15 +11,10 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use xxhash_rust::xxh3::Xxh3;
-
 pub use self::tensors::{FileError, TensorFile, load_tensors, save_tensors};
 use self::tensors::{folder_of, put_in_place};
 use crate::text::{parse_saved, weights_named_by};
-use crate::{Graph, Tensor, read_text};
-
-/// The key under which a weights file has its hash.
-const HASH_KEY: &str = "pleach.weights";
+use crate::{Graph, read_text};
 
 impl Graph {
     /// Saves its text at `path`, and its weights beside that, with `.safetensors` added to the name.
@@ -28,11 +23,13 @@ impl Graph {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
         let path = path.as_ref();
         self.check().map_err(FileError::at(path))?;
+        std::fs::metadata(folder_of(path)).map_err(FileError::at(path))?;
         let (statements, tensors) = self.clone().into_dag().with_weights_apart();
-        let hash = hash(&tensors);
+        let mut weights = TensorFile { tensors, ..TensorFile::default() };
+        let hash = weights.seal();
         let (pending, text) = (weights_path(path, Some(&hash)), statements.naming(&hash));
         let is_left_over = pending.exists();
-        TensorFile { tensors, metadata: [(HASH_KEY.into(), hash)].into() }.save(&pending)?;
+        weights.save(&pending)?;
         let write_text = || {
             let mut file = tempfile::NamedTempFile::new_in(folder_of(path))?;
             file.write_all(text.as_bytes())?;
@@ -61,7 +58,8 @@ impl Graph {
                 }
                 pending => pending,
             }?;
-            if file.metadata.get(HASH_KEY).is_some_and(|own| *own != hash) {
+            if file.verified_hash().map_err(FileError::at(&weights))?.is_some_and(|own| own != hash)
+            {
                 let problem = format!("it was saved with another graph than {}", path.display());
                 return Err(FileError::at(&weights)(problem));
             }
@@ -69,15 +67,6 @@ impl Graph {
         }
         parse_saved(&text, &tensors).map(Self::from).map_err(FileError::at(path))
     }
-}
-
-fn hash(tensors: &BTreeMap<String, Tensor>) -> String {
-    let mut hasher = Xxh3::new();
-    for (name, tensor) in tensors {
-        hasher.update(format!("{name:?}{}", tensor.ty()).as_bytes());
-        hasher.update(tensor.bytes());
-    }
-    format!("{:016x}", hasher.digest())
 }
 
 /// The weights of the text at `path`; with a hash, while they are pending.

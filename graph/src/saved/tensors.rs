@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use safetensors::{Dtype, SafeTensors, View};
 use tempfile::TempPath;
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::{DType, Storage, Tensor};
 
@@ -28,6 +29,9 @@ const DTYPES: &[(DType, Dtype)] = &[
     (DType::U8, Dtype::U8),
     (DType::Bool, Dtype::BOOL),
 ];
+
+/// The key under which a sealed file has the hash of its tensors.
+const HASH_KEY: &str = "pleach.weights";
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -119,6 +123,32 @@ impl TensorFile {
             tensors.insert(name, tensor);
         }
         Ok(Self { tensors, metadata: header.metadata().clone().unwrap_or_default() })
+    }
+
+    /// Puts the hash of its tensors among its metadata, and gives that.
+    pub fn seal(&mut self) -> String {
+        let hash = self.hash();
+        self.metadata.insert(HASH_KEY.into(), hash.clone());
+        hash
+    }
+
+    /// The hash that it was sealed with, if it was. It is an error if its tensors have changed since.
+    pub fn verified_hash(&self) -> Result<Option<&str>, &'static str> {
+        match self.metadata.get(HASH_KEY) {
+            Some(hash) if *hash != self.hash() => {
+                Err("it is damaged: its tensors are not those that were saved")
+            }
+            hash => Ok(hash.map(String::as_str)),
+        }
+    }
+
+    fn hash(&self) -> String {
+        let mut hasher = Xxh3::new();
+        for (name, tensor) in &self.tensors {
+            hasher.update(format!("{name:?}{}", tensor.ty()).as_bytes());
+            hasher.update(tensor.bytes());
+        }
+        format!("{:016x}", hasher.digest())
     }
 
     /// Writes the file at `path` whole, or not at all.

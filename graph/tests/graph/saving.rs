@@ -74,6 +74,10 @@ fn weights_that_do_not_belong_are_refused() {
     let bytes = fs::read(other.with_added_extension("safetensors")).unwrap();
     fs::write(&weights, &bytes).unwrap();
     assert!(loaded(&path).contains("was saved with another graph"));
+    let mut flipped = bytes.clone();
+    *flipped.last_mut().unwrap() ^= 1;
+    fs::write(other.with_added_extension("safetensors"), flipped).unwrap();
+    assert!(loaded(&other).contains("other.safetensors: it is damaged"));
     fs::write(&weights, &bytes[..bytes.len() - 1]).unwrap();
     assert!(loaded(&path).contains("m.safetensors: it is cut off"));
     save_tensors(&weights, [("layer.0/scale", 1.0_f32)]).unwrap();

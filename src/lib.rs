@@ -72,8 +72,8 @@ pub use pleach_graph::read_text;
 pub use pleach_graph::{
     BlockFormat, Condition, DType, DeviceKind, Dim, Element, FileError, Gate, Graph, GraphError,
     KernelId, Layer, Narrow, Opaque, Operand, Operation, Origin, ParseError, Random, ReduceOp,
-    Scalar, Shape, Sliding, Storage, Tensor, TensorError, Type, Unique, Value, Values, bf16, f16,
-    load_tensors, save_tensors, shape,
+    Results, Scalar, Shape, Sliding, Storage, Tensor, TensorError, Type, Unique, Value, Values,
+    bf16, f16, load_tensors, save_tensors, shape,
 };
 pub use pleach_kernel::{Clock, DeviceError, MemoryUse, Timing};
 pub use pleach_runtime_cpu::CpuCall;

@@ -20,6 +20,10 @@ named_enum! {
         Conv = "conv",
         ConvTranspose = "transposed conv",
         Pool = "pool",
+        TakeAlong = "take along",
+        ScatterAlong = "scatter along",
+        Quantize = "quantize",
+        Dequantize = "dequantize",
     }
 }
 

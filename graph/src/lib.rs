@@ -32,8 +32,8 @@ mod tensor;
 mod text;
 
 pub use builder::{
-    BlockFormat, FloatFields, Graph, Layer, Looping, Narrow, Operand, Operation, Random, Sliding,
-    Unique, Value, Values,
+    BlockFormat, FloatFields, Graph, Layer, Looping, Narrow, Operand, Operation, Random, Results,
+    Sliding, Unique, Value, Values,
 };
 pub use composite::{Composite, Instance};
 pub use dag::{

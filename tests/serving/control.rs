@@ -198,6 +198,14 @@ fn a_value_cannot_leave_its_body_and_a_carried_type_cannot_change() {
     let g = Graph::new();
     g.output("y", g.repeat(2, g.input("x", DType::F32, [2]), |_, x| x.sum(0)));
     assert_says(g.check(), "a carried value is f32[2], but it becomes f32[1]");
+
+    let (g, doubled) = (Graph::new(), std::cell::OnceCell::new());
+    let _ = g.while_loop(
+        g.scalar(DType::F32, 1),
+        |x| doubled.get_or_init(|| x * 2).less(40),
+        |x| x + *doubled.get().unwrap(),
+    );
+    assert_says(g.check(), "is used outside it");
 }
 
 #[test]

@@ -35,6 +35,17 @@ fn a_composite_that_is_written_out_is_named_and_a_near_miss_is_not() {
 }
 
 #[test]
+fn the_builder_names_its_arithmetic_on_indices_and_codes() {
+    let [taken, _] = names(|x| x.take_along(-1, x.cast(DType::I32)));
+    assert!(taken.ends_with("take along") && !taken.contains("gather"), "{taken}");
+    let [requantised, _] = names(|x| {
+        let scale = x.graph().scalar(DType::F32, 0.3);
+        x.quantize(scale, None, DType::I8).dequantize(scale, None).relu()
+    });
+    assert_eq!(requantised, "quantize, dequantize, relu");
+}
+
+#[test]
 fn windows_are_convolutions_and_pools() {
     for name in names(|x| {
         let weights = x.graph().constant(Tensor::zeros(DType::F32, &[8, 8, 3, 3]));

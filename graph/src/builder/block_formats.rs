@@ -78,7 +78,11 @@ impl Value<'_> {
         let (shape, last) = (self.shape(), self.rank().saturating_sub(1));
         let count = shape.last().and_then(|size| size.exact_div(&format.bytes().into()));
         let (DType::U8, Some(count)) = (self.dtype(), count) else {
-            let problem = format!("{} is not whole blocks of {format}", self.ty());
+            let problem = format!(
+                "{} is not whole blocks of {format}, which are {} u8s each",
+                self.ty(),
+                format.bytes()
+            );
             return self.graph.fail("dequantize_blocks", problem);
         };
         let blocks = Block(self.reshape(shape.with_axis(last, [&count, &format.bytes().into()])));

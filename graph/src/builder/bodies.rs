@@ -145,4 +145,21 @@ impl Graph {
         self.keep_error(copy());
         body
     }
+
+    /// The outputs of a copy of `body` that reads `inputs`.
+    pub(crate) fn inline<'g>(&'g self, body: &Dag, inputs: &[Value<'g>]) -> Vec<Value<'g>> {
+        let (names, mut inputs, mut copies) = (self.new_names_for(body), inputs.iter(), Vec::new());
+        for (_, node) in body.nodes() {
+            let _origin = self.write_at(node.origin.clone());
+            let operands = Vec::from_iter(node.args.iter().map(|arg| copies[arg.index()]));
+            copies.push(match node.op.substitute(&|name| names.get(name).cloned()) {
+                Ok(Op::Input { .. }) => {
+                    *inputs.next().expect("a body has an operand for each input")
+                }
+                Ok(op) => self.apply(op, &operands),
+                Err(error) => self.fail(node.op.name(), error.to_string()),
+            });
+        }
+        body.outputs().values().map(|id| copies[id.index()]).collect()
+    }
 }

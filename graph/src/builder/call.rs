@@ -1,10 +1,43 @@
 //! Calling one graph from another, which copies its nodes in.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
+use std::ops::{Deref, Index};
 use std::sync::Arc;
 
 use super::{Graph, Value};
 use crate::{Dag, Dim, GraphError, Instance, Node, NodeId, Op, Origin, Update};
+
+/// The outputs of a [called](Graph::call) graph by name. To index it by another name is a mistake
+/// that the graph keeps.
+#[derive(Clone, Debug)]
+pub struct Results<'g> {
+    by_name: BTreeMap<String, Value<'g>>,
+    graph: &'g Graph,
+    stand_in: OnceCell<Value<'g>>,
+}
+
+impl<'g> Deref for Results<'g> {
+    type Target = BTreeMap<String, Value<'g>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.by_name
+    }
+}
+
+impl<'g> Index<&str> for Results<'g> {
+    type Output = Value<'g>;
+
+    #[track_caller]
+    fn index(&self, name: &str) -> &Value<'g> {
+        if let Some(value) = self.by_name.get(name) {
+            return value;
+        }
+        let problem = format!("there is no output {name:?}; the outputs are {:?}", self.keys());
+        let failed = self.graph.fail("call", problem);
+        self.stand_in.get_or_init(|| failed)
+    }
+}
 
 impl Graph {
     /// The outputs of `callee` by name, for these `arguments`: a value for each of its inputs.
@@ -28,7 +61,7 @@ impl Graph {
         &'g self,
         callee: &Self,
         arguments: impl IntoIterator<Item = (impl AsRef<str>, Value<'g>)>,
-    ) -> BTreeMap<String, Value<'g>> {
+    ) -> Results<'g> {
         let (names, values): (Vec<_>, Vec<_>) = arguments.into_iter().unzip();
         let given: Vec<_> =
             names.iter().map(AsRef::as_ref).zip(values.iter().map(|x| x.id)).collect();
@@ -37,14 +70,15 @@ impl Graph {
         let is_sound = self.owns("call", &values) && self.keep_error(callee.check()).is_some();
         let inlined =
             is_sound.then(|| inline(&mut self.dag.borrow_mut(), &body, &given, sizes, &origin));
-        match inlined.and_then(|inlined| self.keep_error(inlined)) {
+        let by_name = match inlined.and_then(|inlined| self.keep_error(inlined)) {
             Some(results) => results.into_iter().map(|(name, id)| (name, self.value(id))).collect(),
             None => {
                 let states = body.inputs().keys().map(|name| next_name(name));
                 let names = body.outputs().keys().map(ToString::to_string).chain(states);
                 names.map(|name| (name, self.stand_in())).collect()
             }
-        }
+        };
+        Results { by_name, graph: self, stand_in: OnceCell::new() }
     }
 }
 

@@ -155,6 +155,10 @@ impl Graph {
             Some(first) => first.dim(0),
             None => self.fail("scan", "it has no sequence").shape().elements(),
         };
+        if let Some(other) = sequences.iter().find(|own| own.dim(0) != trips) {
+            let _ =
+                self.fail("scan", format!("its sequences have {trips} and {} rows", other.dim(0)));
+        }
         let terms = Looping { trips: Some(trips), initial, sequences, shapes: Vec::new() };
         let (last, stacked) = self.looped(terms, |carried, rows| {
             let (next, rows) = step(C::from_list(carried), S::from_list(rows));
@@ -177,21 +181,26 @@ impl Graph {
     pub fn while_loop<'g, V: Values<'g>>(
         &'g self,
         initial: V,
-        holds: impl Fn(V) -> Value<'g>,
+        holds: impl FnOnce(V) -> Value<'g>,
         step: impl FnOnce(V) -> V,
     ) -> V {
-        let count = std::cell::Cell::new(None);
-        let tested = |values: V| {
-            let values = values.into_list();
-            // Too few would be out of range for `holds`. The loop reports them.
-            let fits = count.replace(Some(values.len())).is_none_or(|first| first == values.len());
-            let condition =
-                if fits { holds(V::from_list(values.clone())) } else { self.stand_in() };
-            joined(condition, values)
+        // The test is made before the loop and in it. As a body, none of its values can leave it.
+        let types = |values: &[Value<'g>]| Vec::from_iter(values.iter().map(|value| value.ty()));
+        let initial = initial.into_list();
+        let trace = self.trace("while", types(&initial), |own| vec![holds(V::from_list(own))]);
+        let captured = trace.captured().collect();
+        let test = self.body(&trace, &captured);
+        let tested = |values: &[Value<'g>]| {
+            let inputs = values.iter().copied().chain(captured.iter().map(|&id| self.value(id)));
+            self.inline(&test, &Vec::from_iter(inputs)).pop().unwrap_or_else(|| self.stand_in())
         };
-        let terms = Looping { initial: tested(initial), ..Looping::default() };
+        let terms = Looping { initial: joined(tested(&initial), initial), ..Looping::default() };
         let (mut last, _) = self.looped(terms, |mut carried, _| {
-            (tested(step(V::from_list(carried.split_off(1)))), Vec::new())
+            let values = carried.split_off(1);
+            let (before, next) = (types(&values), step(V::from_list(values)).into_list());
+            // Values of other types are for the loop to report.
+            let condition = if types(&next) == before { tested(&next) } else { carried[0] };
+            (joined(condition, next), Vec::new())
         });
         V::from_list(last.split_off(1))
     }

@@ -1,13 +1,14 @@
 //! Gathers and scatters along any axis, and what is made of them.
 
 use super::Value;
-use crate::{DType, Dim, ReduceOp, Shape};
+use crate::{Composite, DType, Dim, ReduceOp, Shape};
 
 impl Value<'_> {
     /// One element for each of `indices`, which replaces its position along `axis`: for axis 1,
     /// `y[i, j] = self[i, indices[i, j]]`. The other axes of `indices` may be shorter than its own.
     #[track_caller]
     pub fn take_along(self, axis: isize, indices: Self) -> Self {
+        let _parts = self.expand(Composite::TakeAlong);
         self.graph.attempt("take_along", || {
             Ok(self.flattened().gather(0, self.element_positions(axis, indices)?))
         })
@@ -23,6 +24,7 @@ impl Value<'_> {
         updates: Self,
         combine: Option<ReduceOp>,
     ) -> Self {
+        let _parts = self.expand(Composite::ScatterAlong);
         self.graph.attempt("scatter_along", || {
             updates.require_shape(&indices.shape())?;
             let positions = self.element_positions(axis, indices)?.flattened();

@@ -33,6 +33,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 pub use block_formats::BlockFormat;
+pub use call::Results;
 pub use control::{Looping, Values};
 pub use convolution::Sliding;
 pub use elementwise::Operand;
@@ -148,6 +149,12 @@ impl Graph {
     pub fn scalar(&self, dtype: DType, value: impl Into<Scalar>) -> Value<'_> {
         let value = value.into();
         self.constant(Tensor::from_scalars(dtype, &[], |_| value))
+    }
+
+    /// A value whose elements are all 0. It takes no memory.
+    #[track_caller]
+    pub fn zeros(&self, dtype: DType, shape: impl Into<Shape>) -> Value<'_> {
+        self.scalar(dtype, 0).broadcast(shape)
     }
 
     /// The value of a dimension, as an `i64` scalar.

@@ -118,7 +118,10 @@ impl Value<'_> {
         let (shape, last) = (self.shape(), self.rank().saturating_sub(1));
         let runs = shape.last().and_then(|size| size.exact_div(&run.into()));
         let (DType::U8, 1 | 2 | 4 | 8, Some(runs)) = (self.dtype(), bits, runs) else {
-            let problem = format!("{} is not runs of {run} bytes of {bits}-bit fields", self.ty());
+            let problem = format!(
+                "it takes u8s in runs of {run}, with fields of 1, 2, 4 or 8 bits; not {} with fields of {bits}",
+                self.ty()
+            );
             return self.graph.fail("unpack", problem);
         };
         if bits == 8 {

@@ -3,7 +3,7 @@
 //! Dequantisation stays in the graph, where a product finds it and multiplies the codes themselves.
 
 use super::Value;
-use crate::{DType, Dim};
+use crate::{Composite, DType, Dim};
 
 /// The greatest code of a block that is quantised at run time.
 const GREATEST_CODE: f64 = i8::MAX as f64;
@@ -11,8 +11,8 @@ const GREATEST_CODE: f64 = i8::MAX as f64;
 impl Value<'_> {
     /// The codes `round(self / scale) + zero`, with ties to even, saturated to the integer `dtype`.
     ///
-    /// `scale` and `zero` broadcast. Along an axis where they have several elements but fewer than
-    /// `self`, each serves a *block* of neighbours.
+    /// `scale` and `zero` broadcast. If they have all the axes of `self`, and along one have several
+    /// elements but fewer, each serves a *block* of neighbours.
     ///
     /// ```
     /// # use pleach_graph::{DType, Graph, shape};
@@ -30,9 +30,15 @@ impl Value<'_> {
             let problem = format!("it makes integers of floats, not {dtype} of {}", self.dtype());
             return self.graph.fail("quantize", problem);
         }
-        let mut steps = (self / scale.over_blocks_of(self)).widened().round();
+        if scale.dtype() != self.dtype() {
+            let problem = format!("the scale is {}, not {}", scale.dtype(), self.dtype());
+            return self.graph.fail("quantize", problem);
+        }
+        let _parts = self.expand(Composite::Quantize);
+        let spread = |own: Self| own.spread_over(self, "quantize");
+        let mut steps = (self / spread(scale)).widened().round();
         if let Some(zero) = zero {
-            steps += zero.cast(steps.dtype()).over_blocks_of(self);
+            steps += spread(zero.cast(steps.dtype()));
         }
         steps.cast(dtype)
     }
@@ -45,15 +51,17 @@ impl Value<'_> {
         if !dtype.is_float() {
             return self.graph.fail("dequantize", format!("the scale is {dtype}, not a float"));
         }
+        let _parts = self.expand(Composite::Dequantize);
+        let spread = |own: Self| own.spread_over(self, "dequantize");
         // Every kind of float holds the difference of two bytes.
         let are_bytes = self.dtype().is_byte() && zero.is_none_or(|zero| zero.dtype().is_byte());
         let scale = if are_bytes { scale } else { scale.widened() };
         let mut steps = self;
         if let Some(zero) = zero {
             let exact = if are_bytes { DType::I32 } else { scale.dtype() };
-            steps = self.cast(exact) - zero.cast(exact).over_blocks_of(self);
+            steps = self.cast(exact) - spread(zero.cast(exact));
         }
-        (steps.cast(scale.dtype()) * scale.over_blocks_of(self)).cast(dtype)
+        (steps.cast(scale.dtype()) * spread(scale)).cast(dtype)
     }
 
     /// As `i8` codes from -127 to 127, and a scale for each block of `size` along the last axis.
@@ -71,6 +79,19 @@ impl Value<'_> {
         let blocks = self.widened().reshape(shape.with_axis(last, [count, size.into()]));
         let scales = blocks.abs().max(-1) / GREATEST_CODE;
         (blocks.quantize(scales, None, DType::I8).reshape(shape), scales.squeeze(-1))
+    }
+
+    /// This scale or zero point, in a shape that broadcasts with `whole`.
+    #[track_caller]
+    fn spread_over(self, whole: Self, op: &str) -> Self {
+        // With fewer axes, one for each row would pass for one for each block of the last axis.
+        let spread = if self.rank() == whole.rank() { self.over_blocks_of(whole) } else { self };
+        if spread.shape().broadcast(&whole.shape()).is_some() {
+            return spread;
+        }
+        let (own, whole) = (self.shape(), whole.shape());
+        self.graph
+            .fail(op, format!("{own} does not broadcast to {whole}, nor divide it into blocks"))
     }
 
     /// With each element repeated over its block of `whole`.

@@ -65,12 +65,15 @@ impl<'g> Value<'g> {
     pub fn to_dims(self) -> Vec<Dim> {
         match self.shape().elements().known() {
             Some(count) if count as usize <= crate::MAX_RANK * 2 => self.bind(count as usize, None),
-            _ => self.graph.fail("bind", format!("{} is no shape", self.ty())).shape().to_vec(),
+            _ => self.graph.fail("to_dims", format!("{} is no shape", self.ty())).shape().to_vec(),
         }
     }
 
     #[track_caller]
     fn bind(self, count: usize, at_most: Option<Dim>) -> Vec<Dim> {
+        if !self.dtype().is_integer() || self.shape().elements() != count.into() {
+            let _ = self.graph.fail("to_dim", format!("a size is one integer, not {}", self.ty()));
+        }
         let names: Vec<_> = (0..count).map(|_| self.graph.new_name("size")).collect();
         let dims = names.iter().map(|name| Dim::named(name)).collect();
         let _ = self.apply(Op::Bind(Arc::new(Bind { names, at_most })));

@@ -221,6 +221,7 @@ impl Dag {
                 self.updates.push(update);
                 return Ok(());
             }
+            Op::Constant(_) => "a constant is no state; `constant_to_input` makes it one".into(),
             other => format!("only state can be updated, not the result of {}", other.name()),
         };
         Err(GraphError::op("update", at, problem))

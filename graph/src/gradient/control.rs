@@ -52,7 +52,7 @@ fn repetition<'g>(
     };
     let forward = terms(operands[..own.carried].to_vec(), sequences.to_vec());
     let (_, history) = graph.looped(forward, |carried, rows| {
-        let mut next = inline(graph, &own.body, &[&carried, &rows, captured].concat());
+        let mut next = graph.inline(&own.body, &[&carried, &rows, captured].concat());
         next.truncate(own.carried);
         (next, carried)
     });
@@ -94,7 +94,7 @@ fn pull_back<'g>(
     wanted: &[usize],
 ) -> Vec<Value<'g>> {
     wanted.iter().for_each(|&at| inputs[at] = alias(inputs[at]));
-    let outputs = inline(graph, body, &inputs);
+    let outputs = graph.inline(body, &inputs);
     let seed = |(&position, &cotangent): (&usize, &Value<'g>)| {
         let (output, mut seed) = (outputs[position], cotangent);
         // A size that differs between two branches has a name of its own outside them.
@@ -104,21 +104,6 @@ fn pull_back<'g>(
         (output, seed)
     };
     graph.vjp(&Vec::from_iter(cotangents.iter().map(seed)), &picked(&inputs, wanted))
-}
-
-/// The outputs of a copy of `body` that reads `inputs`.
-fn inline<'g>(graph: &'g Graph, body: &Dag, inputs: &[Value<'g>]) -> Vec<Value<'g>> {
-    let (names, mut inputs, mut copies) = (graph.new_names_for(body), inputs.iter(), Vec::new());
-    for (_, node) in body.nodes() {
-        let _origin = graph.write_at(node.origin.clone());
-        let operands = Vec::from_iter(node.args.iter().map(|arg| copies[arg.index()]));
-        copies.push(match node.op.substitute(&|name| names.get(name).cloned()) {
-            Ok(Op::Input { .. }) => *inputs.next().expect("a body has an operand for each input"),
-            Ok(op) => graph.apply(op, &operands),
-            Err(error) => graph.fail("gradient", error.to_string()),
-        });
-    }
-    body.outputs().values().map(|id| copies[id.index()]).collect()
 }
 
 fn picked<'g>(values: &[Value<'g>], positions: &[usize]) -> Vec<Value<'g>> {

@@ -141,3 +141,11 @@ fn inputs_and_outputs_are_listed_in_order() {
     assert_eq!(Vec::from_iter(g.inputs().into_iter().map(|(name, _)| name)), ["b", "a"]);
     assert_eq!(g.outputs()[0].1.shape(), shape![3, 2]);
 }
+
+#[test]
+fn a_scale_for_each_row_is_not_taken_for_blocks_of_columns() {
+    let g = Graph::new();
+    let _ = g.zeros(DType::F32, [2, 4]).quantize(g.zeros(DType::F32, [2]), None, DType::I8);
+    let error = g.check().unwrap_err().to_string();
+    assert!(error.starts_with("quantize") && error.contains("[2] does not broadcast"), "{error}");
+}

@@ -157,3 +157,10 @@ fn text_has_argmax_and_transpose() {
         parsed("input x: f32[n] output y = argmax(transpose(reshape(x, shape=[2, -1])), axis=1)");
     assert_eq!(run(&g, &[&[1.0, 5.0, 2.0, 3.0]]), [1.0, 0.0]);
 }
+
+#[test]
+fn a_mistyped_output_of_a_call_is_a_kept_mistake() {
+    let (g, callee) = (Graph::new(), "input x: f32[2] output y = neg(x)".parse().unwrap());
+    g.output("y", g.call(&callee, [("x", g.zeros(DType::F32, [2]))])["Y"]);
+    assert!(g.check().unwrap_err().to_string().contains(r#"no output "Y"; the outputs are ["y"]"#));
+}

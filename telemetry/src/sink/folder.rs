@@ -34,6 +34,9 @@ impl Folder {
         if max_bytes < LEAST_BOUND {
             return Err(Error::BoundTooSmall { given: max_bytes, least: LEAST_BOUND });
         }
+        if path.is_file() {
+            return Err(Error::file(path)(io::ErrorKind::NotADirectory.into()));
+        }
         fs::create_dir_all(path).map_err(Error::file(path))?;
         let (path, engine) = (path.into(), engine.into());
         Ok(Self { path, engine, max_bytes, next_segment: 0, open: [None, None] })

@@ -3,8 +3,12 @@
 //! A fold never makes a large constant larger, so weights stay as narrow as they were stored. An op
 //! that the interpreter refuses stays in the graph, to fail the run that reaches it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use pleach_graph::reference::evaluate_op;
-use pleach_graph::{DType, Dag, Node, Op, OpClass, Table, Tensor};
+use pleach_graph::{
+    BinaryOp, DType, Dag, Node, NodeId, Op, OpClass, ReduceOp, Rounding, Table, Tensor, UnaryOp,
+};
 
 use super::{Rewrite, Rewriter};
 
@@ -13,6 +17,9 @@ const SMALL_BYTES: usize = 16 << 10;
 
 /// The interpreter is slow at products; larger ones are left to a kernel.
 const MAX_FOLDED_MULTIPLICATIONS: usize = 1 << 24;
+
+/// A chain that quantises a weight is sought this many nodes back.
+const MAX_CHAIN: usize = 24;
 
 pub(super) fn is_weight(node: &Node) -> bool {
     matches!(&node.op, Op::Constant(tensor) if tensor.bytes().len() > SMALL_BYTES)
@@ -41,6 +48,48 @@ pub(super) fn fold_scalars(graph: &mut Rewriter, node: &Node) -> Rewrite {
 
 pub(super) fn fold_constants(graph: &mut Rewriter, node: &Node) -> Rewrite {
     folded(graph, node).map_or(Ok(None), |tensor| graph.replace(Op::Constant(tensor), &[]))
+}
+
+/// Folds the codes and the extremes of a float weight, through steps that would not pay by themselves:
+/// the scales and the codes share the weight, and a block's scale is broadcast.
+pub(super) fn fold_quantisation(graph: &mut Rewriter, node: &Node) -> Rewrite {
+    let narrows = match node.op {
+        Op::Cast(to) => to.is_byte() && graph.dag[node.args[0]].ty.dtype.is_float(),
+        Op::Reduce { op, .. } => matches!(op, ReduceOp::Max | ReduceOp::Min),
+        _ => false,
+    };
+    let operand = narrows.then(|| exactly(&graph.dag, node.args[0])).flatten();
+    let tensor = operand.and_then(|operand| evaluate_op(&node.op, &[operand], &node.ty).ok());
+    tensor.map_or(Ok(None), |tensor| graph.replace(Op::Constant(tensor), &[]))
+}
+
+/// The value of `root`, if a short chain makes it of a float constant that is as large. The chain may
+/// also stay in the graph, so it must be one to which a kernel gives the same bits.
+fn exactly(dag: &Dag, root: NodeId) -> Option<Tensor> {
+    use {BinaryOp::*, UnaryOp::*};
+    let (mut chain, mut pending) = (BTreeSet::new(), vec![root]);
+    while let Some(id) = pending.pop() {
+        let node = &dag[id];
+        let is_exact = match &node.op {
+            Op::Constant(_) | Op::Unary(Abs | Neg | Round) | Op::Binary(Max | Min) => true,
+            Op::Reshape(_) | Op::Permute(_) | Op::Broadcast(_) | Op::Cast(_) => true,
+            Op::Binary(Add | Sub | Mul | Div) => node.rounding == Rounding::Exact,
+            _ => false,
+        };
+        (is_exact && chain.len() < MAX_CHAIN).then_some(())?;
+        pending.extend(node.args.iter().filter(|_| !chain.contains(&id)));
+        chain.insert(id);
+    }
+    let elements = dag[root].ty.shape.elements().known()? as usize;
+    let is_source = |&id: &NodeId| matches!(&dag[id].op, Op::Constant(own) if own.dtype().is_float() && own.len() == elements);
+    chain.iter().any(is_source).then_some(())?;
+    let mut values = BTreeMap::<_, Tensor>::new();
+    for id in chain {
+        let Node { op, args, ty, .. } = &dag[id];
+        let operands = Vec::from_iter(args.iter().map(|arg| values[arg].clone()));
+        values.insert(id, evaluate_op(op, &operands, ty).ok()?);
+    }
+    values.remove(&root)
 }
 
 fn folded(graph: &Rewriter, node: &Node) -> Option<Tensor> {

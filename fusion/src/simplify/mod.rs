@@ -51,6 +51,7 @@ pub(crate) fn simplify(dag: &Dag, frozen: impl Fn(NodeId) -> bool) -> Result<Dag
             views::merge_neighbours,
             views::slice_for_constant_index,
             fold::fold_constants,
+            fold::fold_quantisation,
             layout::sink_reshapes,
             layout::sink_permutes,
             // Sinking may bare a broadcast. A region must stay canonical to match as a pattern.

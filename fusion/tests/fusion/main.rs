@@ -3,6 +3,7 @@
 mod attention;
 mod chains;
 mod copies;
+mod folding;
 mod names;
 mod patterns;
 mod rounding;

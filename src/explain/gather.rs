@@ -59,9 +59,6 @@ impl Explanation {
         let rewrite = planner.rewrite()?;
         let bucket = planner.newest().filter(|bucket| Arc::ptr_eq(&bucket.rewrite, &rewrite));
         let (regions, bucket) = (&rewrite.regions.flow.nodes, bucket.as_deref());
-        let makers =
-            regions.iter().enumerate().flat_map(|(i, own)| own.outputs.clone().map(move |_| i));
-        let makers: Vec<usize> = makers.collect();
         let quieten = |timing: &mut dyn FnMut()| planner.shared.traffic.undisturbed(timing);
         let floors = Floors {
             dispatcher: &planner.shared.dispatcher,
@@ -69,7 +66,7 @@ impl Explanation {
                 .map_or(0.0, |own| rewrite.regions.weights_read(&own.request.sizes)),
             quieten: measures_rates.then_some(&quieten),
         };
-        let report = |i| region_report(&planner.compiler, &rewrite, i, &makers, &floors, bucket);
+        let report = |i| region_report(&planner.compiler, &rewrite, i, &floors, bucket);
         Ok(Self {
             regions: (0..regions.len()).map(report).collect(),
             refusals: rewrite.regions.refusals.iter().map(ToString::to_string).collect(),
@@ -107,19 +104,17 @@ fn plan_report(bucket: &Bucket) -> Result<PlanReport, Error> {
     })
 }
 
-/// `makers` has the region that makes each value.
 fn region_report(
     compiler: &Compiler,
     rewrite: &Rewrite,
     position: usize,
-    makers: &[usize],
     floors: &Floors<'_>,
     bucket: Option<&Bucket>,
 ) -> RegionReport {
     let wired = &rewrite.regions.flow.nodes[position];
     let (region, signature) = (&wired.work, &wired.work.signature);
     let reads = wired.inputs.iter().filter_map(|wire| match wire {
-        Wire::Made(value) => Some(makers[*value]),
+        Wire::Made(value) => Some(rewrite.regions.flow.maker(*value)),
         _ => None,
     });
     let choice = bucket.map(|Bucket { selection, request, .. }| {

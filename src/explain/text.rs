@@ -1,4 +1,4 @@
-//! An explanation as text for a terminal.
+//! An explanation as text for a terminal: a summary, and then each kind of region once.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -9,6 +9,9 @@ use super::{
     ArmReport, Explanation, KernelReport, MemoryRecord, RegionReport, StandingReport, Stop,
     UnmatchedReport,
 };
+
+/// The most rows of a list. JSON and the HTML page have them all.
+const SHOWN: usize = 10;
 
 /// Nanoseconds, in a unit that suits them.
 pub(super) struct Time(pub(super) f64);
@@ -25,46 +28,96 @@ impl Display for Time {
 
 impl Display for Explanation {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut alike = IndexMap::<_, Vec<usize>>::new();
-        for (position, region) in self.regions.iter().enumerate() {
-            let choice = region.choice.as_ref().map(|choice| (choice.arm, &choice.device_name));
-            alike.entry((&region.pattern, choice)).or_default().push(position);
-        }
-        for positions in alike.values() {
-            write!(f, "region {}", positions[0])?;
-            if positions.len() > 1 {
-                write!(f, " and {} alike", positions.len() - 1)?;
-            }
-            writeln!(f, ": {}", self.regions[positions[0]])?;
-        }
-        if !self.refusals.is_empty() {
-            const SHOWN: usize = 10;
-            writeln!(f, "refused fusions:")?;
-            self.refusals
-                .iter()
-                .take(SHOWN)
-                .try_for_each(|refusal| writeln!(f, "  {}", Escaped(refusal)))?;
-            if self.refusals.len() > SHOWN {
-                writeln!(f, "  and {} more", self.refusals.len() - SHOWN)?;
-            }
-        }
+        self.write_summary(f)?;
         for UnmatchedReport { kernel, why } in &self.unmatched {
-            writeln!(f, "the kernel {kernel:?} matches nowhere: {}", Escaped(why))?;
+            write!(f, "\nthe kernel {kernel:?} matches nowhere: {}", Escaped(why))?;
         }
         for MemoryRecord { label, device, in_use, pooled } in &self.memory {
             let (label, device) = (Escaped(label), Escaped(device));
-            writeln!(f, "memory at {label} on {device}: {in_use} bytes in use, {pooled} pooled")?;
+            write!(f, "\nmemory at {label} on {device}: {in_use} bytes in use, {pooled} pooled")?;
         }
+        let groups = Alike::among(&self.regions);
+        write_costliest(f, &groups)?;
+        groups.iter().try_for_each(|group| write!(f, "\n\n{}", group.to_string().trim_end()))?;
+        if !self.refusals.is_empty() {
+            write!(f, "\n\nrefused fusions:")?;
+            let mut shown = self.refusals.iter().take(SHOWN);
+            shown.try_for_each(|refusal| write!(f, "\n  {}", Escaped(refusal)))?;
+            if self.refusals.len() > SHOWN {
+                write!(f, "\n  and {} more", self.refusals.len() - SHOWN)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Explanation {
+    fn write_summary(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{} regions, {} of them Branches", self.regions.len(), self.branches().count())?;
         let Some(plan) = &self.plan else { return write!(f, "; no plan yet") };
-        write!(
-            f,
-            "; {} launches and {:.1} MiB a run",
-            plan.launches,
-            plan.peak_bytes as f64 / f64::from(1 << 20)
-        )?;
+        let mebibytes = plan.peak_bytes as f64 / f64::from(1 << 20);
+        write!(f, "; {} launches and {mebibytes:.1} MiB a run", plan.launches)?;
         plan.sizes.iter().try_for_each(|(name, size)| write!(f, ", {} = {size}", Escaped(name)))
     }
+}
+
+/// Regions with the same ops, for which the same was decided. Their sizes may differ.
+struct Alike<'a>(Vec<(usize, &'a RegionReport)>);
+
+impl<'a> Alike<'a> {
+    /// In the order in which the first of each runs.
+    fn among(regions: &'a [RegionReport]) -> Vec<Self> {
+        let mut groups = IndexMap::<_, Vec<_>>::new();
+        for (position, region) in regions.iter().enumerate() {
+            let choice = region.choice.as_ref().map(|choice| (choice.arm, &choice.device_name));
+            // What became of an adopted kernel at each of its sites is never folded away.
+            let is_contested = region.arms.iter().any(|arm| !arm.adopted.is_empty());
+            let site = is_contested.then_some(&region.pattern);
+            groups.entry((&region.ops, choice, site)).or_default().push((position, region));
+        }
+        groups.into_values().map(Self).collect()
+    }
+
+    /// The one that stands for them all.
+    fn costliest(&self) -> (usize, &'a RegionReport) {
+        let cost = |region: &RegionReport| {
+            region.choice.as_ref().map_or(0.0, |choice| choice.time_ns.unwrap_or(choice.floor_ns))
+        };
+        let costlier = |a: (_, &'a _), b: (_, &'a _)| if cost(b.1) > cost(a.1) { b } else { a };
+        self.0.iter().copied().fold(self.0[0], costlier)
+    }
+
+    /// The time of those that were measured.
+    fn time_ns(&self) -> f64 {
+        self.0.iter().filter_map(|(_, region)| region.choice.as_ref()?.time_ns).sum()
+    }
+}
+
+impl Display for Alike<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (position, region) = self.costliest();
+        write!(f, "region {position}")?;
+        if self.0.len() > 1 {
+            write!(f, ", the costliest of {} alike", self.0.len())?;
+        }
+        write!(f, ": {region}")
+    }
+}
+
+/// A table of where the measured time goes, if there is more than one place.
+fn write_costliest(f: &mut Formatter<'_>, groups: &[Alike<'_>]) -> fmt::Result {
+    let mut timed = Vec::from_iter(groups.iter().filter(|group| group.time_ns() > 0.0));
+    if timed.len() < 2 {
+        return Ok(());
+    }
+    timed.sort_by(|a, b| b.time_ns().total_cmp(&a.time_ns()));
+    let total: f64 = timed.iter().map(|group| group.time_ns()).sum();
+    write!(f, "\n\n{:>10} in measured kernels\n      time  share  count  region", Time(total))?;
+    timed.iter().take(SHOWN).try_for_each(|group| {
+        let ((position, region), ns) = (group.costliest(), group.time_ns());
+        let (share, count, ops) = (100.0 * ns / total, group.0.len(), Escaped(&region.ops));
+        write!(f, "\n{:>10} {share:>5.1}% {count:>6}  {position}: {ops}", Time(ns))
+    })
 }
 
 impl Display for RegionReport {

@@ -49,6 +49,11 @@ pub struct Flow<T> {
 type Described<T> = (T, Vec<Wire>, usize);
 
 impl<T> Flow<T> {
+    /// The position of the node that makes a [`Wire::Made`] value.
+    pub fn maker(&self, value: usize) -> usize {
+        self.nodes.partition_point(|node| node.outputs.end <= value)
+    }
+
     /// The flow of `dag`. `describe` is given each node that takes time, and a way to find wires.
     fn of(
         dag: &Dag,

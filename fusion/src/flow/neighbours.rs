@@ -12,14 +12,12 @@ impl Regions {
     /// Each region whose outputs only one other region reads, with that one.
     pub fn neighbours(&self) -> Vec<[usize; 2]> {
         let nodes = &self.flow.nodes;
-        let makers =
-            nodes.iter().enumerate().flat_map(|(i, own)| own.outputs.clone().map(move |_| i));
-        let (makers, mut readers) = (Vec::from_iter(makers), vec![Vec::new(); nodes.len()]);
+        let mut readers = vec![Vec::new(); nodes.len()];
         let reads = nodes.iter().map(|own| &own.inputs).chain([&self.flow.results]).enumerate();
         for (reader, wires) in reads {
             for wire in wires {
                 if let Wire::Made(value) = wire {
-                    readers[makers[*value]].push(reader);
+                    readers[self.flow.maker(*value)].push(reader);
                 }
             }
         }

@@ -9,10 +9,11 @@ use pleach::explain::Explanation;
 use pleach::telemetry::Escaped;
 
 use crate::model::ModelOptions;
-use crate::options::EngineOptions;
+use crate::options::{EngineOptions, unlisted};
 use crate::{console, html, save};
 
 #[derive(Args)]
+#[command(mut_args = unlisted(&["telemetry"]))]
 pub struct Explain {
     #[command(flatten)]
     model: ModelOptions,

@@ -48,7 +48,7 @@ enum Command {
     Bench(bench::Bench),
     /// Show a model's regions, their arms and the winners
     Explain(explain::Explain),
-    /// Fill the tuning cache for a model or a feed, without running either
+    /// Search for faster kernels for a model or a feed, and keep them in the tuning cache
     Tune(tune::Tune),
     /// Run cases in ONNX's test-data layout, and compare their outputs
     Check(check::Check),
@@ -61,7 +61,10 @@ enum Command {
     /// Test this machine with ONNX's cases and random graphs, and print a report
     Selftest(selftest::Selftest),
     /// Print a script that completes these commands in a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell to write it for
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {

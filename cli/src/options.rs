@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::{Args, ValueEnum};
+use clap::{Arg, Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 use pleach::gpu::GpuOptions;
 use pleach::{
@@ -39,7 +39,7 @@ pub struct EngineOptions {
     /// When to measure candidates
     #[arg(long, value_enum, default_value_t)]
     tune: TuneChoice,
-    /// How long to tune for [default: 15, and no limit for `pleach tune`]
+    /// How long to tune each plan for [default: 15]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     tune_budget: Option<Duration>,
     /// Time every candidate of every arm equally often
@@ -75,7 +75,7 @@ pub enum DeviceChoice {
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 enum TuneChoice {
-    /// Briefly at the first run, and more as runs repay it; `bench` and `explain` finish it
+    /// Briefly at the first run, and the rest behind later ones or before a report
     #[default]
     Adaptive,
     /// Before the first run
@@ -101,6 +101,15 @@ enum FusionChoice {
 pub fn cache_folder(given: Option<&Path>) -> Option<PathBuf> {
     given.map(Path::to_owned).or_else(|| Some(dirs::cache_dir()?.join("pleach")))
 }
+
+/// Leaves the options with these `ids` out of the help of a command on which they have no effect. They
+/// are still accepted, so that a script can give every command the same engine.
+pub fn unlisted(ids: &[&str]) -> impl Fn(Arg) -> Arg {
+    |option| if ids.contains(&option.get_id().as_str()) { option.hide(true) } else { option }
+}
+
+/// The help for `--tune-budget`, in a command that tunes to the end.
+pub const UNLIMITED_BUDGET: &str = "How long to tune each plan for [default: no limit]";
 
 pub fn no_manifest(folder: &Path) -> String {
     format!("{} holds no manifest: no file's name ends in .toml", folder.display())

@@ -10,10 +10,12 @@ use pleach::telemetry::{Demand, Escaped, Filter};
 use pleach::{Engine, Placement, ProgramOptions, Tuning};
 
 use crate::model::{ModelOptions, named_file, named_size};
-use crate::options::{DeviceChoice, EngineOptions};
+use crate::options::{DeviceChoice, EngineOptions, UNLIMITED_BUDGET, unlisted};
 use crate::{console, demand};
 
 #[derive(Args)]
+#[command(mut_args = unlisted(&["tune", "telemetry"]))]
+#[command(mut_arg("tune_budget", |option| option.help(UNLIMITED_BUDGET)))]
 pub struct Tune {
     /// An .onnx file, or a graph in the text form
     #[arg(required_unless_present = "feeds", conflicts_with = "feeds")]

@@ -14,12 +14,14 @@ use pleach::{Kernel, KernelFolder, survey};
 use self::report::{Report, Verdict};
 use crate::console;
 use crate::model::named_size;
-use crate::options::{EngineOptions, no_manifest, seconds};
+use crate::options::{EngineOptions, UNLIMITED_BUDGET, no_manifest, seconds, unlisted};
 
 /// Tells a child which manifest to try.
 const VARIABLE: &str = "PLEACH_KERNEL_TRIAL";
 
 #[derive(Args)]
+#[command(mut_args = unlisted(&["tune", "telemetry", "cache_dir"]))]
+#[command(mut_arg("tune_budget", |option| option.help(UNLIMITED_BUDGET)))]
 pub struct Kernels {
     /// A folder of manifests
     #[arg(value_name = "DIR")]

@@ -3,7 +3,7 @@
 //! A kernel goes one way to the processor:
 //!
 //! ```text
-//! schedule -> map_reduce -> loop_nest -> vector_ir -> isa/x64, or the evaluator
+//! schedule -> map_reduce -> loop_nest -> vector_ir -> isa, or the evaluator
 //!          -> tiles
 //! ```
 //!
@@ -13,8 +13,8 @@
 
 #![allow(unsafe_code)]
 #![cfg_attr(
-    not(target_arch = "x86_64"),
-    allow(unused, reason = "only x86-64 has a code generator")
+    not(any(target_arch = "x86_64", target_arch = "aarch64")),
+    allow(unused, reason = "only those have a code generator")
 )]
 
 mod boxes;
@@ -28,6 +28,7 @@ mod loop_nest;
 mod machine;
 mod map_reduce;
 mod memory;
+mod processor;
 mod render;
 mod runtime;
 mod schedule;

@@ -9,10 +9,12 @@ use crate::team::Team;
 
 /// The widest vector instructions that kernels are specialised for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(dead_code, reason = "each architecture has only its own")]
 pub(crate) enum Isa {
     Portable,
     Avx2,
     Avx512,
+    Neon,
 }
 
 impl Isa {
@@ -22,6 +24,8 @@ impl Isa {
             Level::Avx512(_) => Self::Avx512,
             #[cfg(target_arch = "x86_64")]
             Level::Avx2(_) => Self::Avx2,
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon(_) => Self::Neon,
             _ => Self::Portable,
         }
     }
@@ -42,14 +46,14 @@ impl Isa {
     pub(crate) fn registers(self) -> usize {
         match self {
             Self::Portable | Self::Avx2 => 16,
-            Self::Avx512 => 32,
+            Self::Avx512 | Self::Neon => 32,
         }
     }
 
     /// The `f32`s in a register.
     pub(crate) fn lanes(self) -> usize {
         match self {
-            Self::Portable => 4,
+            Self::Portable | Self::Neon => 4,
             Self::Avx2 => 8,
             Self::Avx512 => 16,
         }
@@ -78,21 +82,4 @@ pub(crate) struct Machine {
     pub(crate) cache_bytes: usize,
     pub(crate) pool: Arc<Pool>,
     pub(crate) team: Team,
-}
-
-/// The processor's name, and the size of its last cache if it tells.
-#[cfg(target_arch = "x86_64")]
-pub(crate) fn identify() -> (String, Option<usize>) {
-    let cpuid = raw_cpuid::CpuId::new();
-    let name = cpuid.get_processor_brand_string().map(|name| name.as_str().trim().to_owned());
-    let cache = cpuid.get_cache_parameters().and_then(|caches| {
-        caches.map(|cache| cache.associativity() * cache.coherency_line_size() * cache.sets()).max()
-    });
-    (name.unwrap_or_else(|| std::env::consts::ARCH.into()), cache)
-}
-
-/// The processor's name, and the size of its last cache if it tells.
-#[cfg(not(target_arch = "x86_64"))]
-pub(crate) fn identify() -> (String, Option<usize>) {
-    (std::env::consts::ARCH.into(), None)
 }

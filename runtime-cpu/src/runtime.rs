@@ -12,8 +12,9 @@ use rayon::ThreadPool;
 use crate::buffer::{self, BlockBuffer, Writing};
 use crate::evict::evict;
 use crate::launch::{CpuKernel, Launcher};
-use crate::machine::{Isa, Machine, identify};
+use crate::machine::{Isa, Machine};
 use crate::memory::Pool;
+use crate::processor::identify;
 use crate::sequence::CpuSequence;
 use crate::team::Team;
 use crate::{isa, schedule};
@@ -91,6 +92,7 @@ impl CpuRuntime {
             pool: Pool::new(options.guard_pages, options.poison),
             team: Team::new(threads, options.pool)?,
         };
+        let name = name.unwrap_or_else(|| std::env::consts::ARCH.into());
         Ok(Self { info: describe(&machine, name), machine: machine.into() })
     }
 

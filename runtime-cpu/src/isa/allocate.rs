@@ -4,7 +4,6 @@
 //! needs more than there are. The admitted lives are intervals, so one scan then colours them all.
 //! The rest live in memory, in slots of the workspace.
 
-use crate::memory::LINE;
 use crate::vector_ir::{Class, Function, Life, Op, Reg, Statement};
 
 /// Where a value lives.
@@ -23,12 +22,18 @@ pub(super) struct Homes {
     pub(super) workspace: usize,
 }
 
-/// The machine's registers that values may have.
+/// The machine's registers that values may have, those to take first at the end.
 pub(super) struct Registers {
     pub(super) integers: Vec<u8>,
     pub(super) vectors: Vec<u8>,
+    /// The size of a vector's slot.
+    pub(super) vector_bytes: usize,
     /// The bytes at the start of the workspace that no value may have.
     pub(super) reserved: usize,
+    /// Whether instructions take a number as it is, so that it needs no register.
+    pub(super) is_immediate: fn(i64) -> bool,
+    /// The operand whose register an op's instruction must overwrite with the result, if any.
+    pub(super) overwritten: fn(&Op) -> Option<Reg>,
 }
 
 impl Homes {
@@ -38,11 +43,20 @@ impl Homes {
             workspace: registers.reserved,
         };
         let lives = function.lives().into_iter();
-        let (mut integers, vectors): (Vec<_>, Vec<_>) =
+        let (mut integers, mut vectors): (Vec<_>, Vec<_>) =
             lives.partition(|life| function[life.reg].class == Class::Integer);
-        integers.retain(|life| function[life.reg].constant.is_none());
-        homes.place(function, &vectors, &registers.vectors, LINE);
-        homes.place(function, &integers, &registers.integers, size_of::<i64>());
+        let is_immediate = |bits| (registers.is_immediate)(bits as i64);
+        integers.retain(|life| !function[life.reg].constant.is_some_and(is_immediate));
+        let overwritten = |at: usize| match &function.statements[at] {
+            Statement::Set(_, op) => (registers.overwritten)(op),
+            _ => None,
+        };
+        // If the result took the register of any other operand, that would have to be moved aside.
+        for life in &mut vectors {
+            life.last += usize::from(overwritten(life.last).is_some_and(|reg| reg != life.reg));
+        }
+        homes.place(function, &vectors, &registers.vectors, registers.vector_bytes, overwritten);
+        homes.place(function, &integers, &registers.integers, size_of::<i64>(), |_| None);
         homes
     }
 
@@ -50,7 +64,15 @@ impl Homes {
         self.homes[reg.index()]
     }
 
-    fn place(&mut self, function: &Function, lives: &[Life], registers: &[u8], bytes: usize) {
+    /// The result of each statement takes the home of its `preferred` operand, if that is free.
+    fn place(
+        &mut self,
+        function: &Function,
+        lives: &[Life],
+        registers: &[u8],
+        bytes: usize,
+        preferred: impl Fn(usize) -> Option<Reg>,
+    ) {
         let is_admitted = admit(function, lives, registers.len());
         // Each home, and the statement from which it is free. A result may take that of its operand.
         let mut in_registers: Vec<(Home, usize)> =
@@ -67,7 +89,9 @@ impl Homes {
             let places = if is_admitted { &mut in_registers } else { &mut in_slots };
             // The latest to come free is an operand's, which spares destructive instructions a move.
             let free = places.iter_mut().filter(|(_, free)| *free <= life.first);
-            let (home, free) = free.max_by_key(|(_, free)| *free).expect("admission left room");
+            let preferred = preferred(life.first).map(|reg| self.of(reg));
+            let best = free.max_by_key(|(home, free)| (Some(*home) == preferred, *free));
+            let (home, free) = best.expect("admission left room");
             (self.homes[life.reg.index()], *free) = (*home, end(life));
         }
     }

@@ -1,20 +1,24 @@
 //! The code generator: a function as machine code.
 //!
-//! This module [allocates](allocate) the registers, walks the statements, and owns the pages of code.
+//! This module [allocates](allocate) the registers, walks the statements, and owns the [pages] of code.
 //! An [`InstructionSet`] spells each statement. To add one, put it in a folder beside `x64`, and give
 //! it a variant of [`Isa`] and an arm in [`generator`].
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
 mod allocate;
+mod pages;
+mod pieces;
 #[cfg(target_arch = "x86_64")]
 mod x64;
 
 use std::fmt::Display;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 
-use memmap2::{Mmap, MmapMut};
 use pleach_kernel::DeviceError;
 
 use self::allocate::{Home, Homes, Registers};
+use self::pages::Pages;
 use crate::evaluator::Invocation;
 use crate::machine::{Isa, Machine};
 use crate::memory::LINE;
@@ -33,7 +37,9 @@ trait InstructionSet<'a>: Sized {
     fn start(function: &'a Function, homes: Homes, machine: &Machine) -> Result<Self, Self::Error>;
 
     /// Is told of each statement, and of the one after it, before the statement is written.
-    fn look_ahead(&mut self, statement: &Statement, next: &Statement) -> Result<(), Self::Error>;
+    fn look_ahead(&mut self, _statement: &Statement, _next: &Statement) -> Result<(), Self::Error> {
+        Ok(())
+    }
 
     fn set_integer(&mut self, reg: Reg, op: Op) -> Result<(), Self::Error>;
 
@@ -87,7 +93,7 @@ type Generator = fn(&Function, &Machine) -> Result<MachineCode, DeviceError>;
 
 /// A function's code, in pages of its own that can be run and not written.
 pub(crate) struct MachineCode {
-    pages: Mmap,
+    pages: Pages,
     companions: Companions,
     workspace: usize,
 }
@@ -99,19 +105,15 @@ pub(crate) fn generator(isa: Isa) -> Option<Generator> {
         Isa::Avx2 | Isa::Avx512 => {
             Some(|function, machine| generate::<x64::Emitter>(function, machine))
         }
+        #[cfg(target_arch = "aarch64")]
+        Isa::Neon => Some(|function, machine| generate::<aarch64::Emitter>(function, machine)),
         _ => None,
     }
 }
 
 /// Whether there is a code generator for `isa`, and the system lets its code run.
 pub(crate) fn can_generate_code(isa: Isa) -> bool {
-    generator(isa).is_some() && executable(&[0]).is_ok()
-}
-
-fn executable(code: &[u8]) -> io::Result<Mmap> {
-    let mut pages = MmapMut::map_anon(code.len())?;
-    pages.copy_from_slice(code);
-    pages.make_exec()
+    generator(isa).is_some() && Pages::new(&[0]).is_ok()
 }
 
 fn generate<'a, I: InstructionSet<'a>>(
@@ -122,7 +124,7 @@ fn generate<'a, I: InstructionSet<'a>>(
     let workspace = homes.workspace;
     let (code, companions) = write::<I>(function, homes, machine)
         .map_err(|error| DeviceError::Compile(error.to_string()))?;
-    let pages = executable(&code).map_err(|error| match error.kind() {
+    let pages = Pages::new(&code).map_err(|error| match error.kind() {
         ErrorKind::OutOfMemory => DeviceError::OutOfMemory { bytes: code.len() as u64 },
         _ => DeviceError::Compile(error.to_string()),
     })?;
@@ -171,7 +173,7 @@ impl Runnable for MachineCode {
         // SAFETY: the pages hold an entry, in instructions that the processor has. It does what the
         // function does, which the caller vouches for.
         unsafe {
-            let entry = std::mem::transmute::<*const u8, Entry>(self.pages.as_ptr());
+            let entry = std::mem::transmute::<*const u8, Entry>(self.pages.entry());
             entry(tables, workspace, constants.as_ptr(), invocations.as_ptr());
         }
     }

@@ -31,10 +31,12 @@ impl Writer<'_> {
         vectors.into_iter().map(|vector| vector.expect("each place was read")).collect()
     }
 
-    /// The stride of a `place` at which every lane of a register has a 32-bit element.
+    /// The stride of a `place` at which every lane of a register has a 32-bit element. There must
+    /// be lanes enough for a quad.
     pub(super) fn full_stride(&self, place: &Place) -> Option<i32> {
         let target = self.code.target;
         let is_full = target.in_registers
+            && target.lanes >= 4
             && place.dtype.size() == 4
             && matches!(place.active, Active::First(count) if count == target.lanes)
             && self.code.decided(place.guard) == Some(true);

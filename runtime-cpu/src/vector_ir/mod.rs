@@ -132,6 +132,18 @@ pub(crate) enum Shuffle {
     Listed([u8; GROUP]),
 }
 
+impl Shuffle {
+    /// The one of so many `lanes` that `lane` takes.
+    pub(crate) fn source(self, lane: usize, lanes: usize) -> usize {
+        match self {
+            Self::Swap(distance) => lane ^ distance,
+            Self::Up(distance) => lane.saturating_sub(distance),
+            Self::Last => lanes - 1,
+            Self::Listed(sources) => sources[lane].into(),
+        }
+    }
+}
+
 /// `base + index * size + offset`, where `size` is that of the elements accessed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Address {

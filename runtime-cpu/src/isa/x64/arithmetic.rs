@@ -378,14 +378,9 @@ impl Emitter<'_> {
     }
 
     fn shuffle(&mut self, shuffle: Shuffle, class: Class, to: u8, a: Reg) -> Emitted {
-        let (a, last) = (self.source(a), self.function.lanes - 1);
+        let (a, lanes) = (self.source(a), self.function.lanes);
         let words = if class == Class::Wide { 2 } else { 1 };
-        let pick = |lane: usize| match shuffle {
-            Shuffle::Swap(distance) => lane ^ distance,
-            Shuffle::Up(distance) => lane.saturating_sub(distance),
-            Shuffle::Last => last,
-            Shuffle::Listed(lanes) => lanes[lane].into(),
-        };
+        let pick = |lane: usize| shuffle.source(lane, lanes);
         // Moves within 128 bits have a quicker instruction.
         match shuffle {
             Shuffle::Swap(distance) if distance * words == 1 => {

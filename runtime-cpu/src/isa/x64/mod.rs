@@ -23,6 +23,7 @@ use self::emitter::{
 use super::allocate::{Home, Homes, Registers};
 use super::{Companions, InstructionSet};
 use crate::machine::{Isa, Machine};
+use crate::memory::LINE;
 use crate::vector_ir::{Access, Address, Function, Op, Reg, Statement};
 
 type Emitted<T = ()> = Result<T, IcedError>;
@@ -36,8 +37,14 @@ impl<'a> InstructionSet<'a> for Emitter<'a> {
     type Loop = [CodeLabel; 2];
 
     fn registers(isa: Isa) -> Registers {
-        let (integers, vectors) = (0..INTEGERS.len() as u8, vector_registers(isa));
-        Registers { integers: integers.collect(), vectors: vectors.collect(), reserved: RESERVED }
+        Registers {
+            integers: (0..INTEGERS.len() as u8).collect(),
+            vectors: vector_registers(isa).collect(),
+            vector_bytes: LINE,
+            reserved: RESERVED,
+            is_immediate: |_| true,
+            overwritten: |_| None,
+        }
     }
 
     fn start(function: &'a Function, homes: Homes, machine: &Machine) -> Emitted<Self> {

@@ -8,6 +8,7 @@ use pleach_kernel::Ty;
 use super::Emitted;
 use super::convert::TO_NEAREST;
 use super::emitter::{Emitter, Operand, T0, T1, T2, exchange, slot, xmm, ymm, zmm};
+use crate::isa::pieces::pieces;
 use crate::vector_ir::{Access, Address, Class, Lanes, Reg};
 
 impl Emitter<'_> {
@@ -354,15 +355,6 @@ impl Emitter<'_> {
             }
         })
     }
-}
-
-/// `bytes` as powers of two, the largest first: the offset and size of each.
-fn pieces(bytes: usize) -> impl Iterator<Item = (i32, i32)> {
-    let bytes = bytes as i32;
-    [32, 16, 8, 4, 2, 1]
-        .into_iter()
-        .filter(move |size| bytes & size != 0)
-        .map(move |size| (bytes & -(2 * size), size))
 }
 
 /// How many of the first lanes may be accessed. A masked move pays for each cache line that its

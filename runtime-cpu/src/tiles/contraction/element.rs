@@ -1,8 +1,10 @@
 //! The kinds of float that dot products read, and widen to `f32` in registers.
 
+#[cfg(target_arch = "aarch64")]
+use std::arch::aarch64::*;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use std::mem::transmute_copy;
 
 use fearless_simd::prelude::*;
@@ -44,6 +46,8 @@ impl Element for f16 {
         // AVX-512 have these widths, and their vectors are the registers.
         unsafe {
             match S::f32s::LEN {
+                #[cfg(target_arch = "aarch64")]
+                4 => transmute_copy(&vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from.cast())))),
                 #[cfg(target_arch = "x86_64")]
                 8 => transmute_copy(&_mm256_cvtph_ps(_mm_loadu_si128(from.cast()))),
                 #[cfg(target_arch = "x86_64")]
@@ -65,6 +69,8 @@ impl Element for bf16 {
         // SAFETY: as for `f16`.
         unsafe {
             match S::f32s::LEN {
+                #[cfg(target_arch = "aarch64")]
+                4 => transmute_copy(&vshll_n_u16::<16>(vld1_u16(from.cast()))),
                 #[cfg(target_arch = "x86_64")]
                 8 => {
                     let words = _mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()));

@@ -40,6 +40,21 @@ pub(crate) unsafe fn store<S: Simd, T: Float>(vector: T::Native<S>, to: *mut T) 
     unsafe { to.cast::<<T::Native<S> as SimdBase<S>>::Array>().write(vector.to_array()) }
 }
 
+/// Stable Rust has no intrinsic for it.
+macro_rules! prefetch_on_arm {
+    ($hint:literal, $address:expr) => {
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a prefetch cannot fault.
+        unsafe {
+            std::arch::asm!(
+                concat!("prfm ", $hint, ", [{}]"),
+                in(reg) $address.addr(),
+                options(nostack, preserves_flags, nomem)
+            );
+        }
+    };
+}
+
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch<T>(address: *const T) {
@@ -49,6 +64,7 @@ pub(crate) fn prefetch<T>(address: *const T) {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T1>(address.cast());
     }
+    prefetch_on_arm!("pldl2keep", address);
     let _ = address;
 }
 
@@ -60,6 +76,7 @@ pub(crate) fn prefetch_near<T>(address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
+    prefetch_on_arm!("pldl1keep", address);
     let _ = address;
 }
 
@@ -72,5 +89,6 @@ pub(crate) fn prefetch_to_write<T>(address: *const T) {
     unsafe {
         std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
     }
+    prefetch_on_arm!("pstl1keep", address);
     let _ = address;
 }

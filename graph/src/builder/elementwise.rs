@@ -179,8 +179,16 @@ impl<'g> Value<'g> {
     }
 }
 
+/// Nothing has it. An `f32` on the left of an operator asks for it, so that the error gives the way out.
+#[diagnostic::on_unimplemented(
+    message = "an `f32` cannot stand on the left of a `Value`",
+    label = "write `2.0 * x` with no suffix, `f64::from(a) * x`, or `x * a`",
+    note = "the number takes the value's dtype either way"
+)]
+pub trait TakesF32OnTheLeft {}
+
 macro_rules! operators {
-    ($($op:ident: $trait:ident $method:ident $(and $($left:ty),*)?;)*) => {$(
+    ($($op:ident: $trait:ident $method:ident $(and $($left:ty $(: $bound:ident)?),*)?;)*) => {$(
         impl<'g, T: Operand<'g>> ops::$trait<T> for Value<'g> {
             type Output = Self;
 
@@ -191,7 +199,7 @@ macro_rules! operators {
         }
 
         // One float and one integer type only on the left, or `(1.0 - x).exp()` could not be inferred.
-        $($(impl<'g> ops::$trait<Value<'g>> for $left {
+        $($(impl<'g> ops::$trait<Value<'g>> for $left $(where Value<'g>: $bound)? {
             type Output = Value<'g>;
 
             #[track_caller]
@@ -203,10 +211,10 @@ macro_rules! operators {
 }
 
 operators! {
-    Add: Add add and f64, i32;
-    Sub: Sub sub and f64, i32;
-    Mul: Mul mul and f64, i32;
-    Div: Div div and f64, i32;
+    Add: Add add and f64, i32, f32: TakesF32OnTheLeft;
+    Sub: Sub sub and f64, i32, f32: TakesF32OnTheLeft;
+    Mul: Mul mul and f64, i32, f32: TakesF32OnTheLeft;
+    Div: Div div and f64, i32, f32: TakesF32OnTheLeft;
     Rem: Rem rem;
     And: BitAnd bitand;
     Or: BitOr bitor;

@@ -113,6 +113,18 @@ pub(super) fn log_softmax<'g>(step: &Step<'_, 'g>) -> Option<Shares<'g>> {
 pub(super) fn norm<'g>(step: &Step<'_, 'g>) -> Option<Shares<'g>> {
     let (Norm { x, axes, deviation, is_centred }, Step { y, dy, .. }) =
         (Norm::at(step, step.y)?, *step);
+    // With a batch norm's gain taken out, the two sums are the gradients of the gain and the bias.
+    let (dy, gain) = factored(dy, &axes).map_or((dy, None), |[dy, gain]| (dy, Some(gain)));
     let centred = if is_centred { dy - dy.mean_over(&axes) } else { dy };
-    Some(vec![(x, (centred - y * (dy * y).mean_over(&axes)) / deviation)])
+    let share = (centred - y * (dy * y).mean_over(&axes)) / deviation;
+    Some(vec![(x, gain.map_or(share, |gain| share * gain))])
+}
+
+/// The factors of `product`, if the second is the same all along `axes`.
+fn factored<'g>(product: Value<'g>, axes: &[isize]) -> Option<[Value<'g>; 2]> {
+    let (Op::Binary(Mul), factors) = product.definition() else { return None };
+    let [rest, gain] = factors.try_into().ok()?;
+    let lacking = (product.rank() - gain.rank()) as isize;
+    let is_even = axes.iter().all(|&axis| axis < lacking || gain.dim(axis - lacking) == Dim::ONE);
+    (is_even && rest.shape() == product.shape()).then_some([rest, gain])
 }

@@ -35,11 +35,11 @@ fn likelihood_loss<'g>(node: &Node<'_, 'g>, logarithms: Value<'g>) -> Output<'g>
     Ok(loss.cast(node.input(0)?.dtype()))
 }
 
-/// Its gradient is a comparison, which fuses with the softmax's, where a scatter would be stored.
+/// As a sum it fuses with the softmax, and so does its gradient. A gather would have both stored.
 fn picked<'g>(logarithms: Value<'g>, labels: Value<'g>) -> Value<'g> {
     let classes = logarithms.graph().iota(logarithms.dim(1));
     let column = (2..logarithms.rank()).fold(classes, |column, _| column.unsqueeze(-1));
     // Gathered, since a negative label counts from the end.
     let is_label = column.equal(classes.gather(0, labels));
-    logarithms.take_along(1, labels).with_gradient(|dy| [(logarithms, is_label.select(dy, 0))])
+    is_label.select(logarithms, 0).sum(1)
 }

@@ -112,6 +112,12 @@ impl Bucket {
         &self.selection.choices.devices
     }
 
+    /// Frees the memory that it keeps for runs, so that the trials for its successor do not add to it.
+    pub(super) fn make_room(&self) {
+        [&self.plain].into_iter().chain(&self.in_place).for_each(Executor::drop_idle_workspaces);
+        self.devices().iter().flat_map(Device::reach).for_each(|runtime| runtime.trim());
+    }
+
     /// Whether it is the one for `request`.
     pub(super) fn serves(&self, request: &Request) -> bool {
         (self.devices().len() == 1 || self.request.residence == request.residence)

@@ -274,13 +274,16 @@ impl Planner {
                 && !(bucket.selection.is_open && waits)
         };
         let make = |effort| self.make(rewrite, request, effort, inputs, interrupt);
-        let bucket = match self.find(request).filter(will_do) {
-            Some(bucket) => bucket,
-            None if waits => self.publish(make(Effort::Measure)?),
-            None if mode == TuningMode::Adaptive => {
+        let bucket = match self.find(request) {
+            Some(bucket) if will_do(&bucket) => bucket,
+            old if waits => {
+                old.inspect(|old| old.make_room());
+                self.publish(make(Effort::Measure)?)
+            }
+            _ if mode == TuningMode::Adaptive => {
                 self.publish(self.make_briefly(rewrite, request, inputs, interrupt)?)
             }
-            None => self.publish(make(Effort::Recall)?),
+            _ => self.publish(make(Effort::Recall)?),
         };
         bucket.generation.store(current.generation, SeqCst);
         self.begin_tuning(&bucket);

@@ -72,8 +72,7 @@ impl Auditor {
             Some(Err(RunError::BadIndex(_))) => return None,
             twin => twin.and_then(Result::ok),
         };
-        let digests =
-            |all: Vec<_>| all.iter().map(|own| Digest::of(own, None, self.threads)).collect();
+        let digests = |all: Vec<_>| all.iter().map(|own| Digest::of(own, self.threads)).collect();
         Some(Expectation { judge, twin: twin.map(digests), threads: self.threads })
     }
 
@@ -135,7 +134,7 @@ impl Expectation {
         for (output, (result, twin)) in results.iter().zip(self.twin.iter().flatten()).enumerate() {
             is_near &= twin.is_telling();
             for (distance, elements) in
-                Digest::of(result, None, self.threads).suspects(twin).take(SUSPECTS)
+                Digest::of(result, self.threads).suspects(twin).take(SUSPECTS)
             {
                 is_near &= distance < NEAR;
                 judge.set_budget(match distance {

@@ -22,6 +22,9 @@ const BUDGET: u64 = 20_000_000;
 /// The work for a first element, however long a reduction it takes.
 const FIRST_ELEMENT_BUDGET: u64 = 1_000_000_000;
 
+/// How many elements the reference keeps at hand: about a mebibyte.
+const REMEMBERED: usize = 1 << 14;
+
 /// How many suspects of each output are judged.
 const SUSPECTS: usize = 4;
 
@@ -58,6 +61,7 @@ impl GeneratedCheck {
         deadline: Option<Instant>,
     ) -> Result<Self, Uncheckable> {
         let mut judge = Judge::new(signature.body(), inputs, sizes)?;
+        judge.remember_at_most(REMEMBERED);
         if device.reduced_precision {
             judge.allow_reduced_precision();
         }
@@ -89,7 +93,8 @@ impl GeneratedCheck {
 
     /// What is wrong with `results`, if anything.
     pub(crate) fn judge(&mut self, results: &[Tensor], threads: usize) -> Result<(), String> {
-        let digests = results.iter().map(|result| Digest::of(result, Some(poison), threads));
+        let digests =
+            results.iter().map(|result| Digest::brief(result, poison(result.dtype()), threads));
         let digests: Vec<_> = digests.collect();
         let mut elements = self.sample.clone();
         for (output, own) in digests.iter().enumerate() {

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use fastrand::Rng;
 use pleach_fusion::flow::Signature;
 use pleach_graph::{DType, Dag, Element, OpClass, Scalar, Sizes, Table, Tensor, with_element};
-use pleach_kernel::DeviceError;
 
+use super::pages::Pages;
 use crate::threads::in_parallel;
 use crate::{Interrupt, PlanningError, UserKernel};
 
@@ -186,9 +186,11 @@ impl InputMaker<'_> {
                 None => &SPECIAL[..],
             };
             with_element!(ty.dtype, T => {
-                let mut elements = self.draw::<T>(shape.iter().product(), position, &next)?;
-                sprinkle(&mut elements, special, position);
-                Ok(Tensor::new(&shape, elements)?)
+                let mut pages = Pages::new::<T>(shape.iter().product(), position)?;
+                let elements = pages.elements::<T>();
+                self.draw(elements, position, &next)?;
+                sprinkle(elements, special, position);
+                Ok(pages.into_tensor::<T>(&shape)?)
             })
         };
         body.inputs().values().zip(self.known).enumerate().map(input).collect()
@@ -196,20 +198,17 @@ impl InputMaker<'_> {
 
     fn draw<T: Element>(
         &self,
-        count: usize,
+        elements: &mut [T],
         seed: usize,
         next: &(impl Fn(&mut Rng) -> Scalar + Sync),
-    ) -> Result<Vec<T>, PlanningError> {
-        let (mut elements, bytes) = (Vec::new(), (count * size_of::<T>()) as u64);
-        elements.try_reserve_exact(count).map_err(|_| DeviceError::OutOfMemory { bytes })?;
-        elements.resize(count, T::from_scalar(Scalar::Int(0)));
+    ) -> Result<(), PlanningError> {
         in_parallel(self.threads, elements.chunks_mut(CHUNK).enumerate(), |(number, chunk)| {
             let mut random = Rng::with_seed((seed as u64) << 32 | number as u64);
             if self.interrupt.check_pace().is_ok() {
                 chunk.fill_with(|| T::from_scalar(next(&mut random)));
             }
         });
-        self.interrupt.check_pace().map(|()| elements)
+        self.interrupt.check_pace()
     }
 }
 

@@ -8,6 +8,7 @@ mod auditor;
 mod digest;
 mod generated;
 mod inputs;
+mod pages;
 mod rig;
 
 pub(crate) use adopted::{AdoptedCheck, Refused};

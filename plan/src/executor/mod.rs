@@ -48,6 +48,11 @@ impl Executor {
         &self.plan
     }
 
+    /// Gives the memory of the workspaces that no run is using back to their devices.
+    pub fn drop_idle_workspaces(&self) {
+        while self.pool.drop_an_idle_workspace() {}
+    }
+
     /// Lends `work` a workspace, without waiting for one.
     pub fn with_workspace<T>(
         &self,

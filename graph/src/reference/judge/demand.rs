@@ -57,7 +57,9 @@ pub(super) struct Memo {
     pub(super) scanned: FxHashMap<(PrimitiveId, usize), Total>,
     wanted: Vec<(PrimitiveId, usize)>,
     remembered: usize,
-    forget_at: usize,
+    /// How many it had left when it last forgot some.
+    kept: usize,
+    pub(super) comfortable: usize,
     pub(super) work: u64,
     pub(super) budget: u64,
     /// Whether matmuls of `f32`s may round their operands to `bf16`.
@@ -72,7 +74,8 @@ impl Memo {
             scanned: FxHashMap::default(),
             wanted: Vec::new(),
             remembered: 0,
-            forget_at: COMFORTABLE_ELEMENTS,
+            kept: 0,
+            comfortable: COMFORTABLE_ELEMENTS,
             work: 0,
             budget: u64::MAX,
             rounds_factors: false,
@@ -87,7 +90,7 @@ impl Memo {
         position: usize,
     ) -> Result<Option<Estimate>, GraphError> {
         self.known.resize_with(primitives.len(), FxHashMap::default);
-        if self.remembered > self.forget_at {
+        if self.remembered > self.comfortable.max(2 * self.kept) {
             self.forget(primitives, |class| {
                 matches!(class, OpClass::Elementwise | OpClass::View | OpClass::Gather)
             });
@@ -128,7 +131,7 @@ impl Memo {
                 self.remembered -= std::mem::take(known).len();
             }
         }
-        self.forget_at = COMFORTABLE_ELEMENTS.max(2 * self.remembered);
+        self.kept = self.remembered;
     }
 }
 

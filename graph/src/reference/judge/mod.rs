@@ -171,6 +171,12 @@ impl Judge {
         self.memo.budget = self.memo.work.saturating_add(work);
     }
 
+    /// Has it forget elementwise results sooner, once there are so many `elements`. That suits a
+    /// sample, whose elements share few of them.
+    pub fn remember_at_most(&mut self, elements: usize) {
+        self.memo.comfortable = elements;
+    }
+
     /// The work done so far.
     pub fn work(&self) -> u64 {
         self.memo.work

@@ -36,10 +36,18 @@ impl DeviceData {
         Ok(Self::new(device.clone(), buffer, tensor.dtype(), tensor.shape()))
     }
 
-    /// A copy that its device may write.
-    pub fn duplicate(&self) -> Result<Self, DeviceError> {
+    /// It in a buffer that nothing else has: its own if that will do, and else a copy.
+    pub fn into_exclusive(self) -> Result<Self, DeviceError> {
+        let runtime = self.device.reach()?;
+        if runtime.is_exclusive(&self.buffer) {
+            return Ok(self);
+        }
         let bytes = self.shape.iter().product::<usize>() * self.dtype.size();
-        Ok(Self { buffer: self.device.reach()?.duplicate(&self.buffer, bytes)?, ..self.clone() })
+        let buffer = runtime.duplicate(&self.buffer, bytes)?;
+        if let Buffer::Host(source) = &self.buffer {
+            source.release();
+        }
+        Ok(Self { buffer, ..self })
     }
 
     /// Reports a bad index in any run that it depends on, waiting for those that could have one.
@@ -111,6 +119,11 @@ impl Data {
     /// The device that it is on.
     pub fn device(&self) -> Option<&Device> {
         self.on_device().map(|data| &data.device)
+    }
+
+    /// Reports a bad index in any run that it depends on, waiting for those that could have one.
+    pub fn check(&self) -> Result<(), RunError> {
+        self.on_device().map_or(Ok(()), DeviceData::check)
     }
 
     /// Its elements in host memory, once it is computed.

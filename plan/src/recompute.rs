@@ -36,11 +36,7 @@ struct Rehearsal<'a> {
 impl Tasks {
     /// The same results, with at most `limit` bytes of other values alive at once, if that can be had.
     pub fn within(&self, limit: u64, sizes: &Sizes) -> Result<Option<Self>, GraphError> {
-        let (bytes, mut readers) =
-            (self.working_bytes(sizes)?, vec![Vec::new(); self.values.len()]);
-        for (position, task) in self.list.iter().enumerate() {
-            task.inputs.iter().for_each(|&value| readers[value].push(position));
-        }
+        let (bytes, readers) = (self.working_bytes(sizes)?, self.readers());
         let (held, total, now, order) = Default::default();
         let mut rehearsal =
             Rehearsal { tasks: self, limit, bytes, readers, held, total, now, order };

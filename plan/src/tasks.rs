@@ -146,6 +146,15 @@ impl Tasks {
         self.list[task].inputs.iter().filter_map(|&value| self.producer(value))
     }
 
+    /// By value: the tasks that read it, in order.
+    pub(crate) fn readers(&self) -> Vec<Vec<usize>> {
+        let mut readers = vec![Vec::new(); self.values.len()];
+        for (position, task) in self.list.iter().enumerate() {
+            task.inputs.iter().for_each(|&value| readers[value].push(position));
+        }
+        readers
+    }
+
     /// Each state that has an update, with its next value.
     pub(crate) fn updates(&self) -> impl Iterator<Item = (usize, usize)> + Clone {
         let next = &self.results[self.results.len() - self.states.len()..];

@@ -53,6 +53,7 @@ impl Walk<'_, '_> {
         self.course.cancellation.map_or(Ok(()), Cancellation::check)?;
         let (planner, bucket) = (&self.course.planners[block], self.bucket(block)?);
         let most = most.min(bucket.plan().runs_per_submit().clamp(1, MAX_BATCH));
+        self.prepare_to_renew(block, &bucket)?;
         let batch = Batch { block, bucket: &bucket, between, going, defers: false };
         let outcome = planner.serve(&bucket, most, || self.run_batch(batch, most));
         self.held.clear();
@@ -119,14 +120,37 @@ impl Walk<'_, '_> {
     fn executor<'b>(&self, Batch { block, bucket, .. }: &Batch<'b>) -> &'b Executor {
         let inputs = &self.course.outline.blocks[*block].inputs;
         let owns = |&input: &usize| self.owns(inputs[input]);
-        // A later block may fail, and state that was renewed as a whole could not be put back.
         let may_run = |own: &&Executor| {
-            !own.plan().renews_state() && own.plan().overwritten_inputs().iter().all(owns)
+            (!own.plan().renews_state() || self.may_renew(*block))
+                && own.plan().overwritten_inputs().iter().all(owns)
         };
         match self.recording {
             Some(_) => &bucket.recording,
             None => bucket.in_place.as_ref().filter(may_run).unwrap_or(&bucket.plain),
         }
+    }
+
+    /// Whether `block` may write a session's state whole, which could not be put back if a later one failed.
+    fn may_renew(&self, block: usize) -> bool {
+        !self.lent.is_empty() && Control::last_block(&self.course.outline.steps) == Some(block)
+    }
+
+    /// If `block` is about to do so, reports the bad indices of the others while that loses nothing, and
+    /// copies the state that someone else still has.
+    fn prepare_to_renew(&mut self, block: usize, bucket: &Bucket) -> Result<(), RunError> {
+        let plan = bucket.in_place.as_ref().map(Executor::plan);
+        let Some(plan) = plan.filter(|own| own.renews_state() && self.may_renew(block)) else {
+            return Ok(());
+        };
+        self.registers.iter().flatten().try_for_each(Data::check)?;
+        for &input in plan.overwritten_inputs() {
+            let register = self.course.outline.blocks[block].inputs[input];
+            if let Some(reader) = plan.reader_of(input).filter(|_| !self.owns(register)) {
+                let copy = self.value(register).to_device(reader)?.into_exclusive()?;
+                self.registers[register] = Some(Data::Device(copy));
+            }
+        }
+        Ok(())
     }
 
     /// Whether nothing would see the value in `register` change.

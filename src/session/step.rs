@@ -92,8 +92,8 @@ impl Session {
         let inputs: Inputs = self.values.iter().filter_map(Value::data).cloned().collect();
         let outcome = course.attempt(request, &inputs, (&lent, &mut self.journal), None);
         let outcome = outcome.and_then(|results| {
-            let mut all = results.iter().flatten().filter_map(Data::on_device);
-            all.try_for_each(|data| data.check()).map(|()| results.clone()).map_err(Error::from)
+            results.iter().flatten().try_for_each(Data::check)?;
+            Ok(results)
         });
         if !matches!(outcome, Ok(Some(_))) {
             self.undo(&lent);
@@ -151,8 +151,7 @@ impl Session {
     /// Reports a bad index that any value depends on.
     fn check(&self) -> Result<(), RunError> {
         let outputs = self.outputs.iter().filter_map(Output::data);
-        let all = self.values.iter().filter_map(Value::data).chain(outputs);
-        all.filter_map(Data::on_device).try_for_each(|data| data.check())
+        self.values.iter().filter_map(Value::data).chain(outputs).try_for_each(Data::check)
     }
 
     /// Puts each value on the device that reads it.
@@ -173,7 +172,7 @@ impl Session {
         for &input in plan.overwritten_inputs() {
             let shared = self.values[input].data().filter(|data| !data.is_exclusive());
             if let Some(data) = shared.and_then(Data::on_device) {
-                self.values[input] = Value::Held(Data::Device(data.duplicate()?));
+                self.values[input] = Value::Held(Data::Device(data.clone().into_exclusive()?));
             }
         }
         Ok(())

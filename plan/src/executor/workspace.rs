@@ -113,6 +113,10 @@ impl Workspace {
                     }
                 }
                 Step::Launch(launches) => {
+                    if launches.renews_from.is_some() {
+                        // An earlier stage on a GPU may have met a bad index.
+                        ports.iter().flatten().try_for_each(Data::check)?;
+                    }
                     let bound = bound.next().expect("one for each step that launches");
                     bound.run(launches, ports, run, has_moved)?;
                 }

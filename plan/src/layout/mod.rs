@@ -1,5 +1,6 @@
 //! From tasks to a plan: the steps, and the buffer that each operand is in.
 
+mod failures;
 mod in_place;
 mod renewal;
 mod slots;
@@ -14,7 +15,7 @@ use pleach_kernel::{Compiled, DeviceError, Kernel, Launch};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::in_place::Overwritten;
-use self::renewal::{Renewals, renewals_last};
+use self::renewal::{Renewals, with_renewals};
 use self::slots::Slots;
 use crate::plan::{Binding, Call, Export, Launches, Save, Step, Supply};
 use crate::tasks::{Producer, Task};
@@ -53,7 +54,7 @@ pub fn lay_out(
     varying.retain(|ty| ty.shape.iter().any(|dim| dim.known().is_none()));
 
     let renewed = match overwriting {
-        Overwriting::Journaled(_) => renewals_last(tasks, sizes)?,
+        Overwriting::Journaled(_) => with_renewals(tasks, sizes)?,
         _ => None,
     };
     let (arranged, renewals) = renewed.unzip();

@@ -26,9 +26,13 @@ impl Cutter {
         }
         blocks.reverse();
         release(&mut steps, &blocks, &results);
+        let next = results[results.len() - states.len()..].iter().copied();
+        let updates = Vec::from_iter(states.iter().copied().zip(next));
         for pair in Control::all(&steps).windows(2) {
             if let [Control::Run(block), Control::Release(dead)] = pair {
-                blocks[*block].allow_writing_over(dead)?;
+                // State that is written whole cannot be put back, so nothing may follow that could fail.
+                let is_last = Control::last_block(&steps) == Some(*block);
+                blocks[*block].allow_writing_over(dead, if is_last { &updates } else { &[] })?;
                 let block = &mut blocks[*block];
                 let is_state = |input: usize| states.contains(&block.inputs[input]);
                 block.writes_state = block.dag.state_positions().any(is_state);
@@ -39,12 +43,18 @@ impl Cutter {
 }
 
 impl Block {
-    /// Makes state of each input in the `dead` registers of which a result is a partly new version.
-    fn allow_writing_over(&mut self, dead: &[usize]) -> Cut<()> {
+    /// Makes state of each input in the `dead` registers of which a result is a partly new version,
+    /// or that `updates` pairs with a result's register.
+    fn allow_writing_over(&mut self, dead: &[usize], updates: &[(usize, usize)]) -> Cut<()> {
         let (dag, mut written) = (&mut self.dag, Vec::new());
         let outputs = dag.outputs().clone().into_iter().zip(std::mem::take(&mut self.results));
         for ((name, next), register) in outputs {
-            let state = written_over(dag, next).filter(|&state| {
+            let renewed = || {
+                let &(state, _) = updates.iter().find(|update| update.1 == register)?;
+                let state = dag.inputs()[self.inputs.iter().position(|&own| own == state)?];
+                (dag[state].ty.bytes() == dag[next].ty.bytes()).then_some(state)
+            };
+            let state = written_over(dag, next).or_else(renewed).filter(|&state| {
                 let input = dag.inputs().values().position(|&input| input == state);
                 input.is_some_and(|input| dead.contains(&self.inputs[input]))
                     && dag.updates().iter().all(|update| update.state != state)

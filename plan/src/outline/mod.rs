@@ -79,6 +79,14 @@ impl Control {
         all
     }
 
+    /// The block that `steps` end with, if they end with one.
+    pub fn last_block(steps: &[Self]) -> Option<usize> {
+        match steps.iter().rfind(|step| !matches!(step, Self::Release(_)))? {
+            Self::Run(block) => Some(*block),
+            _ => None,
+        }
+    }
+
     /// The registers that a loop with this `body` carries from trip to trip.
     pub fn carried(body: &[Self]) -> impl Iterator<Item = usize> {
         let last = body.iter().rev().find_map(|step| match step {

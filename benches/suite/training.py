@@ -6,7 +6,7 @@
 
 Every step takes its batch from the host and reads its loss back; the figure is the median of the
 later half. The first step includes compiling. Memory is the growth of the peak resident size on
-the CPU (for Pleach, all of it), and the allocator's figure on a GPU. Each engine runs in a process
+the CPU from when the batches are loaded, and the allocator's figure on a GPU. Each engine runs in a process
 of its own. One whose first losses differ from PyTorch's counts as no result.
 """
 
@@ -120,19 +120,19 @@ PEERS: dict[str, Callable[[Trainee, bool], Peer]] = {
 }
 
 
-def peak_bytes(who: int) -> int:
-    return resource.getrusage(who).ru_maxrss * 1024
+def peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def time_peer(engine: str, trainee: Trainee, args: argparse.Namespace) -> dict[str, Any]:
     load, gpu_bytes = PEERS[engine](trainee, args.scale == "gpu")
-    before, clock = peak_bytes(resource.RUSAGE_SELF), time.perf_counter()
+    before, clock = peak_bytes(), time.perf_counter()
     step, losses, times = load(), [], []
     for n in range(args.steps):
         losses.append(step(trainee.x[n % BATCHES], trainee.labels[n % BATCHES]))
         times.append((time.perf_counter() - clock) * 1e3)
         clock = time.perf_counter()
-    used = gpu_bytes() if args.scale == "gpu" else peak_bytes(resource.RUSAGE_SELF) - before
+    used = gpu_bytes() if args.scale == "gpu" else peak_bytes() - before
     return {"losses": losses, "times_ms": times, "bytes": used}
 
 
@@ -156,9 +156,8 @@ def export(trainee: Trainee, case: Path) -> None:
 
 def time_pleach(case: Path, args: argparse.Namespace) -> dict[str, Any]:
     files, gpu = [case / "model.onnx", case / "batches.safetensors"], args.scale == "gpu"
-    command = [args.trainer, *files, str(args.steps), "wgpu" if gpu else "cpu"]
-    row = json.loads(subprocess.check_output(command))
-    return row if gpu else row | {"bytes": peak_bytes(resource.RUSAGE_CHILDREN)}
+    command = [args.trainer, *files, str(args.steps), str(RATE), "wgpu" if gpu else "cpu"]
+    return json.loads(subprocess.check_output(command))
 
 
 def work_as(engine: str, name: str, args: argparse.Namespace) -> None:

@@ -16,7 +16,7 @@ pub fn minimise<'g>(g: &'g Graph, loss: Value<'g>, rate: f64) -> Vec<(String, Te
     let start = names.iter().filter_map(|name| Some((name.clone(), g.constant_to_input(name)?)));
     let start = start.collect();
 
-    let steps = g.state("steps", DType::F32, shape![]);
+    let steps = g.state("adam.steps", DType::F32, shape![]);
     g.update(steps, steps + 1);
     let [m_scale, v_scale] = DECAYS.map(|decay| -1 / ((steps + 1) * decay.ln()).expm1());
     for ((name, &w), gradient) in names.iter().zip(&weights).zip(g.gradients(loss, &weights)) {

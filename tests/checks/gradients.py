@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Published architectures, imported and trained by the example `train_onnx`, against PyTorch.
 
-Every weight's gradient must agree, and so must the losses of 200 steps of Adam (10 for the ResNet).
+Every weight's gradient must agree, and so must the losses of 200 steps of Adam.
 Needs the packages in benches/suite/requirements.txt.
 """
 
@@ -25,8 +25,9 @@ STEPS, RATE = 200, 1e-3
 GRADIENT_TOLERANCE = 1e-4
 # Two right runs drift apart, since Adam makes whole steps of the least gradients.
 LOSS_TOLERANCE = 1e-2
-# Within 200 steps, PyTorch's own losses differ by a fifth if its weights start one ulp apart.
-STEADY_STEPS = {"resnet": 10}
+# From weights that are one ulp apart, PyTorch's own losses for the ResNet come to differ by a fifth at
+# the usual rate, and by 3e-4 at this one. Without training they would differ by 0.68.
+RATES = {"resnet": 2e-5}
 
 
 class Loss(torch.nn.Module):
@@ -38,7 +39,9 @@ class Loss(torch.nn.Module):
         return ((self.model(*inputs) - target) ** 2).mean()
 
 
-def prepare(name: str, folder: Path, steps: int) -> tuple[dict[str, np.ndarray], list[float]]:
+def prepare(
+    name: str, folder: Path, steps: int, rate: float
+) -> tuple[dict[str, np.ndarray], list[float]]:
     """Writes the model and its batches, and gives PyTorch's first gradients and its losses."""
     model = instantiated(ARCHITECTURES[name]).requires_grad_(True)
     with torch.no_grad():
@@ -64,7 +67,7 @@ def prepare(name: str, folder: Path, steps: int) -> tuple[dict[str, np.ndarray],
         opset_version=17,
     )
     losses: list[float]
-    adam, losses, gradients = torch.optim.Adam(loss.parameters(), RATE), [], {}
+    adam, losses, gradients = torch.optim.Adam(loss.parameters(), rate), [], {}
     for batch in batches:
         adam.zero_grad()
         (value := loss(*batch.values())).backward()
@@ -76,9 +79,9 @@ def prepare(name: str, folder: Path, steps: int) -> tuple[dict[str, np.ndarray],
     return gradients, losses
 
 
-def train(folder: Path, steps: int, device: str, trainer: str) -> list[float]:
+def train(folder: Path, steps: int, rate: float, device: str, trainer: str) -> list[float]:
     files = [str(folder / name) for name in ("model.onnx", "batches.safetensors")]
-    command = [trainer, *files, str(steps), device, str(folder / "checkpoint")]
+    command = [trainer, *files, str(steps), str(rate), device, str(folder / "checkpoint")]
     return json.loads(subprocess.check_output(command))["losses"]
 
 
@@ -106,12 +109,12 @@ def main() -> None:
     passes = []
     for name in args.only.split(","):
         with tempfile.TemporaryDirectory() as path:
-            steps = min(args.steps, STEADY_STEPS.get(name, args.steps))
-            gradients, losses = prepare(name, folder := Path(path), steps)
+            steps, rate = args.steps, RATES.get(name, RATE)
+            gradients, losses = prepare(name, folder := Path(path), steps, rate)
             for device in args.devices.split(","):
-                train(folder, 1, device, args.trainer)
+                train(folder, 1, rate, device, args.trainer)
                 error = gradient_error(gradients, load_file(folder / "checkpoint"))
-                own = train(folder, steps, device, args.trainer)
+                own = train(folder, steps, rate, device, args.trainer)
                 drift = float(np.max(abs(np.array(own) / losses - 1)))
                 print(
                     f"{name} on {device}: gradients off by {error:.1e}; "

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
+use pleach::{Engine, ProgramOptions};
 use pleach_graph::reference::{Report, evaluate};
 use pleach_graph::{DType, Dag, Graph, If, Loop, Node, Op, Origin, Scalar, Tensor, Type};
-use pleach_random::{Case, Failure, Outcome, Panel, Run};
+use pleach_random::{Case, Failure, Outcome, Run};
 
 use crate::hunt::{hunt_among, hunt_nested};
 use crate::programs::{check_programs, each_arm, results, strict};
@@ -38,27 +39,26 @@ fn gradients_through_control_flow_do_too() {
     hunt_nested(2, 150, is_wanted, |case| check(&in_f64(case)));
     hunt_nested(1, 40, is_wanted, |case| check(&differentiated(&in_f64(case))?));
     hunt_nested(2, 40, is_wanted, |case| {
-        check_by(&in_f64(case), |backward| {
-            let program = engine.compile(&backward.dag.clone().into())?;
-            Ok(results(&program, backward, &backward.runs[0])?)
-        })
+        check_program(&engine, &in_f64(case), ProgramOptions::new())
     });
 }
 
 #[test]
 fn every_arm_of_a_gradient_is_right_on_the_cpu() {
     let engine = strict(pleach::Placement::Cpu).memory_checks(false, true).build().unwrap();
-    let is_wanted = |case: &Case| {
-        is_smooth_enough(case) && differentiated(case).ok().is_none_or(|own| can_be_judged(&own))
-    };
-    hunt_among(100, is_wanted, |case| check_programs(&engine, &differentiated(case)?, each_arm()));
-}
-
-/// The gradient of a maximum compares rounded values, and where they tie, the judge allows anything.
-fn can_be_judged(case: &Case) -> bool {
-    let run = &case.runs[0];
-    let report = Panel::new(&case.dag, run).check(run.reference(&case.dag));
-    report.ok().is_none_or(|report| 10 * report.ill_conditioned <= report.matched)
+    hunt_among(100, is_smooth_enough, |case| {
+        let judged = check_programs(&engine, &differentiated(case)?, each_arm())?;
+        if 10 * judged.ill_conditioned <= judged.matched {
+            return Ok(judged);
+        }
+        // The gradient of a maximum compares rounded values, and where those may tie, the judge allows
+        // anything. Differences decide such a graph.
+        let mut report = Report::default();
+        for arm in each_arm() {
+            report += check_program(&engine, &in_f64(case), arm)?;
+        }
+        Ok(report)
+    });
 }
 
 fn is_differentiable(case: &Case) -> bool {
@@ -159,6 +159,13 @@ fn differentiated(case: &Case) -> Result<Case, pleach::GraphError> {
 
 fn check(case: &Case) -> Outcome {
     check_by(case, |backward| Ok(backward.runs[0].reference(&backward.dag)))
+}
+
+fn check_program(engine: &Engine, case: &Case, options: ProgramOptions) -> Outcome {
+    check_by(case, |backward| {
+        let program = engine.compile_with(&backward.dag.clone().into(), options.clone())?;
+        Ok(results(&program, backward, &backward.runs[0])?)
+    })
 }
 
 /// Holds each input's gradient, as `compute` gives it and along a random direction, to the change in the seeded results.

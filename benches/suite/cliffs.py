@@ -166,7 +166,102 @@ def wider_cases() -> list[Case]:
         scales = f32([1, 1, scale, scale])
         return Case(name, f'y = Resize<mode = "{mode}">(x, , s)', maps, {"s": scales})
 
+    def pool(name: str, kind: str, x: np.ndarray, size: int, stride: int, pad: int = 0) -> Case:
+        axes = x.ndim - 2
+        window = f"kernel_shape = {[size] * axes}, strides = {[stride] * axes}"
+        return Case(name, f"y = {kind}Pool<{window}, pads = {[pad] * 2 * axes}>(x)", {"x": x})
+
+    def recurrent(name: str, kind: str, steps: int, batch: int, width: int, more: str = "") -> Case:
+        gates = {"RNN": 1, "GRU": 3, "LSTM": 4}[kind] * width
+        weights = {key: noise(1, gates, width, scale=width**-0.5 / 2) for key in "wr"}
+        body = f"y = {kind}<hidden_size = {width}{more}>(x, w, r, b)"
+        x = noise(steps, batch, width)
+        return Case(name, body, {"x": x}, {**weights, "b": noise(1, 2 * gates, scale=0.1)})
+
+    def reduce(name: str, kind: str, x: np.ndarray, *axes: int) -> Case:
+        return Case(name, f"y = Reduce{kind}(x, axes)", {"x": x}, {"axes": axes})
+
+    def suppress(name: str, count: int, classes: int, most: int) -> Case:
+        inputs = {"b": boxes(count)[None], "s": noise(1, classes, count)}
+        body = "y = NonMaxSuppression(b, s, most, overlap)"
+        return Case(name, body, inputs, {"most": [most], "overlap": f32([0.5])})
+
+    small, photo = noise(1, 512, 14, 14), noise(1, 3, 480, 640)
     return [
+        pool("halving_pool", "Max", noise(1, 64, 112, 112), 2, 2),
+        pool("halving_mean", "Average", noise(1, 64, 112, 112), 2, 2),
+        pool("padded_pool", "Max", noise(1, 64, 112, 112), 3, 2, 1),
+        pool("pyramid_pool", "Max", noise(1, 256, 20, 20), 5, 1, 2),
+        pool("wide_mean", "Average", noise(1, 32, 64, 64), 9, 1, 4),
+        pool("small_pool", "Max", small, 3, 1, 1),
+        pool("sound_pool", "Max", sound["x"], 4, 4),
+        pool("volume_pool", "Max", noise(1, 16, 16, 56, 56), 3, 2, 1),
+        recurrent("rnn_narrow", "RNN", 2000, 1, 32),
+        recurrent("gru_of_pytorch", "GRU", 500, 1, 128, ", linear_before_reset = 1"),
+        recurrent("gru_batch", "GRU", 100, 16, 128),
+        recurrent("lstm_narrow", "LSTM", 2000, 1, 64),
+        recurrent("lstm_batch", "LSTM", 50, 32, 256),
+        recurrent("lstm_wide", "LSTM", 50, 4, 512),
+        reduce("mean_of_pairs", "Mean", noise(400000, 2), 1),
+        reduce("sum_of_middle", "Sum", noise(512, 100, 12), 1),
+        reduce("max_of_columns", "Max", table["x"], 0),
+        reduce("sum_of_ends", "Sum", noise(64, 96, 49), 0, 2),
+        reduce("norm_of_all", "L2", table["x"], 0, 1),
+        reduce("log_sum_exp", "LogSumExp", noise(4000, 80), 1),
+        suppress("proposals", 3000, 1, 1000),
+        suppress("all_classes", 1000, 20, 100),
+        conv(
+            "depthwise_small", "Conv<group = 512, pads = [1, 1, 1, 1]>", {"x": small}, 512, 1, 3, 3
+        ),
+        conv(
+            "depthwise_halving",
+            "Conv<group = 96, strides = [2, 2], pads = [2, 2, 2, 2]>",
+            maps,
+            *(96, 1, 5, 5),
+        ),
+        conv("blur", "Conv<group = 3, pads = [5, 5, 5, 5]>", {"x": photo}, 3, 1, 11, 11),
+        Case(
+            "thumbnail",
+            'y = Resize<mode = "linear">(x, , , s)',
+            {"x": photo},
+            {"s": [1, 3, 224, 224]},
+        ),
+        Case(
+            "smooth_thumbnail",
+            'y = Resize<mode = "linear", antialias = 1>(x, , , s)',
+            {"x": photo},
+            {"s": [1, 3, 224, 224]},
+        ),
+        Case(
+            "small_doubled",
+            'y = Resize<mode = "linear">(x, , s)',
+            {"x": small},
+            {"s": f32([1, 1, 2, 2])},
+        ),
+        resize("nearest_odd", "nearest", 1.7),
+        Case("elements", "y = Gather(x, i)", {"x": noise(50000), "i": indices(50000, 400000)}),
+        Case("channels", "y = Gather<axis = 1>(x, i)", maps | {"i": indices(96, 96)}),
+        Case("take_down", "y = GatherElements(x, i)", table | {"i": indices(20000, 5000, 64)}),
+        Case(
+            "every_other",
+            "y = Slice(x, a, b, c, d)",
+            maps,
+            {"a": [0, 0], "b": [56, 56], "c": [2, 3], "d": [2, 2]},
+        ),
+        Case(
+            "compress",
+            "m = Greater(k, c) y = Compress<axis = 0>(x, m)",
+            table | {"k": noise(20000)},
+            {"c": f32(0)},
+        ),
+        Case(
+            "instance_norm",
+            "y = InstanceNormalization(x, g, b)",
+            maps,
+            {"g": noise(96), "b": noise(96)},
+        ),
+        Case("response_norm", "y = LRN<size = 5>(x)", maps),
+        Case("short_softmax", "y = Softmax(x)", {"x": noise(100000, 3)}),
         top("top_1", noise(64, 32000), 1),
         top("top_2_of_8", noise(32768, 8), 2),
         top("top_of_columns", noise(2000, 256), 10, axis=0),

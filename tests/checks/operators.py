@@ -52,6 +52,16 @@ def pooling() -> Call:
     return Call("MaxPool", choice([12, 22]), [x], attributes, between(1, 2))
 
 
+def pooling_by_a_wide_window() -> Call:
+    """One axis at a time, in planes or not."""
+    x, taps = normal(2, 3, between(9, 20), choice([7, 18, 41])), several(2, 5, 7)
+    attributes: dict[str, Any] = {"kernel_shape": taps, "pads": several(4, 0, 3)}
+    attributes |= {"strides": [1, between(1, 3)], "ceil_mode": between(0, 1)}
+    if choice([True, False]):
+        return Call("AveragePool", 22, [x], attributes | {"count_include_pad": between(0, 1)})
+    return Call("MaxPool", 22, [x], attributes)
+
+
 def pooling_by_a_huge_window() -> Call:
     """A global pool, as EfficientNet spells it."""
     x, taps = normal(2, 3, *several(2, 3, 9)), [between(12, 3000)] * 2
@@ -212,6 +222,7 @@ def integer_product() -> Call:
 KINDS: list[Callable[[], Call]] = [
     convolution,
     pooling,
+    pooling_by_a_wide_window,
     pooling_by_a_huge_window,
     resizing,
     nearest_pixels,

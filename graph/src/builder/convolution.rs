@@ -2,8 +2,8 @@
 //!
 //! Values are *channels-first*: `[batch, channels, spatial...]`. A *tap* is one place in a window.
 //! Each function permutes its operand to channels-last, where a window's taps are contiguous runs,
-//! and permutes its result back. Between two layers the permutes cancel. A convolution in narrow groups
-//! does too little work to pay for them, so if its operand lies in *planes*, it takes those as they are.
+//! and permutes its result back. Between two layers the permutes cancel. A pool or a convolution in narrow
+//! groups does too little work to pay for them, so if its operand lies in *planes*, it takes those as they are.
 
 use super::Value;
 use super::phases::{self, PhaseRun};
@@ -12,8 +12,8 @@ use crate::{Composite, Dim, Op, OpClass, ReduceOp, Scalar, Shape};
 /// A group with more filters than this is multiplied as a matrix.
 const NARROW_GROUP: i64 = 8;
 
-/// The rows of a plane must be this long to fill a vector.
-const LONG_ROW: i64 = 16;
+/// The rows of a plane must be this long to fill half a vector.
+const LONG_ROW: i64 = 8;
 
 /// How far back a value's layout is traced.
 const MAX_TRACED_OPS: usize = 32;
@@ -40,6 +40,7 @@ pub struct Sliding {
 }
 
 /// A window's size and movement along one axis.
+#[derive(Clone)]
 struct Slide {
     size: usize,
     stride: usize,
@@ -110,6 +111,10 @@ impl Sliding {
 }
 
 impl Slide {
+    /// One that leaves its axis as it is.
+    const STILL: Self =
+        Self { size: 1, stride: 1, dilation: 1, before: Dim::ZERO, after: Dim::ZERO };
+
     /// The distance from the first tap to the last.
     fn reach(&self) -> Dim {
         Dim::from(self.size - 1) * self.dilation
@@ -123,6 +128,32 @@ impl Slide {
     fn is_padded(&self) -> bool {
         self.before != Dim::ZERO || self.after != Dim::ZERO
     }
+
+    /// About how many of `size` elements there are for each window.
+    fn shrinkage(&self, size: &Dim) -> f64 {
+        let starts = size + &self.before + &self.after - self.reach();
+        let sizes = size.known().zip(starts.known());
+        self.stride as f64 * sizes.map_or(1.0, |(size, starts)| size as f64 / starts.max(1) as f64)
+    }
+}
+
+/// The passes of a pool over axes of these `sizes`: one for each axis, from the last, if that reads
+/// under half as many taps.
+fn pool_passes(slides: Vec<Slide>, sizes: &[Dim]) -> Vec<Vec<Slide>> {
+    let (mut apart, mut together, mut lines) = (0.0, 1.0, 1.0);
+    for (slide, size) in slides.iter().zip(sizes) {
+        (apart, together) = (apart + lines * slide.size as f64, together * slide.size as f64);
+        lines *= slide.shrinkage(size);
+    }
+    if 2.0 * apart >= together {
+        return vec![slides];
+    }
+    let along = |axis: usize| {
+        let mut pass = vec![Slide::STILL; slides.len()];
+        pass[axis] = slides[axis].clone();
+        pass
+    };
+    (0..slides.len()).rev().map(along).collect()
 }
 
 /// Gives the problem that `$result` holds to the graph, as an error of `$op`.
@@ -226,8 +257,24 @@ impl Value<'_> {
     /// The elements of each `window` over `[batch, channels, spatial...]`, combined by `op`.
     #[track_caller]
     pub fn pool(self, op: ReduceOp, window: &[usize], sliding: &Sliding) -> Self {
-        let fill = op.identity(self.dtype());
-        self.pool_with(window, sliding, fill, |taps, axes| taps.reduce(op, axes))
+        let _parts = self.expand(Composite::Pool);
+        let shape = self.shape();
+        let slides = or_fail!(self, "pool", sliding.slides(&shape, &Shape::from(window)));
+        let passes = pool_passes(slides, &shape[2..]);
+        let rounds = passes.len() > 1 && matches!(op, ReduceOp::Sum | ReduceOp::Product);
+        let (mut x, in_planes) =
+            (if rounds { self.widened() } else { self }, self.lies_in_planes());
+        if in_planes {
+            // Each plane is an image of one channel.
+            x = x.reshape([&[&shape[0] * &shape[1], Dim::ONE], &shape[2..]].concat());
+        }
+        for slides in passes {
+            x = x.pooled(&slides, op.identity(x.dtype()), |taps, axes| taps.reduce(op, axes));
+        }
+        if in_planes {
+            x = x.reshape(Shape::from_iter(shape[..2].iter().chain(x.shape().iter().skip(2))));
+        }
+        x.cast(self.dtype())
     }
 
     /// Pools with `combine`, which is given `[batch, windows..., taps..., channels]` and the axes
@@ -243,7 +290,17 @@ impl Value<'_> {
     ) -> Self {
         let _parts = self.expand(Composite::Pool);
         let slides = or_fail!(self, "pool", sliding.slides(&self.shape(), &Shape::from(window)));
-        let taps = self.channels_last().taps(&slides, fill);
+        self.pooled(&slides, fill, combine)
+    }
+
+    #[track_caller]
+    fn pooled(
+        self,
+        slides: &[Slide],
+        fill: Scalar,
+        combine: impl FnOnce(Self, &[isize]) -> Self,
+    ) -> Self {
+        let taps = self.channels_last().taps(slides, fill);
         combine(taps, &tap_axes(slides.len())).without_taps(slides.len()).channels_first()
     }
 

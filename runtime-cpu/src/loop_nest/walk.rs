@@ -76,7 +76,11 @@ pub(super) fn cuts(kernel: &Kernel, nest: &LoopNest) -> Vec<Vec<i64>> {
             continue;
         }
         let bounds = kernel.body.iter().flat_map(|(_, inst)| inst.bounds());
-        let alone = |bound: &&Bound| bound.index.terms().len() == 1 || Some(axis) == nest.lane;
+        // A window's guard is worth a cut along the lanes, and then across the rows of the same plane.
+        let is_in_plane =
+            |lane: Axis| axis == lane || (nest.outer.contains(&axis) && !cuts[lane.0].is_empty());
+        let takes_windows = nest.lane.is_some_and(is_in_plane);
+        let alone = |bound: &&Bound| bound.index.terms().len() == 1 || takes_windows;
         let edges = bounds.filter(alone).filter_map(|bound| edges(bound, axis, kernel));
         let mut found: Vec<i64> = edges.flatten().filter(|edge| (1..size).contains(edge)).collect();
         found.sort_unstable();

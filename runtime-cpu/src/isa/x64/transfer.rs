@@ -73,9 +73,9 @@ impl Emitter<'_> {
                 mask => self.asm.vmaskmovps(xmm(to), xmm(mask), from),
             },
             Lanes::Strided { stride: stride @ -4..=4, count }
-                if size == 4 && count == self.isa.lanes() =>
+                if size == 4 && self.covers_a_register(stride, count) =>
             {
-                self.load_by_windows(to, from, stride)
+                self.load_by_windows(to, from, stride, count as i32)
             }
             Lanes::Strided { stride, count } => self
                 .load_elements(dtype, to, count, |_, lane| Ok(from + lane * stride * size as i32)),
@@ -147,14 +147,38 @@ impl Emitter<'_> {
             .try_for_each(|quad| self.insert_quad(to, quad, (first + 4 * quad * apart).into()))
     }
 
-    /// Loads 32-bit elements that are close together, from a few whole vectors that cover them.
-    fn load_by_windows(&mut self, to: u8, first: AsmMemoryOperand, stride: i32) -> Emitted {
+    /// Whether `count` 32-bit elements, `stride` apart, reach across a whole vector.
+    fn covers_a_register(&self, stride: i32, count: usize) -> bool {
+        count.saturating_sub(1) * stride.unsigned_abs() as usize + 1 >= self.isa.lanes()
+    }
+
+    /// Loads 32-bit elements that are close together, from a few whole vectors that cover them. The
+    /// lanes past `count` repeat the last.
+    fn load_by_windows(
+        &mut self,
+        to: u8,
+        first: AsmMemoryOperand,
+        stride: i32,
+        count: i32,
+    ) -> Emitted {
         let lanes = self.isa.lanes() as i32;
-        let (least, greatest) = ((lanes - 1) * stride.min(0), (lanes - 1) * stride.max(0));
+        let (least, greatest) = ((count - 1) * stride.min(0), (count - 1) * stride.max(0));
+        let place = |lane: i32| lane.min(count - 1) * stride;
+        if self.has_avx512() && (lanes..2 * lanes).contains(&(greatest - least)) {
+            // The second vector ends with the last element, and so overlaps the first.
+            let second = greatest + 1 - lanes;
+            let picks = self.words(|lane| match place(lane as i32) {
+                at if at < least + lanes => at - least,
+                at => at - second + lanes,
+            });
+            self.copy(to, picks)?;
+            self.asm.vmovups(zmm(T1), first + 4 * least)?;
+            return self.asm.vpermi2ps(zmm(to), zmm(T1), first + 4 * second);
+        }
         for start in (least..=greatest).step_by(lanes as usize) {
             let (target, start) =
                 (if start == least { to } else { T1 }, start.min(greatest + 1 - lanes));
-            let within = |lane: i32| lane * stride - start;
+            let within = |lane: i32| place(lane) - start;
             self.permute(target, (first + 4 * start).into(), |lane| {
                 within(lane as i32).rem_euclid(lanes) as usize
             })?;

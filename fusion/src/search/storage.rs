@@ -65,6 +65,8 @@ struct Read {
     by_thin_product: bool,
     /// Whether it would be read as the taps of windows.
     by_window: bool,
+    /// Whether a gather would pick among its elements.
+    by_gather: bool,
     /// Whether it would be multiplied by a quantised value, as one itself.
     by_codes: bool,
 }
@@ -106,6 +108,7 @@ pub(super) fn stored_nodes(dag: &Dag, policy: Policy) -> Table<bool> {
             by_product: false,
             by_thin_product: false,
             by_window: false,
+            by_gather: false,
             by_codes: false,
         };
         if scores[id] {
@@ -254,6 +257,7 @@ fn may_inline(
         _ if stays_codes => return true,
         // A product reads fastest from one strided buffer.
         OpClass::View if by_product && matches!(op, Op::Concat { .. }) => return false,
+        OpClass::View if !policy.bold && slows_gathers(dag, id, reads) => return false,
         OpClass::View => return !reads.iter().any(|read| slows_windows(dag, id, read, policy)),
         OpClass::Elementwise | OpClass::Gather => {}
         OpClass::Reduce if is_short_reduction(dag, id) && !is_spread_back(dag, id, reads) => {}
@@ -285,6 +289,13 @@ fn is_spread_back(dag: &Dag, id: NodeId, reads: &[Read]) -> bool {
             && read.root_repeats * rows == full
     };
     full > rows && reads.iter().any(spreads)
+}
+
+/// Whether gathers take the rows of `id` several times over, though their elements lie apart.
+fn slows_gathers(dag: &Dag, id: NodeId, reads: &[Read]) -> bool {
+    let times: f64 = reads.iter().filter(|read| read.by_gather).map(|read| read.times).sum();
+    matches!(&dag[id].op, Op::Permute(order) if order.last() != order.iter().max())
+        && times >= 2.0 * elements(dag, id)
 }
 
 /// Whether the view `id` costs more for each tap of a window than one copy of it does.
@@ -338,7 +349,8 @@ fn through(dag: &Dag, id: NodeId, operand: usize, mut read: Read) -> Read {
     };
     let by_product = read.by_product || *op == Op::MatMul;
     let by_window = read.by_window || matches!(op, Op::Window { .. });
-    Read { path, by_product, by_thin_product, by_window, ..read }
+    let by_gather = read.by_gather || (op.class() == OpClass::Gather && operand == 0);
+    Read { path, by_product, by_thin_product, by_window, by_gather, ..read }
 }
 
 /// Stores the largest operands of each node whose inlined nodes or buffers are too many.

@@ -44,6 +44,11 @@ impl Interrupt<'_> {
         self.pace.is_some_and(Pace::is_in_background)
     }
 
+    /// Whether a run waits for the tuning, which it will do only for a moment.
+    pub(crate) fn holds_a_run(self) -> bool {
+        self.pace.is_some_and(|pace| !pace.is_in_background())
+    }
+
     /// What `timing` gives, when its pace allows.
     pub(crate) fn undisturbed<T>(self, mut timing: impl FnMut() -> T) -> T {
         let mut outcome = None;

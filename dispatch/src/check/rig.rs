@@ -12,6 +12,9 @@ pub(crate) struct Rig<'a> {
     device: Device,
     has_flag: bool,
     sizes: &'a Sizes,
+    /// Gives an output that the kernel writes in part its first value. It is not timed: a plan often
+    /// does without it, and it would hide the differences between schedules.
+    copy: Option<Box<dyn Sequence>>,
     sequence: Box<dyn Sequence>,
     /// Rigs that read an input in the same layout share it.
     inputs: Vec<Arc<Weight>>,
@@ -27,7 +30,7 @@ impl<'a> Rig<'a> {
     ) -> Result<Self, DeviceError> {
         let Launchable { signature, device, wiring, .. } = kernel;
         let first_output = wiring.inputs.len() + usize::from(wiring.starts_as.is_some());
-        let (mut placed, mut launches) = (Vec::new(), Vec::new());
+        let (mut placed, mut sequences) = (Vec::new(), Vec::new());
         let copy = kernel.copy.as_deref().zip(wiring.starts_as.as_slice().into());
         for (kernel, reads) in copy.into_iter().chain([(kernel, &wiring.inputs[..])]) {
             let compiled = kernel.compiled.clone().expect("only compiled kernels are tried");
@@ -37,12 +40,22 @@ impl<'a> Rig<'a> {
             }
             let outputs = kernel.signature.output_types().len() + usize::from(kernel.wiring.faults);
             let outputs = (first_output..first_output + outputs).collect();
-            launches.push(Launch { compiled, inputs: (first..placed.len()).collect(), outputs });
+            let launch = Launch { compiled, inputs: (first..placed.len()).collect(), outputs };
+            let mut sequence = device.sequence(&[launch])?;
+            sequence.resize(sizes)?;
+            sequences.push(sequence);
         }
-        let mut sequence = device.sequence(&launches)?;
-        sequence.resize(sizes)?;
+        let (sequence, copy) = (sequences.pop().expect("the kernel's own"), sequences.pop());
         let (signature, device) = (Arc::clone(signature), device.clone());
-        Ok(Self { signature, device, has_flag: wiring.faults, sizes, sequence, inputs: placed })
+        Ok(Self {
+            signature,
+            device,
+            has_flag: wiring.faults,
+            sizes,
+            copy,
+            sequence,
+            inputs: placed,
+        })
     }
 
     /// New buffers to write to, each filled with the byte for its dtype. They suit every rig for
@@ -58,7 +71,8 @@ impl<'a> Rig<'a> {
 
     /// Runs the kernel, and reads `outputs` back.
     pub(crate) fn results(&mut self, outputs: &[Buffer]) -> Result<Vec<Tensor>, RunError> {
-        self.sequence.run(&self.buffers(outputs))?;
+        let buffers = self.buffers(outputs);
+        self.copy.iter_mut().chain([&mut self.sequence]).try_for_each(|own| own.run(&buffers))?;
         let results = self.signature.output_types().zip(outputs).map(|(ty, buffer)| {
             Ok(self.device.runtime().download(buffer, ty.dtype, &self.sizes.shape(&ty.shape)?)?)
         });

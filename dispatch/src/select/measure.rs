@@ -166,6 +166,7 @@ impl Selector<'_> {
                 }
                 // A deadline leaves the reference less time.
                 Ok(Err(why)) => (untried(&why), context.interrupt.deadline.is_none()),
+                Err(PlanningError::Interrupted) => return Err(PlanningError::Interrupted),
                 Err(error) => (untried(&error), !error.is_passing()),
             };
         // The plan's packed weights must not come on top of what its trials took.

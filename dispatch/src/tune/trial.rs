@@ -59,19 +59,16 @@ impl<'a> Trial<'a> {
         let others = [first, Values::Positive, Values::Small].map(|own| (&constants[..], own));
         let has_more = known.iter().flatten().count() > constants.iter().flatten().count();
         let real = (has_more && candidates.is_generated()).then_some((known, first));
+        let is_hurried = context.interrupt.holds_a_run();
+        let deadline = is_hurried.then(Instant::now).or(context.interrupt.deadline);
         for (known, values) in real.into_iter().chain(others) {
             let inputs = context.input_maker(signature, known).make(sizes, values)?;
             let check = candidates.is_generated();
             let check = match check.then(|| {
-                GeneratedCheck::new(
-                    signature,
-                    &inputs,
-                    sizes,
-                    candidates.device.info(),
-                    context.interrupt.deadline,
-                )
+                GeneratedCheck::new(signature, &inputs, sizes, candidates.device.info(), deadline)
             }) {
                 Some(Err(Uncheckable::NotTelling | Uncheckable::Graph(_))) => continue,
+                Some(Err(Uncheckable::TooCostly)) if is_hurried => Err(PlanningError::Interrupted)?,
                 Some(Err(why)) => return Ok(Err(why)),
                 check => check.and_then(Result::ok),
             };

@@ -55,6 +55,8 @@ pub(super) struct Memo {
     landings: FxHashMap<PrimitiveId, Landings>,
     /// The total of a scan before some of its elements.
     pub(super) scanned: FxHashMap<(PrimitiveId, usize), Total>,
+    /// For some lines of a sort, each position that it gives, and whether that is certain.
+    pub(super) sorted: FxHashMap<(PrimitiveId, usize), Vec<(usize, bool)>>,
     wanted: Vec<(PrimitiveId, usize)>,
     remembered: usize,
     /// How many it had left when it last forgot some.
@@ -72,6 +74,7 @@ impl Memo {
             known: Vec::new(),
             landings: FxHashMap::default(),
             scanned: FxHashMap::default(),
+            sorted: FxHashMap::default(),
             wanted: Vec::new(),
             remembered: 0,
             kept: 0,
@@ -132,6 +135,7 @@ impl Memo {
             }
         }
         self.kept = self.remembered;
+        self.sorted.retain(|&(id, _), _| !classes(primitives[id].op.class()));
     }
 }
 
@@ -372,7 +376,7 @@ impl Attempt<'_> {
         let (rows, count) =
             (Around::axis(&primitive.shape, 0), self.primitives[primitive.args[1]].len());
         if !self.memo.landings.contains_key(&id) {
-            let indices = self.need_all(primitive.args[1], count, 0..count)?;
+            let indices = self.stretch(primitive.args[1], 0, count)?;
             let mut landings = FxHashMap::<_, Vec<_>>::default();
             for (nth, index) in indices.iter().enumerate() {
                 landings.entry(picked(index.value.to_i64(), rows.size)?).or_default().push(nth);

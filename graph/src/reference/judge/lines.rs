@@ -61,6 +61,19 @@ impl Attempt<'_> {
         self.need(id, position)
     }
 
+    /// The `count` elements of `id` from `first` on, which are not remembered.
+    pub(super) fn stretch(
+        &mut self,
+        id: PrimitiveId,
+        first: usize,
+        count: usize,
+    ) -> Result<Vec<Estimate>, Halt> {
+        self.make_room(count)?;
+        let mut elements = Vec::new();
+        self.terms(id, count, first..first + count, |element| elements.push(element))?;
+        Ok(elements)
+    }
+
     /// Gives `take` each term in turn. If any must wait, what it was given is to be thrown away.
     fn terms(
         &mut self,

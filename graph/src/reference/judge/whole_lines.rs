@@ -2,7 +2,7 @@
 
 use super::demand::{Attempt, ELEMENT_WORK, Halt, if_certain};
 use super::estimate::{Carrier, Estimate};
-use super::primitives::PrimitiveId;
+use super::primitives::{Primitive, PrimitiveId};
 use crate::reference::{fourier, order};
 use crate::{DType, Scalar};
 
@@ -13,24 +13,38 @@ const TRANSFORM_ULPS: f64 = 64.0;
 /// The work of one product of complex numbers in the reference's transform.
 const PRODUCT_WORK: u64 = 8;
 
+/// The work of sorting, for each element.
+const SORTING_WORK: u64 = 8 * ELEMENT_WORK;
+
 impl Attempt<'_> {
-    /// A position is certain if no elements could change places across either side of it.
     pub(super) fn order(&mut self, id: PrimitiveId, position: usize) -> Result<Estimate, Halt> {
         let primitive = &self.primitives[id];
-        let (x, last) = (&self.primitives[primitive.args[0]], primitive.shape.len() - 1);
-        let (length, count) = (x.shape[last], primitive.shape[last]);
+        let count = primitive.shape[primitive.shape.len() - 1];
         let line = position / count;
-        let elements =
-            self.need_all(primitive.args[0], length, line * length..(line + 1) * length)?;
-        self.spend(length, 8 * ELEMENT_WORK)?;
-        let sorted = order::positions(x.dtype, length, |at| elements[at].value);
-        let is_firm = firm_gaps(x.dtype, &Vec::from_iter(sorted.iter().map(|&at| elements[at])));
-        for (nth, &at) in sorted[..count].iter().enumerate() {
-            let at = Estimate::exact(Scalar::Int(at as i64));
-            let is_certain = is_firm[nth] && is_firm[nth + 1];
-            self.remember(id, line * count + nth, if_certain(primitive, at, is_certain));
+        if !self.memo.sorted.contains_key(&(id, line)) {
+            let sorted = self.sorted_line(primitive.args[0], line, count)?;
+            self.memo.sorted.insert((id, line), sorted);
         }
-        self.need(id, position)
+        let (at, is_certain) = self.memo.sorted[&(id, line)][position % count];
+        Ok(if_certain(primitive, Estimate::exact(Scalar::Int(at as i64)), is_certain))
+    }
+
+    /// The positions of the `count` least elements in a line of `x`. Each is certain if no elements
+    /// could change places across either side of it.
+    fn sorted_line(
+        &mut self,
+        x: PrimitiveId,
+        line: usize,
+        count: usize,
+    ) -> Result<Vec<(usize, bool)>, Halt> {
+        let Primitive { dtype, ref shape, .. } = self.primitives[x];
+        let length = shape[shape.len() - 1];
+        self.afford(length, SORTING_WORK)?;
+        let elements = self.stretch(x, line * length, length)?;
+        self.spend(length, SORTING_WORK)?;
+        let sorted = order::positions(dtype, length, |at| elements[at].value);
+        let is_firm = firm_gaps(dtype, &Vec::from_iter(sorted.iter().map(|&at| elements[at])));
+        Ok((0..count).map(|nth| (sorted[nth], is_firm[nth] && is_firm[nth + 1])).collect())
     }
 
     pub(super) fn transform(&mut self, id: PrimitiveId, position: usize) -> Result<Estimate, Halt> {

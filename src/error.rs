@@ -94,6 +94,9 @@ pub enum Error {
     /// A session's output was asked for before a step had made it.
     #[error("the output {0:?} has no value: the session has not stepped, or its device failed")]
     NoOutputYet(String),
+    /// This output is not of `bool`s, so a session cannot run until it holds.
+    #[error("run_until needs an output of bool, and {0:?} is not one")]
+    NotACondition(String),
     /// A device failed while a step was writing this state.
     #[error("the state {0:?} was lost in a step that failed; set it, or reset the session")]
     StateLost(String),

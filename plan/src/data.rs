@@ -142,7 +142,7 @@ impl Data {
         }
     }
 
-    /// Asks for its one `i32`, whatever became of the runs that made it.
+    /// Asks for its first word, which on the host must be an `i32`, whatever became of the runs that made it.
     pub fn read_later(&self) -> Result<Reading, RunError> {
         match self {
             Self::Host(tensor) => {

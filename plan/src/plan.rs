@@ -275,13 +275,19 @@ impl Plan {
         Ok(count)
     }
 
-    /// Its launches as one kernel, if they are on one device and write every result once. That
-    /// kernel reports no bad index.
-    pub fn as_one_kernel(&self) -> Option<Composed> {
+    /// The ports that its inputs move to, and its launches, if it is no more than one stretch of those.
+    pub(crate) fn only_launches(&self) -> Option<(&[(usize, usize)], &Launches)> {
         let [Step::Transfer { ports: moves, .. }, Step::Launch(own), rest @ ..] = &self.steps[..]
         else {
             return None;
         };
+        rest.iter().all(|step| matches!(step, Step::Release(_))).then_some((moves, own))
+    }
+
+    /// Its launches as one kernel, if they are on one device and write every result once. That
+    /// kernel reports no bad index.
+    pub fn as_one_kernel(&self) -> Option<Composed> {
+        let (moves, own) = self.only_launches()?;
         let operand = |binding: &Binding| match binding {
             Binding::Weight(weight) => Some(Operand::Weight(Arc::clone(weight))),
             Binding::Slot(slot) => Some(Operand::Scratch(self.slots[*slot].tenants.clone())),
@@ -293,8 +299,7 @@ impl Plan {
             Binding::Saved(_) => None,
         };
         let operands: Vec<_> = own.bindings.iter().map(operand).collect::<Option<_>>()?;
-        let is_whole = own.exports.len() == self.results.len()
-            && rest.iter().all(|step| matches!(step, Step::Release(_)));
+        let is_whole = own.exports.len() == self.results.len();
         let (launches, varying) = (own.launches.clone(), self.varying.iter().cloned().collect());
         is_whole.then_some(Composed { launches, operands, varying })
     }

@@ -114,6 +114,18 @@ impl Samples {
         Some(Sampling { samples: self, turn, start: Instant::now(), launches_ns, submits_ns })
     }
 
+    /// How many runs there are before the next that is to be timed.
+    pub(crate) fn untimed_runs(&self) -> usize {
+        let runs = self.next.load(Relaxed).saturating_sub(self.runs.load(Relaxed));
+        runs.try_into().unwrap_or(usize::MAX)
+    }
+
+    /// Counts so many of those.
+    pub(crate) fn count_untimed(&self, runs: u64) {
+        self.runs.fetch_add(runs, Relaxed);
+        self.share.add(runs * self.latest_ns.load(Relaxed));
+    }
+
     pub(super) fn timed_runs(&self) -> u64 {
         self.timed_runs.load(Relaxed)
     }

@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use pleach_dispatch::Residence;
-use pleach_plan::{Control, Data, DeviceData, Executor, Issue, Journal, Run, RunError, Workspace};
+use pleach_plan::{
+    Block, Control, Data, DeviceData, Executor, Issue, Journal, Plan, Relay, Run, RunError,
+    Workspace,
+};
+use smallvec::SmallVec;
 
 use super::{Halt, Walk};
 use crate::Cancellation;
@@ -102,14 +106,22 @@ impl Walk<'_, '_> {
         let executor = self.executor(&batch);
         executor.with_workspace(|workspace| {
             let mut trips = || {
-                for done in 1..most {
+                let relay = (most > 1).then(|| relay(own, executor.plan(), &batch)).flatten();
+                let mut done = 0;
+                loop {
                     self.run_trip(&batch, workspace)?;
-                    let has_ended = batch.going.map(|going| self.holds(going)).transpose()?;
-                    if has_ended == Some(false) || !std::ptr::eq(self.executor(&batch), executor) {
+                    done += 1;
+                    let keeps_executor = std::ptr::eq(self.executor(&batch), executor);
+                    if let Some(relay) = relay.as_ref().filter(|_| keeps_executor) {
+                        done += self.run_relay(&batch, workspace, relay, most - done)?;
+                    }
+                    if done == most
+                        || !keeps_executor
+                        || batch.going.map(|going| self.holds(going)).transpose()? == Some(false)
+                    {
                         return Ok(done);
                     }
                 }
-                self.run_trip(&batch, workspace).map(|()| most)
             };
             let done = trips();
             workspace.flush().map_err(RunError::from).and(done)
@@ -163,6 +175,33 @@ impl Walk<'_, '_> {
             || self.lent.contains(&register) && value.on_device().is_some_and(is_only_here)
     }
 
+    /// Takes up to `most` trips that nothing has to see, and gives how many.
+    fn run_relay(
+        &mut self,
+        batch: &Batch<'_>,
+        workspace: &mut Workspace,
+        relay: &Relay,
+        most: usize,
+    ) -> Result<usize, RunError> {
+        let (registers, planner) =
+            (&self.course.outline.blocks[batch.block].inputs, &self.course.planners[batch.block]);
+        let most = most.min(planner.unwatched_runs(batch.bucket));
+        if most == 0 || !relay.inputs().all(|input| self.value(registers[input]).is_exclusive()) {
+            return Ok(0);
+        }
+        let mut inputs = std::mem::take(&mut self.passing);
+        inputs.extend(registers.iter().filter_map(|&own| self.registers[own].take()));
+        let sizes = &self.requests[batch.block].sizes;
+        let mut run = Run { spares: Some(&mut self.spares), ..Run::new(sizes) };
+        let taken = workspace.repeat(&mut run, &mut inputs, relay, most);
+        registers
+            .iter()
+            .zip(inputs.drain(..))
+            .for_each(|(&own, data)| self.registers[own] = Some(data));
+        self.passing = inputs;
+        taken.inspect(|&taken| batch.bucket.count_unwatched(taken))
+    }
+
     fn run_trip(&mut self, batch: &Batch<'_>, workspace: &mut Workspace) -> Result<(), RunError> {
         let (block, planner): (_, &Planner) =
             (&self.course.outline.blocks[batch.block], &self.course.planners[batch.block]);
@@ -203,4 +242,17 @@ impl Walk<'_, '_> {
         batch.between.iter().for_each(|step| self.move_values(step));
         Ok(())
     }
+}
+
+/// The relay of `block` in `plan`, if all that is carried goes from its results to its inputs.
+fn relay(block: &Block, plan: &Plan, batch: &Batch<'_>) -> Option<Relay> {
+    let find = |list: &[usize], register: usize| list.iter().position(|&own| own == register);
+    let passed = batch.between.iter().flat_map(|step| match step {
+        Control::Pass { registers, .. } => &registers[..],
+        _ => &[],
+    });
+    let pairs = passed.filter(|(from, to)| from != to);
+    let pairs = pairs.map(|&(from, to)| find(&block.results, from).zip(find(&block.inputs, to)));
+    let going = batch.going.map_or(Some(None), |going| find(&block.inputs, going).map(Some))?;
+    plan.relay(&pairs.collect::<Option<SmallVec<[_; 8]>>>()?, going)
 }

@@ -5,16 +5,10 @@
 //! to the values before them, and takes just those.
 
 use pleach_kernel::Reading;
-use pleach_plan::{Control, Data, Device};
+use pleach_plan::{Control, Data, Device, runs_per_wait, runs_to_trust};
 
 use super::{Halt, Walk};
 use crate::{Cancellation, Error};
-
-/// The least that a launch adds to a trip on a GPU, in nanoseconds.
-const LEAST_TRIP_NS: f64 = 10e3;
-
-/// Trips so long that a wait is less than this part of one are not worth losing.
-const LEAST_WAIT: f64 = 0.02;
 
 /// Trips that may not all have been due.
 struct Trusted {
@@ -98,12 +92,7 @@ impl Walk<'_, '_> {
     /// How many trips of `body` take as long as a wait for their GPU, if they can be taken on trust.
     fn trips_per_wait(&mut self, body: &[Control]) -> Result<Option<f64>, Halt> {
         let Some((block, _)) = only_block(body) else { return Ok(None) };
-        let bucket = self.bucket(block)?;
-        let plan = bucket.plan();
-        let gpu = plan.devices().find(|own| !own.is_cpu());
-        let gpu = gpu.filter(|_| plan.host_calls() == 0 && !plan.has_guards());
-        let trip_ns = plan.expected_ns().max(LEAST_TRIP_NS);
-        Ok(gpu.map(|gpu| gpu.rates().round_trip_ns / trip_ns).filter(|&waits| waits >= LEAST_WAIT))
+        Ok(runs_per_wait(self.bucket(block)?.plan(), 0))
     }
 
     /// Gives whether the loop has ended. It has not if a trip that may not be due has a bad index.
@@ -146,8 +135,7 @@ impl Walk<'_, '_> {
         start: usize,
         waits: f64,
     ) -> Result<Trusted, Halt> {
-        // Two batches are lost in the end, and each look at the count costs a part of a wait.
-        let trips = ((start.max(16) as f64 * waits / 8.0).sqrt() as usize) + 1;
+        let trips = runs_to_trust(start, waits);
         let before = Control::carried(body).map(|own| (own, self.registers[own].clone())).collect();
         let counted = match self.repeat(body, trips) {
             Ok(()) => Some(self.value(count).read_later()?),

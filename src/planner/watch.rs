@@ -38,6 +38,21 @@ impl Planner {
         let watch = Watch { bucket, observer, sampling, sizes, run, is_observed };
         (is_observed || watch.sampling.is_some()).then_some(watch)
     }
+
+    /// How many of the next runs of `bucket` need no [watch](Self::watch).
+    pub(crate) fn unwatched_runs(&self, bucket: &Bucket) -> usize {
+        if self.options.observer.is_some() || !bucket.adopted.is_empty() {
+            return 0;
+        }
+        bucket.samples.as_ref().map_or(usize::MAX, |samples| samples.untimed_runs())
+    }
+}
+
+impl Bucket {
+    /// Counts so many `runs` that had no watch.
+    pub(crate) fn count_unwatched(&self, runs: usize) {
+        self.samples.iter().for_each(|samples| samples.count_untimed(runs as u64));
+    }
 }
 
 fn audits(run: u64, kernel: &UserKernel) -> bool {

@@ -23,7 +23,9 @@ use crate::outline::Course;
 use crate::planner::{Planner, Request, Source, pin};
 use crate::ranges::Ranges;
 use crate::shared::Shared;
-use crate::{Cancellation, DeviceTensor, Error, Input, Outputs, PinnedPlans, ProgramOptions};
+use crate::{
+    Cancellation, DeviceTensor, Error, Input, Outputs, PinnedPlans, Placement, ProgramOptions,
+};
 
 /// A compiled graph. Clones share plans and weights, and any number of threads may run it at once.
 ///
@@ -65,7 +67,8 @@ impl Program {
         let interface = Arc::new(Interface::of(&source, options.ranges.clone()));
         options.ranges.verify(&[&interface.dimensions[..], &interface.given].concat())?;
         let (outline, sources) = if source.has_control_flow() {
-            let outline = Outline::of(&options.ranges.apply(source)?)?;
+            let is_for_gpus = options.applied_to(&shared.settings).placement == Placement::Wgpu;
+            let outline = Outline::of(&options.ranges.apply(source)?, is_for_gpus)?;
             let of = |Block { dag, writes_state, .. }: &Block| {
                 let interface = Interface::of(dag, Ranges::default()).into();
                 Source { dag: dag.clone(), interface, keeps_journal: *writes_state }

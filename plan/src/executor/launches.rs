@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use pleach_graph::{DType, Sizes, Tensor};
 use pleach_kernel::{Buffer, DeviceError, Sequence, Timing};
+use smallvec::SmallVec;
 
-use super::{Issue, Run, Seen, Watcher};
+use super::relay::Carried;
+use super::{Issue, Relay, Run, Seen, Watcher};
 use crate::faults::{Faults, Flag};
 use crate::journal::Entry;
 use crate::plan::{Binding, Export, Launches};
@@ -97,11 +99,68 @@ impl BoundLaunches {
         has_moved: bool,
     ) -> Result<(), RunError> {
         let outcome = self.run_bound(step, ports, run, has_moved);
-        step.changing.iter().for_each(|&i| self.buffers[i].clone_from(&self.nothing));
+        self.unbind(step);
         if outcome.is_err() || !step.device.is_cpu() && !matches!(run.issue, Issue::Deferred) {
             self.flag = None;
         }
         outcome
+    }
+
+    /// See [`Workspace::repeat`](super::Workspace::repeat). It counts its trips in `taken`.
+    pub(super) fn repeat(
+        &mut self,
+        step: &Launches,
+        ports: &[Option<Data>],
+        run: &mut Run<'_>,
+        (relay, most): (&Relay, usize),
+        taken: &mut usize,
+    ) -> Result<(), RunError> {
+        self.together.prepare(step, run.sizes, || step.submits())?;
+        self.bind_inputs(step, ports);
+        self.bind_outputs(step, run)?;
+        while *taken < most {
+            if let Some(going) = relay.going
+                && !self
+                    .data(step, relay.carried[going].read, DType::Bool, &[])
+                    .download()?
+                    .as_slice::<bool>()?[0]
+            {
+                break;
+            }
+            self.issue(step, run, false).map_err(|(error, _)| error)?;
+            self.flag
+                .as_deref()
+                .map_or(Ok(()), Flag::read_anew)
+                .inspect_err(|_| self.flag = None)?;
+            relay.carried.iter().for_each(|own| self.buffers.swap(own.read, own.written));
+            *taken += 1;
+        }
+        Ok(())
+    }
+
+    /// After so many trips were `taken`, gives each of the `inputs` that were carried its last value.
+    pub(super) fn hand_back(
+        &mut self,
+        step: &Launches,
+        inputs: &mut [Data],
+        run: &mut Run<'_>,
+        relay: &Relay,
+        taken: usize,
+    ) {
+        let mut spare = SmallVec::<[Data; 8]>::new();
+        for &Carried { input, read, written } in relay.carried.iter().filter(|_| taken > 0) {
+            if let Data::Device(data) = &mut inputs[input] {
+                data.buffer.clone_from(&self.buffers[read]);
+                let buffer = self.buffers[written].clone();
+                spare.push(Data::Device(DeviceData { buffer, ..data.clone() }));
+            }
+        }
+        self.unbind(step);
+        run.spares.iter_mut().for_each(|spares| spare.drain(..).for_each(|own| spares.retire(own)));
+    }
+
+    fn unbind(&mut self, step: &Launches) {
+        step.changing.iter().for_each(|&i| self.buffers[i].clone_from(&self.nothing));
     }
 
     fn run_bound(

@@ -2,6 +2,7 @@
 
 mod budget;
 mod launches;
+mod relay;
 mod run;
 mod workspace;
 
@@ -12,6 +13,7 @@ use pleach_telemetry::recording::PlanCounter;
 
 pub use self::budget::Budget;
 use self::budget::{Pool, Share};
+pub use self::relay::Relay;
 pub use self::run::{Issue, Run, Seen, Watcher};
 pub use self::workspace::Workspace;
 use crate::{Plan, RunError};

@@ -10,7 +10,7 @@ use pleach_telemetry::recording::{Counter, PlanCounter};
 
 use super::budget::Share;
 use super::launches::{BoundLaunches, port_at};
-use super::{Run, Seen};
+use super::{Relay, Run, Seen};
 use crate::plan::{Call, Step, Supply};
 use crate::{Data, Plan, RunError, contain};
 
@@ -94,6 +94,26 @@ impl Workspace {
         });
         self.ports.fill(None);
         outcome
+    }
+
+    /// Takes up to `most` trips of the plan's `relay`, right after a [run](Self::run) at the same sizes,
+    /// and gives how many. `inputs` are on the CPU, and nothing else has those that are carried. They
+    /// are left as the last trip that succeeded made them.
+    pub fn repeat(
+        &mut self,
+        run: &mut Run<'_>,
+        inputs: &mut [Data],
+        relay: &Relay,
+        most: usize,
+    ) -> Result<usize, RunError> {
+        let (moves, step) = self.plan.only_launches().expect("it has a relay");
+        moves.iter().for_each(|&(from, to)| self.ports[to] = Some(inputs[from].clone()));
+        let (bound, mut taken) = (&mut self.bound[0], 0);
+        let outcome = bound.repeat(step, &self.ports, run, (relay, most), &mut taken);
+        self.ports.fill(None);
+        bound.hand_back(step, inputs, run, relay, taken);
+        self.counter.add(taken as u64);
+        outcome.map(|()| taken)
     }
 
     /// Issues the launches of the runs that were [deferred](super::Issue::Deferred).

@@ -15,8 +15,13 @@ use super::{Control, Outline};
 
 pub(super) type Cut<T> = Result<T, GraphError>;
 
-/// The most elements in all the values of a branch that is computed whether or not it is taken.
-const SLIGHT_ELEMENTS: i64 = 1 << 14;
+/// The most work in a branch that is computed whether or not it is taken, counted in elements. On
+/// the CPU that takes about as long as two more blocks do, and on a GPU as one wait does.
+const SLIGHT_WORK: i64 = 1 << 14;
+const SLIGHT_WORK_ON_GPUS: i64 = 1 << 24;
+
+/// How many of a product's multiplications take as long as one element.
+const PRODUCTS_PER_ELEMENT: i64 = 32;
 
 /// Where a node of the flat graph is computed.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,6 +48,7 @@ pub(super) struct Cutter {
     /// By block: whether it is in a loop.
     pub(super) blocks: Vec<bool>,
     pub(super) is_in_loop: bool,
+    is_for_gpus: bool,
 }
 
 /// A graph or a body, and what is asked of it.
@@ -56,9 +62,9 @@ pub(super) struct Asked<'a> {
 }
 
 impl Outline {
-    /// That of `dag`, which is verified.
-    pub fn of(dag: &Dag) -> Result<Self, GraphError> {
-        let mut cutter = Cutter::default();
+    /// That of `dag`, which is verified. `is_for_gpus` says that it will run on one.
+    pub fn of(dag: &Dag, is_for_gpus: bool) -> Result<Self, GraphError> {
+        let mut cutter = Cutter { is_for_gpus, ..Cutter::default() };
         let inputs = dag.input_types().map(|ty| cutter.register(ty.clone()).map(Some));
         let inputs = inputs.collect::<Cut<Vec<_>>>()?;
         let wanted = &vec![true; dag.results().count()];
@@ -155,9 +161,10 @@ impl Cutter {
         asked: Asked<'_>,
         args: &[Option<NodeId>],
     ) -> Cut<Vec<Option<NodeId>>> {
+        let slight = if self.is_for_gpus { SLIGHT_WORK_ON_GPUS } else { SLIGHT_WORK };
         if self.is_in_loop
             && own.sizes.iter().all(Option::is_none)
-            && own.branches.iter().all(is_slight)
+            && own.branches.iter().all(|own| harmless_work(own).is_some_and(|work| work <= slight))
         {
             return self.select(own, asked, args);
         }
@@ -301,14 +308,28 @@ impl Cutter {
     }
 }
 
-/// Whether `branch` cannot fail, and takes less than a wait for a GPU does.
-fn is_slight(branch: &Dag) -> bool {
+/// The work of `branch`, if that is known and it cannot fail.
+fn harmless_work(branch: &Dag) -> Option<i64> {
     use OpClass::*;
-    let work = branch.nodes().map(|(_, node)| {
-        let is_plain = matches!(node.op.class(), Source | Generator | Elementwise | View | Reduce);
-        node.ty.shape.elements().known().filter(|_| is_plain && node.op.used_names().is_empty())
-    });
-    work.sum::<Option<i64>>().is_some_and(|elements| elements <= SLIGHT_ELEMENTS)
+    branch.nodes().try_fold(0_i64, |sum, (_, node)| {
+        let is_fixed = node.op.used_names().is_empty();
+        let elements = node.ty.shape.elements().known().filter(|_| is_fixed)?;
+        let work = match &node.op {
+            Op::If(own) => {
+                harmless_work(&own.branches[0])?.saturating_add(harmless_work(&own.branches[1])?)
+            }
+            Op::Output(_) => 0,
+            Op::MatMul => {
+                let depth = branch[node.args[0]].ty.shape.last()?.known()?;
+                elements.saturating_mul(1 + depth / PRODUCTS_PER_ELEMENT)
+            }
+            op if matches!(op.class(), Source | Generator | Elementwise | View | Reduce) => {
+                elements
+            }
+            _ => return None,
+        };
+        Some(sum.saturating_add(work))
+    })
 }
 
 pub(super) fn present(values: &[Option<NodeId>]) -> Vec<NodeId> {

@@ -1,9 +1,11 @@
 //! What a program takes and gives, and the check of a run's inputs against that.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use indexmap::IndexMap;
-use pleach_graph::{Dag, Sizes, Type};
+use pleach_graph::{DType, Dag, Random, Sizes, Tensor, Type};
 use pleach_plan::{Data, RunError};
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
@@ -32,6 +34,15 @@ pub(crate) struct Interface {
     /// and control flow could pass them on as results.
     pub(crate) may_borrow: bool,
     pub(crate) has_opaque_ops: bool,
+    random: Option<RandomCounters>,
+}
+
+/// The input called [`Random::STATE`].
+struct RandomCounters {
+    position: usize,
+    /// Where its second counter starts.
+    start: u32,
+    runs: AtomicU32,
 }
 
 #[derive(Debug)]
@@ -51,7 +62,14 @@ impl Interface {
         dimensions.sort();
         let (live, states) = (dag.live(), Vec::from_iter(dag.state_positions()));
         let is_unread = |input: &usize| !live[dag.inputs()[*input]] && !states.contains(input);
+        let random = dag.inputs().get_full(Random::STATE);
+        let random = random.filter(|(.., id)| dag[**id].ty == Type::new(DType::U32, [2]));
         Self {
+            random: random.map(|(position, ..)| RandomCounters {
+                position,
+                start: RandomState::new().hash_one(position) as u32,
+                runs: AtomicU32::new(0),
+            }),
             inputs: dag
                 .inputs()
                 .iter()
@@ -67,6 +85,17 @@ impl Interface {
             has_opaque_ops: dag.has_opaque_ops(),
             may_borrow: !dag.has_opaque_ops() && !dag.has_control_flow(),
         }
+    }
+
+    /// The position of its [random state](Random::STATE), and a new value, unless it `is_given`.
+    pub(crate) fn next_random_state(
+        &self,
+        is_given: impl Fn(usize) -> bool,
+    ) -> Option<(usize, Tensor)> {
+        let RandomCounters { position, start, runs } =
+            self.random.as_ref().filter(|own| !is_given(own.position))?;
+        let run = runs.fetch_add(1, Relaxed);
+        Some((*position, vec![run, start.wrapping_add(run)].into()))
     }
 
     /// The position of the input called `name`.
@@ -124,6 +153,9 @@ impl Interface {
             if arranged[self.position(name.as_ref())?].replace(input.into()).is_some() {
                 return Err(Error::RepeatedInput(name.as_ref().into()));
             }
+        }
+        if let Some((position, state)) = self.next_random_state(|own| arranged[own].is_some()) {
+            arranged[position] = Some(state.into());
         }
         self.refuse_missing((0..arranged.len()).filter(|&input| arranged[input].is_none()))?;
         Ok(arranged.into_iter().flatten().collect())

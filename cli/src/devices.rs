@@ -75,8 +75,13 @@ impl Devices {
     /// Finds mistakes in the model and its options before any time is spent on measuring.
     fn check_model(&self) -> Result<()> {
         let Some(model) = self.model.clone() else { return Ok(()) };
-        let model =
-            ModelOptions { model, inputs: self.inputs.clone(), dims: self.dims.clone() }.load()?;
+        let model = ModelOptions {
+            seed: None,
+            model,
+            inputs: self.inputs.clone(),
+            dims: self.dims.clone(),
+        }
+        .load()?;
         let engine = Engine::builder().placement(Placement::Cpu).build()?;
         model.sizes(&model.compile(&engine)?).map(drop)
     }

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use pleach::onnx::{self, Importer};
-use pleach::{DType, Dim, Engine, Graph, Input, Program, ProgramOptions, Scalar, Tensor, Type};
+use pleach::{
+    DType, Dim, Engine, Graph, Input, Program, ProgramOptions, Random, Scalar, Tensor, Type,
+};
 
 use crate::options::EngineOptions;
 use crate::save::ReadFiles;
@@ -24,6 +26,9 @@ pub struct ModelOptions {
     /// A named dimension's value, for inputs that are made up; repeatable [default: 1]
     #[arg(long = "dim", value_name = "NAME=N", value_parser = named_size)]
     pub dims: Vec<(String, usize)>,
+    /// Have an ONNX model draw the random numbers of this seed [default: others each time]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u32>,
 }
 
 pub type Inputs = Vec<(String, Tensor)>;
@@ -101,6 +106,9 @@ impl ModelOptions {
             restore_bf16(&mut given, || inputs.collect());
             graph
         };
+        if let Some(seed) = self.seed.filter(|_| graph.find_input(Random::STATE).is_some()) {
+            given.push((Random::STATE.into(), vec![seed; 2].into()));
+        }
         let name = self.model.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Model { name, graph, given, dims: self.dims.clone(), is_imported })
     }

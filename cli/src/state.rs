@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Args;
 use pleach::onnx::Importer;
-use pleach::{Dim, Program, Tensor};
+use pleach::{Dim, Program, Random, Tensor};
 
 use crate::model::{Model, shape_at};
 use crate::save::ReadFiles;
@@ -55,7 +55,7 @@ impl StateOptions {
                     let tensor = npy::read(&path)?;
                     npy::as_bf16(&tensor).filter(|own| own.dtype() == ty.dtype).unwrap_or(tensor)
                 }
-                None if self.pairings.is_empty() => continue,
+                None if self.pairings.is_empty() || name == Random::STATE => continue,
                 None => {
                     let shape =
                         shape_at(ty, &sizes).with_context(|| format!("the state {name:?}"))?;

@@ -41,7 +41,8 @@ impl Tune {
         let start = Instant::now();
         let engine = self.engine.start_with(Tuning::default().budget(None).search(true))?;
         if let Some(model) = self.model {
-            let model = ModelOptions { model, inputs: self.inputs, dims: self.dims }.load()?;
+            let model =
+                ModelOptions { seed: None, model, inputs: self.inputs, dims: self.dims }.load()?;
             let program = model.compile(&engine)?;
             program.prepare(&model.sizes(&program)?)?;
         } else {

@@ -1,10 +1,11 @@
 //! The importer's options.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::path::Path;
 
-use pleach_graph::{DType, Dim, Graph, Tensor, Value, shape};
+use pleach_graph::{Dim, Graph, Tensor, Value};
 
 use crate::file::Source;
 use crate::inputs::Inputs;
@@ -34,7 +35,6 @@ pub struct Importer {
     dims: BTreeMap<String, Dim>,
     operators: HashMap<(String, String), Box<Custom>>,
     pairings: Vec<Pairing>,
-    random_counter: Option<String>,
     in_place: bool,
 }
 
@@ -55,7 +55,7 @@ impl Importer {
     /// Tells it a value that an input will have, to be used only where the model cannot do without.
     ///
     /// Its shape is used if the model declares none, and as by [`dim`](Self::dim). It becomes a
-    /// constant only if it decides which ops the graph has, as a list of axes does. An input that has
+    /// constant only if the import would fail otherwise. An input that has
     /// an initializer is a constant unless it has a sample. A name that the model lacks is an error.
     pub fn sample(mut self, name: &str, value: &Tensor) -> Self {
         self.given.retain(|(other, _)| other != name);
@@ -94,12 +94,6 @@ impl Importer {
         self
     }
 
-    /// Adds a `u32` scalar input called `name`. The model draws other random numbers for each value of
-    /// it. Without one, every run draws the same.
-    pub fn random_counter(self, name: &str) -> Self {
-        Self { random_counter: Some(name.into()), ..self }
-    }
-
     /// Maps large weights from the model's own files, which saves copying them.
     ///
     /// # Safety
@@ -131,19 +125,23 @@ impl Importer {
         let inputs = Inputs::new(&main, &self.given, &self.dims)?;
         let tensors = Tensors::new(source, self.in_place);
         let initializers = tensors.read_all(&main.initializers)?;
-        let translate = |inputs: &Inputs, assumptions: &Assumptions| {
+        let draws = Cell::new(false);
+        let translate = |inputs: &Inputs, assumptions: &Assumptions| loop {
             let graph = Graph::new();
-            let translation = Translation::new(
-                Known::new(&graph, assumptions, self.offered.clone()),
-                &library,
-                &tensors,
+            let known = Known::new(&graph, assumptions, self.offered.clone());
+            let translation = Translation::new(known, &library, &tensors);
+            let translated = translation.model(
+                &model,
+                &main,
+                &initializers,
+                inputs,
+                &self.pairings,
+                draws.get(),
             );
-            let counter =
-                self.random_counter.as_ref().map(|name| graph.input(name, DType::U32, shape![]));
-            let translate = || translation.model(&model, &main, &initializers, inputs);
-            let translated = translation.known.draws.counting(counter, translate);
-            let findings = translation.known.findings();
-            (translated.map(|()| graph), findings)
+            if !translation.known.draws.lacks_state() || draws.replace(true) {
+                let findings = translation.known.findings();
+                break (translated.map(|()| graph), findings);
+            }
         };
         state::bind(search::least_specialised(inputs, &translate)?, &self.pairings)
     }

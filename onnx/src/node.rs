@@ -139,6 +139,7 @@ impl<'a, 'g> Node<'a, 'g> {
         for (position, input) in inputs.iter_mut().enumerate() {
             *input = self.input(position)?;
         }
+        self.known.stretch_together(&mut inputs);
         self.sizes().align(&inputs.map(Value::shape));
         Ok(inputs)
     }
@@ -153,6 +154,9 @@ impl<'a, 'g> Node<'a, 'g> {
     }
 
     pub(crate) fn known_ints(&self, value: Value<'g>) -> Result<Vec<i64>, String> {
+        if value.shape().elements() == Dim::ZERO {
+            return Ok(Vec::new());
+        }
         self.known.fixed(value)?.iter().map(number).collect()
     }
 
@@ -171,12 +175,8 @@ impl<'a, 'g> Node<'a, 'g> {
         }
     }
 
-    /// Like [`list`](Self::list), for one that cannot be left to the run.
-    pub(crate) fn fixed_list(
-        &self,
-        name: &str,
-        position: usize,
-    ) -> Result<Option<Vec<i64>>, String> {
+    /// Like [`list`](Self::list), for one that is not left to the run.
+    fn fixed_list(&self, name: &str, position: usize) -> Result<Option<Vec<i64>>, String> {
         match self.ints(name) {
             Some(numbers) => Ok(Some(numbers.to_vec())),
             None => self.optional_input(position).map(|list| self.known_ints(list)).transpose(),

@@ -18,6 +18,13 @@ pub struct Pairing {
     pub capacity: usize,
 }
 
+impl Pairing {
+    /// The name of the output that is the next value of `input`, if that is one of these.
+    pub fn output_for(&self, input: &str) -> Option<String> {
+        Some(format!("{}{}", self.present, input.strip_prefix(&self.past)?))
+    }
+}
+
 struct Pair {
     input: NodeId,
     output: Arc<str>,
@@ -51,9 +58,8 @@ pub fn bind(graph: Graph, pairings: &[Pairing]) -> Result<Graph, ImportError> {
 fn find_pairs(dag: &Dag, pairing: &Pairing) -> Result<Vec<Pair>, ImportError> {
     let mut pairs = Vec::new();
     for (name, &input) in dag.inputs() {
-        let Some(suffix) = name.strip_prefix(&pairing.past) else { continue };
+        let Some(output) = pairing.output_for(name) else { continue };
         let invalid = |problem| ImportError::invalid(format!("input {name:?}"), problem);
-        let output = format!("{}{suffix}", pairing.present);
         let next = dag.outputs().get(&*output);
         let next = next.ok_or_else(|| invalid(format!("the model has no output {output:?}")))?;
         let (past, present) = (&dag[input].ty, &dag[*next].ty);

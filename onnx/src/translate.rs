@@ -9,6 +9,7 @@ use crate::inputs::Inputs;
 use crate::known::Known;
 use crate::library::{self, Library, Meaning};
 use crate::node::CallGraph;
+use crate::state::Pairing;
 use crate::tensor::Tensors;
 use crate::{ImportError, Node, order, proto};
 
@@ -62,6 +63,8 @@ impl<'m, 'g> Translation<'m, 'g> {
         main: &'m proto::Graph,
         initializers: &[Tensor],
         inputs: &Inputs<'m>,
+        pairings: &[Pairing],
+        draws: bool,
     ) -> Result<(), ImportError> {
         let mut values: HashMap<_, _> = inputs.declare(self.graph).collect();
         for input in &main.inputs {
@@ -69,6 +72,14 @@ impl<'m, 'g> Translation<'m, 'g> {
             if let Some((&value, declared)) = values.get(&*input.name).zip(declared) {
                 let _ = self.known.marks.typed(value, declared.data_type.into());
             }
+        }
+        for (name, &value) in &values {
+            let presents = pairings.iter().filter_map(|pairing| pairing.output_for(name));
+            self.known.pasts.borrow_mut().extend(presents.map(|present| (present, value)));
+        }
+        if draws {
+            self.graph.describe_origin(Some("the random state"));
+            self.known.draws.declare_state(self.graph);
         }
         self.graph.describe_origin(Some("an initializer"));
         for (proto, tensor) in main.initializers.iter().zip(initializers) {

@@ -234,6 +234,10 @@ impl Session {
     fn complete(&mut self) -> Result<Request, Error> {
         self.forget_shapes();
         let (sizes, interface) = (self.sizes()?, self.program.interface());
+        let is_set = |position: usize| !matches!(self.values[position], Value::Unset);
+        if let Some((position, state)) = interface.next_random_state(is_set) {
+            self.values[position] = Value::Held(Data::Host(state));
+        }
         let is_missing = |position: &usize| {
             matches!(self.values[*position], Value::Unset)
                 && !(self.starts_as_zeros(*position)

@@ -2,7 +2,9 @@
 """Branches, loops, sequences and sizes from data, against ONNX Runtime."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import product
+from random import sample
 
 import numpy as np
 import onnx.parser
@@ -60,6 +62,15 @@ MODELS = {
             d = Identity(c) end = Constant<value_int = -1>() a = SequenceAt(s, i)
             b = SequenceAt(s, end) sum = Add(a, b) t = SequenceInsert(s, sum) }>
         y = ConcatFromSequence<axis = 0>(all)""",
+    ),
+    "loop_that_joins_uneven_parts": (
+        "float[n, 3] x, int64 k",
+        """first = SequenceConstruct(x) one = Constant<value_int = 1>() trips = Add(k, one)
+        all = Loop(trips, "", first)<body = b (int64 i, bool c, seq(float) s) => (d, t) {
+            d = Identity(c) three = Constant<value_ints = [3]>() rest = Mod(i, three)
+            zero = Constant<value_ints = [0]>() last = Constant<value_ints = [1]>()
+            part = Slice(x, zero, rest, last) t = SequenceInsert(s, part) }>
+        y = ConcatFromSequence<axis = -1>(all)""",
     ),
     "loop_in_chunks": (
         "float[n, 3] x, int64 k",
@@ -172,6 +183,40 @@ def computed_range() -> Call:
     return Call("Range", 17, [np.array(own * unit, dtype) for own in bounds], given=(0, 1, 2))
 
 
+def chosen_axes() -> Call:
+    x, axes = (
+        normal(3, 1, 4, 1),
+        [axis - choice([0, 4]) for axis in sample(range(4), between(1, 3))],
+    )
+    bounds = [ints([between(-3, 3) for _ in axes]) for _ in range(2)]
+    pads = ints([between(0, 2) for _ in axes * 2])
+    keeps = {"keepdims": between(0, 1)}
+    call = choice(
+        [
+            Call(choice(["ReduceSum", "ReduceMax", "ReduceLogSumExp"]), 18, [x, ints(axes)], keeps),
+            Call("Unsqueeze", 18, [x, ints(axes)]),
+            Call("Squeeze", 18, [x, ints(choice([[1], [-1], [3, 1]]))]),
+            Call("CumSum", 18, [x, ints(axes[0])], {"reverse": between(0, 1)}),
+            Call("Slice", 18, [x, *bounds, ints(axes)]),
+            Call("Pad", 18, [x, pads, None, ints(axes)]),
+        ]
+    )
+    return replace(call, given=range(len(call.inputs)))
+
+
+def computed_resize() -> Call:
+    """The second image is all NaN, which the first must not show."""
+    x, mode = normal(2, 2, 5, 6), choice(["nearest", "linear", "cubic"])
+    x[1] = np.nan
+    scales = np.array([1, 1, choice([0.4, 0.7, 1.3, 2]), choice([0.6, 1.5, 3])], "f4")
+    if choice([True, False, False]):
+        policy = {"keep_aspect_ratio_policy": choice(["not_larger", "not_smaller"]), "axes": [2, 3]}
+        sizes = ints([between(7, 12), between(8, 12)])
+        return Call("Resize", 18, [x, None, None, sizes], policy | {"mode": mode}, given=(0, 3))
+    attributes = {"mode": mode, "antialias": int(mode != "nearest" and choice([True, False]))}
+    return Call("Resize", 18, [x, None, scales], attributes, given=(0, 2))
+
+
 def compress() -> Call:
     axis = choice([{}, {"axis": 0}, {"axis": -1}])
     return Call("Compress", 17, [normal(4, 5), normal(between(1, 4)) > 0], axis, given=(0, 1))
@@ -194,6 +239,8 @@ def cases() -> list[Case]:
     return [
         *seeded([recurrent], 24),
         *seeded([*computed, compress, nonzero, unique], 8),
+        *seeded([chosen_axes], 24),
+        *seeded([computed_resize], 10),
         *written(),
     ]
 

@@ -89,6 +89,20 @@ def transforms() -> Iterator[Case]:
     yield near(case("fft_named", body, {"named": sound}, {"last": np.array([2])}, y=y), 1e-5)
 
 
+def phases() -> Iterator[Case]:
+    """PyTorch's exported `angle` on the negative real axis and at 0. The bins themselves are exact."""
+    body = """z = DFT<onesided = 1>(x); re = Gather<axis = 2>(z, first); im = Gather<axis = 2>(z, second);
+        ratio = Div(im, re); slope = Atan(ratio); above = Greater(im, zero); left = Less(re, zero);
+        up = Add(slope, pi); down = Sub(slope, pi); turned = Where(above, up, down);
+        y = Where(left, turned, slope)"""
+    x = np.array([[-1, -1, -1, -1], [-3, 1, 2, -2], [0, 0, 0, 0]], "f4")
+    constants = {"first": np.array(0), "second": np.array(1)}
+    constants |= {"zero": np.zeros((), "f4"), "pi": np.array(np.pi, "f4")}
+    z = np.fft.rfft(x) + 0.0
+    y, im = np.angle(z).astype("f4"), z.imag.astype("f4")
+    yield replace(case("phase", body, {"x": x[..., None]}, constants, y=y, im=im), rtol=1e-5)
+
+
 def overlap_adds() -> Iterator[Case]:
     """An infinity in the operand reaches only the results that its own taps do."""
     for size, stride, dilation in [(7, 3, 1), (2, 5, 1), (5, 4, 2), (4, 3, 2), (100, 30, 1)]:
@@ -146,4 +160,4 @@ def draws() -> Iterator[Case]:
 
 
 if __name__ == "__main__":
-    main([*tops(), *scatters(), *transforms(), *overlap_adds(), *draws()], __doc__)
+    main([*tops(), *scatters(), *transforms(), *phases(), *overlap_adds(), *draws()], __doc__)

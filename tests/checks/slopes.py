@@ -30,7 +30,7 @@ MOST_ELEMENTS = 5000  # the reference is slow
 FEWEST_OPERATORS = 120
 # Expansions repeat other cases, and optimisers are not imported. The rest have floats that are read as
 # indices or at import.
-LEFT_OUT = "expanded|adagrad|adam|momentum|onehot|resize_.*scales|stft_with_window"
+LEFT_OUT = "expanded|adagrad|adam|momentum|onehot|resize_.*scales"
 
 
 @dataclass

@@ -1,12 +1,14 @@
 //! Conditionals, loops and sizes from data, held to plain Rust.
 
+use std::num::Wrapping;
+use std::ops::{Add, Sub};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use pleach::{
-    Cancellation, DType, Engine, Error, Gate, Graph, Kernel, Observer, Pattern, Program,
-    ProgramOptions, Tensor, shape,
+    Cancellation, DType, DeviceKind, Engine, Error, Gate, Graph, Kernel, NO_INPUTS, Observer,
+    Outputs, Pattern, Program, ProgramOptions, Random, Tensor, shape,
 };
 
 use crate::harness::{assert_says, both, cpu};
@@ -97,6 +99,100 @@ fn trips_allocate_nothing() {
     let [sums, collatz] = [sums, collatz].map(|build| compiled(&engine, build));
     assert_eq!(allocations(&sums, &[1; 2000]), allocations(&sums, &[1; 1025]));
     assert_eq!(allocations(&collatz, &[77031]), allocations(&collatz, &[6]));
+}
+
+/// One of three ways for a pair to go on.
+fn next_pair<T: Copy + Add<Output = T> + Sub<Output = T>>(way: usize, [a, b]: [T; 2]) -> [T; 2] {
+    let sum = a + b;
+    [[b, sum], [sum, sum], [a - b, sum + b]][way]
+}
+
+#[test]
+fn carried_values_may_trade_places_or_be_one_value() {
+    for engine in both() {
+        for way in 0..3 {
+            let program = compiled(&engine, |g| {
+                let x = g.input("x", DType::I32, shape!["n"]);
+                let first = [0, 1].map(|at| x.slice(0, at, 1));
+                g.output(
+                    "y",
+                    g.concat(&g.repeat(x.dim(0), first, |_, own| next_pair(way, own)), 0),
+                );
+            });
+            for trips in [2, 3, 4, 29, 300] {
+                let last = (0..trips).fold([3; 2].map(Wrapping), |own, _| next_pair(way, own));
+                assert_eq!(ints(&program, &vec![3; trips]), Ok(last.map(|own| own.0).into()));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_late_trip_names_its_own_bad_index() {
+    let program = compiled(&cpu(), |g| {
+        let x = g.input("x", DType::I32, shape!["n"]);
+        g.output("y", g.repeat(99, g.scalar(DType::I32, 0), |_, at| x.gather(0, at) + at));
+    });
+    for length in [40, 41] {
+        let mut x = vec![1; length];
+        x[length - 1] = 1000;
+        assert_says(ints(&program, &x), &(length + 999).to_string());
+    }
+}
+
+#[test]
+fn a_gpu_computes_both_of_two_large_branches_in_a_loop() {
+    for engine in both() {
+        let program = compiled(&engine, |g| {
+            let x = g.input("x", DType::I32, [40_000]);
+            let last = g.repeat(7, x, |trip, x| g.if_else((trip % 3).equal(0), || x * 2, || x + 1));
+            g.output("y", last);
+        });
+        assert_eq!(ints(&program, &[1; 40_000]), Ok(vec![20; 40_000]));
+        let explanation = program.explain().unwrap();
+        let mut choices = explanation.regions.iter().filter_map(|own| own.choice.as_ref());
+        let is_on_cpu = choices.all(|own| own.device == DeviceKind::Cpu);
+        assert_eq!(explanation.plan.unwrap().steps.contains("if r"), is_on_cpu);
+    }
+}
+
+#[test]
+fn a_session_stops_at_the_very_step_that_makes_its_condition_true() {
+    for engine in both() {
+        let g = Graph::new();
+        let (count, goal) = (g.state("count", DType::I32, [2]), g.input("goal", DType::I32, [2]));
+        g.update(count, count + 1);
+        g.output("is_there", (count + 1).equal(goal) | (count + 1).greater(goal.max(0) - 1));
+        let program = engine.compile(&g).unwrap();
+        for goal in [1, 2, 3, 17, 500] {
+            let mut session =
+                program.session([("goal", Tensor::from(vec![goal / 2, goal]))]).unwrap();
+            assert_eq!(session.run_until("is_there", goal as usize - 1), Ok(false));
+            assert_eq!(session.steps(), goal as u64 - 1);
+            session.reset();
+            assert_eq!(session.run_until("is_there", 1000), Ok(true));
+            assert_eq!(session.steps(), goal as u64);
+            assert_eq!(session.state("count").unwrap().to_host(), Ok(vec![goal; 2].into()));
+        }
+    }
+}
+
+#[test]
+fn a_program_fills_in_its_random_state() {
+    let g = Graph::new();
+    let state = g.state(Random::STATE, DType::U32, [2]);
+    g.update(state, state + 100);
+    g.output("y", state);
+    let [program, other] = [(); 2].map(|()| cpu().compile(&g).unwrap());
+    let seen =
+        |outputs: Result<Outputs, Error>| outputs.unwrap()["y"].as_slice::<u32>().unwrap().to_vec();
+    let start = seen(program.run(NO_INPUTS))[1];
+    let after = |count: u32| vec![count, start.wrapping_add(count)];
+    assert_eq!(seen(program.run(NO_INPUTS)), after(1));
+    assert_eq!(seen(program.run([(Random::STATE, Tensor::from(vec![7_u32; 2]))])), [7, 7]);
+    let mut session = program.session(NO_INPUTS).unwrap();
+    assert_eq!([(); 2].map(|()| seen(session.run(NO_INPUTS))), [after(2), after(102)]);
+    assert_ne!(seen(other.run(NO_INPUTS)), after(0));
 }
 
 #[test]
@@ -222,7 +318,7 @@ fn a_session_writes_its_cache_in_place_and_a_failed_step_is_undone() {
         let observer =
             Observer::new(move |own| _ = count.fetch_add((own.ops == "copy").into(), Relaxed));
         let program = engine.compile_with(&g, ProgramOptions::new().observer(observer)).unwrap();
-        let mut session = program.session(pleach::NO_INPUTS).unwrap();
+        let mut session = program.session(NO_INPUTS).unwrap();
         let mut step = |at: [i32; 2]| -> Result<i32, Error> {
             Ok(session.run([("at", Tensor::from(at.to_vec()))])?["y"].as_slice::<i32>()?[0])
         };

@@ -28,6 +28,12 @@ pub struct Random<'g> {
 }
 
 impl<'g> Random<'g> {
+    /// The name of a state of two `u32` counters, which a program fills in unless it is given.
+    ///
+    /// Both go up by 1 with each run or new session. The first starts at 0, and the second at a number
+    /// that differs from program to program. Imported ONNX models draw by them.
+    pub const STATE: &'static str = "random#";
+
     /// Both are integer scalars. The key has 64 bits, and the low 32 of the counter count.
     #[track_caller]
     pub fn new(key: Value<'g>, counter: Value<'g>) -> Self {

@@ -1,23 +1,26 @@
 //! What is *known* of a value while its model is imported: elements that follow from constants and
-//! from the sizes of other values. Axes must be known. A size or a condition that is not is left to
-//! the run.
+//! from the sizes of other values. A size, an axis or a condition that is not known is left to the run.
 
 mod computed;
 mod draws;
 mod sequence;
 mod sizes;
+mod stretching;
 mod symbolic;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use pleach_graph::{Dim, Graph, NodeId, Op, OpClass, Scalar, Sizes, Tensor, Value, reference};
 
 pub use self::computed::Element;
 use self::computed::{Computed, Numbers};
 use self::draws::Draws;
-pub use self::sequence::{MAX_LISTED, Sequence};
-pub use self::sizes::{Assuming, Assumptions, Findings, Reasoner, Resort, comes_from_data};
+pub use self::sequence::{Join, MAX_LISTED, Sequence};
+pub use self::sizes::{
+    Assuming, Assumptions, Findings, Reasoner, Resort, comes_after, comes_from_data,
+};
 
 use crate::narrow::Marks;
 
@@ -40,6 +43,10 @@ pub struct Known<'g> {
     numbers: RefCell<Numbers>,
     computed: RefCell<Computed<'g>>,
     sequences: RefCell<HashMap<NodeId, Sequence<'g>>>,
+    /// By the name of an output: the input of which it is the next value.
+    pub pasts: RefCell<HashMap<String, Value<'g>>>,
+    /// The sizes from data that may be 1 where they are broadcast.
+    stretchy: RefCell<HashSet<Arc<str>>>,
     /// How many loops it is in.
     loops: Cell<usize>,
 }
@@ -88,6 +95,8 @@ impl<'g> Known<'g> {
             numbers: RefCell::default(),
             computed: RefCell::default(),
             sequences: RefCell::default(),
+            pasts: RefCell::default(),
+            stretchy: RefCell::default(),
             loops: Cell::new(0),
         }
     }
@@ -117,13 +126,26 @@ impl<'g> Known<'g> {
 
     /// Like [`fixed`](Self::fixed), or `None` if they are left to the run.
     pub fn if_fixed(&self, value: Value<'g>) -> Result<Option<Vec<Dim>>, String> {
+        self.unless_left_to_run(value, Self::fixed)
+    }
+
+    /// Like [`tensor`](Self::tensor), or `None` if it is left to the run.
+    pub fn if_constant(&self, value: Value<'g>) -> Result<Option<Tensor>, String> {
+        self.unless_left_to_run(value, Self::tensor)
+    }
+
+    fn unless_left_to_run<T>(
+        &self,
+        value: Value<'g>,
+        find: fn(&Self, Value<'g>) -> Result<T, String>,
+    ) -> Result<Option<T>, String> {
         match (self.sources(value), self.sizes.resort()) {
-            (_, Resort::Freeze) => self.fixed(value).map(Some),
+            (_, Resort::Freeze) => find(self, value).map(Some),
             (Sources::Inputs, _) if !self.is_offered(value) => Ok(None),
             (Sources::SmallValues | Sources::LargeValues, Resort::ComputeAll) => {
-                Ok(self.fixed(value).ok())
+                Ok(find(self, value).ok())
             }
-            _ => self.fixed(value).map(Some),
+            _ => find(self, value).map(Some),
         }
     }
 

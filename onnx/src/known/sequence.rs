@@ -14,8 +14,21 @@ pub enum Sequence<'g> {
     Stacked(Value<'g>),
     /// Within a loop: what the loop carries at this place, and then these.
     Appended(Place, Vec<Value<'g>>),
+    /// What a loop has added at this place, whose sizes change from trip to trip, and one's dtype and rank.
+    Ragged(Place, DType, usize),
+    /// Such a sequence, already joined into this tensor.
+    Joined(Join, Value<'g>),
     /// An optional that holds nothing.
     Absent,
+}
+
+/// How elements of one `dtype` and `rank` are joined: along an `axis`, which may be new.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Join {
+    pub axis: i64,
+    pub is_new: bool,
+    pub dtype: DType,
+    pub rank: usize,
 }
 
 /// A loop, by the address of its node, and a position among what it carries.
@@ -40,6 +53,10 @@ impl<'g> Known<'g> {
                 self.sizes.findings.borrow_mut().loops.read.insert(place);
                 Err("a loop reads a sequence that starts empty or has several shapes".into())
             }
+            Some(Sequence::Ragged(..) | Sequence::Joined(..)) => Err(
+                "a sequence that a loop fills with several shapes can only be joined, in one way"
+                    .into(),
+            ),
             Some(Sequence::Absent) | None => Err("a sequence is needed".into()),
             Some(sequence) => Ok(sequence),
         }

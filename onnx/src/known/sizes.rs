@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use pleach_graph::{Dim, Graph, Shape};
 
-use super::sequence::Place;
+use super::sequence::{Join, Place};
 
 /// Which bounds of slices and ranges are assumed to be in range, rather than clamped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,16 +86,21 @@ pub struct Loops {
     pub varying: HashMap<(Place, usize), usize>,
     /// The sequences that must be one tensor, since they are read or their length is open.
     pub read: HashSet<Place>,
+    /// The sequences whose elements have changing sizes, and how each is joined in the end.
+    pub joined: HashMap<Place, Join>,
 }
 
 impl Loops {
     /// Takes in `other`, and tells whether any of it is new.
     pub fn learn(&mut self, other: Self) -> bool {
-        let count = |own: &Self| own.conditional.len() + own.varying.len() + own.read.len();
+        let count = |own: &Self| {
+            own.conditional.len() + own.varying.len() + own.read.len() + own.joined.len()
+        };
         let before = count(self);
         self.conditional.extend(other.conditional);
         self.varying.extend(other.varying);
         self.read.extend(other.read);
+        self.joined.extend(other.joined);
         count(self) > before
     }
 }
@@ -108,6 +113,11 @@ fn origin(name: &str) -> Option<u64> {
 /// Whether only a run can tell `size`, even from the shapes of the inputs.
 pub fn comes_from_data(size: &Dim) -> bool {
     size.names().iter().any(|name| origin(name).is_some())
+}
+
+/// Whether `size` comes from data later than the name `mark` was made.
+pub fn comes_after(size: &Dim, mark: &str) -> bool {
+    size.names().iter().any(|name| origin(name) > origin(mark))
 }
 
 /// What one translation learnt that could make the next a better one.

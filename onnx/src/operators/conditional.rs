@@ -26,9 +26,19 @@ fn conditional<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     if let Some([holds]) = node.known.if_fixed(condition)?.as_deref() {
         return node.call_graph(BRANCHES[usize::from(*holds == Dim::ZERO)], &[]);
     }
-    let outcomes = RefCell::new(Vec::new());
+    let (outcomes, kept) = (RefCell::new(Vec::new()), RefCell::new(Vec::new()));
+    let made = RefCell::new(Vec::new());
     let branch = |name| {
-        let outputs = node.known.sizes.in_branch(|| node.call_graph(name, &[]));
+        let mut outputs = node.known.sizes.in_branch(|| node.call_graph(name, &[]));
+        for (at, output) in outputs.iter_mut().flatten().enumerate() {
+            match kept_state(node, at, *output) {
+                Some(past) => {
+                    *output = past;
+                    kept.borrow_mut().push((at, past.shape()));
+                }
+                None => made.borrow_mut().push((at, output.shape())),
+            }
+        }
         let (mut tensors, position) = (Vec::new(), outcomes.borrow().len());
         let forms = outputs.and_then(|outputs| {
             let forms = outputs.into_iter().enumerate();
@@ -43,6 +53,14 @@ fn conditional<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
         node.sizes().findings().loops.read.insert((node.address(), at));
         return Err(format!("its branches give output {at} in different forms"));
     }
+    for (at, past) in kept.into_inner() {
+        if let Some((_, new)) = made.borrow().iter().find(|(own, new)| *own == at && *new != past) {
+            new.iter().zip(past.iter()).for_each(|(new, old)| node.sizes().equate(new, old));
+            return Err(format!(
+                "one branch keeps a state of {past}, and the other makes it {new}"
+            ));
+        }
+    }
     let mut tensors = tensors.into_iter();
     let put_together = |form: &Form| match *form {
         Form::Tensor => tensors.next(),
@@ -52,6 +70,13 @@ fn conditional<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
         }
     };
     Ok(forms[0].iter().map_while(put_together).collect())
+}
+
+/// The state that the output at `position` is the next value of, if `output` is an empty stand-in for
+/// it. That is how a merged decoder says that it keeps the keys of its encoder.
+fn kept_state<'g>(node: &Node<'_, 'g>, position: usize, output: Value<'g>) -> Option<Value<'g>> {
+    let past = node.known.pasts.borrow().get(node.proto.outputs.get(position)?).copied();
+    past.filter(|_| output.shape().elements() == Dim::ZERO)
 }
 
 /// Adds the `tensors` of the output at `position`. Sequences whose lengths differ must be stacked.

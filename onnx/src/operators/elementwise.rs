@@ -5,6 +5,7 @@ use std::f64::consts::LN_2;
 use pleach_graph::{DType, Value};
 
 use super::Expansion::{Binary, One, Unary, Wide};
+use super::fourier::as_phase;
 use super::{Output, Table, floating, operands, scalar};
 use crate::Node;
 
@@ -47,7 +48,7 @@ pub const OPERATORS: Table = &[
     ("GreaterOrEqual", Binary(|a, b| a.greater_equal(b))),
     ("IsNaN", Unary(|x| x.is_nan())),
     ("IsInf", One(is_infinite)),
-    ("Where", One(|node| node.broadcast_inputs().map(|[holds, a, b]| holds.select(a, b)))),
+    ("Where", One(choose)),
     // Math
     ("Sqrt", Unary(|x| x.sqrt())),
     ("Exp", Unary(|x| x.exp())),
@@ -190,4 +191,9 @@ fn asinh(x: Value) -> Value {
 fn acosh(x: Value) -> Value {
     let near = (x - 1.0 + (x - 1.0).sqrt() * (x + 1.0).sqrt()).log1p();
     x.greater(HUGE).select(x.log() + LN_2, near)
+}
+
+fn choose<'g>(node: &Node<'_, 'g>) -> Output<'g> {
+    let chosen = node.broadcast_inputs().map(|[holds, a, b]| holds.select(a, b))?;
+    Ok(as_phase(chosen).unwrap_or(chosen))
 }

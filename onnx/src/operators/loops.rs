@@ -6,10 +6,11 @@
 use pleach_graph::{DType, Dim, Looping, Shape, Value};
 
 use super::Expansion::Many;
+use super::ragged::{Pile, piled};
 use super::random::may_draw;
 use super::{Outputs, Table, axis, scalar};
 use crate::Node;
-use crate::known::Sequence;
+use crate::known::{Join, Sequence, comes_after};
 
 pub const OPERATORS: Table = &[("Loop", Many(repeat)), ("Scan", Many(scan))];
 
@@ -90,6 +91,10 @@ enum Carried {
     Stacked,
     /// A sequence, not at all: each trip adds this many rows to it.
     Appended(usize),
+    /// The same, where the rows have this dtype and rank, but changing sizes.
+    Ragged(DType, usize),
+    /// Such a sequence, as a [pile](super::ragged).
+    Piled(Join),
 }
 
 fn repeat<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
@@ -111,21 +116,26 @@ fn repeat<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     let (mut initial, mut ways) = (vec![going(first, zero), zero], Vec::new());
     for (position, &value) in values.iter().enumerate() {
         let is_read = node.sizes().loops().read.contains(&(address, position));
-        let (way, tensor) = match known.sequence(value) {
-            None => (Carried::Tensor, Some(value)),
-            Some(_) if is_read => (Carried::Stacked, Some(known.stacked(value)?)),
-            Some(_) => (Carried::Appended(0), None),
+        let join = node.sizes().loops().joined.get(&(address, position));
+        let (way, tensors) = match (known.sequence(value), join) {
+            (None, _) => (Carried::Tensor, vec![value]),
+            _ if is_read => (Carried::Stacked, vec![known.stacked(value)?]),
+            (_, Some(&join)) => (Carried::Piled(join), join.empty_pile(graph).into()),
+            (_, None) => (Carried::Appended(0), Vec::new()),
         };
         ways.push(way);
-        initial.extend(tensor);
+        initial.extend(tensors);
     }
-    let count = initial.len();
+    let (count, mark) = (initial.len(), graph.new_name("size"));
+    let steady = |size: &Dim| (!comes_after(size, &mark)).then(|| size.clone());
+    let mut steady_sizes = vec![Vec::new(); ways.len()];
     let results = looped(node, Looping { trips, initial, ..Looping::default() }, |now, _| {
         let mut tensors = now[2..].iter().copied();
         let given = ways.iter().enumerate().filter_map(|(position, way)| match way {
             Carried::Tensor => tensors.next(),
             Carried::Stacked => Some(known.handle(Sequence::Stacked(tensors.next()?))),
-            Carried::Appended(_) => {
+            _ => {
+                _ = matches!(way, Carried::Piled(_)).then(|| take_pile(&mut tensors));
                 Some(known.handle(Sequence::Appended((address, position), vec![])))
             }
         });
@@ -145,8 +155,25 @@ fn repeat<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
                 (Carried::Appended(_), Some(Sequence::Appended(place, added)))
                     if place == (address, position) =>
                 {
+                    let varies =
+                        |own: &&Value| own.shape().iter().any(|size| steady(size).is_none());
+                    if let Some(own) = added.iter().find(varies) {
+                        *way = Carried::Ragged(own.dtype(), own.rank());
+                        continue;
+                    }
                     *way = Carried::Appended(added.len());
                     rows.extend((!added.is_empty()).then(|| known.stack(&added, 0)).transpose()?);
+                }
+                (Carried::Piled(join), Some(Sequence::Appended(place, added)))
+                    if place == (address, position) =>
+                {
+                    let mut pile = take_pile(&mut now[next.len()..].iter().copied());
+                    for element in added {
+                        let element = join.turned(element)?;
+                        steady_sizes[position] = element.shape().iter().map(steady).collect();
+                        pile = piled(pile, element);
+                    }
+                    next.extend(pile);
                 }
                 _ => {
                     node.sizes().findings().loops.read.insert((address, position));
@@ -160,10 +187,16 @@ fn repeat<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     let (mut last, mut stacks) =
         (results[2..count].iter().copied(), results[count..].iter().copied());
     let mut outputs = Vec::new();
-    for (way, first) in ways.into_iter().zip(values) {
+    for (position, (way, first)) in ways.into_iter().zip(values).enumerate() {
         outputs.extend(match way {
             Carried::Tensor => last.next(),
             Carried::Stacked => last.next().map(|all| known.handle(Sequence::Stacked(all))),
+            Carried::Ragged(dtype, rank) => {
+                Some(known.handle(Sequence::Ragged((address, position), dtype, rank)))
+            }
+            Carried::Piled(join) => {
+                Some(join.joined(node, first, take_pile(&mut last), &steady_sizes[position])?)
+            }
             Carried::Appended(0) => Some(first),
             Carried::Appended(_) => {
                 stacks.next().map(|all| appended(node, first, all)).transpose()?
@@ -171,6 +204,10 @@ fn repeat<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
         });
     }
     Ok(outputs.into_iter().chain(stacks).collect())
+}
+
+fn take_pile<'g>(tensors: &mut impl Iterator<Item = Value<'g>>) -> Pile<'g> {
+    std::array::from_fn(|_| tensors.next().expect("a loop carries all of a pile"))
 }
 
 /// The sequence `first`, and then the elements that `all` has for each trip.

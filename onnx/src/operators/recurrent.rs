@@ -159,18 +159,26 @@ impl<'g> Cell<'g> {
 
     /// The next hidden state and memory, where `drive` is what the input adds to the gates.
     fn step(&self, drive: Value<'g>, [hidden, memory]: [Value<'g>; 2]) -> [Value<'g>; 2] {
-        let biased = |x: Value<'g>| self.bias.map_or(x, |bias| x + bias);
-        let echo = biased(self.rounded(hidden).matmul(self.weights));
-        let gates = drive + echo;
+        // What `x` adds to so many gates from the `first`.
+        let echo_of = |x: Value<'g>, first: usize, count: usize| {
+            let part = |all: Value<'g>| all.slice(-1, &self.width * first, &self.width * count);
+            let product = self.rounded(x).matmul(part(self.weights));
+            self.bias.map_or(product, |bias| product + part(bias))
+        };
+        let count = match self.kind {
+            Kind::Plain => 1,
+            Kind::Gated => 2 + usize::from(self.resets_last),
+            Kind::Memory => 4,
+        };
+        let echo = echo_of(hidden, 0, count);
+        let gates = drive.slice(-1, 0, &self.width * count) + echo;
         match self.kind {
             Kind::Plain => [self.activate(0, gates), memory],
             Kind::Gated => {
                 let [keep, reset] = [0, 1].map(|at| self.activate(0, self.gate(gates, at)));
-                let recalled = if self.resets_last {
-                    reset * self.gate(echo, 2)
-                } else {
-                    let product = (reset * hidden).matmul(self.gate(self.weights, 2));
-                    self.bias.map_or(product, |bias| product + self.gate(bias, 2))
+                let recalled = match self.resets_last {
+                    true => reset * self.gate(echo, 2),
+                    false => echo_of(reset * hidden, 2, 1),
                 };
                 let fresh = self.activate(1, self.gate(drive, 2) + recalled);
                 [(1.0 - keep) * fresh + keep * hidden, memory]

@@ -4,6 +4,7 @@ use pleach_graph::ReduceOp::{self, Max, Min, Product, Sum};
 use pleach_graph::{DType, Dim, Shape, Value};
 
 use super::Expansion::One;
+use super::chosen_axes::{only_axis, with_axes};
 use super::{Output, Table, positions};
 use crate::Node;
 
@@ -66,12 +67,18 @@ fn log_sum_exp<'g>(x: Value<'g>, axes: &[usize]) -> Value<'g> {
 }
 
 fn reduction<'g>(node: &Node<'_, 'g>, combine: Reduction<'g>) -> Output<'g> {
-    let x = node.input(0)?;
-    let mut axes = node.axes(1, x.rank())?.unwrap_or_default();
-    if axes.is_empty() && !node.flag("noop_with_empty_axes") {
-        axes.extend(0..x.rank());
-    }
-    Ok(keep_dims(node, combine(x, &axes).cast(x.dtype()), &axes))
+    with_axes(
+        node,
+        (1, node.input(0)?.rank()),
+        |_| true,
+        |x, axes| {
+            let mut axes = axes.unwrap_or_default();
+            if axes.is_empty() && !node.flag("noop_with_empty_axes") {
+                axes.extend(0..x.rank());
+            }
+            Ok(keep_dims(node, combine(x, &axes).cast(x.dtype()), &axes))
+        },
+    )
 }
 
 fn keep_dims<'g>(node: &Node, reduced: Value<'g>, axes: &[usize]) -> Value<'g> {
@@ -111,14 +118,21 @@ fn position_of<'g>(node: &Node<'_, 'g>, first: AlongAxis<'g>) -> Output<'g> {
 }
 
 fn cumulative<'g>(node: &Node<'_, 'g>, op: ReduceOp) -> Output<'g> {
-    let x = node.input(0)?;
-    let axis = super::axis(node.known_int(node.input(1)?)?, x.rank())? as isize;
-    let directed = |x: Value<'g>| if node.flag("reverse") { x.flip(axis) } else { x };
-    let mut running = directed(x).scan(op, axis);
-    if node.flag("exclusive") {
-        running = running.pad(axis, 1, 0, op.identity(x.dtype())).slice(axis, 0, x.dim(axis));
-    }
-    Ok(directed(running))
+    with_axes(
+        node,
+        (1, node.input(0)?.rank()),
+        |_| true,
+        |x, axes| {
+            let axis = only_axis(axes)?;
+            let directed = |x: Value<'g>| if node.flag("reverse") { x.flip(axis) } else { x };
+            let mut running = directed(x).scan(op, axis);
+            if node.flag("exclusive") {
+                running =
+                    running.pad(axis, 1, 0, op.identity(x.dtype())).slice(axis, 0, x.dim(axis));
+            }
+            Ok(directed(running))
+        },
+    )
 }
 
 /// No one shift keeps every prefix in range. So each trip doubles how far back an element reaches,

@@ -5,7 +5,7 @@ use pleach_graph::{DType, Dim, Value};
 use super::Expansion::{Many, One};
 use super::{Output, Outputs, Table, axis, number, regrouped, scalar};
 use crate::Node;
-use crate::known::{MAX_LISTED, Sequence};
+use crate::known::{Join, MAX_LISTED, Sequence};
 
 pub const OPERATORS: Table = &[
     ("ConcatFromSequence", One(concat)),
@@ -88,6 +88,19 @@ fn erase<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 fn concat<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let (sequence, along) = (node.input(0)?, node.required_int("axis")?);
     let is_new = node.flag("new_axis");
+    match node.known.sequence(sequence) {
+        Some(Sequence::Joined(join, all)) if (join.axis, join.is_new) == (along, is_new) => {
+            return Ok(all);
+        }
+        Some(Sequence::Ragged(place, dtype, rank)) => {
+            let mut findings = node.sizes().findings();
+            // Elements that are stacked have one shape, which an assumption may yet show.
+            if !is_new || findings.wanted_level.is_none() {
+                findings.loops.joined.insert(place, Join { axis: along, is_new, dtype, rank });
+            }
+        }
+        _ => {}
+    }
     if let Sequence::List(list) = node.known.readable(sequence)? {
         let along = along as isize;
         return if is_new {

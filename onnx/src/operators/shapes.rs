@@ -3,6 +3,7 @@
 use pleach_graph::{Dim, Shape, Tensor, Value};
 
 use super::Expansion::{One, Unary};
+use super::chosen_axes::with_axes;
 use super::{Output, Table, floating, number, positions, regrouped, scalar, share};
 use crate::Node;
 use crate::known::{Assuming, Element, comes_from_data};
@@ -168,8 +169,13 @@ fn flatten<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 }
 
 fn squeeze<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let x = node.input(0)?;
-    let axes = node.axes(1, x.rank())?.filter(|axes| !axes.is_empty());
+    let shape = node.input(0)?.shape();
+    let may_be_one = |axis: usize| shape[axis].known().is_none_or(|size| size == 1);
+    with_axes(node, (1, shape.len()), may_be_one, |x, axes| squeezed(node, x, axes))
+}
+
+fn squeezed<'g>(node: &Node<'_, 'g>, x: Value<'g>, axes: Option<Vec<usize>>) -> Output<'g> {
+    let axes = axes.filter(|axes| !axes.is_empty());
     let mut kept = Vec::new();
     for (axis, dim) in x.shape().iter().enumerate() {
         let is_dropped = match &axes {
@@ -188,13 +194,21 @@ fn squeeze<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 }
 
 fn unsqueeze<'g>(node: &Node<'_, 'g>) -> Output<'g> {
-    let x = node.input(0)?;
-    let added = node.fixed_list("axes", 1)?.ok_or("it has no axes")?.len();
-    let mut axes = node.axes(1, x.rank() + added)?.unwrap_or_default();
-    axes.sort_unstable();
-    let mut dims = x.shape().to_vec();
-    axes.into_iter().for_each(|axis| dims.insert(axis, Dim::ONE));
-    Ok(x.reshape(dims))
+    let added = match node.ints("axes") {
+        Some(axes) => axes.len(),
+        None => number(&node.input(1)?.shape().elements())? as usize,
+    };
+    with_axes(
+        node,
+        (1, node.input(0)?.rank() + added),
+        |_| true,
+        |x, axes| {
+            let (mut axes, mut dims) = (axes.unwrap_or_default(), x.shape().to_vec());
+            axes.sort_unstable();
+            axes.into_iter().for_each(|axis| dims.insert(axis, Dim::ONE));
+            Ok(x.reshape(dims))
+        },
+    )
 }
 
 fn transpose<'g>(node: &Node<'_, 'g>) -> Output<'g> {
@@ -222,8 +236,7 @@ fn expand<'g>(node: &Node<'_, 'g>) -> Output<'g> {
             // The name may stand for 1, or else for the size that is asked for.
             (None, None) => {
                 let new = computed();
-                node.sizes().assume_equal(&((&new - &old) * (&old - 1)), &Dim::ZERO);
-                x = x.gather(axis, graph.iota(&new).minimum(graph.size(old - 1)));
+                x = node.known.stretched(x, axis, &new);
                 new
             }
         });

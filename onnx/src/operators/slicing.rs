@@ -3,6 +3,7 @@
 use pleach_graph::{DType, Dim, Scalar, Value};
 
 use super::Expansion::{Many, One};
+use super::chosen_axes::{for_all_axes, open_axes};
 use super::{Output, Outputs, Table, along, number, scalar, share};
 use crate::Node;
 use crate::known::{Assuming, Element, Reasoner, comes_from_data};
@@ -76,13 +77,17 @@ pub fn parts<'g>(node: &Node<'_, 'g>, x: Value<'g>, axis: isize, lengths: &[Dim]
 
 fn slice<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let mut x = node.input(0)?;
-    let list = |name, position| {
+    let (rank, open) = (x.rank(), open_axes(node, 3)?);
+    let list = |name, position, usual| {
         let attribute = node.ints(name).map(|list| node.graph().constant(list.to_vec()));
-        attribute.or(node.optional_input(position)).map(|own| node.known.elements(own)).transpose()
+        let spread = |list| open.map_or(list, |axes| for_all_axes(list, axes, rank, usual));
+        let list = attribute.or(node.optional_input(position)).map(spread);
+        list.map(|own| node.known.elements(own)).transpose()
     };
     // Every list is asked for before any problem is passed on, so one retry fixes them all.
-    let (starts, ends, axes, steps) =
-        (list("starts", 1), list("ends", 2), node.axes(3, x.rank()), list("steps", 4));
+    let (starts, ends, steps) =
+        (list("starts", 1, 0), list("ends", 2, i64::MAX), list("steps", 4, 1));
+    let axes = if open.is_some() { Ok(None) } else { node.axes(3, rank) };
     let (starts, ends) = (starts?.ok_or("it has no starts")?, ends?.ok_or("it has no ends")?);
     let axes = axes?.unwrap_or_else(|| (0..starts.len()).collect());
     let ones = || node.known.elements(node.graph().constant(vec![1_i64; starts.len()]));
@@ -179,8 +184,22 @@ fn is_from_end(sizes: &Reasoner, bound: &Dim) -> bool {
 fn pad<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let mut x = node.input(0)?;
     let name = if node.ints("paddings").is_some() { "paddings" } else { "pads" };
-    let computed = node.optional_input(1).map(|pads| node.known.signed_dims(pads).map(Some));
-    let (amounts, axes) = (computed.unwrap_or_else(|| node.list(name, 1)), node.axes(3, x.rank()));
+    let (rank, open) = (x.rank(), open_axes(node, 3)?);
+    let spread = |pads: Value<'g>, axes: Value<'g>| {
+        let side = |side: usize| {
+            for_all_axes(
+                pads.reshape([2.into(), axes.dim(0)]).slice(0, side, 1).squeeze(0),
+                axes,
+                rank,
+                0,
+            )
+        };
+        node.graph().concat(&[side(0), side(1)], 0)
+    };
+    let pads = node.optional_input(1).map(|pads| open.map_or(pads, |axes| spread(pads, axes)));
+    let computed = pads.map(|pads| node.known.signed_dims(pads).map(Some));
+    let amounts = computed.unwrap_or_else(|| node.list(name, 1));
+    let axes = if open.is_some() { Ok(None) } else { node.axes(3, rank) };
     let (amounts, axes) = (amounts?.unwrap_or_default(), axes?.unwrap_or((0..x.rank()).collect()));
     require!(amounts.len() == 2 * axes.len(), "{amounts:?} are not pads for {} axes", axes.len());
     let fill = match node.optional_input(2).filter(|fill| fill.shape().elements() != Dim::ZERO) {

@@ -1,5 +1,5 @@
-//! Non-maximum suppression. Each trip of a loop takes the best box that is left, for every image
-//! and class at once, and drops those that overlap it.
+//! Non-maximum suppression. Each trip of a loop keeps the next best box that is left, for every
+//! image and class at once, and drops the worse ones that overlap it.
 
 use pleach_graph::{DType, Dim, ReduceOp, Value};
 
@@ -8,11 +8,6 @@ use super::{Output, Table, dims, scalar};
 use crate::Node;
 
 pub const OPERATORS: Table = &[("NonMaxSuppression", One(suppress))];
-
-/// Whether any of `flags` along `axes` is true.
-fn any<'g>(flags: Value<'g>, axes: &[isize]) -> Value<'g> {
-    flags.cast(DType::I32).reduce(ReduceOp::Max, axes).greater(0)
-}
 
 fn suppress<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let (graph, boxes, scores) = (node.graph(), node.input(0)?, node.input(1)?);
@@ -29,37 +24,36 @@ fn suppress<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     };
     let limit = setting(2).unwrap_or_else(|| graph.size(0));
     let tolerated = setting(3).unwrap_or_else(|| scores.scalar_like(0));
-    let passes = setting(4)
-        .map_or(graph.scalar(DType::Bool, 1).broadcast(scores.shape()), |least| {
-            scores.greater(least)
-        });
+    let (counts, keys) = match setting(4).map(|least| scores.greater(least)) {
+        Some(passes) => (passes.cast(DType::I32).sum(2), passes.select(scores, f64::NAN)),
+        None => (
+            graph.size(&count).cast(DType::I32).broadcast([images, classes.clone(), Dim::ONE]),
+            scores.is_nan().select(f64::INFINITY, scores),
+        ),
+    };
 
-    // Few boxes pass the threshold, and the loop looks at only so many of each class.
-    let most = passes.cast(DType::I32).sum(2).reduce(ReduceOp::Max, &[0, 1]).maximum(0);
-    let most = scalar(most).to_dim_at_most(&count);
-    let (_, candidates) = passes.select(scores, f64::NAN).top_k(2, most);
+    // Few boxes pass the threshold, and the loop looks at only so many of each class, best first.
+    let most = scalar(counts.reduce(ReduceOp::Max, &[0, 1]).maximum(0)).to_dim_at_most(&count);
+    let (_, candidates) = keys.top_k(2, &most);
     let of_candidates = |x: Value<'g>| x.broadcast(scores.shape()).take_along(2, candidates);
     let edges = edges(node, boxes.transpose(1, 2)).map(of_candidates);
-    let [scores, passes] = [scores, passes].map(of_candidates);
-    let (place, end) = (graph.iota(scores.dim(2)), graph.size(scores.dim(2)));
-    let none = graph.size(-1).broadcast(scores.shape());
-    let [_, _, picks] = graph.while_loop(
-        [graph.size(0), passes, none],
-        |[trip, is_left, _]| trip.less(limit) & scalar(any(is_left, &[0, 1, 2])),
-        |[trip, is_left, picks]| {
-            let top = is_left.select(scores, f64::NEG_INFINITY).max(2);
-            let best = (is_left & (scores.equal(top) | scores.is_nan())).select(place, end).min(2);
+    let [place, end] = [graph.iota(&most), graph.size(&most)].map(|own| own.cast(DType::I32));
+    let first = |flags: Value<'g>| flags.select(place, end).min(2);
+    let passes = place.less(counts);
+    let [_, is_left, next] = graph.while_loop(
+        [graph.size(0), passes, first(passes)],
+        |[trip, _, next]| trip.less(limit) & scalar(next.reduce(ReduceOp::Min, &[0, 1])).less(end),
+        |[trip, is_left, best]| {
             let own = edges.map(|edge| edge.take_along(2, best.minimum(end - 1)));
-            let is_left = is_left & place.not_equal(best) & !overlap(own, edges).greater(tolerated);
-            [trip + 1, is_left, (place.equal(trip) & best.less(end)).select(best, picks)]
+            let is_worse = place.greater(best);
+            let is_left = is_left & !(is_worse & overlap(own, edges).greater(tolerated));
+            [trip + 1, is_left, first(is_left & is_worse)]
         },
     );
 
-    let picks = picks.reshape([picks.shape().elements()]);
-    let slots = graph.iota(picks.dim(0)).compress(0, picks.greater_equal(0));
-    let (row, classes) = (slots / end, graph.size(classes));
-    let picked = candidates.flattened().gather(0, row * end + picks.gather(0, slots));
-    Ok(graph.stack(&[row / classes, row % classes, picked], 1))
+    let slots = (is_left & place.less(next)).flattened().nonzero().squeeze(1);
+    let (row, classes) = (slots / graph.size(most), graph.size(classes));
+    Ok(graph.stack(&[row / classes, row % classes, candidates.flattened().gather(0, slots)], 1))
 }
 
 /// The least and the greatest coordinate along one axis, and then along the other, of boxes that

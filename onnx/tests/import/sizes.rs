@@ -159,3 +159,20 @@ fn sizes_that_explode_are_left_to_the_run_or_refused() {
     let huge = Model::default().ints("size", &[1 << 40, 1 << 40]).nodes("y = ConstantOfShape size");
     assert_says(huge.outputs("y").problem(), "too large");
 }
+
+#[test]
+fn a_run_chooses_axes_and_refuses_those_that_do_not_suit() {
+    let chosen = |nodes: &str| {
+        let model = Model::default().input("x", FLOAT, "1 2 1").input("axes", INT64, "2");
+        let sampled = Importer::new().sample("axes", &vec![0_i64, 2].into());
+        let graph = model.nodes(nodes).outputs("y").import_with(&sampled).unwrap();
+        let x = floats(&[1.0, 2.0]).reshape(&[1, 2, 1]).unwrap();
+        move |axes: [i64; 2]| run(&graph, &[x.clone(), axes.to_vec().into()])
+    };
+    let (sum, squeeze) = (chosen("y = ReduceSum x axes @keepdims=0"), chosen("y = Squeeze x axes"));
+    assert_eq!(sum([-1, 1]), Ok(vec![floats(&[3.0])]));
+    assert_eq!([sum([0, 2]), squeeze([2, 0])], [(); 2].map(|()| Ok(vec![floats(&[1.0, 2.0])])));
+    assert_says(sum([0, 3]).unwrap_err(), "out of range");
+    assert_says(sum([1, 1]).unwrap_err(), "whose axes repeat or do not suit");
+    assert_says(squeeze([0, 1]).unwrap_err(), "whose axes repeat or do not suit");
+}

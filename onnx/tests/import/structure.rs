@@ -115,12 +115,13 @@ fn batch_norm_with_statistics_for_each_element_refuses_those_for_each_channel() 
 }
 
 #[test]
-fn each_node_and_each_value_of_the_counter_draws_its_own_numbers() {
+fn each_node_and_each_random_state_draws_its_own_numbers() {
     let nodes = "a = RandomUniformLike x; b = RandomUniformLike x";
-    let model = Model::default().input("x", FLOAT, "2").nodes(nodes).outputs("a b");
-    let graph = model.import_with(&Importer::new().random_counter("run")).unwrap();
-    let draw = |counter: u32| run(&graph, &[Tensor::scalar(counter), floats(&[0.0; 2])]).unwrap();
+    let graph = Model::default().input("x", FLOAT, "2").nodes(nodes).outputs("a b").import();
+    let draw = |state: u32| run(&graph, &[floats(&[0.0; 2]), vec![state; 2].into()]).unwrap();
     assert_eq!(draw(0), draw(0));
     assert_ne!(draw(0)[0], draw(0)[1]);
     assert_ne!(draw(0)[0], draw(1)[0]);
+    let dropout = Model::default().input("x", FLOAT, "2").nodes("y = Dropout x").outputs("y");
+    assert_eq!(dropout.import().inputs().len(), 1);
 }

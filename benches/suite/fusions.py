@@ -23,7 +23,7 @@ PINNED: dict[str, tuple[int, int]] = {
     "rope": (1, 8192),
     "adam_step": (1, 24576),
     "black_scholes": (1, 16384),
-    "monte_carlo": (1, 0),
+    "monte_carlo": (2, 0),
     "particle_deposit": (6, 516),
     "top_p": (6, 6282),
     "kernel_density": (1, 8),

@@ -7,6 +7,7 @@ use super::{Action, Draft, Fill};
 /// The moves, and how likely each is.
 pub const ACTIONS: &[(u32, Action)] = &[
     (4, normalise),
+    (2, normalise_groups),
     (3, activate),
     (1, argmax),
     (2, mean),
@@ -32,6 +33,18 @@ fn normalise<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
         3 => x.rms_norm(axis, 1e-3),
         _ => (x + draft.partner(x, x.dtype(), Fill::Mask)).softmax(axis),
     })
+}
+
+/// Groups of channels that lie last in memory, as they do after a convolution.
+fn normalise_groups<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
+    let last = float(x)?.rank().checked_sub(1).filter(|&last| last >= 1)?;
+    let (order, groups) =
+        (Vec::from_iter([last].into_iter().chain(0..last)), draft.pick(&[1, 2, 3, 4]));
+    let x = x.permute(&order);
+    let members = x.dim(0).exact_div(&groups.into())? * x.shape()[1..].iter().product::<Dim>();
+    let y = x.reshape([Dim::from(groups), members]).layer_norm(-1, 1e-3);
+    let y = (y * draft.fresh(x.dtype(), [groups, 1], Fill::Signed)).reshape(x.shape());
+    Some(y + draft.partner(y, x.dtype(), Fill::Signed))
 }
 
 fn activate<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {

@@ -6,6 +6,7 @@
 mod canonical;
 mod fold;
 mod layout;
+mod regroup;
 mod views;
 
 use pleach_graph::{
@@ -54,6 +55,7 @@ pub(crate) fn simplify(dag: &Dag, frozen: impl Fn(NodeId) -> bool) -> Result<Dag
             fold::fold_quantisation,
             layout::sink_reshapes,
             layout::sink_permutes,
+            regroup::bare_permutes,
             // Sinking may bare a broadcast. A region must stay canonical to match as a pattern.
             canonical::drop_explicit_broadcasts,
         ],

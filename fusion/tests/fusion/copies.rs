@@ -1,7 +1,7 @@
 //! Which values go through memory once, instead of being worked out each time that they are read.
 
 use pleach_fusion::{Fusion, rewrite};
-use pleach_graph::{BlockFormat, DType, Dag, Graph, Op, OpClass, Sliding, Tensor};
+use pleach_graph::{BlockFormat, DType, Dag, Graph, Op, OpClass, Sliding, Tensor, Value, shape};
 
 fn convolution(channels: usize, groups: usize) -> Graph {
     let graph = Graph::new();
@@ -42,6 +42,18 @@ fn an_image_may_be_read_as_it_lies() {
 #[test]
 fn a_depthwise_convolution_may_read_a_padded_copy() {
     assert_eq!(kernels(&convolution(32, 32)), (1, 2));
+}
+
+#[test]
+fn a_norm_over_groups_leaves_the_channels_together() {
+    let graph = Graph::new();
+    let weights = graph.constant(Tensor::from_fn(&[32, 32, 3, 3], |i| i as f32));
+    let convolve = |x| Value::conv(x, weights, None, &Sliding::new().padding([1]));
+    let x = graph.input("x", DType::F32, shape!["n", "h", 12, 32]).permute(&[0, 3, 1, 2]);
+    let groups = convolve(x).reshape([x.dim(0), 8.into(), x.dim(2) * 48]).layer_norm(-1, 1e-5);
+    let y = groups.reshape(x.shape()) * graph.input("gain", DType::F32, [32, 1, 1]);
+    graph.output("y", convolve(y.silu()).permute(&[0, 2, 3, 1]));
+    assert_eq!(kernels(&graph).0, 3);
 }
 
 #[test]

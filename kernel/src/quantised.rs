@@ -31,6 +31,9 @@ pub struct Quantised {
     pub offset: Option<Value>,
     /// What the pads around it test.
     pub conditions: Vec<Value>,
+    /// If it is [tabulated](Kernel::tabulated), what is scaled in place of the codes: an `I32` or an
+    /// `F32` that is a function of them alone. Then `zero` is 0, and there are no conditions.
+    pub level: Option<Value>,
 }
 
 impl Quantised {
@@ -52,13 +55,46 @@ impl Quantised {
 impl Kernel {
     /// The parts of the factor `value`, if it is quantised. Some may be added to the body.
     pub fn quantised(&mut self, value: Value) -> Option<Quantised> {
-        let (dependence, ranges) = (self.dependence(), ranges(self));
+        Some(self.parts(value, &ranges(self))).filter(|parts| is_narrow(&parts.range))
+    }
+
+    /// The same for a factor whose codes pick its levels from a table, as those of NF4 and of 8-bit
+    /// floats do. The codes are the narrowest integer that the levels are a function of.
+    pub fn tabulated(&mut self, value: Value) -> Option<Quantised> {
+        let ranges = ranges(self);
+        let (parts, body) = (self.parts(value, &ranges), &self.body);
+        let level = parts.codes;
+        let decides = |&codes: &Value| {
+            let is_made = |own: Value| {
+                let inst = &body[own];
+                let is_arithmetic = !inst.operands().is_empty() && inst.indices().next().is_none();
+                matches!(inst, Inst::Const(..))
+                    || (is_arithmetic && !matches!(inst, Inst::Position { .. }))
+            };
+            let needed = body.needed_by([level], |own| own == codes);
+            needed.into_iter().all(|own| own == codes || is_made(own))
+        };
+        let range = |codes: &Value| ranges[codes.index()];
+        let narrow =
+            body.needed_by([level], |_| false).into_iter().filter(|own| is_narrow(&range(own)));
+        let codes = narrow.filter(decides).min_by_key(|own| range(own).1 - range(own).0)?;
+        (parts.zero_range == Some((0, 0)) && parts.conditions.is_empty()).then(|| Quantised {
+            codes,
+            range: range(&codes),
+            level: Some(level),
+            ..parts
+        })
+    }
+
+    /// `value` without its pads, scales and zero point. What is left may be of any type and range.
+    fn parts(&mut self, value: Value, ranges: &[Range]) -> Quantised {
+        let dependence = self.dependence();
         let body = &mut self.body;
         let (mut scale, mut offset, mut zero, mut conditions) = (None, None, None, Vec::new());
         let covers = |a: Value, b: Value| covers(&dependence, a, b);
         let mut rest = value;
         loop {
-            rest = beneath_rounding(body, &ranges, rest);
+            rest = beneath_rounding(body, ranges, rest);
             let (is_float, is_outermost) = (body.ty(rest) == Ty::F32, rest == value);
             rest = match body[rest] {
                 Inst::Select(holds, inside, outside)
@@ -75,21 +111,20 @@ impl Kernel {
                     steps
                 }
                 Inst::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), a, b)
-                    if is_float && is_outermost && is_scaled(body, &ranges, a) =>
+                    if is_float && is_outermost && is_scaled(body, ranges, a) =>
                 {
                     let negate = |body: &mut Body| body.unary(UnaryOp::Neg, b);
                     offset = Some(if op == BinaryOp::Add { b } else { negate(body) });
                     a
                 }
                 Inst::Binary(BinaryOp::Sub, a, b) if zero.is_none() && covers(a, b) => {
-                    zero = Some(beneath_rounding(body, &ranges, b));
+                    zero = Some(beneath_rounding(body, ranges, b));
                     a
                 }
                 Inst::Convert(Ty::F32, integer) => integer,
                 _ => break,
             };
         }
-        let range = Some(ranges[rest.index()]).filter(|_| body.ty(rest) == Ty::I32);
         let (zero, zero_range) = match zero.map(|zero| (zero, &body[zero])) {
             None => (body.constant(Ty::I32, Scalar::Int(0)), Some((0, 0))),
             Some((zero, _)) if body.ty(zero) == Ty::I32 => (zero, Some(ranges[zero.index()])),
@@ -101,8 +136,8 @@ impl Kernel {
                 None => (zero, None),
             },
         };
-        let range = range.filter(is_narrow)?;
-        Some(Quantised { codes: rest, range, zero, zero_range, scale, offset, conditions })
+        let range = ranges[rest.index()];
+        Quantised { codes: rest, range, zero, zero_range, scale, offset, conditions, level: None }
     }
 }
 
@@ -143,7 +178,7 @@ fn union(a: Range, b: Range) -> Range {
     (a.0.min(b.0), a.1.max(b.1))
 }
 
-/// The range of each `I32` of the body.
+/// The range of each `I32` of the body. Other values have [`ANY`].
 fn ranges(kernel: &Kernel) -> Vec<Range> {
     let mut ranges: Vec<Range> = Vec::with_capacity(kernel.body.len());
     for (value, inst) in kernel.body.iter() {

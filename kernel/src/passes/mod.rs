@@ -3,6 +3,7 @@
 //! Each file here rewrites one kernel as several. A runtime then gives each pass a schedule.
 
 mod fourier;
+mod interleaved;
 mod plain;
 mod product;
 mod reduction;

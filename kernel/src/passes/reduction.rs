@@ -39,6 +39,8 @@ struct Split {
     /// The row-major position over the parallel axes, and how many there are.
     row: Index,
     rows: Dim,
+    /// A reduced axis whose positions each have partial results of their own.
+    beside: Option<Axis>,
 }
 
 /// What the reductions of a pass write.
@@ -53,7 +55,18 @@ enum Results {
 impl Kernel {
     /// This map-reduce in so many `chunks`. The axis that selects one has [`Role::Batch`].
     pub fn split_reduction(&self, chunks: &Dim, stores: Stores) -> MultiPass {
+        self.split_beside(chunks, stores, None)
+    }
+
+    /// The same, with the axis `beside` the chunks parallel in chunked passes. It needs early stores.
+    pub(super) fn split_beside(
+        &self,
+        chunks: &Dim,
+        stores: Stores,
+        beside: Option<Axis>,
+    ) -> MultiPass {
         let (kernel, mut split) = (self.pruned(), MultiPass::default());
+        let width = kernel.positions(beside.into_iter().collect());
         let (stages, parallel) = (kernel.stages(), kernel.axes_of(Role::Parallel));
         let (row, rows) = (kernel.flat_index(parallel), kernel.positions(parallel));
         let mut found =
@@ -63,12 +76,13 @@ impl Kernel {
             }));
         found.sort_by_key(|&(stage, ..)| stage);
         let reductions = Vec::from_iter(found.into_iter().map(|(stage, value, op)| {
-            let [partials, totals] = [&rows * chunks, rows.clone()]
+            let [partials, totals] = [&rows * chunks * &width, rows.clone()]
                 .map(|elements| split.add_array(kernel.body.ty(value), elements));
             Reduction { value, op, stage, partials, totals }
         }));
         let stages = reductions.last().map_or(0, |last| last.stage + 1);
-        let builder = Split { kernel, chunks: chunks.clone(), reductions, stages, row, rows };
+        let builder =
+            Split { kernel, chunks: chunks.clone(), reductions, stages, row, rows, beside };
         split.passes = if stores == Stores::Early { builder.early() } else { builder.late() };
         split.passes.retain(|pass| !pass.kernel.stores.is_empty());
         split
@@ -112,6 +126,9 @@ impl Split {
     fn chunked(&self, stage: usize, makes: impl Fn(&Store) -> bool) -> Pass {
         let mut pass = self.pass(stage, Results::Partials, makes);
         pass.kernel.axes.push(Extent { size: self.chunks.clone(), role: Role::Batch });
+        if let Some(beside) = self.beside {
+            pass.kernel.axes[beside.0].role = Role::Parallel;
+        }
         Pass { chunked: true, ..pass }
     }
 
@@ -133,7 +150,13 @@ impl Split {
             Extent { size: self.rows.clone(), role: Role::Parallel },
         ]));
         let (chunk, row) = (Index::from(Axis(0)), Index::from(Axis(1)));
-        let partial = pass.read(partials, chunk * &self.rows + row.clone());
+        let mut index = chunk * &self.rows + row.clone();
+        if let Some(beside) = self.beside {
+            let extent = &self.kernel.axes[beside.0];
+            pass.kernel.axes.push(extent.clone());
+            index = index * &extent.size + Axis(2).into();
+        }
+        let partial = pass.read(partials, index);
         let partial = pass.kernel.body.push(partial);
         let total = pass.kernel.body.push(Inst::Reduce(*op, partial));
         pass.write(totals, row, total);
@@ -143,6 +166,8 @@ impl Split {
     /// The kernel at `stage`, with the stores that it `makes`. It loads the totals of earlier stages.
     fn pass(&self, stage: usize, results: Results, makes: impl Fn(&Store) -> bool) -> Pass {
         let partial = Index::from(Axis(self.kernel.axes.len())) * &self.rows + self.row.clone();
+        let beside = self.beside.into_iter().collect();
+        let partial = partial * self.kernel.positions(beside) + self.kernel.flat_index(beside);
         let mut pass = Pass::from(self.kernel.clone());
         let mut loads = vec![None; self.kernel.body.len()];
         for own in self.reductions.iter().filter(|own| own.stage <= stage) {

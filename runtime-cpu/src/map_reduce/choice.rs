@@ -29,6 +29,8 @@ const HOPELESS: f64 = 2.5;
 const COLUMN_CHUNK: i64 = 32;
 /// The elements of a chunk of a long row.
 const ROW_CHUNK: i64 = 8192;
+/// Rows that lie in runs no longer than this are read quickest together, in the order of memory.
+const SHORT_RUN: i64 = 64;
 
 /// A kernel at given sizes, for estimates.
 struct Survey<'a> {
@@ -41,7 +43,7 @@ struct Survey<'a> {
 /// The plans to offer for `kernel`, the most promising first.
 pub(super) fn plans(machine: &Machine, kernel: &Kernel, sizes: &Sizes) -> Vec<LoopPlan> {
     let survey = Survey::new(machine, kernel, sizes);
-    let mut plans = Vec::new();
+    let mut plans = Vec::from_iter(survey.interleaved());
     for (rank, whole) in survey.ranked(machine.jit).into_iter().enumerate() {
         let mut shapes = vec![whole.clone()];
         if let Some((split, is_better)) = survey.split(&whole) {
@@ -326,6 +328,29 @@ impl<'a> Survey<'a> {
         };
         let family = if is_map { "transpose" } else { whole.family };
         Some(LoopPlan { tiled: Some(axis), family, unroll, rows, ..whole.clone() })
+    }
+
+    /// A split for rows that lie in short runs, side by side, as a norm's groups of channels do.
+    fn interleaved(&self) -> Option<LoopPlan> {
+        let reduced = Vec::from_iter(self.kernel.axes_of(Role::Reduced).iter());
+        let (&[long, short], Some(row)) =
+            (&reduced[..], self.kernel.axes_of(Role::Parallel).iter().next_back())
+        else {
+            return None;
+        };
+        let (run, width) = (self.size(short), self.size(row) * self.size(short));
+        let is_interleaved = |index: &Index| {
+            self.stride(index, long) != Some(0)
+                && [short, row].map(|axis| self.stride(index, axis)) == [Some(1), Some(run)]
+        };
+        let chunk = COLUMN_CHUNK.max(2 * ROW_CHUNK / width);
+        let pays = run <= SHORT_RUN && self.size(long) >= 2 * chunk;
+        (pays && self.machine.jit && self.accesses().any(is_interleaved)).then(|| LoopPlan {
+            unroll: unrolling(self.machine, self.kernel, Renderer::Jit),
+            chunk: Some((long, chunk)),
+            interleaves: true,
+            ..LoopPlan::new(Renderer::Jit, "interleaved", Some(short))
+        })
     }
 
     /// `whole` with a reduced axis split, if that may help, and whether it is likely to.

@@ -36,15 +36,24 @@ pub(crate) fn compile(
         passes.add(machine, kernel.into(), plan, None)?;
         return Ok(Box::new(passes));
     };
-    let chunks = Blocks { axis, selector: Axis(kernel.axes.len()), size };
-    let multi_pass = kernel.split_reduction(&chunks.count(&kernel), Stores::Early);
+    let mut chunks = Blocks { axis, selector: Axis(kernel.axes.len()), size };
+    let multi_pass = match plan.lane.filter(|_| plan.interleaves) {
+        Some(short) => kernel.split_interleaved(&chunks.count(&kernel), short),
+        None => kernel.split_reduction(&chunks.count(&kernel), Stores::Early),
+    };
     let mut passes = Passes::new(&multi_pass.scratch);
     for mut pass in multi_pass.passes {
         if pass.chunked {
+            let last = |role| pass.kernel.axes_of(role).iter().next_back().ok_or_else(misfit);
+            let mut lane = plan.lane;
+            if plan.interleaves {
+                (chunks.axis, chunks.selector) = (last(Role::Reduced)?, last(Role::Batch)?);
+                lane = Some(last(Role::Parallel)?);
+            }
             pass.kernel.axes[chunks.selector.0].role = Role::Parallel;
             // Partial results are read again at once.
             let stores = pass.kernel.stores.iter().any(|store| store.output < kernel.outputs.len());
-            let plan = LoopPlan { streams: plan.streams && stores, ..plan.clone() };
+            let plan = LoopPlan { lane, streams: plan.streams && stores, ..plan.clone() };
             passes.add(machine, pass, &plan, Some(chunks))?;
         } else {
             let plan = choice::plain_plan(machine, &pass.kernel);

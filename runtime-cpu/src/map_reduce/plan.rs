@@ -36,6 +36,8 @@ pub(crate) struct LoopPlan {
     pub(super) tiled: Option<Axis>,
     /// A reduced axis that is split among tasks, and how much of it each takes.
     pub(super) chunk: Option<(Axis, i64)>,
+    /// Whether the split's lanes run over the rows and the short reduced axis within them, as one.
+    pub(super) interleaves: bool,
 }
 
 impl LoopPlan {
@@ -52,6 +54,7 @@ impl LoopPlan {
             shared: None,
             tiled: None,
             chunk: None,
+            interleaves: false,
         }
     }
 
@@ -86,6 +89,10 @@ impl LoopPlan {
             && self.lane.is_none_or(|lane| lane_axes(kernel).any(|axis| axis == lane))
             && self.tiled.is_none_or(|axis| has_role(axis, Role::Parallel))
             && self.chunk.is_none_or(|(axis, _)| has_role(axis, Role::Reduced))
+            && (!self.interleaves || {
+                let named = self.chunk.map(|(axis, _)| axis).into_iter().chain(self.lane);
+                kernel.axes_of(Role::Reduced).iter().eq(named)
+            })
     }
 
     /// The nest for `kernel`, which gains an axis for each one that is cut into blocks. If its

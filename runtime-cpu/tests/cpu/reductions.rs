@@ -40,6 +40,21 @@ fn softmax_and_norms_along_each_axis() {
 }
 
 #[test]
+fn groups_of_channels_are_normalised_where_they_lie() {
+    for (images, pixels, groups, channels) in [(1, 1100, 8, 4), (2, 500, 7, 10), (3, 70, 9, 64)] {
+        let case = Case::new(&[("pixels", pixels)], |g| {
+            let x = g.input("x", DType::F32, shape![images, "pixels", groups, channels]);
+            let y = x.layer_norm_over(&[1, 3], 1e-5) * g.input("gain", DType::F32, [groups, 1]);
+            vec![y + g.input("bias", DType::F32, [groups, channels]), x.max_axes(&[1, 3])]
+        });
+        let mut names = String::new();
+        case.for_each_schedule(|_, _, described| names += &described());
+        assert!(names.contains("interleaved") || !names.contains("jit/"));
+        case.check();
+    }
+}
+
+#[test]
 fn short_vectors_are_normalised() {
     for length in 2..=4 {
         check(|g| {

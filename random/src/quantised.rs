@@ -6,7 +6,8 @@ use super::layers::{float, sliding};
 use super::{Action, Draft, Fill};
 
 /// The moves, and how likely each is.
-pub const ACTIONS: &[(u32, Action)] = &[(2, dense), (2, convolve), (2, in_blocks), (1, unpack)];
+pub const ACTIONS: &[(u32, Action)] =
+    &[(2, dense), (2, convolve), (2, in_blocks), (1, unpack), (1, by_range)];
 
 const BYTES: [DType; 2] = [DType::U8, DType::I8];
 
@@ -60,10 +61,19 @@ fn in_blocks<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
         let (codes, scales) = x.quantize_blocks(size);
         x = codes.dequantize(scales, None);
     }
-    let narrow = draft.pick(&[Narrow::I4, Narrow::U4, Narrow::I2, Narrow::F4E2M1]);
+    let narrow =
+        draft.pick(&[Narrow::I4, Narrow::U4, Narrow::I2, Narrow::F4E2M1, Narrow::F8E4M3Fnuz]);
     let bytes = draft.fresh(DType::U8, [width, blocks * size * narrow.bits() / 8], Fill::Signed);
     let scales = draft.fresh(x.dtype(), [width, blocks], Fill::Positive) / 8.0;
     Some(x.matmul(bytes.unpack(narrow).dequantize(scales, None).transpose(0, 1)))
+}
+
+/// Codes with a scale that the whole of `x` decides.
+fn by_range<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {
+    let x = float(x)?.widened();
+    let (least, greatest) = (x.min_all().minimum(0), x.max_all().maximum(0));
+    let range = if draft.one_in(2) { greatest - least } else { x.abs().max_all() };
+    Some(x.quantize(range / 127, None, DType::I8))
 }
 
 fn unpack<'g>(draft: &mut Draft<'g>, x: Value<'g>) -> Option<Value<'g>> {

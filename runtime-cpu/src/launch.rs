@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use pleach_graph::{DType, Dim, Sizes, Tensor};
 use pleach_kernel::{Buffer, Compiled, DeviceError, Operand};
+use smallvec::SmallVec;
 
+use crate::extremes::Extremes;
 use crate::float_mode::FloatMode;
 use crate::machine::Machine;
 use crate::team::Team;
@@ -26,6 +28,21 @@ pub(crate) trait Launcher: Send + Sync {
 
     /// Works out everything that depends only on `sizes`.
     fn prepare(&self, machine: &Machine, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError>;
+
+    /// The input whose extremes it begins by finding, if they may be given to it instead.
+    fn measures(&self) -> Option<usize> {
+        None
+    }
+
+    /// Like [`prepare`](Self::prepare), for runs before which those have been found.
+    fn prepare_given(
+        &self,
+        machine: &Machine,
+        sizes: &Sizes,
+        _: Arc<Extremes>,
+    ) -> Result<Box<dyn Prepared>, DeviceError> {
+        self.prepare(machine, sizes)
+    }
 }
 
 /// A layout for a constant input. See [`Compiled::packing`].
@@ -42,6 +59,11 @@ pub(crate) trait Packing {
 pub(crate) trait Prepared: Send {
     /// The memory that a run needs beside its operands.
     fn needs(&self) -> Needs;
+
+    /// Has each run show all that it stores in `output` to `extremes`, and says whether it will.
+    fn watch(&mut self, _output: usize, _: &Sizes, _: &Arc<Extremes>) -> bool {
+        false
+    }
 
     /// Runs the kernel, without allocating. It fails by a panic.
     ///
@@ -101,6 +123,14 @@ impl Call<'_> {
 
     pub(crate) fn output(&self, position: usize) -> *mut u8 {
         self.operands[self.inputs + position]
+    }
+
+    /// Calls `body` with `more` inputs after its own.
+    pub(crate) fn with_more_inputs(&self, more: &[*mut u8], body: impl FnOnce(&Call<'_>)) {
+        // A kernel has no more buffers than this, so it is not allocated.
+        let mut operands = SmallVec::<[_; 32]>::from_slice(self.operands);
+        operands.insert_from_slice(self.inputs, more);
+        body(&Call { operands: &operands, inputs: self.inputs + more.len(), ..*self });
     }
 
     /// Calls `body` for each task below `tasks`, and waits for them all. Each thread starts with a

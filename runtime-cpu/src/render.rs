@@ -1,16 +1,19 @@
 //! Making a nest runnable, by either renderer.
 
 use std::fmt;
+use std::sync::Arc;
 
 use pleach_graph::{Dim, Sizes};
 use pleach_kernel::{DeviceError, Kernel};
 
 use crate::evaluator::Evaluator;
+use crate::extremes::Extremes;
 use crate::isa;
 use crate::launch::{Call, Worker, evaluate};
 use crate::loop_nest::{LOCALS, Local, LoopNest, Written, ZERO_BYTES};
 use crate::machine::Machine;
 use crate::vector_ir::{Runnable, Target};
+use crate::watch::{Stored, Watch};
 
 /// The most axes that a kernel has.
 const MAX_AXES: usize = 64;
@@ -38,6 +41,7 @@ pub(crate) struct Rendered {
     runnable: Box<dyn Runnable>,
     dimensions: Vec<Dim>,
     scratch: Dim,
+    stored: Vec<Stored>,
 }
 
 impl Rendered {
@@ -71,7 +75,7 @@ impl Rendered {
                 )
             }
         };
-        Ok(Self { runnable, dimensions, scratch })
+        Ok(Self { runnable, dimensions, scratch, stored: Stored::all(kernel, nest) })
     }
 
     pub(crate) fn code(&self) -> String {
@@ -85,6 +89,16 @@ impl Rendered {
     /// The bytes of [`Local::Memory`] that it uses as scratch.
     pub(crate) fn scratch(&self, sizes: &Sizes) -> Result<usize, DeviceError> {
         Ok(sizes.size(&self.scratch)?)
+    }
+
+    /// What shows `extremes` the part of `output` that a run has stored, if anything can.
+    pub(crate) fn watch(
+        &self,
+        output: usize,
+        sizes: &Sizes,
+        extremes: &Arc<Extremes>,
+    ) -> Option<Watch> {
+        self.stored.iter().find(|stored| stored.output == output)?.watch(sizes, extremes)
     }
 
     /// Its table of dimensions.

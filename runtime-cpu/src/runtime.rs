@@ -17,7 +17,7 @@ use crate::memory::Pool;
 use crate::processor::identify;
 use crate::sequence::CpuSequence;
 use crate::team::Team;
-use crate::{isa, schedule};
+use crate::{isa, link, schedule};
 
 /// See [`DeviceInfo::revision`].
 const REVISION: u32 = 9;
@@ -159,7 +159,7 @@ impl Runtime for CpuRuntime {
         kernel: &Kernel,
         schedule: &Schedule,
     ) -> Result<Arc<dyn Compiled>, DeviceError> {
-        let launcher = schedule::compile(&self.machine, kernel, schedule)?;
+        let launcher = link::linkable(kernel, schedule::compile(&self.machine, kernel, schedule)?);
         Ok(self.launchable(launcher, kernel.inputs.clone(), kernel.outputs.clone()))
     }
 

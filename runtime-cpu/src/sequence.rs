@@ -10,6 +10,7 @@ use pleach_graph::Sizes;
 use pleach_kernel::{Buffer, Clock, DeviceError, Launch, Sequence, Timing, panic_message};
 
 use crate::buffer::{BlockBuffer, Writing};
+use crate::extremes::Extremes;
 use crate::float_mode::FloatMode;
 use crate::launch::{Call, CpuKernel, Needs, Prepared, Worker};
 use crate::machine::Machine;
@@ -35,6 +36,8 @@ struct Stage {
     kernel: Arc<CpuKernel>,
     operands: Range<usize>,
     prepared: Option<Box<dyn Prepared>>,
+    /// Those of an output, if it finds them for the next stage. The two are then one launch.
+    finds: Option<Arc<Extremes>>,
 }
 
 /// What the launches ask of one buffer.
@@ -69,10 +72,35 @@ impl CpuSequence {
                 operands.push(used);
             }
             let kernel = checked_kernel(&machine, launch)?;
-            stages.push(Stage { kernel, operands: first..operands.len(), prepared: None });
+            stages.push(Stage {
+                kernel,
+                operands: first..operands.len(),
+                prepared: None,
+                finds: None,
+            });
         }
         let pointers = vec![[].as_mut_ptr(); operands.len()];
         Ok(Self { machine, stages, uses, operands, pointers, scratch: None })
+    }
+
+    /// Prepares the `nth` stage, [linked](crate::link) to the one before if it can be.
+    fn prepare(&mut self, nth: usize, sizes: &Sizes) -> Result<Box<dyn Prepared>, DeviceError> {
+        let (earlier, [Stage { kernel, operands, .. }, ..]) = self.stages.split_at_mut(nth) else {
+            unreachable!("it is one of the stages");
+        };
+        if let Some((input, before)) = kernel.launcher.measures().zip(earlier.last_mut())
+            && sizes.size(&kernel.inputs[input].elements)? > 0
+            && let outputs = &self.operands[before.operands.clone()][before.kernel.inputs.len()..]
+            && let used = self.operands[operands.start + input]
+            && let Some(output) = outputs.iter().position(|&other| other == used)
+            && before.kernel.outputs[output] == kernel.inputs[input]
+            && let extremes = Arc::new(Extremes::new(self.machine.level))
+            && before.prepared.as_mut().is_some_and(|own| own.watch(output, sizes, &extremes))
+        {
+            before.finds = Some(Arc::clone(&extremes));
+            return kernel.launcher.prepare_given(&self.machine, sizes, extremes);
+        }
+        kernel.launcher.prepare(&self.machine, sizes)
     }
 
     fn bind(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
@@ -139,7 +167,9 @@ impl Sequence for CpuSequence {
     fn resize(&mut self, sizes: &Sizes) -> Result<(), DeviceError> {
         let (old, mut needs) = (self.scratch.take(), Needs::default());
         self.uses.iter_mut().for_each(|used| used.bytes = 0);
-        for Stage { kernel, operands, prepared } in &mut self.stages {
+        for nth in 0..self.stages.len() {
+            let own = self.prepare(nth, sizes)?;
+            let Stage { kernel, operands, prepared, finds } = &mut self.stages[nth];
             let described = kernel.inputs.iter().chain(&kernel.outputs).enumerate();
             for ((position, operand), &used) in described.zip(&self.operands[operands.clone()]) {
                 let bytes = match kernel.launcher.packing(position) {
@@ -148,8 +178,7 @@ impl Sequence for CpuSequence {
                 };
                 self.uses[used].bytes = self.uses[used].bytes.max(bytes);
             }
-            needs =
-                needs.max(prepared.insert(kernel.launcher.prepare(&self.machine, sizes)?).needs());
+            (needs, *finds) = (needs.max(prepared.insert(own).needs()), None);
         }
         let kept = old.filter(|old| old.needs.max(needs) == old.needs);
         self.scratch = Some(kept.map_or_else(|| Scratch::new(&self.machine, needs), Ok)?);
@@ -178,6 +207,7 @@ impl Sequence for CpuSequence {
                 team: &self.machine.team,
             };
             let prepared = stage.prepared.as_ref().ok_or_else(no_sizes)?;
+            stage.finds.iter().for_each(|extremes| extremes.forget());
             // SAFETY: `bind` checked the operands against the sizes, for which `resize` made the
             // scratch. No output of a launch is one of its inputs, but in a kernel that allows it.
             if let Err(panic) = catch_unwind(AssertUnwindSafe(|| unsafe { prepared.run(&call) })) {
@@ -195,6 +225,6 @@ impl Sequence for CpuSequence {
     }
 
     fn launches(&self) -> usize {
-        self.stages.len()
+        self.stages.iter().filter(|stage| stage.finds.is_none()).count()
     }
 }

@@ -114,9 +114,10 @@ def block_weights() -> Call:
 
 
 def table_weights() -> Call:
-    depth, columns, size = between(1, 70), between(1, 40), choice([16, 64])
+    columns, size = between(1, 90), choice([16, 64])
+    depth = choice([between(1, 70), size * between(1, 4)])
     packed = codes(np.uint8, -(-depth * columns // 2))
-    inputs = [normal(3, depth), packed, scales(0.1, -(-depth * columns // size))]
+    inputs = [normal(choice([1, 20]), depth), packed, scales(0.1, -(-depth * columns // size))]
     sizes = {"K": depth, "N": columns, "block_size": size}
     return contrib("MatMulBnb4", inputs, quant_type=between(0, 1), **sizes)
 

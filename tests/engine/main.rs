@@ -8,6 +8,7 @@ mod layers;
 mod limits;
 mod placement;
 mod plans;
+mod quantisation;
 mod runs;
 mod search;
 mod survey;

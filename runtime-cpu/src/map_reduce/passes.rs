@@ -10,11 +10,13 @@ use smallvec::SmallVec;
 use super::choice::{INLINE_NS, cost_per_position};
 use super::plan::LoopPlan;
 use crate::boxes::for_each_box;
+use crate::extremes::Extremes;
 use crate::launch::{Call, Launcher, Needs, Prepared};
 use crate::loop_nest::{Blocks, LOCALS};
 use crate::machine::Machine;
 use crate::memory::LINE;
 use crate::render::{Rendered, with_locals};
+use crate::watch::Watch;
 
 /// About how long a task is, unless that would make too many.
 const TASK_NS: f64 = 3000.0;
@@ -127,6 +129,7 @@ impl Launcher for Passes {
                 cells,
                 turn,
                 tasks,
+                watch: None,
             });
         }
         Ok(Box::new(sized))
@@ -148,11 +151,18 @@ struct SizedPass {
     cells: usize,
     turn: usize,
     tasks: usize,
+    watch: Option<Watch>,
 }
 
 impl Prepared for SizedPasses {
     fn needs(&self) -> Needs {
         self.needs
+    }
+
+    fn watch(&mut self, output: usize, sizes: &Sizes, extremes: &Arc<Extremes>) -> bool {
+        let ([only], []) = (&mut self.passes[..], &self.scratch[..]) else { return false };
+        only.watch = only.pass.rendered.watch(output, sizes, extremes);
+        only.watch.is_some()
     }
 
     unsafe fn run(&self, call: &Call<'_>) {
@@ -188,7 +198,10 @@ impl SizedPass {
             with_locals(worker.scratch, self.grid.len(), |locals| {
                 for_each_box(&self.grid, cells, locals, LOCALS, |locals| {
                     // SAFETY: the box is within the grid, and no other task writes what it does.
-                    unsafe { self.pass.rendered.run(call, &self.dimensions, locals, worker) }
+                    unsafe {
+                        self.pass.rendered.run(call, &self.dimensions, locals, worker);
+                        self.watch.iter().for_each(|watch| watch.see(call, locals));
+                    }
                 });
             });
         });

@@ -8,10 +8,12 @@ use smallvec::SmallVec;
 
 use super::layout::{Grid, Patch};
 use crate::boxes::for_each_box;
+use crate::extremes::Extremes;
 use crate::launch::{Call, Worker};
 use crate::loop_nest::{LOCALS, Local, LoopNest, TileUse};
 use crate::machine::Machine;
 use crate::render::{Rendered, Renderer, unrolling, with_locals};
+use crate::watch::Watch;
 
 /// The evaluator's lanes. Tiles are seldom wider.
 const PORTABLE_LANES: usize = 64;
@@ -28,6 +30,7 @@ pub(crate) struct BoundTileMap {
     rendered: Arc<Rendered>,
     dimensions: Vec<i64>,
     shapes: [SmallVec<[usize; 6]>; 3],
+    watch: Option<Watch>,
 }
 
 impl TileMap {
@@ -41,6 +44,30 @@ impl TileMap {
         given: Option<Inst>,
         yields: Option<Value>,
     ) -> Result<Self, DeviceError> {
+        Self::build(machine, kernel, roles, given, yields, false)
+    }
+
+    /// One that makes the stores, for patches whose columns start at multiples of a `unit`. Where there
+    /// are no more than that, they need no loop of their own, and what they load is kept for all rows.
+    pub(crate) fn epilogue(
+        machine: &Machine,
+        kernel: &Kernel,
+        roles: [Role; 2],
+        given: Inst,
+        unit: usize,
+    ) -> Result<Self, DeviceError> {
+        let is_whole = kernel.extent(roles[1]).known().is_some_and(|all| all as usize <= unit);
+        Self::build(machine, kernel, roles, Some(given), None, is_whole)
+    }
+
+    fn build(
+        machine: &Machine,
+        kernel: &Kernel,
+        roles: [Role; 2],
+        given: Option<Inst>,
+        yields: Option<Value>,
+        has_whole_rows: bool,
+    ) -> Result<Self, DeviceError> {
         let given = kernel.body.iter().find(|(_, inst)| Some(*inst) == given.as_ref());
         let (kernel, [given, yields]) = expanded(kernel, [given.map(|(value, _)| value), yields]);
         let axes = [Role::Batch, roles[0], roles[1]]
@@ -53,7 +80,7 @@ impl TileMap {
         let renderer = if machine.jit { Renderer::Jit } else { Renderer::Portable(PORTABLE_LANES) };
         let outer = axes.concat();
         let nest = LoopNest {
-            ranged: outer.len(),
+            ranged: outer.len() - if has_whole_rows { axes[2].len() } else { 0 },
             outer,
             lane,
             unrolled: Vec::from_iter(
@@ -75,6 +102,7 @@ impl TileMap {
             rendered: self.rendered.clone(),
             dimensions: self.rendered.dimensions(sizes)?,
             shapes: [batch?, rows?, columns?],
+            watch: None,
         })
     }
 }
@@ -99,6 +127,12 @@ impl BoundTileMap {
         self.rendered.workspace()
     }
 
+    /// See [`Prepared::watch`](crate::launch::Prepared::watch).
+    pub(crate) fn watch(&mut self, output: usize, sizes: &Sizes, extremes: &Arc<Extremes>) -> bool {
+        self.watch = self.rendered.watch(output, sizes, extremes);
+        self.watch.is_some()
+    }
+
     /// Runs the map over `patch`, whose values are in `tile`, on this thread.
     ///
     /// # Safety
@@ -115,7 +149,10 @@ impl BoundTileMap {
             for_each_box(rows, patch.rows, locals, rows_at, |locals| {
                 for_each_box(columns, patch.columns.clone(), locals, columns_at, |locals| {
                     // SAFETY: the box is part of the tile, which the caller vouches for.
-                    unsafe { self.rendered.run(call, &self.dimensions, locals, worker) }
+                    unsafe {
+                        self.rendered.run(call, &self.dimensions, locals, worker);
+                        self.watch.iter().for_each(|watch| watch.see(call, locals));
+                    }
                 });
             });
         });

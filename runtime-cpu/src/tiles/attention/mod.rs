@@ -92,9 +92,7 @@ pub(crate) fn compile(
     let Form::Attention { query, key, score, value, safe, .. } = kernel.form else {
         return Err(misfit());
     };
-    let map = |columns, given, yields| {
-        TileMap::new(machine, kernel, [Role::Row, columns], Some(given), yields)
-    };
+    let (scores, product) = ([Role::Row, Role::Key], Some(Inst::Product(Ty::F32)));
     let is_plain = matches!(kernel.body[score], Inst::Product(_));
     Ok(Box::new(Attention {
         recipe,
@@ -110,9 +108,15 @@ pub(crate) fn compile(
         },
         values: Factor::by_panels(machine, kernel, value, VALUES)?,
         score: (!is_plain)
-            .then(|| map(Role::Key, Inst::Product(Ty::F32), Some(score)))
+            .then(|| TileMap::new(machine, kernel, scores, product, Some(score)))
             .transpose()?,
-        epilogue: map(Role::Column, Inst::Attended, None)?,
+        epilogue: TileMap::epilogue(
+            machine,
+            kernel,
+            [Role::Row, Role::Column],
+            Inst::Attended,
+            usize::MAX,
+        )?,
     }))
 }
 

@@ -42,8 +42,8 @@ impl Seen {
             scores.fill(0.0);
             factor = 0.0;
         }
-        if factor != 1.0 {
-            weighted.iter_mut().for_each(|sum| *sum *= factor);
+        if factor != 1.0 && !weighted.is_empty() {
+            scale(micro, weighted, factor);
         }
     }
 
@@ -64,21 +64,23 @@ impl Seen {
     #[inline]
     pub fn weigh_finally(&self, micro: Micro, safe: bool, scores: &mut [f32]) {
         { *self }.absorb(micro, safe, scores, &mut []);
-        self.normalise(safe, scores);
+        self.normalise(micro, safe, scores);
     }
 
     /// Whether its `weighted` sums are not all finite, though its weights are.
     #[inline]
-    pub fn may_have_overflowed(&self, weighted: &[f32]) -> bool {
-        !self.total.is_nan() && !weighted.iter().fold(true, |all, sum| all & sum.is_finite())
+    pub fn may_have_overflowed(&self, micro: Micro, weighted: &[f32]) -> bool {
+        let are_finite = dispatch!(micro.level, _simd => {
+            weighted.iter().fold(0, |all, sum| all | (sum * 0.0).to_bits()) << 1 == 0
+        });
+        !self.total.is_nan() && !are_finite
     }
 
     /// Divides by the sum of the weights. If every score was `-inf` that is 0, which gives NaN.
     #[inline]
-    pub fn normalise(&self, safe: bool, weighted: &mut [f32]) {
+    pub fn normalise(&self, micro: Micro, safe: bool, weighted: &mut [f32]) {
         if !safe || self.total > 0.0 {
-            let factor = self.total.recip();
-            weighted.iter_mut().for_each(|sum| *sum *= factor);
+            scale(micro, weighted, self.total.recip());
         }
     }
 
@@ -126,6 +128,15 @@ impl Seen {
         *self = Self { greatest, total };
         factor
     }
+}
+
+#[inline]
+fn scale(micro: Micro, sums: &mut [f32], factor: f32) {
+    dispatch!(micro.level, _simd => {
+        for sum in sums {
+            *sum *= factor;
+        }
+    });
 }
 
 /// `exp x` for an `x` that is NaN or at most 0, with subnormal results flushed. Knowing the sign

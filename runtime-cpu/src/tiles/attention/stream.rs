@@ -3,10 +3,14 @@
 use std::cell::LazyCell;
 use std::ops::Range;
 use std::slice;
+use std::sync::Arc;
+
+use pleach_graph::Sizes;
 
 use super::BAND;
 use super::mask::{HUGE_PRODUCT, ORDINARY};
 use super::softmax::{ROW_UNIT, Seen};
+use crate::extremes::Extremes;
 use crate::launch::{Call, Needs, Prepared, Worker};
 use crate::tiles::contraction::FEW_ROWS;
 use crate::tiles::contraction::access::Window;
@@ -67,6 +71,10 @@ impl Prepared for Stream {
         let workspace = maps.chain(readers).max().unwrap_or(0);
         let shared = self.splits.as_ref().map_or(0, |splits| splits.bytes);
         Needs { shared, per_worker: self.scratch_bytes, workspace }
+    }
+
+    fn watch(&mut self, output: usize, sizes: &Sizes, extremes: &Arc<Extremes>) -> bool {
+        self.epilogue.watch(output, sizes, extremes)
     }
 
     unsafe fn run(&self, call: &Call) {
@@ -162,10 +170,10 @@ impl Stream {
         unsafe {
             // Undivided, the weights add up to more than 1, so huge values can overflow.
             let (sums, seen) = (|row| weighted.row(row, columns), queries.seen.iter().enumerate());
-            if seen.clone().any(|(row, seen)| seen.may_have_overflowed(sums(row))) {
+            if seen.clone().any(|(row, seen)| seen.may_have_overflowed(self.micro, sums(row))) {
                 self.sum_values(call, worker, &mut queries, 0..self.blocks.count, Division::First);
             } else if self.blocks.count > 0 {
-                seen.for_each(|(row, seen)| seen.normalise(self.safe, sums(row)));
+                seen.for_each(|(row, seen)| seen.normalise(self.micro, self.safe, sums(row)));
             }
             let Queries { batch, rows, .. } = queries;
             self.epilogue.run(call, worker, Patch { batch, rows, columns: 0..columns }, weighted);

@@ -108,7 +108,7 @@ fn drive<K: TileKernel>(machine: &Machine, kernel: &Kernel, recipe: Recipe) -> B
             None => Factor::by_panels(machine, kernel, right, columns)?,
         },
         weights,
-        epilogue: sides.epilogue(machine, kernel)?,
+        epilogue: sides.epilogue(machine, kernel, recipe.micro.width)?,
         footprint: Footprint::of(kernel, rows, columns),
         output: bare_output(kernel, rows, columns),
     }))
@@ -129,7 +129,7 @@ struct Contraction<K> {
 
 impl<K> Contraction<K> {
     fn limits(&self, Extents { rows, depth, .. }: Extents) -> Limits {
-        let Recipe { micro, slice, method, .. } = self.recipe;
+        let Recipe { micro, slice, method, types, .. } = self.recipe;
         let usual = Limits {
             rows: BAND,
             columns: 256,
@@ -137,6 +137,9 @@ impl<K> Contraction<K> {
             split: usize::MAX,
             row_unit: micro.height,
             column_unit: micro.width,
+            takes_pairs: types == ProductTypes::F32
+                && matches!(method, Method::Packed | Method::Panels)
+                && registers::capacity::<f32>(micro.width / 2) >= 2 * micro.height,
             copies: [false; 2],
             reads_rows: self.right.is_in_rows(),
         };

@@ -16,6 +16,8 @@ use crate::tiles::layout::Patch;
 
 // The unit of cost is a multiply-add over a panel's width, which takes about a cycle.
 
+/// What a panel costs more if it is left by itself, where tiles take two.
+const ODD_PANEL_COST: f64 = 0.3;
 /// Fetching an element of the left-hand factor from a far cache.
 const LEFT_COST: f64 = 0.15;
 /// Fetching an element of the right-hand factor.
@@ -52,6 +54,8 @@ pub(crate) struct Limits {
     pub split: usize,
     pub row_unit: usize,
     pub column_unit: usize,
+    /// Whether tiles take two such units at a time.
+    pub takes_pairs: bool,
     /// Whether each patch copies its part of the left-hand factor, and of the right-hand one.
     pub copies: [bool; 2],
     /// Whether the right-hand factor is read a part of a row at a time.
@@ -138,10 +142,11 @@ impl Partition {
         let restart = if limits.reads_rows { ROW_COST } else { 0.0 };
         let cost = |rows: &Parts, columns: &Parts| {
             let panels = columns.largest().div_ceil(limits.column_unit);
+            let odd = if limits.takes_pairs && panels % 2 == 1 { ODD_PANEL_COST } else { 0.0 };
             let [rows, columns, panels] =
                 [rows.largest(), columns.largest(), panels].map(|n| n as f64);
             let per_depth =
-                rows * panels + rows * (LEFT_COST + left) + columns * (RIGHT_COST + right);
+                rows * (panels + odd) + rows * (LEFT_COST + left) + columns * (RIGHT_COST + right);
             (per_depth + restart) * depth as f64 + PATCH_COST
         };
         let cuts = |length, most, unit| {
@@ -222,6 +227,7 @@ mod tests {
         split: usize::MAX,
         row_unit: 6,
         column_unit: 16,
+        takes_pairs: false,
         copies: [false; 2],
         reads_rows: false,
     };
@@ -233,6 +239,14 @@ mod tests {
     #[test]
     fn small_products_stay_on_one_thread() {
         assert_eq!(partition([1, 256, 64], 16).tasks.count, 1);
+    }
+
+    #[test]
+    fn panels_stay_in_pairs_where_tiles_take_two() {
+        let limits = Limits { column_unit: 32, takes_pairs: true, depth: 1024, ..LIMITS };
+        let extents = Extents { batches: 1, rows: 128, columns: 768, depth: 768 };
+        let columns = Partition::new(extents, None, limits, 2).columns;
+        assert!(columns.iter().all(|part| part.len() % 64 == 0), "{columns:?}");
     }
 
     #[test]

@@ -2,6 +2,9 @@
 //! patch goes through each slice in *bands* of rows.
 
 use std::ops::AddAssign;
+use std::sync::Arc;
+
+use pleach_graph::Sizes;
 
 use super::BAND;
 use super::access::{Affine, Window};
@@ -12,6 +15,7 @@ use super::partition::Partition;
 use super::parts::Parts;
 use super::reader::Reader;
 use super::scratch::Room;
+use crate::extremes::Extremes;
 use crate::launch::{Call, Needs, Prepared, Worker};
 use crate::tiles::layout::{Grid, Patch, Sums};
 use crate::tiles::map::BoundTileMap;
@@ -41,6 +45,11 @@ impl<K: TileKernel> Prepared for Product<K> {
                 .max(self.right.workspace())
                 .max(self.epilogue.workspace()),
         }
+    }
+
+    fn watch(&mut self, output: usize, sizes: &Sizes, extremes: &Arc<Extremes>) -> bool {
+        self.output = None;
+        self.epilogue.watch(output, sizes, extremes)
     }
 
     unsafe fn run(&self, call: &Call) {

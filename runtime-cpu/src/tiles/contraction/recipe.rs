@@ -68,10 +68,15 @@ impl Sides {
         })
     }
 
-    /// What takes a tile of sums through the rest of `kernel`.
-    pub fn epilogue(&self, machine: &Machine, kernel: &Kernel) -> Result<TileMap, DeviceError> {
+    /// What takes a tile of sums through the rest of `kernel`. Its columns are cut in this `unit`.
+    pub fn epilogue(
+        &self,
+        machine: &Machine,
+        kernel: &Kernel,
+        unit: usize,
+    ) -> Result<TileMap, DeviceError> {
         let product = Inst::Product(kernel.body.ty(self.left));
-        TileMap::new(machine, kernel, [self.rows.line, self.columns.line], Some(product), None)
+        TileMap::epilogue(machine, kernel, [self.rows.line, self.columns.line], product, unit)
     }
 }
 

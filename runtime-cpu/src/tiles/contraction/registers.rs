@@ -69,8 +69,9 @@ pub(super) const fn capacity<T: Float>(lanes: usize) -> usize {
     if has_32_registers && T::HAS_TALL_TILES { 12 } else { 6 }
 }
 
-/// Multiplies `left` by `right`, in tiles of at most `height` rows. It takes each group of panels
-/// down all the rows, so that it stays in the nearest cache.
+/// Multiplies `left` by `right`, in tiles of at most `height` rows, or as many as fit for a panel that
+/// is left by itself. It takes each group of panels down all the rows, so that it stays in the nearest
+/// cache.
 ///
 /// # Safety
 /// As for [`TileKernel::multiply`](super::kernels::TileKernel::multiply).
@@ -82,7 +83,7 @@ pub(super) unsafe fn multiply<S: Lanes<T>, T: Float>(
     &PanelBlock { panels: all, columns, next }: &PanelBlock<T>,
     sums: &Sums<T>,
 ) {
-    let (tiles, tallest) = (Parts::of_at_most(left.count, height, 1), left.count.min(height));
+    let tallest = left.count.min(height);
     let (width, depth) = (2 * S::LEN, left.depth());
     let (panels, mut panel) = (columns.div_ceil(width), 0);
     while panel < panels {
@@ -94,6 +95,11 @@ pub(super) unsafe fn multiply<S: Lanes<T>, T: Float>(
         };
         let is_half_empty = columns - panel * width <= width / 2;
         let vectors = if is_half_empty { 1 } else { 2 * group };
+        let tiles = Parts::of_at_most(
+            left.count,
+            if group == 1 { capacity::<T>(S::LEN) } else { height },
+            1,
+        );
         let right = all.skip(panel);
         let next = if panel + group == panels { next } else { right.skip(group).start };
         // Each tile asks for its own share of what comes next.

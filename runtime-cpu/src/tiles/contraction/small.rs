@@ -69,7 +69,7 @@ pub(crate) fn compile(
         left,
         right,
         output: bare_output(kernel, sides.rows, sides.columns),
-        epilogue: sides.epilogue(machine, kernel)?,
+        epilogue: sides.epilogue(machine, kernel, usize::MAX)?,
         extents: Extents::of(kernel, [Role::Row, Role::Column]),
     }))
 }

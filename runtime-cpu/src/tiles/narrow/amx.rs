@@ -6,6 +6,7 @@
 use std::arch::asm;
 use std::sync::LazyLock;
 
+use super::factors::Encoding;
 use super::slice::{Ahead, Blocks, Slice};
 use super::words::Words;
 use super::x64::{Avx512Bf16, Avx512Vnni};
@@ -56,15 +57,15 @@ macro_rules! store {
 }
 
 macro_rules! dot {
-    ($floats:expr, $registers:literal) => {
-        match $floats {
-            true => {
-                asm!(concat!("tdpbf16ps ", $registers), options(nomem, nostack, preserves_flags))
-            }
-            false => {
-                asm!(concat!("tdpbsud ", $registers), options(nomem, nostack, preserves_flags))
-            }
+    ($encoding:expr, $registers:literal) => {
+        match $encoding {
+            Encoding::Bf16 => dot!(@ "tdpbf16ps ", $registers),
+            Encoding::SignedBytes => dot!(@ "tdpbusd ", $registers),
+            _ => dot!(@ "tdpbsud ", $registers),
         }
+    };
+    (@ $instruction:literal, $registers:literal) => {
+        asm!(concat!($instruction, $registers), options(nomem, nostack, preserves_flags))
     };
 }
 
@@ -108,12 +109,10 @@ impl Amx {
         words == SIDE / 2 || words.is_multiple_of(SIDE)
     }
 
-    /// Multiplies `bf16`s if `FLOATS`, and otherwise bytes.
-    ///
     /// # Safety
     /// As for [`registers::multiply`](super::registers::multiply), with bytes and not nibbles. The
     /// rows, the sums and the terms must have room for whole squares, and the depth for whole registers.
-    pub unsafe fn multiply<const FLOATS: bool>(self, slice: &Slice) {
+    pub unsafe fn multiply(self, slice: &Slice) {
         let length = slice.blocks.map_or(slice.words, |blocks| blocks.words);
         let step = if slice.blocks.is_some() { length.min(SIDE) } else { SIDE };
         let mut shapes = Shapes { palette: [0; 16], bytes: [0; 16], rows: [0; 16] };
@@ -142,7 +141,7 @@ impl Amx {
                     } else {
                         clear()
                     }
-                    pass.add::<FLOATS>(length);
+                    pass.add(length);
                     each_quarter!(store, sums);
                 }
             }
@@ -184,8 +183,8 @@ impl Pass<'_> {
     /// # Safety
     /// As for [`Amx::multiply`], within which it must be called.
     #[inline(always)]
-    unsafe fn add<const FLOATS: bool>(&mut self, words: usize) {
-        let Slice { left, right, rows, .. } = *self.slice;
+    unsafe fn add(&mut self, words: usize) {
+        let Slice { left, right, rows, encoding, .. } = *self.slice;
         let end = self.word + words;
         while self.word < end {
             let left = left.at(self.row, self.word * WORD);
@@ -194,13 +193,13 @@ impl Pass<'_> {
             unsafe {
                 load!(4, left.start, left.stride);
                 load!(6, right, PANEL * WORD);
-                dot!(FLOATS, "tmm0, tmm4, tmm6");
+                dot!(encoding, "tmm0, tmm4, tmm6");
                 load!(7, right.wrapping_add(SIDE), PANEL * WORD);
-                dot!(FLOATS, "tmm1, tmm4, tmm7");
+                dot!(encoding, "tmm1, tmm4, tmm7");
                 if self.row + SIDE < rows {
                     load!(5, left.at(SIDE, 0).start, left.stride);
-                    dot!(FLOATS, "tmm2, tmm5, tmm6");
-                    dot!(FLOATS, "tmm3, tmm5, tmm7");
+                    dot!(encoding, "tmm2, tmm5, tmm6");
+                    dot!(encoding, "tmm3, tmm5, tmm7");
                 }
             }
             self.ahead.fetch();
@@ -222,12 +221,12 @@ impl Pass<'_> {
             // SAFETY: the caller vouches for the slice, and `products` is written before it is read.
             || unsafe {
                 clear();
-                self.add::<false>(blocks.words);
+                self.add(blocks.words);
                 for nth in 0..count {
                     each_quarter!(store, products);
                     if nth + 1 < count {
                         clear();
-                        self.add::<false>(blocks.words);
+                        self.add(blocks.words);
                     }
                     let block = slice.start / blocks.words + nth;
                     for first in (0..SQUARE.min(slice.rows - self.row)).step_by(TOGETHER) {

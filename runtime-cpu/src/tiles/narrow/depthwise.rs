@@ -17,7 +17,7 @@ use crate::tiles::contraction::scratch::{Room, Scratch};
 use crate::tiles::layout::{Grid, Patch};
 
 /// The rows that share each vector of weights.
-const TOGETHER: usize = 8;
+const TOGETHER: usize = 4;
 
 /// The left-hand factor at given sizes, with its share of a worker's scratch memory.
 pub(super) struct Taps {
@@ -52,7 +52,7 @@ impl Taps {
         self.windows.workspace()
     }
 
-    /// The start of each tap of each of the `patch`'s rows, which lasts until the next call.
+    /// For each tap, its start in each of the `patch`'s rows. That lasts until the next call.
     ///
     /// # Safety
     /// `call` must be its launch's, `worker` this thread's, and the patch within its limits.
@@ -70,12 +70,17 @@ impl Taps {
             padding.write_bytes(windows.fill(call, worker), windows.length);
             slice::from_raw_parts_mut(self.table.start(worker.scratch), rows * taps)
         };
-        windows.for_each_row(0, [patch.rows.start, rows], |row, place| {
-            let (first, is_interior) =
-                (base.wrapping_offset(place.offset), windows.is_interior(&place));
-            for (start, tap) in starts[row * taps..].iter_mut().zip(&windows.pieces) {
-                let exists = is_interior || windows.has(&place, tap);
-                *start = if exists { first.wrapping_offset(tap.offset) } else { padding };
+        windows.for_each_span(0, patch.rows.clone(), |span| {
+            for (starts, tap) in starts.chunks_exact_mut(rows).zip(&windows.pieces) {
+                let mut next = base.wrapping_offset(span.first.offset + tap.offset);
+                for start in &mut starts[span.start..][..span.count] {
+                    (*start, next) = (next, next.wrapping_offset(span.step.offset));
+                }
+            }
+            for (row, place) in span.edges() {
+                let taps = starts.chunks_exact_mut(rows).zip(&windows.pieces);
+                let missing = taps.filter(|(_, tap)| !windows.has(&place, tap));
+                missing.for_each(|(starts, _)| starts[row] = padding);
             }
         });
         starts
@@ -125,21 +130,18 @@ impl Panel<'_> {
             #[inline(always)]
             // SAFETY: these are rows and whole vectors of the panel, or single channels.
             || unsafe {
-                let (whole, together) =
-                    (self.channels / S::LEN * S::LEN, self.rows / TOGETHER * TOGETHER);
-                // The last vector may overlap the one before.
-                let last = self.channels.checked_sub(S::LEN).filter(|_| whole < self.channels);
-                for channel in (0..whole).step_by(S::LEN).chain(last) {
-                    for row in (0..together).step_by(TOGETHER) {
-                        self.tile::<S, SIGNED, TOGETHER>(simd, row, channel);
-                    }
-                    for row in together..self.rows {
-                        self.tile::<S, SIGNED, 1>(simd, row, channel);
-                    }
+                let (whole, mut channel) = (self.channels / S::LEN * S::LEN, 0);
+                while channel < self.channels && whole > 0 {
+                    channel += match (self.channels - channel) / S::LEN {
+                        4.. => self.tiles::<S, SIGNED, 4>(simd, channel),
+                        2.. => self.tiles::<S, SIGNED, 2>(simd, channel),
+                        // The last vector may overlap the one before.
+                        _ => self.tiles::<S, SIGNED, 1>(simd, channel.min(self.channels - S::LEN)),
+                    };
                 }
                 for channel in 0..if whole == 0 { self.channels } else { 0 } {
                     for row in 0..self.rows {
-                        let taps = self.starts[row * self.taps..][..self.taps].iter().enumerate();
+                        let taps = self.starts[row..].iter().step_by(self.rows).enumerate();
                         let terms = taps.map(|(tap, start)| {
                             let byte = *start.add(self.first + channel);
                             let weight =
@@ -154,30 +156,48 @@ impl Panel<'_> {
         );
     }
 
+    /// Writes so many vectors of each row's sums, from `channel` on, and gives how many sums that is.
+    ///
     /// # Safety
-    /// The panel must have so many rows from `row` on, and a vector from `channel` on.
+    /// The panel must have those vectors.
     #[inline(always)]
-    unsafe fn tile<S: Words, const SIGNED: bool, const ROWS: usize>(
+    #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
+    unsafe fn tiles<S: Words, const SIGNED: bool, const VECTORS: usize>(
         &self,
         simd: S,
-        row: usize,
         channel: usize,
-    ) {
-        let mut totals = [simd.splat(0); ROWS];
-        let (starts, at) = (self.starts[row * self.taps..].as_ptr(), self.first + channel);
-        // SAFETY: the caller vouches for it.
-        unsafe {
-            for tap in 0..self.taps {
-                let factors = simd.load(self.weights.add(tap * S::VECTORS * S::LEN + channel));
-                for (nth, total) in totals.iter_mut().enumerate() {
-                    let bytes =
-                        simd.load_bytes((*starts.add(nth * self.taps + tap)).add(at), SIGNED);
-                    *total = simd.dot_pairs(*total, bytes, factors);
+    ) -> usize {
+        let Self { starts, rows, taps, first, weights, sums, .. } = *self;
+        for row in (0..rows).step_by(TOGETHER) {
+            // The last row stands in for those past the end.
+            let own: [_; TOGETHER] = std::array::from_fn(|nth| (row + nth).min(rows - 1));
+            let mut totals = [[simd.splat(0); VECTORS]; TOGETHER];
+            // SAFETY: the caller vouches for it.
+            unsafe {
+                for tap in 0..taps {
+                    let mut factors = [simd.splat(0); VECTORS];
+                    for vector in 0..VECTORS {
+                        let at = (tap * S::VECTORS + vector) * S::LEN + channel;
+                        factors[vector] = simd.load(weights.add(at));
+                    }
+                    for nth in 0..TOGETHER {
+                        let start =
+                            starts.get_unchecked(tap * rows + own[nth]).add(first + channel);
+                        for vector in 0..VECTORS {
+                            let bytes = simd.load_bytes(start.add(vector * S::LEN), SIGNED);
+                            let total = &mut totals[nth][vector];
+                            *total = simd.dot_pairs(*total, bytes, factors[vector]);
+                        }
+                    }
+                }
+                for nth in 0..TOGETHER {
+                    for vector in 0..VECTORS {
+                        let place = sums.at(own[nth], channel + vector * S::LEN).start;
+                        simd.store(totals[nth][vector], place);
+                    }
                 }
             }
-            for (nth, total) in totals.into_iter().enumerate() {
-                simd.store(total, self.sums.at(row + nth, channel).start);
-            }
         }
+        VECTORS * S::LEN
     }
 }

@@ -1,6 +1,7 @@
 //! Rows of floats times a panel of codes. The codes become floats on their way from memory: in
 //! registers for a single row, and for more in a copy that the tiles of `f32`s multiply.
 
+use super::factors::Encoding;
 use super::slice::{Blocks, Slice};
 use super::words::Words;
 use crate::tiles::contraction::kernels::TileKernel;
@@ -109,14 +110,14 @@ impl Weights<'_> {
     /// # Safety
     /// The slice must be readable, and `sink` made for it.
     unsafe fn pour<S: Words, K: Sink<S>>(self, simd: S, sink: K) -> K {
-        let is_shifted = self.blocks.shifts.is_some() || self.shift != 0;
         // SAFETY: the caller's promise is passed on.
         unsafe {
-            match (self.slice.is_nibbles(), is_shifted) {
-                (false, false) => self.pour_as::<S, K, false, false>(simd, sink),
-                (false, true) => self.pour_as::<S, K, false, true>(simd, sink),
-                (true, false) => self.pour_as::<S, K, true, false>(simd, sink),
-                (true, true) => self.pour_as::<S, K, true, true>(simd, sink),
+            match (self.slice.encoding, self.slice.levels) {
+                (Encoding::Crumbs, _) => self.pour_as::<S, K, 2, false>(simd, sink),
+                (Encoding::Nibbles, None) => self.pour_as::<S, K, 4, false>(simd, sink),
+                (Encoding::Nibbles, Some(_)) => self.pour_as::<S, K, 4, true>(simd, sink),
+                (_, None) => self.pour_as::<S, K, 8, false>(simd, sink),
+                (_, Some(_)) => self.pour_as::<S, K, 8, true>(simd, sink),
             }
         }
     }
@@ -125,7 +126,7 @@ impl Weights<'_> {
     /// As for [`pour`](Self::pour).
     #[inline(never)]
     #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
-    unsafe fn pour_as<S: Words, K: Sink<S>, const NIBBLES: bool, const SHIFTED: bool>(
+    unsafe fn pour_as<S: Words, K: Sink<S>, const BITS: u32, const LEVELS: bool>(
         self,
         simd: S,
         sink: K,
@@ -137,7 +138,8 @@ impl Weights<'_> {
                 let (Self { slice, blocks, shift }, mut sink) = (self, sink);
                 let (mut right, mut pair) = (slice.right, 0);
                 let mut ahead = slice.next.share(slice.words / 2);
-                let mask = simd.splat(if NIBBLES { 0xF } else { 0xFF });
+                let mask = simd.splat((1 << BITS) - 1);
+                let table = slice.levels.map_or(&[0; 256], |levels| &levels.words);
                 while pair < slice.words / 2 {
                     let block = (slice.start + 2 * pair) / blocks.words;
                     let scales = blocks.scales.load::<S, 4>(simd, block, 0);
@@ -154,19 +156,24 @@ impl Weights<'_> {
                         macro_rules! codes {
                             ($($nth:literal)*) => {$(for vector in 0..S::VECTORS {
                                 let (half, byte) = ($nth / PER_WORD, ($nth % PER_WORD) as u32);
-                                let row = if NIBBLES { 0 } else { half * S::VECTORS };
-                                let words = simd.load(right.add((row + vector) * S::LEN));
-                                let bits = 8 * byte + if NIBBLES { 4 * half as u32 } else { 0 };
-                                let mut steps = simd.to_floats(simd.and(simd.shift_right(words, bits), mask));
-                                if SHIFTED {
-                                    steps = simd.add_floats(steps, shifts[vector]);
+                                let row = if BITS == 8 { half * S::VECTORS } else { 0 };
+                                let mut words = simd.load(right.add((row + vector) * S::LEN));
+                                if BITS == 2 {
+                                    words = simd.shift_right(words, 2 * (pair % 2) as u32);
                                 }
+                                let codes = simd.shift_right(words, 8 * byte + if BITS == 8 { 0 } else { 4 * half as u32 });
+                                let steps = match (LEVELS, BITS) {
+                                    (true, 8) => simd.look_up(table, codes),
+                                    (true, _) => simd.look_up_nibbles(table, codes),
+                                    _ => simd.add_floats(simd.to_floats(simd.and(codes, mask)), shifts[vector]),
+                                };
                                 let weights = simd.mul_add(steps, scales[vector], offsets[vector]);
                                 sink.take(simd, 2 * PER_WORD * pair + $nth, vector, weights);
                             })*};
                         }
                         codes!(0 1 2 3 4 5 6 7);
-                        right = right.add(if NIBBLES { 1 } else { 2 } * S::VECTORS * S::LEN);
+                        let rows = if BITS == 2 { pair % 2 } else { BITS as usize / 4 };
+                        right = right.add(rows * S::VECTORS * S::LEN);
                         pair += 1;
                     }
                 }

@@ -1,13 +1,16 @@
 //! Which kernels are narrow products, and the values that their inner loops and epilogues take.
 //!
-//! A staged left-hand code is a signed byte and a packed right-hand one is unsigned, whatever they
-//! were. Each then differs from the integer that it stands for by a *shift*. For a sum over the whole
+//! Of two codes that meet, one is a signed byte and one is unsigned, whatever they were. A left-hand
+//! `u8` stays as it is where the right-hand code takes a whole byte; else the left is the signed one.
+//! Each then differs from the integer that it stands for by a *shift*. For a sum over the whole
 //! depth, the epilogue makes up for those from the sums of each row's and each column's codes.
 
 use pleach_graph::{BinaryOp, DType, Dim, ReduceOp, Scalar};
 use pleach_kernel::{
     AxisSet, Body, Form, Index, Inst, Kernel, Operand, ProductTypes, Quantised, Role, Ty, Value,
 };
+
+use super::levels::Table;
 
 /// The depths in two words of bytes. Blocks are made of these.
 pub(super) const DEPTH_UNIT: usize = 8;
@@ -26,16 +29,23 @@ pub(crate) enum Method {
     Dequantised,
     /// Both are `bf16`s, or are rounded to them.
     Bf16,
+    /// Both are `f16`s, which are [split](super::halves) into `bf16`s.
+    F16,
 }
 
 /// How a plane holds its values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Encoding {
+    /// Two words of nibbles in one, the second two bits higher.
+    Crumbs,
     Nibbles,
     /// Three words of bytes, whose two high bits hold a fourth.
     Sixes,
     Bytes,
+    SignedBytes,
     Bf16,
+    /// The `f16`s of a factor. Unlike scales, they are padded along the depth.
+    Halves,
     /// An `i16` in the low half of each word.
     Shorts,
     F32,
@@ -47,6 +57,10 @@ pub(super) struct Factors {
     pub kernel: Kernel,
     pub left: Left,
     pub right: (Value, Encoding),
+    /// What the right-hand codes stand for, if not for themselves.
+    pub table: Option<Table>,
+    /// What the sum of each column's codes is multiplied by when they are packed.
+    pub column_weight: i32,
     pub blocks: Option<Blocks>,
     /// The kernel with the tiles' sums in place of its product. Two more inputs follow its own: the
     /// sums of the codes of one batch's rows, and of its columns.
@@ -62,6 +76,8 @@ pub(super) struct Left {
     pub quantised: Option<Quantised>,
     /// What is taken from each code: 0 or 128.
     pub bias: u8,
+    /// Whether the sum of each row's codes, or of each block's, is wanted.
+    pub is_summed: bool,
 }
 
 /// Parts of the depth that have scales of their own.
@@ -82,69 +98,118 @@ impl Factors {
         let mut kernel =
             if method == Method::Depthwise { as_product(kernel)? } else { kernel.clone() };
         let Form::Contraction { left, right, types } = kernel.form else { return None };
-        let floats = Left { value: left, quantised: None, bias: 0 };
+        let floats = |value| Left { value, quantised: None, bias: 0, is_summed: false };
         match (method, types.accumulator) {
             (Method::Integers | Method::Depthwise, Ty::I32 | Ty::F32) => {
+                let tabulated = kernel.tabulated(right);
                 let (left, right) = (kernel.quantised(left)?, kernel.quantised(right)?);
                 let is_whole = method == Method::Integers
                     && (varying(&kernel, &left) | varying(&kernel, &right)).is_empty();
                 match with_dense_depth_last(&kernel, left.codes).filter(|_| is_whole) {
                     Some(reordered) => Self::of(&reordered, method),
-                    None => Self::of_codes(kernel, method, left, &right),
+                    None => Self::of_codes(kernel, method, left, &right, tabulated),
                 }
             }
             (Method::Dequantised, Ty::F32) => {
-                let right = kernel.quantised(right)?;
-                let (codes, least) = unsigned(&mut kernel.body, &right)?;
+                let (plain, tabulated) = (kernel.quantised(right), kernel.tabulated(right));
+                let right = tabulated.filter(|own| saves_bits(own, plain.as_ref())).or(plain)?;
+                let ((codes, mut encoding), least) = unsigned(&mut kernel.body, &right)?;
+                let table = right.level.map(|level| {
+                    let level = kernel.body.push(Inst::Convert(Ty::F32, level));
+                    Table { level, codes: right.codes, range: right.range }
+                });
+                if table.is_some() && encoding == Encoding::Crumbs {
+                    encoding = Encoding::Nibbles;
+                }
                 let varying = varying(&kernel, &right);
-                let blocks = Blocks::of(&mut kernel, varying, None, &right, least)?;
-                Some(Self::new(kernel, floats, codes, Some(blocks), None))
+                let blocks = Some(Blocks::of(&mut kernel, varying, None, &right, least)?);
+                Some(Self {
+                    table,
+                    ..Self::new(kernel, floats(left), (codes, encoding), blocks, None)
+                })
             }
             (Method::Bf16, Ty::F32) => {
                 let rounded = kernel.body.push(Inst::Narrow(DType::BF16, right));
-                Some(Self::new(kernel, floats, (rounded, Encoding::Bf16), None, None))
+                Some(Self::new(kernel, floats(left), (rounded, Encoding::Bf16), None, None))
+            }
+            (Method::F16, Ty::F32) => {
+                let [left, right] =
+                    [left, right].map(|own| kernel.body.push(Inst::Narrow(DType::F16, own)));
+                Some(Self::new(kernel, floats(left), (right, Encoding::Halves), None, None))
             }
             _ => None,
         }
     }
 
+    /// `tabulated` is the right-hand factor too, if its codes come from a table.
     fn of_codes(
         mut kernel: Kernel,
         method: Method,
-        left: Quantised,
+        quantised: Quantised,
         right: &Quantised,
+        tabulated: Option<Quantised>,
     ) -> Option<Self> {
-        let (value, range) = left.padded_codes(&mut kernel.body)?;
+        let (value, range) = quantised.padded_codes(&mut kernel.body)?;
         let fits =
             |bias: &u8| range.0 - i64::from(*bias) >= -128 && range.1 - i64::from(*bias) < 128;
         let bias = [0, 128].into_iter().find(fits)?;
-        let varying = varying(&kernel, &left) | varying(&kernel, right);
-        let (blocks, codes, result);
+        let mut left = Left { value, quantised: Some(quantised.clone()), bias, is_summed: true };
+        let varying = varying(&kernel, &quantised) | varying(&kernel, right);
         if !varying.is_empty() {
             let is_symmetric =
-                left.zero_range == Some((0, 0)) && left.offset.is_none() && bias == 0;
+                quantised.zero_range == Some((0, 0)) && quantised.offset.is_none() && bias == 0;
             let is_float = kernel.product_types()?.accumulator == Ty::F32;
             (is_symmetric && is_float && method == Method::Integers).then_some(())?;
-            let ((padded, mut encoding), least) = unsigned(&mut kernel.body, right)?;
-            let own = Blocks::of(&mut kernel, varying, left.scale, right, least)?;
-            let length = own.length.filter(|&length| length <= MAX_BLOCK)?;
-            let has_six_bits = right.conditions.is_empty() && right.range.1 - least < 64;
-            if encoding == Encoding::Bytes && has_six_bits && length % (2 * DEPTH_UNIT) == 0 {
-                encoding = Encoding::Sixes;
-            }
-            (codes, blocks, result) = ((padded, encoding), Some(own), None);
-        } else if method == Method::Depthwise {
+            return Self::in_blocks(kernel, varying, left, right, tabulated);
+        }
+        let (mut codes, mut taken);
+        if method == Method::Depthwise {
             let (padded, _) = right.padded_codes(&mut kernel.body)?;
             right.magnitude().filter(|&size| size <= i16::MAX.into())?;
             codes = (kernel.body.binary(BinaryOp::Sub, padded, right.zero), Encoding::Shorts);
-            (blocks, result) = (None, Some(corrected(&mut kernel, (&left, 0), (right, None))?));
+            (left.bias, taken) = (0, None);
         } else {
             let least;
             (codes, least) = unsigned(&mut kernel.body, right)?;
-            (blocks, result) =
-                (None, Some(corrected(&mut kernel, (&left, bias), (right, Some(least)))?));
+            taken = Some(least);
+            if codes.1 == Encoding::Bytes && bias == 128 {
+                let middle = kernel.body.constant(Ty::I32, Scalar::Int(128));
+                codes = (kernel.body.binary(BinaryOp::Sub, codes.0, middle), Encoding::SignedBytes);
+                (left.bias, taken) = (0, Some(least + 128));
+            }
         }
-        Some(Self::new(kernel, Left { value, quantised: Some(left), bias }, codes, blocks, result))
+        left.is_summed = taken.is_some_and(|taken| right.zero_range != Some((taken, taken)));
+        let (result, column_weight) =
+            corrected(&mut kernel, (&quantised, left.bias), (right, taken))?;
+        Some(Self { column_weight, ..Self::new(kernel, left, codes, None, Some(result)) })
+    }
+
+    /// A product of codes whose scales or zero points are `varying` with these depth axes.
+    fn in_blocks(
+        mut kernel: Kernel,
+        varying: AxisSet,
+        left: Left,
+        right: &Quantised,
+        tabulated: Option<Quantised>,
+    ) -> Option<Self> {
+        let ((mut codes, mut encoding), least) = unsigned(&mut kernel.body, right)?;
+        let blocks =
+            Blocks::of(&mut kernel, varying, left.quantised.as_ref()?.scale, right, least)?;
+        let length = blocks.length.filter(|&length| length <= MAX_BLOCK)?;
+        // Crumbs and sixes come four words at a time.
+        let has_fours = length % (2 * DEPTH_UNIT) == 0;
+        let has_six_bits = right.conditions.is_empty() && right.range.1 - least < 64;
+        let mut table = None;
+        match (encoding, tabulated.filter(|own| saves_bits(own, Some(right)))) {
+            (_, Some(own)) => {
+                table = Some(Table { level: codes, codes: own.codes, range: own.range });
+                (codes, encoding) = (unsigned(&mut kernel.body, &own)?.0.0, Encoding::Nibbles);
+            }
+            (Encoding::Bytes, _) if has_six_bits && has_fours => encoding = Encoding::Sixes,
+            (Encoding::Crumbs, _) if !has_fours => encoding = Encoding::Nibbles,
+            _ => {}
+        }
+        Some(Self { table, ..Self::new(kernel, left, (codes, encoding), Some(blocks), None) })
     }
 
     /// `result` is what the epilogue makes of sums of integers.
@@ -164,7 +229,8 @@ impl Factors {
         let sums =
             |role| Operand { dtype: DType::I32, elements: kernel.extent(role), constant: false };
         epilogue.inputs.extend([Role::Row, Role::Column].map(sums));
-        Self { kernel, left, right, blocks, epilogue, sums: result.map_or(Ty::F32, |_| Ty::I32) }
+        let sums = result.map_or(Ty::F32, |_| Ty::I32);
+        Self { kernel, left, right, table: None, column_weight: 1, blocks, epilogue, sums }
     }
 }
 
@@ -244,22 +310,33 @@ fn varying(kernel: &Kernel, factor: &Quantised) -> AxisSet {
     axes.filter(|&axis| depth.contains(axis)).collect()
 }
 
+/// Whether a `tabulated` factor is packed in fewer bits than it is as `plain` codes, if it has any.
+fn saves_bits(tabulated: &Quantised, plain: Option<&Quantised>) -> bool {
+    let fits_nibbles = |own: &Quantised| own.range.1 - own.range.0 < 16;
+    plain.is_none_or(|plain| fits_nibbles(tabulated) && !fits_nibbles(plain))
+}
+
 /// The codes of `factor` counted from the least that they can be, and that least.
 fn unsigned(body: &mut Body, factor: &Quantised) -> Option<((Value, Encoding), i64)> {
     let (codes, (least, greatest)) = factor.padded_codes(body)?;
     let first = body.constant(Ty::I32, Scalar::Int(least));
-    let encoding = if greatest - least < 16 { Encoding::Nibbles } else { Encoding::Bytes };
+    let encoding = match greatest - least {
+        ..4 => Encoding::Crumbs,
+        4..16 => Encoding::Nibbles,
+        _ => Encoding::Bytes,
+    };
     (least.abs() <= u8::MAX.into())
         .then(|| ((body.binary(BinaryOp::Sub, codes, first), encoding), least))
 }
 
 /// The product, from the sums of the codes less what was taken from each. Right-hand codes from
-/// which nothing is said to be taken have lost their zero point already.
+/// which nothing is said to be taken have lost their zero point already. It also gives what the
+/// columns' sums must have been multiplied by.
 fn corrected(
     kernel: &mut Kernel,
     (left, bias): (&Quantised, u8),
     (right, least): (&Quantised, Option<i64>),
-) -> Option<Value> {
+) -> Option<(Value, i32)> {
     let (depth, is_float) =
         (kernel.extent(Role::Depth), kernel.product_types()?.accumulator == Ty::F32);
     let greatest_term = left.magnitude()?.checked_mul(right.magnitude()?);
@@ -294,15 +371,22 @@ fn corrected(
         let term = body.binary(BinaryOp::Mul, right_shift, row);
         sum = body.binary(BinaryOp::Add, sum, term);
     }
-    if let Some(left_shift) = left_shift {
-        sum = mul_add(body, left_shift, column_sums, sum);
+    let mut column_weight = 1;
+    match (left_shift, left.zero_range) {
+        (None, _) => {}
+        (Some(_), Some((zero, same))) if zero == same => {
+            column_weight = (i64::from(bias) - zero) as i32;
+            let column = body.push(column_sums);
+            sum = body.binary(BinaryOp::Add, sum, column);
+        }
+        (Some(left_shift), _) => sum = mul_add(body, left_shift, column_sums, sum),
     }
     if !is_float {
-        return Some(sum);
+        return Some((sum, column_weight));
     }
     let scales = [left.scale, right.scale].into_iter().flatten();
     let steps = Vec::from_iter([body.push(Inst::Convert(Ty::F32, sum))].into_iter().chain(scales));
-    Some(body.fold(BinaryOp::Mul, &steps))
+    Some((body.fold(BinaryOp::Mul, &steps), column_weight))
 }
 
 /// A sum of products over windows as a contraction whose columns are its innermost axis. Unlike a

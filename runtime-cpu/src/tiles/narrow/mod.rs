@@ -1,4 +1,4 @@
-//! Products of operands that are narrower than their sums: 8-bit and 4-bit codes, and `bf16`s.
+//! Products of operands that are narrower than their sums: codes of up to 8 bits, and 16-bit floats.
 //!
 //! The instructions for these take 32-bit *words*, each of which holds several neighbouring depths.
 //! The right-hand factor is packed into [`planes`], as *panels* with a row of words for each step
@@ -13,16 +13,21 @@ mod cut;
 mod depthwise;
 mod dequantise;
 mod factors;
+mod halves;
+mod levels;
 mod planes;
 mod product;
 mod registers;
 mod slice;
 mod staging;
 mod unit;
+mod unpack;
 mod windows;
 mod words;
 #[cfg(target_arch = "x86_64")]
 mod x64;
+
+use std::sync::Arc;
 
 use pleach_graph::{DType, Dim, Sizes};
 use pleach_kernel::{AxisSet, DeviceError, Inst, Kernel, Role};
@@ -30,8 +35,10 @@ use pleach_kernel::{AxisSet, DeviceError, Inst, Kernel, Role};
 use self::cut::Cut;
 use self::depthwise::Taps;
 use self::factors::{DEPTH_UNIT, Factors, Method};
+use self::levels::Levels;
 use self::planes::{PACKING_BYTES, Packed, Plane, inputs_of};
 use self::product::{Left, Place, Placed, Product};
+use self::slice::WORD_UNIT;
 use self::staging::Staging;
 use self::unit::Unit;
 use self::windows::{ROWS, Windows};
@@ -54,6 +61,9 @@ const FEW_COLUMNS: usize = 8;
 const PACKING_ROWS: usize = 16;
 /// With fewer rows, a matrix unit is no faster than vectors.
 const MATRIX_ROWS: usize = 8;
+/// With fewer rows, splitting `f16` weights takes longer than a matrix unit saves. With four times
+/// as many it is likely to pay.
+const SPLITTING_ROWS: usize = 32;
 /// A longer row is too much to stage, and as `bf16`s to sum in one go.
 const MAX_DEPTH: usize = 1 << 17;
 
@@ -79,6 +89,9 @@ impl Recipe {
             {
                 &[Method::Integers, Method::Dequantised, Method::Bf16]
             }
+            Some(types) if types.operands == [DType::F16; 2] => {
+                &[Method::Integers, Method::Dequantised, Method::F16]
+            }
             Some(_) => &[Method::Integers, Method::Dequantised],
         };
         for &method in methods {
@@ -92,18 +105,26 @@ impl Recipe {
                 _ if columns < FEW_COLUMNS || depth > MAX_DEPTH => continue,
                 Method::Depthwise if depthwise::access(&factors).is_none() => continue,
                 Method::Dequantised if !is_packed_once || depth % DEPTH_UNIT != 0 => continue,
-                Method::Bf16 => Vec::from_iter(Unit::for_bf16(machine)),
+                Method::F16 if rows < SPLITTING_ROWS => continue,
+                Method::Bf16 | Method::F16 => Unit::for_bf16(machine),
                 _ => Unit::for_integers(machine),
             };
-            if matches!(method, Method::Integers | Method::Bf16) {
+            if matches!(method, Method::Integers | Method::Bf16 | Method::F16) {
                 let block =
                     factors.blocks.and_then(|blocks| blocks.length).map(|length| length / PER_WORD);
                 let matrices = units.first().and_then(|unit| unit.in_matrices(block));
                 let at = if rows < MATRIX_ROWS { units.len() } else { 0 };
                 units.splice(at..at, matrices);
             }
-            let recipes = units.into_iter().map(|unit| Self { method, unit }).collect();
-            return Ok((recipes, is_packed_once || rows >= PACKING_ROWS));
+            let is_emulated = |unit: &Unit| matches!(unit, Unit::PortableBf16);
+            // Four products of parts for each of `f16`s pay only on a matrix unit.
+            units.retain(|unit| method != Method::F16 || unit.is_matrix() || is_emulated(unit));
+            let is_likely = match method {
+                _ if units.first().is_some_and(is_emulated) => false,
+                Method::F16 => is_packed_once && rows >= 4 * SPLITTING_ROWS,
+                _ => is_packed_once || rows >= PACKING_ROWS,
+            };
+            return Ok((units.into_iter().map(|unit| Self { method, unit }).collect(), is_likely));
         }
         Ok((Vec::new(), false))
     }
@@ -115,6 +136,7 @@ impl Recipe {
             Method::Depthwise => "depthwise",
             Method::Dequantised => "dequantised",
             Method::Bf16 => "bf16",
+            Method::F16 => "f16",
         };
         (format!("contraction/{method}"), format!("/{}", self.unit.name()))
     }
@@ -125,6 +147,7 @@ impl Recipe {
             Method::Dequantised if rows == 1 => 256,
             Method::Dequantised if rows <= PACKING_ROWS => 1024 / self.unit.width(),
             Method::Dequantised => 64,
+            Method::F16 => 256,
             _ if self.unit.is_matrix() => 512,
             _ => (6144 / self.unit.width()).min(256),
         }
@@ -140,7 +163,8 @@ pub(crate) fn compile(
     let factors = Factors::of(kernel, method).ok_or_else(misfit)?;
     let Factors { kernel, left, blocks, epilogue, .. } = &factors;
     let plane = |values, within| Plane::new(machine, kernel, values, within, unit.width());
-    let mut codes = plane(factors.right, AxisSet::default())?;
+    let mut codes = plane(factors.right, AxisSet::default())?.weighted(factors.column_weight);
+    let levels = factors.table.map(|table| Levels::new(machine, kernel, table)).transpose()?;
     let mut floats = [None, None, None];
     if let Some(blocks) = blocks {
         for (own, values) in
@@ -155,19 +179,20 @@ pub(crate) fn compile(
     let shared = [inputs_of(kernel, staged.into_iter().flatten()), stored].concat();
     let mut planes = Vec::from_iter(floats.iter_mut().flatten().chain([&mut codes]));
     let packed = Packed::house(kernel, &mut planes, &shared);
-    let sums = Some(Inst::Product(factors.sums));
+    let (roles, sums) = ([Role::Row, Role::Column], Inst::Product(factors.sums));
     Ok(Box::new(Narrow {
         recipe,
-        extents: Extents::of(kernel, [Role::Row, Role::Column]),
+        extents: Extents::of(kernel, roles),
         left: match depthwise::access(&factors).filter(|_| method == Method::Depthwise) {
             Some(access) => Source::Taps(Windows::new(machine, &factors, access)?),
             None => Source::Rows(Staging::new(machine, &factors, method, unit)?),
         },
         codes,
+        levels: levels.map(Arc::new),
         floats,
         packed,
         block: blocks.as_ref().map(|blocks| (blocks.length, blocks.shift)),
-        epilogue: TileMap::new(machine, epilogue, [Role::Row, Role::Column], sums, None)?,
+        epilogue: TileMap::epilogue(machine, epilogue, roles, sums, unit.width())?,
         footprint: Footprint::of(kernel, ROWS, COLUMNS),
     }))
 }
@@ -183,6 +208,7 @@ struct Narrow {
     extents: [Dim; 4],
     left: Source,
     codes: Plane,
+    levels: Option<Arc<Levels>>,
     /// The scales, shifts and offsets.
     floats: [Option<Plane>; 3],
     packed: Vec<Packed>,
@@ -234,6 +260,9 @@ impl Launcher for Narrow {
             Source::Taps(windows) => {
                 Left::Taps(Taps::new(windows, sizes, Extents { rows, ..extents }, &mut own)?)
             }
+            Source::Rows(staging) if let Some(access) = staging.in_place(extents.depth) => {
+                Left::InPlace(access.bind(sizes)?)
+            }
             Source::Rows(staging) => {
                 let stager = staging.bind(sizes, extents.depth, micro, &mut own)?;
                 let rooms = match cut.shared {
@@ -246,13 +275,15 @@ impl Launcher for Narrow {
         let (length, shift) = self.block.unwrap_or_default();
         let block = length.unwrap_or(extents.depth.next_multiple_of(DEPTH_UNIT)) / PER_WORD;
         // Integers are scaled a whole block at a time, and a matrix unit takes a cache line of a row.
-        let step = if length.is_some() && method == Method::Integers { block } else { 16 };
+        let step = if length.is_some() && method == Method::Integers { block } else { WORD_UNIT };
         let slices = product::slices(method, extents.depth, self.recipe.slice_words(rows), step);
         let wide = unit.width().max(micro.width);
-        let spare = slices.largest().next_multiple_of(step)
-            * wide
-            * if method == Method::Dequantised { PER_WORD } else { 1 };
-        let spare = own.reserve::<u32>(spare);
+        let copies = match method {
+            Method::Dequantised => PER_WORD,
+            Method::F16 => 2,
+            _ => 1,
+        };
+        let spare = own.reserve::<u32>(slices.largest().next_multiple_of(step) * wide * copies);
         let columns = cut.columns.largest().next_multiple_of(unit.width()) + wide - unit.width();
         let sums = own.reserve_grid::<u32>(rows.next_multiple_of(unit.height()), columns);
         let needs = Needs {
@@ -260,6 +291,7 @@ impl Launcher for Narrow {
             per_worker: own.bytes.max(packing),
             workspace: workspace.max(match &left {
                 Left::Staged(stager, _) => stager.workspace(),
+                Left::InPlace(_) => 0,
                 Left::Taps(taps) => taps.workspace(),
             }),
         };
@@ -272,6 +304,7 @@ impl Launcher for Narrow {
             slices,
             left,
             codes,
+            levels: self.levels.clone(),
             floats: [scales?, shifts?, offsets?],
             block: (block, shift),
             epilogue,

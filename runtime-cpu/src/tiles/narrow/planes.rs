@@ -9,6 +9,7 @@ use pleach_graph::{Dim, Sizes, Tensor, f16};
 use pleach_kernel::{AxisSet, Buffer, DeviceError, Inst, Kernel, Operand, Role, Value};
 
 use super::factors::Encoding;
+use super::slice::WORD_UNIT;
 use crate::launch::{Call, Packing, Worker, check_weights};
 use crate::machine::Machine;
 use crate::memory::LINE;
@@ -27,14 +28,13 @@ pub(super) const PACKING_BYTES: usize = MAX_WIDTH * CHUNK * size_of::<u32>();
 /// A large weight gives its pages back after each so many bytes, so that it is never held twice.
 const ROUND_BYTES: usize = 32 << 20;
 
-/// The words of a matrix unit's register. The depth of codes is padded to them.
-const WORD_UNIT: usize = 16;
-
 pub(super) struct Plane {
     map: TileMap,
     along: Along,
     encoding: Encoding,
     width: usize,
+    /// What the sum of each column is multiplied by.
+    weight: i32,
     /// Batches, columns and depths.
     extents: [Dim; 3],
     /// What it computes.
@@ -51,6 +51,7 @@ pub(super) struct BoundPlane {
     along: Along,
     pub encoding: Encoding,
     width: usize,
+    weight: i32,
     extents: [usize; 3],
 }
 
@@ -96,11 +97,17 @@ impl Plane {
             along,
             encoding,
             width,
+            weight: 1,
             extents: [Role::Batch, Role::Column, Role::Depth].map(|role| kernel.extent(role)),
             text: format!("{encoding:?} in panels of {width} from {kernel}"),
             inputs: (!may_fail).then(|| inputs_of(&kernel, [value])),
             home: None,
         })
+    }
+
+    /// With the sum of each column multiplied by `weight`.
+    pub fn weighted(self, weight: i32) -> Self {
+        Self { weight, text: format!("{weight} times the sums of {}", self.text), ..self }
     }
 
     pub fn code(&self) -> String {
@@ -109,9 +116,9 @@ impl Plane {
 
     pub fn bind(&self, sizes: &Sizes) -> Result<BoundPlane, DeviceError> {
         let [batches, columns, depth] = self.extents.each_ref().map(|dim| sizes.size(dim));
-        let Self { along, encoding, width, .. } = *self;
+        let Self { along, encoding, width, weight, .. } = *self;
         let extents = [batches?, columns?, depth?];
-        Ok(BoundPlane { map: self.map.bind(sizes)?, along, encoding, width, extents })
+        Ok(BoundPlane { map: self.map.bind(sizes)?, along, encoding, width, weight, extents })
     }
 }
 
@@ -119,19 +126,21 @@ impl Encoding {
     /// The values that are encoded together, and the bytes that they take.
     fn group(self) -> (usize, usize) {
         match self {
+            Self::Crumbs => (16, 4),
             Self::Nibbles => (8, 4),
             Self::Sixes => (16, 12),
-            Self::Bytes => (4, 4),
+            Self::Bytes | Self::SignedBytes => (4, 4),
             Self::Bf16 => (2, 4),
             Self::Shorts | Self::F32 => (1, 4),
-            Self::F16 => (1, 2),
+            Self::Halves | Self::F16 => (1, 2),
         }
     }
 
     /// The bytes that it takes for each word of a slice.
     pub fn word_bytes(self) -> usize {
         match self {
-            Self::Nibbles => 2,
+            Self::Crumbs => 1,
+            Self::Nibbles | Self::Halves => 2,
             Self::Sixes => 3,
             _ => 4,
         }
@@ -140,15 +149,17 @@ impl Encoding {
     /// The `nth` word of a group. Nibbles go in the order of two words of bytes.
     #[inline(always)]
     fn word(self, nth: usize, value: impl Fn(usize) -> u32) -> u32 {
-        let bytes = |at| value(at) | value(at + 1) << 8 | value(at + 2) << 16 | value(at + 3) << 24;
+        let byte = |at| value(at) & 0xFF;
+        let bytes = |at| byte(at) | byte(at + 1) << 8 | byte(at + 2) << 16 | value(at + 3) << 24;
         match self {
+            Self::Crumbs => bytes(0) | bytes(4) << 4 | bytes(8) << 2 | bytes(12) << 6,
             Self::Nibbles => bytes(0) | bytes(4) << 4,
             Self::Sixes => bytes(4 * nth) | (bytes(12) >> (2 * nth) & 0x0303_0303) << 6,
-            Self::Bytes => bytes(0),
+            Self::Bytes | Self::SignedBytes => bytes(0),
             Self::Bf16 => value(0) >> 16 | value(1) & 0xFFFF_0000,
             Self::Shorts => value(0) & 0xFFFF,
             Self::F32 => value(0),
-            Self::F16 => f16::from_f32(f32::from_bits(value(0))).to_bits().into(),
+            Self::Halves | Self::F16 => f16::from_f32(f32::from_bits(value(0))).to_bits().into(),
         }
     }
 }
@@ -161,9 +172,10 @@ impl BoundPlane {
 
     fn padded_depth(&self) -> usize {
         self.extents[2].next_multiple_of(match self.encoding {
-            Encoding::Nibbles | Encoding::Sixes | Encoding::Bytes => WORD_UNIT * 4,
+            Encoding::Shorts | Encoding::F32 | Encoding::F16 => 1,
+            Encoding::Halves => WORD_UNIT,
             Encoding::Bf16 => WORD_UNIT * 2,
-            _ => 1,
+            _ => WORD_UNIT * 4,
         })
     }
 
@@ -227,9 +239,10 @@ impl BoundPlane {
                         )*}
                     };
                 }
-                panel = encode!(Nibbles Sixes Bytes Bf16 Shorts F32 F16);
+                panel = encode!(Crumbs Nibbles Sixes Bytes SignedBytes Bf16 Halves Shorts F32 F16);
             }
         }
+        let sums = sums.map(|sum| sum.wrapping_mul(self.weight as u32));
         // SAFETY: the plane has a sum for each column of each panel.
         unsafe {
             to.add(self.sums_at(batch)).cast::<u32>().add(first).copy_from(sums.as_ptr(), width)
@@ -267,7 +280,7 @@ impl Chunk<'_> {
                         *self.values.get_unchecked(column * apart[0] + (depth + nth) * apart[1])
                     };
                     *sum = (0..values).map(value).fold(*sum, u32::wrapping_add);
-                    if encoding == Encoding::F16 {
+                    if bytes == size_of::<u16>() {
                         to.cast::<u16>().add(column).write(encoding.word(0, value) as u16);
                     }
                     for nth in 0..bytes / size_of::<u32>() {

@@ -1,17 +1,22 @@
 //! Runs a narrow product at known sizes.
 
-use smallvec::SmallVec;
+use std::sync::Arc;
+
+use pleach_graph::Sizes;
 
 use super::cut::Cut;
 use super::depthwise::Taps;
 use super::dequantise::Weights;
 use super::factors::{DEPTH_UNIT, Encoding, Method};
+use super::levels::Levels;
 use super::planes::BoundPlane;
 use super::slice::{Ahead, Blocks, Floats, Slice};
 use super::staging::{Rooms, Staged, Stager};
 use super::unit::{Unit, with_words};
+use crate::extremes::Extremes;
 use crate::launch::{Call, Needs, Prepared, Worker};
 use crate::tiles::contraction::Extents;
+use crate::tiles::contraction::access::Access;
 use crate::tiles::contraction::footprint::Footprint;
 use crate::tiles::contraction::micro::Micro;
 use crate::tiles::contraction::parts::Parts;
@@ -28,6 +33,8 @@ const SMALL_PLANE: usize = 16 << 10;
 #[allow(clippy::large_enum_variant, reason = "a launch has just one")]
 pub(super) enum Left {
     Staged(Stager, Rooms),
+    /// A matrix of bytes that needs no staging.
+    InPlace(Access<isize>),
     Taps(Taps),
 }
 
@@ -55,6 +62,7 @@ pub(super) struct Product {
     pub slices: Parts,
     pub left: Left,
     pub codes: Placed,
+    pub levels: Option<Arc<Levels>>,
     /// The scales, shifts and offsets.
     pub floats: [Option<Placed>; 3],
     /// The words in a block, and the shift that all codes share.
@@ -69,7 +77,11 @@ pub(super) struct Product {
 
 /// The words of a `depth`, in slices of at most `most` that are whole `block`s.
 pub(super) fn slices(method: Method, depth: usize, most: usize, block: usize) -> Parts {
-    let per_word = if method == Method::Bf16 { 2 } else { DEPTH_UNIT / 2 };
+    let per_word = match method {
+        Method::F16 => 1,
+        Method::Bf16 => 2,
+        _ => DEPTH_UNIT / 2,
+    };
     Parts::of_at_most(depth.div_ceil(per_word).next_multiple_of(2), most, block)
 }
 
@@ -91,6 +103,10 @@ impl Placed {
 impl Prepared for Product {
     fn needs(&self) -> Needs {
         self.needs
+    }
+
+    fn watch(&mut self, output: usize, sizes: &Sizes, extremes: &Arc<Extremes>) -> bool {
+        self.epilogue.watch(output, sizes, extremes)
     }
 
     unsafe fn run(&self, call: &Call) {
@@ -150,6 +166,13 @@ impl Product {
                             .get_or_insert_with(|| self.rows(call, worker, stager, *rooms, &patch));
                         panels.for_each(|(column, sums)| {
                             self.multiply(call, worker, left, (&patch, column), sums)
+                        });
+                    }
+                    Left::InPlace(access) => {
+                        let base = call.input(access.input).cast_mut();
+                        let rows = access.index.grid(base, [patch.batch, patch.rows.start, 0]);
+                        panels.for_each(|(column, sums)| {
+                            self.multiply(call, worker, rows.into(), (&patch, column), sums)
                         });
                     }
                     Left::Taps(taps) => {
@@ -224,8 +247,11 @@ impl Product {
         }
         let encoding = self.codes.plane.encoding;
         let word_bytes = width * encoding.word_bytes();
-        let streams =
-            rows <= self.unit.height() && encoding != Encoding::Sixes && !self.unit.is_matrix();
+        let is_unpacked =
+            matches!(encoding, Encoding::Sixes | Encoding::Crumbs) || self.levels.is_some();
+        let streams = rows <= self.unit.height()
+            && !self.unit.is_matrix()
+            && (!is_unpacked || self.method == Method::Dequantised);
         let staged_word = if self.method == Method::Dequantised { 16 } else { size_of::<u32>() };
         let panel = self.codes.panel(call, patch.batch, column);
         let touched = self.footprint.from(call, [patch.batch, patch.rows.start, column]);
@@ -238,6 +264,7 @@ impl Product {
                 rows,
                 right: right.cast(),
                 encoding,
+                levels: self.levels.as_deref(),
                 start: words.start,
                 words: words.len(),
                 columns: width.min(patch.columns.end - column),
@@ -275,14 +302,10 @@ impl Product {
     ) {
         let column_sums =
             self.codes.start(call).wrapping_add(self.codes.plane.sums_at(patch.batch));
-        // A kernel has no more buffers than this, so it is not allocated.
-        let mut operands = SmallVec::<[_; 32]>::from_slice(call.operands);
-        operands.insert_from_slice(
-            call.inputs,
-            &[row_sums.wrapping_sub(patch.rows.start).cast(), column_sums],
-        );
-        let call = Call { operands: &operands, inputs: call.inputs + 2, ..*call };
+        let more = [row_sums.wrapping_sub(patch.rows.start).cast(), column_sums];
         // SAFETY: those are the epilogue's two more inputs.
-        unsafe { self.epilogue.run(&call, worker, patch, sums) }
+        call.with_more_inputs(&more, |call| unsafe {
+            self.epilogue.run(call, worker, patch, sums)
+        });
     }
 }

@@ -5,11 +5,14 @@ use std::ops::Range;
 use pleach_graph::f16;
 
 use super::factors::Encoding;
+use super::levels::Levels;
 use super::words::Words;
 use crate::memory::LINE;
 use crate::tiles::contraction::vector::{prefetch, prefetch_to_write};
 use crate::tiles::layout::{Grid, Touched};
 
+/// The words of a matrix unit's register. The depth of a panel is padded to them.
+pub(super) const WORD_UNIT: usize = 16;
 /// How far ahead of its use a plane of floats is asked for, in bytes.
 const FLOATS_AHEAD: usize = 1024;
 
@@ -21,6 +24,8 @@ pub(super) struct Slice<'a> {
     /// The panel, from the start of the slice.
     pub right: *const u32,
     pub encoding: Encoding,
+    /// What its codes stand for, if not for themselves.
+    pub levels: Option<&'a Levels>,
     /// Where the slice starts, and its length, in words. Both are even.
     pub start: usize,
     pub words: usize,

@@ -2,12 +2,13 @@
 //! is contiguous, and is filled up with zeros to a cache line.
 
 use std::ops::Range;
+use std::ptr::null_mut;
 use std::slice;
 
-use pleach_graph::Sizes;
+use pleach_graph::{Dim, Sizes};
 use pleach_kernel::{DeviceError, Role};
 
-use super::factors::{Factors, Method};
+use super::factors::{DEPTH_UNIT, Encoding, Factors, Method};
 use super::slice::Term;
 use super::unit::{Unit, with_words};
 use super::windows::{BoundWindows, ROWS, Windows};
@@ -15,7 +16,7 @@ use super::words::Words;
 use crate::launch::{Call, Worker};
 use crate::machine::Machine;
 use crate::memory::LINE;
-use crate::tiles::contraction::access::Window;
+use crate::tiles::contraction::access::{Access, Window};
 use crate::tiles::contraction::factor::Factor;
 use crate::tiles::contraction::micro::Micro;
 use crate::tiles::contraction::reader::{Reader, Wanted};
@@ -32,6 +33,8 @@ struct Bytes {
     windows: BoundWindows,
     length: usize,
     offsets: Vec<isize>,
+    /// How many of them, from the first, may be read and written on to a length of a power of two.
+    loose: usize,
 }
 
 enum Source<B, V> {
@@ -52,6 +55,9 @@ struct Layout {
     method: Method,
     unit: Unit,
     bias: u8,
+    is_summed: bool,
+    /// Whether its bytes are unsigned, and the right-hand ones signed.
+    is_unsigned: bool,
     /// The length of a block, and the shift that all right-hand codes share.
     blocks: Option<(usize, i32)>,
 }
@@ -88,6 +94,13 @@ impl Rooms {
     }
 }
 
+impl From<Grid<u8>> for Staged {
+    /// Rows of which no sums are wanted.
+    fn from(values: Grid<u8>) -> Self {
+        Self { values, sums: null_mut(), terms: Grid { start: null_mut(), stride: 0 } }
+    }
+}
+
 impl Staged {
     #[inline]
     fn skip(self, rows: usize) -> Self {
@@ -118,13 +131,25 @@ impl Staging {
             TileMap::new(machine, &kernel, [Role::Row, Role::Depth], None, Some(scale))
         });
         let blocks = blocks.and_then(|blocks| Some((blocks.length?, blocks.shift)));
-        let layout = Layout { method, unit, bias: left.bias, blocks };
+        let (is_summed, is_unsigned) = (left.is_summed, factors.right.1 == Encoding::SignedBytes);
+        let layout = Layout { method, unit, bias: left.bias, is_summed, is_unsigned, blocks };
         Ok(Self { source, scales: scales.transpose()?, layout })
     }
 
     pub fn code(&self) -> String {
         let scales = self.scales.as_ref().map(TileMap::code).unwrap_or_default();
         if let Source::Words(factor) = &self.source { factor.code() + &scales } else { scales }
+    }
+
+    /// The matrix of bytes, if its rows of this `depth` can be multiplied where they lie. A matrix
+    /// unit would read past the last of them.
+    pub fn in_place(&self, depth: usize) -> Option<&Access<Dim>> {
+        let Source::Bytes(Windows { access, .. }) = &self.source else { return None };
+        let is_dense = access.is_matrix()
+            && access.is_in_lines()
+            && access.index.line.inner().1.is_never_negative();
+        let fits = depth.is_multiple_of(DEPTH_UNIT) && !self.layout.unit.is_matrix();
+        (is_dense && fits && self.layout.is_plain()).then_some(access)
     }
 
     pub fn bind(
@@ -135,11 +160,7 @@ impl Staging {
         scratch: &mut Scratch,
     ) -> Result<Stager, DeviceError> {
         let source = match &self.source {
-            Source::Bytes(windows) => {
-                let windows = windows.bind(sizes, depth)?;
-                let (length, offsets) = windows.stretches();
-                Source::Bytes(Bytes { windows, length, offsets })
-            }
+            Source::Bytes(windows) => Source::Bytes(Bytes::new(windows.bind(sizes, depth)?)),
             Source::Words(factor) => {
                 let chunk = (CHUNK_ROWS, CHUNK_DEPTH.min(depth));
                 Source::Words(factor.reader(sizes, micro, Wanted::Lines, chunk, scratch)?)
@@ -152,6 +173,11 @@ impl Staging {
 }
 
 impl Layout {
+    /// Whether it is codes that are copied and no more. Those past the depth then meet only zeros.
+    fn is_plain(self) -> bool {
+        self.method == Method::Integers && self.bias == 0 && !self.is_summed
+    }
+
     fn count_blocks(self, depth: usize) -> usize {
         self.blocks.map_or(0, |(length, _)| depth / length)
     }
@@ -163,7 +189,7 @@ impl Method {
         match self {
             Self::Integers | Self::Depthwise => 1,
             Self::Bf16 => 2,
-            Self::Dequantised => 4,
+            Self::Dequantised | Self::F16 => 4,
         }
     }
 }
@@ -215,7 +241,7 @@ impl Stager {
                 let (lines, to) =
                     (first..rows.end.min(first + CHUNK_ROWS), to.skip(first - rows.start));
                 let window = Window { batch, lines: lines.clone(), depths: 0..self.depth };
-                if self.depth * method.staged_size() < self.row_bytes() {
+                if self.depth * method.staged_size() < self.row_bytes() && !self.layout.is_plain() {
                     let last = to.values.at(0, self.row_bytes() - LINE);
                     (0..lines.len()).for_each(|row| last.row(row, LINE).fill(bias));
                 }
@@ -227,7 +253,7 @@ impl Stager {
                     )),
                     Source::Words(reader) => self.narrow(reader, call, worker, window, to.values),
                 }
-                if method != Method::Integers {
+                if method != Method::Integers || self.layout.is_plain() {
                     continue;
                 }
                 let scales = self.scales.as_ref().map(|(map, room)| {
@@ -264,6 +290,8 @@ impl Stager {
                             to.start.cast::<f32>().copy_from_nonoverlapping(start, words.len())
                         }
                         Method::Bf16 => unit.round(words, to.start.cast()),
+                        Method::F16 => unit
+                            .split(words, slice::from_raw_parts_mut(to.start.cast(), words.len())),
                         _ => (to.row(0, words.len()).iter_mut().zip(words))
                             .for_each(|(byte, word)| *byte = word.to_bits() as u8),
                     }
@@ -272,7 +300,7 @@ impl Stager {
         }
     }
 
-    /// Makes the bytes of so many `rows` signed, and adds up each row's, or each block's.
+    /// Takes the bias from the bytes of so many `rows`, and adds up each row's, or each block's.
     ///
     /// # Safety
     /// The rows must be in `to`, and their blocks in `scales`.
@@ -290,9 +318,12 @@ impl Stager {
                     let Some(((length, shift), scales)) = self.layout.blocks.zip(scales) else {
                         let mut sums = simd.splat(0);
                         for at in (0..self.row_bytes()).step_by(size_of::<S::Vector>()) {
-                            let signed = simd.xor(simd.load(bytes.add(at)), signs);
-                            simd.store(signed, bytes.add(at));
-                            sums = simd.dot_nibbles(sums, ones, signed);
+                            let codes = simd.xor(simd.load(bytes.add(at)), signs);
+                            simd.store(codes, bytes.add(at));
+                            sums = match self.layout.is_unsigned {
+                                true => simd.dot(sums, codes, ones),
+                                false => simd.dot_nibbles(sums, ones, codes),
+                            };
                         }
                         *to.sums.add(row) = simd.total(sums);
                         continue;
@@ -321,6 +352,16 @@ fn signed_sum(bytes: &[u8]) -> i32 {
 }
 
 impl Bytes {
+    fn new(windows: BoundWindows) -> Self {
+        let (length, offsets) = windows.stretches();
+        let spill = length.next_power_of_two() - length;
+        let furthest = offsets.iter().copied().max().unwrap_or(0);
+        // What spills is read before the furthest stretch ends, and the next one overwrites it.
+        let followed = offsets[..offsets.len().saturating_sub(1)].iter();
+        let loose = followed.take_while(|&&offset| offset + spill as isize <= furthest).count();
+        Self { windows, length, loose: if (3..16).contains(&length) { loose } else { 0 }, offsets }
+    }
+
     /// Copies the rows of `window`, with `fill` for what is out of bounds.
     ///
     /// # Safety
@@ -332,15 +373,17 @@ impl Bytes {
             match self.length {
                 64.. => self.copy_by::<64>(call, window, fill, to),
                 16.. => self.copy_by::<16>(call, window, fill, to),
-                4.. => self.copy_by::<4>(call, window, fill, to),
-                2.. => self.copy_by::<2>(call, window, fill, to),
+                9.. => self.copy_by::<8>(call, window, fill, to),
+                5.. => self.copy_by::<4>(call, window, fill, to),
+                3.. => self.copy_by::<2>(call, window, fill, to),
                 _ => self.copy_by::<1>(call, window, fill, to),
             }
         }
     }
 
     /// # Safety
-    /// As for [`copy`](Self::copy). A stretch must have at least `SIZE` bytes.
+    /// As for [`copy`](Self::copy). A stretch must have at least `SIZE` bytes, and a loose one twice
+    /// as many with what spills.
     #[inline(always)]
     unsafe fn copy_by<const SIZE: usize>(
         &self,
@@ -349,39 +392,46 @@ impl Bytes {
         fill: u8,
         to: Grid<u8>,
     ) {
-        let Self { ref windows, length, ref offsets } = *self;
-        let (base, rows) =
-            (call.input(windows.access.input), [window.lines.start, window.lines.len()]);
-        windows.for_each_row(
+        let Self { ref windows, length, ref offsets, loose } = *self;
+        let base = call.input(windows.access.input);
+        windows.for_each_span(
             window.batch,
-            rows,
+            window.lines.clone(),
             #[inline(always)]
             // SAFETY: only what is in bounds is read, and the caller vouches for the rows.
-            |row, place| unsafe {
-                let (start, mut to) = (base.wrapping_offset(place.offset), to.at(row, 0).start);
-                if windows.is_interior(&place) {
-                    for &offset in offsets {
+            |span| unsafe {
+                let (loose, exact) = offsets.split_at(loose);
+                for nth in span.interior.clone() {
+                    let start = base.wrapping_offset(span.first.moved(&span.step, nth).offset);
+                    let mut to = to.at(span.start + nth, 0).start;
+                    for &offset in loose {
+                        to.copy_from_nonoverlapping(start.wrapping_offset(offset), 2 * SIZE);
+                        to = to.add(length);
+                    }
+                    for &offset in exact {
                         // The last move may overlap the one before.
                         let (from, last) = (start.wrapping_offset(offset), length - SIZE);
                         let mut at = 0;
-                        while SIZE > 1 && at < last {
+                        while at < last {
                             to.add(at).copy_from_nonoverlapping(from.add(at), SIZE);
                             at += SIZE;
                         }
                         to.add(last).copy_from_nonoverlapping(from.add(last), SIZE);
                         to = to.add(length);
                     }
-                    return;
                 }
-                for piece in &windows.pieces {
-                    let from = start.wrapping_offset(piece.offset);
-                    match (windows.has(&place, piece), windows.length) {
-                        (true, 1) => *to = *from,
-                        (false, 1) => *to = fill,
-                        (true, length) => to.copy_from_nonoverlapping(from, length),
-                        (false, length) => to.write_bytes(fill, length),
+                for (row, place) in span.edges() {
+                    let mut to = to.at(row, 0).start;
+                    for piece in &windows.pieces {
+                        let from = base.wrapping_offset(place.offset + piece.offset);
+                        match (windows.has(&place, piece), windows.length) {
+                            (true, 1) => *to = *from,
+                            (false, 1) => *to = fill,
+                            (true, length) => to.copy_from_nonoverlapping(from, length),
+                            (false, length) => to.write_bytes(fill, length),
+                        }
+                        to = to.add(windows.length);
                     }
-                    to = to.add(windows.length);
                 }
             },
         );

@@ -1,12 +1,16 @@
 //! The instruction sets that multiply narrow operands.
 
+use pleach_graph::bf16;
+
 #[cfg(target_arch = "x86_64")]
 use super::amx::Amx;
 use super::factors::Encoding;
-use super::registers;
 use super::slice::Slice;
+use super::unpack::unpacked;
+use super::words::Portable;
 #[cfg(target_arch = "x86_64")]
 use super::x64::{Avx2, Avx512, Avx512Bf16, Avx512Vnni, AvxVnni};
+use super::{halves, registers};
 use crate::machine::{Isa, Machine};
 
 /// With more rows than this, nibbles are split once for all of them, where dot products are cheap.
@@ -15,6 +19,8 @@ const FEW_ROWS: usize = 12;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Unit {
     Portable,
+    /// No faster than `f32`s. It lets any processor run all but the instructions of the others.
+    PortableBf16,
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2),
     #[cfg(target_arch = "x86_64")]
@@ -47,8 +53,9 @@ macro_rules! with_words {
             | Unit::Amx($crate::tiles::narrow::amx::Amx { integers: $simd, .. }) => $body,
             #[cfg(target_arch = "x86_64")]
             Unit::Avx512Bf16(_) | Unit::AmxBf16(_) => unreachable!("it multiplies floats"),
+            Unit::PortableBf16 => unreachable!("it multiplies floats"),
             Unit::Portable => {
-                let $simd = $crate::tiles::narrow::words::Portable;
+                let $simd = $crate::tiles::narrow::words::Portable::<false>;
                 $body
             }
         }
@@ -72,13 +79,14 @@ impl Unit {
         own.into_iter().flatten().chain(is_plain.then_some(Self::Portable)).collect()
     }
 
-    /// That with vectors of `bf16`s.
-    pub fn for_bf16(machine: &Machine) -> Option<Self> {
-        match machine.isa {
+    /// Those with vectors of `bf16`s, the fastest first.
+    pub fn for_bf16(machine: &Machine) -> Vec<Self> {
+        let own = match machine.isa {
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 => Avx512Bf16::detect().map(Self::Avx512Bf16),
             _ => None,
-        }
+        };
+        own.into_iter().chain((!machine.jit).then_some(Self::PortableBf16)).collect()
     }
 
     /// The matrix unit that does the same work, on the same panels, if there is one for blocks of
@@ -120,7 +128,7 @@ impl Unit {
 
     fn facts(self) -> (&'static str, usize, usize, usize) {
         match self {
-            Self::Portable => ("portable", 16, 2, 1),
+            Self::Portable | Self::PortableBf16 => ("portable", 16, 2, 1),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => ("avx2", 16, 4, 6),
             #[cfg(target_arch = "x86_64")]
@@ -136,7 +144,7 @@ impl Unit {
         }
     }
 
-    /// Rounds `floats` to `bf16`s at `to`, and fills up the last cache line with zeros.
+    /// Rounds `floats` to `bf16`s at `to`, and may fill up the last cache line with zeros.
     ///
     /// # Safety
     /// `to` must be writable that far.
@@ -147,28 +155,61 @@ impl Unit {
             Self::Avx512Bf16(simd) | Self::AmxBf16(Amx { floats: simd, .. }) => unsafe {
                 simd.round(floats, to);
             },
-            _ => unreachable!("it multiplies integers"),
+            _ => (0..).zip(floats).for_each(|(at, &float)| {
+                // SAFETY: the caller vouches for it.
+                unsafe { *to.add(at) = bf16::from_f32(float).to_bits() }
+            }),
+        }
+    }
+
+    /// See [`halves::split`].
+    pub fn split(self, floats: &[f32], words: &mut [u32]) {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::AmxBf16(amx) => halves::split(amx.floats, floats, words),
+            _ => halves::split(Portable::<true>, floats, words),
         }
     }
 
     /// # Safety
     /// All that `slice` names must be there, and its sums this thread's own, with room for the panel
-    /// and for whole tiles. So must `spare` be, with room for the slice as bytes.
-    pub(super) unsafe fn multiply(self, mut slice: Slice, spare: *mut u32) {
+    /// and for whole tiles. So must `spare` be, with room for the slice as bytes or as `bf16`s.
+    pub(super) unsafe fn multiply(self, slice: Slice, spare: *mut u32) {
         let splits_once = self.is_matrix() || (slice.rows > FEW_ROWS && self.rate() >= 16);
         // SAFETY: the caller's promise is passed on.
         unsafe {
-            if slice.encoding == Encoding::Sixes || (slice.is_nibbles() && splits_once) {
-                slice = with_words!(self, simd => registers::unpacked(simd, slice, spare));
+            match (self, slice.encoding) {
+                #[cfg(target_arch = "x86_64")]
+                (Self::AmxBf16(amx), Encoding::Halves) => {
+                    halves::as_bf16(amx.floats, slice, spare)
+                        .iter()
+                        .for_each(|own| amx.multiply(own));
+                }
+                (Self::PortableBf16, Encoding::Halves) => {
+                    for own in halves::as_bf16(Portable::<true>, slice, spare) {
+                        self.multiply_words(&own);
+                    }
+                }
+                (_, Encoding::Bf16) => self.multiply_words(&slice),
+                _ => self.multiply_words(
+                    &with_words!(self, simd => unpacked(simd, slice, !splits_once, spare)),
+                ),
             }
+        }
+    }
+
+    /// # Safety
+    /// As for [`multiply`](Self::multiply), with a slice that its instructions take as it is.
+    unsafe fn multiply_words(self, slice: &Slice) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
             match self {
                 #[cfg(target_arch = "x86_64")]
-                Self::Amx(amx) => amx.multiply::<false>(&slice),
+                Self::Amx(amx) | Self::AmxBf16(amx) => amx.multiply(slice),
                 #[cfg(target_arch = "x86_64")]
-                Self::AmxBf16(amx) => amx.multiply::<true>(&slice),
-                #[cfg(target_arch = "x86_64")]
-                Self::Avx512Bf16(simd) => registers::multiply(simd, &slice),
-                _ => with_words!(self, simd => registers::multiply(simd, &slice)),
+                Self::Avx512Bf16(simd) => registers::multiply(simd, slice),
+                Self::PortableBf16 => registers::multiply(Portable::<true>, slice),
+                _ => with_words!(self, simd => registers::multiply(simd, slice)),
             }
         }
     }

@@ -3,6 +3,8 @@
 //! Its depth is cut into *pieces*: contiguous bytes that are all in bounds, or all out. Most rows
 //! are *interior*, and have every piece.
 
+use std::ops::Range;
+
 use pleach_graph::{Dim, Sizes};
 use pleach_kernel::{Axis, DeviceError, Inst, Kernel, Role, Value};
 
@@ -10,7 +12,7 @@ use super::factors::Factors;
 use crate::launch::{Call, Worker};
 use crate::machine::Machine;
 use crate::memory::table;
-use crate::tiles::contraction::access::{Access, Roles};
+use crate::tiles::contraction::access::{Access, Affine, Roles};
 use crate::tiles::layout::{Grid, Patch};
 use crate::tiles::map::{BoundTileMap, TileMap};
 
@@ -19,11 +21,8 @@ pub(super) const ROWS: Roles = Roles { line: Role::Row, depth: Role::Depth };
 /// One for each axis of a volume.
 const MAX_BOUNDS: usize = 3;
 
-/// The rows whose places are worked out at once.
-const CHUNK: usize = 32;
-
 pub(super) struct Windows {
-    access: Access<Dim>,
+    pub access: Access<Dim>,
     /// What stands for a byte that is out of bounds, if not 0.
     fill: Option<TileMap>,
 }
@@ -45,6 +44,36 @@ pub(super) struct BoundWindows {
 pub(super) struct Place {
     pub offset: isize,
     tested: [isize; MAX_BOUNDS],
+}
+
+/// Rows that are evenly spaced, such as those of one line of an image.
+pub(super) struct Span {
+    /// How many of the rows that were asked for come before it.
+    pub start: usize,
+    pub count: usize,
+    pub first: Place,
+    /// From one row to the next.
+    pub step: Place,
+    pub interior: Range<usize>,
+}
+
+impl Place {
+    /// With so many `steps` added.
+    #[inline(always)]
+    pub fn moved(&self, step: &Self, steps: usize) -> Self {
+        let sum = |own: isize, step: isize| own + step * steps as isize;
+        let tested = std::array::from_fn(|nth| sum(self.tested[nth], step.tested[nth]));
+        Self { offset: sum(self.offset, step.offset), tested }
+    }
+}
+
+impl Span {
+    /// The rows that are not interior, each with its place.
+    #[inline(always)]
+    pub fn edges(&self) -> impl Iterator<Item = (usize, Place)> {
+        let rows = (0..self.interior.start).chain(self.interior.end..self.count);
+        rows.map(|nth| (self.start + nth, self.first.moved(&self.step, nth)))
+    }
 }
 
 impl Windows {
@@ -128,33 +157,31 @@ impl BoundWindows {
         )
     }
 
-    /// Calls `visit` for each of so many rows of a batch from the `first`, with its turn and place.
+    /// Calls `visit` for each span of these `rows` of a batch.
     #[inline(always)]
-    pub fn for_each_row(
-        &self,
-        batch: usize,
-        [first, count]: [usize; 2],
-        mut visit: impl FnMut(usize, Place),
-    ) {
+    pub fn for_each_span(&self, batch: usize, rows: Range<usize>, mut visit: impl FnMut(Span)) {
         let Access { index, bounds, .. } = &self.access;
-        let (mut offsets, mut tested) = ([0; CHUNK], [[0; CHUNK]; MAX_BOUNDS]);
-        let mut origin = Place { offset: index.origin(batch), ..Place::default() };
-        for start in (0..count).step_by(CHUNK) {
-            let length = CHUNK.min(count - start);
-            index.line.list(first + start, &mut offsets[..length]);
-            for (nth, (own, _)) in bounds.iter().enumerate() {
-                origin.tested[nth] = own.origin(batch);
-                own.line.list(first + start, &mut tested[nth][..length]);
-            }
-            for at in 0..length {
-                let tested = std::array::from_fn(|nth| origin.tested[nth] + tested[nth][at]);
-                visit(start + at, Place { offset: origin.offset + offsets[at], tested });
-            }
+        let place = |of: &dyn Fn(&Affine<isize>) -> isize| Place {
+            offset: of(index),
+            tested: std::array::from_fn(|nth| bounds.get(nth).map_or(0, |(own, _)| of(own))),
+        };
+        let (origin, step) = (place(&|own| own.origin(batch)), place(&|own| own.line.inner().1));
+        let (size, mut row) = (index.line.inner().0 as usize, rows.start);
+        while row < rows.end {
+            let count = (size - row % size).min(rows.end - row);
+            let first = origin.moved(&place(&|own| own.line.at(row)), 1);
+            let mut span = Span { start: row - rows.start, count, first, step, interior: 0..count };
+            // Each bound holds over one stretch, so the other rows lie at the ends.
+            let is_edge = |nth: &usize| !self.is_interior(&first.moved(&step, *nth));
+            span.interior.start = (0..count).take_while(is_edge).count();
+            span.interior.end -= (span.interior.start..count).rev().take_while(is_edge).count();
+            visit(span);
+            row += count;
         }
     }
 
     #[inline(always)]
-    pub fn is_interior(&self, row: &Place) -> bool {
+    fn is_interior(&self, row: &Place) -> bool {
         (0..MAX_BOUNDS).fold(true, |all, nth| {
             let (least, greatest) = self.reach[nth];
             all & (row.tested[nth] + least >= 0) & (row.tested[nth] + greatest < self.limits[nth])

@@ -47,6 +47,25 @@ pub(super) trait Words: Copy {
     /// The same for pairs of `i16`s.
     fn dot_pairs(self, sums: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 
+    /// The entries of `table` that the low byte of each word picks.
+    #[inline(always)]
+    fn look_up(self, table: &[u32; 256], codes: Self::Vector) -> Self::Vector {
+        each_word(self, codes, |code| table[code as u8 as usize])
+    }
+
+    /// The same for the low 4 bits of each word.
+    #[inline(always)]
+    fn look_up_nibbles(self, table: &[u32; 256], codes: Self::Vector) -> Self::Vector {
+        self.look_up(table, self.and(codes, self.splat(0xF)))
+    }
+
+    /// The entries of `table` that the bytes pick, each of which is below 16.
+    #[inline(always)]
+    fn look_up_bytes(self, table: &[u8; 16], codes: Self::Vector) -> Self::Vector {
+        let level = |code: u8| table[usize::from(code & 0xF)];
+        each_word(self, codes, |codes| u32::from_ne_bytes(codes.to_ne_bytes().map(level)))
+    }
+
     /// # Safety
     /// A vector's worth must be readable at `from`.
     #[inline(always)]
@@ -81,9 +100,27 @@ pub(super) trait Words: Copy {
     }
 }
 
-/// Arrays, which any processor has and the compiler may turn into vectors.
+/// `function` of each word of `vector`, in a loop that the compiler may turn into vectors again.
+#[inline(always)]
+pub(super) fn each_word<S: Words>(
+    simd: S,
+    vector: S::Vector,
+    function: impl Fn(u32) -> u32,
+) -> S::Vector {
+    let mut words = [0; 16];
+    const { assert!(S::LEN <= 16) };
+    // SAFETY: the array holds a vector.
+    unsafe {
+        simd.store(vector, words.as_mut_ptr());
+        words[..S::LEN].iter_mut().for_each(|word| *word = function(*word));
+        simd.load(words.as_ptr())
+    }
+}
+
+/// Arrays, which any processor has and the compiler may turn into vectors. Their dot products are
+/// of bytes, or of `bf16`s.
 #[derive(Clone, Copy)]
-pub(super) struct Portable;
+pub(super) struct Portable<const BF16: bool>;
 
 type Four = [u32; 4];
 
@@ -97,7 +134,7 @@ fn on_floats(a: Four, b: Four, op: impl Fn(f32, f32) -> f32) -> Four {
     each(|at| op(f32::from_bits(a[at]), f32::from_bits(b[at])).to_bits())
 }
 
-impl Words for Portable {
+impl<const BF16: bool> Words for Portable<BF16> {
     type Vector = Four;
     const LEN: usize = 4;
     const VECTORS: usize = 4;
@@ -160,6 +197,11 @@ impl Words for Portable {
 
     #[inline(always)]
     fn dot(self, sums: Four, right: Four, left: Four) -> Four {
+        if BF16 {
+            let half = |words: Four, bits| each(|at| words[at] >> bits << 16);
+            let sums = self.mul_add(half(right, 0), half(left, 0), sums);
+            return self.mul_add(half(right, 16), half(left, 16), sums);
+        }
         let term = |at: usize, byte: u32| {
             i32::from((right[at] >> (8 * byte)) as u8) * i32::from((left[at] >> (8 * byte)) as i8)
         };

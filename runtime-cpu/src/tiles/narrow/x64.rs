@@ -81,6 +81,28 @@ macro_rules! width {
             _mm256_cvtph_ps _mm256_cvtepi8_epi32 _mm256_cvtepu8_epi32, _mm_loadl_epi64
         );
         const VECTORS: usize = 2;
+
+        #[inline(always)]
+        fn look_up(self, table: &[u32; 256], codes: __m256i) -> __m256i {
+            // SAFETY: `self` proves the features, and every byte has an entry.
+            unsafe { _mm256_i32gather_epi32::<4>(table.as_ptr().cast(), self.and(codes, self.splat(0xFF))) }
+        }
+
+        #[inline(always)]
+        fn look_up_nibbles(self, table: &[u32; 256], codes: __m256i) -> __m256i {
+            // SAFETY: `self` proves the features, and the table has two vectors.
+            unsafe {
+                let low = _mm256_permutevar8x32_ps(cast(self.load(table.as_ptr())), codes);
+                let high = _mm256_permutevar8x32_ps(cast(self.load(table.as_ptr().add(8))), codes);
+                cast(_mm256_blendv_ps(low, high, cast(_mm256_slli_epi32::<28>(codes))))
+            }
+        }
+
+        #[inline(always)]
+        fn look_up_bytes(self, table: &[u8; 16], codes: __m256i) -> __m256i {
+            // SAFETY: `self` proves the features.
+            unsafe { _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(cast(*table)), codes) }
+        }
     };
     (512) => {
         width!(
@@ -89,6 +111,24 @@ macro_rules! width {
             _mm512_cvtph_ps _mm512_cvtepi8_epi32 _mm512_cvtepu8_epi32, _mm_loadu_si128
         );
         const VECTORS: usize = 4;
+
+        #[inline(always)]
+        fn look_up(self, table: &[u32; 256], codes: __m512i) -> __m512i {
+            // SAFETY: `self` proves the features, and every byte has an entry.
+            unsafe { _mm512_i32gather_epi32::<4>(self.and(codes, self.splat(0xFF)), table.as_ptr().cast()) }
+        }
+
+        #[inline(always)]
+        fn look_up_nibbles(self, table: &[u32; 256], codes: __m512i) -> __m512i {
+            // SAFETY: `self` proves the features, and the table has a vector.
+            unsafe { _mm512_permutexvar_epi32(codes, self.load(table.as_ptr())) }
+        }
+
+        #[inline(always)]
+        fn look_up_bytes(self, table: &[u8; 16], codes: __m512i) -> __m512i {
+            // SAFETY: `self` proves the features.
+            unsafe { _mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(*table)), codes) }
+        }
     };
 }
 

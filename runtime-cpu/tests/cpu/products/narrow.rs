@@ -1,4 +1,4 @@
-//! Products of codes and of `bf16`s, on each unit that the processor has.
+//! Products of codes and of 16-bit floats, on each unit that the processor has.
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -113,6 +113,16 @@ fn integers_are_summed_exactly() {
 }
 
 #[test]
+fn bytes_are_read_in_place_with_any_known_zero_point() {
+    for (columns, zero) in [(8, 0), (16, 3), (24, 128), (100, 255), (144, 7)] {
+        check("integers", 29, |g| {
+            let x = g.input("x", U8, shape![2, "rows", 56]).slice(2, 8, 48);
+            centred(x, g.scalar(U8, zero)).matmul(constant(g, I8, &[2, 48, columns]).cast(I32))
+        });
+    }
+}
+
+#[test]
 fn the_greatest_codes_do_not_saturate() {
     for (left, right) in [(255, -128), (255, 127), (-128, -128), (-128, 255)] {
         let filled = |value: i64, shape: &[usize]| {
@@ -195,7 +205,7 @@ fn convolutions_are_padded_with_their_zero_point() {
 #[test]
 fn depthwise_convolutions_read_their_codes_in_place() {
     for (channels, dtype, stride, padding) in
-        [(9, U8, 1, 1), (24, I8, 2, 1), (64, U8, 1, 0), (150, U8, 2, 2)]
+        [(9, U8, 1, 1), (24, I8, 2, 1), (64, U8, 1, 0), (150, U8, 2, 2), (123, U8, 1, 1)]
     {
         check("depthwise", 11, |g| {
             let x = g.input("x", dtype, shape![2, "rows", 7, channels]).permute(&[0, 3, 1, 2]);
@@ -219,7 +229,8 @@ fn activations(graph: &Graph, depth: usize, block: Option<usize>) -> Value<'_> {
 
 #[test]
 fn blocks_have_scales_and_zero_points_of_their_own() {
-    let formats = [(4, 32, F32), (4, 16, F16), (8, 32, F16), (2, 64, F32), (4, 128, F32)];
+    let formats =
+        [(4, 32, F32), (4, 16, F16), (8, 32, F16), (2, 64, F32), (4, 128, F32), (2, 24, F16)];
     for (nth, (bits, block, float)) in formats.into_iter().enumerate() {
         for (rows, blocks, columns) in [(1, 40, 70), (5, 3, 20), (45, 18, 100)] {
             for (method, own_block) in [("integers", Some(block)), ("dequantised", None)] {
@@ -254,6 +265,70 @@ fn floats_meet_weights_with_one_scale_for_each_column() {
 }
 
 #[test]
+fn two_bit_weights_meet_activations_with_one_scale() {
+    for [rows, depth, columns] in SIZES {
+        check("integers", rows, |g| {
+            let codes = constant(g, U8, &[columns, depth.div_ceil(4)]).unpack(Narrow::I2);
+            let weights = codes.slice(1, 0, depth).cast(I32).transpose(0, 1);
+            g.input("x", U8, shape!["rows", depth]).cast(I32).matmul(weights)
+        });
+    }
+}
+
+/// The bytes that the weights of `case` take, as the first schedule packs them.
+fn packed_bytes(case: &Case) -> u64 {
+    let (runtime, lowered) =
+        (crate::harness::runtime(true), pleach_fusion::lower(&case.dag).unwrap());
+    let first = runtime.schedules(&lowered.kernel, &case.sizes).unwrap().remove(0);
+    let compiled = runtime.compile(&lowered.kernel, &first).unwrap();
+    let packed =
+        lowered.sources.iter().enumerate().filter(|(input, _)| compiled.packing(*input).is_some());
+    let _held =
+        Vec::from_iter(packed.map(|(input, &id)| compiled.pack(input, &case.source(id)).unwrap()));
+    runtime.memory().in_use
+}
+
+#[test]
+fn levels_that_are_unevenly_spaced_come_from_a_table() {
+    let floats = Narrow::ALL.iter().copied().filter(|narrow| narrow.float_fields().is_some());
+    for (narrow, [rows, depth, columns]) in floats.zip(SIZES) {
+        let blocks = depth.div_ceil(16);
+        for rows in [1, rows + 1] {
+            check("dequantised", rows, |g| {
+                // These are the bits that leave no kind of float infinite or NaN.
+                let shape = [columns, blocks * 2 * narrow.bits()];
+                let finite =
+                    |_| [fastrand::u8(1..0x7C), fastrand::u8(0x81..0xFC)][fastrand::usize(..2)];
+                let levels = g.constant(Tensor::from_fn(&shape, finite)).unpack(narrow);
+                let weights = levels.dequantize(constant(g, F32, &[columns, blocks]), None);
+                activations(g, 16 * blocks, None).matmul(weights.transpose(0, 1))
+            });
+        }
+    }
+    check("dequantised", 5, |g| {
+        let codes = constant(g, U8, &[40, 35]).unpack(Narrow::U4);
+        let levels = codes.look_up(&std::array::from_fn(|code| (code as f64).sin()), F16);
+        g.input("x", F16, shape!["rows", 40]).matmul(levels * constant(g, F16, &[70]))
+    });
+}
+
+#[test]
+fn packed_codes_take_no_more_bits_than_they_came_in() {
+    use BlockFormat::{IQ4_NL, MXFP4, Q2_0, Q8_0};
+    for (format, bits) in [(Q2_0, 2), (IQ4_NL, 4), (MXFP4, 4), (Q8_0, 8)] {
+        for block in [Some(32), None] {
+            let case = case(1, |g| {
+                let bytes = constant(g, U8, &[64, 1024 / format.elements() * format.bytes()]);
+                activations(g, 1024, block).matmul(bytes.dequantize_blocks(format).transpose(0, 1))
+            });
+            // A scale takes at most one more bit for each weight.
+            let each = packed_bytes(&case) * 8 / (64 * 1024);
+            assert!((bits..=bits + 1).contains(&each), "{format} takes {each} bits");
+        }
+    }
+}
+
+#[test]
 fn every_block_format_is_read_packed() {
     for (nth, &format) in BlockFormat::ALL.iter().enumerate() {
         for (method, block) in [("integers", Some(32)), ("dequantised", None)] {
@@ -267,27 +342,43 @@ fn every_block_format_is_read_packed() {
     }
 }
 
-fn halves([rows, depth, columns]: [usize; 3]) -> Case {
+fn halves(dtype: DType, [rows, depth, columns]: [usize; 3]) -> Case {
     case(rows, |g| {
         let weights = match rows % 2 {
-            0 => g.input("weights", BF16, [columns, depth]).transpose(0, 1),
-            _ => constant(g, BF16, &[depth, columns]),
+            0 => g.input("weights", dtype, [columns, depth]).transpose(0, 1),
+            _ => constant(g, dtype, &[depth, columns]),
         };
-        g.input("x", BF16, shape!["rows", depth]).matmul(weights)
+        g.input("x", dtype, shape!["rows", depth]).matmul(weights)
     })
 }
 
 #[test]
 fn bf16_products_keep_their_sums_in_f32() {
-    SIZES.into_iter().for_each(|sizes| judge(&halves(sizes), "bf16", Cpu::runtimes()));
+    SIZES.into_iter().for_each(|sizes| judge(&halves(BF16, sizes), "bf16", Cpu::runtimes()));
+}
+
+#[test]
+fn f16_products_lose_no_bit_of_their_operands() {
+    for [rows, depth, columns] in SIZES {
+        judge(&halves(F16, [rows + 32, depth, columns]), "/f16", Cpu::runtimes());
+    }
+    // Each result is one product, so the judge leaves it no room.
+    let awkward = pleach_harness::awkward(F16).into_iter().chain([6e-8, 1.001].map(Scalar::Float));
+    let all = Vec::from_iter(awkward.cycle().take(40));
+    let graph = Graph::new();
+    let [x, weights] =
+        [[40, 1], [1, 40]].map(|shape| Tensor::from_scalars(F16, &shape, |at| all[at]));
+    graph.output("y", graph.input("x", F16, [40, 1]).matmul(graph.constant(weights)));
+    let case = Case::with_inputs(graph.finish().unwrap(), Sizes::default(), vec![x]);
+    assert!(offered(&case).contains("contraction/f16/portable"));
+    case.check();
 }
 
 #[test]
 fn reduced_precision_rounds_the_operands_of_products_and_convolutions() {
     let reduced = || -> Vec<Arc<dyn Runtime>> {
-        vec![Arc::new(
-            CpuRuntime::new(CpuOptions { reduced_precision: true, ..guarded() }).unwrap(),
-        )]
+        let options = |jit| CpuOptions { reduced_precision: true, jit, ..guarded() };
+        [true, false].map(|jit| Arc::new(CpuRuntime::new(options(jit)).unwrap()) as _).into()
     };
     for [rows, depth, columns] in SIZES {
         let product =
@@ -324,11 +415,14 @@ fn quantisation_rounds_ties_to_even_and_saturates() {
 fn the_units_that_this_processor_lacks_are_named() {
     let integers =
         case(40, |g| g.input("x", I8, shape!["rows", 64]).matmul(constant(g, I8, &[64, 64])));
-    let tested = &offered(&integers) | &offered(&halves([40, 64, 64]));
+    let cases = [integers, halves(BF16, [40, 64, 64]), halves(F16, [40, 64, 64])];
+    let tested = BTreeSet::from_iter(cases.iter().flat_map(offered));
     assert!(tested.contains("contraction/integers/portable"));
     let units = ["avx2", "avx-vnni", "avx512", "avx512-vnni", "amx"];
     let names = units.map(|unit| format!("contraction/integers/{unit}")).into_iter();
-    for name in names.chain(["avx512", "amx"].map(|unit| format!("contraction/bf16/{unit}"))) {
+    for name in
+        names.chain(["bf16/avx512", "bf16/amx", "f16/amx"].map(|own| format!("contraction/{own}")))
+    {
         if !tested.contains(&name) {
             writeln!(std::io::stderr(), "skipped {name}: this processor lacks it").unwrap();
         }

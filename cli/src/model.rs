@@ -94,7 +94,7 @@ impl ModelOptions {
             let names: Vec<_> = given.iter().map(|(name, _)| name.clone()).collect();
             let graph = import(importer, &self.model, &mut given)?;
             for name in names.iter().filter(|name| graph.find_input(name).is_none()) {
-                console::remark(format!(
+                console::tell(format!(
                     "the input {name:?} decides which ops there are, and is compiled in"
                 ));
             }

@@ -18,16 +18,21 @@ fn fold<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     require!(block.len() == rank, "{block:?} is not a block of the image {image:?}");
     let (strides, pads) = (list(node, "strides", rank, 1)?, list(node, "pads", 2 * rank, 0)?);
     let dilations = list(node, "dilations", rank, 1)?;
-    require!(strides.iter().chain(&dilations).all(|&own| own > 0), "a stride or a dilation is not positive");
+    require!(
+        strides.iter().chain(&dilations).all(|&own| own > 0),
+        "a stride or a dilation is not positive"
+    );
 
     // Where each tap of each window lies in the padded image.
     let padded = Shape::from_iter((0..rank).map(|i| &image[i] + pads[i] + pads[rank + i]));
     let (mut places, mut windows) = (graph.scalar(DType::I32, 0), Dim::ONE);
     for i in 0..rank {
         let starts = (&padded[i] - (&block[i] - 1) * dilations[i] - 1).floor_div(strides[i]) + 1;
-        let steps = |count: &Dim, axis: usize| along(graph.iota(count).cast(DType::I32), axis, 2 * rank);
+        let steps =
+            |count: &Dim, axis: usize| along(graph.iota(count).cast(DType::I32), axis, 2 * rank);
         let within = steps(&block[i], i) * dilations[i] + steps(&starts, rank + i) * strides[i];
-        (places, windows) = (places * graph.size(&padded[i]).cast(DType::I32) + within, windows * starts);
+        (places, windows) =
+            (places * graph.size(&padded[i]).cast(DType::I32) + within, windows * starts);
     }
     let taps = block.iter().product::<Dim>();
     let channels = if image.iter().chain(&block).any(comes_from_data) {

@@ -14,7 +14,8 @@ const BUSY_THREADS: u64 = 1 << 17;
 /// Below this many positions a launch's own cost hides any difference between schedules.
 const SMALL_POSITIONS: u64 = 1 << 16;
 
-/// The most instructions to unroll a body into. Building a pipeline takes time in proportion.
+/// The most instructions to unroll a body into. Building a pipeline takes time in proportion, and
+/// a loop that is far longer runs at two thirds of the speed.
 const MAX_INSTRUCTIONS: usize = 4096;
 
 /// The most elements of a row that one thread keeps in registers.
@@ -119,7 +120,7 @@ impl<'a> Chooser<'a> {
 
     /// The lanes for wide accesses along the innermost axis of `role`.
     fn lanes(&self, role: Role) -> u32 {
-        let wanted = self.traffic.lanes(self.innermost(role)).min(self.max_points.max(4));
+        let wanted = self.traffic.lanes(self.innermost(role)).min(self.max_points);
         fit_lanes(self.kernel, self.kernel.axes_of(role), wanted)
     }
 
@@ -198,7 +199,7 @@ impl<'a> Chooser<'a> {
                 || (is_short_sum && self.traffic.is_half_shared_along(axis))
         };
         let is_shared = rows >= 1024 && self.innermost(Role::Parallel).is_some_and(shares);
-        let spread = if is_shared { 4 } else { 1 };
+        let spread = if is_shared { self.max_points.min(4) } else { 1 };
         let teams = rows / u64::from(spread);
         let unroll = |along: u32| self.unroll(steps.div_ceil(along.into()), lanes * spread);
         let schedule = |along: u32| Reduce {

@@ -135,7 +135,9 @@ fn repeat<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
             Carried::Tensor => tensors.next(),
             Carried::Stacked => Some(known.handle(Sequence::Stacked(tensors.next()?))),
             _ => {
-                _ = matches!(way, Carried::Piled(_)).then(|| take_pile(&mut tensors));
+                if let Carried::Piled(_) = way {
+                    let _ = take_pile(&mut tensors);
+                }
                 Some(known.handle(Sequence::Appended((address, position), vec![])))
             }
         });

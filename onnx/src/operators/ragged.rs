@@ -36,7 +36,7 @@ impl Join {
         self,
         node: &Node<'_, 'g>,
         first: Value<'g>,
-        [all, _, shape]: Pile<'g>,
+        [all, used, shape]: Pile<'g>,
         sizes: &[Option<Dim>],
     ) -> Output<'g> {
         let size = |axis: usize| {
@@ -44,7 +44,9 @@ impl Join {
             fixed.unwrap_or_else(|| node.known.dim(shape.slice(0, axis, 1).squeeze(0)))
         };
         let shape = Vec::from_iter((0..self.joined_rank()).map(size));
-        let added = all.slice(0, 0, shape.iter().product::<Dim>()).reshape(shape);
+        let count = shape.iter().product();
+        node.sizes().assume_equal(&count, &node.known.dim(used));
+        let added = all.slice(0, 0, count).reshape(shape);
         let earlier = node.known.list(first)?.into_iter().map(|own| self.turned(own));
         let parts = earlier.chain([Ok(added)]).collect::<Result<Vec<_>, _>>()?;
         let along = axis(self.axis, self.joined_rank())?;

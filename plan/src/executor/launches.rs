@@ -118,15 +118,7 @@ impl BoundLaunches {
         self.together.prepare(step, run.sizes, || step.submits())?;
         self.bind_inputs(step, ports);
         self.bind_outputs(step, run)?;
-        while *taken < most {
-            if let Some(going) = relay.going
-                && !self
-                    .data(step, relay.carried[going].read, DType::Bool, &[])
-                    .download()?
-                    .as_slice::<bool>()?[0]
-            {
-                break;
-            }
+        while *taken < most && self.goes_on(step, relay)? {
             self.issue(step, run, false).map_err(|(error, _)| error)?;
             self.flag
                 .as_deref()
@@ -136,6 +128,12 @@ impl BoundLaunches {
             *taken += 1;
         }
         Ok(())
+    }
+
+    fn goes_on(&self, step: &Launches, relay: &Relay) -> Result<bool, RunError> {
+        let Some(going) = relay.going else { return Ok(true) };
+        let condition = self.data(step, relay.carried[going].read, DType::Bool, &[]);
+        Ok(condition.download()?.as_slice::<bool>()?[0])
     }
 
     /// After so many trips were `taken`, gives each of the `inputs` that were carried its last value.

@@ -122,8 +122,10 @@ fn pooling_windows() {
             check(|g| {
                 let sliding = Sliding::new().stride([stride; 2]).padding([1; 2]);
                 let image = g.input("x", DType::F32, shape![2, channels, 11, 23]);
+                let (fill, window) = (op.identity(DType::F32), [window; 2]);
+                let pooled = image.pool_with(&window, &sliding, fill, |x, axes| x.reduce(op, axes));
                 // A pool ends by moving the channels back to the front, which is a kernel of its own.
-                image.pool(op, &[window; 2], &sliding).definition().1
+                pooled.definition().1
             });
         }
     }

@@ -134,7 +134,7 @@ impl<'a> Context<'a> {
         })
     }
 
-    pub(crate) fn dispatcher(&self) -> &'a Dispatcher {
+    pub(crate) fn dispatcher(&self) -> &'a Arc<Dispatcher> {
         &self.compiler.dispatcher
     }
 

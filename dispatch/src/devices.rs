@@ -38,7 +38,8 @@ impl DeviceSource {
         Self { kind, chosen: false, open: Box::new(open), matrix: None, opened: OnceLock::new() }
     }
 
-    /// Takes the device's rates from `matrix`, if that knows it.
+    /// Takes the device's rates from `matrix`, if that knows it. A GPU that it does not know is
+    /// measured when that is needed.
     pub fn measured_by(self, matrix: Arc<Matrix>) -> Self {
         Self { matrix: Some(matrix), ..self }
     }
@@ -79,6 +80,12 @@ impl Devices {
             }
         }
         if devices.is_empty() { Err(failure) } else { Ok(devices) }
+    }
+
+    /// Whether `device` is a GPU whose rates are to be measured, and have not been.
+    pub(crate) fn lacks_rates(&self, device: &Device) -> bool {
+        self.0[device.position()].matrix.is_some()
+            && !(device.is_cpu() || device.info().software || device.is_measured())
     }
 
     fn open(&self, position: usize) -> Result<Device, PlanningError> {

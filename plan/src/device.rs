@@ -1,7 +1,7 @@
 //! A device that is open.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use pleach_graph::DeviceKind;
 use pleach_kernel::{Buffer, DeviceError, DeviceInfo, Rates, Runtime, Work};
@@ -13,7 +13,7 @@ pub struct Device(Arc<Opened>);
 struct Opened {
     runtime: Arc<dyn Runtime>,
     position: usize,
-    measured: Option<Rates>,
+    measured: OnceLock<Rates>,
     /// A driver's threads stay behind in a fork, so a GPU serves only the process that opened it.
     process: u32,
 }
@@ -21,6 +21,7 @@ struct Opened {
 impl Device {
     /// The device at `position` among an engine's, with its rates if they were `measured`.
     pub fn new(runtime: Arc<dyn Runtime>, position: usize, measured: Option<Rates>) -> Self {
+        let measured = measured.map_or_else(OnceLock::new, OnceLock::from);
         Self(Arc::new(Opened { runtime, position, measured, process: std::process::id() }))
     }
 
@@ -56,7 +57,17 @@ impl Device {
 
     /// Its ceilings, as measured or else as guessed.
     pub fn rates(&self) -> Rates {
-        self.0.measured.unwrap_or(self.info().rates)
+        self.0.measured.get().copied().unwrap_or(self.info().rates)
+    }
+
+    /// Whether those were measured.
+    pub fn is_measured(&self) -> bool {
+        self.0.measured.get().is_some()
+    }
+
+    /// Takes `rates` in place of guesses.
+    pub fn learn(&self, rates: Rates) {
+        self.0.measured.get_or_init(|| rates);
     }
 
     /// The least time for `work`, in nanoseconds.

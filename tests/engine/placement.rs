@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use pleach::DeviceKind::{self, Cpu, Wgpu};
-use pleach::{DType, DeviceError, Error, Graph, Placement, Program, ProgramOptions};
+use pleach::{DType, DeviceError, Error, Graph, Placement, Program, ProgramOptions, TuningMode};
 use pleach_dispatch::{Cache, DeviceSource};
 use pleach_kernel::{Form, Kernel};
 
@@ -65,6 +65,20 @@ fn a_graph_is_kept_whole_where_transfers_eat_the_gain() {
         places(&prepared(&engine_of(pair(SLOW_LINK)), &product_then_scan([None; 2]))),
         [Cpu, Cpu]
     );
+}
+
+#[test]
+fn a_link_is_measured_once_and_not_guessed() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = |tuning| {
+        let (cpu, gpu) = pair(SLOW_LINK);
+        let sources = vec![cpu.source(), gpu.source().measured_by(Arc::new(|_| None))];
+        engine(sources, tuning, Cache::in_folder(folder.path().into(), 1 << 20))
+    };
+    // The second engine measures nothing, and has the rates from the first.
+    for tuning in [blocking(), TuningMode::Off.into()] {
+        assert_eq!(places(&prepared(&open(tuning), &product_then_scan([None; 2]))), [Wgpu, Cpu]);
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! The tuner prunes by guesses on the high side, which cost nothing. What users are told must be
 //! true, so each rate that a report needs is measured once by a [probe], and kept in the tuning cache.
 
+mod calibrate;
 mod probe;
 
 use std::sync::Arc;
@@ -14,8 +15,9 @@ use pleach_graph::Sizes;
 use pleach_kernel::{Clock, Form, Inst, Kernel, ProductTypes, Timing, Ty};
 use pleach_plan::Device;
 
+pub(crate) use self::calibrate::calibrate;
 use self::probe::Unit;
-use crate::{CandidateRecord, Dispatcher, Interrupt, Stop, TuningRecord};
+use crate::{CandidateRecord, Dispatcher, Interrupt, PlanningError, Stop, TuningRecord};
 
 /// For how long a probe waits for the tuner, before it measures beside it.
 const WAIT: Duration = Duration::from_secs(2);
@@ -117,8 +119,10 @@ impl Floors<'_> {
     }
 
     fn ns_per(&self, unit: Unit, device: &Device) -> f64 {
-        let record = || self.dispatcher.cache.load(device.info(), &format!("rate/{unit}"));
-        let record = record().or_else(|| self.quieten.map(|own| self.measure(unit, device, own)));
+        let (dispatcher, name) = (self.dispatcher, unit.to_string());
+        let measure =
+            |own| measured(dispatcher, device, &name, || unit.probe(dispatcher, device, own));
+        let record = recorded(dispatcher, device, &name).or_else(|| self.quieten.map(measure));
         let ns = record.and_then(|record| Some(record.winner()?.time?.ns));
         let Some(ns) = ns else { return unit.guessed_ns(device.rates()) };
         match unit {
@@ -129,20 +133,31 @@ impl Floors<'_> {
             _ => ns,
         }
     }
+}
 
-    fn measure(&self, unit: Unit, device: &Device, quieten: &Quieten<'_>) -> Arc<TuningRecord> {
-        let (start, cache, key) = (Instant::now(), &self.dispatcher.cache, format!("rate/{unit}"));
-        let is_due = &|| start.elapsed() > WAIT;
-        let _alone = self.dispatcher.measuring.lock(Interrupt { is_due, ..Interrupt::NEVER });
-        let mut record = TuningRecord::settled(&Sizes::default(), Stop::Finished);
-        let probed = unit.probe(self.dispatcher, device, quieten).ok();
-        let won = |&(ns, _): &(f64, bool)| {
-            CandidateRecord::won(unit.to_string(), Timing { ns, clock: Clock::Wall })
-        };
-        record.candidates.extend(probed.iter().map(won));
-        match probed {
-            Some((_, true)) => cache.store(device.info(), &key, record),
-            _ => cache.note(device.info(), &key, record),
-        }
+/// The record of the probe with this `name`.
+fn recorded(dispatcher: &Dispatcher, device: &Device, name: &str) -> Option<Arc<TuningRecord>> {
+    dispatcher.cache.load(device.info(), &format!("rate/{name}"))
+}
+
+/// The same, made anew. `probe` gives the time, and whether no run disturbed it.
+fn measured(
+    dispatcher: &Dispatcher,
+    device: &Device,
+    name: &str,
+    probe: impl FnOnce() -> Result<(f64, bool), PlanningError>,
+) -> Arc<TuningRecord> {
+    let (start, cache, key) = (Instant::now(), &dispatcher.cache, format!("rate/{name}"));
+    let is_due = &|| start.elapsed() > WAIT;
+    let _alone = dispatcher.measuring.lock(Interrupt { is_due, ..Interrupt::NEVER });
+    let mut record = TuningRecord::settled(&Sizes::default(), Stop::Finished);
+    let probed = probe().ok();
+    let won = |&(ns, _): &(f64, bool)| {
+        CandidateRecord::won(name.to_owned(), Timing { ns, clock: Clock::Wall })
+    };
+    record.candidates.extend(probed.iter().map(won));
+    match probed {
+        Some((_, true)) => cache.store(device.info(), &key, record),
+        _ => cache.note(device.info(), &key, record),
     }
 }

@@ -25,7 +25,7 @@ const SAMPLES: usize = 3;
 const AMPLE: [Duration; 2] = [Duration::from_millis(4), Duration::from_millis(25)];
 
 /// Memory is probed with sets from this many bytes, which any cache holds, to this many, which none does.
-const FOOTPRINTS: [f64; 2] = [(256 << 10) as f64, (256 << 20) as f64];
+pub(super) const FOOTPRINTS: [f64; 2] = [(256 << 10) as f64, (256 << 20) as f64];
 
 const ROW: usize = 1024;
 

@@ -25,6 +25,7 @@ use self::placement::{place, transfer_ns};
 use crate::candidates::known_operands;
 use crate::choices::cannot_run;
 use crate::context::{Identity, identity};
+use crate::floors::calibrate;
 use crate::{Candidates, Context, Decision, Placement, PlanningError, Progress, Residence};
 use crate::{Selection, Standing, TuningRecord};
 
@@ -85,6 +86,7 @@ pub fn select(context: &Context<'_>, brief: Brief<'_>) -> Result<Selection, Plan
     let Brief { placement, residence, effort, .. } = brief;
     let (mut selector, flow) = (Selector::new(context, brief), &context.rewrite.regions.flow);
     let devices = selector.devices(placement, residence)?;
+    devices.iter().for_each(|device| calibrate(context, device, false));
     let recall = |region| {
         devices.iter().map(|device| selector.decide(region, device, Effort::Recall)).collect()
     };
@@ -92,6 +94,8 @@ pub fn select(context: &Context<'_>, brief: Brief<'_>) -> Result<Selection, Plan
     let is_open = decisions.iter().flatten().any(|decision| decision.is_open);
     if effort != Effort::Recall && is_open {
         selector.tune_all(&devices, &mut decisions, effort)?;
+        let has_choice = effort == Effort::Measure && devices.len() > 1;
+        devices.iter().for_each(|device| calibrate(context, device, has_choice));
     }
     // Regions that a full effort leaves open are hopeless on their device.
     let open = flow.nodes.iter().zip(&decisions).filter(|(region, all)| {

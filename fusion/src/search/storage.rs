@@ -327,6 +327,10 @@ fn through(dag: &Dag, id: NodeId, operand: usize, mut read: Read) -> Read {
         OpClass::Elementwise => FxBuildHasher.hash_one((read.path, &dag[id].ty.shape)),
         _ => FxBuildHasher.hash_one((read.path, id)),
     };
+    if matches!(op, Op::UpdateSlice { .. }) && operand == 1 && !may_read(dag, arg, dag[id].args[0])
+    {
+        read.times = elements(dag, arg);
+    }
     if op.class() == OpClass::Reduce {
         let (all, rows) = (elements(dag, arg), elements(dag, id).max(1.0));
         read.times = read.times * all / rows;
@@ -351,6 +355,20 @@ fn through(dag: &Dag, id: NodeId, operand: usize, mut read: Read) -> Read {
     let by_window = read.by_window || matches!(op, Op::Window { .. });
     let by_gather = read.by_gather || (op.class() == OpClass::Gather && operand == 0);
     Read { path, by_product, by_thin_product, by_window, by_gather, ..read }
+}
+
+/// Whether a kernel that inlined `id` might read `buffer`, and so could not update that in place.
+fn may_read(dag: &Dag, id: NodeId, buffer: NodeId) -> bool {
+    let (buffer, mut pending) = (beneath_reshapes(dag, buffer), vec![id]);
+    for _ in 0..MAX_REGION_NODES {
+        let Some(id) = pending.pop() else { return false };
+        if id == buffer {
+            break;
+        } else if dag[id].op.class() != OpClass::Contraction {
+            pending.extend(&dag[id].args);
+        }
+    }
+    true
 }
 
 /// Stores the largest operands of each node whose inlined nodes or buffers are too many.

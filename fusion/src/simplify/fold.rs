@@ -108,6 +108,12 @@ fn folded(graph: &Rewriter, node: &Node) -> Option<Tensor> {
         Op::Permute(_) if graph.is_factor && node.ty.dtype == DType::F32 && bytes > SMALL_BYTES => {
             false
         }
+        // Nor is a matrix of `f16`s turned: a few rows are multiplied fastest along its lines.
+        Op::Permute(order)
+            if graph.is_factor && node.ty.dtype == DType::F16 && order.len() == 2 =>
+        {
+            bytes <= SMALL_BYTES
+        }
         // Products multiply codes as integers, however few there are.
         Op::Cast(to) if operands[0].dtype().is_byte() && !to.is_byte() => elements == 1,
         // A product packs the fields of its weights' blocks ahead only if they are in one constant.

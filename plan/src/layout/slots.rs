@@ -1,7 +1,7 @@
 //! Slots: buffers that values take turns in.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use pleach_graph::Dim;
 
@@ -15,12 +15,20 @@ const MAX_WASTE: usize = 4;
 /// Below this size, all slots are alike.
 const SMALL_BYTES: usize = 4 << 10;
 
+/// On a GPU, a slot of up to this size rests until so many more have been released. Launches that
+/// shared it could not be joined into one.
+const RESTING_BYTES: usize = 128 << 10;
+const RESTING_SLOTS: usize = 16;
+
+/// Device, bytes, when it was released, and slot. The last released is likeliest to be cached.
+type Free = (usize, usize, Reverse<usize>, usize);
+
 #[derive(Default)]
 pub(super) struct Slots {
     /// Each with its bytes at the plan's sizes.
     all: Vec<(Slot, usize)>,
-    /// Device, bytes, when it was released, and slot. The last released is likeliest to be cached.
-    free: BTreeSet<(usize, usize, Reverse<usize>, usize)>,
+    free: BTreeSet<Free>,
+    resting: VecDeque<Free>,
     releases: usize,
 }
 
@@ -57,7 +65,13 @@ impl Slots {
     pub(super) fn release(&mut self, slot: usize) {
         let (Slot { device, .. }, bytes) = &self.all[slot];
         self.releases += 1;
-        self.free.insert((device.position(), *bytes, Reverse(self.releases), slot));
+        let free = (device.position(), *bytes, Reverse(self.releases), slot);
+        if device.is_cpu() || *bytes > RESTING_BYTES {
+            self.free.insert(free);
+            return;
+        }
+        self.resting.push_back(free);
+        self.free.extend(self.resting.drain(..self.resting.len().saturating_sub(RESTING_SLOTS)));
     }
 
     pub(super) fn finish(self) -> Vec<Slot> {

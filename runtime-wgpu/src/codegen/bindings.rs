@@ -55,7 +55,8 @@ pub(super) fn fit(
 
 /// The fewest bindings that `pass` can do with.
 pub(super) fn needed(pass: &ShaderPass, caps: &Capabilities, sizes: &Sizes) -> usize {
-    buffers(pass).values().map(|buffer| caps.windows(&buffer.bytes, sizes)).sum()
+    let buffers = buffers(pass).into_values().filter(|buffer| buffer.local_bytes.is_none());
+    buffers.map(|buffer| caps.windows(&buffer.bytes, sizes)).sum()
 }
 
 /// The pass that copies between an operand's `own` slot and its place in a bundle.

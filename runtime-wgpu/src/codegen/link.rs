@@ -22,9 +22,8 @@ struct View {
     /// The size of each of the array's elements.
     bytes: u32,
     atomic: bool,
-    /// The number of its first binding, and of its windows.
-    first: usize,
-    windows: usize,
+    /// The name of the array for each window.
+    arrays: Vec<String>,
 }
 
 /// Links `program` for operands that are no larger than at `sizes`, or than one binding.
@@ -34,7 +33,7 @@ pub(crate) fn program(
     sizes: &Sizes,
 ) -> Result<LinkedProgram, DeviceError> {
     program.check_trips(sizes)?;
-    let ShaderProgram { passes, scratch, preparations } = bindings::fit(program, caps, sizes)?;
+    let ShaderProgram { passes, scratch, preparations, .. } = bindings::fit(program, caps, sizes)?;
     let shaders = passes.iter().map(|own| pass(own, caps, sizes)).collect();
     Ok(LinkedProgram { shaders, scratch, preparations })
 }
@@ -116,7 +115,6 @@ impl Linker {
     }
 
     fn view(&mut self, buffer: &Access, bytes: u32, windows: usize) -> View {
-        let first = self.bindings.len();
         let mode = if buffer.is_writable() { "read_write" } else { "read" };
         let atomic = buffer.is_atomic() && bytes == 4;
         let unit = match bytes {
@@ -127,7 +125,15 @@ impl Linker {
             _ if atomic => "atomic<u32>".to_owned(),
             _ => unit_type(bytes / 4),
         };
-        for (window, number) in (first..first + windows).enumerate() {
+        let mut view = View { slot: buffer.slot, bytes, atomic, arrays: Vec::new() };
+        if let (Some(most), Slot::Scratch(number)) = (buffer.local_bytes, buffer.slot) {
+            let length = most.div_ceil(bytes).max(1);
+            self.line(&format!("var<workgroup> local{number}: array<{unit}, {length}>;"));
+            view.arrays.push(format!("local{number}"));
+            return view;
+        }
+        for (window, number) in (0..windows).zip(self.bindings.len()..) {
+            view.arrays.push(format!("buffer{number}"));
             self.line(&format!(
                 "@group(0) @binding({number}) var<storage, {mode}> buffer{number}: array<{unit}>;"
             ));
@@ -140,7 +146,7 @@ impl Linker {
                 exact: false,
             });
         }
-        View { slot: buffer.slot, bytes, atomic, first, windows }
+        view
     }
 
     /// The functions through which a pass reaches units of `words`.
@@ -213,12 +219,12 @@ impl Linker {
             );
         }
         let mut text = format!("fn {header} {{ ");
-        for window in (0..view.windows).rev() {
+        for (window, array) in view.arrays.iter().enumerate().rev() {
             let skipped = window as u64 * self.window_bytes / u64::from(view.bytes);
             let place = |part: usize| {
                 let shift = (part as u32).wrapping_sub(skipped as u32);
                 let shift = if shift == 0 { String::new() } else { format!(" + {shift}u") };
-                format!("buffer{}[{at}{shift}]", view.first + window)
+                format!("{array}[{at}{shift}]")
             };
             let statements = statements(&(0..parts).map(place).collect::<Vec<_>>());
             let _ = match window {

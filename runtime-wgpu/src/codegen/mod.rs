@@ -10,6 +10,7 @@ mod capabilities;
 pub(crate) mod chain;
 pub(crate) mod contraction;
 mod flaw;
+pub(crate) mod joint;
 pub(crate) mod link;
 mod linked;
 pub(crate) mod map_reduce;
@@ -21,12 +22,14 @@ mod user;
 mod wgsl;
 
 use pleach_graph::Sizes;
-use pleach_kernel::{DeviceError, Form, Kernel, MAX_INDEX, Operand, Role, Schedule, Ty, Variation};
+use pleach_kernel::{
+    DeviceError, Form, Kernel, MAX_INDEX, MultiPass, Operand, Role, Schedule, Ty, Variation,
+};
 
 pub(crate) use self::capabilities::Capabilities;
 pub(crate) use self::flaw::Flaw;
 pub(crate) use self::linked::{Binding, Grid, LinkedProgram, LinkedShader};
-pub(crate) use self::program::ShaderProgram;
+pub(crate) use self::program::{Packing, ShaderProgram};
 pub use self::scaffold::{ScaffoldRequest, ScaffoldShader};
 pub use self::user::Wgsl;
 
@@ -116,6 +119,14 @@ pub(crate) fn generate(
         _ => map_reduce::generate(kernel, schedule, caps),
     };
     program.ok_or_else(|| schedule.misfit())
+}
+
+/// The program that makes a packed constant, as its only output, from its only input.
+pub(crate) fn packer(packing: &Packing, caps: &Capabilities) -> ShaderProgram {
+    let whole = wgsl::Prepared::new(packing.kernels[0].clone(), caps);
+    let passes = packing.kernels.iter().cloned().map(Into::into).collect();
+    let passes = MultiPass { scratch: Vec::new(), passes };
+    map_reduce::in_parts(&whole, Some(passes), |_| unreachable!("no packer is chunked"))
 }
 
 /// Refuses a kernel that the device cannot run by any schedule.

@@ -2,7 +2,8 @@
 
 use indexmap::IndexSet;
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{DeviceError, Preparation, Slot};
+use pleach_kernel::{DeviceError, Kernel, Preparation, Slot};
+use xxhash_rust::xxh3::xxh3_128;
 
 /// Lavapipe silently ends a thread's loops after this many trips in all.
 const MAX_TRIPS: i64 = 65_535;
@@ -15,6 +16,28 @@ pub(crate) struct ShaderProgram {
     pub scratch: Vec<Dim>,
     /// The constant inputs that it reads in a layout of its own.
     pub preparations: Vec<(usize, Preparation)>,
+    /// Likewise, if the device is to do the work.
+    pub packing: Option<Packing>,
+}
+
+/// A layout of a constant input that kernels compute.
+#[derive(Clone)]
+pub(crate) struct Packing {
+    pub input: usize,
+    /// See [`Compiled::packing`](pleach_kernel::Compiled::packing).
+    pub layout: String,
+    pub bytes: u64,
+    /// Each reads the constant, and writes a part of the new one.
+    pub kernels: Vec<Kernel>,
+}
+
+impl Packing {
+    pub fn new(input: usize, bytes: i64, kernels: impl IntoIterator<Item = Kernel>) -> Self {
+        let kernels = Vec::from_iter(kernels);
+        let text: String = kernels.iter().map(|own| format!("{own}{:?}", own.outputs)).collect();
+        let layout = format!("planes {:032x}", xxh3_128(text.as_bytes()));
+        Self { input, layout, bytes: bytes as u64, kernels }
+    }
 }
 
 impl ShaderProgram {
@@ -82,13 +105,25 @@ pub(crate) struct Access {
     pub updates: bool,
     /// Whether words that it does not write must keep their contents.
     pub partial: bool,
+    /// If the buffer is in the workgroup's own memory, the bytes that are set aside for it.
+    pub local_bytes: Option<u32>,
 }
 
 impl Access {
     /// One that does nothing yet.
     pub fn new(slot: Slot, bytes: Dim) -> Self {
-        let (reads, writes, patches, updates, partial) = Default::default();
-        Self { slot, start: Dim::ZERO, bytes, reads, writes, patches, updates, partial }
+        let (reads, writes, patches, updates, partial, local_bytes) = Default::default();
+        Self {
+            slot,
+            start: Dim::ZERO,
+            bytes,
+            reads,
+            writes,
+            patches,
+            updates,
+            partial,
+            local_bytes,
+        }
     }
 
     pub fn is_writable(&self) -> bool {

@@ -149,13 +149,24 @@ pub(crate) fn choose(settings: &Settings) -> Result<wgpu::Adapter, GpuError> {
     })
 }
 
+/// The feature that maps kernels' buffers, if the device's memory is the host's. AMD's integrated GPUs
+/// are slower in memory that the host caches.
+fn mapping(info: &wgpu::AdapterInfo) -> Features {
+    const AMD: u32 = 0x1002;
+    let is_shared = matches!(info.device_type, DeviceType::IntegratedGpu | DeviceType::Cpu)
+        && matches!(info.backend, wgpu::Backend::Vulkan | wgpu::Backend::Metal)
+        && info.vendor != AMD;
+    if is_shared { Features::MAPPABLE_PRIMARY_BUFFERS } else { Features::empty() }
+}
+
 pub(crate) fn open(
     adapter: &wgpu::Adapter,
     settings: &Settings,
 ) -> Result<(wgpu::Device, wgpu::Queue), GpuError> {
     let mut descriptor = wgpu::DeviceDescriptor { label: Some("pleach"), ..Default::default() };
     if !settings.webgpu_limits {
-        descriptor.required_features = adapter.features() & FEATURES;
+        descriptor.required_features =
+            adapter.features() & (FEATURES | mapping(&adapter.get_info()));
         descriptor.required_limits = adapter.limits();
         // SAFETY: the only experimental feature is cooperative matrices, which generated shaders use
         // on workgroup memory, within bounds and in uniform control flow.

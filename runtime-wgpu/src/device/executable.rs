@@ -1,25 +1,30 @@
 //! Kernels that are ready to launch.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use pleach_graph::{Dim, Sizes, Tensor};
-use pleach_kernel::{Buffer, Compiled, DeviceError, Kernel, Preparation, Slot};
+use pleach_graph::{Dim, Sizes};
+use pleach_kernel::{DeviceError, Kernel, Preparation};
 
 use super::gpu::{Gpu, Pipeline};
+use crate::codegen::joint::Member;
 use crate::codegen::{Binding, LinkedProgram, LinkedShader, ShaderProgram, link};
 
-/// Dispatches that run in order. It is this runtime's only [`Compiled`].
+/// Dispatches that run in order. It is this runtime's only [`Compiled`](pleach_kernel::Compiled).
 pub(crate) struct Executable {
     pub dispatches: Vec<Arc<Dispatch>>,
     /// The bytes of each scratch buffer.
     pub scratch: Vec<Dim>,
-    preparations: Vec<(usize, Preparation)>,
+    pub(super) preparations: Vec<(usize, Preparation)>,
     /// What it was linked from, unless a user wrote it.
-    program: Option<ShaderProgram>,
+    pub(super) program: Option<ShaderProgram>,
+    /// What carries out that program's packing, once it is needed.
+    pub(super) packer: OnceLock<Arc<Executable>>,
     /// See [`Kernel::fault_output`].
     pub fault_output: Option<usize>,
-    /// Its kernel, if that can be a member of a [chain](crate::codegen::chain).
-    pub as_member: Option<Kernel>,
+    /// Its kernel, if that can be a link of a [chain](crate::codegen::chain).
+    pub as_link: Option<Kernel>,
+    /// What it is in a [joint](crate::codegen::joint) launch, if it can be in one.
+    pub as_member: Option<Member>,
     /// Last, because it keeps the device.
     pub gpu: Arc<Gpu>,
 }
@@ -42,6 +47,8 @@ impl Executable {
             preparations: linked.preparations,
             program: None,
             fault_output: None,
+            packer: OnceLock::new(),
+            as_link: None,
             as_member: None,
             gpu: gpu.clone(),
         })
@@ -68,42 +75,5 @@ impl Executable {
             return Self::generated(&self.gpu, program.clone(), sizes).map(Arc::new);
         }
         Ok(self.clone())
-    }
-
-    fn preparation(&self, input: usize) -> Option<&Preparation> {
-        self.preparations.iter().find(|(own, _)| *own == input).map(|(_, preparation)| preparation)
-    }
-}
-
-impl Compiled for Executable {
-    fn code(&self) -> String {
-        let mut texts: Vec<_> = self.dispatches.iter().map(|own| &*own.shader.source).collect();
-        texts.dedup();
-        texts.join("\n")
-    }
-
-    fn packing(&self, input: usize) -> Option<String> {
-        Some(self.preparation(input)?.layout.clone())
-    }
-
-    /// A buffer cannot be bound twice if it is written, so the loads go to the output's binding. A
-    /// thread makes all the loads of a position before its stores, and no other stores there.
-    fn in_place(&self, pairs: &[[usize; 2]]) -> Option<Arc<dyn Compiled>> {
-        let mut program = self.program.clone()?;
-        for access in program.passes.iter_mut().flat_map(|pass| &mut pass.accesses) {
-            let pair = pairs.iter().find(|&&[input, _]| access.slot == Slot::Input(input));
-            access.slot = pair.map_or(access.slot, |&[_, output]| Slot::Output(output));
-        }
-        Some(Arc::new(Self::generated(&self.gpu, program, &Sizes::default()).ok()?))
-    }
-
-    fn pack(&self, input: usize, tensor: &Tensor) -> Result<Buffer, DeviceError> {
-        let unpacked = || DeviceError::Unsupported(format!("input {input} has no packed layout"));
-        let repack = &self.preparation(input).ok_or_else(unpacked)?.repack;
-        let packed = repack(tensor).map_err(DeviceError::Compile)?;
-        if self.program.is_none() {
-            self.gpu.caps.check_binding(packed.bytes().len() as u64)?;
-        }
-        Ok(Buffer::Device(self.gpu.upload(packed.bytes())?))
     }
 }

@@ -5,11 +5,13 @@
 //! must first pass the [`probe`].
 
 mod adapter;
+mod compiled;
 mod describe;
 mod drivers;
 mod error;
 pub(crate) mod executable;
 pub(crate) mod gpu;
+mod joints;
 mod launches;
 mod options;
 mod probe;

@@ -18,6 +18,7 @@ use super::options::{GpuOptions, Settings};
 use super::probe::{self, Record};
 use super::sequence::GpuSequence;
 use super::{adapter, describe};
+use crate::codegen::joint::Member;
 use crate::codegen::{self, ScaffoldRequest, ScaffoldShader, Wgsl, chain};
 
 /// A GPU, behind its kernel generators and its memory pool.
@@ -172,9 +173,11 @@ impl Runtime for WgpuRuntime {
         schedule: &Schedule,
     ) -> Result<Arc<dyn Compiled>, DeviceError> {
         let program = codegen::generate(kernel, schedule, &self.gpu.caps)?;
-        let as_member = program.preparations.is_empty().then(|| chain::as_member(kernel)).flatten();
+        let is_unpacked = program.preparations.is_empty() && program.packing.is_none();
         let mut built = Executable::generated(&self.gpu, program, &Sizes::default())?;
-        (built.as_member, built.fault_output) = (as_member, kernel.fault_output);
+        built.as_link = is_unpacked.then(|| chain::as_link(kernel)).flatten();
+        built.as_member = Member::of(kernel, schedule, &self.gpu.caps);
+        built.fault_output = kernel.fault_output;
         Ok(Arc::new(built))
     }
 
@@ -211,10 +214,7 @@ impl Runtime for WgpuRuntime {
         let bytes = shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size));
         let own = self.gpu.own(buffer, bytes as u64)?;
         own.recording.check()?;
-        let mut aligned = bytemuck::try_zeroed_vec::<i64>(bytes.div_ceil(8))
-            .map_err(|()| DeviceError::OutOfMemory { bytes: bytes as u64 })?;
-        self.gpu.download(&own.raw, 0, &mut bytemuck::cast_slice_mut(&mut aligned)[..bytes])?;
-        Tensor::from_storage(dtype, shape, Arc::new(aligned))
+        Tensor::from_storage(dtype, shape, self.gpu.fetch(own, bytes)?)
             .map_err(|error| DeviceError::Validation(error.to_string()))
     }
 

@@ -7,19 +7,23 @@ use std::time::Instant;
 use indexmap::IndexSet;
 use pleach_graph::Sizes;
 use pleach_kernel::{Buffer, Clock, DeviceError, Launch, Sequence, Timing};
+use rustc_hash::FxHashSet;
 use wgpu::BufferUsages;
 
 use super::drivers::Handle;
 use super::executable::Executable;
 use super::gpu::{COPIED, Command, Gpu, GpuBuffer, Recording, Stopwatch};
+use super::joints::Joined;
 use super::launches::{GpuLaunch, chained};
 use super::sized::{RunBuffers, SizedDispatch, word};
 
 /// The [`Sequence`] of a [`WgpuRuntime`](crate::WgpuRuntime).
 pub(super) struct GpuSequence {
-    launches: Vec<GpuLaunch>,
-    /// The launches as they were given, while `launches` has chains in their place.
-    unchained: Option<Vec<GpuLaunch>>,
+    given: Vec<GpuLaunch>,
+    /// The same with chains, and then with joint launches too. There are none after a run that
+    /// [has aliases](Self::has_aliases).
+    chained: Option<Vec<GpuLaunch>>,
+    joined: Option<Joined>,
     /// The positions of the buffers that it takes contents from, and of those that it leaves results in.
     reads: IndexSet<usize>,
     writes: IndexSet<usize>,
@@ -28,6 +32,8 @@ pub(super) struct GpuSequence {
     dispatches: Vec<SizedDispatch>,
     /// What was enqueued and is not yet issued.
     held_back: Vec<Command>,
+    /// Why launches that were issued early failed. The next flush tells it.
+    failure: Option<DeviceError>,
     /// Whether the device has accepted a run with every bind group that is kept.
     is_accepted: bool,
     /// Shared by all the launches.
@@ -50,16 +56,17 @@ impl GpuSequence {
             let fault = executable.fault_output.and_then(|output| outputs.get(output));
             writes.extend(outputs.iter().copied().filter(|output| Some(output) != fault));
         }
-        let launches = chained(gpu, &given);
         Ok(Self {
             gpu: gpu.clone(),
-            unchained: (launches.len() < given.len()).then_some(given),
-            launches,
+            chained: (given.len() > 1).then(|| chained(gpu, &given)),
+            joined: None,
+            given,
             reads,
             writes,
             sizes: None,
             dispatches: Vec::new(),
             held_back: Vec::new(),
+            failure: None,
             is_accepted: false,
             scratch: Vec::new(),
             arguments: None,
@@ -73,24 +80,35 @@ impl GpuSequence {
         let Some(sizes) = &self.sizes else {
             return Err(DeviceError::Validation("a run has no sizes".to_owned()));
         };
+        if self.current().len() < self.given.len() && self.has_aliases(buffers) {
+            (self.chained, self.joined) = (None, None);
+            self.resize(&sizes.clone())?;
+        }
         let run = RunBuffers { gpu: &self.gpu, given: buffers, scratch: &self.scratch };
         for sized in self.dispatches.iter_mut().filter(|sized| sized.is_live()) {
             if sized.rebind(&run)? {
                 continue;
             }
             let bound: Vec<_> = sized.buffers(&run)?.iter().map(|own| own.raw.clone()).collect();
-            // Launches that never meet may share a buffer under two positions. A chain cannot.
-            if sized.has_aliases(&bound)
-                && let Some(launches) = self.unchained.take()
-            {
-                self.launches = launches;
-                self.resize(&sizes.clone())?;
-                return self.bind(buffers);
-            }
             self.is_accepted = false;
             sized.bind(&self.gpu, bound, self.arguments.as_deref())?;
         }
         Ok(())
+    }
+
+    fn current(&self) -> &[GpuLaunch] {
+        self.joined.as_ref().map_or(&self.given, |joined| &joined.launches)
+    }
+
+    /// Whether a buffer that is written is under two positions. Launches that never meet may share
+    /// one so, but not if they are joined or change places.
+    #[allow(clippy::mutable_key_type, reason = "a buffer is hashed by its identity")]
+    fn has_aliases(&self, buffers: &[Buffer]) -> bool {
+        let raw = |&at: &usize| Some(&*self.gpu.own(buffers.get(at)?, 0).ok()?.raw);
+        let mut written =
+            FxHashSet::with_capacity_and_hasher(self.writes.len(), Default::default());
+        !self.writes.iter().filter_map(raw).all(|own| written.insert(own))
+            || self.reads.difference(&self.writes).filter_map(raw).any(|own| written.contains(own))
     }
 
     fn recordings<'a>(
@@ -143,8 +161,11 @@ impl Sequence for GpuSequence {
         let alignment = gpu.limits.min_uniform_buffer_offset_alignment.max(16) as usize / 4;
         let mut earlier = std::mem::take(&mut self.dispatches).into_iter();
         let (mut dispatches, mut words) = (Vec::with_capacity(earlier.len()), Vec::new());
-        for position in 0..self.launches.len() {
-            let executable = self.launches[position].executable.at(sizes)?;
+        if !self.joined.as_ref().is_some_and(|joined| joined.suits(sizes)) {
+            self.joined = self.chained.as_ref().map(|chained| Joined::new(&gpu, chained, sizes));
+        }
+        for position in 0..self.current().len() {
+            let executable = self.current()[position].executable.at(sizes)?;
             self.reserve_scratch(&executable, sizes)?;
             for dispatch in &executable.dispatches {
                 let start = words.len();
@@ -155,8 +176,13 @@ impl Sequence for GpuSequence {
                 }
                 let arguments = 4 * start as u64..4 * words.len().next_multiple_of(4) as u64;
                 words.resize(words.len().next_multiple_of(alignment), 0);
-                let mut sized =
-                    SizedDispatch::new(&gpu, dispatch, &self.launches[position], arguments, sizes)?;
+                let mut sized = SizedDispatch::new(
+                    &gpu,
+                    dispatch,
+                    &self.current()[position],
+                    arguments,
+                    sizes,
+                )?;
                 if let Some(earlier) = earlier.next() {
                     sized.inherit(earlier);
                 }
@@ -184,11 +210,18 @@ impl Sequence for GpuSequence {
         self.held_back.extend(
             self.dispatches.iter().filter(|sized| sized.is_live()).map(SizedDispatch::command),
         );
+        // The device can start on a full submit while the host makes the next.
+        if self.held_back.len() + self.dispatches.len() > self.gpu.submit_batch {
+            self.failure = self.flush().err();
+        }
         Ok(())
     }
 
     fn flush(&mut self) -> Result<(), DeviceError> {
-        if self.held_back.is_empty() {
+        if let Some(failure) = self.failure.take() {
+            self.held_back.clear();
+            return Err(failure);
+        } else if self.held_back.is_empty() {
             return Ok(());
         }
         let issued = self.gpu.issue(&mut self.held_back, self.is_accepted);

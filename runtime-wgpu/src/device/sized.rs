@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use pleach_graph::{Dim, Sizes};
 use pleach_kernel::{Buffer, DeviceError, Slot};
+use smallvec::SmallVec;
 
 use super::drivers::Handle;
 use super::executable::Dispatch;
@@ -12,8 +13,10 @@ use super::gpu::{Command, Gpu, GpuBuffer};
 use super::launches::GpuLaunch;
 use crate::codegen::Grid;
 
-/// Outputs and swapped state take turns among a few buffers.
-const BIND_GROUPS_KEPT: usize = 4;
+/// Outputs and swapped state take turns among a few buffers, and a journal among many small ones. So
+/// many bind groups are kept as differ in this many bytes, within these limits.
+const KEPT_BYTES: u64 = 16 << 20;
+const KEPT_BIND_GROUPS: [u64; 2] = [4, 256];
 
 pub(super) struct SizedDispatch {
     dispatch: Arc<Dispatch>,
@@ -122,23 +125,11 @@ impl SizedDispatch {
 
     /// Makes the bind group for `run` the current one, and says whether there is one.
     pub fn rebind(&mut self, run: &RunBuffers<'_>) -> Result<bool, DeviceError> {
-        let mut matches = [true; BIND_GROUPS_KEPT];
-        for (position, &source) in self.buffers.iter().enumerate() {
-            let raw = &run.find(source)?.raw;
-            for (matches, (bound, _)) in matches.iter_mut().zip(&self.bind_groups) {
-                *matches &= bound[position] == *raw;
-            }
-        }
-        let found = matches[..self.bind_groups.len()].iter().position(|&matches| matches);
+        let wanted = self.buffers.iter().map(|&source| Ok(&run.find(source)?.raw));
+        let wanted: SmallVec<[_; 16]> = wanted.collect::<Result<_, DeviceError>>()?;
+        let found =
+            self.bind_groups.iter().position(|(bound, _)| bound.iter().eq(wanted.iter().copied()));
         Ok(found.inspect(|&found| self.bind_groups[..=found].rotate_right(1)).is_some())
-    }
-
-    /// Whether a buffer that it writes is also bound for another slot.
-    pub fn has_aliases(&self, bound: &[Handle<wgpu::Buffer>]) -> bool {
-        let all = || self.dispatch.shader.bindings.iter().zip(bound);
-        all().filter(|(binding, _)| binding.writable).any(|(written, raw)| {
-            all().any(|(binding, other)| binding.slot != written.slot && other == raw)
-        })
     }
 
     /// Makes a new bind group the current one.
@@ -157,7 +148,12 @@ impl SizedDispatch {
         let uniform = (self.dispatch.shader.arguments.as_ref().zip(arguments))
             .map(|((number, _), buffer)| (*number, buffer, self.arguments.clone()));
         let bind_group = gpu.bind_group(&self.dispatch.pipeline, storage.chain(uniform))?;
-        self.bind_groups.truncate(BIND_GROUPS_KEPT - 1);
+        tracing::trace!("bind group");
+        let current = self.bind_groups.iter().take(1).flat_map(|(buffers, _)| buffers);
+        let changed = bound.iter().zip(current).filter(|(new, old)| new != old);
+        let bytes: u64 = changed.map(|(new, old)| new.size().max(old.size())).sum();
+        let [least, most] = KEPT_BIND_GROUPS;
+        self.bind_groups.truncate((KEPT_BYTES / bytes.max(1)).clamp(least, most) as usize - 1);
         self.bind_groups.insert(0, (bound, bind_group));
         Ok(())
     }

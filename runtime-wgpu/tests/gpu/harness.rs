@@ -111,10 +111,21 @@ pub fn launch(
     output: usize,
     build: impl for<'g> FnOnce(&'g Graph) -> Value<'g>,
 ) -> Launch {
+    launch_at(runtime, &Sizes::default(), inputs, output, build)
+}
+
+/// The same, by the most promising schedule at `sizes`.
+pub fn launch_at(
+    runtime: &dyn Runtime,
+    sizes: &Sizes,
+    inputs: &[usize],
+    output: usize,
+    build: impl for<'g> FnOnce(&'g Graph) -> Value<'g>,
+) -> Launch {
     let graph = Graph::new();
     graph.output("y", build(&graph));
     let kernel = lower(&graph.finish().unwrap()).unwrap().kernel;
-    let schedule = runtime.schedules(&kernel, &Sizes::default()).unwrap().remove(0);
+    let schedule = runtime.schedules(&kernel, sizes).unwrap().remove(0);
     Launch {
         compiled: runtime.compile(&kernel, &schedule).unwrap(),
         inputs: inputs.to_vec(),

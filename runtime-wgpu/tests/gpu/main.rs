@@ -5,7 +5,9 @@ mod application;
 mod chains;
 mod faults;
 mod harness;
+mod joints;
 mod limits;
 #[cfg(target_os = "linux")]
 mod opengl;
 mod ops;
+mod quantised;

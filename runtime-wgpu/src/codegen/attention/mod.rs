@@ -114,7 +114,7 @@ impl Attention {
                     && caps.holds(own.threads(), own.memory_bytes(kernel))
                     && Self::Tiled(fallback_for(own)).fits(kernel, caps)
             }
-            Self::Decode(decode) => caps.holds(decode.threads, decode.memory_bytes(kernel)),
+            Self::Decode(decode) => caps.holds(decode.threads, decode.memory_bytes()),
         }
     }
 }

@@ -2,6 +2,8 @@
 
 mod choose;
 mod cooperative;
+mod dots;
+mod planes;
 mod range_guard;
 mod thin;
 mod tiled;
@@ -12,7 +14,7 @@ use pleach_graph::{BinaryOp, Sizes};
 use pleach_kernel::{Form, Kernel, ProductTypes, Role, Schedule, Value};
 
 pub(crate) use self::cooperative::Cooperative;
-pub(crate) use self::thin::Thin;
+pub(crate) use self::thin::{Thin, ThinProduct};
 pub(crate) use self::tiled::Tiled;
 pub(crate) use self::variations::variations;
 use super::capabilities::Capabilities;
@@ -56,9 +58,12 @@ pub(super) fn generate(
     schedule: &Contraction,
     caps: &Capabilities,
 ) -> Option<ShaderProgram> {
-    let (mut kernel, preparations) = weights::packed(kernel);
+    let (mut kernel, layouts) = weights::packed(kernel);
     if !schedule.fits(&kernel, caps) {
         return None;
+    } else if let (Method::Thin(thin), 1) = (schedule.method, schedule.parts) {
+        let pass = ThinProduct::new(thin, kernel, layouts.codes.as_ref()).generate(caps);
+        return Some(layouts.attach(pass.into()));
     } else if let Method::Narrow(_) = schedule.method {
         kernel = transposed(&kernel);
     }
@@ -70,7 +75,18 @@ pub(super) fn generate(
     let split = (schedule.parts > 1).then(|| {
         kernel.split_product(schedule.parts, 1, |body, parts| body.fold(BinaryOp::Add, &parts[0]))
     });
-    Some(ShaderProgram { preparations, ..in_parts(&Prepared::new(kernel, caps), split, pass) })
+    Some(layouts.attach(in_parts(&Prepared::new(kernel, caps), split, pass)))
+}
+
+/// `kernel` as a thin product of one pass, if `schedule` says so, and the input of the launch that
+/// each of that product's is.
+pub(super) fn as_thin(
+    kernel: &Kernel,
+    schedule: &Contraction,
+) -> Option<(ThinProduct, Vec<usize>)> {
+    let (Method::Thin(thin), 1) = (schedule.method, schedule.parts) else { return None };
+    let (kernel, layouts) = weights::packed(kernel);
+    Some((ThinProduct::new(thin, kernel, layouts.codes.as_ref()), layouts.inputs))
 }
 
 impl From<Contraction> for Schedule {

@@ -1,16 +1,53 @@
-//! Constant operands that are read against their layout, such as a convolution's filters, copied once
-//! into the order in which they are read.
+//! Constant operands, copied once into the form in which they are read: quantised ones into
+//! [planes](super::planes), and those that are read against their layout, such as a convolution's
+//! filters, into another order.
 
 use std::sync::Arc;
 
 use pleach_graph::{Dim, Tensor};
-use pleach_kernel::{AxisSet, Index, Inst, Kernel, Preparation, Role, Term};
+use pleach_kernel::{AxisSet, Form, Index, Inst, Kernel, Preparation, Role, Slot, Term};
+
+use super::planes::{Codes, Planes};
+use crate::codegen::program::{Packing, ShaderProgram};
 
 /// A constant with fewer elements stays in the cache, whatever its order.
 const MIN_ELEMENTS: i64 = 4096;
 
-/// `kernel` reading such operands in that order, and how to make them.
-pub(super) fn packed(kernel: &Kernel) -> (Kernel, Vec<(usize, Preparation)>) {
+/// How to make the constants that a [`packed`] kernel reads.
+pub(super) struct Layouts {
+    /// The input of the launch that each of the kernel's is.
+    pub inputs: Vec<usize>,
+    pub codes: Option<Codes>,
+    packing: Option<Packing>,
+    preparations: Vec<(usize, Preparation)>,
+}
+
+impl Layouts {
+    /// `program`, which runs the packed kernel, for a launch of the one that it was made from.
+    pub fn attach(self, mut program: ShaderProgram) -> ShaderProgram {
+        for access in program.passes.iter_mut().flat_map(|pass| &mut pass.accesses) {
+            if let Slot::Input(input) = &mut access.slot {
+                *input = self.inputs[*input];
+            }
+        }
+        ShaderProgram { preparations: self.preparations, packing: self.packing, ..program }
+    }
+}
+
+/// `kernel` reading such operands in that form, and how to make them.
+pub(super) fn packed(kernel: &Kernel) -> (Kernel, Layouts) {
+    let mut inputs = Vec::from_iter(0..kernel.inputs.len());
+    let planes = match kernel.form {
+        Form::Contraction { right, .. } => Planes::of(kernel, right, MIN_ELEMENTS),
+        _ => None,
+    };
+    let (kernel, preparations) = in_order(planes.as_ref().map_or(kernel, |own| &own.kernel));
+    let (codes, packing) = planes.map(|own| (own.codes, own.packing)).unzip();
+    inputs.resize(kernel.inputs.len(), packing.as_ref().map_or(0, |own| own.input));
+    (kernel, Layouts { inputs, codes, packing, preparations })
+}
+
+fn in_order(kernel: &Kernel) -> (Kernel, Vec<(usize, Preparation)>) {
     let (mut preparations, mut inputs) = (Vec::new(), kernel.inputs.clone());
     let packed = kernel.rewrite(|body, mut inst| {
         if let Inst::Load { input, index, guard, .. } = &mut inst

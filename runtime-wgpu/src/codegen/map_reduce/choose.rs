@@ -72,7 +72,9 @@ pub(crate) fn within_one_workgroup(
     threads: u32,
     caps: &Capabilities,
 ) -> MapReduce {
-    let sizes = Sizes::default();
+    // A kernel is this small only where its named sizes are.
+    let mut sizes = Sizes::default();
+    kernel.axes.iter().flat_map(|axis| axis.size.names()).for_each(|name| sizes.set(name, 1));
     let chooser = Chooser::new(kernel, &sizes, caps);
     let rows = chooser.count(Role::Parallel);
     let wide = |role, count: u64| chooser.lanes(role).min(floor_power(count / u64::from(threads)));

@@ -237,7 +237,9 @@ impl Shader<'_> {
             DType::Bool => format!("({word} & {:#x}u) != 0u", 255_u32 << shift),
             _ => self.of_words(Ty::of(dtype), words),
         };
-        self.bind(expression)
+        let element = self.bind(expression);
+        self.bytes.extend((dtype == DType::I8).then(|| (element.clone(), (word.clone(), shift))));
+        element
     }
 
     /// A word with `values` in its low bits and zeros above.
@@ -256,6 +258,13 @@ impl Shader<'_> {
                 None => "0f".to_owned(),
             });
             return self.bind(format!("pack2x16float(vec2({low}, {high}))"));
+        }
+        if let (DType::I8, [first, _, _, _]) = (dtype, values)
+            && let Some((word, _)) = self.bytes.get(first)
+            && (values.iter().enumerate())
+                .all(|(at, own)| self.bytes.get(own) == Some(&(word.clone(), 8 * at)))
+        {
+            return word.clone();
         }
         let parts = values.iter().enumerate().map(|(position, value)| {
             let bits = match dtype {

@@ -132,6 +132,12 @@ impl Shader<'_> {
         }
     }
 
+    /// `index` at `point`, as a `u32`. It must read no value.
+    pub fn index(&mut self, index: &Index, point: &Point) -> String {
+        let linear = self.linear(index, point, &[]);
+        self.sum(&linear)
+    }
+
     /// `index` at `point`. `known` gives the values that it reads.
     pub(super) fn linear(&mut self, index: &Index, point: &Point, known: &[String]) -> Linear {
         let mut linear = Linear { terms: Vec::new(), offset: index.offset().clone() };
@@ -147,6 +153,14 @@ impl Shader<'_> {
                     let (coarse, within) = coarsen(inner, divisor);
                     let is_quotient = matches!(term, Term::Div(..));
                     let step = coarse.step;
+                    // The lanes of an exact division stay neighbours.
+                    if coarse.limit == Dim::ONE {
+                        match is_quotient {
+                            true => linear.add(&coarse.index, coefficient),
+                            false => linear.offset = &linear.offset + coefficient * within,
+                        }
+                        continue;
+                    }
                     let (dividend, divisor) =
                         (self.sum(&coarse.index), self.divisor(&coarse.limit));
                     if !is_quotient {

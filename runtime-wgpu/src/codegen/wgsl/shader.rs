@@ -29,7 +29,9 @@ pub(crate) struct Shader<'a> {
     called: RefCell<IndexSet<String>>,
     /// For each unpacked pair of `f16`s, the word that it came from.
     pub(super) unpacked: FxHashMap<String, String>,
-    pub(super) exchange_words: u32,
+    /// For each unpacked `i8`, its word and its first bit there.
+    pub(super) bytes: FxHashMap<String, (String, usize)>,
+    pub exchange_words: u32,
 }
 
 struct Block {
@@ -54,8 +56,8 @@ impl<'a> Shader<'a> {
             accesses: Vec::new(),
         };
         let blocks = vec![Block { names: FxHashMap::default(), runs: Dim::ONE }];
-        let (names, called, unpacked, exchange_words) = Default::default();
-        Self { prepared, threads, pass, blocks, names, called, unpacked, exchange_words }
+        let (names, called, unpacked, bytes, exchange_words) = Default::default();
+        Self { prepared, threads, pass, blocks, names, called, unpacked, bytes, exchange_words }
     }
 
     /// The pass that `emit` writes and gives the workgroups of.

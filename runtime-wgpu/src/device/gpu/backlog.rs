@@ -39,6 +39,7 @@ pub(crate) struct Backlog {
 
 impl Command {
     pub fn encode(&self, pass: &mut wgpu::ComputePass<'_>) {
+        tracing::trace!("dispatch");
         let [x, y, z] = self.grid;
         pass.set_pipeline(&self.pipeline);
         pass.set_bind_group(0, &*self.bind_group, &[]);

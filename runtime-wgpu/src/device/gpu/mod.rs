@@ -1,6 +1,7 @@
 //! An open device, and calls to it that return errors where wgpu would panic.
 
 mod backlog;
+mod host;
 mod pipelines;
 mod pool;
 mod receipts;
@@ -15,7 +16,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use pleach_kernel::{DeviceError, panic_message};
 use wgpu::{
     Backend, CommandEncoder, DeviceType, ErrorFilter, PollError, PollType, SubmissionIndex,
@@ -23,6 +24,7 @@ use wgpu::{
 
 use self::backlog::Backlog;
 pub(super) use self::backlog::Command;
+use self::host::HostPool;
 pub(super) use self::pipelines::Pipeline;
 use self::pipelines::Pipelines;
 use self::pool::Pool;
@@ -49,10 +51,15 @@ pub(crate) struct Gpu {
     backend: Backend,
     pub caps: Capabilities,
     pub limits: wgpu::Limits,
+    /// Whether its buffers are in the host's memory, and can be mapped.
+    shares_memory: bool,
     staging: Staging,
+    host: Arc<HostPool>,
+    /// Held exclusively while a buffer that a submit could use is mapped.
+    submitting: RwLock<()>,
     pub pipelines: Pipelines,
     /// The most dispatches in one submit.
-    submit_batch: usize,
+    pub submit_batch: usize,
     /// Why the device was lost, once it is.
     lost: Arc<OnceLock<String>>,
     recent_submits: Mutex<VecDeque<SubmissionIndex>>,
@@ -81,12 +88,16 @@ impl Gpu {
             pool: Pool::new(options.pool_bytes.unwrap_or(pool_bytes), owner),
             pipelines: Pipelines::new(&device, options, settings),
             limits: device.limits(),
+            shares_memory: is_owned
+                && device.features().contains(wgpu::Features::MAPPABLE_PRIMARY_BUFFERS),
             device: Handle::new(device, backend),
             queue: Handle::new(queue, backend),
             backend,
             caps,
             submit_batch: settings.submit_batch,
             staging: Staging::default(),
+            host: Arc::default(),
+            submitting: RwLock::default(),
             lost: Arc::default(),
             recent_submits: Mutex::default(),
             backlog: Mutex::default(),
@@ -180,6 +191,7 @@ impl Gpu {
         encode: impl FnOnce(&mut CommandEncoder, Option<&Receipts>),
     ) -> Result<SubmissionIndex, DeviceError> {
         let receipts = self.receipts.get().map(Mutex::lock);
+        let submitting = self.submitting.read();
         let index = self.checked(|| {
             let mut encoder = self.device.create_command_encoder(&Default::default());
             encode(&mut encoder, receipts.as_deref());
@@ -189,6 +201,8 @@ impl Gpu {
             let mut recent = self.recent_submits.lock();
             self.queue.submit(commands).inspect(|index| recent.push_back(index.clone()))
         })?;
+        drop(submitting);
+        tracing::trace!(has_copies, "submit");
         // wgpu reports every failure but this one.
         let index = index.ok_or_else(|| self.lose("it no longer takes commands".to_owned()))?;
         receipts.into_iter().for_each(|mut receipts| receipts.submitted(has_copies));
@@ -207,17 +221,20 @@ impl Gpu {
         let submission_index = submit.or_else(|| self.recent_submits.lock().back().cloned());
         let wait = PollType::Wait { submission_index, timeout: Some(WAIT_SLICE) };
         loop {
-            let _in_use = drivers::shared(self.backend);
-            // wgpu panics if the driver fails during the wait.
-            let polled = catch_unwind(AssertUnwindSafe(|| self.device.poll(wait.clone())));
-            let polled = polled.map_err(|panic| self.lose(panic_message(&*panic).to_owned()))?;
-            self.check_not_lost()?;
-            match polled {
+            match self.poll(wait.clone())? {
                 Ok(_) => return Ok(()),
                 Err(PollError::Timeout) => {}
                 Err(error) => return Err(DeviceError::Validation(error.to_string())),
             }
         }
+    }
+
+    fn poll(&self, poll: PollType) -> Result<Result<wgpu::PollStatus, PollError>, DeviceError> {
+        let _in_use = drivers::shared(self.backend);
+        // wgpu panics if the driver fails during a wait.
+        let polled = catch_unwind(AssertUnwindSafe(|| self.device.poll(poll)));
+        let polled = polled.map_err(|panic| self.lose(panic_message(&*panic).to_owned()))?;
+        self.check_not_lost().map(|()| polled)
     }
 
     /// Gives the device up for good.

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use pleach_kernel::{Buffer, DeviceError, MemoryUse};
-use wgpu::{Backend, BufferUsages};
+use wgpu::{Backend, BufferUsages, MapMode};
 
 use super::Gpu;
 use super::recording::Recording;
@@ -42,6 +42,8 @@ struct State {
 pub(crate) struct GpuBuffer {
     pub raw: Handle<wgpu::Buffer>,
     pub recording: Recording,
+    /// That of `raw`, which is slow to ask for.
+    size: u64,
     pool: Arc<Pool>,
     /// Whether the application may use it after it is dropped here.
     shared: AtomicBool,
@@ -54,14 +56,16 @@ impl Pool {
 
     /// `raw` as one of the runtime's buffers.
     fn adopt(self: &Arc<Self>, raw: Handle<wgpu::Buffer>) -> Arc<GpuBuffer> {
-        self.state.lock().in_use += raw.size();
+        let size = raw.size();
+        self.state.lock().in_use += size;
         let (recording, shared) = Default::default();
-        Arc::new(GpuBuffer { raw, recording, pool: self.clone(), shared })
+        Arc::new(GpuBuffer { raw, recording, size, pool: self.clone(), shared })
     }
 
-    fn take(&self, bytes: u64) -> Option<Handle<wgpu::Buffer>> {
+    fn take(&self, bytes: u64, usage: BufferUsages) -> Option<Handle<wgpu::Buffer>> {
         let mut state = self.state.lock();
-        let position = state.free.iter().rposition(|raw| raw.size() == bytes)?;
+        let position =
+            state.free.iter().rposition(|raw| (raw.size(), raw.usage()) == (bytes, usage))?;
         state.pooled -= bytes;
         state.free.remove(position)
     }
@@ -91,9 +95,9 @@ impl GpuBuffer {
 impl Drop for GpuBuffer {
     fn drop(&mut self) {
         let mut state = self.pool.state.lock();
-        state.in_use -= self.raw.size();
+        state.in_use -= self.size;
         if !*self.shared.get_mut() {
-            state.pooled += self.raw.size();
+            state.pooled += self.size;
             state.free.push_back(self.raw.clone());
             state.shrink_to(self.pool.limit);
         }
@@ -103,10 +107,26 @@ impl Drop for GpuBuffer {
 impl Gpu {
     /// A buffer of at least `bytes`, with any contents.
     pub fn allocate(&self, bytes: u64) -> Result<Arc<GpuBuffer>, DeviceError> {
+        self.allocate_for(bytes, MapMode::Read)
+    }
+
+    /// The same, which the host can map in that `mode` if it shares the device's memory.
+    pub(super) fn allocate_for(
+        &self,
+        bytes: u64,
+        mode: MapMode,
+    ) -> Result<Arc<GpuBuffer>, DeviceError> {
         self.caps.check_buffer(bytes)?;
         let size = size_class(bytes).min(self.caps.buffer_bytes);
-        let usage = BufferUsages::STORAGE | COPIED;
-        let raw = self.pool.take(size).map_or_else(|| self.create_buffer(size, usage), Ok)?;
+        let usage = BufferUsages::STORAGE
+            | COPIED
+            | match mode {
+                _ if !self.shares_memory => BufferUsages::empty(),
+                MapMode::Read => BufferUsages::MAP_READ,
+                MapMode::Write => BufferUsages::MAP_WRITE,
+            };
+        let raw =
+            self.pool.take(size, usage).map_or_else(|| self.create_buffer(size, usage), Ok)?;
         Ok(self.pool.adopt(raw))
     }
 
@@ -119,7 +139,7 @@ impl Gpu {
 
     pub fn memory(&self) -> MemoryUse {
         let state = self.pool.state.lock();
-        MemoryUse::new(state.in_use, state.pooled + self.staging.bytes())
+        MemoryUse::new(state.in_use, state.pooled + self.staging.bytes() + self.host.bytes())
     }
 
     /// A buffer outside the pool.
@@ -149,6 +169,7 @@ impl Gpu {
     /// Frees the unused buffers, also those in cached bind groups.
     pub fn trim(&self) -> Result<(), DeviceError> {
         self.staging.trim();
+        self.host.trim();
         self.after_backlog(|| {
             let mut state = self.pool.state.lock();
             let destroyed = self.checked(|| state.free.iter().for_each(|raw| raw.destroy()));
@@ -167,10 +188,10 @@ impl Gpu {
             None => {
                 Err(DeviceError::Validation("a tensor is on another device or engine".to_owned()))
             }
-            Some(own) if own.raw.size() / 4 * 4 < bytes => Err(DeviceError::Validation(format!(
+            Some(own) if own.size / 4 * 4 < bytes => Err(DeviceError::Validation(format!(
                 "a tensor of {bytes} bytes needs a buffer of {}, but has one of only {}",
                 bytes.next_multiple_of(4),
-                own.raw.size()
+                own.size
             ))),
             Some(own) => Ok(own),
         }
@@ -178,7 +199,7 @@ impl Gpu {
 }
 
 /// One of eight sizes between each two powers of two, so that near sizes share buffers.
-fn size_class(bytes: u64) -> u64 {
+pub(super) fn size_class(bytes: u64) -> u64 {
     let bytes = bytes.max(MIN_BYTES);
     bytes.next_multiple_of((1 << (bytes.ilog2() - 3)).max(MIN_BYTES))
 }

@@ -1,17 +1,19 @@
 //! Moving bytes between the host and the device.
 //!
-//! Large transfers go in *pieces* through staging buffers that are kept, because a fresh one costs
-//! more than the copy. Two pieces are under way at a time: the host copies one, the device the other.
+//! Large transfers go in *pieces*, which several threads share out, since one cannot copy as fast as
+//! the link does. They pass through staging buffers that are kept, because a fresh one costs more than
+//! the copy. Where the device shares the host's memory, its own buffers are mapped instead.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
+use std::thread;
 
 use parking_lot::Mutex;
+use pleach_graph::Storage;
 use pleach_kernel::DeviceError;
-use wgpu::{BufferUsages, MapMode, SubmissionIndex};
+use wgpu::{BufferUsages, MapMode, PollType, SubmissionIndex};
 
 use super::Gpu;
-use super::pool::GpuBuffer;
+use super::pool::{GpuBuffer, size_class};
 use super::receipts::RECEIPT_BYTES;
 use crate::device::drivers::Handle;
 
@@ -20,8 +22,14 @@ const PIECE_BYTES: usize = 4 << 20;
 /// Smaller transfers share staging buffers of this size, and smaller uploads need none of ours.
 const SMALL_BYTES: usize = 256 << 10;
 
-/// Enough for a few threads to transfer at once.
-const MAX_KEPT: usize = 12;
+/// So many pieces of an upload have staging buffers of their own. The host can therefore copy them
+/// while the device is still busy with earlier work.
+const PIECES_AHEAD: usize = 16;
+
+/// The threads of one transfer. While one waits for the device, another copies.
+const THREADS: [usize; 2] = [2, 8];
+
+const MAX_KEPT: usize = PIECES_AHEAD + 2 * THREADS[1];
 
 /// A piece of a download that has been submitted.
 pub(crate) struct Piece {
@@ -31,63 +39,156 @@ pub(crate) struct Piece {
     receipt: Option<u32>,
 }
 
-/// Idle staging buffers, all unmapped.
+/// An unmapped staging buffer, and the last submit that used it.
+type Kept = (Handle<wgpu::Buffer>, Option<SubmissionIndex>);
+
+/// Idle staging buffers, the longest unused first.
 #[derive(Default)]
-pub(crate) struct Staging(Mutex<Vec<Handle<wgpu::Buffer>>>);
+pub(crate) struct Staging(Mutex<Vec<Kept>>);
 
 impl Staging {
     pub fn bytes(&self) -> u64 {
-        self.0.lock().iter().map(|buffer| buffer.size()).sum()
+        self.0.lock().iter().map(|(buffer, _)| buffer.size()).sum()
     }
 
     pub fn trim(&self) {
         self.0.lock().clear();
     }
 
-    fn keep(&self, buffer: Handle<wgpu::Buffer>) {
+    fn take(&self, bytes: usize, mode: MapMode) -> Option<Kept> {
+        let mut idle = self.0.lock();
+        let suits = |(kept, _): &Kept| (kept.size(), kept.usage()) == staging_for(bytes, mode);
+        idle.iter().position(suits).map(|position| idle.remove(position))
+    }
+
+    fn keep(&self, buffer: Handle<wgpu::Buffer>, submit: SubmissionIndex) {
         let mut idle = self.0.lock();
         if idle.len() == MAX_KEPT {
             idle.remove(0);
         }
-        idle.push(buffer);
+        idle.push((buffer, Some(submit)));
     }
+}
+
+/// The size and usage of the staging buffer for a piece of `bytes`.
+fn staging_for(bytes: usize, mode: MapMode) -> (u64, BufferUsages) {
+    let size = if bytes <= SMALL_BYTES { SMALL_BYTES } else { PIECE_BYTES } as u64 + RECEIPT_BYTES;
+    match mode {
+        MapMode::Read => (size, BufferUsages::MAP_READ | BufferUsages::COPY_DST),
+        MapMode::Write => (size, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC),
+    }
+}
+
+/// Calls `work` for each of `pieces` with its offset, on this thread and a few more.
+fn share_out<T>(
+    pieces: impl ExactSizeIterator<Item = T> + Send,
+    work: impl Fn(u64, T) -> Result<(), DeviceError> + Sync,
+) -> Result<(), DeviceError> {
+    let threads = match pieces.len() {
+        count @ ..=2 => count,
+        count => thread::available_parallelism()
+            .map_or(1, usize::from)
+            .clamp(THREADS[0], THREADS[1])
+            .min(count),
+    };
+    let pieces = Mutex::new((0..).step_by(PIECE_BYTES).zip(pieces));
+    let run =
+        || std::iter::from_fn(|| pieces.lock().next()).try_for_each(|(at, own)| work(at, own));
+    thread::scope(|scope| {
+        // The share of a thread that cannot be started is left to the others.
+        let helpers = Vec::from_iter(
+            (1..threads).flat_map(|_| thread::Builder::new().spawn_scoped(scope, run)),
+        );
+        let join = |helper: thread::ScopedJoinHandle<'_, _>| {
+            helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        };
+        let own = run();
+        helpers.into_iter().map(join).fold(own, Result::and)
+    })
 }
 
 impl Gpu {
     /// A buffer that holds `bytes`.
     pub fn upload(&self, bytes: &[u8]) -> Result<Arc<GpuBuffer>, DeviceError> {
-        let buffer = self.allocate(bytes.len() as u64)?;
         let (words, tail) = bytes.split_at(bytes.len() / 4 * 4);
-        if !tail.is_empty() {
-            self.write(&buffer.raw, words.len() as u64, &[tail, &[0; 4][tail.len()..]].concat())?;
-        }
+        // Mapping a buffer would wait for a busy device, and staging need not.
+        let is_direct = words.len() > SMALL_BYTES && self.shares_memory && self.is_idle()?;
+        let mode = if is_direct { MapMode::Write } else { MapMode::Read };
+        let buffer = self.allocate_for(bytes.len() as u64, mode)?;
         match words.len() {
             0 => {}
             1..=SMALL_BYTES => self.write(&buffer.raw, 0, words)?,
+            _ if is_direct => self.upload_directly(words, &buffer.raw)?,
             _ => self.upload_in_pieces(words, &buffer.raw)?,
+        }
+        if !tail.is_empty() {
+            self.write(&buffer.raw, words.len() as u64, &[tail, &[0; 4][tail.len()..]].concat())?;
         }
         Ok(buffer)
     }
 
+    fn is_idle(&self) -> Result<bool, DeviceError> {
+        self.after_backlog(|| ())?;
+        Ok(self.poll(PollType::Poll)?.is_ok_and(|status| status.is_queue_empty()))
+    }
+
+    fn upload_directly(&self, words: &[u8], buffer: &wgpu::Buffer) -> Result<(), DeviceError> {
+        // Another thread may have given the buffer back since, with work on it still to be submitted.
+        self.submit_copies(|_, _| ())?;
+        self.mapped(buffer, MapMode::Write, words.len() as u64, None, || {
+            share_out(words.chunks(PIECE_BYTES), |offset, piece| put(buffer, offset, piece))
+        })
+    }
+
     fn upload_in_pieces(&self, words: &[u8], buffer: &wgpu::Buffer) -> Result<(), DeviceError> {
-        let mut under_way = VecDeque::new();
-        for (number, piece) in words.chunks(PIECE_BYTES).enumerate() {
-            let (staging, submit) = match under_way.pop_front_if(|_| number >= 2) {
-                Some((staging, submit)) => (staging, Some(submit)),
-                None => (self.staging_buffer(PIECE_BYTES, MapMode::Write)?, None),
-            };
+        let take = || self.staging.take(PIECE_BYTES, MapMode::Write);
+        let pieces = words.chunks(PIECE_BYTES).enumerate();
+        let pieces = pieces.map(|(number, piece)| (piece, (number < PIECES_AHEAD).then(take)));
+        share_out(Vec::from_iter(pieces).into_iter(), |offset, (piece, ahead)| {
+            let (staging, submit) =
+                self.or_fresh(ahead.unwrap_or_else(take), PIECE_BYTES, MapMode::Write)?;
             let size = piece.len() as u64;
-            self.mapped(&staging, MapMode::Write, size, submit, || {
-                staging.get_mapped_range_mut(..size).map(|mut view| view.copy_from_slice(piece))
-            })?;
-            let offset = (number * PIECE_BYTES) as u64;
+            self.mapped(&staging, MapMode::Write, size, submit, || put(&staging, 0, piece))?;
             let submit = self.submit_copies(|encoder, _| {
                 encoder.copy_buffer_to_buffer(&staging, 0, buffer, offset, size);
             })?;
-            under_way.push_back((staging, submit));
+            self.staging.keep(staging, submit);
+            Ok(())
+        })
+    }
+
+    /// Host memory that starts with the first `bytes` of `buffer`, once the work so far is done.
+    pub fn fetch(&self, buffer: &GpuBuffer, bytes: usize) -> Result<Arc<dyn Storage>, DeviceError> {
+        let no_memory = || DeviceError::OutOfMemory { bytes: bytes as u64 };
+        if bytes <= SMALL_BYTES {
+            let mut aligned = vec![0_i64; bytes.div_ceil(8)];
+            self.download(&buffer.raw, 0, &mut bytemuck::cast_slice_mut(&mut aligned)[..bytes])?;
+            return Ok(Arc::new(aligned));
         }
-        under_way.into_iter().for_each(|(staging, _)| self.staging.keep(staging));
-        Ok(())
+        let mut host = self.host.take(size_class(bytes as u64) as usize).ok_or_else(no_memory)?;
+        match buffer.raw.usage().contains(BufferUsages::MAP_READ) && !buffer.is_shared() {
+            true => self.download_directly(&buffer.raw, &mut host.bytes_mut()[..bytes])?,
+            false => self.download(&buffer.raw, 0, &mut host.bytes_mut()[..bytes])?,
+        }
+        Ok(Arc::new(host))
+    }
+
+    fn download_directly(
+        &self,
+        buffer: &wgpu::Buffer,
+        bytes: &mut [u8],
+    ) -> Result<(), DeviceError> {
+        self.submit_copies(|_, _| ())?;
+        self.finish()?;
+        let _no_submits = self.submitting.write();
+        self.mapped(buffer, MapMode::Read, bytes.len().next_multiple_of(4) as u64, None, || {
+            share_out(bytes.chunks_mut(PIECE_BYTES), |offset, bytes| {
+                let end = offset + bytes.len().next_multiple_of(4) as u64;
+                let view = buffer.get_mapped_range(offset..end).map_err(refused)?;
+                bytes.copy_from_slice(&view[..bytes.len()]);
+                Ok(())
+            })
+        })
     }
 
     /// Fills `bytes` from `start` in `buffer`, once the work so far is done.
@@ -97,12 +198,9 @@ impl Gpu {
         start: u64,
         bytes: &mut [u8],
     ) -> Result<(), DeviceError> {
-        let mut under_way = None;
-        for (offset, bytes) in (start..).step_by(PIECE_BYTES).zip(bytes.chunks_mut(PIECE_BYTES)) {
-            let earlier = under_way.replace((self.request(buffer, offset, bytes.len())?, bytes));
-            earlier.map_or(Ok(()), |(piece, bytes)| self.receive(piece, bytes))?;
-        }
-        under_way.map_or(Ok(()), |(piece, bytes)| self.receive(piece, bytes))
+        share_out(bytes.chunks_mut(PIECE_BYTES), |offset, bytes| {
+            self.receive(self.request(buffer, start + offset, bytes.len())?, bytes)
+        })
     }
 
     /// Submits the download of one piece.
@@ -112,7 +210,8 @@ impl Gpu {
         offset: u64,
         bytes: usize,
     ) -> Result<Piece, DeviceError> {
-        let staging = self.staging_buffer(bytes, MapMode::Read)?;
+        let (staging, _) =
+            self.or_fresh(self.staging.take(bytes, MapMode::Read), bytes, MapMode::Read)?;
         let (size, mut receipt) = (bytes.next_multiple_of(4) as u64, None);
         let submit = self.submit_copies(|encoder, receipts| {
             encoder.copy_buffer_to_buffer(buffer, offset, &staging, 0, size);
@@ -126,12 +225,12 @@ impl Gpu {
         let Piece { staging, submit, receipt } = piece;
         let words = bytes.len().next_multiple_of(4);
         let size = words as u64 + receipt.map_or(0, |_| RECEIPT_BYTES);
-        self.mapped(&staging, MapMode::Read, size, Some(submit), || {
-            let view = staging.get_mapped_range(..size)?;
+        self.mapped(&staging, MapMode::Read, size, Some(submit.clone()), || {
+            let view = staging.get_mapped_range(..size).map_err(refused)?;
             bytes.copy_from_slice(&view[..bytes.len()]);
-            Ok(receipt.map_or(Ok(()), |expected| self.check_receipt(expected, &view[words..])))
-        })??;
-        self.staging.keep(staging);
+            receipt.map_or(Ok(()), |expected| self.check_receipt(expected, &view[words..]))
+        })?;
+        self.staging.keep(staging, submit);
         Ok(())
     }
 
@@ -166,46 +265,43 @@ impl Gpu {
         Ok(copy)
     }
 
-    fn staging_buffer(
+    /// `kept`, or else a new staging buffer, which needs to wait for no later submit than the oldest.
+    fn or_fresh(
         &self,
+        kept: Option<Kept>,
         bytes: usize,
         mode: MapMode,
-    ) -> Result<Handle<wgpu::Buffer>, DeviceError> {
-        let size =
-            if bytes <= SMALL_BYTES { SMALL_BYTES } else { PIECE_BYTES } as u64 + RECEIPT_BYTES;
-        let usage = match mode {
-            MapMode::Read => BufferUsages::MAP_READ | BufferUsages::COPY_DST,
-            MapMode::Write => BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC,
-        };
-        let mut idle = self.staging.0.lock();
-        match idle.iter().position(|kept| kept.size() == size && kept.usage() == usage) {
-            Some(position) => Ok(idle.remove(position)),
-            None => {
-                drop(idle);
-                self.create_buffer(size, usage)
-            }
-        }
+    ) -> Result<Kept, DeviceError> {
+        let (size, usage) = staging_for(bytes, mode);
+        let fresh =
+            || Ok((self.create_buffer(size, usage)?, self.recent_submits.lock().front().cloned()));
+        kept.map_or_else(fresh, Ok)
     }
 
-    /// Calls `visit` while the start of `staging` is mapped. It was last used by `submit`, if that is
+    /// Calls `visit` while the start of `buffer` is mapped. It was last used by `submit`, if that is
     /// known.
-    fn mapped<T>(
+    fn mapped(
         &self,
-        staging: &wgpu::Buffer,
+        buffer: &wgpu::Buffer,
         mode: MapMode,
         size: u64,
         submit: Option<SubmissionIndex>,
-        visit: impl FnOnce() -> Result<T, wgpu::MapRangeError>,
-    ) -> Result<T, DeviceError> {
+        visit: impl FnOnce() -> Result<(), DeviceError>,
+    ) -> Result<(), DeviceError> {
         let (sender, receiver) = mpsc::channel();
-        self.checked(|| staging.map_async(mode, ..size, move |result| drop(sender.send(result))))?;
+        self.checked(|| buffer.map_async(mode, ..size, move |result| drop(sender.send(result))))?;
         self.wait(submit)?;
         // Another thread's wait may be about to run the callback.
         receiver.recv().map_err(refused)?.map_err(refused)?;
-        let visited = visit().map_err(refused)?;
-        self.checked(|| staging.unmap())?;
-        Ok(visited)
+        let visited = visit();
+        self.checked(|| buffer.unmap()).and(visited)
     }
+}
+
+/// Copies `piece` to `offset` in a buffer that is mapped.
+fn put(buffer: &wgpu::Buffer, offset: u64, piece: &[u8]) -> Result<(), DeviceError> {
+    let view = buffer.get_mapped_range_mut(offset..offset + piece.len() as u64);
+    view.map(|mut view| view.copy_from_slice(piece)).map_err(refused)
 }
 
 fn refused(error: impl std::fmt::Display) -> DeviceError {

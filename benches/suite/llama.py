@@ -1,12 +1,13 @@
 #!/usr/bin/env python3
-"""Pleach and llama.cpp on the same GGUF files, on the CPU.
+"""Pleach and llama.cpp on the same GGUF files, on the CPU or on a GPU.
 
-    llama.py speed --pleach PATH --tools llama.cpp/build/bin
+    llama.py speed --pleach PATH --tools llama.cpp/build/bin [--device wgpu]
     llama.py perplexity --pleach PATH --tools llama.cpp/build/bin --gguf SmolLM2-135M-f16.gguf
 
 PATH is the program that `cargo bench --features hub --bench llama --no-run` builds. `speed` writes
 models with the shapes of Llama 3.2 1B and seeded weights. `perplexity` quantises SmolLM2, as
-llama.cpp's convert_hf_to_gguf.py wrote it, and scores the start of this project's documents.
+llama.cpp's convert_hf_to_gguf.py wrote it, and scores the start of this project's documents. For
+`--device wgpu`, llama.cpp must have been built for Vulkan.
 """
 
 import argparse
@@ -27,7 +28,8 @@ WIDTH, INNER, LAYERS, HEADS, GROUPS, WORDS = 2048, 8192, 16, 32, 8, 128256
 PROMPT, PROMPTS = 512, 12
 
 # The format of the layers, and the one that llama-quantize gives the embedding with it.
-FORMATS = {Format.Q4_0: Format.Q6_K, Format.Q8_0: Format.Q8_0}
+EMBEDDINGS = {Format.Q4_0: Format.Q6_K, Format.Q8_0: Format.Q8_0, Format.F16: Format.F16}
+FORMATS = {"cpu": [Format.Q4_0, Format.Q8_0], "wgpu": [Format.F16, Format.Q4_0]}
 # Where a block has its scale, and a scale that makes weights of a usual size.
 SCALES = {Format.Q4_0: (0, 4e-3), Format.Q8_0: (0, 3e-4), Format.Q6_K: (208, 2e-5)}
 
@@ -47,6 +49,10 @@ def write_model(path: Path, layers: Format) -> None:
     writer.add_eos_token_id(0)
 
     def matrix(name: str, rows: int, columns: int, kind: Format = layers) -> None:
+        if kind == Format.F16:
+            # Either sign, and sizes from 1/64 to 1/32.
+            bits = random.integers(0, 1 << 16, (rows, columns), np.uint16) & 0x83FF | 0x2400
+            return writer.add_tensor(f"{name}.weight", bits.view(np.float16))
         (elements, size), (at, scale) = gguf.GGML_QUANT_SIZES[kind], SCALES[kind]
         blocks = random.integers(0, 256, (rows, columns // elements, size), np.uint8)
         blocks[..., at : at + 2] = np.array([scale], np.float16).view(np.uint8)
@@ -55,7 +61,7 @@ def write_model(path: Path, layers: Format) -> None:
     def norm(name: str) -> None:
         writer.add_tensor(f"{name}.weight", random.uniform(0.5, 1, WIDTH).astype(np.float32))
 
-    matrix("token_embd", WORDS, WIDTH, FORMATS[layers])
+    matrix("token_embd", WORDS, WIDTH, EMBEDDINGS[layers])
     norm("output_norm")
     shared = WIDTH // HEADS * GROUPS
     for layer in range(LAYERS):
@@ -81,18 +87,19 @@ def run(*command: Any) -> tuple[str, str, float]:
 
 
 def speed(args: argparse.Namespace, folder: Path) -> None:
-    for layers in FORMATS:
+    for layers in FORMATS[args.device]:
         write_model(model := folder / "model.gguf", layers)
-        report, _, memory = run(args.pleach, model)
-        rows = {"pleach": (*map(json.loads(report).get, ("prompt", "generation")), memory)}
-        report, _, memory = run(
-            args.tools / "llama-bench", "-m", model, "-t", CORES, "-r", 3, "-o", "json"
-        )
+        report, _, memory = run(args.pleach, args.device, model)
+        own = json.loads(report)
+        rows = {"pleach": (own["prompt"], own["generation"], memory)}
+        options = ["-t", CORES, "-r", 3, "-ngl", 0 if args.device == "cpu" else LAYERS + 1]
+        report, _, memory = run(args.tools / "llama-bench", "-m", model, *options, "-o", "json")
         rates = (np.median(test["samples_ts"]) for test in json.loads(report))
         rows["llama.cpp"] = (*rates, memory)
         for engine, (prompt, generation, memory) in rows.items():
             figures = f"prompt {prompt:.1f}/s, generation {generation:.1f}/s, {memory:.0f} MB"
             print(f"{layers.name} {engine:10}{figures}", flush=True)
+        print(f"{layers.name} pleach, read after each token: {own['singly']:.1f}/s", flush=True)
 
 
 def perplexity(args: argparse.Namespace, folder: Path) -> None:
@@ -105,7 +112,7 @@ def perplexity(args: argparse.Namespace, folder: Path) -> None:
     (folder / "tokens").write_text(json.dumps(tokens[: PROMPT * PROMPTS]))
     for kind in ("Q8_0", "Q4_0", "Q4_K_M"):
         run(args.tools / "llama-quantize", args.gguf, model := folder / "model.gguf", kind)
-        own = json.loads(run(args.pleach, model, folder / "tokens")[0])["perplexity"]
+        own = json.loads(run(args.pleach, args.device, model, folder / "tokens")[0])["perplexity"]
         options = ["-f", folder / "text", "-c", PROMPT, "--chunks", PROMPTS, "--no-escape"]
         printed, logged, _ = run(args.tools / "llama-perplexity", "-m", model, *options)
         peer = float(re.findall(r"PPL = ([\d.]+)", printed + logged)[-1])
@@ -119,6 +126,7 @@ def main() -> None:
     parser.add_argument("measure", choices=["speed", "perplexity"])
     parser.add_argument("--pleach", required=True, help="path of the bench `llama`")
     parser.add_argument("--tools", type=Path, required=True, help="llama.cpp's programs")
+    parser.add_argument("--device", choices=FORMATS, default="cpu")
     parser.add_argument("--gguf", type=Path, help="SmolLM2, not yet quantised")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

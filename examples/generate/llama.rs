@@ -1,4 +1,4 @@
-//! A decoder of the Llama family, as a graph that reads some tokens and picks the next.
+//! A decoder of the Llama family, as a graph that reads some tokens and scores the next.
 
 use std::collections::BTreeMap;
 use std::convert::identity;
@@ -40,32 +40,30 @@ pub struct Model {
     pub weights: BTreeMap<String, Weight>,
 }
 
-impl Model {
-    /// The graph reads `tokens`, which follow the `past` ones that its caches hold, and gives `next`.
-    pub fn generator(&self, capacity: usize) -> Result<Graph> {
-        let graph = Graph::new();
-        let decoder = Decoder::new(&graph, self, capacity);
-        let x = decoder.hidden(graph.input("tokens", DType::U32, shape!["new"]))?;
-        let logits = decoder.logits(x.slice(0, x.dim(0) - 1, 1))?;
-        graph.output("next", logits.argmax(-1).cast(DType::U32));
-        Ok(graph)
-    }
-}
-
 pub struct Decoder<'g> {
     graph: &'g Graph,
     config: &'g Config,
     weights: &'g BTreeMap<String, Weight>,
     /// The most tokens that the caches hold.
     capacity: usize,
+    /// How many tokens they hold already, and how many of their places attention looks at.
+    past: Value<'g>,
+    window: Dim,
     /// The position of each new token in the text.
-    positions: Value<'g>,
+    pub positions: Value<'g>,
 }
 
 impl<'g> Decoder<'g> {
-    pub fn new(graph: &'g Graph, Model { config, weights }: &'g Model, capacity: usize) -> Self {
-        let positions = graph.iota("new") + graph.size(graph.dimension("past"));
-        Self { graph, config, weights, capacity, positions }
+    /// One that reads `new` tokens. `past` is an `i32`, and `window` is at least the sum of the two.
+    pub fn new(
+        graph: &'g Graph,
+        Model { config, weights }: &'g Model,
+        capacity: usize,
+        past: Value<'g>,
+        [new, window]: [Dim; 2],
+    ) -> Self {
+        let positions = graph.iota(new).cast(DType::I32) + past;
+        Self { graph, config, weights, capacity, past, window, positions }
     }
 
     /// What the last layer makes of each token.
@@ -96,24 +94,25 @@ impl<'g> Decoder<'g> {
         let project = |part, heads: usize| -> Result<_> {
             let y = self.linear(&format!("{name}.{part}_proj"), x)?;
             let features = y.dim(1).floor_div(heads);
-            Ok(y.reshape(shape!["new", groups, heads / groups, features]).permute(&[1, 2, 0, 3]))
+            Ok(y.reshape(shape![y.dim(0), groups, heads / groups, features]).permute(&[1, 2, 0, 3]))
         };
         let queries = self.rotated(project("q", heads)?)?;
         let keys = self.cached(&format!("{name}.keys"), self.rotated(project("k", groups)?)?);
         let values = self.cached(&format!("{name}.values"), project("v", groups)?);
 
-        let is_later = self.graph.iota(keys.dim(2)).greater(self.positions.unsqueeze(1));
+        let is_later =
+            self.graph.iota(keys.dim(2)).cast(DType::I32).greater(self.positions.unsqueeze(1));
         let mask = is_later.select(x.scalar_like(f64::NEG_INFINITY), 0);
         let mixed = queries.attention(keys, values, Some(mask)).permute(&[2, 0, 1, 3]);
-        self.linear(&format!("{name}.o_proj"), mixed.reshape(shape!["new", hidden_size]))
+        self.linear(&format!("{name}.o_proj"), mixed.reshape(shape![x.dim(0), hidden_size]))
     }
 
-    /// Appends `new` to the state called `name`, and gives all that it then holds.
+    /// Appends `new` to the state called `name`, and gives its window.
     fn cached(&self, name: &str, new: Value<'g>) -> Value<'g> {
         let cache = self.graph.state(name, DType::F32, new.shape().with_axis(2, [self.capacity]));
-        let updated = cache.update_slice(2, new, self.graph.size("past"));
+        let updated = cache.update_slice(2, new, self.past);
         self.graph.update(cache, updated);
-        updated.slice(2, 0, Dim::named("past") + "new")
+        updated.slice(2, 0, &self.window)
     }
 
     /// Turns each feature and its partner by an angle that grows with position.
@@ -124,7 +123,8 @@ impl<'g> Decoder<'g> {
         if self.weights.contains_key("rope_freqs.weight") {
             speeds /= self.weight("rope_freqs", identity)?;
         }
-        let angles = self.positions.cast(DType::F32).reshape(shape!["new", 1, 1]) * speeds;
+        let angles =
+            self.positions.cast(DType::F32).reshape(shape![self.positions.dim(0), 1, 1]) * speeds;
         let signs = self.graph.constant(vec![-1.0_f32, 1.0]).unsqueeze(1);
         // Scores do not depend on the order of features, so both kinds end up in halves.
         let halves = if self.config.rope_interleaved {
@@ -135,13 +135,21 @@ impl<'g> Decoder<'g> {
         Ok((halves * angles.cos() + halves.flip(3) * (angles.sin() * signs)).reshape(x.shape()))
     }
 
+    /// As `transformers` writes it, with one division for a row. Whatever leads to the choice of a
+    /// token is divided exactly, which a GPU is slow at.
     fn norm(&self, name: &str, x: Value<'g>) -> Result<Value<'g>> {
-        Ok(x.rms_norm(-1, self.config.rms_norm_eps) * self.weight(name, identity)?)
+        let factor = 1.0 / ((x * x).mean(-1) + self.config.rms_norm_eps).sqrt();
+        Ok(x * factor * self.weight(name, identity)?)
     }
 
-    /// With both factors quantised, the product multiplies integers.
+    /// With both factors quantised, the product multiplies integers, and with both in `f16` a GPU's
+    /// matrix units take them as they are.
     fn linear(&self, name: &str, mut x: Value<'g>) -> Result<Value<'g>> {
-        if self.stored(name)?.format.is_some() {
+        let Weight { tensor, format } = self.stored(name)?;
+        if tensor.dtype() == DType::F16 {
+            let weight = self.graph.constant(tensor.clone()).transpose(0, 1);
+            return Ok(x.cast(DType::F16).matmul(weight).cast(DType::F32));
+        } else if format.is_some() {
             let (codes, scales) = x.quantize_blocks(ACTIVATION_BLOCK);
             x = codes.dequantize(scales, None);
         }

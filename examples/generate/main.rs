@@ -1,6 +1,7 @@
 //! Streamed text from a language model that is built with the graph API, with its keys and values
 //! kept as a session's state.
 
+mod generator;
 mod gguf;
 #[path = "../hub/mod.rs"]
 mod hub;
@@ -13,8 +14,8 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use pleach::Tensor;
 
+use crate::generator::{Generator, Sampling};
 use crate::llama::{Model, Weight};
 
 const REPOSITORY: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
@@ -22,7 +23,10 @@ const REPOSITORY: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 /// What the model was trained to see before a conversation.
 const SYSTEM: &str = "You are a helpful AI assistant named SmolLM, trained by Hugging Face";
 
-/// Answers a prompt, always taking the likeliest token.
+/// The tokens that are made before any of them is shown. A GPU makes them without the host.
+const BURST: usize = 8;
+
+/// Answers a prompt.
 #[derive(Parser)]
 struct Arguments {
     /// What to ask
@@ -30,6 +34,15 @@ struct Arguments {
     /// The most tokens to give
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(1..))]
     tokens: u16,
+    /// Draw each token at this temperature, instead of taking the likeliest
+    #[arg(long, value_parser = positive)]
+    temperature: Option<f64>,
+    /// How many of the likeliest tokens to draw from
+    #[arg(long, default_value_t = 40, requires = "temperature", value_parser = clap::value_parser!(u16).range(1..))]
+    top_k: u16,
+    /// What the draws follow from
+    #[arg(long, default_value_t = 0, requires = "temperature")]
+    seed: u32,
     /// Print the tokens' numbers instead of their text
     #[arg(long)]
     ids: bool,
@@ -40,37 +53,44 @@ struct Arguments {
     options: hub::Options,
 }
 
+fn positive(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|&number| number > 0.0).ok_or("it must be a number above 0")
+}
+
 fn main() -> ExitCode {
     hub::exit_with(generate(Arguments::parse()))
 }
 
-fn generate(Arguments { prompt, tokens: limit, ids, gguf, options }: Arguments) -> hub::Result<()> {
+fn generate(arguments: Arguments) -> hub::Result<()> {
+    let Arguments { prompt, tokens, temperature, top_k, seed, ids, gguf, options } = arguments;
     let tokenizer = options.tokenizer(REPOSITORY)?;
     let turn = |role, text| format!("<|im_start|>{role}\n{text}<|im_end|>\n");
     let chat = turn("system", SYSTEM) + &turn("user", &prompt) + "<|im_start|>assistant\n";
-    let mut new = tokenizer.encode(chat, false)?.get_ids().to_vec();
+    let prompt = tokenizer.encode(chat, false)?.get_ids().to_vec();
 
     let model = gguf.map_or_else(|| published(&options), |path| gguf::load(&path))?;
     // Rounded up, so that prompts of about one length share their tuning.
-    let capacity = (new.len() + usize::from(limit)).next_power_of_two();
-    let program = options.engine()?.compile(&model.generator(capacity)?)?;
-    let mut session = program.session(pleach::NO_INPUTS)?;
+    let capacity = (prompt.len() + usize::from(tokens)).next_power_of_two();
+    let sampling =
+        temperature.map(|temperature| Sampling { temperature, likeliest: top_k.into(), seed });
+    let mut generator = Generator::new(&options.engine()?, &model, capacity, sampling)?;
+    generator.begin(&prompt)?;
 
-    let (mut past, mut times) = (0, Vec::new());
+    let (mut left, mut times) = (usize::from(tokens), Vec::new());
     let mut text = tokenizer.decode_stream(true);
-    for _ in 0..limit {
-        let start = Instant::now();
-        session.set_dimension("past", past)?;
-        past += new.len();
-        let next = session.run([("tokens", Tensor::from(new))])?["next"].as_slice::<u32>()?[0];
-        times.push(start.elapsed());
-        let piece = if ids { Some(format!("{next} ")) } else { text.step(next)? };
-        write!(io::stdout(), "{}", piece.unwrap_or_default())?;
-        io::stdout().flush()?;
-        if next == model.config.eos_token_id {
-            break;
+    'answer: while left > 0 {
+        let (start, count) = (Instant::now(), if times.is_empty() { 1 } else { left.min(BURST) });
+        let burst = generator.extend(count)?;
+        times.push(start.elapsed() / count as u32);
+        left -= count;
+        for token in burst {
+            let piece = if ids { Some(format!("{token} ")) } else { text.step(token)? };
+            write!(io::stdout(), "{}", piece.unwrap_or_default())?;
+            io::stdout().flush()?;
+            if token == model.config.eos_token_id {
+                break 'answer;
+            }
         }
-        new = vec![next];
     }
     writeln!(io::stdout())?;
     report(&mut times);
@@ -84,12 +104,13 @@ fn published(options: &hub::Options) -> hub::Result<Model> {
     Ok(Model { config, weights: weights.collect() })
 }
 
-/// The first step reads the whole prompt. Later slow ones compile for a new range of lengths.
+/// `times` are for a token of each burst. The first reads the whole prompt, and later slow ones compile
+/// for a new range of lengths.
 fn report(times: &mut [Duration]) {
-    let total: Duration = times.iter().sum();
-    let slowest = times[1..].iter().max().copied().unwrap_or_default();
-    times.sort();
-    let rate = times[(times.len() - 1) / 2].as_secs_f64().recip();
-    eprintln!("{rate:.1} tokens per second (median of {} steps, {total:.1?} in all)", times.len());
-    eprintln!("the slowest step after the first took {slowest:.1?}");
+    eprintln!("the first token took {:.1?}", times[0]);
+    let later = &mut times[1..];
+    later.sort();
+    if let Some(median) = later.get(later.len() / 2) {
+        eprintln!("then {:.1} tokens per second (the median burst)", median.as_secs_f64().recip());
+    }
 }

@@ -7,8 +7,11 @@ mod control;
 mod forks;
 #[cfg(feature = "wgpu")]
 mod frame;
+mod generating;
 mod harness;
 mod indices;
+#[path = "../../examples/generate/llama.rs"]
+mod llama;
 mod pinned;
 mod renewals;
 mod services;

@@ -257,6 +257,7 @@ fn may_inline(
         _ if stays_codes => return true,
         // A product reads fastest from one strided buffer.
         OpClass::View if by_product && matches!(op, Op::Concat { .. }) => return false,
+        OpClass::View if !ancestry.fixed && slows_products(dag, id, reads) => return false,
         OpClass::View if !policy.bold && slows_gathers(dag, id, reads) => return false,
         OpClass::View => return !reads.iter().any(|read| slows_windows(dag, id, read, policy)),
         OpClass::Elementwise | OpClass::Gather => {}
@@ -289,6 +290,18 @@ fn is_spread_back(dag: &Dag, id: NodeId, reads: &[Read]) -> bool {
             && read.root_repeats * rows == full
     };
     full > rows && reads.iter().any(spreads)
+}
+
+/// Whether a product would read `id` in short runs that lie far apart, over and over. So it is with the
+/// weights of a convolution that are being trained, whose taps are innermost.
+fn slows_products(dag: &Dag, id: NodeId, reads: &[Read]) -> bool {
+    let (Op::Permute(order), shape) = (&dag[id].op, &dag[id].ty.shape) else { return false };
+    let axes =
+        Vec::from_iter(order.iter().zip(shape.iter()).filter(|(_, size)| **size != Dim::ONE));
+    let is_apart = axes.iter().rev().skip(2).any(|&(&axis, size)| {
+        axes.iter().all(|&(&other, _)| other <= axis) && nominal(size) < MANY_CHANNELS
+    });
+    is_apart && reads.iter().any(|read| read.by_product && !read.by_thin_product && !read.by_window)
 }
 
 /// Whether gathers take the rows of `id` several times over, though their elements lie apart.

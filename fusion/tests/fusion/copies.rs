@@ -35,6 +35,18 @@ fn many_channels_are_brought_together_before_a_product() {
 }
 
 #[test]
+fn weights_that_change_are_brought_into_the_order_of_their_product() {
+    let launches = |size: usize| {
+        let graph = Graph::new();
+        let x = graph.input("x", DType::F32, [1, 12, 12, 32]).permute(&[0, 3, 1, 2]);
+        let y = x.conv(graph.input("w", DType::F32, [32, 32, size, size]), None, &Sliding::new());
+        graph.output("y", y.permute(&[0, 2, 3, 1]));
+        kernels(&graph)
+    };
+    assert_eq!([launches(1), launches(3)], [(1, 1), (2, 2)]);
+}
+
+#[test]
 fn an_image_may_be_read_as_it_lies() {
     assert_eq!(kernels(&convolution(3, 1)), (1, 2));
 }

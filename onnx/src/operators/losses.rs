@@ -1,6 +1,6 @@
 //! Losses of class scores, which are `[batch, classes, others...]`.
 
-use pleach_graph::{ReduceOp, Value};
+use pleach_graph::{DType, ReduceOp, Value};
 
 use super::Expansion::{Many, One};
 use super::reduction::reduce;
@@ -37,7 +37,7 @@ fn likelihood_loss<'g>(node: &Node<'_, 'g>, logarithms: Value<'g>) -> Output<'g>
 
 /// As a sum it fuses with the softmax, and so does its gradient. A gather would have both stored.
 fn picked<'g>(logarithms: Value<'g>, labels: Value<'g>) -> Value<'g> {
-    let classes = logarithms.graph().iota(logarithms.dim(1));
+    let classes = logarithms.graph().iota(logarithms.dim(1)).cast(DType::I32);
     let column = (2..logarithms.rank()).fold(classes, |column, _| column.unsqueeze(-1));
     // Gathered, since a negative label counts from the end.
     let is_label = column.equal(classes.gather(0, labels));

@@ -63,7 +63,7 @@ class Problem:
 
         def loss(moved: Arrays) -> float:
             outputs = ReferenceEvaluator(self.model).run(list(self.seeds), wide | moved)
-            return sum((y * seed).sum() for y, seed in zip(outputs, self.seeds.values()))
+            return sum(np.vdot(seed, y) for y, seed in zip(outputs, self.seeds.values()))
 
         for weight in self.weights:
             direction = self.noise(wide[weight]).astype(float)

@@ -98,10 +98,9 @@ impl Pool {
         } else if self.guard_pages {
             Region::guarded(bytes.next_multiple_of(to), turn())
         } else {
-            let capacity = size_class(bytes);
-            self.reuse(capacity).or_else(|| Region::new(capacity, turn())).or_else(|| {
+            self.reuse(size_class(bytes)).or_else(|| Region::new(bytes, turn())).or_else(|| {
                 self.trim();
-                Region::new(capacity, turn())
+                Region::new(bytes, turn())
             })
         };
         let region = region.ok_or(DeviceError::OutOfMemory { bytes: bytes as u64 })?;
@@ -164,7 +163,9 @@ fn size_class(bytes: usize) -> usize {
 }
 
 impl Region {
-    fn new(capacity: usize, turn: usize) -> Option<Self> {
+    /// One of the size class of `bytes`.
+    fn new(bytes: usize, turn: usize) -> Option<Self> {
+        let capacity = size_class(bytes);
         if capacity < HUGE_PAGE / 2 {
             let layout = Layout::from_size_align(capacity, LINE).ok()?;
             // SAFETY: no size class is 0.
@@ -175,9 +176,10 @@ impl Region {
         let stagger = turn * 11 % 64 * LINE;
         let mut pages = MmapMut::map_anon(HUGE_PAGE + stagger + capacity).ok()?;
         let skipped = pages.as_ptr().align_offset(HUGE_PAGE);
-        // Only advice: without huge pages the memory works all the same.
+        // Only advice: without huge pages the memory works all the same. One that reached past
+        // `bytes` would be resident whole.
         #[cfg(target_os = "linux")]
-        let _ = pages.advise_range(memmap2::Advice::HugePage, skipped, stagger + capacity);
+        let _ = pages.advise_range(memmap2::Advice::HugePage, skipped, stagger + bytes);
         let start = NonNull::from(&mut pages[skipped + stagger..]).cast();
         Some(Self { start, capacity, owner: Owner::Mapping { _pages: pages } })
     }

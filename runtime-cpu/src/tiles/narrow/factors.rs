@@ -59,8 +59,8 @@ pub(super) struct Factors {
     pub right: (Value, Encoding),
     /// What the right-hand codes stand for, if not for themselves.
     pub table: Option<Table>,
-    /// What the sum of each column's codes is multiplied by when they are packed.
-    pub column_weight: i32,
+    /// What the sum of each column's codes is multiplied by when they are packed, if it is wanted.
+    pub column_weight: Option<i32>,
     pub blocks: Option<Blocks>,
     /// The kernel with the tiles' sums in place of its product. Two more inputs follow its own: the
     /// sums of the codes of one batch's rows, and of its columns.
@@ -230,7 +230,7 @@ impl Factors {
             |role| Operand { dtype: DType::I32, elements: kernel.extent(role), constant: false };
         epilogue.inputs.extend([Role::Row, Role::Column].map(sums));
         let sums = result.map_or(Ty::F32, |_| Ty::I32);
-        Self { kernel, left, right, table: None, column_weight: 1, blocks, epilogue, sums }
+        Self { kernel, left, right, table: None, column_weight: None, blocks, epilogue, sums }
     }
 }
 
@@ -331,12 +331,12 @@ fn unsigned(body: &mut Body, factor: &Quantised) -> Option<((Value, Encoding), i
 
 /// The product, from the sums of the codes less what was taken from each. Right-hand codes from
 /// which nothing is said to be taken have lost their zero point already. It also gives what the
-/// columns' sums must have been multiplied by.
+/// columns' sums must have been multiplied by, if it reads them.
 fn corrected(
     kernel: &mut Kernel,
     (left, bias): (&Quantised, u8),
     (right, least): (&Quantised, Option<i64>),
-) -> Option<(Value, i32)> {
+) -> Option<(Value, Option<i32>)> {
     let (depth, is_float) =
         (kernel.extent(Role::Depth), kernel.product_types()?.accumulator == Ty::F32);
     let greatest_term = left.magnitude()?.checked_mul(right.magnitude()?);
@@ -371,11 +371,11 @@ fn corrected(
         let term = body.binary(BinaryOp::Mul, right_shift, row);
         sum = body.binary(BinaryOp::Add, sum, term);
     }
-    let mut column_weight = 1;
+    let mut column_weight = left_shift.map(|_| 1);
     match (left_shift, left.zero_range) {
         (None, _) => {}
         (Some(_), Some((zero, same))) if zero == same => {
-            column_weight = (i64::from(bias) - zero) as i32;
+            column_weight = Some((i64::from(bias) - zero) as i32);
             let column = body.push(column_sums);
             sum = body.binary(BinaryOp::Add, sum, column);
         }

@@ -163,7 +163,7 @@ pub(crate) fn compile(
     let factors = Factors::of(kernel, method).ok_or_else(misfit)?;
     let Factors { kernel, left, blocks, epilogue, .. } = &factors;
     let plane = |values, within| Plane::new(machine, kernel, values, within, unit.width());
-    let mut codes = plane(factors.right, AxisSet::default())?.weighted(factors.column_weight);
+    let mut codes = plane(factors.right, AxisSet::default())?.with_sums(factors.column_weight);
     let levels = factors.table.map(|table| Levels::new(machine, kernel, table)).transpose()?;
     let mut floats = [None, None, None];
     if let Some(blocks) = blocks {

@@ -33,8 +33,8 @@ pub(super) struct Plane {
     along: Along,
     encoding: Encoding,
     width: usize,
-    /// What the sum of each column is multiplied by.
-    weight: i32,
+    /// What the sum of each column is multiplied by, if it has those.
+    weight: Option<i32>,
     /// Batches, columns and depths.
     extents: [Dim; 3],
     /// What it computes.
@@ -45,13 +45,13 @@ pub(super) struct Plane {
     pub home: Option<(usize, usize)>,
 }
 
-/// A [`Plane`] at given sizes: the panels of each batch in turn, then the sum of each column.
+/// A [`Plane`] at given sizes: the panels of each batch in turn, then any sums of columns.
 pub(super) struct BoundPlane {
     pub map: BoundTileMap,
     along: Along,
     pub encoding: Encoding,
     width: usize,
-    weight: i32,
+    weight: Option<i32>,
     extents: [usize; 3],
 }
 
@@ -97,7 +97,7 @@ impl Plane {
             along,
             encoding,
             width,
-            weight: 1,
+            weight: None,
             extents: [Role::Batch, Role::Column, Role::Depth].map(|role| kernel.extent(role)),
             text: format!("{encoding:?} in panels of {width} from {kernel}"),
             inputs: (!may_fail).then(|| inputs_of(&kernel, [value])),
@@ -105,9 +105,9 @@ impl Plane {
         })
     }
 
-    /// With the sum of each column multiplied by `weight`.
-    pub fn weighted(self, weight: i32) -> Self {
-        Self { weight, text: format!("{weight} times the sums of {}", self.text), ..self }
+    /// With the sum of each column times `weight`, if there is one.
+    pub fn with_sums(self, weight: Option<i32>) -> Self {
+        Self { weight, text: format!("sums times {weight:?} of {}", self.text), ..self }
     }
 
     pub fn code(&self) -> String {
@@ -185,7 +185,7 @@ impl BoundPlane {
     }
 
     pub fn bytes(&self) -> usize {
-        let each = self.panel_bytes() + self.width * size_of::<u32>();
+        let each = self.panel_bytes() + self.weight.map_or(0, |_| self.width * size_of::<u32>());
         self.panels().saturating_mul(each).next_multiple_of(LINE)
     }
 
@@ -242,7 +242,8 @@ impl BoundPlane {
                 panel = encode!(Crumbs Nibbles Sixes Bytes SignedBytes Bf16 Halves Shorts F32 F16);
             }
         }
-        let sums = sums.map(|sum| sum.wrapping_mul(self.weight as u32));
+        let Some(weight) = self.weight else { return };
+        let sums = sums.map(|sum| sum.wrapping_mul(weight as u32));
         // SAFETY: the plane has a sum for each column of each panel.
         unsafe {
             to.add(self.sums_at(batch)).cast::<u32>().add(first).copy_from(sums.as_ptr(), width)

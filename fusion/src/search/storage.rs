@@ -6,7 +6,7 @@
 
 use std::hash::BuildHasher;
 
-use pleach_graph::{Dag, Dim, NodeId, Op, OpClass, Table};
+use pleach_graph::{DType, Dag, Dim, NodeId, Op, OpClass, Table};
 use pleach_kernel::{RANDOM_COST, binary_cost, unary_cost};
 use rustc_hash::FxBuildHasher;
 
@@ -84,11 +84,17 @@ struct Ancestry {
     largest_source: f64,
 }
 
+impl Ancestry {
+    fn is_trivial(self) -> bool {
+        self.light.is_some_and(|cost| cost <= TRIVIAL_COST) && self.buffers <= 1
+    }
+}
+
 pub(super) fn stored_nodes(dag: &Dag, policy: Policy) -> Table<bool> {
     let ancestry = ancestry(dag);
     let codes = Codes::of(dag, |id| ancestry[id].fixed, |id| ancestry[id].largest_source);
     let mut stored = needed_in_memory(dag);
-    let (streamed, scores) = streamed_attention(dag, policy, &mut stored);
+    let [streamed, scores, attended] = streamed_attention(dag, policy, &mut stored);
     let mut reads: Table<Vec<Read>> = dag.table(Vec::new());
     for (id, node) in dag.nodes().rev() {
         let mut own = distinct(std::mem::take(&mut reads[id]));
@@ -117,6 +123,7 @@ pub(super) fn stored_nodes(dag: &Dag, policy: Policy) -> Table<bool> {
         let stays_codes =
             codes.is_dequantised(id) && own.iter().all(|read| suits_codes(dag, id, read));
         stored[id] |= !streamed[id]
+            && !is_attended_in_passing(&own, ancestry[id], &attended)
             && (codes.is_requantised(id)
                 || !may_inline(dag, id, &own, ancestry[id], stays_codes, policy));
         if stored[id] {
@@ -168,13 +175,9 @@ fn needed_in_memory(dag: &Dag) -> Table<bool> {
     stored
 }
 
-/// The nodes inside an attention, and among them its scores. Its result is `stored`.
-fn streamed_attention(
-    dag: &Dag,
-    policy: Policy,
-    stored: &mut Table<bool>,
-) -> (Table<bool>, Table<bool>) {
-    let (mut streamed, mut scores) = (dag.table(false), dag.table(false));
+/// The nodes inside an attention, its scores among them, and its result, which is also `stored`.
+fn streamed_attention(dag: &Dag, policy: Policy, stored: &mut Table<bool>) -> [Table<bool>; 3] {
+    let [mut streamed, mut scores, mut results] = [(); 3].map(|()| dag.table(false));
     if policy.bold {
         let attentions = Attentions::new(dag);
         for (id, _) in dag.nodes().rev() {
@@ -183,10 +186,11 @@ fn streamed_attention(
             {
                 attention.interior.iter().for_each(|&inner| streamed[inner] = true);
                 (scores[attention.scores], stored[attention.result]) = (true, true);
+                results[attention.result] = true;
             }
         }
     }
-    (streamed, scores)
+    [streamed, scores, results]
 }
 
 fn ancestry(dag: &Dag) -> Table<Ancestry> {
@@ -226,6 +230,14 @@ fn ancestry(dag: &Dag) -> Table<Ancestry> {
         ancestry[id] = Ancestry { fixed, light, buffers, largest_source };
     }
     ancestry
+}
+
+/// Whether it is a trivial step, such as a scale, on the way into an attention that is `attended`.
+/// Storing it would take a kernel of its own.
+fn is_attended_in_passing(reads: &[Read], ancestry: Ancestry, attended: &Table<bool>) -> bool {
+    let is_step = ancestry.is_trivial() && ancestry.light != Some(0);
+    is_step
+        && matches!(reads, [only] if attended[only.root] && only.views <= MAX_VIEWS && only.copies == 1)
 }
 
 /// Whether `read` is better served by codes than by the values that they stand for.
@@ -269,15 +281,15 @@ fn may_inline(
         return ancestry.fixed && op.class() == OpClass::Elementwise;
     }
     let repeats = reads.iter().map(|read| read.times).sum::<f64>() / elements(dag, id).max(1.0);
-    let is_trivial =
-        ancestry.light.is_some_and(|cost| cost <= TRIVIAL_COST) && ancestry.buffers <= 1;
+    // Its operand is half the size, so that is the one to store.
+    let widens = matches!(op, Op::Cast(DType::F32)) && dag[dag[id].args[0]].ty.dtype.is_half();
     let is_pairwise =
         elements(dag, id) >= PAIRWISE_GROWTH * ancestry.largest_source && repeats <= COORDINATES;
     let is_worth_recomputing = policy.bold
         && (ancestry.light.is_some() || is_pairwise)
         && repeats <= MAX_RECOMPUTATION
         && reads.iter().all(|read| read.root == reads[0].root);
-    repeats <= 1.0 || is_trivial || is_worth_recomputing
+    repeats <= 1.0 || widens || ancestry.is_trivial() || is_worth_recomputing
 }
 
 /// Whether the reduction `id` goes into a value that is broadcast to its former size, as a norm

@@ -7,6 +7,7 @@ mod canonical;
 mod fold;
 mod layout;
 mod regroup;
+mod siblings;
 mod views;
 
 use pleach_graph::{
@@ -45,7 +46,8 @@ pub(crate) fn canonicalise(dag: &Dag) -> Result<Dag, GraphError> {
 /// Does at compile time what can be done, and moves views out of the way of fusion. The
 /// nodes that are `frozen` stay as they are.
 pub(crate) fn simplify(dag: &Dag, frozen: impl Fn(NodeId) -> bool) -> Result<Dag, GraphError> {
-    apply(
+    let has_frozen = dag.nodes().any(|(id, _)| frozen(id));
+    let simplified = apply(
         dag,
         &[
             views::drop_identities,
@@ -60,7 +62,8 @@ pub(crate) fn simplify(dag: &Dag, frozen: impl Fn(NodeId) -> bool) -> Result<Dag
             canonical::drop_explicit_broadcasts,
         ],
         frozen,
-    )
+    )?;
+    if has_frozen { Ok(simplified) } else { siblings::join_projections(simplified) }
 }
 
 fn apply(

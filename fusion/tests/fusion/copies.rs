@@ -77,6 +77,27 @@ fn a_short_norm_shares_a_kernel_with_the_vector_that_it_scales() {
 }
 
 #[test]
+fn a_value_is_stored_before_it_is_widened() {
+    let graph = Graph::new();
+    let [x, weights] = ["x", "weights"].map(|name| graph.input(name, DType::F16, [64, 64]));
+    graph.output("y", (x.matmul(weights) + x).layer_norm(-1, 1e-5));
+    let dag = rewrite(&graph.finish().unwrap(), Fusion::On).unwrap().dag;
+    assert_eq!(kernels(&graph).0, 2);
+    assert!(dag.nodes().all(|(_, node)| node.ty.dtype == DType::F16));
+}
+
+#[test]
+fn attention_scales_its_slices_of_one_projection_itself() {
+    let graph = Graph::new();
+    let all = graph.input("x", DType::F32, [32, 16]).matmul(graph.input("w", DType::F32, [16, 48]));
+    let [queries, keys, values] = [0, 16, 32].map(|start| all.slice(1, start, 16));
+    let scores = (queries * 0.5).matmul((keys * 0.5).transpose(0, 1));
+    graph.output("y", scores.softmax(-1).matmul(values));
+    let dag = rewrite(&graph.finish().unwrap(), Fusion::On).unwrap().dag;
+    assert_eq!(launches(&dag, usize::min), 2);
+}
+
+#[test]
 fn a_product_reads_weights_of_any_block_format_from_their_one_constant() {
     for &format in BlockFormat::ALL {
         let graph = Graph::new();

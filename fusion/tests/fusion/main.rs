@@ -7,3 +7,4 @@ mod folding;
 mod names;
 mod patterns;
 mod rounding;
+mod siblings;

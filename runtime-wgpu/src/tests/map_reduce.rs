@@ -4,7 +4,7 @@ use pleach_harness::Subject;
 use pleach_kernel::Schedule;
 
 use super::harness::{Both, Full};
-use crate::codegen::map_reduce::{Map, MapReduce, Reduce, Scan};
+use crate::codegen::map_reduce::{Map, MapReduce, Reduce, Scan, Window};
 
 type Case = pleach_harness::Case<Both>;
 type FullCase = pleach_harness::Case<Full>;
@@ -74,6 +74,39 @@ fn stencils() {
             vec![tap(0, 1) + tap(2, 1) + tap(1, 0) + tap(1, 2) - x * 4.0]
         },
     );
+}
+
+#[test]
+fn windows_that_slide_over_channels() {
+    for (dtype, width, stride) in [(DType::F32, 11, 1), (DType::F16, 13, 2)] {
+        let mut case = FullCase::new(&[], |g| {
+            let x = g.input("x", dtype, [2, 5, width, 12]).pad(1, 1, 1, 0).pad(2, 1, 1, 0);
+            let taps = x.windows(2, 3, stride, 1).windows(1, 3, 1, 1).cast(DType::F32);
+            let sums =
+                (taps * g.input("w", DType::F32, [3, 1, 3, 12])).reduce(ReduceOp::Sum, &[2, 4]);
+            let skip = g.input("skip", DType::F32, sums.shape());
+            vec![(sums + skip).cast(dtype), taps.reduce(ReduceOp::Max, &[2, 4])]
+        });
+        let windows = [Window { lanes: 4, places: 4 }, Window { lanes: 1, places: 16 }];
+        case.also = windows.map(|own| MapReduce::Window(own).into()).into();
+        case.check();
+    }
+}
+
+#[test]
+fn groups_of_channels_are_read_side_by_side() {
+    let norm = |places: usize| {
+        FullCase::new(&[], |g| {
+            vec![g.input("x", DType::F16, [2, places, 6, 4]).layer_norm_over(&[1, 3], 1e-5)]
+        })
+    };
+    norm(300).check();
+    let large = norm(12_000);
+    large.check();
+    for runtime in Full::runtimes() {
+        let offered = runtime.schedules(&lower(&large.dag).unwrap().kernel, &large.sizes).unwrap();
+        assert_eq!(offered[0].group, "split-column");
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use pleach_graph::{Dim, Sizes};
 use pleach_kernel::{Axis, Kernel, Role};
 
 use super::traffic::{Traffic, nominal};
-use super::{Map, MapReduce, Reduce, Scan, fit_lanes, scan, scatter};
+use super::{Map, MapReduce, Reduce, Scan, Slide, Window, fit_lanes, scan, scatter};
 use crate::codegen::Capabilities;
 use crate::codegen::wgsl::Prepared;
 
@@ -48,8 +48,10 @@ pub(super) fn candidates(kernel: &Kernel, sizes: &Sizes, caps: &Capabilities) ->
         chooser.serial()
     } else if kernel.axes_of(Role::Reduced).is_empty() {
         chooser.maps()
+    } else if chooser.is_interleaved() {
+        chooser.interleaved()
     } else if chooser.is_columnar() {
-        chooser.columns()
+        [chooser.windows(), chooser.columns(1)].concat()
     } else {
         chooser.rows()
     };
@@ -130,6 +132,20 @@ impl<'a> Chooser<'a> {
     fn is_columnar(&self) -> bool {
         let near = |role| self.traffic.contiguous_bytes(self.innermost(role));
         near(Role::Parallel) > near(Role::Reduced).max(near(Role::Serial))
+    }
+
+    /// Whether a row is made of short runs, with those of the next rows between them in memory. The
+    /// groups of a channels-last value lie so.
+    fn is_interleaved(&self) -> bool {
+        let [Some(run), Some(row)] =
+            [Role::Reduced, Role::Parallel].map(|role| self.innermost(role))
+        else {
+            return false;
+        };
+        let length = self.number(&self.kernel.axes[run.0].size);
+        length <= SHORT_ROW
+            && length * SHORT_ROW <= self.count(Role::Reduced)
+            && self.traffic.has_strides([(run, 1), (row, length as i64)])
     }
 
     fn is_short(&self, axis: Axis) -> bool {
@@ -240,27 +256,59 @@ impl<'a> Chooser<'a> {
         )
     }
 
-    fn columns(&self) -> Vec<MapReduce> {
-        let (threads, spread) = (self.caps.threads(), self.lanes(Role::Parallel).min(8));
-        let (teams, steps) =
-            (self.count(Role::Parallel).div_ceil(spread.into()), self.count(Role::Reduced));
+    /// Such rows are read as columns are, unless a workgroup can keep one in its registers.
+    fn interleaved(&self) -> Vec<MapReduce> {
+        let mut both = [self.columns(self.lanes(Role::Reduced)), self.rows()];
+        if self.count(Role::Reduced) <= u64::from(MAX_HELD * self.caps.max_threads) {
+            both.reverse();
+        }
+        both.into_iter().flat_map(|own| own.into_iter().take(2)).collect()
+    }
+
+    /// None unless the kernel has a window that slides, and enough places to keep the device busy.
+    fn windows(&self) -> Vec<MapReduce> {
+        let Some(slide) = Slide::of(self.kernel) else { return Vec::new() };
+        let lanes = self.lanes(Role::Parallel).min(4);
+        let spare = self.count(Role::Parallel) * 4 / (u64::from(lanes) * BUSY_THREADS);
+        let most = (self.max_points / (lanes * slide.taps)).min(floor_power(spare));
+        // The places are shared out evenly.
+        let window = |most: u32| {
+            let places = slide.places.div_ceil(slide.places.div_ceil(most));
+            MapReduce::Window(Window { lanes, places })
+        };
+        [8, 4]
+            .map(|places| most.min(places))
+            .into_iter()
+            .filter(|&most| most > 1)
+            .map(window)
+            .collect()
+    }
+
+    /// Each team takes `lanes` of its row at a time.
+    fn columns(&self, lanes: u32) -> Vec<MapReduce> {
+        let threads = self.caps.threads();
+        let widest =
+            if lanes == 1 { 8 } else { self.traffic.lanes(self.innermost(Role::Reduced)) / lanes };
+        let spread = self.lanes(Role::Parallel).min(widest.max(1));
+        let teams = self.count(Role::Parallel).div_ceil(spread.into());
+        let steps = self.count(Role::Reduced) / u64::from(lanes);
         let schedule = |across: u32| {
             let across =
                 across.min(ceil_power(teams)).max(threads / ceil_power(steps).min(threads));
             let along = threads / across;
-            let (unroll, _) = self.unroll(steps.div_ceil(along.into()), spread);
-            Reduce { along, columns: true, spread, unroll, ..Reduce::plain(across) }
+            let (unroll, _) = self.unroll(steps.div_ceil(along.into()), spread * lanes);
+            Reduce { along, columns: true, spread, lanes, unroll, ..Reduce::plain(across) }
         };
         // The widest workgroup that still fills the device, but at least two memory sectors.
-        let across =
-            floor_power(teams * u64::from(threads) / BUSY_THREADS).clamp(16 / spread, threads);
+        let across = floor_power(teams * u64::from(threads) / BUSY_THREADS)
+            .clamp((16 / (spread * lanes)).max(1), threads);
         let schedules = vec![schedule(across), schedule((4 * across).min(threads))];
-        self.with_splits(
-            schedules,
-            Reduce { unroll: schedule(32).unroll.min(4), ..schedule(32) },
-            teams,
-            steps,
-        )
+        // Teams that are not neighbours in memory gain nothing from sharing a workgroup.
+        let inner = self
+            .innermost(Role::Parallel)
+            .map_or(1, |axis| self.number(&self.kernel.axes[axis.0].size));
+        let whole = schedule(ceil_power(inner / u64::from(spread)).min(32));
+        self.with_splits(schedules, Reduce { unroll: whole.unroll.min(4), ..whole }, teams, steps)
     }
 
     /// `schedules`, with splits of `whole` if they would leave much of the device idle for long.

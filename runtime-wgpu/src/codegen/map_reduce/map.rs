@@ -23,9 +23,9 @@ pub(crate) struct Map {
 }
 
 /// A tile's first point, and the conditions under which it is not a repeat of another.
-struct Tile {
-    point: Point,
-    live: [Option<String>; 2],
+pub(super) struct Tile {
+    pub point: Point,
+    pub live: [Option<String>; 2],
 }
 
 impl Map {
@@ -74,7 +74,7 @@ impl Map {
     }
 
     /// This thread's tiles, and the workgroups that cover them all.
-    fn tiles(self, shader: &mut Shader, second: Option<Axis>) -> (Vec<Tile>, Dim) {
+    pub(super) fn tiles(self, shader: &mut Shader, second: Option<Axis>) -> (Vec<Tile>, Dim) {
         let (kernel, threads) = (shader.kernel(), shader.threads);
         let axes: Vec<Axis> = kernel.axes_of(Role::Parallel).iter().rev().collect();
         let per_axis = |inner: u32, along_second: u32| -> Vec<u32> {

@@ -1,7 +1,7 @@
 //! Schedules for map-reduces and serial kernels.
 //!
 //! A schedule suits any kernel of its form: a number that does not fit, such as lanes that do not
-//! divide an axis, is lowered until it does. All its numbers are powers of two.
+//! divide an axis, is lowered until it does. Its numbers are powers of two, but for a window's places.
 
 mod choose;
 mod map;
@@ -11,6 +11,7 @@ mod scatter;
 mod serial;
 mod traffic;
 mod variations;
+mod window;
 
 use pleach_graph::{Dim, Sizes};
 use pleach_kernel::{Axis, AxisSet, Form, Kernel, MultiPass, Role, Schedule, Slot, Stores};
@@ -21,6 +22,8 @@ use self::reduce::Chunks;
 pub(crate) use self::reduce::Reduce;
 pub(crate) use self::scan::Scan;
 pub(crate) use self::variations::variations;
+use self::window::Slide;
+pub(crate) use self::window::Window;
 use super::capabilities::Capabilities;
 use super::program::{ShaderPass, ShaderProgram};
 use super::wgsl::{Prepared, Shader};
@@ -31,6 +34,7 @@ pub(crate) enum MapReduce {
     Reduce(Reduce),
     /// A reduction cut across so many workgroups.
     Split(Reduce, u32),
+    Window(Window),
     Scan(Scan),
     /// A serial kernel whose targets are shared out among so many threads.
     Scatter(u32),
@@ -126,6 +130,9 @@ impl From<MapReduce> for Schedule {
             MapReduce::Split(reduce, chunks) => {
                 (if reduce.columns { "split-column" } else { "split-row" }, reduce.numbers(chunks))
             }
+            MapReduce::Window(Window { lanes, places }) => {
+                ("window", vec![("lanes", lanes), ("places", places)])
+            }
             MapReduce::Scan(Scan { along, lanes, chunks }) => {
                 ("scan", vec![("along", along), ("lanes", lanes), ("chunks", chunks)])
             }
@@ -150,6 +157,7 @@ impl MapReduce {
         match self {
             Self::Map(_) => !has(Role::Reduced) && !has(Role::Serial),
             Self::Reduce(_) | Self::Split(..) => has(Role::Reduced),
+            Self::Window(_) => Slide::of(kernel).is_some(),
             Self::Scan(_) => has(Role::Serial) && scan::running(kernel).is_some(),
             Self::Scatter(owners) => {
                 has(Role::Serial) && (owners == 1 || kernel.as_scatter().is_some())
@@ -190,6 +198,7 @@ impl MapReduce {
         match self {
             Self::Map(map) => map.emit(shader),
             Self::Reduce(reduce) => reduce.emit(shader, None),
+            Self::Window(window) => window.emit(shader),
             Self::Scatter(owners) => serial::emit(shader, owners),
             _ => unreachable!("{self:?} takes several passes"),
         }

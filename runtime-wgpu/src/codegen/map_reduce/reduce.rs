@@ -160,7 +160,7 @@ impl Reduce {
 pub(super) type Reduction = (Value, ReduceOp, Value);
 
 /// The reductions that can share each pass over the reduced axes.
-fn reductions_by_stage(kernel: &Kernel) -> Vec<Vec<Reduction>> {
+pub(super) fn reductions_by_stage(kernel: &Kernel) -> Vec<Vec<Reduction>> {
     let stages = kernel.stages();
     let mut by_stage = vec![Vec::new(); stages.iter().copied().max().unwrap_or(0)];
     for (value, inst) in kernel.body.iter() {

@@ -57,6 +57,13 @@ impl<'a> Traffic<'a> {
             .sum()
     }
 
+    /// Whether the largest load has these `strides` along these axes.
+    pub fn has_strides(&self, strides: [(Axis, i64); 2]) -> bool {
+        let largest = self.loads.iter().max_by(|a, b| a.bytes.total_cmp(&b.bytes));
+        largest
+            .is_some_and(|load| strides.iter().all(|&(axis, n)| self.stride(load, axis) == Some(n)))
+    }
+
     /// The lanes along `axis` that make an access of the largest operand 16 bytes wide, at least 4.
     pub fn lanes(&self, axis: Option<Axis>) -> u32 {
         let accesses = self.loads.iter().chain(&self.stores);

@@ -4,7 +4,7 @@ use pleach_graph::Sizes;
 use pleach_kernel::{Kernel, Role, Variation, combinations};
 
 use super::traffic::Traffic;
-use super::{Map, MapReduce, Reduce, fit_lanes};
+use super::{Map, MapReduce, Reduce, Window, fit_lanes};
 use crate::codegen::Capabilities;
 use crate::codegen::tiles::extent;
 
@@ -29,6 +29,9 @@ pub(crate) fn variations(
             let each = |own| counts.clone().map(move |count| MapReduce::Split(own, count));
             reductions(kernel, sizes, own, caps).into_iter().flat_map(each).collect()
         }
+        MapReduce::Window(_) => combinations([&[1, 2, 4, 8], &[2, 3, 4, 7, 8]])
+            .map(|[lanes, places]| MapReduce::Window(Window { lanes, places }))
+            .collect(),
         _ => return Vec::new(),
     };
     let variation = |own: MapReduce| Variation { numbers: numbers(own), schedule: own.into() };
@@ -65,6 +68,7 @@ fn numbers(own: MapReduce) -> Vec<u32> {
         MapReduce::Map(own) => vec![own.lanes, own.rows, own.width, own.repeats],
         MapReduce::Reduce(own) => vec![own.along, own.across, own.unroll],
         MapReduce::Split(own, chunks) => vec![own.along, own.across, own.unroll, chunks],
+        MapReduce::Window(own) => vec![own.lanes, own.places],
         _ => Vec::new(),
     }
 }

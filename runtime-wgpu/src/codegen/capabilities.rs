@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{DeviceError, ProductTypes};
+use pleach_kernel::DeviceError;
 
 use super::flaw::Flaw;
 
@@ -24,9 +24,7 @@ pub(crate) struct Capabilities {
     pub u16: bool,
     /// The least size of a subgroup, if shaders may use them.
     pub subgroup_size: Option<u32>,
-    /// The products that it has tiles for: `f32` in registers, and any other on matrix units that
-    /// take 16 x 16 fragments in subgroups of 32.
-    pub tiles: Vec<ProductTypes>,
+    pub matrix_units: Option<MatrixUnits>,
     /// Whether the user lets `f32` products round their operands.
     pub reduced_precision: bool,
     /// Whether the device is imitated on the CPU.
@@ -37,6 +35,20 @@ pub(crate) struct Capabilities {
     pub flaws: BTreeSet<Flaw>,
 }
 
+/// Cooperative matrices of `f16` with `f32` sums.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct MatrixUnits {
+    /// The rows of one, and its columns.
+    pub side: u32,
+    /// The least and the most threads that the driver may give a subgroup.
+    pub lanes: u32,
+    pub most_lanes: u32,
+    /// Whether they can be loaded from an array of `vec4`s, and not just from one of scalars.
+    pub takes_quads: bool,
+    /// Whether three products on them are quicker than one in `f32`.
+    pub outrun_f32: bool,
+}
+
 impl Capabilities {
     /// Has generated code do without what `flaw` spoils.
     pub fn avoid(&mut self, flaw: Flaw) {
@@ -45,7 +57,7 @@ impl Capabilities {
         self.f64 &= flaw != Flaw::F64;
         if flaw == Flaw::Subgroups {
             self.subgroup_size = None;
-            self.tiles.retain(|&types| types == ProductTypes::F32);
+            self.matrix_units = None;
         }
     }
 

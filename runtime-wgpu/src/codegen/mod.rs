@@ -23,10 +23,11 @@ mod wgsl;
 
 use pleach_graph::Sizes;
 use pleach_kernel::{
-    DeviceError, Form, Kernel, MAX_INDEX, MultiPass, Operand, Role, Schedule, Ty, Variation,
+    DeviceError, Form, Kernel, MAX_INDEX, MultiPass, Operand, ProductTypes, Role, Schedule, Ty,
+    Variation,
 };
 
-pub(crate) use self::capabilities::Capabilities;
+pub(crate) use self::capabilities::{Capabilities, MatrixUnits};
 pub(crate) use self::flaw::Flaw;
 pub(crate) use self::linked::{Binding, Grid, LinkedProgram, LinkedShader};
 pub(crate) use self::program::{Packing, ShaderProgram};
@@ -35,6 +36,9 @@ pub use self::user::Wgsl;
 
 /// See [`DeviceInfo::revision`](pleach_kernel::DeviceInfo::revision).
 pub(crate) const REVISION: u32 = 8;
+
+/// The products that there are tiles for. They take narrower floats too, as do matrix units.
+const TILES: &[ProductTypes] = &[ProductTypes::F32];
 
 /// A kernel with no longer sum or run than this is not worth generating only to count its trips.
 const SHORT_LOOP: i64 = 1024;
@@ -48,7 +52,7 @@ pub(crate) fn schedules(
     sizes: &Sizes,
     caps: &Capabilities,
 ) -> Result<Vec<Schedule>, DeviceError> {
-    let kernel = &*kernel.for_tiles(&caps.tiles);
+    let kernel = &*kernel.for_tiles(TILES);
     check(kernel, sizes, caps)?;
     let mut schedules = match kernel.form {
         Form::MapReduce | Form::Serial => map_reduce::schedules(kernel, sizes, caps),
@@ -78,7 +82,7 @@ pub(crate) fn variations(
     offered: &Schedule,
     caps: &Capabilities,
 ) -> Vec<Variation> {
-    let kernel = &*kernel.for_tiles(&caps.tiles);
+    let kernel = &*kernel.for_tiles(TILES);
     let variations = match kernel.form {
         _ if may_be_cut_short(kernel, sizes, caps) => None,
         Form::MapReduce | Form::Serial => {
@@ -107,7 +111,7 @@ pub(crate) fn generate(
     schedule: &Schedule,
     caps: &Capabilities,
 ) -> Result<ShaderProgram, DeviceError> {
-    let kernel = &*kernel.for_tiles(&caps.tiles);
+    let kernel = &*kernel.for_tiles(TILES);
     check(kernel, &Sizes::default(), caps)?;
     let program = match kernel.form {
         Form::Attention { .. } => attention::generate(kernel, schedule, caps),

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use indexmap::{IndexMap, IndexSet};
 use pleach_graph::{Dim, Sizes};
-use pleach_kernel::{DeviceError, Kernel, ProductTypes, Schedule, Slot};
+use pleach_kernel::{DeviceError, Kernel, Schedule, Slot};
 use rustc_hash::FxHashMap;
 
 use super::capabilities::Capabilities;
@@ -175,7 +175,6 @@ fn capabilities() -> Capabilities {
         storage_bindings: 8,
         buffer_bytes: 1 << 40,
         f64: true,
-        tiles: vec![ProductTypes::F32],
         ..Capabilities::default()
     }
 }

@@ -1,14 +1,17 @@
 //! What a wgpu device is and can do, in terms that do not mention wgpu.
 
-use pleach_graph::{DType, DeviceKind};
-use pleach_kernel::{DeviceInfo, ProductTypes, Rates};
-use wgpu::{Backend, CooperativeScalarType, DeviceType, Features};
+use pleach_graph::DeviceKind;
+use pleach_kernel::{DeviceInfo, Rates};
+use wgpu::{Backend, CooperativeMatrixProperties, CooperativeScalarType, DeviceType, Features};
 
 use super::adapter;
 use super::selector::AdapterKind;
-use crate::codegen::{Capabilities, REVISION};
+use crate::codegen::{Capabilities, MatrixUnits, REVISION};
 
 const NVIDIA: u32 = 0x10de;
+
+/// The threads in a subgroup on Apple's own GPUs.
+const APPLE_LANES: u32 = 32;
 
 /// Matrix units are used only if the `adapter` is there to tell their shapes.
 pub(super) fn capabilities(
@@ -19,15 +22,9 @@ pub(super) fn capabilities(
     let (features, limits, info) = (device.features(), device.limits(), device.adapter_info());
     let has_subgroups = features.contains(Features::SUBGROUP) && info.subgroup_min_size > 0;
     let shapes = adapter.map(wgpu::Adapter::cooperative_matrix_properties).unwrap_or_default();
-    let has_half_tiles = has_subgroups
-        && features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16)
-        && [info.subgroup_min_size, info.subgroup_max_size] == [32; 2]
-        && shapes.iter().any(|shape| {
-            [shape.m_size, shape.n_size, shape.k_size] == [16; 3]
-                && shape.ab_type == CooperativeScalarType::F16
-                && shape.cr_type == CooperativeScalarType::F32
-        });
-    let half_tiles = has_half_tiles.then_some(ProductTypes::of(DType::F16));
+    let has_matrices = has_subgroups
+        && features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16);
+    let matrix_units = matrix_units(&info, &shapes).filter(|_| has_matrices);
 
     let threads =
         limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
@@ -44,13 +41,39 @@ pub(super) fn capabilities(
         f64: features.contains(Features::SHADER_F64 | Features::SHADER_INT64),
         u16: features.contains(Features::SHADER_I16),
         subgroup_size: has_subgroups.then_some(info.subgroup_min_size),
-        tiles: [ProductTypes::F32].into_iter().chain(half_tiles).collect(),
+        matrix_units,
         reduced_precision,
         software: info.device_type == DeviceType::Cpu,
         flaws: Default::default(),
         packs_to_nearest: info.backend == Backend::Metal
             || (info.backend == Backend::Vulkan && info.vendor == NVIDIA),
     }
+}
+
+/// The largest of `shapes` that WGSL has a type for, which takes a square one.
+fn matrix_units(
+    info: &wgpu::AdapterInfo,
+    shapes: &[CooperativeMatrixProperties],
+) -> Option<MatrixUnits> {
+    let usable = shapes.iter().filter(|shape| {
+        [shape.n_size, shape.k_size] == [shape.m_size; 2]
+            && shape.ab_type == CooperativeScalarType::F16
+            && shape.cr_type == CooperativeScalarType::F32
+    });
+    let side = usable.map(|shape| shape.m_size).max()?;
+    let is_metal = info.backend == Backend::Metal;
+    // wgpu gives one range for all that Metal runs on.
+    let [lanes, most_lanes] = match is_metal && info.name.starts_with("Apple") {
+        true => [APPLE_LANES; 2],
+        false => [info.subgroup_min_size, info.subgroup_max_size],
+    };
+    Some(MatrixUnits {
+        side,
+        lanes,
+        most_lanes,
+        takes_quads: !is_metal,
+        outrun_f32: info.vendor == NVIDIA,
+    })
 }
 
 /// wgpu tells neither rates nor cache sizes, so these are those of the best of each kind of device.
@@ -61,7 +84,7 @@ pub(super) fn info(device: &wgpu::Device, caps: &Capabilities) -> DeviceInfo {
         AdapterKind::Integrated => (20_000.0, 800.0, 32),
         _ => (70_000.0, 3_500.0, 64),
     };
-    let has_half_tiles = caps.tiles.contains(&ProductTypes::of(DType::F16));
+    let has_half_tiles = caps.matrix_units.is_some() && !caps.software;
     let Capabilities { max_threads, workgroup_bytes, storage_bindings, window_bytes, .. } = caps;
     DeviceInfo {
         kind: DeviceKind::Wgpu,

@@ -4,7 +4,8 @@ use pleach_graph::{DType, Graph, Tensor, Value, shape};
 use pleach_harness::Subject;
 use pleach_kernel::{Launch, Schedule};
 
-use super::harness::{Case, Limited};
+use super::harness::{Case, Limited, NVIDIA_UNITS, OTHER_UNITS, matrix_units};
+use crate::codegen::MatrixUnits;
 use crate::codegen::attention::{Attention, Cooperative, Decode, Tiled};
 use crate::codegen::tiles::Format;
 
@@ -12,18 +13,21 @@ const TILED: Attention =
     Attention::Tiled(Tiled { rows: 32, keys: 32, chunk: 16, down: 8, across: 8 });
 const DECODE: Attention = Attention::Decode(Decode { threads: 64, parts: 1 });
 const DECODE_IN_PARTS: Attention = Attention::Decode(Decode { threads: 64, parts: 4 });
-const HALF: Attention = cooperative(Format::Half, [1, 32], 32, 16);
-const SPLIT: Attention = cooperative(Format::Split, [2, 16], 32, 16);
+
+/// A schedule for given matrix units.
+type OnUnits = fn(MatrixUnits) -> Attention;
+
+const HALF: OnUnits = |units| cooperative(units, Format::Half, [1, 2, 2, 1]);
+const HALF_BY_THREES: OnUnits = |units| cooperative(units, Format::Half, [3, 2, 4, 2]);
+const SPLIT: OnUnits = |units| cooperative(units, Format::Split, [2, 1, 2, 1]);
 
 const ROWS: usize = 37;
 const KEYS: usize = 83;
 
-const fn cooperative(
-    format: Format,
-    [subgroups, rows]: [u32; 2],
-    keys: u32,
-    step: u32,
-) -> Attention {
+/// Its rows, keys and step count fragments.
+fn cooperative(units: MatrixUnits, format: Format, [subgroups, sizes @ ..]: [u32; 4]) -> Attention {
+    let [rows, keys, step] = sizes.map(|count| count * units.side);
+    let rows = rows.max(4 * units.lanes / units.side);
     Attention::Cooperative(Cooperative { format, subgroups, rows, keys, step })
 }
 
@@ -58,13 +62,16 @@ fn labels() {
         "attention/decode/keys64/parts4",
         "attention/split/rows2x16/keys32/step16",
     ];
-    assert_eq!([TILED, DECODE_IN_PARTS, SPLIT].map(|own| Schedule::from(own).name), expected);
+    let split = SPLIT(NVIDIA_UNITS);
+    assert_eq!([TILED, DECODE_IN_PARTS, split].map(|own| Schedule::from(own).name), expected);
 }
 
 #[test]
 fn any_number_of_rows_and_keys() {
     for (rows, keys) in [(ROWS, KEYS), (3, 0), (0, 5), (1, 1)] {
-        attention(F32, [rows, keys, 16, 16], false).check(&[TILED, DECODE_IN_PARTS, SPLIT]);
+        attention(F32, [rows, keys, 16, 16], false)
+            .check(&[TILED, DECODE_IN_PARTS])
+            .check_on_units(&[SPLIT]);
     }
 }
 
@@ -79,16 +86,61 @@ fn variations() {
 fn heads_of_any_size() {
     let odd = attention(F32, [35, 70, 19, 9], false);
     odd.check_offered().check(&[DECODE]);
-    odd.check_on_hardware(&[SPLIT]);
+    odd.check_on_units(&[SPLIT]);
     attention(F32, [20, 48, 160, 136], false).check(&[TILED]);
-    half(false).check_on_hardware(&[cooperative(Format::Half, [2, 16], 32, 32), DECODE]);
+    half(false).check(&[DECODE]).check_on_units(&[HALF_BY_THREES]);
 }
 
 #[test]
 fn scores_that_keep_rising_shrink_the_sums() {
     let rising = |row: usize, key: usize, _| (key * (row % 3)) as f64 - 40.0;
-    single(false).with(3, rising).check(&[TILED, DECODE_IN_PARTS, SPLIT]);
-    half(true).with(3, rising).check(&[HALF]);
+    single(false).with(3, rising).check(&[TILED, DECODE_IN_PARTS]).check_on_units(&[SPLIT]);
+    half(true).with(3, rising).check_on_units(&[HALF]);
+}
+
+#[test]
+fn a_constant_scale_may_wait_for_the_exponential() {
+    let case = Case::new(&[], |g| {
+        let [q, k, v] = ["q", "k", "v"].map(|name| g.input(name, F16, [KEYS, 16]));
+        (q.matmul(k.transpose(0, 1)) * 0.3).softmax(-1).matmul(v)
+    });
+    case.with(1, |key, _, x| x * key as f64 / 8.0).check_on_units(&[HALF]);
+}
+
+#[test]
+fn subgroups_of_any_size_and_memory_of_scalars() {
+    let rising_and_causal =
+        |row, key, _| if key > 2 * row { -6e4 } else { (key * (row % 3)) as f64 };
+    for disguise in OTHER_UNITS {
+        half(true).with(3, rising_and_causal).disguised(disguise).check_on_units(&[HALF_BY_THREES]);
+        single(false).with(3, rising_and_causal).disguised(disguise).check_on_units(&[SPLIT]);
+    }
+}
+
+/// A band of keys for each row, and `masked` elsewhere.
+fn banded(dtype: DType, masked: f64) -> Case {
+    let mask = |row: usize, key, x| if (row + 70..row + 90).contains(&key) { x } else { masked };
+    attention(dtype, [ROWS, 200, 16, 16], false).with(3, mask)
+}
+
+#[test]
+fn masked_keys_count_only_where_they_would_have() {
+    let at =
+        |place, special| move |row, column, x| if [row, column] == place { special } else { x };
+    for (dtype, schedule) in [(F16, HALF), (F32, SPLIT)] {
+        for case in [
+            banded(dtype, f64::NEG_INFINITY),
+            banded(dtype, -2000.0),
+            banded(dtype, -2000.0).with(1, at([3, 5], 3e4)).with(1, at([395, 1], -3e4)),
+            banded(dtype, f64::NEG_INFINITY).with(1, at([199, 0], f64::NAN)),
+            banded(dtype, f64::NEG_INFINITY).with(2, at([2, 7], f64::INFINITY)),
+            banded(dtype, f64::NEG_INFINITY).with(3, at([5, 170], 1.0)).with(3, at([21, 9], 1.0)),
+            banded(dtype, f64::NEG_INFINITY).with(3, at([5, 170], f64::NAN)),
+            banded(dtype, -2000.0).with(3, |row, _, x| if row == 9 { -2000.0 } else { x }),
+        ] {
+            case.check_on_units(&[schedule]);
+        }
+    }
 }
 
 #[test]
@@ -103,12 +155,12 @@ fn special_scores_and_values() {
     let values = |key, column, x| if (key, column) == (50, 3) { f64::INFINITY } else { x };
     let special = |case: Case| case.with(3, mask).with(2, values);
     special(single(false)).check(&[Schedule::generic()]);
-    special(single(false)).check(&[TILED, DECODE_IN_PARTS, SPLIT]);
+    special(single(false)).check(&[TILED, DECODE_IN_PARTS]).check_on_units(&[SPLIT]);
     special(single(true)).check(&[Schedule::generic()]);
     special(single(true)).check(&[TILED, DECODE, DECODE_IN_PARTS]);
-    special(single(true)).check_on_hardware(&[SPLIT]);
-    special(half(true)).check(&[HALF]);
-    special(half(false)).check_on_hardware(&[HALF]);
+    special(single(true)).check_on_units(&[SPLIT]);
+    special(half(true)).check_on_units(&[HALF]);
+    special(half(false)).check_on_units(&[HALF]);
 }
 
 #[test]
@@ -120,8 +172,8 @@ fn values_at_either_end_of_the_range_are_averaged_like_any_others() {
             let case = attention(F32, [5, 1000, 16, 16], false).with(0, |_, _, x| x / 8.0);
             case.with(2, |_, _, x| (x + 4.0) * size).with(3, |_, key, _| mask(key))
         };
-        let tuned = [TILED, DECODE, DECODE_IN_PARTS, SPLIT].map(Schedule::from);
-        for schedule in tuned.into_iter().chain([Schedule::generic()]) {
+        let tuned = [TILED, DECODE, DECODE_IN_PARTS].into_iter().chain(matrix_units().map(SPLIT));
+        for schedule in tuned.map(Schedule::from).chain([Schedule::generic()]) {
             let name = &schedule.name;
             let [Some(far), Some(near)] =
                 [size, 1.0].map(|size| case(size).result(schedule.clone()))
@@ -150,7 +202,7 @@ fn split_attention_keeps_the_range_of_f32() {
             .with(2, |key, _, x| if key % KEYS == 9 { 0.0 } else { x })
             .with(3, |_, key, _| if key == 9 { 50.0 } else { 0.0 }),
     ] {
-        case.check(&[SPLIT]);
+        case.check_on_units(&[SPLIT]);
     }
 }
 

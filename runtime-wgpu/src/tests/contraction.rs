@@ -2,7 +2,8 @@ use pleach_graph::DType::{BF16, F16, F32, I8};
 use pleach_graph::{DType, Scalar, Tensor, shape};
 use pleach_kernel::Schedule;
 
-use super::harness::Case;
+use super::harness::{Case, NVIDIA_UNITS, OTHER_UNITS, matrix_units};
+use crate::codegen::MatrixUnits;
 use crate::codegen::contraction::{Contraction, Cooperative, Method, Thin, Tiled};
 use crate::codegen::tiles::{Format, Tile};
 
@@ -10,10 +11,15 @@ const TILED: Contraction = tiled([64, 64, 16], [8, 8, 1], 1);
 const SLICED: Contraction = tiled([16, 32, 64], [4, 8, 8], 2);
 const THIN: Contraction =
     Contraction { method: Method::Thin(Thin { rows: 2, across: 4, slices: 32 }), parts: 4 };
-const HALF: Contraction = cooperative(Format::Half, [32, 32, 32], [2, 1], 1);
-const HALF_IN_PARTS: Contraction = cooperative(Format::Half, [32, 32, 16], [2, 2], 2);
-const SPLIT: Contraction = cooperative(Format::Split, [32, 32, 32], [2, 2], 1);
-const SPLIT_IN_PARTS: Contraction = cooperative(Format::Split, [32, 32, 16], [2, 1], 2);
+
+/// A schedule for given matrix units.
+type OnUnits = fn(MatrixUnits) -> Contraction;
+
+const HALF: OnUnits = |units| cooperative(units, Format::Half, [2, 2, 2], [2, 1], 1);
+const HALF_IN_PARTS: OnUnits = |units| cooperative(units, Format::Half, [2, 2, 1], [2, 2], 2);
+const HALF_BY_THREES: OnUnits = |units| cooperative(units, Format::Half, [3, 6, 3], [3, 2], 1);
+const SPLIT: OnUnits = |units| cooperative(units, Format::Split, [2, 2, 2], [2, 2], 1);
+const SPLIT_IN_PARTS: OnUnits = |units| cooperative(units, Format::Split, [2, 2, 1], [2, 1], 2);
 
 const SIDE: usize = 40;
 
@@ -22,13 +28,16 @@ const fn tiled([rows, columns, depth]: [u32; 3], threads: [u32; 3], parts: u32) 
     Contraction { method: Method::Tiled(Tiled { tile, down, across, slices }), parts }
 }
 
-const fn cooperative(
+/// Its `tile` counts fragments.
+fn cooperative(
+    units: MatrixUnits,
     format: Format,
     tile: [u32; 3],
     subgroups: [u32; 2],
     parts: u32,
 ) -> Contraction {
-    let ([rows, columns, depth], [down, across]) = (tile, subgroups);
+    let ([rows, columns, depth], [down, across]) =
+        (tile.map(|count| count * units.side), subgroups);
     let tile = Tile { rows, columns, depth };
     Contraction { method: Method::Cooperative(Cooperative { format, tile, down, across }), parts }
 }
@@ -54,7 +63,8 @@ fn labels() {
         "contraction/thin/rows2/threads4x32/parts4",
         "contraction/half/tile32x32x32/subgroups2x1/parts1",
     ];
-    assert_eq!([SLICED, THIN, HALF].map(|own| Schedule::from(own).name), expected);
+    let half = HALF(NVIDIA_UNITS);
+    assert_eq!([SLICED, THIN, half].map(|own| Schedule::from(own).name), expected);
 }
 
 #[test]
@@ -65,8 +75,23 @@ fn odd_sizes_with_an_epilogue() {
             (y + g.input("bias", dtype, [71])).relu() + g.input("skip", dtype, [67, 71])
         })
     };
-    layer(F32).check_offered().check(&[TILED, SLICED, THIN, SPLIT_IN_PARTS]);
-    layer(F16).check_on_hardware(&[HALF]);
+    layer(F32).check_offered().check(&[TILED, SLICED, THIN]).check_on_units(&[SPLIT_IN_PARTS]);
+    layer(F16).check_on_units(&[HALF, HALF_BY_THREES]);
+}
+
+#[test]
+fn subgroups_of_any_size_and_memory_of_scalars() {
+    for disguise in OTHER_UNITS {
+        let layer = |dtype| {
+            let case = Case::new(&[], |g| {
+                let y = g.input("x", dtype, [50, 40]).matmul(g.input("w", dtype, [40, 56]));
+                y + g.input("skip", dtype, [50, 56])
+            });
+            case.disguised(disguise)
+        };
+        layer(F16).check_on_units(&[HALF_BY_THREES]);
+        layer(F32).check_on_units(&[SPLIT]);
+    }
 }
 
 #[test]
@@ -86,9 +111,8 @@ fn both_operands_transposed_in_batches() {
         })
     };
     batches(F32).check(&[TILED, THIN]);
-    batches(F32).check_on_hardware(&[SPLIT]);
-    batches(F16).check(&[HALF]);
-    batches(F16).check_on_hardware(&[HALF_IN_PARTS]);
+    batches(F32).check_on_units(&[SPLIT]);
+    batches(F16).check_on_units(&[HALF, HALF_IN_PARTS]);
     batches(BF16).check_offered();
 }
 
@@ -99,7 +123,7 @@ fn named_sizes_may_be_anything() {
             g.input("a", F32, shape!["m", "k"]).matmul(g.input("b", F32, shape!["k", "n"])) + 1.0
         });
         case.check(&[SLICED, THIN]);
-        case.check_on_hardware(&[SPLIT]);
+        case.check_on_units(&[SPLIT]);
     }
 }
 
@@ -156,9 +180,9 @@ fn convolutions() {
         })
     };
     convolution(F32, 16, 1).check_offered();
-    convolution(F32, 16, 1).check_on_hardware(&[SPLIT]);
+    convolution(F32, 16, 1).check_on_units(&[SPLIT]);
     convolution(F32, 6, 2).check_offered();
-    convolution(F16, 16, 1).check_on_hardware(&[HALF]);
+    convolution(F16, 16, 1).check_on_units(&[HALF]);
 }
 
 #[test]
@@ -181,8 +205,8 @@ fn special_values_reach_only_their_own_row_and_column() {
             .with(0, special([3, 0], f64::NAN))
             .with(1, special([36, 39], f64::NEG_INFINITY))
     };
-    case(F32).check(&[TILED, SPLIT]);
-    case(F16).check_on_hardware(&[HALF]);
+    case(F32).check(&[TILED]).check_on_units(&[SPLIT]);
+    case(F16).check_on_units(&[HALF]);
 }
 
 #[test]
@@ -202,13 +226,20 @@ fn split_products_keep_the_range_of_f32() {
         case().with(0, |row, depth, x| if depth < 32 || row == 5 { 0.0 } else { x * 1e-9 }),
         case().with(0, &mut scattered).with(1, &mut scattered),
     ] {
-        case.check(&[SPLIT]);
+        case.check_on_units(&[SPLIT]);
     }
+}
+
+#[test]
+fn a_split_sum_starts_anew_whenever_its_terms_outgrow_their_scale() {
+    let growing = |_, depth: usize, x: f64| x * 2_f64.powi(depth.max(1).ilog2() as i32 * 8 - 40);
+    square(F32, 600).with(0, growing).check_on_units(&[SPLIT]);
 }
 
 /// The judge allows a sum its worst case, which would hide a loss of several bits.
 #[test]
 fn split_products_are_as_accurate_as_plain_ones() {
+    let Some(units) = matrix_units() else { return };
     let (size, depth) = (SIDE, 2048);
     for offset in [0.0, 2.0] {
         let case = square(F32, depth).with(0, |_, _, x| x + offset).with(1, |_, _, x| x + offset);
@@ -224,7 +255,7 @@ fn split_products_are_as_accurate_as_plain_ones() {
                 .map(|(at, got)| got.to_f64() - (0..depth).map(|k| term(at, k)).sum::<f64>());
             Some(errors.map(|error| error * error).sum::<f64>().sqrt())
         };
-        if let (Some(split), Some(plain)) = (error(SPLIT), error(TILED)) {
+        if let (Some(split), Some(plain)) = (error(SPLIT(units)), error(TILED)) {
             assert!(split <= plain, "the errors are {split:e} and {plain:e}");
         }
     }
@@ -234,8 +265,9 @@ fn split_products_are_as_accurate_as_plain_ones() {
 fn reduced_precision_rounds_operands_but_keeps_their_range() {
     let case =
         square(F32, 96).with(0, |_, _, x| (x + 3.0) * 1e20).with(1, |_, _, x| (x + 3.0) * 1e-30);
-    let case = case.with_reduced_precision();
-    let rounded = case.result(cooperative(Format::Scaled, [32, 32, 32], [2, 2], 1));
+    let Some(units) = matrix_units() else { return };
+    let case = case.disguised(|caps| caps.reduced_precision = true);
+    let rounded = case.result(cooperative(units, Format::Scaled, [2, 2, 2], [2, 2], 1));
     if let (Some(rounded), Some(plain)) = (rounded, case.result(TILED)) {
         let errors = rounded
             .scalars()

@@ -1,17 +1,15 @@
-//! Runs a graph as one kernel by given schedules, emulating those that the adapter cannot run.
+//! Runs a graph as one kernel by given schedules.
 
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 use pleach_fusion::lower;
 use pleach_graph::reference::Judge;
-use pleach_graph::{DType, Graph, Scalar, Tensor, Value};
+use pleach_graph::{Graph, Scalar, Tensor, Value};
 use pleach_harness::Subject;
-use pleach_kernel::{ProductTypes, Runtime, Schedule};
-use wgpu::Features;
+use pleach_kernel::{Runtime, Schedule};
 
-use super::emulation;
-use crate::codegen::generate;
+use crate::codegen::{Capabilities, MatrixUnits, generate, schedules, variations};
 use crate::device::executable::Executable;
 use crate::{GpuError, GpuOptions, WgpuRuntime};
 
@@ -62,17 +60,41 @@ impl Subject for Both {
     }
 }
 
-/// A product or attention, whose schedules for matrix units are emulated where there are none.
+/// The matrix units of the best adapter. A test that needs them is skipped without, unless
+/// `PLEACH_TEST_MATRIX_UNITS` is set.
+pub(super) fn matrix_units() -> Option<MatrixUnits> {
+    let units = RUNTIMES.as_ref().and_then(|[full, _]| full.gpu.caps.matrix_units);
+    if units.is_none() {
+        let cause = "this adapter has no matrix units";
+        assert!(std::env::var_os("PLEACH_TEST_MATRIX_UNITS").is_none(), "{cause}");
+        skip(cause);
+    }
+    units
+}
+
+pub(super) const NVIDIA_UNITS: MatrixUnits =
+    MatrixUnits { side: 16, lanes: 32, most_lanes: 32, takes_quads: true, outrun_f32: true };
+
+/// Units whose subgroups might have been larger, or smaller, and that load only from scalars. Vulkan
+/// would not align an array of those as a real GPU's units need.
+pub(super) const OTHER_UNITS: [fn(&mut Capabilities); 3] = [
+    |caps| caps.matrix_units.iter_mut().for_each(|units| units.most_lanes *= 2),
+    |caps| caps.matrix_units.iter_mut().for_each(|units| units.lanes /= 2),
+    |caps| caps.matrix_units.iter_mut().for_each(|units| units.takes_quads = !caps.software),
+];
+
+/// A product or attention.
 pub(super) struct Case {
     case: pleach_harness::Case<Limited>,
-    reduced_precision: bool,
+    /// Makes the device seem other than it is.
+    disguise: fn(&mut Capabilities),
 }
 
 impl Case {
     pub fn new(sizes: &[(&str, i64)], build: impl for<'g> FnOnce(&'g Graph) -> Value<'g>) -> Self {
         let mut case = pleach_harness::Case::new(sizes, |graph| vec![build(graph)]);
         case.also.clear();
-        Self { case, reduced_precision: false }
+        Self { case, disguise: |_| {} }
     }
 
     /// With `change` applied to each element of a matrix input, given its row and column.
@@ -84,8 +106,8 @@ impl Case {
         self
     }
 
-    pub fn with_reduced_precision(self) -> Self {
-        Self { reduced_precision: true, ..self }
+    pub fn disguised(self, disguise: fn(&mut Capabilities)) -> Self {
+        Self { disguise, ..self }
     }
 
     pub fn inputs(&self) -> &[Tensor] {
@@ -101,7 +123,7 @@ impl Case {
 
     /// Checks `schedules` on a full device.
     #[track_caller]
-    pub fn check(&self, schedules: &[impl Clone + Into<Schedule>]) {
+    pub fn check(&self, schedules: &[impl Clone + Into<Schedule>]) -> &Self {
         let mut judge = Judge::new(&self.case.dag, &self.case.inputs, &self.case.sizes).unwrap();
         for schedule in schedules.iter().cloned().map(Into::into) {
             let name = schedule.name.clone();
@@ -110,13 +132,14 @@ impl Case {
                 panic!("{mismatch}\nby {name} at {:?}", self.case.sizes);
             }
         }
+        self
     }
 
-    /// Checks `schedules` on a real GPU only. A software one takes seconds to build each.
+    /// Checks what each of `schedules` comes to for the adapter's matrix units, if it has any.
     #[track_caller]
-    pub fn check_on_hardware(&self, schedules: &[impl Clone + Into<Schedule>]) {
-        if RUNTIMES.as_ref().is_some_and(|[full, _]| !full.gpu.caps.software) {
-            self.check(schedules);
+    pub fn check_on_units<S: Clone + Into<Schedule>>(&self, schedules: &[fn(MatrixUnits) -> S]) {
+        if let Some(units) = matrix_units() {
+            self.check(&Vec::from_iter(schedules.iter().map(|schedule| schedule(units))));
         }
     }
 
@@ -125,39 +148,24 @@ impl Case {
     pub fn check_variations(&self) {
         let Some([full, _]) = RUNTIMES.as_ref() else { return };
         let (kernel, sizes) = (lower(&self.case.dag).unwrap().kernel, &self.case.sizes);
-        let offered = full.schedules(&kernel, sizes).unwrap();
+        // A software adapter is not offered its matrix units.
+        let caps = &Capabilities { software: false, ..full.gpu.caps.clone() };
+        let offered = schedules(&kernel, sizes, caps).unwrap();
         let all =
-            Vec::from_iter(offered.iter().flat_map(|own| full.variations(&kernel, sizes, own)));
+            Vec::from_iter(offered.iter().flat_map(|own| variations(&kernel, sizes, own, caps)));
         assert!(all.len() > 10);
         let count = if full.gpu.caps.software { 2 } else { 16 };
         let some = fastrand::Rng::with_seed(1).choose_multiple(all, count);
         self.check(&Vec::from_iter(some.into_iter().map(|own| own.schedule)));
     }
 
-    /// The result of `schedule`, if there is an adapter that can run or emulate it.
+    /// The result of `schedule`, if there is an adapter.
     pub fn result(&self, schedule: impl Into<Schedule>) -> Option<Tensor> {
         let ([full, _], lowered) = (RUNTIMES.as_ref()?, lower(&self.case.dag).unwrap());
         let (schedule, mut caps) = (schedule.into(), full.gpu.caps.clone());
-        caps.reduced_precision = self.reduced_precision;
+        (self.disguise)(&mut caps);
         let name = &schedule.name;
-        let program = match generate(&lowered.kernel, &schedule, &caps) {
-            Ok(program) => program,
-            Err(_)
-                if !full
-                    .device()
-                    .features()
-                    .contains(Features::SHADER_F16 | Features::SUBGROUP) =>
-            {
-                skip(&format!("this adapter cannot emulate {name}"));
-                return None;
-            }
-            Err(_) => {
-                caps.tiles.push(ProductTypes::of(DType::F16));
-                let mut program = generate(&lowered.kernel, &schedule, &caps).unwrap();
-                emulation::emulate(&mut program.passes[0], &caps);
-                program
-            }
-        };
+        let program = generate(&lowered.kernel, &schedule, &caps).unwrap();
         let built = Executable::generated(&full.gpu, program, &self.case.sizes);
         let built = Arc::new(built.unwrap_or_else(|error| panic!("{name}: {error}")));
         BUILT.lock().push(built.clone());

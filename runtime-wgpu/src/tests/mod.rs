@@ -3,6 +3,5 @@
 
 mod attention;
 mod contraction;
-mod emulation;
 pub(crate) mod harness;
 mod map_reduce;

@@ -5,10 +5,11 @@ use pleach_kernel::{Kernel, Role};
 
 use super::cooperative::Cooperative;
 use super::decode::Decode;
+use super::softmax::rows_side_by_side;
 use super::tiled::Tiled;
 use super::{Attention, Operands, head_size};
-use crate::codegen::Capabilities;
 use crate::codegen::tiles::{Format, MAX_PARTS, UNITS, extent};
+use crate::codegen::{Capabilities, MatrixUnits};
 
 /// With more rows than this to a batch, sharing keys among them pays.
 const MAX_DECODE_ROWS: f64 = 8.0;
@@ -33,19 +34,26 @@ pub(super) fn candidates(kernel: &Kernel, sizes: &Sizes, caps: &Capabilities) ->
     let decode = decode(parts.clamp(1, MAX_PARTS).next_power_of_two());
     let (large, small) =
         (first_that_fits(tiled(kernel, true)), first_that_fits(tiled(kernel, false)));
-    let format = Format::for_product(Operands::of(kernel).types, caps);
-    let cooperative =
-        |rows| format.and_then(|format| first_that_fits(cooperative(kernel, format, rows)));
+    let offered = Format::offered(Operands::of(kernel).types, caps);
+    let cooperative = |shape| {
+        offered.and_then(|(format, units)| first_that_fits(cooperative(format, units, shape)))
+    };
 
-    let is_half = format == Some(Format::Half);
+    // A subgroup has registers for two fragments of rows only if its heads are narrow.
+    let is_narrow = [Role::Depth, Role::Column].iter().all(|&role| head_size(kernel, role) <= 64);
+    let is_half = offered.is_some_and(|(format, _)| format == Format::Half);
     let ranked = if rows <= MAX_DECODE_ROWS {
         vec![decode]
-    } else if fills(128.0) && is_half {
-        vec![cooperative(256).filter(|_| fills(256.0)), cooperative(128)]
+    } else if is_half && is_narrow && fills(128.0) {
+        let tall = cooperative([8, 2, 4]).filter(|_| fills(256.0));
+        vec![cooperative([4, 2, 2]), cooperative([2, 2, 2]), tall]
+    } else if is_half && fills(128.0) {
+        vec![cooperative([8, 1, 2]), cooperative([4, 1, 4])]
     } else if fills(128.0) {
-        vec![cooperative(128), large, small]
+        let tall = cooperative([8, 2, 2]).filter(|_| is_narrow && fills(256.0));
+        vec![tall, cooperative([8, 1, 2]), large, small]
     } else if is_half || keys > KEYS_PER_PART {
-        vec![cooperative(64), small, decode.filter(|_| !fills(16.0))]
+        vec![cooperative([4, 1, 4]), small, decode.filter(|_| !fills(16.0))]
     } else {
         vec![small, decode.filter(|_| !fills(16.0))]
     };
@@ -70,12 +78,18 @@ fn tiled(kernel: &Kernel, is_large: bool) -> Vec<Attention> {
     SHAPES[usize::from(!is_large)..].iter().map(schedule).collect()
 }
 
-/// Likewise. More rows share the work of staging a block.
-fn cooperative(kernel: &Kernel, format: Format, tile_rows: u32) -> Vec<Attention> {
-    let is_narrow = [Role::Depth, Role::Column].iter().all(|&role| head_size(kernel, role) <= 64);
-    let rows = if tile_rows > 128 && is_narrow { 32 } else { 16 };
-    let subgroups = (tile_rows / rows).min(8);
-    let schedule =
-        |(keys, step)| Attention::Cooperative(Cooperative { format, subgroups, rows, keys, step });
-    [(64, 32), (32, 32), (32, 16), (16, 16)].map(schedule).into()
+/// Likewise, for so many subgroups, and so many fragments of rows for each and of keys in a block.
+fn cooperative(
+    format: Format,
+    units: MatrixUnits,
+    [subgroups, high, keys]: [u32; 3],
+) -> Vec<Attention> {
+    let (rows, step) = ((high * units.side).max(rows_side_by_side(units)), units.side);
+    let schedule = |count| Cooperative { format, subgroups, rows, keys: count * step, step };
+    [4, 2, 1]
+        .into_iter()
+        .filter(|&count| count <= keys)
+        .map(schedule)
+        .map(Attention::Cooperative)
+        .collect()
 }

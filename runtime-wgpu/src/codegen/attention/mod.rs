@@ -6,9 +6,11 @@
 mod choose;
 mod cooperative;
 mod decode;
+mod masked;
 mod plain;
 mod range_guard;
 mod softmax;
+mod subgroup;
 mod tiled;
 mod variations;
 
@@ -24,7 +26,6 @@ use super::program::ShaderProgram;
 use super::tiles::Format;
 use super::wgsl::{Prepared, emit};
 
-/// Its numbers are powers of two.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Attention {
     Tiled(Tiled),
@@ -111,7 +112,7 @@ impl Attention {
             Self::Cooperative(own) => {
                 Format::for_product(Operands::of(kernel).types, caps) == Some(own.format)
                     && heads.iter().all(|&size| size <= tiled::MAX_COLUMNS)
-                    && caps.holds(own.threads(), own.memory_bytes(kernel))
+                    && own.fits(kernel, caps)
                     && Self::Tiled(fallback_for(own)).fits(kernel, caps)
             }
             Self::Decode(decode) => caps.holds(decode.threads, decode.memory_bytes()),

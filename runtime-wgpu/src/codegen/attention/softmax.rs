@@ -6,14 +6,15 @@
 //! that is near its inverse, so they overflow and underflow only where those of the written graph do.
 //! A total of 0, infinity or NaN marks a row whose softmax is NaN.
 
-use pleach_graph::{BinaryOp, ReduceOp, Scalar, UnaryOp};
+use pleach_graph::{BinaryOp, DType, ReduceOp, Scalar, UnaryOp};
 use pleach_kernel::{Body, Bound, Index, Inst, Kernel, Role, Ty, Value};
 
 use super::Operands;
-use crate::codegen::tiles::{SUBGROUP, Span, Spot, components, quad, span};
+use crate::codegen::MatrixUnits;
+use crate::codegen::tiles::{Span, Spot, components, quad, span};
 use crate::codegen::wgsl::{Partial, Shader, Team, emit, float};
 
-/// On matrix units, weights are scaled by 2 to this power, which keeps small ones precise.
+/// Where operands are scaled, so are weights: by 2 to this power, which keeps small ones precise.
 pub(super) const WEIGHT_EXPONENT: i32 = 8;
 
 pub(super) fn declare(shader: &mut Shader) {
@@ -28,13 +29,36 @@ pub(super) fn scores(
     (keys, offset): (&Span, &str),
     products: &str,
 ) -> String {
-    let kernel = shader.kernel();
     let mut spots = keys.spots(shader, row, offset, 4);
+    scores_at(shader, &mut spots, products)
+}
+
+/// Likewise at four `spots`.
+pub(super) fn scores_at(shader: &mut Shader, spots: &mut [Spot], products: &str) -> String {
     for (spot, product) in spots.iter_mut().zip(components(products)) {
         spot.give(shader, &Inst::Product(Ty::F32), &product);
     }
-    let scores =
-        span::evaluate(shader, &spots, Operands::of(kernel).score, &float(f32::NEG_INFINITY));
+    let score = Operands::of(shader.kernel()).score;
+    let scores = span::evaluate(shader, spots, score, &float(f32::NEG_INFINITY));
+    shader.snapshot(&quad(&scores))
+}
+
+/// The constant below 1 that the products are multiplied by, if that is all there is to a score. It
+/// can then join the one that `exp` multiplies by.
+pub(super) fn scale(kernel: &Kernel) -> Option<f32> {
+    let (body, score) = (&kernel.body, Operands::of(kernel).score);
+    let unrounded = if let Inst::Narrow(DType::F32, own) = body[score] { own } else { score };
+    let Inst::Binary(BinaryOp::Mul, a, b) = body[unrounded] else { return None };
+    let [_, factor] =
+        [[a, b], [b, a]].into_iter().find(|&[own, _]| matches!(body[own], Inst::Product(_)))?;
+    Some(body.as_constant(factor)?.to_f64() as f32).filter(|factor| (1e-9..1.0).contains(factor))
+}
+
+/// Like [`scores_at`], without that constant.
+pub(super) fn unscaled_scores(shader: &mut Shader, spots: &[Spot], products: &str) -> String {
+    let score =
+        |(spot, product): (&Spot, String)| spot.masked(shader, &product, &float(f32::NEG_INFINITY));
+    let scores = Vec::from_iter(spots.iter().zip(components(products)).map(score));
     shader.snapshot(&quad(&scores))
 }
 
@@ -48,6 +72,8 @@ pub(super) fn fold(shader: &mut Shader, quads: &[String], op: &str, function: &s
 pub(super) struct Row {
     pub top: String,
     pub total: String,
+    /// What its scores and its top have yet to be multiplied by.
+    pub scale: Option<f32>,
 }
 
 /// What a block of keys does to a row.
@@ -60,25 +86,29 @@ pub(super) struct Weighed {
 
 impl Row {
     pub fn new(shader: &mut Shader) -> Self {
-        Self { top: shader.variable("LOWEST_TOP"), total: shader.variable("0f") }
+        Self { top: shader.variable("LOWEST_TOP"), total: shader.variable("0f"), scale: None }
+    }
+
+    fn exp_of_gap(&self, shader: &mut Shader, score: &str, top: &str) -> String {
+        shader.snapshot(&match self.scale {
+            Some(scale) => format!("exp(({score} - {top}) * {})", float(scale)),
+            None => format!("exp({score} - {top})"),
+        })
     }
 
     /// Raises the top to `score`, and gives the factor by which the total and the sums must shrink.
     pub fn raise(&self, shader: &mut Shader, score: &str) -> String {
         let raised = shader.snapshot(&format!("softmax_raised({}, {score})", self.top));
-        let shrink = shader.snapshot(&format!("exp({} - {raised})", self.top));
+        let shrink = self.exp_of_gap(shader, &self.top, &raised);
         emit!(shader, "{} = {raised};", self.top);
         shrink
     }
 
     /// Adds the weights of a quad of `scores` to the variable `total`, and gives them.
     pub fn weigh(&self, shader: &mut Shader, scores: &str, total: &str) -> String {
-        let weights = shader.snapshot(&format!("exp({scores} - {})", self.top));
+        let weights = self.exp_of_gap(shader, scores, &self.top);
         emit!(shader, "{total} += softmax_sum({weights});");
-        match Operands::of(shader.kernel()).safe {
-            true => shader.snapshot(&format!("softmax_tamed({weights})")),
-            false => weights,
-        }
+        weights
     }
 
     /// Like [`weigh_block`], for one `score` in each of `threads`. Gives the shrink and the weight.
@@ -131,6 +161,9 @@ pub(super) fn weigh_block(
         let after = shader.snapshot(&exponent);
         *shrink = shader.snapshot(&format!("{shrink} * softmax_scale({after} - {before})"));
         for quad in weights {
+            if Operands::of(shader.kernel()).safe {
+                *quad = format!("softmax_tamed({quad})");
+            }
             *quad = shader.snapshot(&format!("{quad} * softmax_scale({after})"));
         }
     }
@@ -177,16 +210,25 @@ pub(super) fn join_parts(body: &mut Body, kernel: &Kernel, parts: &[Vec<Value>])
     body.fold(BinaryOp::Add, &terms)
 }
 
-/// `value` joined with that of the other thread of its row, if a subgroup's `rows` have two each.
+/// On matrix units, a row is shared by a thread for each quad in a fragment's width.
+fn threads_in_row(units: MatrixUnits) -> u32 {
+    units.side / 4
+}
+
+/// The rows that the threads of a subgroup then work on at once.
+pub(super) fn rows_side_by_side(units: MatrixUnits) -> u32 {
+    units.lanes / threads_in_row(units)
+}
+
+/// `value` joined with those of the other threads of such a row.
 pub(super) fn across_row(
     shader: &mut Shader,
-    rows: u32,
     value: &str,
     join: fn(&str, &str) -> String,
 ) -> String {
-    if rows == SUBGROUP {
-        return value.to_owned();
-    }
-    let other = shader.snapshot(&format!("subgroupShuffleXor({value}, 1u)"));
-    shader.snapshot(&join(value, &other))
+    let threads = shader.prepared.caps.matrix_units.map_or(1, threads_in_row);
+    (0..threads.ilog2()).fold(value.to_owned(), |value, bit| {
+        let other = shader.snapshot(&format!("subgroupShuffleXor({value}, {}u)", 1 << bit));
+        shader.snapshot(&join(&value, &other))
+    })
 }

@@ -18,6 +18,11 @@ fn softmax_tamed(weights: vec4<f32>) -> vec4<f32> {
   return select(vec4(0f), weights, bitcast<vec4<u32>>(weights) < vec4(0x7f800000u));
 }
 
+// `cap` in place of what is greater, and of NaN.
+fn softmax_capped(weights: vec4<f32>, cap: f32) -> vec4<f32> {
+  return bitcast<vec4<f32>>(min(bitcast<vec4<u32>>(weights), vec4(bitcast<u32>(cap))));
+}
+
 // The exponent of the least power of two above `total`, in its place in a float's bits. It is 127
 // for a total that is not finite.
 fn softmax_exponent(total: f32) -> u32 {

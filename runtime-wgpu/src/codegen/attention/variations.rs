@@ -21,17 +21,13 @@ pub(crate) fn variations(
             all.map(tiled).map(Attention::Tiled).collect()
         }
         Attention::Cooperative(Cooperative { format, .. }) => {
-            let all = combinations([&[1, 2, 4, 8], &[16, 32], &[16, 32, 64, 128], &[16, 32]]);
-            let all = all.filter(|[.., keys, step]| step <= keys);
-            all.map(|[subgroups, rows, keys, step]| Cooperative {
-                format,
-                subgroups,
-                rows,
-                keys,
-                step,
-            })
-            .map(Attention::Cooperative)
-            .collect()
+            let side = caps.matrix_units.map_or(0, |units| units.side);
+            let cooperative = |[subgroups, fragments @ ..]: [u32; 4]| {
+                let [rows, keys, step] = fragments.map(|count| count * side);
+                Cooperative { format, subgroups, rows, keys, step }
+            };
+            let all = combinations([&[1, 2, 4, 8], &[1, 2], &[1, 2, 3, 4], &[1, 2]]);
+            all.map(cooperative).map(Attention::Cooperative).collect()
         }
         Attention::Decode(_) => combinations([&[64, 128, 256, 512], &[1, 2, 4, 8, 16, 32]])
             .map(|[threads, parts]| Attention::Decode(Decode { threads, parts }))

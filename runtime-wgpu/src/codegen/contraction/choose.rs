@@ -9,14 +9,17 @@ use super::cooperative::Cooperative;
 use super::thin::Thin;
 use super::tiled::Tiled;
 use super::{Contraction, Method, transposed, types};
-use crate::codegen::Capabilities;
 use crate::codegen::tiles::{Format, MAX_PARTS, Tile, UNITS, extent};
+use crate::codegen::{Capabilities, MatrixUnits};
 
 /// Each schedule costs a pipeline, which takes far longer to build than to time.
 const MAX_CANDIDATES: usize = 3;
 
 /// So many of them may be of one family, in case the model is wrong about that.
 const MAX_ALIKE: usize = 2;
+
+/// Which tile of `f16`s is best depends on the number of a GPU's units, which wgpu does not tell.
+const MAX_HALF_CANDIDATES: usize = 4;
 
 /// A schedule that is expected to be this much slower than the best is not offered.
 const HOPELESS: f64 = 1.6;
@@ -53,12 +56,31 @@ const TILED: [Entry<3>; 9] = [
     ([16, 32, 64], [4, 8, 8], 100.0),
 ];
 
-const HALF: [Entry<2>; 5] = [
-    ([128, 256, 32], [2, 4], 1150.0),
-    ([128, 128, 64], [2, 4], 1000.0),
-    ([128, 64, 64], [4, 2], 700.0),
-    ([64, 64, 64], [2, 2], 520.0),
-    ([32, 32, 128], [2, 2], 320.0),
+/// Tiles of `f16`s in fragments, and their subgroups. Sides other than powers of two let the tiles of
+/// a product come out even over the device.
+const HALF: [([u32; 3], [u32; 2]); 22] = [
+    ([12, 12, 2], [4, 2]),
+    ([8, 16, 2], [2, 4]),
+    ([8, 12, 2], [2, 4]),
+    ([10, 8, 2], [2, 2]),
+    ([8, 8, 2], [2, 2]),
+    ([8, 8, 4], [2, 4]),
+    ([6, 8, 2], [2, 2]),
+    ([6, 8, 4], [2, 4]),
+    ([8, 6, 2], [2, 2]),
+    ([8, 6, 1], [2, 2]),
+    ([6, 6, 2], [2, 2]),
+    ([4, 10, 2], [2, 2]),
+    ([8, 4, 2], [2, 2]),
+    ([4, 8, 2], [2, 2]),
+    ([6, 4, 2], [2, 2]),
+    ([4, 4, 2], [2, 2]),
+    ([4, 4, 4], [2, 2]),
+    ([2, 4, 4], [2, 2]),
+    ([2, 2, 8], [2, 2]),
+    ([8, 2, 2], [2, 1]),
+    ([4, 2, 2], [2, 1]),
+    ([8, 1, 2], [2, 1]),
 ];
 
 const SPLIT: [Entry<2>; 3] = [
@@ -109,6 +131,28 @@ impl Problem {
         let steps = self.steps(tile, parts) + extra / f64::from(tile.depth);
         steps * (waves * step).max(step + LATENCY / 4.0) + self.time_to_join(parts)
     }
+
+    /// The time in tiles of `f16`s on matrix units, fitted to an H200. That goes mostly by the size of
+    /// the panels. A unit takes its tiles in *waves* of so many `resident` ones, which cover half of
+    /// each other's waits.
+    fn time_in_halves(&self, tile: Tile, resident: f64, parts: u32) -> f64 {
+        /// Nanoseconds: for an element of a panel, a multiply-add and a result; and the waits of a
+        /// step, and of a tile.
+        const COSTS: [f64; 5] = [0.048, 6.7e-5, 0.175, 180.0, 540.0];
+        const EXACT_UNITS: f64 = 132.0;
+
+        let [element, multiply_add, result, step_wait, tile_wait] = COSTS;
+        let [rows, columns, depth] = [tile.rows, tile.columns, tile.depth].map(f64::from);
+        let steps = self.steps(tile, parts);
+        let step = depth * ((rows + columns) * element + rows * columns * multiply_add);
+        let (work, waits) = (steps * step + rows * columns * result, steps * step_wait + tile_wait);
+        let wave =
+            |tiles: f64| (tiles * work).max((tiles + 1.0) / 2.0 * work + waits) * tiles.min(1.0);
+        let tiles = (self.tiles(tile) * f64::from(parts) / EXACT_UNITS).ceil();
+        (tiles / resident).floor() * wave(resident)
+            + wave(tiles % resident)
+            + self.time_to_join(parts)
+    }
 }
 
 /// Whether a tile would be mostly padding.
@@ -136,18 +180,30 @@ pub(super) fn candidates(kernel: &Kernel, sizes: &Sizes, caps: &Capabilities) ->
     timed.retain(|(schedule, _)| schedule.fits(kernel, caps));
     timed.sort_by(|a, b| a.1.total_cmp(&b.1));
 
+    let is_half = matches!(
+        timed.first(),
+        Some((
+            Contraction {
+                method: Method::Cooperative(Cooperative { format: Format::Half, .. }),
+                ..
+            },
+            _
+        ))
+    );
+    let [most, most_alike] =
+        if is_half { [MAX_HALF_CANDIDATES; 2] } else { [MAX_CANDIDATES, MAX_ALIKE] };
     let mut schedules: Vec<Contraction> = Vec::new();
     let best = timed.first().map_or(0.0, |&(_, time)| time + PASS);
     for (schedule, _) in timed.into_iter().take_while(|&(_, time)| time + PASS <= HOPELESS * best) {
         let is_alike = |method: &Method| discriminant(method) == discriminant(&schedule.method);
         let methods = || schedules.iter().map(|other| other.method);
-        if methods().filter(is_alike).count() < MAX_ALIKE
+        if methods().filter(is_alike).count() < most_alike
             && methods().all(|it| it != schedule.method)
         {
             schedules.push(schedule);
         }
     }
-    schedules.truncate(if caps.software { 1 } else { MAX_CANDIDATES });
+    schedules.truncate(if caps.software { 1 } else { most });
     schedules
 }
 
@@ -166,15 +222,40 @@ fn in_tiles(kernel: &Kernel, problem: Problem, caps: &Capabilities) -> Vec<(Cont
         let tile = Tile { rows, columns, depth };
         add(Method::Tiled(Tiled { tile, down, across, slices }), tile, rate, TILED_EXTRA);
     }
-    let Some(format) = Format::for_product(types(kernel), caps) else { return timed };
-    let entries = if format == Format::Half { &HALF[..] } else { &SPLIT };
+    let Some((format, units)) = Format::offered(types(kernel), caps) else { return timed };
+    if format == Format::Half {
+        timed.extend(HALF.iter().flat_map(|&(fragments, [down, across])| {
+            let [rows, columns, depth] = fragments.map(|count| count * units.side);
+            let own = Cooperative { format, tile: Tile { rows, columns, depth }, down, across };
+            let (method, resident) = (Method::Cooperative(own), resident(own, kernel, caps, units));
+            let time = move |parts| problem.time_in_halves(own.tile, resident, parts);
+            powers_of_two(MAX_PARTS).map(move |parts| (Contraction { method, parts }, time(parts)))
+        }));
+        return timed;
+    }
     let gain = if format == Format::Scaled { 1.5 } else { 1.0 };
-    for &([rows, columns, depth], [down, across], rate) in entries {
+    for (sides, [down, across], rate) in SPLIT {
+        let [rows, columns, depth] = sides.map(|side| side / 16 * units.side);
         let tile = Tile { rows, columns, depth };
         let method = Method::Cooperative(Cooperative { format, tile, down, across });
         add(method, tile, rate * gain, COOPERATIVE_EXTRA);
     }
     timed
+}
+
+/// The workgroups that a unit holds at once. Under NVIDIA's driver they have no more memory between
+/// them than one may have.
+fn resident(own: Cooperative, kernel: &Kernel, caps: &Capabilities, units: MatrixUnits) -> f64 {
+    const REGISTERS: u32 = 1 << 16;
+    /// Those of a thread, beside its sums and its pieces of the panels.
+    const OTHER_REGISTERS: u32 = 56;
+
+    let (Tile { rows, columns, depth }, threads) = (own.tile, units.threads(own.down * own.across));
+    let registers = rows * columns + (rows + columns) * depth / 2 + threads * OTHER_REGISTERS;
+    (caps.workgroup_bytes / own.memory_bytes(kernel, units))
+        .min(REGISTERS / registers)
+        .max(1)
+        .into()
 }
 
 fn thin(kernel: &Kernel, problem: Problem, method: fn(Thin) -> Method) -> Vec<(Contraction, f64)> {

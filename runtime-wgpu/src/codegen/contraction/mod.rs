@@ -3,6 +3,7 @@
 mod choose;
 mod cooperative;
 mod dots;
+mod epilogue;
 mod planes;
 mod range_guard;
 mod thin;
@@ -23,8 +24,8 @@ use super::program::ShaderProgram;
 use super::tiles::Format;
 use super::wgsl::Prepared;
 
-/// Its numbers are powers of two, and a tile has at least a quad or a fragment for each thread or
-/// subgroup that shares it.
+/// Its numbers are powers of two, unless they are for matrix units. A tile has whole quads or
+/// fragments for each thread or subgroup that shares it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Contraction {
     pub method: Method,
@@ -117,7 +118,7 @@ impl Contraction {
             Method::Tiled(tiled) => caps.holds(tiled.threads(), tiled.memory_bytes(kernel)),
             Method::Cooperative(own) => {
                 Format::for_product(types(kernel), caps) == Some(own.format)
-                    && caps.holds(own.threads(), own.memory_bytes(kernel))
+                    && own.fits(kernel, caps)
             }
             Method::Thin(thin) => caps.holds(thin.threads(), thin.memory_bytes(kernel)),
             Method::Narrow(thin) => {

@@ -69,7 +69,7 @@ impl Tiled {
         };
 
         frame.fetch_first(shader, fetch);
-        let put = |shader: &mut Shader| {
+        let put = |shader: &mut Shader, _: &Span| {
             held.iter().for_each(|(staged, _, piece, held)| staged.put_piece(shader, piece, held));
         };
         frame.pipeline(shader, put, fetch, |shader, counter| {

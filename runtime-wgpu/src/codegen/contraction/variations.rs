@@ -4,8 +4,8 @@ use pleach_graph::Sizes;
 use pleach_kernel::{Kernel, Role, Variation, combinations};
 
 use super::{Contraction, Cooperative, Method, Thin, Tiled, weights};
-use crate::codegen::Capabilities;
-use crate::codegen::tiles::{FRAGMENT, Format, MAX_PARTS, Tile, extent};
+use crate::codegen::tiles::{Format, MAX_PARTS, Tile, extent};
+use crate::codegen::{Capabilities, MatrixUnits};
 
 /// `offered`, and others of its method that the device can run.
 pub(crate) fn variations(
@@ -21,8 +21,9 @@ pub(crate) fn variations(
     let methods: Vec<Method> = match offered.method {
         Method::Tiled(_) => tiled().filter(|own| is_filled(own.tile)).map(Method::Tiled).collect(),
         Method::Cooperative(own) => {
-            let all = cooperative(own.format).filter(|own| is_filled(own.tile));
-            all.map(Method::Cooperative).collect()
+            let all =
+                caps.matrix_units.into_iter().flat_map(|units| cooperative(own.format, units));
+            all.filter(|own| is_filled(own.tile)).map(Method::Cooperative).collect()
         }
         Method::Thin(own) => thin(own.rows).map(Method::Thin).collect(),
         Method::Narrow(own) => thin(own.rows).map(Method::Narrow).collect(),
@@ -54,19 +55,20 @@ fn tiled() -> impl Iterator<Item = Tiled> {
 }
 
 /// Those in which a subgroup's fragments of sums, and a thread's share of the panels, fit registers.
-fn cooperative(format: Format) -> impl Iterator<Item = Cooperative> {
-    const SIDES: &[u32] = &[32, 64, 128, 256];
+fn cooperative(format: Format, units: MatrixUnits) -> impl Iterator<Item = Cooperative> {
+    const SHARES: &[u32] = &[1, 2, 3, 4, 5, 6, 8];
     const SUBGROUPS: &[u32] = &[1, 2, 4, 8];
-    let (most_fragments, most_fetched) = if format == Format::Half { (16, 128) } else { (8, 64) };
-    let all = combinations([SIDES, SIDES, &[16, 32, 64, 128], SUBGROUPS, SUBGROUPS]);
-    all.filter_map(move |[rows, columns, depth, down, across]| {
-        let own = Cooperative { format, tile: Tile { rows, columns, depth }, down, across };
-        let [high, wide] = [rows / down, columns / across].map(|side| side / FRAGMENT);
+    let (most_fragments, most_fetched) = if format == Format::Half { (20, 16) } else { (8, 8) };
+    let all = combinations([SHARES, SHARES, &[1, 2, 4, 8], SUBGROUPS, SUBGROUPS]);
+    all.filter_map(move |[high, wide, deep, down, across]| {
+        let [rows, columns, depth] = [high * down, wide * across, deep].map(|n| n * units.side);
         let is_balanced = (2..=16).contains(&(down * across))
-            && (1..=most_fragments).contains(&(high * wide))
+            && high * wide <= most_fragments
             && high.max(wide) <= 4 * high.min(wide)
-            && (rows + columns) * depth <= most_fetched * own.threads();
-        is_balanced.then_some(own)
+            && (high * down).max(wide * across) <= 16
+            && (high * down + wide * across) * deep <= most_fetched * down * across;
+        let tile = Tile { rows, columns, depth };
+        is_balanced.then_some(Cooperative { format, tile, down, across })
     })
 }
 

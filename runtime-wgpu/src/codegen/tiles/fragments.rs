@@ -1,27 +1,16 @@
 //! Panels of `f16`s in workgroup memory, and their products in cooperative matrices.
 //!
-//! A *fragment* is a 16 x 16 matrix that one subgroup holds. An operand has one *plane* of `f16`s,
-//! or a high and a low one if it is [split](super::scale).
+//! An operand has one *plane* of `f16`s, or a high and a low one if it is [split](super::scale).
 
 use std::ops::Range;
 
 use pleach_graph::DType;
 use pleach_kernel::ProductTypes;
 
-use super::panel::{Panel, Piece};
-use super::scale::{LOW_WEIGHT, Scale};
-use super::span::{Span, Spot, quad};
-use crate::codegen::Capabilities;
+use super::panel::Panel;
+use super::scale::LOW_WEIGHT;
 use crate::codegen::wgsl::{Shader, emit};
-
-/// The rows, and the columns, of a fragment.
-pub(crate) const FRAGMENT: u32 = 16;
-
-/// The threads of a subgroup.
-pub(crate) const SUBGROUP: u32 = 32;
-
-/// A fragment of zeros to add products to.
-pub(crate) const NO_SUMS: &str = "coop_mat16x16<f32, C>()";
+use crate::codegen::{Capabilities, MatrixUnits};
 
 /// How operands become `f16`s.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,11 +26,19 @@ pub(crate) enum Format {
 impl Format {
     /// The cheapest format that a product of `types` may use, if the device can use any.
     pub fn for_product(types: ProductTypes, caps: &Capabilities) -> Option<Self> {
-        let half = ProductTypes::of(DType::F16);
-        caps.tiles.contains(&half).then_some(match types {
-            _ if types == half => Self::Half,
+        caps.matrix_units.map(|_| match types {
+            _ if types == ProductTypes::of(DType::F16) => Self::Half,
             _ if caps.reduced_precision => Self::Scaled,
             _ => Self::Split,
+        })
+    }
+
+    /// The same and the units, if it is worth offering. A software adapter's units are only for tests:
+    /// a shader for them takes seconds to build.
+    pub fn offered(types: ProductTypes, caps: &Capabilities) -> Option<(Self, MatrixUnits)> {
+        let both = Self::for_product(types, caps).zip(caps.matrix_units);
+        both.filter(|&(format, units)| {
+            !caps.software && (format != Self::Split || units.outrun_f32)
         })
     }
 
@@ -50,6 +47,13 @@ impl Format {
             Self::Half => "half",
             Self::Scaled => "scaled",
             Self::Split => "split",
+        }
+    }
+
+    /// Declares the functions that scale and split operands, if it needs them.
+    pub fn declare(self, shader: &mut Shader) {
+        if self != Self::Half {
+            shader.declare(include_str!("scale.wgsl"));
         }
     }
 
@@ -65,20 +69,11 @@ impl Format {
     }
 }
 
-/// Declares `halves`, the memory for operands, and `pool`, that for sums.
-pub(crate) fn declare_memory(shader: &mut Shader, format: Format, halves: u32, pool: u32) {
-    shader.use_matrix_units();
-    shader.declare(&format!("var<workgroup> halves: array<vec4<f16>, {halves}>;"));
-    super::registers::declare_pool(shader, pool);
-    if format != Format::Half {
-        shader.declare(include_str!("scale.wgsl"));
-    }
-}
-
 /// A panel in `halves`. The planes of a line follow one another.
 #[derive(Clone, Copy)]
 pub(crate) struct HalfPanel {
     pub panel: Panel,
+    units: MatrixUnits,
     pub format: Format,
     pub start: u32,
 }
@@ -88,9 +83,12 @@ impl HalfPanel {
     pub const QUAD_BYTES: u32 = 8;
 
     /// `panel` from `start`. Operands that are not scaled are fetched in pieces as wide as a load.
-    pub fn new(panel: Panel, format: Format, start: u32) -> Self {
-        let lanes = if format == Format::Half { panel.layout.lanes() } else { 4 };
-        Self { panel: Panel { lanes, ..panel }, format, start }
+    pub fn new(panel: Panel, units: MatrixUnits, format: Format, start: u32) -> Self {
+        let (_, length) = panel.oriented(panel.outer, panel.depth);
+        let widest = if format == Format::Half { panel.layout.lanes() } else { 4 };
+        let lanes = widest.min(1 << length.trailing_zeros());
+        let spacing = if matches!(length, 16 | 32) { length / 8 } else { 1 };
+        Self { panel: Panel { lanes, spacing, ..panel }, units, format, start }
     }
 
     /// Where the next thing in `halves` can start.
@@ -117,7 +115,8 @@ impl HalfPanel {
     /// Puts a quad in each plane, `step` quads on from `position`.
     pub fn put(&self, shader: &mut Shader, position: &str, step: u32, planes: &[String]) {
         for (plane, quad) in (0..).zip(planes) {
-            emit!(shader, "halves[{position} + {}u] = {quad};", step + plane * self.plane_quads());
+            let offset = step + plane * self.plane_quads();
+            emit!(shader, "halves_put({position} + {offset}u, {quad});");
         }
     }
 
@@ -135,13 +134,14 @@ impl HalfPanel {
             Side::Right => ("B", !self.panel.layout.along_depth),
         };
         let function = if is_row_major { "coopLoadT" } else { "coopLoad" };
-        let (load, stride) = (format!("{function}<coop_mat16x16<f16, {role}>>"), self.line_quads());
+        let (units, stride) = (self.units, self.line_quads());
+        let load = format!("{function}<{}>", units.fragment("f16", role));
         let fragment = |depth| {
-            let (line, within) = self.panel.oriented(outer * FRAGMENT, depth * FRAGMENT);
+            let (line, within) = self.panel.oriented(outer * units.side, depth * units.side);
             let plane = |plane| {
                 let offset = line * stride + within / 4 + plane * self.plane_quads();
                 let at = shader.bind(format!("{position} + {offset}u"));
-                shader.snapshot(&format!("{load}(&halves[{at}], {stride}u)"))
+                shader.snapshot(&format!("{load}({})", units.place("halves", &at, stride)))
             };
             (0..self.format.planes()).map(plane).collect()
         };
@@ -156,77 +156,14 @@ pub(crate) enum Side {
     Right,
 }
 
-/// An operand on its way to `halves`, through registers.
-pub(crate) struct Loader {
-    pub halves: HalfPanel,
-    /// Each piece, and the variables that hold it: quads of `f16`s, or one of `f32`s to be scaled.
-    pub held: Vec<(Piece, Vec<String>)>,
-    pub scale: Option<Scale>,
-}
-
-impl Loader {
-    pub fn new(shader: &mut Shader, halves: HalfPanel) -> Self {
-        let is_scaled = halves.format != Format::Half;
-        let nothing = if is_scaled { "vec4(0f)" } else { "vec4(0h)" };
-        let pieces = halves.panel.pieces(shader).into_iter();
-        let quads = halves.panel.lanes / 4;
-        let held =
-            pieces.map(|piece| (piece, (0..quads).map(|_| shader.variable(nothing)).collect()));
-        Self { halves, held: held.collect(), scale: is_scaled.then(|| Scale::new(shader)) }
-    }
-
-    /// Reads the panel that has these outer and depth spans.
-    pub fn fetch(&self, shader: &mut Shader, from: &Spot, spans: [&Span; 2]) {
-        for (piece, held) in &self.held {
-            let values = self.halves.panel.fetch(shader, from, spans, piece);
-            for (held, values) in held.iter().zip(values.chunks(4)) {
-                let quad =
-                    if self.scale.is_some() { quad(values) } else { rounded(shader, values) };
-                emit!(shader, "{held} = {quad};");
-            }
-        }
-    }
-
-    /// Has the scale, if there is one, take note of what was read.
-    pub fn observe(&self, shader: &mut Shader) {
-        if let Some(scale) = &self.scale {
-            self.held.iter().for_each(|(_, held)| scale.observe(shader, &held[0]));
-        }
-    }
-
-    /// Observes what was read, and puts it in `halves`.
-    pub fn put(&self, shader: &mut Shader) {
-        self.observe(shader);
-        for (piece, held) in &self.held {
-            let position = self.halves.position(shader, &piece.outer, &piece.depth);
-            shader.when(&[&piece.exists], |shader| {
-                for (step, held) in (0..).zip(held) {
-                    let planes = self.planes(shader, held);
-                    self.halves.put(shader, &position, step, &planes);
-                }
-            });
-        }
-    }
-
-    fn planes(&self, shader: &mut Shader, held: &str) -> Vec<String> {
-        let Some(scale) = &self.scale else { return vec![held.to_owned()] };
-        let scaled = shader.snapshot(&format!("{held} * {}", scale.factor));
-        self.halves.format.convert(shader, &scaled)
-    }
-}
-
-/// Four values as a quad of `f16`s. Those that were loaded as such are not converted.
-pub(crate) fn rounded(shader: &mut Shader, values: &[String]) -> String {
-    format!("bitcast<vec4<f16>>(vec2({}))", shader.pack(DType::F16, values).join(", "))
-}
-
 /// The sum of the products of `lefts` and `rights`, each the planes of a fragment.
 pub(crate) fn product(
     shader: &mut Shader,
+    units: MatrixUnits,
     lefts: &[Vec<String>],
     rights: &[Vec<String>],
 ) -> String {
-    let mut sums = NO_SUMS.to_owned();
+    let mut sums = units.no_sums();
     if lefts[0].len() > 1 {
         for planes in [[0, 1], [1, 0]] {
             sums = chain(shader, sums, lefts, rights, planes);
@@ -239,6 +176,7 @@ pub(crate) fn product(
 /// Adds that [`product`] to the variable `sums`.
 pub(crate) fn multiply_add(
     shader: &mut Shader,
+    units: MatrixUnits,
     sums: &str,
     lefts: &[Vec<String>],
     rights: &[Vec<String>],
@@ -246,7 +184,7 @@ pub(crate) fn multiply_add(
     // Matrix units truncate as they add, which would bias a long `f32` sum. A plain addition rounds.
     let total = match lefts[0].len() {
         1 => chain(shader, sums.to_owned(), lefts, rights, [0, 0]),
-        _ => format!("{sums} + {}", product(shader, lefts, rights)),
+        _ => format!("{sums} + {}", product(shader, units, lefts, rights)),
     };
     emit!(shader, "{sums} = {total};");
 }
@@ -261,49 +199,4 @@ fn chain(
     lefts.iter().zip(rights).fold(start, |sums, (left, right)| {
         shader.snapshot(&format!("coopMultiplyAdd({}, {}, {sums})", left[a], right[b]))
     })
-}
-
-/// A subgroup's own part of `pool`, to which it spills sums so that threads can reach their elements.
-#[derive(Clone, Copy)]
-pub(crate) struct Spill {
-    pub rows: u32,
-    pub columns: u32,
-}
-
-impl Spill {
-    pub fn quads(&self) -> u32 {
-        self.rows * self.line_quads()
-    }
-
-    fn line_quads(&self) -> u32 {
-        self.columns / 4 + 1
-    }
-
-    /// The position of the quad at these offsets.
-    pub fn position(&self, shader: &mut Shader, row: &str, column: &str) -> String {
-        let (quads, line) = (self.quads(), self.line_quads());
-        shader.bind(format!("subgroup_id * {quads}u + ({row}) * {line}u + ({column}) / 4u"))
-    }
-
-    /// Puts `sums` at these offsets, counted in fragments.
-    pub fn put(&self, shader: &mut Shader, row: u32, column: u32, sums: &str) {
-        let (at, sums) = (self.fragment(shader, row, column), shader.snapshot(sums));
-        emit!(shader, "coopStoreT({sums}, &pool[{at}], {}u);", self.line_quads());
-    }
-
-    /// The sums at these offsets, counted in fragments.
-    pub fn take(&self, shader: &mut Shader, row: u32, column: u32) -> String {
-        let at = self.fragment(shader, row, column);
-        format!("coopLoadT<coop_mat16x16<f32, C>>(&pool[{at}], {}u)", self.line_quads())
-    }
-
-    fn fragment(&self, shader: &mut Shader, row: u32, column: u32) -> String {
-        let [row, column] = [row, column].map(|at| format!("{}u", at * FRAGMENT));
-        self.position(shader, &row, &column)
-    }
-}
-
-/// Makes what a subgroup's threads wrote to workgroup memory visible to one another.
-pub(crate) fn synchronize(shader: &mut Shader) {
-    shader.line("subgroupBarrier();");
 }

@@ -51,6 +51,11 @@ pub(crate) struct Frame {
 impl Frame {
     /// The parallel axis, if the kernel has one, counts the parts of a split product.
     pub fn new(shader: &mut Shader, tile: Tile) -> Self {
+        Self::of_group(shader, tile, "group")
+    }
+
+    /// The frame of the workgroup whose number is `group`.
+    pub fn of_group(shader: &mut Shader, tile: Tile, group: &str) -> Self {
         let kernel = shader.kernel();
         let (summed, result) = match kernel.form {
             Form::Attention { .. } => (Role::Key, Inst::Attended),
@@ -63,7 +68,7 @@ impl Frame {
             parts.clone(),
             kernel.extent(Role::Batch),
         ];
-        let at = shader.digits("group", &counts);
+        let at = shader.digits(group, &counts);
         let mut origin = Point::origin(kernel);
         for (role, at) in [(Role::Parallel, &at[2]), (Role::Batch, &at[3])] {
             origin = shader.locate(&origin, kernel.axes_of(role), at, 1);
@@ -97,7 +102,8 @@ impl Frame {
 
     /// Has `fetch` read the first step's panels, if there is a first step.
     pub fn fetch_first(&self, shader: &mut Shader, fetch: impl FnOnce(&mut Shader, &Span)) {
-        self.fetch_from(shader, &self.start, fetch);
+        let start = shader.snapshot(&self.start);
+        self.fetch_from(shader, &start, fetch);
     }
 
     /// The loop over the depth, for panels that pass through workgroup memory. At each step `put`
@@ -106,12 +112,12 @@ impl Frame {
     pub fn pipeline(
         &self,
         shader: &mut Shader,
-        put: impl FnOnce(&mut Shader),
+        put: impl FnOnce(&mut Shader, &Span),
         fetch: impl FnOnce(&mut Shader, &Span),
         work: impl FnOnce(&mut Shader, &str),
     ) {
         let counter = self.open_depth(shader);
-        put(shader);
+        put(shader, &self.depth(&counter));
         shader.line("workgroupBarrier();");
         let next = shader.bind(format!("{counter} + {}u", self.tile.depth));
         self.fetch_from(shader, &next, fetch);
@@ -120,7 +126,13 @@ impl Frame {
         shader.close();
     }
 
-    fn fetch_from(&self, shader: &mut Shader, first: &str, fetch: impl FnOnce(&mut Shader, &Span)) {
+    /// Has `fetch` read the panels from `first`, if there are any.
+    pub fn fetch_from(
+        &self,
+        shader: &mut Shader,
+        first: &str,
+        fetch: impl FnOnce(&mut Shader, &Span),
+    ) {
         shader.open(&format!("if {first} < {}", self.end));
         fetch(shader, &self.depth(first));
         shader.close();
@@ -128,12 +140,22 @@ impl Frame {
 
     /// The four spots from these offsets in the tile, with `quad` as their products.
     pub fn results(&self, shader: &mut Shader, row: &str, column: &str, quad: &str) -> Vec<Spot> {
+        let mut spots = self.spots(shader, row, column, 4);
+        self.give(shader, &mut spots, quad);
+        spots
+    }
+
+    /// So many spots of the result, from these offsets in the tile.
+    pub fn spots(&self, shader: &mut Shader, row: &str, column: &str, count: u32) -> Vec<Spot> {
         let row = self.rows.spot(shader, &self.origin, row);
-        let mut spots = self.columns.spots(shader, &row, column, 4);
+        self.columns.spots(shader, &row, column, count)
+    }
+
+    /// Makes `quad` the products of four `spots`.
+    pub fn give(&self, shader: &mut Shader, spots: &mut [Spot], quad: &str) {
         for (spot, product) in spots.iter_mut().zip(components(quad)) {
             spot.give(shader, &self.result, &product);
         }
-        spots
     }
 
     /// Stores a thread's `sums`. The loop's body takes the first few rows, and the others then move

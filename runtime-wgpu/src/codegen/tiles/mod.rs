@@ -6,25 +6,26 @@
 
 mod fragments;
 mod frame;
+mod loader;
 mod panel;
 mod registers;
 mod scale;
 pub(super) mod span;
+mod units;
 
 use pleach_graph::Sizes;
 use pleach_kernel::{Kernel, Role};
 
-pub(crate) use self::fragments::{
-    FRAGMENT, Format, HalfPanel, Loader, NO_SUMS, SUBGROUP, Side, Spill, declare_memory,
-    multiply_add, product, rounded, synchronize,
-};
+pub(crate) use self::fragments::{Format, HalfPanel, Side, multiply_add, product};
 pub(crate) use self::frame::{BlockedSums, Frame, Tile};
-pub(super) use self::panel::Panel;
+pub(super) use self::loader::Loader;
+pub(super) use self::panel::{Panel, spaced};
 pub(super) use self::registers::{
     QUAD_BYTES, Share, SharedPanel, add_slices, declare_pool, multiply, new_sums, repeat,
 };
 pub(super) use self::scale::{Greatest, Scale, TINY_ERROR};
 pub(super) use self::span::{Layout, Span, Spot, components, quad};
+pub(super) use self::units::{Seat, Spill, open_once, subgroup_if, synchronize};
 
 /// The most workgroups that share a sum. The map that follows adds their parts without a loop.
 pub(super) const MAX_PARTS: u32 = 64;

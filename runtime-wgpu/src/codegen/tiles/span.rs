@@ -3,7 +3,7 @@
 use pleach_graph::DType;
 use pleach_kernel::{AxisSet, Inst, Kernel, Role, Store, Value};
 
-use crate::codegen::wgsl::{Point, Shader};
+use crate::codegen::wgsl::{Point, Request, Shader};
 
 /// The positions along `role` that one workgroup covers at a time.
 #[derive(Clone)]
@@ -70,6 +70,14 @@ impl Spot {
         self.point.into()
     }
 
+    /// `value`, or `otherwise` if the position does not exist.
+    pub fn masked(&self, shader: &mut Shader, value: &str, otherwise: &str) -> String {
+        match &self.inside[..] {
+            [] => value.to_owned(),
+            inside => shader.bind(format!("select({otherwise}, {value}, {})", inside.join(" & "))),
+        }
+    }
+
     /// Makes `expression` the value here of `inst`, which is a product.
     pub fn give(&mut self, shader: &mut Shader, inst: &Inst, expression: &str) {
         if let Some((value, _)) = shader.kernel().body.iter().find(|(_, other)| *other == inst) {
@@ -86,11 +94,16 @@ pub(crate) fn evaluate(
     otherwise: &str,
 ) -> Vec<String> {
     let values = shader.evaluate_terms(&points(spots), value);
-    let masked = |(value, spot): (String, &Spot)| match &spot.inside[..] {
-        [] => value,
-        inside => shader.bind(format!("select({otherwise}, {value}, {})", inside.join(" & "))),
-    };
-    values.into_iter().zip(spots).map(masked).collect()
+    values.iter().zip(spots).map(|(value, spot)| spot.masked(shader, value, otherwise)).collect()
+}
+
+/// See [`Shader::receive`].
+pub(crate) fn receive(shader: &mut Shader, request: &Request, spots: &mut [Spot], roots: &[Value]) {
+    shader.receive(
+        request,
+        &mut Vec::from_iter(spots.iter_mut().map(|spot| &mut spot.point)),
+        roots,
+    );
 }
 
 /// Does `stores` at those of `spots` that exist.
@@ -105,6 +118,9 @@ pub(crate) fn store(shader: &mut Shader, spots: &[Spot], stores: &[Store]) {
 pub(crate) fn points(spots: &[Spot]) -> Vec<Point> {
     spots.iter().map(|spot| spot.point.clone()).collect()
 }
+
+/// Elements this far apart, such as those under one tap of a strided window, still share their loads.
+const NEAR_STRIDE: i64 = 4;
 
 /// How an operand lies in memory, going by the widest load that varies with both of its roles.
 #[derive(Clone, Copy)]
@@ -125,12 +141,14 @@ impl Layout {
             let Inst::Load { input, index, .. } = &kernel.body[value] else { return None };
             let varies = dependence[value.index()];
             let axes = varies.iter().filter(|&axis| (outer | depth).contains(axis)).count();
-            let is_unit = |axes: AxisSet| {
+            let is_within = |axes: AxisSet, most: i64| {
                 let stride = axes.iter().next_back().and_then(|a| index.stride(a, &dependence));
-                stride.and_then(|stride| stride.known()).is_some_and(|stride| stride.abs() == 1)
+                stride
+                    .and_then(|stride| stride.known())
+                    .is_some_and(|stride| (1..=most).contains(&stride.abs()))
             };
             let layout = Self {
-                along_depth: is_unit(depth) || !is_unit(outer),
+                along_depth: is_within(depth, 1) || !is_within(outer, NEAR_STRIDE),
                 dtype: kernel.inputs[*input].dtype,
             };
             Some(((axes, layout.dtype.size()), layout))

@@ -66,7 +66,7 @@ impl Shader<'_> {
         self.evaluate_all(points, &self.stored(stores));
     }
 
-    fn evaluate_all(&mut self, points: &[Point], roots: &[Value]) -> Known {
+    pub(super) fn evaluate_all(&mut self, points: &[Point], roots: &[Value]) -> Known {
         let body = &self.kernel().body;
         let mut known = vec![vec![String::new(); body.len()]; points.len()];
         let is_given = |value| points.first().is_some_and(|point| point.find(value).is_some());

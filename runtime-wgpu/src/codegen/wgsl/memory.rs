@@ -91,7 +91,7 @@ impl Shader<'_> {
         else {
             return places
                 .iter()
-                .map(|place| self.load_part(slot, operand, place, Self::bind))
+                .map(|place| self.load_part(slot, operand, place, Self::hold))
                 .collect();
         };
 
@@ -105,7 +105,7 @@ impl Shader<'_> {
                 at = format!("select(0u, {at}, {})", guards.join(" | "));
             }
             let read = self.read(slot, &bytes, *words as u32, &at);
-            let held = self.bind(read);
+            let held = self.hold(read, *words as u32);
             for &(lane, within) in &unit.lanes {
                 let first = within * size / 4;
                 let element: Vec<_> = (first..first + size.div_ceil(4))
@@ -128,7 +128,7 @@ impl Shader<'_> {
         operand: &Operand,
         places: &[Place],
     ) -> Vec<String> {
-        let snapshot = |shader: &mut Self, read: String| shader.snapshot(&read);
+        let snapshot = |shader: &mut Self, read: String, _| shader.snapshot(&read);
         places.iter().map(|place| self.load_part(slot, operand, place, snapshot)).collect()
     }
 
@@ -138,7 +138,7 @@ impl Shader<'_> {
         slot: Slot,
         operand: &Operand,
         place: &Place,
-        name: fn(&mut Self, String) -> String,
+        name: fn(&mut Self, String, u32) -> String,
     ) -> String {
         let (dtype, size) = (operand.dtype, operand.dtype.size());
         let at = self.element(place);
@@ -148,7 +148,7 @@ impl Shader<'_> {
         };
         let unit = format!("{at} / {}u", (4 / size).max(1));
         let read = self.read(slot, &operand.bytes(), size.div_ceil(4) as u32, &unit);
-        let held = name(self, read);
+        let held = name(self, read, size.div_ceil(4) as u32);
         let words = match size {
             8 => vec![format!("{held}.x"), format!("{held}.y")],
             4 => vec![held],

@@ -16,6 +16,7 @@ macro_rules! emit {
     }};
 }
 
+mod ahead;
 mod barriers;
 mod evaluate;
 mod exchange;
@@ -26,6 +27,7 @@ mod prepared;
 mod scalar;
 mod shader;
 
+pub(crate) use ahead::Request;
 pub(crate) use emit;
 pub(crate) use exchange::{Partial, Team};
 pub(crate) use point::{Linear, Point};

@@ -113,6 +113,7 @@ impl Shader<'_> {
     /// `x` rounded or wrapped to a dtype that is narrower than its type.
     pub(super) fn narrow(&self, dtype: DType, x: &str) -> String {
         match dtype {
+            DType::F16 if self.prepared.caps.packs_to_nearest => self.call("f32", "repacked", &[x]),
             DType::F16 | DType::BF16 => self.call("round_to", dtype, &[x]),
             DType::I8 | DType::I16 => format!("extractBits({x}, 0u, {}u)", 8 * dtype.size()),
             DType::U8 | DType::U16 => format!("({x} & {}i)", all_ones(dtype)),

@@ -32,6 +32,15 @@ pub(crate) struct Shader<'a> {
     /// For each unpacked `i8`, its word and its first bit there.
     pub(super) bytes: FxHashMap<String, (String, usize)>,
     pub exchange_words: u32,
+    pub(super) underway: Option<Underway>,
+}
+
+/// A [request](super::ahead) whose reads are being written, or received.
+pub(super) struct Underway {
+    /// What the names of its variables start with.
+    pub prefix: String,
+    pub reads: usize,
+    pub is_received: bool,
 }
 
 struct Block {
@@ -56,8 +65,19 @@ impl<'a> Shader<'a> {
             accesses: Vec::new(),
         };
         let blocks = vec![Block { names: FxHashMap::default(), runs: Dim::ONE }];
-        let (names, called, unpacked, bytes, exchange_words) = Default::default();
-        Self { prepared, threads, pass, blocks, names, called, unpacked, bytes, exchange_words }
+        let (names, called, unpacked, bytes, exchange_words, underway) = Default::default();
+        Self {
+            prepared,
+            threads,
+            pass,
+            blocks,
+            names,
+            called,
+            unpacked,
+            bytes,
+            exchange_words,
+            underway,
+        }
     }
 
     /// The pass that `emit` writes and gives the workgroups of.
@@ -198,6 +218,14 @@ impl<'a> Shader<'a> {
         let name = self.name("a");
         emit!(self, "var {name} = {initial};");
         name
+    }
+
+    /// Declares the variable `name` for the whole entry point, unless that has been done.
+    pub(super) fn declare_variable(&mut self, name: &str, ty: &str) {
+        let declaration = format!("  var {name}: {ty};\n");
+        if self.blocks[0].names.insert(declaration.clone(), name.to_owned()).is_none() {
+            self.pass.code.insert_str(0, &declaration);
+        }
     }
 
     /// A name for the value that `expression` has now.

@@ -36,6 +36,11 @@ fn f32_to_i64(x: f32) -> vec2<u32> {
   return select(whole, vec2(0u), f32_is_nan(x));
 }
 
+// `zero` keeps the compiler from taking the result for `x` itself.
+fn f32_repacked(x: f32) -> f32 {
+  return unpack2x16float(pack2x16float(vec2(x)) ^ zero).x;
+}
+
 fn round_to_f16(x: f32) -> f32 {
   let bits = bitcast<u32>(x);
   let size = bits & 0x7fffffffu;

@@ -5,7 +5,7 @@ use pleach_graph::{BlockFormat, DType, Dag, Graph, Op, OpClass, Sliding, Tensor,
 
 fn convolution(channels: usize, groups: usize) -> Graph {
     let graph = Graph::new();
-    let x = graph.input("x", DType::F32, [1, channels, 12, 12]);
+    let x = graph.input("x", DType::F32, [1, channels, 6, 6]);
     let weights = Tensor::from_fn(&[channels, channels / groups, 3, 3], |i| i as f32);
     let y = x.conv(graph.constant(weights), None, &Sliding::new().padding([1]));
     graph.output("y", y.permute(&[0, 2, 3, 1]));

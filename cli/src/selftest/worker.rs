@@ -19,6 +19,9 @@ const MAX_FAILURES: usize = 20;
 /// How many of its last lines of standard error are quoted for a worker that died.
 const LAST_WORDS: usize = 3;
 
+/// The time that a worker has to end once it is killed.
+const GRACE: Duration = Duration::from_secs(1);
+
 /// The workers for one device.
 pub struct Workers {
     /// Those that make this program such a worker.
@@ -122,8 +125,11 @@ impl Worker {
 }
 
 impl Drop for Worker {
-    /// It is not waited for, since a process that is stuck in a driver may outlive even this.
+    /// Its output closes as it ends. One that is stuck in a driver may never, and is left.
     fn drop(&mut self) {
         _ = self.child.kill();
+        if self.lines.recv_timeout(GRACE) == Err(mpsc::RecvTimeoutError::Disconnected) {
+            _ = self.child.wait();
+        }
     }
 }

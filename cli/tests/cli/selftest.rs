@@ -43,3 +43,17 @@ fn a_device_that_is_asked_for_must_open_and_answer() {
     assert!(report.contains("cpu: no answer in 0ns"), "{report}");
     desk.assert_fails("selftest --cases nowhere", 1, "nowhere");
 }
+
+/// Reading a pipe that nobody writes to takes for ever.
+#[cfg(unix)]
+#[test]
+fn a_worker_that_hangs_costs_one_case() {
+    let desk = Desk::new();
+    std::fs::create_dir(desk.path("stuck")).unwrap();
+    desk.write("stuck/model.onnx", "");
+    let made = std::process::Command::new("mkfifo").arg(desk.path("stuck/data.json")).status();
+    assert!(made.unwrap().success());
+    let report =
+        failing(&desk, "selftest --device cpu --cases stuck --graphs 1 --jobs 1 --deadline 10");
+    assert!(report.ends_with("no answer in 10s\n\n1 passed, 1 failed\n"), "{report}");
+}

@@ -152,11 +152,9 @@ fn a_damaged_pipeline_cache_is_replaced_by_an_ordinary_file() {
         negation(&runtime);
         drop(runtime);
         let is_fresh = |path: &_| !std::fs::read(path).unwrap().starts_with(b"not a cache");
-        assert_eq!(
-            files().filter(is_fresh).count(),
-            usize::from(has_cache) + 1,
-            "with the probe's record"
-        );
+        // The probe's record is the only one with an extension.
+        let caches = files().filter(|path| path.extension().is_none());
+        assert_eq!(caches.filter(is_fresh).count(), usize::from(has_cache));
     }
     let ordinary = folder.path().join("ordinary");
     std::fs::write(&ordinary, b"").unwrap();

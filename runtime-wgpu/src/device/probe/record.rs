@@ -22,7 +22,7 @@ impl<'a> Record<'a> {
         let subject =
             format!("{backend} | {name} | {driver} | {configuration} | {release} r{revision}\n");
         let name = format!("probe-{:016x}.txt", xxh3_64(subject.as_bytes()));
-        (!driver.is_empty()).then_some(Self { folder, name, subject })
+        driver.contains(char::is_numeric).then_some(Self { folder, name, subject })
     }
 
     /// `caps` less what the driver was found to get wrong, if the record is there and whole.

@@ -5,7 +5,9 @@ use std::f32::consts::LOG2_E;
 
 use fearless_simd::dispatch;
 
-use crate::tiles::contraction::lanes::{Lanes, SoftmaxLanes};
+#[cfg(target_arch = "x86_64")]
+use crate::tiles::contraction::lanes::Lanes;
+use crate::tiles::contraction::lanes::SoftmaxLanes;
 use crate::tiles::contraction::micro::Micro;
 
 /// Rows of scores are padded with `-inf` to a multiple of this, which is whole vectors everywhere.

@@ -2,7 +2,7 @@
 
 use super::lanes::Lanes;
 use super::parts::Parts;
-use super::vector::{Float, per_line, prefetch, prefetch_to_write};
+use super::vector::{Float, per_line, prefetch, prefetch_to_write, settled};
 use crate::tiles::layout::{Grid, Lines, PanelBlock, Panels, Sums, Touched};
 
 /// How many depths one turn of the inner loop takes.
@@ -292,6 +292,9 @@ unsafe fn add_depth<S: Lanes<T>, T: Float, const ROWS: usize, const VECTORS: usi
         let factor = simd.splat(unsafe { *lines[row].offset(at) });
         for vector in 0..VECTORS {
             totals[row][vector] = simd.mul_add(factor, columns[vector], totals[row][vector]);
+            // A row behind, so that the next row's load has this one's time.
+            let earlier = &mut totals[(row + ROWS - 1) % ROWS][vector];
+            *earlier = settled(*earlier);
         }
     }
     right.start = right.start.wrapping_offset(right.step);

@@ -40,6 +40,22 @@ pub(crate) unsafe fn store<S: Simd, T: Float>(vector: T::Native<S>, to: *mut T) 
     unsafe { to.cast::<<T::Native<S> as SimdBase<S>>::Array>().write(vector.to_array()) }
 }
 
+/// `vector`, computed before any later load. For Arm, the compiler would otherwise load so far
+/// ahead that a tile's sums are spilled.
+#[inline(always)]
+pub(crate) fn settled<V: Copy>(vector: V) -> V {
+    #[cfg(target_arch = "aarch64")]
+    if size_of::<V>() == size_of::<std::arch::aarch64::uint32x4_t>() {
+        // SAFETY: the same bits go in and come out, with no instruction between.
+        return unsafe {
+            let mut bits: std::arch::aarch64::uint32x4_t = std::mem::transmute_copy(&vector);
+            std::arch::asm!("// {:v}", inout(vreg) bits, options(nostack, preserves_flags));
+            std::mem::transmute_copy(&bits)
+        };
+    }
+    vector
+}
+
 /// Stable Rust has no intrinsic for it.
 macro_rules! prefetch_on_arm {
     ($hint:literal, $address:expr) => {

@@ -6,6 +6,7 @@ use super::slice::{Blocks, Slice};
 use super::words::Words;
 use crate::tiles::contraction::kernels::TileKernel;
 use crate::tiles::contraction::micro::Micro;
+use crate::tiles::contraction::vector::settled;
 use crate::tiles::layout::{Grid, Lines, PanelBlock, Panels, Right, Sums};
 
 /// The codes in a word of bytes.
@@ -49,7 +50,7 @@ impl<S: Words> Sink<S> for Row<S> {
         // SAFETY: the row has the slice's depths.
         let factor = simd.splat_float(unsafe { *self.left.add(depth) });
         let total = &mut self.totals[depth % 2][vector];
-        *total = simd.mul_add(factor, weights, *total);
+        *total = settled(simd.mul_add(factor, weights, *total));
     }
 }
 

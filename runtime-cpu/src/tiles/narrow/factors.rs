@@ -2,8 +2,9 @@
 //!
 //! Of two codes that meet, one is a signed byte and one is unsigned, whatever they were. A left-hand
 //! `u8` stays as it is where the right-hand code takes a whole byte; else the left is the signed one.
-//! Each then differs from the integer that it stands for by a *shift*. For a sum over the whole
-//! depth, the epilogue makes up for those from the sums of each row's and each column's codes.
+//! On Arm they are [`BOTH_SIGNED`]. Each then differs from the integer that it stands for by a *shift*.
+//! For a sum over the whole depth, the epilogue makes up for those from the sums of each row's and each
+//! column's codes.
 
 use pleach_graph::{BinaryOp, DType, Dim, ReduceOp, Scalar};
 use pleach_kernel::{
@@ -11,6 +12,7 @@ use pleach_kernel::{
 };
 
 use super::levels::Table;
+use super::words::BOTH_SIGNED;
 
 /// The depths in two words of bytes. Blocks are made of these.
 pub(super) const DEPTH_UNIT: usize = 8;
@@ -172,10 +174,9 @@ impl Factors {
             let least;
             (codes, least) = unsigned(&mut kernel.body, right)?;
             taken = Some(least);
-            if codes.1 == Encoding::Bytes && bias == 128 {
-                let middle = kernel.body.constant(Ty::I32, Scalar::Int(128));
-                codes = (kernel.body.binary(BinaryOp::Sub, codes.0, middle), Encoding::SignedBytes);
-                (left.bias, taken) = (0, Some(least + 128));
+            if codes.1 == Encoding::Bytes && (bias == 128 || BOTH_SIGNED) {
+                (codes, taken) = (signed(&mut kernel.body, codes.0), Some(least + 128));
+                left.bias = if BOTH_SIGNED { bias } else { 0 };
             }
         }
         left.is_summed = taken.is_some_and(|taken| right.zero_range != Some((taken, taken)));
@@ -192,20 +193,24 @@ impl Factors {
         right: &Quantised,
         tabulated: Option<Quantised>,
     ) -> Option<Self> {
-        let ((mut codes, mut encoding), least) = unsigned(&mut kernel.body, right)?;
+        let ((mut codes, mut encoding), mut least) = unsigned(&mut kernel.body, right)?;
+        let greatest =
+            if right.conditions.is_empty() { right.range.1 - least } else { u8::MAX.into() };
+        if BOTH_SIGNED && encoding == Encoding::Bytes && greatest > i8::MAX.into() {
+            ((codes, encoding), least) = (signed(&mut kernel.body, codes), least + 128);
+        }
         let blocks =
             Blocks::of(&mut kernel, varying, left.quantised.as_ref()?.scale, right, least)?;
         let length = blocks.length.filter(|&length| length <= MAX_BLOCK)?;
         // Crumbs and sixes come four words at a time.
         let has_fours = length % (2 * DEPTH_UNIT) == 0;
-        let has_six_bits = right.conditions.is_empty() && right.range.1 - least < 64;
         let mut table = None;
         match (encoding, tabulated.filter(|own| saves_bits(own, Some(right)))) {
             (_, Some(own)) => {
                 table = Some(Table { level: codes, codes: own.codes, range: own.range });
                 (codes, encoding) = (unsigned(&mut kernel.body, &own)?.0.0, Encoding::Nibbles);
             }
-            (Encoding::Bytes, _) if has_six_bits && has_fours => encoding = Encoding::Sixes,
+            (Encoding::Bytes, _) if greatest < 64 && has_fours => encoding = Encoding::Sixes,
             (Encoding::Crumbs, _) if !has_fours => encoding = Encoding::Nibbles,
             _ => {}
         }
@@ -327,6 +332,12 @@ fn unsigned(body: &mut Body, factor: &Quantised) -> Option<((Value, Encoding), i
     };
     (least.abs() <= u8::MAX.into())
         .then(|| ((body.binary(BinaryOp::Sub, codes, first), encoding), least))
+}
+
+/// Unsigned bytes less 128.
+fn signed(body: &mut Body, codes: Value) -> (Value, Encoding) {
+    let middle = body.constant(Ty::I32, Scalar::Int(128));
+    (body.binary(BinaryOp::Sub, codes, middle), Encoding::SignedBytes)
 }
 
 /// The product, from the sums of the codes less what was taken from each. Right-hand codes from

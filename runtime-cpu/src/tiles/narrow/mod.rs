@@ -15,6 +15,8 @@ mod dequantise;
 mod factors;
 mod halves;
 mod levels;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod planes;
 mod product;
 mod registers;

@@ -18,15 +18,23 @@ const NIBBLES: u8 = 2;
 
 /// # Safety
 /// All that `slice` names must be there, and its sums this thread's own, with room for the panel.
-#[inline(never)]
 pub(super) unsafe fn multiply<S: Words>(simd: S, slice: &Slice) {
+    // SAFETY: the caller's promise is passed on.
+    unsafe { multiply_by::<S, Dots>(simd, slice) }
+}
+
+/// # Safety
+/// As for [`multiply`].
+#[inline(never)]
+pub(super) unsafe fn multiply_by<S: Words, L: Loop<S>>(simd: S, slice: &Slice) {
     let height = if slice.is_nibbles() { S::ROWS.min(NIBBLE_ROWS) } else { S::ROWS };
     let tiles = Parts::of_at_most(slice.rows, height, 1);
     let mut ahead = slice.next.share(tiles.count * slice.words / 2);
     let filled = slice.columns.div_ceil(S::LEN).next_power_of_two();
     let (right, vectors) = match slice.encoding {
         Encoding::Nibbles => (NIBBLES, S::VECTORS),
-        Encoding::SignedBytes => (SIGNED, filled),
+        // Only units that take both sides as signed have such bytes in blocks.
+        Encoding::SignedBytes if slice.blocks.is_none() => (SIGNED, filled),
         _ => (UNSIGNED, filled.max(2)),
     };
     for rows in tiles.iter() {
@@ -38,7 +46,7 @@ pub(super) unsafe fn multiply<S: Words>(simd: S, slice: &Slice) {
                         $rows <= S::ROWS && ($vectors == S::VECTORS || ($vectors < S::VECTORS && $right != NIBBLES))
                     } => {
                         // SAFETY: the tile is a part of the slice.
-                        unsafe { tile::<S, $rows, $vectors, $right>(simd, slice, rows.start, ahead) }
+                        unsafe { tile::<S, L, $rows, $vectors, $right>(simd, slice, rows.start, ahead) }
                     })*)*
                     _ => unreachable!("every tile fits the registers"),
                 }
@@ -57,7 +65,7 @@ pub(super) unsafe fn multiply<S: Words>(simd: S, slice: &Slice) {
 /// The slice must have that many rows from `first` on, and the rest is as for [`multiply`].
 #[inline(never)]
 #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
-unsafe fn tile<S: Words, const ROWS: usize, const VECTORS: usize, const RIGHT: u8>(
+unsafe fn tile<S: Words, L: Loop<S>, const ROWS: usize, const VECTORS: usize, const RIGHT: u8>(
     simd: S,
     slice: &Slice,
     first: usize,
@@ -75,7 +83,7 @@ unsafe fn tile<S: Words, const ROWS: usize, const VECTORS: usize, const RIGHT: u
                         totals[row][vector] = simd.load(sums.at(row, vector * S::LEN).start);
                     }
                 }
-                let totals = cursor.add::<S, ROWS, VECTORS, RIGHT>(simd, totals, slice.words);
+                let totals = L::add::<ROWS, VECTORS, RIGHT>(simd, &mut cursor, totals, slice.words);
                 for row in 0..ROWS {
                     for vector in 0..VECTORS {
                         simd.store(totals[row][vector], sums.at(row, vector * S::LEN).start);
@@ -92,46 +100,85 @@ unsafe fn tile<S: Words, const ROWS: usize, const VECTORS: usize, const RIGHT: u
                     prefetch_near(cursor.left.at(ROWS + row, 0).start);
                     totals[row] = [simd.splat((*terms.add(row)).start as u32); VECTORS];
                 }
-                let totals = cursor.add::<S, ROWS, VECTORS, RIGHT>(simd, totals, blocks.words);
+                let totals =
+                    L::add::<ROWS, VECTORS, RIGHT>(simd, &mut cursor, totals, blocks.words);
                 blocks.add(simd, [block, 0], terms, totals, sums);
             }
         },
     );
 }
 
-/// A tile's place along its slice.
-struct Cursor {
-    left: Grid<u8>,
+/// A tile's place along its slice. It moves by two words at a time.
+pub(super) struct Cursor {
+    pub left: Grid<u8>,
     right: *const u32,
-    ahead: Ahead,
+    pub ahead: Ahead,
 }
 
 impl Cursor {
+    /// One `vector` across the panel, in the first of the two words or the second.
+    ///
+    /// # Safety
+    /// The panel must have it.
+    #[inline(always)]
+    pub unsafe fn column<S: Words, const RIGHT: u8>(
+        &self,
+        simd: S,
+        word: usize,
+        vector: usize,
+    ) -> S::Vector {
+        let row = if RIGHT == NIBBLES { 0 } else { word };
+        // SAFETY: the caller vouches for it.
+        let words = unsafe { simd.load(self.right.add((row * S::VECTORS + vector) * S::LEN)) };
+        if RIGHT == NIBBLES { field(simd, words, 4 * word as u32, 0x0F) } else { words }
+    }
+
+    #[inline(always)]
+    pub fn advance<S: Words, const RIGHT: u8>(&mut self) {
+        let rows = if RIGHT == NIBBLES { 1 } else { 2 };
+        self.left = self.left.at(0, 2 * size_of::<u32>());
+        self.right = self.right.wrapping_add(rows * S::VECTORS * S::LEN);
+    }
+}
+
+/// The inner loop of a tile.
+pub(super) trait Loop<S: Words> {
     /// `totals`, plus the products of the next `words`.
     ///
     /// # Safety
     /// Both factors must have them.
+    unsafe fn add<const ROWS: usize, const VECTORS: usize, const RIGHT: u8>(
+        simd: S,
+        cursor: &mut Cursor,
+        totals: [[S::Vector; VECTORS]; ROWS],
+        words: usize,
+    ) -> [[S::Vector; VECTORS]; ROWS];
+}
+
+/// The loop that takes one word of one row at a time.
+struct Dots;
+
+impl<S: Words> Loop<S> for Dots {
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
-    unsafe fn add<S: Words, const ROWS: usize, const VECTORS: usize, const RIGHT: u8>(
-        &mut self,
+    unsafe fn add<const ROWS: usize, const VECTORS: usize, const RIGHT: u8>(
         simd: S,
+        cursor: &mut Cursor,
         mut totals: [[S::Vector; VECTORS]; ROWS],
         words: usize,
     ) -> [[S::Vector; VECTORS]; ROWS] {
         for _ in 0..words / 2 {
-            self.ahead.fetch();
+            cursor.ahead.fetch();
             for half in 0..2 {
                 let mut columns = [simd.splat(0); VECTORS];
                 for vector in 0..VECTORS {
                     // SAFETY: the caller vouches for this word.
-                    let words = unsafe { simd.load(self.right.add(vector * S::LEN)) };
-                    columns[vector] =
-                        if RIGHT == NIBBLES { field(simd, words, 4 * half, 0x0F) } else { words };
+                    columns[vector] = unsafe { cursor.column::<S, RIGHT>(simd, half, vector) };
                 }
                 for row in 0..ROWS {
                     // SAFETY: as above.
-                    let word = simd.splat(unsafe { *self.left.at(row, 0).start.cast() });
+                    let word = simd
+                        .splat(unsafe { *cursor.left.at(row, 0).start.cast::<u32>().add(half) });
                     for vector in 0..VECTORS {
                         let total = &mut totals[row][vector];
                         *total = match RIGHT {
@@ -141,11 +188,8 @@ impl Cursor {
                         };
                     }
                 }
-                self.left = self.left.at(0, size_of::<u32>());
-                if RIGHT != NIBBLES || half == 1 {
-                    self.right = self.right.wrapping_add(S::VECTORS * S::LEN);
-                }
             }
+            cursor.advance::<S, RIGHT>();
         }
         totals
     }

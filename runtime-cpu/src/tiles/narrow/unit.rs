@@ -5,6 +5,8 @@ use pleach_graph::bf16;
 #[cfg(target_arch = "x86_64")]
 use super::amx::Amx;
 use super::factors::Encoding;
+#[cfg(target_arch = "aarch64")]
+use super::neon::{Dotprod, I8mm, WordPairs};
 use super::slice::Slice;
 use super::unpack::unpacked;
 use super::words::Portable;
@@ -35,6 +37,12 @@ pub(crate) enum Unit {
     Avx512Bf16(Avx512Bf16),
     #[cfg(target_arch = "x86_64")]
     AmxBf16(Amx),
+    #[cfg(target_arch = "aarch64")]
+    Neon,
+    #[cfg(target_arch = "aarch64")]
+    Dotprod(Dotprod),
+    #[cfg(target_arch = "aarch64")]
+    I8mm(I8mm),
 }
 
 /// Evaluates `$body` with `$simd` as the unit's [`Words`](super::words::Words) of integers.
@@ -53,6 +61,11 @@ macro_rules! with_words {
             | Unit::Amx($crate::tiles::narrow::amx::Amx { integers: $simd, .. }) => $body,
             #[cfg(target_arch = "x86_64")]
             Unit::Avx512Bf16(_) | Unit::AmxBf16(_) => unreachable!("it multiplies floats"),
+            #[cfg(target_arch = "aarch64")]
+            Unit::Neon | Unit::Dotprod(_) | Unit::I8mm(_) => {
+                let $simd = $crate::tiles::narrow::neon::Neon::ALWAYS;
+                $body
+            }
             Unit::PortableBf16 => unreachable!("it multiplies floats"),
             Unit::Portable => {
                 let $simd = $crate::tiles::narrow::words::Portable::<false>;
@@ -69,11 +82,17 @@ impl Unit {
         let own = match machine.isa {
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 => {
-                [Avx512Vnni::detect().map(Self::Avx512Vnni), Avx512::detect().map(Self::Avx512)]
+                vec![Avx512Vnni::detect().map(Self::Avx512Vnni), Avx512::detect().map(Self::Avx512)]
             }
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => [AvxVnni::detect().map(Self::AvxVnni), Avx2::detect().map(Self::Avx2)],
-            _ => [None; 2],
+            Isa::Avx2 => vec![AvxVnni::detect().map(Self::AvxVnni), Avx2::detect().map(Self::Avx2)],
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon => vec![
+                I8mm::detect().map(Self::I8mm),
+                Dotprod::detect().map(Self::Dotprod),
+                Some(Self::Neon),
+            ],
+            _ => Vec::new(),
         };
         let is_plain = machine.isa == Isa::Portable || !machine.jit;
         own.into_iter().flatten().chain(is_plain.then_some(Self::Portable)).collect()
@@ -91,6 +110,7 @@ impl Unit {
 
     /// The matrix unit that does the same work, on the same panels, if there is one for blocks of
     /// so many words.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, reason = "only AMX is one"))]
     pub fn in_matrices(self, block: Option<usize>) -> Option<Self> {
         match self {
             #[cfg(target_arch = "x86_64")]
@@ -141,6 +161,12 @@ impl Unit {
             Self::Avx512Bf16(_) => ("avx512", 64, 6, 16),
             #[cfg(target_arch = "x86_64")]
             Self::Amx(_) | Self::AmxBf16(_) => ("amx", 64, super::amx::SQUARE, 160),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => ("neon", 16, 3, 2),
+            #[cfg(target_arch = "aarch64")]
+            Self::Dotprod(_) => ("dotprod", 16, 5, 8),
+            #[cfg(target_arch = "aarch64")]
+            Self::I8mm(_) => ("i8mm", 16, 6, 16),
         }
     }
 
@@ -208,6 +234,10 @@ impl Unit {
                 Self::Amx(amx) | Self::AmxBf16(amx) => amx.multiply(slice),
                 #[cfg(target_arch = "x86_64")]
                 Self::Avx512Bf16(simd) => registers::multiply(simd, slice),
+                #[cfg(target_arch = "aarch64")]
+                Self::Dotprod(simd) => registers::multiply_by::<_, WordPairs>(simd, slice),
+                #[cfg(target_arch = "aarch64")]
+                Self::I8mm(simd) => registers::multiply_by::<_, WordPairs>(simd, slice),
                 Self::PortableBf16 => registers::multiply(Portable::<true>, slice),
                 _ => with_words!(self, simd => registers::multiply(simd, slice)),
             }

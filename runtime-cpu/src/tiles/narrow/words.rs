@@ -2,6 +2,10 @@
 
 use pleach_graph::f16;
 
+/// Whether dot products take both their operands as signed bytes. Arm's have no mixed form before
+/// i8mm.
+pub(super) const BOTH_SIGNED: bool = cfg!(target_arch = "aarch64");
+
 /// Proof that the processor has some vectors, and what narrow tiles do with them.
 pub(super) trait Words: Copy {
     type Vector: Copy;
@@ -30,7 +34,7 @@ pub(super) trait Words: Copy {
     fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
 
     /// `sums`, plus the products of the operands in each word. Unless the vectors are for floats,
-    /// those of `right` are unsigned bytes and those of `left` signed ones.
+    /// those of `right` are unsigned bytes and those of `left` signed ones, or else [`BOTH_SIGNED`].
     fn dot(self, sums: Self::Vector, right: Self::Vector, left: Self::Vector) -> Self::Vector;
 
     /// The same, if `right` has only 4 bits of each byte.
@@ -98,6 +102,14 @@ pub(super) trait Words: Copy {
     fn splat_float(self, float: f32) -> Self::Vector {
         self.splat(float.to_bits())
     }
+}
+
+/// The same bits as another kind of vector.
+#[inline(always)]
+pub(super) fn cast<A: Copy, B: Copy>(vector: A) -> B {
+    const { assert!(size_of::<A>() == size_of::<B>()) };
+    // SAFETY: it is only given vectors, for which any bits will do.
+    unsafe { std::mem::transmute_copy(&vector) }
 }
 
 /// `function` of each word of `vector`, in a loop that the compiler may turn into vectors again.
@@ -203,7 +215,8 @@ impl<const BF16: bool> Words for Portable<BF16> {
             return self.mul_add(half(right, 16), half(left, 16), sums);
         }
         let term = |at: usize, byte: u32| {
-            i32::from((right[at] >> (8 * byte)) as u8) * i32::from((left[at] >> (8 * byte)) as i8)
+            let (right, left) = ((right[at] >> (8 * byte)) as u8, (left[at] >> (8 * byte)) as i8);
+            i32::from(left) * if BOTH_SIGNED { i32::from(right as i8) } else { right.into() }
         };
         each(|at| {
             sums[at].wrapping_add_signed(term(at, 0) + term(at, 1) + term(at, 2) + term(at, 3))

@@ -7,7 +7,7 @@ use std::mem::transmute;
 
 use pleach_graph::f16;
 
-use super::words::Words;
+use super::words::{Words, cast};
 
 /// Methods whose bodies are intrinsics that touch no memory.
 macro_rules! in_registers {
@@ -188,14 +188,6 @@ macro_rules! words {
             $($items)*
         }
     };
-}
-
-/// The same bits as another kind of vector.
-#[inline(always)]
-fn cast<A: Copy, B: Copy>(vector: A) -> B {
-    const { assert!(size_of::<A>() == size_of::<B>()) };
-    // SAFETY: it is only given vectors, for which any bits will do.
-    unsafe { std::mem::transmute_copy(&vector) }
 }
 
 words! {

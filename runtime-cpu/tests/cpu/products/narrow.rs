@@ -418,11 +418,15 @@ fn the_units_that_this_processor_lacks_are_named() {
     let cases = [integers, halves(BF16, [40, 64, 64]), halves(F16, [40, 64, 64])];
     let tested = BTreeSet::from_iter(cases.iter().flat_map(offered));
     assert!(tested.contains("contraction/integers/portable"));
-    let units = ["avx2", "avx-vnni", "avx512", "avx512-vnni", "amx"];
-    let names = units.map(|unit| format!("contraction/integers/{unit}")).into_iter();
-    for name in
-        names.chain(["bf16/avx512", "bf16/amx", "f16/amx"].map(|own| format!("contraction/{own}")))
-    {
+    let (units, others): (&[_], &[_]) = match cfg!(target_arch = "aarch64") {
+        true => (&["neon", "dotprod", "i8mm"], &[]),
+        false => (
+            &["avx2", "avx-vnni", "avx512", "avx512-vnni", "amx"],
+            &["bf16/avx512", "bf16/amx", "f16/amx"],
+        ),
+    };
+    let names = units.iter().map(|unit| format!("contraction/integers/{unit}"));
+    for name in names.chain(others.iter().map(|own| format!("contraction/{own}"))) {
         if !tested.contains(&name) {
             writeln!(std::io::stderr(), "skipped {name}: this processor lacks it").unwrap();
         }

@@ -36,7 +36,9 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--tune", default="blocking")
     parser.add_argument("--fused", action="store_true", help="run it as ONNX Runtime fuses it")
+    parser.add_argument("--short", action="store_true", help="one sentence, for an emulator")
     args = parser.parse_args()
+    sizes = [(1, 9)] if args.short else BATCHES_AND_LENGTHS
     model = args.model or hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     peer = onnxruntime.InferenceSession(model)
 
@@ -47,7 +49,7 @@ def main() -> None:
             fused, model = optimize_model(model, opt_level=0), str(folder / "fused.onnx")
             assert fused.get_fused_operator_statistics()["Attention"], "its attention was not fused"
             fused.save_model_to_file(model)
-        for batch, length in BATCHES_AND_LENGTHS:
+        for batch, length in sizes:
             inputs = sentences(batch, length)
             options = [model, "--device", args.device, "--tune", args.tune]
             options += ["--cache-dir", str(folder / "cache")]
@@ -61,7 +63,7 @@ def main() -> None:
             difference = float(abs(got - want).max()) if got.shape == want.shape else np.inf
             failed += not (difference <= MAX_DIFFERENCE and launches <= MAX_LAUNCHES)
             print(f"{batch} x {length}: off by {difference:.1e}, in {launches} launches")
-    print(f"{len(BATCHES_AND_LENGTHS) - failed} passed, {failed} failed")
+    print(f"{len(sizes) - failed} passed, {failed} failed")
     sys.exit(bool(failed))
 
 

@@ -101,7 +101,9 @@ fn groups_of_channels_are_read_side_by_side() {
         })
     };
     norm(300).check();
-    let large = norm(12_000);
+    // One thread for each of these rows would loop for longer than a software adapter allows.
+    let mut large = norm(12_000);
+    large.also.clear();
     large.check();
     for runtime in Full::runtimes() {
         let offered = runtime.schedules(&lower(&large.dag).unwrap().kernel, &large.sizes).unwrap();

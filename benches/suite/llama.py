@@ -91,7 +91,7 @@ def speed(args: argparse.Namespace, folder: Path) -> None:
         write_model(model := folder / "model.gguf", layers)
         report, _, memory = run(args.pleach, args.device, model)
         own = json.loads(report)
-        rows = {"pleach": (own["prompt"], own["generation"], memory)}
+        rows: dict[str, tuple[float, ...]] = {"pleach": (own["prompt"], own["generation"], memory)}
         options = ["-t", CORES, "-r", 3, "-ngl", 0 if args.device == "cpu" else LAYERS + 1]
         report, _, memory = run(args.tools / "llama-bench", "-m", model, *options, "-o", "json")
         rates = (np.median(test["samples_ts"]) for test in json.loads(report))

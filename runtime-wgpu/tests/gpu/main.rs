@@ -3,6 +3,7 @@
 mod algebra;
 mod application;
 mod chains;
+mod decode;
 mod faults;
 mod harness;
 mod joints;

@@ -190,6 +190,8 @@ fn transpose<const VECTORS: usize>([upper, lower]: &mut [[Vector; VECTORS]; 2]) 
 }
 
 impl<S: HasDotprod> Loop<S> for WordPairs {
+    const BLOCK_ROWS: usize = if S::HAS_I8MM { 4 } else { S::ROWS };
+
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "plain indices unroll into registers")]
     unsafe fn add<const ROWS: usize, const VECTORS: usize, const RIGHT: u8>(

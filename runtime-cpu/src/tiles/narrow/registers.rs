@@ -27,7 +27,8 @@ pub(super) unsafe fn multiply<S: Words>(simd: S, slice: &Slice) {
 /// As for [`multiply`].
 #[inline(never)]
 pub(super) unsafe fn multiply_by<S: Words, L: Loop<S>>(simd: S, slice: &Slice) {
-    let height = if slice.is_nibbles() { S::ROWS.min(NIBBLE_ROWS) } else { S::ROWS };
+    let height = if slice.blocks.is_some() { L::BLOCK_ROWS } else { S::ROWS };
+    let height = if slice.is_nibbles() { height.min(NIBBLE_ROWS) } else { height };
     let tiles = Parts::of_at_most(slice.rows, height, 1);
     let mut ahead = slice.next.share(tiles.count * slice.words / 2);
     let filled = slice.columns.div_ceil(S::LEN).next_power_of_two();
@@ -77,7 +78,8 @@ unsafe fn tile<S: Words, L: Loop<S>, const ROWS: usize, const VECTORS: usize, co
         move || unsafe {
             let mut cursor = Cursor { left: slice.left.at(first, 0), right: slice.right, ahead };
             let (sums, mut totals) = (slice.sums.at(first, 0), [[simd.splat(0); VECTORS]; ROWS]);
-            let Some(&blocks) = slice.blocks.filter(|_| RIGHT != SIGNED) else {
+            let Some(&blocks) = slice.blocks.filter(|_| RIGHT != SIGNED && ROWS <= L::BLOCK_ROWS)
+            else {
                 for row in 0..if slice.accumulates { ROWS } else { 0 } {
                     for vector in 0..VECTORS {
                         totals[row][vector] = simd.load(sums.at(row, vector * S::LEN).start);
@@ -143,6 +145,9 @@ impl Cursor {
 
 /// The inner loop of a tile.
 pub(super) trait Loop<S: Words> {
+    /// The most rows of a tile that also scales blocks, which takes registers.
+    const BLOCK_ROWS: usize = S::ROWS;
+
     /// `totals`, plus the products of the next `words`.
     ///
     /// # Safety

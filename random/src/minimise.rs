@@ -16,7 +16,7 @@ pub fn minimised(mut case: Case, fails: impl Fn(&Case) -> bool) -> Case {
         let beginnings = ids
             .iter()
             .rev()
-            .filter(|&&id| case.dag[id].op.nested().is_empty())
+            .filter(|&&id| case.dag[id].op.class() != OpClass::Control)
             .map(|&id| beginning_at(&case, id));
         let is_better = |smaller: &Case| smaller.dag.len() < case.dag.len() && fails(smaller);
         let Some(smaller) = endings.chain(beginnings).find(is_better) else { return case };

@@ -100,3 +100,18 @@ fn launches_that_share_buffers_in_any_way_keep_their_results() {
         assert!(dispatches <= 50, "{dispatches} dispatches");
     }
 }
+
+#[test]
+fn a_prologue_runs_where_what_reads_it_is_empty() {
+    for runtime in Both::runtimes() {
+        let (runtime, sizes) = (&*runtime, &sizes(1));
+        let norm = launch_at(runtime, sizes, &[0], 0, |g| {
+            g.input("x", DType::F32, [1, WIDTH]).rms_norm(1, 1e-5) + 1.0
+        });
+        let shift = launch_at(runtime, sizes, &[0, 0], 0, |g| {
+            g.input("x", DType::F32, shape!["rows", WIDTH]) + g.input("y", DType::F32, [1, WIDTH])
+        });
+        let launches = [wired(&norm, [0, 0, 1]), wired(&norm, [1, 1, 2]), wired(&shift, [3, 2, 4])];
+        assert_eq!(check(runtime, &launches, &[1, 0]), [1, 1]);
+    }
+}

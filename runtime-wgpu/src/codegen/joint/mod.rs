@@ -81,7 +81,9 @@ impl Joint<'_> {
         let local_bytes: u32 =
             self.locals.values().map(|(_, most)| most.next_multiple_of(16)).sum();
         let fits = caps.holds(shader.threads, pool_bytes + local_bytes + 4 * shader.exchange_words);
-        let mut pass = shader.finish(start);
+        // What the prologue makes must be stored even at sizes that leave no branch any work.
+        let kept: Dim = self.locals.values().map(|(bytes, _)| bytes.clone()).sum();
+        let mut pass = shader.finish(start.at_least(kept.at_most(1)));
         for access in &mut pass.accesses {
             if let Slot::Scratch(local) = access.slot {
                 access.local_bytes = Some(self.locals[local].1);

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use pleach_fusion::Subgraph;
 use pleach_fusion::flow::Signature;
-use pleach_graph::{DType, Dim, Element, Graph, Tensor, Value, with_element};
+use pleach_graph::{
+    BinaryOp, DType, Dag, Dim, Element, Graph, IndexUse, Op, Tensor, Value, with_element,
+};
 use pleach_plan::{Data, Device, Guard, Run};
 
 use crate::{Context, PlanningError, Subprogram, UserKernel};
@@ -21,7 +23,7 @@ impl UserKernel {
 
     /// Whether its launches as `signature` have a guard.
     pub(crate) fn is_guarded(&self, signature: &Signature) -> bool {
-        let has_indices = signature.body().index_uses().next().is_some();
+        let has_indices = !doubtful_indices(signature.body()).is_empty();
         self.recipe.guarded && (has_indices || !self.guarded_domains(signature).is_empty())
     }
 
@@ -52,15 +54,16 @@ impl Context<'_> {
         let kernel = self.rewrite.entry(signature.backing()).map(|entry| &entry.kernel);
         let Some(kernel) = kernel.filter(|own| own.is_guarded(signature)) else { return Ok(None) };
         let (body, domains) = (signature.body(), kernel.guarded_domains(signature));
+        let uses = doubtful_indices(body);
         let tested = domains.iter().map(|(input, _)| body.inputs()[*input]);
-        let tested: Vec<_> = tested.chain(body.index_uses().map(|own| own.indices)).collect();
+        let tested: Vec<_> = tested.chain(uses.iter().map(|own| own.indices)).collect();
         let Subgraph { body: values, inputs, .. } = Subgraph::extract(body, &tested, |_| false)?;
         let graph = Graph::from(values);
         let outputs = graph.outputs().into_iter();
         let mut values = outputs.filter_map(|(name, _)| graph.remove_output(&name));
         let mut tests =
             Vec::from_iter(domains.iter().zip(&mut values).map(|(own, x)| within(x, own.1)));
-        for (own, indices) in body.index_uses().zip(values) {
+        for (own, indices) in uses.iter().zip(values) {
             let (indices, [least, end]) =
                 (indices.cast(DType::I64), own.range().map(|dim| graph.size(dim)));
             tests.push(indices.greater_equal(least) & indices.less(end));
@@ -80,6 +83,36 @@ impl Context<'_> {
             Ok(holds[0].get(0).to_f64() > 0.0)
         })))
     }
+}
+
+/// The ops of `body` whose indices could be out of range. Those of a sort cannot, and to test them
+/// would take the sort that a kernel is there to spare.
+fn doubtful_indices(body: &Dag) -> Vec<IndexUse> {
+    // For integers that are known not to be negative.
+    let mut greatest = body.table(None::<Dim>);
+    let integers =
+        body.nodes().filter(|(_, node)| matches!(node.ty.dtype, DType::I32 | DType::I64));
+    for (id, node) in integers {
+        let of = |operand: usize| greatest[node.args[operand]].clone();
+        greatest[id] = match &node.op {
+            Op::Order { .. } => body[node.args[0]].ty.shape.last().map(|length| length - 1),
+            Op::Iota(length) => Some(length - 1),
+            Op::Size(size) => size.is_never_negative().then(|| size.clone()),
+            Op::Constant(_) => {
+                node.as_scalar().map(|own| own.to_i64()).filter(|&own| own >= 0).map(Dim::from)
+            }
+            Op::Binary(BinaryOp::Add) => of(0).zip(of(1)).map(|(a, b)| a + b),
+            Op::Binary(BinaryOp::Mul) => of(0).zip(of(1)).map(|(a, b)| a * b),
+            Op::Cast(_) | Op::Reshape(_) | Op::Permute(_) | Op::Broadcast(_) => of(0),
+            Op::Slice { .. } | Op::Gather { .. } => of(0),
+            _ => None,
+        };
+    }
+    let is_sure = |own: &IndexUse| {
+        let [_, end] = own.range();
+        greatest[own.indices].as_ref().is_some_and(|most| (end - 1 - most).is_never_negative())
+    };
+    body.index_uses().filter(|own| !is_sure(own)).collect()
 }
 
 fn within(x: Value<'_>, [least, most]: [f64; 2]) -> Value<'_> {

@@ -113,3 +113,18 @@ fn a_session_steps_on_as_its_state_leaves_a_domain() {
     });
     assert_eq!((&floats(&logs[0])[..4], &logs[0]), (&[1.0, 5.0, 2.0, 4.0][..], &logs[1]));
 }
+
+#[test]
+fn the_positions_that_a_sort_gives_need_no_guard() {
+    let is_guarded = |result: &str| {
+        let (engine, text) = (engine(), format!("input x: f32[m, n]\noutput y = {result}"));
+        let same = Kernel::rewrite("same", text.parse().unwrap(), text.parse().unwrap());
+        engine.adopt(same.pinned()).unwrap();
+        let program = engine.compile(&text.parse().unwrap()).unwrap();
+        program.run([("x", values(&[3, 4], 0))]).unwrap();
+        assert_eq!(serving(&program), ["same"]);
+        program.explain().unwrap().plan.unwrap().steps.contains("guard")
+    };
+    assert!(!is_guarded("sort(x, axis=1)"));
+    assert!(is_guarded("take_along(x, sub(argsort(x, axis=1), 1), axis=1)"));
+}

@@ -77,7 +77,9 @@ impl Kernel {
     /// let shapes = || [shape!["m", "k"], shape!["k", "n"], shape!["n", "p"]];
     /// let written = Pattern::shaped(shapes(), |[a, b, c]| [a.matmul(b).matmul(c)])?;
     /// let replacement = Pattern::shaped(shapes(), |[a, b, c]| [a.matmul(b.matmul(c))])?;
-    /// Engine::new()?.adopt(Kernel::rewrite("right first", written, replacement))?;
+    /// let kernel = Kernel::rewrite("right first", written, replacement);
+    /// // The two differ where `a` or `c` has an infinity.
+    /// Engine::new()?.adopt(kernel.domain(0, -1e6..=1e6).domain(2, -1e6..=1e6))?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn rewrite(name: &str, pattern: Pattern, replacement: Pattern) -> Self {

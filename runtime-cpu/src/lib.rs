@@ -7,7 +7,19 @@
 //!          -> tiles
 //! ```
 //!
-//! Products and attention have inner loops of their own, in `tiles`, and use loop nests for the rest.
+//! | module | job |
+//! | --- | --- |
+//! | `schedule` | the parameters of each schedule, and which generator builds it |
+//! | `map_reduce` | ranks loop orders by a cost estimate, and runs a kernel's passes on the threads |
+//! | `loop_nest` | writes a kernel's loops in the vector IR |
+//! | `vector_ir` | loops over vectors, in unlimited registers |
+//! | `isa`, `evaluator` | make machine code of those, or interpret them, so a schedule is written once |
+//! | `tiles` | products, attention, sorts, transforms and scatters: inner loops in Rust, and loop nests for the rest |
+//! | `team` | the threads |
+//!
+//! The tests hold every offered schedule to the reference interpreter, as machine code and on the
+//! evaluator, between guard pages and over poisoned memory. A machine with AVX-512 tests AVX2 as
+//! well, and the tests name the instruction sets that it lacks.
 //!
 //! This crate is not a stable interface; use `pleach`.
 

@@ -3,6 +3,9 @@
 //! The *outer* loops run over the kernel's independent positions, and the *inner* loops over its
 //! reduced or serial axes. One axis is spread over the lanes of the vectors. If it is an inner
 //! axis the nest works *along* rows, and otherwise *across* several rows at once.
+//!
+//! Long float sums are taken in blocks, whose totals are then added up, and a long running sum of
+//! `f32`s is kept in `f64`. Both keep the error from growing with the length.
 
 mod access;
 mod passes;

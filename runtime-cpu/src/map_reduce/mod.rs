@@ -1,4 +1,28 @@
 //! Schedules for map-reduces and serial kernels, and the generic schedule for the other forms.
+//!
+//! | family | what it does |
+//! | --- | --- |
+//! | `map` | one pass, with loops cut where a pad or concat changes source |
+//! | `transpose` | a map in square tiles, with 32-bit elements transposed in registers |
+//! | `row` | a pass along the row for each stage of reductions, keeping costly values between passes |
+//! | `column` | the same, with a different row in each lane |
+//! | `split` | partial results for chunks of one axis, then their totals |
+//! | `interleaved` | a split whose lanes run over all the rows and the short axis within them, as in a channels-last group norm |
+//! | `serial` | one axis in order |
+//! | `generic` | products, attention and transforms as plain map-reduces, with the scores stored |
+//!
+//! A name such as `jit/split/a1/x4/c0-42/p/s` spells out the parameters:
+//!
+//! | part | meaning |
+//! | --- | --- |
+//! | `jit`, `portable256` | machine code, or the evaluator with 256 lanes |
+//! | `a1` | the kernel's axis 1 is spread over the lanes |
+//! | `x4`, `r2` | a turn of the loops takes 4 vectors, from each of 2 rows |
+//! | `t0` | axis 0 is tiled with the lane axis |
+//! | `c0-42` | axis 0 is split into chunks of 42 |
+//! | `i`, `m` | it runs on the calling thread alone, or on several; offered where the estimate of its time is too close to call |
+//! | `p` | operands are prefetched; offered when they exceed the cores' own caches |
+//! | `s` | outputs are written past the caches; offered when the operands exceed half the last cache |
 
 mod choice;
 mod passes;

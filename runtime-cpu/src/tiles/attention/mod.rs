@@ -4,6 +4,12 @@
 //! its queries through each block in *bands*, whose scores stay in the nearest cache from the first
 //! product, through the [`softmax`], to the second. Both products run on the inner loops of
 //! [`contraction`](crate::tiles::contraction).
+//!
+//! `attention/panels` suits many queries, and `attention/dots`, which reads the keys as they lie,
+//! suits decoding. Query heads that share their keys are one taller product. With too few queries for
+//! the threads, each thread takes a share of the keys. A block that is [masked](mask) skips both
+//! products, unless it holds an infinity or a NaN. The division by the weights' sum comes last;
+//! queries whose sums overflow before it are done again, dividing first.
 
 mod mask;
 mod softmax;

@@ -7,6 +7,23 @@
 //! products with a factor that is contiguous in depth and sums of the [`rows`] of one that is not.
 //! Each type of product has its own, as one of the [`kernels`]. Batches of [`small`] matrices need
 //! none of this.
+//!
+//! | schedule | what it does | suits |
+//! | --- | --- | --- |
+//! | `packed/6x16x1024` | register tiles of 6 rows by 16 columns, over slices of 1024 of packed weights | constant `f32` weights, in any layout |
+//! | `panels/6x16x256` | the same, with the right-hand factor read in place or copied during the run | other operands |
+//! | `dots` | dot products along four lines at a time | a few rows against a transposed matrix or 16-bit weights |
+//! | `rows` | sums of the right-hand factor's rows | a few rows against a row-major `f32` matrix |
+//! | `small` | register tiles over both factors as they lie | batches of matrices with up to 64 on a side, and a fixed number of columns from 8 up |
+//! | `f64` | as `panels`, with tiles of 6 rows by two vectors | `f64`, from 6 rows and 6 columns up |
+//! | `...-swapped` | computes the transpose | few columns; up to 48 rows against a transposed matrix |
+//!
+//! With AVX-512 a tile is 6 rows by 64 columns (`6x32`, two panels at a time) or 12 by 32. On Arm it
+//! is 6 by 16 or 12 by 8. A panel that is left by itself always takes 12 rows. A few rows against a
+//! small matrix, a depth of up to 8, and integers of more than 8 bits run as map-reduces.
+//!
+//! There is no Winograd convolution: it would turn one infinity into NaNs in neighbouring results,
+//! and err beyond the bound of a plain sum.
 
 pub(crate) mod access;
 #[cfg(target_arch = "x86_64")]

@@ -6,6 +6,9 @@
 //! [`mod@slice`] at a time, in [`registers`] or on a matrix unit, and the epilogue applies the scales
 //! and zero points that [`factors`] found. Scales that vary along the depth cut it into *blocks*,
 //! whose integer sums the tiles themselves scale.
+//!
+//! Two `f16` factors are multiplied as [`halves`], and only on a matrix unit. AVX-512's own `f16`
+//! instructions would also sum in `f16`, and four of its `bf16` products take longer than one of `f32`s.
 
 #[cfg(target_arch = "x86_64")]
 mod amx;

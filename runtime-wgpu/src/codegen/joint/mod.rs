@@ -4,6 +4,9 @@
 //! launches that do not depend on each other become *branches* of a *joint* launch, each with
 //! workgroups of its own. Tiny kernels that they read, such as a norm, become its *prologue*: every
 //! workgroup runs that for itself, into its own memory.
+//!
+//! The products for queries, keys and values are such branches. A product whose epilogue reads
+//! another's results, as in a gated MLP, follows that one in the same threads.
 
 mod member;
 

@@ -2,6 +2,21 @@
 //!
 //! A schedule suits any kernel of its form: a number that does not fit, such as lanes that do not
 //! divide an axis, is lowered until it does. Its numbers are powers of two, but for a window's places.
+//!
+//! Its name is its family and those numbers, such as `row/along256/lanes4/unroll4`, without any that is 1.
+//!
+//! | family | its numbers |
+//! | --- | --- |
+//! | [`map`], `transpose` | a thread computes `lanes` neighbours in each of `rows` rows, in workgroups `width` threads wide |
+//! | `row` | `along` threads share a row; `/memory` combines without subgroups. See [`reduce`] |
+//! | `column` | the same, with neighbouring threads on neighbouring columns |
+//! | `split-row`, `split-column` | `chunks` workgroups write partial results, and a second pass combines them |
+//! | [`window`] | a thread computes `lanes` channels at each of several `places` |
+//! | [`scan`] | a long row is cut into `chunks` |
+//! | `scatter` | the targets are shared among `owners` threads. See [`serial`] |
+//! | `sorted-scatter`, `atomic-scatter` | the second adds into `copies` of the totals. See [`scatter`] |
+//! | `fourier` | a map for each factor of the length |
+//! | `generic` | one thread for each result |
 
 mod choose;
 mod map;

@@ -7,6 +7,10 @@
 //!
 //! Indices are `u32` and wrap, so a negative one fails its bound. An `i64` is a `vec2<u32>`, low
 //! word first, on every device.
+//!
+//! The built-ins alone do not keep to a graph's numerics. So NaN is found by its bits, `exp` is the
+//! only math function that is left to the driver, and [`barriers`] stop the compiler's algebra. Where
+//! the rounding of `/` and `sqrt` matters, integer arithmetic corrects them. No float is added atomically.
 
 /// Adds a formatted line to a shader.
 macro_rules! emit {

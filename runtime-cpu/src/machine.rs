@@ -15,6 +15,8 @@ pub(crate) enum Isa {
     Avx2,
     Avx512,
     Neon,
+    /// WebAssembly's.
+    Simd128,
 }
 
 impl Isa {
@@ -26,6 +28,8 @@ impl Isa {
             Level::Avx2(_) => Self::Avx2,
             #[cfg(target_arch = "aarch64")]
             Level::Neon(_) => Self::Neon,
+            #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+            Level::WasmSimd128(_) => Self::Simd128,
             _ => Self::Portable,
         }
     }
@@ -42,10 +46,15 @@ impl Isa {
         }
     }
 
+    /// Whether it has a multiply-add that rounds once.
+    pub(crate) fn has_fma(self) -> bool {
+        !matches!(self, Self::Portable | Self::Simd128)
+    }
+
     /// The number of vector registers.
     pub(crate) fn registers(self) -> usize {
         match self {
-            Self::Portable | Self::Avx2 => 16,
+            Self::Portable | Self::Avx2 | Self::Simd128 => 16,
             Self::Avx512 | Self::Neon => 32,
         }
     }
@@ -53,7 +62,7 @@ impl Isa {
     /// The `f32`s in a register.
     pub(crate) fn lanes(self) -> usize {
         match self {
-            Self::Portable | Self::Neon => 4,
+            Self::Portable | Self::Neon | Self::Simd128 => 4,
             Self::Avx2 => 8,
             Self::Avx512 => 16,
         }

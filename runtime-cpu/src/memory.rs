@@ -6,10 +6,11 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+#[cfg(not(target_family = "wasm"))]
 use memmap2::MmapMut;
-use parking_lot::Mutex;
 use pleach_graph::Storage;
 use pleach_kernel::{DeviceError, MemoryUse};
+use pleach_platform::Mutex;
 
 /// The size of a cache line, to which blocks are aligned.
 pub(crate) const LINE: usize = 64;
@@ -48,7 +49,10 @@ struct Region {
 enum Owner {
     Caller,
     Heap(Layout),
-    Mapping { _pages: MmapMut },
+    #[cfg(not(target_family = "wasm"))]
+    Mapping {
+        _pages: MmapMut,
+    },
 }
 
 // SAFETY: a region owns its memory, and hands out only raw pointers to it.
@@ -157,20 +161,45 @@ pub(crate) fn table<T: Clone>(value: T, count: usize) -> Result<Vec<T>, DeviceEr
     Ok(table)
 }
 
+/// `bytes` rounded up to cache lines. Sizes of scratch memory saturate, since 32 bits may not hold
+/// them, and the pool then refuses them.
+pub(crate) fn whole_lines(bytes: usize) -> usize {
+    bytes.checked_next_multiple_of(LINE).unwrap_or(usize::MAX)
+}
+
 /// `bytes` rounded up to one of eight sizes per doubling, so that similar sizes share regions.
 fn size_class(bytes: usize) -> usize {
     bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 16).max(LINE))
 }
 
 impl Region {
+    fn on_heap(capacity: usize) -> Option<Self> {
+        let layout = Layout::from_size_align(capacity.max(1), LINE).ok()?;
+        // SAFETY: the size is not 0.
+        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
+        Some(Self { start, capacity, owner: Owner::Heap(layout) })
+    }
+}
+
+/// WebAssembly has one memory, and no page of it faults.
+#[cfg(target_family = "wasm")]
+impl Region {
+    fn new(bytes: usize, _turn: usize) -> Option<Self> {
+        Self::on_heap(size_class(bytes))
+    }
+
+    fn guarded(capacity: usize, _turn: usize) -> Option<Self> {
+        Self::on_heap(capacity)
+    }
+}
+
+#[cfg(not(target_family = "wasm"))]
+impl Region {
     /// One of the size class of `bytes`.
     fn new(bytes: usize, turn: usize) -> Option<Self> {
         let capacity = size_class(bytes);
         if capacity < HUGE_PAGE / 2 {
-            let layout = Layout::from_size_align(capacity, LINE).ok()?;
-            // SAFETY: no size class is 0.
-            let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
-            return Some(Self { start, capacity, owner: Owner::Heap(layout) });
+            return Self::on_heap(capacity);
         }
         // Buffers that start alike within a page compete for the same cache sets.
         let stagger = turn * 11 % 64 * LINE;

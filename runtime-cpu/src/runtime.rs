@@ -7,6 +7,7 @@ use pleach_kernel::{
     Buffer, Compiled, DeviceError, DeviceInfo, Kernel, Launch, MemoryUse, Operand, Rates, Runtime,
     Schedule, Sequence, Variation,
 };
+use pleach_platform::{IS_BROWSER, cores};
 use rayon::ThreadPool;
 
 use crate::buffer::{self, BlockBuffer, Writing};
@@ -30,7 +31,7 @@ const MAX_THREADS: usize = 4096;
 #[derive(Clone, Debug)]
 pub struct CpuOptions {
     /// How many threads a run uses, the caller's among them. By default, as many as `pool` has, or
-    /// else one for each core.
+    /// else one for each core. In a browser there is always one.
     pub threads: Option<usize>,
     /// Where the other threads come from. By default, a pool of the runtime's own.
     pub pool: Option<Arc<ThreadPool>>,
@@ -75,12 +76,13 @@ impl CpuRuntime {
         let threads = match (options.threads, &options.pool) {
             (Some(threads), _) => threads,
             (None, Some(pool)) => pool.current_num_threads(),
-            (None, None) => std::thread::available_parallelism().map_or(1, usize::from),
+            (None, None) => cores(),
         };
         if !(1..=MAX_THREADS).contains(&threads) {
             let problem = format!("the threads must number 1 to {MAX_THREADS}, not {threads}");
             return Err(DeviceError::Unsupported(problem));
         }
+        let threads = if IS_BROWSER { 1 } else { threads };
         let ((isa, level), (name, cache_bytes)) = (Isa::detect(options.avx512), identify());
         let machine = Machine {
             level,

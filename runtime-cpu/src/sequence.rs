@@ -4,10 +4,10 @@ use std::any::Any;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Instant;
 
 use pleach_graph::Sizes;
 use pleach_kernel::{Buffer, Clock, DeviceError, Launch, Sequence, Timing, panic_message};
+use pleach_platform::Instant;
 
 use crate::buffer::{BlockBuffer, Writing};
 use crate::extremes::Extremes;

@@ -11,14 +11,13 @@ use std::any::Any;
 use std::cell::{LazyCell, UnsafeCell};
 use std::mem::{forget, transmute};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::process;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use pleach_kernel::DeviceError;
+use pleach_platform::{IS_BROWSER, Instant, Mutex, process_id};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::float_mode::FloatMode;
@@ -76,7 +75,8 @@ struct Seat {
 impl Team {
     /// The caller and `threads - 1` threads of `pool`, or else of a new one.
     pub(crate) fn new(threads: usize, pool: Option<Arc<ThreadPool>>) -> Result<Self, DeviceError> {
-        let helpers = (threads > 1).then(|| Helpers::new(threads, pool)).transpose()?;
+        let has_helpers = threads > 1 && !IS_BROWSER;
+        let helpers = has_helpers.then(|| Helpers::new(threads, pool)).transpose()?;
         Ok(Self { helpers: helpers.into() })
     }
 
@@ -85,7 +85,7 @@ impl Team {
     ///
     /// Helpers work in `mode`, if one is given. The caller's own is left as it is.
     pub(crate) fn parallel(&self, tasks: usize, mode: Option<FloatMode>, body: &Body<'_>) {
-        let mut lead = (tasks > 1).then(|| self.helpers.try_lock()).flatten();
+        let mut lead = (tasks > 1 && !IS_BROWSER).then(|| self.helpers.try_lock()).flatten();
         match lead.as_deref_mut().and_then(Helpers::of_this_process) {
             Some(helpers) => helpers.lead(tasks, mode, body),
             None => (0..tasks).for_each(|task| body(task, 0)),
@@ -103,14 +103,14 @@ impl Helpers {
         let pool = pool.map_or_else(start, Ok).map_err(failed)?;
         let seats = (0..threads).map(|_| Seat::default()).collect();
         let board = Board { door: 0.into(), job: None.into(), panic: Mutex::default(), seats };
-        Ok(Self { pool, board: board.into(), process: process::id(), have_worked: false })
+        Ok(Self { pool, board: board.into(), process: process_id(), have_worked: false })
     }
 
     /// `helpers`, which are replaced first if they stayed behind in a fork.
     fn of_this_process(helpers: &mut Option<Self>) -> Option<&mut Self> {
         let Self { board, process, have_worked, .. } = helpers.as_ref()?;
         // Asking the system takes time, which is spent only where it may save a loop from running alone.
-        if !have_worked && *process != process::id() {
+        if !have_worked && *process != process_id() {
             // A thread starts in the mode of the one that made it.
             let _mode = FloatMode::Standard.enter();
             *helpers = Self::new(board.seats.len(), None).ok();
@@ -129,7 +129,7 @@ impl Helpers {
         // unwinds, so none uses `body` beyond its life.
         unsafe { *board.job.get() = Some((transmute::<&Body<'_>, &Body<'static>>(body), mode)) };
         board.door.fetch_add(NEXT_LOOP + OPEN, Release);
-        let has_pool = LazyCell::new(|| self.process == process::id());
+        let has_pool = LazyCell::new(|| self.process == process_id());
         for (thread, seat) in board.seats.iter().enumerate().take(threads).skip(1) {
             if !seat.has_helper.load(Relaxed) && *has_pool && !seat.has_helper.swap(true, Acquire) {
                 let board = self.board.clone();
@@ -148,7 +148,7 @@ impl Helpers {
 impl Drop for Helpers {
     /// Ending a pool wakes its threads, through locks that a fork may have left held for good.
     fn drop(&mut self) {
-        if self.process != process::id() {
+        if self.process != process_id() {
             forget(self.pool.clone());
         }
     }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use parking_lot::Mutex;
 use pleach_graph::{DType, Element, Sizes, Tensor};
 use pleach_kernel::{Buffer, Compiled, DeviceError, Port, Preparation, UserRegion};
+use pleach_platform::Mutex;
 
 use crate::CpuRuntime;
 use crate::launch::{Call, Launcher, Needs, Packing, Prepared};

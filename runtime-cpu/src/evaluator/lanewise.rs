@@ -60,7 +60,7 @@ pub(super) fn handler(op: Op, class: Class, level: Level) -> Option<Handler> {
         Op::Unary(op, ty, _) => unary(op, ty),
         Op::Binary(op, ty, ..) => binary(op, ty),
         Op::Fma { ty, negated, .. } => {
-            let is_fused = Isa::of(level) != Isa::Portable;
+            let is_fused = Isa::of(level).has_fma();
             if is_fused { fma::<true>(ty, negated) } else { fma::<false>(ty, negated) }
         }
         Op::Select(..) if class == Class::Wide => select::<i64>,

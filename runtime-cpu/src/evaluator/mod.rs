@@ -12,7 +12,7 @@ use fearless_simd::Level;
 pub(crate) use self::invocation::Invocation;
 use crate::memory::LINE;
 use crate::vector_ir::{
-    Access, Address, Class, Function, Lanes, Op, Reg, Runnable, Statement, Tables,
+    Access, Address, Class, Function, Lanes, Op, Reg, Runnable, Statement, Table, Tables,
 };
 
 pub(crate) struct Evaluator {
@@ -156,6 +156,10 @@ impl Runnable for Evaluator {
                     }
                     Action::Control(partner) => match self.function.statements[at] {
                         Statement::Set(reg, Op::Number(number)) => set(reg, number),
+                        Statement::Set(reg, Op::Argument(Table::Operands, word)) => {
+                            let operands = tables[Table::Operands as usize].cast::<*mut u8>();
+                            set(reg, operands.add(word).read().expose_provenance() as i64);
+                        }
                         Statement::Set(reg, Op::Argument(table, word)) => {
                             set(reg, tables[table as usize].add(word).read());
                         }

@@ -14,7 +14,7 @@ use crate::extremes::Extremes;
 use crate::launch::{Call, Launcher, Needs, Prepared};
 use crate::loop_nest::{Blocks, LOCALS};
 use crate::machine::Machine;
-use crate::memory::LINE;
+use crate::memory::whole_lines;
 use crate::render::{Rendered, with_locals};
 use crate::watch::Watch;
 
@@ -96,8 +96,7 @@ impl Launcher for Passes {
         let mut sized = SizedPasses::default();
         for bytes in &self.scratch {
             sized.scratch.push(sized.needs.shared);
-            sized.needs.shared =
-                sized.needs.shared.saturating_add(sizes.size(bytes)?.next_multiple_of(LINE));
+            sized.needs.shared = sized.needs.shared.saturating_add(whole_lines(sizes.size(bytes)?));
         }
         for pass in &self.passes {
             let grid = sizes.shape(&pass.grid)?;

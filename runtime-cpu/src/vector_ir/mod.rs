@@ -59,7 +59,7 @@ pub(crate) struct Function {
 /// The tables of words that a function is called with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Table {
-    /// The addresses of the kernel's inputs and outputs.
+    /// The addresses of the kernel's inputs and outputs. Its words are as wide as a pointer.
     Operands,
     /// The values of dimensions that are not numbers.
     Dimensions,

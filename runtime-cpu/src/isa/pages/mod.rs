@@ -7,7 +7,7 @@ mod macos;
 
 use std::io;
 
-#[cfg(not(target_os = "macos"))]
+#[cfg(not(any(target_os = "macos", target_family = "wasm")))]
 use memmap2::Mmap as Mapping;
 
 #[cfg(target_os = "macos")]
@@ -39,7 +39,16 @@ impl Pages {
     }
 }
 
-#[cfg(not(target_os = "macos"))]
+#[cfg(target_family = "wasm")]
+type Mapping = Box<[u8]>;
+
+/// WebAssembly never runs its memory.
+#[cfg(target_family = "wasm")]
+fn map(_: &[u8]) -> io::Result<Mapping> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+#[cfg(not(any(target_os = "macos", target_family = "wasm")))]
 fn map(code: &[u8]) -> io::Result<Mapping> {
     // Apple's other systems let the pages be made executable, and kill the process that runs them.
     if cfg!(target_vendor = "apple") {

@@ -36,8 +36,9 @@ pub(super) struct Product<K: TileKernel> {
 impl<K: TileKernel> Prepared for Product<K> {
     fn needs(&self) -> Needs {
         let splits = self.partition.splits();
+        let grids = if splits > 1 { self.partition.patches.saturating_mul(splits) } else { 0 };
         Needs {
-            shared: if splits > 1 { self.partition.patches * splits * self.sums.bytes } else { 0 },
+            shared: grids.saturating_mul(self.sums.bytes),
             per_worker: self.scratch_bytes,
             workspace: self
                 .left

@@ -1,7 +1,7 @@
 //! Shares out a worker's scratch memory, before any run.
 
 use super::vector::per_line;
-use crate::memory::LINE;
+use crate::memory::whole_lines;
 use crate::tiles::layout::Grid;
 
 /// The bytes that have been given out so far.
@@ -20,16 +20,16 @@ pub(crate) struct Room {
 
 impl Scratch {
     pub fn reserve<T>(&mut self, count: usize) -> Room {
-        let bytes = (count * size_of::<T>()).next_multiple_of(LINE);
+        let bytes = whole_lines(count.saturating_mul(size_of::<T>()));
         let room = Room { offset: self.bytes, stride: count, bytes };
-        self.bytes += bytes;
+        self.bytes = self.bytes.saturating_add(bytes);
         room
     }
 
     /// Rows that are an odd number of cache lines apart, and so spread over all of a cache's sets.
     pub fn reserve_grid<T>(&mut self, rows: usize, columns: usize) -> Room {
         let stride = (columns.div_ceil(per_line::<T>()) | 1) * per_line::<T>();
-        Room { stride, ..self.reserve::<T>(rows * stride) }
+        Room { stride, ..self.reserve::<T>(rows.saturating_mul(stride)) }
     }
 }
 

@@ -166,7 +166,7 @@ impl Packing for Weights {
     }
 
     fn bytes(&self) -> usize {
-        self.packed_elements() * self.access.dtype.size()
+        self.packed_elements().saturating_mul(self.access.dtype.size())
     }
 
     fn pack(&self, machine: &Machine, tensor: &Tensor) -> Result<Buffer, DeviceError> {

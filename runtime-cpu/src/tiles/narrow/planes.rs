@@ -12,7 +12,7 @@ use super::factors::Encoding;
 use super::slice::WORD_UNIT;
 use crate::launch::{Call, Packing, Worker, check_weights};
 use crate::machine::Machine;
-use crate::memory::LINE;
+use crate::memory::whole_lines;
 use crate::tiles::contraction::access::Roles;
 use crate::tiles::contraction::factor::Along;
 use crate::tiles::contraction::parts::Parts;
@@ -181,12 +181,12 @@ impl BoundPlane {
 
     fn panel_bytes(&self) -> usize {
         let (values, bytes) = self.encoding.group();
-        self.padded_depth() / values * self.width * bytes
+        (self.padded_depth() / values).saturating_mul(self.width * bytes)
     }
 
     pub fn bytes(&self) -> usize {
-        let each = self.panel_bytes() + self.weight.map_or(0, |_| self.width * size_of::<u32>());
-        self.panels().saturating_mul(each).next_multiple_of(LINE)
+        let sums = self.weight.map_or(0, |_| self.width * size_of::<u32>());
+        whole_lines(self.panels().saturating_mul(self.panel_bytes().saturating_add(sums)))
     }
 
     /// Where the panel of a batch's `column` starts.

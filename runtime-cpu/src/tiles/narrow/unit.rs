@@ -79,7 +79,7 @@ pub(super) use with_words;
 impl Unit {
     /// Those with vectors of integers, the fastest first.
     pub fn for_integers(machine: &Machine) -> Vec<Self> {
-        let own = match machine.isa {
+        let own: Vec<Option<Self>> = match machine.isa {
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 => {
                 vec![Avx512Vnni::detect().map(Self::Avx512Vnni), Avx512::detect().map(Self::Avx512)]
@@ -94,7 +94,7 @@ impl Unit {
             ],
             _ => Vec::new(),
         };
-        let is_plain = machine.isa == Isa::Portable || !machine.jit;
+        let is_plain = matches!(machine.isa, Isa::Portable | Isa::Simd128) || !machine.jit;
         own.into_iter().flatten().chain(is_plain.then_some(Self::Portable)).collect()
     }
 

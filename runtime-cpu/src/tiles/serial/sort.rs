@@ -109,7 +109,8 @@ impl<K: Key> Launcher for Sort<K> {
 
 impl<K: Key> Prepared for SizedSort<K> {
     fn needs(&self) -> Needs {
-        let (bytes, workspace) = (self.room() * size_of::<K::Entry>(), self.keys.workspace());
+        let bytes = self.room().saturating_mul(size_of::<K::Entry>());
+        let workspace = self.keys.workspace();
         match self.parts {
             1 => Needs { shared: 0, per_worker: bytes, workspace },
             parts => Needs { shared: bytes * parts * self.lines, per_worker: 0, workspace },

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
 use pleach_dispatch::{Dispatcher, Settings};
+use pleach_platform::Mutex;
 use pleach_telemetry::recording::Recorder;
 
 use crate::job_queue::JobQueue;

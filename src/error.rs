@@ -100,6 +100,9 @@ pub enum Error {
     /// A device failed while a step was writing this state.
     #[error("the state {0:?} was lost in a step that failed; set it, or reset the session")]
     StateLost(String),
+    /// In a browser, submitted steps were dropped while one was under way.
+    #[error("the session is still with steps that were dropped; its next steps take it back")]
+    SessionAway,
     /// The work's [`Cancellation`](crate::Cancellation) was cancelled.
     #[error("the work was cancelled")]
     Cancelled,

@@ -6,8 +6,10 @@
 use std::collections::VecDeque;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
+
+use pleach_platform::{Signal, can_wait, lock, process_id, spawn};
 
 /// How long a thread waits for another job.
 const LINGER: Duration = Duration::from_secs(2);
@@ -16,8 +18,8 @@ pub(crate) struct JobQueue {
     name: &'static str,
     max_threads: usize,
     state: Mutex<State>,
-    arrival: Condvar,
-    completion: Condvar,
+    arrival: Signal,
+    completion: Signal,
 }
 
 #[derive(Default)]
@@ -41,7 +43,7 @@ impl JobQueue {
         let are_all_busy = state.running + state.waiting.len() >= state.threads;
         if are_all_busy && state.threads < self.max_threads {
             let queue = Arc::clone(self);
-            match std::thread::Builder::new().name(self.name.into()).spawn(move || queue.work()) {
+            match spawn(self.name, move || queue.work()) {
                 Ok(_) => state.threads += 1,
                 Err(error) if state.threads == 0 => return Err(error),
                 Err(_) => {}
@@ -52,34 +54,35 @@ impl JobQueue {
         Ok(())
     }
 
-    /// Waits until no job is waiting or running.
+    /// Waits until no job is waiting or running, if the caller can.
     pub(crate) fn wait(&self) {
         let is_busy = |state: &mut State| state.running + state.waiting.len() > 0;
-        drop(self.completion.wait_while(self.lock(), is_busy));
+        if can_wait() && is_busy(&mut self.lock()) {
+            drop(self.completion.wait_while(&self.state, None, is_busy));
+        }
     }
 
     fn work(&self) {
-        let mut state = self.lock();
         loop {
-            let waited =
-                self.arrival.wait_timeout_while(state, LINGER, |own| own.waiting.is_empty());
-            state = waited.unwrap_or_else(PoisonError::into_inner).0;
-            let Some(job) = state.waiting.pop_front() else { break };
+            let mut state =
+                self.arrival.wait_while(&self.state, Some(LINGER), |own| own.waiting.is_empty());
+            let Some(job) = state.waiting.pop_front() else {
+                state.threads -= 1;
+                return;
+            };
             state.running += 1;
             drop(state);
             if catch_unwind(AssertUnwindSafe(job)).is_err() {
                 tracing::warn!("a job of {} panicked", self.name);
             }
-            state = self.lock();
-            state.running -= 1;
+            self.lock().running -= 1;
             self.completion.notify_all();
         }
-        state.threads -= 1;
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        let process = std::process::id();
+        let mut state = lock(&self.state);
+        let process = process_id();
         if state.process != process {
             // To drop a parent's job may be to drop a program, which waits on this very queue.
             std::mem::forget(std::mem::replace(&mut *state, State { process, ..State::default() }));

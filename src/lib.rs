@@ -49,6 +49,7 @@ mod session;
 mod shared;
 pub mod survey;
 mod traffic;
+mod unblock;
 
 pub use builder::{BuildError, EngineBuilder};
 pub use cancel::Cancellation;
@@ -63,8 +64,8 @@ pub use options::{Observation, Observer, ProgramOptions};
 pub use outputs::Outputs;
 pub use pinned_plans::PinnedPlans;
 pub use pleach_dispatch::{
-    AdoptError, AdoptedKernel, KernelFault, Placement, Progress, Records, Statistics, Tuning,
-    TuningMode,
+    AdoptError, AdoptedKernel, CacheStorage, KernelFault, Placement, Progress, Records, Statistics,
+    Tuning, TuningMode,
 };
 pub use pleach_fusion::{Fusion, Pattern, PatternError};
 #[doc(hidden)]
@@ -82,6 +83,7 @@ pub use pleach_runtime_wgpu::Wgsl;
 pub use pleach_telemetry::{self as telemetry, Feed};
 pub use program::{PendingOutputs, Program};
 pub use session::{PendingSteps, Session};
+pub use unblock::unblock;
 
 /// Importing ONNX models as graphs.
 #[cfg(feature = "onnx")]

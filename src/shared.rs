@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use parking_lot::Mutex;
 use pleach_dispatch::{Dispatcher, Settings};
 use pleach_kernel::MemoryUse;
+use pleach_platform::Mutex;
 use pleach_telemetry::recording::Recorder;
 
 use crate::job_queue::JobQueue;

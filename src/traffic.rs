@@ -1,7 +1,9 @@
 //! Keeps timings in the background apart from an engine's runs, which would spoil them.
 
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use pleach_platform::{Instant, can_wait, process_id, sleep};
 
 /// For how long new runs are held while those under way end.
 const DRAIN: Duration = Duration::from_millis(100);
@@ -30,27 +32,27 @@ impl Traffic {
         loop {
             self.running.fetch_add(1, SeqCst);
             let (running, held_in) = (Running(self), self.held_in.load(SeqCst));
-            if held_in == 0 || held_in != std::process::id() {
+            if held_in == 0 || held_in != process_id() || !can_wait() {
                 return running;
             }
             drop(running);
-            std::thread::sleep(POLL);
+            sleep(POLL);
         }
     }
 
     /// Holds new runs, if those under way end soon.
     pub(crate) fn quieten(&self) -> Option<Quiet<'_>> {
-        self.held_in.store(std::process::id(), SeqCst);
+        self.held_in.store(process_id(), SeqCst);
         let (quiet, start) = (Quiet(self), Instant::now());
         while self.running.load(SeqCst) > 0 {
-            (start.elapsed() < DRAIN).then(|| std::thread::sleep(POLL))?;
+            (start.elapsed() < DRAIN).then(|| sleep(POLL))?;
         }
         Some(quiet)
     }
 
     /// Calls `timing` in a time without runs if one comes soon, or else anyway. Gives whether it did.
     pub(crate) fn undisturbed(&self, timing: &mut dyn FnMut()) -> bool {
-        let attempt = |_| self.quieten().ok_or_else(|| std::thread::sleep(DRAIN / 2)).ok();
+        let attempt = |_| self.quieten().ok_or_else(|| sleep(DRAIN / 2)).ok();
         let quiet = (0..ATTEMPTS).find_map(attempt);
         timing();
         quiet.is_some()

@@ -3,13 +3,14 @@
 //! A [`Recipe`] is tried against its own pattern before it goes in. It is checked again in each
 //! region, against the graph's own nodes, before it first runs there.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, OnceLock};
 
 use pleach_fusion::Pattern;
 use pleach_graph::{DeviceKind, Gate, KernelId};
 use pleach_kernel::DeviceError;
 use pleach_plan::{Launchable, Weights};
+use pleach_platform::OnceLock;
 
 use crate::check::{AdoptedCheck, Auditor, InputMaker, Refused};
 use crate::{AdoptError, Dispatcher, Entry, Interrupt, KernelFault, Recipe, UserKernel};
@@ -102,6 +103,10 @@ impl Dispatcher {
         let refuse = |name: &str, fault| AdoptError { kernel: name.into(), fault };
         let device = (self.devices.first_of(kernel.home()))
             .map_err(|error| refuse(kernel.name(), KernelFault::NoDevice(error.to_string())))?;
+        if !device.is_cpu() {
+            DeviceError::unless_caller_can_wait()
+                .map_err(|error| refuse(kernel.name(), KernelFault::NoDevice(error.to_string())))?;
+        }
         let signature = kernel.own_signature();
         let sizes = kernel.sizes_for_adoption(&signature);
         if sizes.is_empty() {

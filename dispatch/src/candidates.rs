@@ -1,6 +1,6 @@
 //! The candidates for one signature on one device, and what is known of them.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use pleach_fusion::flow::{
     Generated, KernelCall, Region, Signature, Wire, Wired, adopted_in, bytes_of,
@@ -8,6 +8,7 @@ use pleach_fusion::flow::{
 use pleach_graph::{GraphError, Sizes, Tensor};
 use pleach_kernel::{DeviceError, Schedule, Timing, Variation};
 use pleach_plan::{Device, Launchable};
+use pleach_platform::OnceLock;
 use pleach_telemetry::Reason;
 
 use crate::{Context, Entry, Implementation, TuningRecord};

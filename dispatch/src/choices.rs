@@ -6,10 +6,10 @@ use pleach_fusion::flow::Region;
 use pleach_graph::Sizes;
 use pleach_kernel::{DeviceError, Schedule};
 use pleach_plan::Device;
+use pleach_platform::in_parallel;
 use rustc_hash::FxHashMap;
 
 use crate::record::within_buckets;
-use crate::threads::in_parallel;
 use crate::{Candidates, Context, Decision, PlanningError, Standing};
 
 /// A device, an arm and schedules for each region, as a plain value.

@@ -3,12 +3,12 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
 use pleach_fusion::Fusion;
 use pleach_fusion::flow::{Region, Signature, Signatures, Wiring, adopted_in, kernel_count};
 use pleach_graph::{Dag, GraphError, Sizes};
 use pleach_kernel::{Compiled, DeviceError, Kernel, Schedule};
 use pleach_plan::{Device, Launchable, Weights, check_indexable, contain};
+use pleach_platform::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::TuningRecord;

@@ -1,10 +1,11 @@
 //! An engine's devices, each opened when it is first needed.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use pleach_graph::DeviceKind;
-use pleach_kernel::{DeviceInfo, Rates, Runtime};
+use pleach_kernel::{DeviceError, DeviceInfo, Rates, Runtime};
 use pleach_plan::{Data, Device};
+use pleach_platform::OnceLock;
 use smallvec::SmallVec;
 
 use crate::{Placement, PlanningError};
@@ -90,6 +91,9 @@ impl Devices {
 
     fn open(&self, position: usize) -> Result<Device, PlanningError> {
         let source = &self.0[position];
+        if source.kind != DeviceKind::Cpu && source.opened.get().is_none() && !source.chosen {
+            DeviceError::unless_caller_can_wait()?;
+        }
         let opened = source.opened.get_or_init(|| {
             let runtime = (source.open)()?;
             let measured = source.matrix.as_ref().and_then(|matrix| matrix(runtime.info()));

@@ -2,11 +2,11 @@
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use parking_lot::Mutex;
 use pleach_plan::Device;
+use pleach_platform::{Instant, Mutex};
 
 use crate::devices::Devices;
 use crate::{Cache, DeviceSource, Entry, ForkSafeLock, Table};

@@ -38,7 +38,7 @@ mod tune;
 
 pub use adopt::AdoptedKernel;
 pub use assemble::{Plans, assemble};
-pub use cache::Cache;
+pub use cache::{Cache, CacheStorage};
 pub use candidates::Candidates;
 pub use check::Auditor;
 pub use choices::{Choice, Choices, KernelChoice, Selection};

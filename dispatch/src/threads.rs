@@ -1,9 +1,9 @@
-//! Working in parallel, waiting for a turn, and being told to stop.
-//!
-//! No thread outlives the making of a plan, so a process that forks leaves none behind.
+//! Waiting for a turn, and being told to stop.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use pleach_platform::{Instant, Signal, can_wait, lock, pause, process_id};
 
 use crate::PlanningError;
 
@@ -65,32 +65,11 @@ impl Interrupt<'_> {
         }
     }
 
-    /// An error if it is due.
+    /// An error if it is due. A page may have its turn first.
     pub fn check(self) -> Result<(), PlanningError> {
+        pause();
         if (self.is_due)() { Err(PlanningError::Interrupted) } else { Ok(()) }
     }
-}
-
-/// Calls `work` on each of `jobs`, on this thread and on as many as start of `threads - 1` more.
-pub(crate) fn in_parallel<T>(
-    threads: usize,
-    jobs: impl ExactSizeIterator<Item = T> + Send,
-    work: impl Fn(T) + Sync,
-) {
-    let (helpers, jobs) = (threads.min(jobs.len()).saturating_sub(1), Mutex::new(jobs));
-    let drain = || std::iter::from_fn(|| lock(&jobs).next()).for_each(&work);
-    std::thread::scope(|scope| {
-        for _ in 0..helpers {
-            _ = std::thread::Builder::new()
-                .name("pleach-compile".into())
-                .spawn_scoped(scope, drain);
-        }
-        drain();
-    });
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A lock for long work. In a forked child it is free, even if a thread of the parent held it.
@@ -98,7 +77,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub struct ForkSafeLock {
     /// The process of the thread that holds it.
     holder: Mutex<Option<u32>>,
-    released: Condvar,
+    released: Signal,
 }
 
 /// The holding of a [`ForkSafeLock`], until it is dropped.
@@ -107,25 +86,25 @@ pub struct Held<'a>(&'a ForkSafeLock);
 impl ForkSafeLock {
     /// Whether some thread holds it.
     pub fn is_held(&self) -> bool {
-        *lock(&self.holder) == Some(std::process::id())
+        *lock(&self.holder) == Some(process_id())
     }
 
     /// Takes it if it is free.
     pub fn try_lock(&self) -> Option<Held<'_>> {
-        let own = Some(std::process::id());
+        let own = Some(process_id());
         (std::mem::replace(&mut *lock(&self.holder), own) != own).then(|| Held(self))
     }
 
-    /// Waits for it, except on a rayon thread. While such a thread waits for a kernel it takes up
-    /// other jobs, so the holder may be this very thread, or be waiting for it.
+    /// Waits for it, except on a page or a rayon thread. While such a thread waits for a kernel it
+    /// takes up other jobs, so the holder may be this very thread, or be waiting for it.
     pub fn lock(&self, interrupt: Interrupt<'_>) -> Result<Option<Held<'_>>, PlanningError> {
         loop {
             let held = self.try_lock();
-            if held.is_some() || rayon::current_thread_index().is_some() {
+            if held.is_some() || !can_wait() || rayon::current_thread_index().is_some() {
                 return Ok(held);
             }
             interrupt.check_pace()?;
-            drop(self.released.wait_timeout_while(lock(&self.holder), POLL, |own| own.is_some()));
+            drop(self.released.wait_while(&self.holder, Some(POLL), |own| own.is_some()));
         }
     }
 }

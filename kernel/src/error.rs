@@ -34,6 +34,20 @@ pub enum DeviceError {
     /// The device is gone.
     #[error("the device was lost: {0}")]
     DeviceLost(String),
+    /// In a browser, the page itself made a call that may have to wait.
+    #[error(
+        "a page cannot wait for a GPU: use `submit`, or make this call inside `pleach::unblock`"
+    )]
+    WouldBlock,
+}
+
+impl DeviceError {
+    /// Refuses a caller that cannot wait.
+    #[doc(hidden)]
+    #[inline]
+    pub fn unless_caller_can_wait() -> Result<(), Self> {
+        if pleach_platform::can_wait() { Ok(()) } else { Err(Self::WouldBlock) }
+    }
 }
 
 /// A launch at sizes that do not fit its kernel is a command that no device takes.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pleach_graph::{DType, Element, Storage, Tensor, TensorError, bf16, f16};
-use rayon::prelude::*;
+use pleach_platform::{cores, in_parallel};
 
 use crate::file::Source;
 use crate::{ImportError, external, narrow, proto};
@@ -72,12 +72,8 @@ impl Tensors {
 
     /// [Reads](Self::read_packed) on several threads, if they can be started.
     pub fn read_all(&self, tensors: &[proto::Tensor]) -> Result<Vec<Tensor>, ImportError> {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-        let Ok(pool) = rayon::ThreadPoolBuilder::new().num_threads(threads).build() else {
-            return tensors.iter().map(|tensor| self.read_packed(tensor)).collect();
-        };
-        let each = tensors.par_iter().with_max_len(1).map(|tensor| self.read_packed(tensor));
-        pool.install(|| each.collect::<Vec<_>>()).into_iter().collect()
+        let read = |tensor| self.read_packed(tensor);
+        in_parallel(cores().min(MAX_THREADS), tensors.iter(), read).into_iter().collect()
     }
 
     fn decode(

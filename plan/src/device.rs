@@ -1,10 +1,11 @@
 //! A device that is open.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use pleach_graph::DeviceKind;
 use pleach_kernel::{Buffer, DeviceError, DeviceInfo, Rates, Runtime, Work};
+use pleach_platform::{OnceLock, process_id};
 
 /// The CPU or a GPU, as one engine has opened it. Clones are the same device.
 #[derive(Clone)]
@@ -22,7 +23,7 @@ impl Device {
     /// The device at `position` among an engine's, with its rates if they were `measured`.
     pub fn new(runtime: Arc<dyn Runtime>, position: usize, measured: Option<Rates>) -> Self {
         let measured = measured.map_or_else(OnceLock::new, OnceLock::from);
-        Self(Arc::new(Opened { runtime, position, measured, process: std::process::id() }))
+        Self(Arc::new(Opened { runtime, position, measured, process: process_id() }))
     }
 
     /// What drives it.
@@ -83,7 +84,7 @@ impl Device {
 
     /// Its runtime, unless this process cannot reach it.
     pub fn reach(&self) -> Result<&dyn Runtime, DeviceError> {
-        if self.is_cpu() || self.0.process == std::process::id() {
+        if self.is_cpu() || self.0.process == process_id() {
             return Ok(&*self.0.runtime);
         }
         Err(DeviceError::DeviceLost(format!("{} was opened before a fork", self.name())))
@@ -107,7 +108,7 @@ impl Device {
 impl Drop for Opened {
     fn drop(&mut self) {
         // To close a parent's GPU would be to wait for threads that are not there.
-        if self.process != std::process::id() && self.runtime.info().kind != DeviceKind::Cpu {
+        if self.process != process_id() && self.runtime.info().kind != DeviceKind::Cpu {
             std::mem::forget(Arc::clone(&self.runtime));
         }
     }

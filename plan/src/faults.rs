@@ -1,9 +1,10 @@
 //! Flags, to which kernels report bad indices, and the ones that a value depends on.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use pleach_graph::DType;
 use pleach_kernel::{Buffer, DeviceError};
+use pleach_platform::OnceLock;
 use smallvec::SmallVec;
 
 use crate::{BadIndex, Device, RunError};

@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
 use pleach_graph::{DType, Tensor};
 use pleach_kernel::{Buffer, Compiled, DeviceError};
+use pleach_platform::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::Device;

@@ -7,7 +7,7 @@ use pleach_runtime_wgpu::{AdapterInfo, GpuError, GpuOptions, WgpuRuntime, adapte
 
 use super::{BuildError, EngineBuilder};
 use crate::capabilities::Matrix;
-use crate::{DeviceKind, Engine, Placement};
+use crate::{DeviceKind, Placement};
 
 #[derive(Debug, Default)]
 pub(super) struct Gpus {
@@ -41,17 +41,7 @@ impl EngineBuilder {
         self
     }
 
-    /// Like [`build`](Self::build), for async code.
-    pub async fn build_async(self) -> Result<Engine, BuildError> {
-        let matrix = self.matrix();
-        let gpus = self.open_gpus(&matrix).await?;
-        self.finish(gpus, matrix)
-    }
-
-    pub(super) async fn open_gpus(
-        &self,
-        matrix: &Arc<Matrix>,
-    ) -> Result<Vec<DeviceSource>, GpuError> {
+    pub(super) fn open_gpus(&self, matrix: &Arc<Matrix>) -> Result<Vec<DeviceSource>, BuildError> {
         let Gpus { default, added } = &self.gpus;
         let cached = |options: &GpuOptions| match &self.cache_dir {
             Some(folder) => options.clone().pipeline_cache(folder),
@@ -68,12 +58,15 @@ impl EngineBuilder {
                 Ok(Arc::new(runtime.map_err(|error| error.to_string())?))
             })]);
         }
+        if !pleach_platform::can_wait() {
+            return Err(BuildError::WouldBlock);
+        }
         let default = [(default.clone(), None)];
         let mut sources = Vec::new();
         for (options, given) in if added.is_empty() { &default[..] } else { added } {
             let runtime = match given.clone() {
                 Some((device, queue)) => WgpuRuntime::from_device(device, queue, &cached(options))?,
-                None => WgpuRuntime::open_async(&fastest(cached(options), matrix)).await?,
+                None => WgpuRuntime::open(&fastest(cached(options), matrix))?,
             };
             sources.push(DeviceSource::opened(Arc::new(runtime)));
         }

@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use pleach_dispatch::{Cache, DeviceSource, Dispatcher, Settings};
+use pleach_dispatch::{Cache, CacheStorage, DeviceSource, Dispatcher, Settings};
 use pleach_runtime_cpu::{CpuOptions, CpuRuntime};
 use pleach_telemetry::recording::Recorder;
 
@@ -30,6 +30,9 @@ pub enum BuildError {
     /// [`Placement::Wgpu`] was asked for in a build without the feature `wgpu`.
     #[error("this build has no GPU support: it lacks the feature `wgpu`")]
     NoGpuSupport,
+    /// In a browser, the page itself asked for a GPU to be opened.
+    #[error("a page cannot wait for a GPU to open: use `build_async`")]
+    WouldBlock,
     /// The telemetry feed could not be opened.
     #[error(transparent)]
     Telemetry(#[from] telemetry::Error),
@@ -51,6 +54,7 @@ pub struct EngineBuilder {
     cpu: CpuOptions,
     cache_dir: Option<PathBuf>,
     cache_bytes: Option<u64>,
+    cache_storage: Option<Cache>,
     feed: Option<Feed>,
     #[cfg(feature = "wgpu")]
     gpus: gpus::Gpus,
@@ -126,6 +130,12 @@ impl EngineBuilder {
         self
     }
 
+    /// Keeps tuning results in the application's `storage`, and not in a folder.
+    pub fn cache_storage(mut self, storage: impl CacheStorage + 'static) -> Self {
+        self.cache_storage = Some(Cache::in_storage(storage));
+        self
+    }
+
     /// Where dispatch and miss records go; by default nowhere.
     pub fn telemetry(mut self, feed: Feed) -> Self {
         self.feed = Some(feed);
@@ -148,27 +158,15 @@ impl EngineBuilder {
 
     /// Starts the engine. A GPU that was asked for is opened now; under [`Placement::Auto`] the
     /// best one is otherwise opened when a graph is large enough to gain from it.
-    pub fn build(self) -> Result<Engine, BuildError> {
-        let matrix = self.matrix();
+    pub fn build(mut self) -> Result<Engine, BuildError> {
+        let matrix = Arc::new(self.cache_dir.as_deref().map(Matrix::load).unwrap_or_default());
         #[cfg(feature = "wgpu")]
-        let gpus = pollster::block_on(self.open_gpus(&matrix))?;
+        let gpus = self.open_gpus(&matrix)?;
         #[cfg(not(feature = "wgpu"))]
-        let gpus = match self.settings.placement {
+        let gpus: [DeviceSource; 0] = match self.settings.placement {
             Placement::Wgpu => return Err(BuildError::NoGpuSupport),
-            _ => Vec::new(),
+            _ => [],
         };
-        self.finish(gpus, matrix)
-    }
-
-    fn matrix(&self) -> Arc<Matrix> {
-        Arc::new(self.cache_dir.as_deref().map(Matrix::load).unwrap_or_default())
-    }
-
-    fn finish(
-        mut self,
-        gpus: Vec<DeviceSource>,
-        matrix: Arc<Matrix>,
-    ) -> Result<Engine, BuildError> {
         self.settings.strict |= std::env::var_os("PLEACH_STRICT").is_some_and(|set| set == "1");
         let pooled = self.cpu.pool.as_ref().map(|pool| pool.current_num_threads());
         let threads = self.cpu.threads.or(pooled).and_then(NonZero::new);
@@ -177,10 +175,16 @@ impl EngineBuilder {
         let rates = Arc::new(move |device: &_| matrix.rates(device));
         let sources = sources.map(|source| source.measured_by(rates.clone())).collect();
         let cache_bytes = self.cache_bytes.unwrap_or(DEFAULT_CACHE_BYTES);
-        let cache = self.cache_dir.map(|folder| Cache::in_folder(folder, cache_bytes));
+        let folder = self.cache_dir.map(|folder| Cache::in_folder(folder, cache_bytes));
+        let cache = self.cache_storage.or(folder);
         let recorder = self.feed.map(Recorder::start).transpose()?.unwrap_or_default();
         let dispatcher =
             Dispatcher::new(sources, cache.unwrap_or_default().for_build(BUILD), threads);
         Ok(Engine::from_parts(dispatcher, self.settings, recorder))
+    }
+
+    /// Like [`build`](Self::build), for async code.
+    pub async fn build_async(self) -> Result<Engine, BuildError> {
+        crate::unblock(|| self.build()).await
     }
 }

@@ -7,12 +7,12 @@
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
 
 use pleach_dispatch::{Candidates, Identity, identity};
 use pleach_graph::Sizes;
 use pleach_kernel::Timing;
 use pleach_plan::Seen;
+use pleach_platform::Instant;
 use rustc_hash::FxHashMap;
 
 use super::BlockShare;

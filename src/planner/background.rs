@@ -6,10 +6,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pleach_dispatch::{Effort, Interrupt, Pace, PlanningError, Rewrite};
 use pleach_plan::Data;
+use pleach_platform::{Instant, sleep};
 
 use super::{Bucket, Planner, Request};
 use crate::{Error, TuningMode};
@@ -48,7 +49,7 @@ impl Slice<'_> {
     fn rest(&self, time: Duration) -> bool {
         let end = Instant::now() + time;
         while Instant::now() < end && !self.planner.is_abandoned.load(Relaxed) {
-            std::thread::sleep(end.duration_since(Instant::now()).min(Duration::from_millis(5)));
+            sleep(end.duration_since(Instant::now()).min(Duration::from_millis(5)));
         }
         !self.planner.is_abandoned.load(Relaxed)
     }

@@ -7,7 +7,7 @@ use pleach_dispatch::{assemble, force, select};
 use pleach_plan::Data;
 
 use super::{Bucket, Planner, Request};
-use crate::{Placement, TuningMode, feed};
+use crate::{DeviceError, Placement, TuningMode, feed};
 
 impl Planner {
     pub(super) fn make(
@@ -51,6 +51,14 @@ impl Planner {
         }
     }
 
+    /// Refuses a caller that cannot wait, if the program may use a GPU.
+    pub(crate) fn check_caller(&self) -> Result<(), DeviceError> {
+        match self.compiler.settings.placement {
+            Placement::Cpu => Ok(()),
+            _ => DeviceError::unless_caller_can_wait(),
+        }
+    }
+
     /// The bucket with the choices that `choose` makes.
     pub(super) fn make_by(
         &self,
@@ -59,6 +67,7 @@ impl Planner {
         interrupt: Interrupt<'_>,
         choose: impl FnOnce(&Context<'_>) -> Result<Selection, PlanningError>,
     ) -> Result<Arc<Bucket>, PlanningError> {
+        self.check_caller()?;
         self.size_rules.verify(&request.sizes)?;
         let mut context = Context::new(&self.compiler, rewrite, &request.sizes, interrupt)?;
         (context.avoids_guards, context.keeps_journal) =

@@ -13,12 +13,13 @@ mod watch;
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 use pleach_dispatch::{Compiler, Effort, ForkSafeLock, Interrupt, PlanningError, Rewrite, Table};
 use pleach_graph::Dag;
 use pleach_plan::{Budget, Data, Device, SizeRules};
+use pleach_platform::OnceLock;
 
 pub(crate) use self::bucket::{Bucket, Request};
 pub(crate) use self::pinned::pin;

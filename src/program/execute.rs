@@ -36,6 +36,9 @@ impl Program {
         mut delivery: Delivery<'_>,
         deliver: impl Fn(&Device, usize, Data) -> Result<T, RunError>,
     ) -> Result<Outputs<T>, Error> {
+        if delivery.recording.is_none() {
+            self.planner().check_caller()?;
+        }
         if let Some(course) = self.course(self.cancellation.as_ref()) {
             if delivery.recording.is_some() && course.outline.depends_on_data() {
                 let problem = "the program cannot be recorded: its control flow depends on data";

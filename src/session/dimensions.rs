@@ -9,6 +9,7 @@ impl Session {
     /// State that was given no value starts as zeros of that size, and an input that the graph has
     /// only for its shape needs no value any more. Any other input must agree at the next step.
     pub fn set_dimension(&mut self, name: &str, size: usize) -> Result<(), Error> {
+        self.take_back()?;
         let (interface, mut dimensions) = (self.program.interface(), self.dimensions.clone());
         interface.refuse_unknown(name, &[])?;
         dimensions.set(name, i64::try_from(size).unwrap_or(i64::MAX));

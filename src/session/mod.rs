@@ -14,6 +14,7 @@ use pleach_graph::{Sizes, Tensor};
 use pleach_plan::{Data, DeviceData, Extents, Journal, Spares, check_indexable};
 use smallvec::SmallVec;
 
+use self::submit::Loan;
 pub use self::submit::PendingSteps;
 use crate::planner::Request;
 use crate::{Cancellation, DeviceTensor, Error, Input, Outputs, Program};
@@ -42,6 +43,8 @@ pub struct Session {
     /// There while every input has a value, and none has changed its type.
     request: Option<Request>,
     steps: u64,
+    /// There if this only stands in for a session that a page could not wait to have back.
+    loan: Option<Arc<Loan>>,
 }
 
 #[derive(Clone)]
@@ -117,6 +120,7 @@ impl Session {
             spares: Spares::default(),
             request: None,
             steps: 0,
+            loan: None,
         }
     }
 
@@ -142,6 +146,7 @@ impl Session {
 
     /// Like [`set`](Self::set), and gives the input's position and its old value.
     fn replace(&mut self, name: &str, value: Input<'_>) -> Result<(usize, Value), Error> {
+        self.take_back()?;
         let (interface, data) = (self.program.interface(), value.into_data()?);
         let position = interface.position(name)?;
         self.program.check_device(position, &data)?;
@@ -218,6 +223,7 @@ impl Session {
     pub fn reset(&mut self) {
         self.values.clone_from(&self.start);
         self.outputs.clear();
+        self.loan = None;
         (self.dimensions, self.request, self.steps) = Default::default();
     }
 
@@ -257,6 +263,9 @@ impl Session {
         let planner = self.program.planner();
         let (interface, ty) =
             (self.program.interface(), &self.program.interface().inputs[position]);
+        if self.loan.is_some() {
+            return Err(Error::SessionAway);
+        }
         if matches!(self.values[position], Value::Lost) {
             return Err(Error::StateLost(interface.inputs.keys()[position].to_string()));
         }

@@ -47,6 +47,7 @@ impl Session {
     /// Goes on from where a session of the same graph was [saved](Self::save), on any device. It
     /// has no outputs until its next step. If the file does not fit, it stays as it was.
     pub fn restore(&mut self, path: impl AsRef<Path>) -> Result<(), Error> {
+        self.take_back()?;
         let (path, file) = (path.as_ref(), TensorFile::load(path.as_ref())?);
         let header = file.metadata.get(HEADER_KEY).ok_or("it is not a saved session");
         let header = header.map_err(FileError::at(path))?;

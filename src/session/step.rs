@@ -35,6 +35,8 @@ impl Session {
         count: usize,
         cancellation: Option<&Cancellation>,
     ) -> Result<(), Error> {
+        self.program.planner().check_caller()?;
+        self.take_back()?;
         let unset = (0..self.values.len()).filter(|&i| matches!(self.values[i], Value::Unset));
         let (unset, steps): (Vec<usize>, _) = (unset.collect(), self.steps);
         self.run_batches(count, cancellation).inspect_err(|_| {

@@ -3,12 +3,12 @@
 use std::future::Future;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use futures_channel::oneshot;
-use parking_lot::Mutex;
 use pleach_graph::Tensor;
+use pleach_platform::{Signal, can_wait, lock};
 
 use super::{Session, Value};
 use crate::input::Given;
@@ -19,14 +19,21 @@ type Outcome<T> = std::thread::Result<Result<T, Error>>;
 /// The outcome of a session's [submitted](Session::submit) steps, as a future for any executor.
 ///
 /// They go on whether or not this is polled. Dropping it waits for a step that has begun, and
-/// withdraws the rest.
+/// withdraws the rest. A page cannot wait, so there the session comes back with its next steps.
 #[derive(Debug)]
 #[must_use = "dropping it withdraws the steps"]
 pub struct PendingSteps<'s, T> {
     home: &'s mut Session,
-    lent: Arc<Mutex<Option<Session>>>,
     withdrawal: Cancellation,
     outcome: Result<oneshot::Receiver<Outcome<T>>, Error>,
+}
+
+/// Where a session is left for whoever takes it first: the job, or its owner.
+#[derive(Default)]
+pub(super) struct Loan {
+    /// Empty while a job has the session, and once the owner has it again.
+    session: Mutex<Option<Session>>,
+    returned: Signal,
 }
 
 impl Session {
@@ -49,6 +56,15 @@ impl Session {
         self.lend(move |session, withdrawal| session.step_until(count, withdrawal))
     }
 
+    /// If this stands in for a session that is lent, becomes that one once its job has ended.
+    pub(super) fn take_back(&mut self) -> Result<(), Error> {
+        while let Some(Loan { session, returned }) = self.loan.as_deref() {
+            let back = returned.wait_while(session, None, |own| own.is_none() && can_wait()).take();
+            *self = back.ok_or(Error::SessionAway)?;
+        }
+        Ok(())
+    }
+
     fn lend<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&mut Self, &Cancellation) -> Result<T, Error> + Send + 'static,
@@ -56,16 +72,23 @@ impl Session {
         let (program, request) = (self.program.clone(), self.request.clone());
         let withdrawal =
             program.cancellation.as_ref().map_or_else(Cancellation::new, Cancellation::child);
-        let lent =
-            Arc::new(Mutex::new(Some(std::mem::replace(self, Self::new(&program, Value::Lost)))));
-        let (session, stop, (sender, receiver)) =
-            (Arc::clone(&lent), withdrawal.clone(), oneshot::channel());
+        let (loan, stop, (sender, receiver)) =
+            (Arc::<Loan>::default(), withdrawal.clone(), oneshot::channel());
+        let stand_in = Self {
+            start: self.start.clone(),
+            steps: self.steps,
+            loan: Some(Arc::clone(&loan)),
+            ..Self::new(&program, Value::Lost)
+        };
+        *lock(&loan.session) = Some(std::mem::replace(self, stand_in));
         let queued = program.push(request.as_ref(), move || {
-            let run = |session: &mut Self| catch_unwind(AssertUnwindSafe(|| work(session, &stop)));
-            let outcome = session.lock().as_mut().map(run);
-            _ = outcome.map(|outcome| sender.send(outcome));
+            let Some(mut session) = lock(&loan.session).take() else { return };
+            let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut session, &stop)));
+            *lock(&loan.session) = Some(session);
+            loan.returned.notify_all();
+            _ = sender.send(outcome);
         });
-        PendingSteps { home: self, lent, withdrawal, outcome: queued.map(|()| receiver) }
+        PendingSteps { home: self, withdrawal, outcome: queued.map(|()| receiver) }
     }
 }
 
@@ -84,8 +107,6 @@ impl<T> Future for PendingSteps<'_, T> {
 impl<T> Drop for PendingSteps<'_, T> {
     fn drop(&mut self) {
         self.withdrawal.cancel();
-        if let Some(session) = self.lent.lock().take() {
-            *self.home = session;
-        }
+        _ = self.home.take_back();
     }
 }

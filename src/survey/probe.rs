@@ -1,8 +1,8 @@
 //! Measures one device by running small graphs on it, each checked against its known result.
 
 use std::error::Error;
-use std::time::Instant;
 
+use pleach_platform::Instant;
 use serde::{Deserialize, Serialize};
 
 use crate::capabilities::{BUILD, CPU, Figures};

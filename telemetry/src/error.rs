@@ -32,6 +32,9 @@ pub enum Error {
     /// The sink panicked, and nothing more is recorded.
     #[error("telemetry has stopped because its sink panicked")]
     Stopped,
+    /// In a browser, the page itself asked for a flush. It goes ahead, but cannot be waited for.
+    #[error("a page cannot wait for a flush: make this call inside `pleach::unblock`")]
+    WouldBlock,
 }
 
 impl Error {

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use pleach_graph::{Element, Tensor, with_element};
-
-use crate::threads::in_parallel;
+use pleach_platform::in_parallel;
 
 /// The most blocks in a digest. Up to this many elements, each is a block.
 const MAX_BLOCKS: usize = 1 << 21;

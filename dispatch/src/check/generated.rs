@@ -5,12 +5,11 @@
 //! filled with, and those that differ most from the first candidate that passed. Of that one only a
 //! digest is kept, so a check needs no second output.
 
-use std::time::Instant;
-
 use pleach_fusion::flow::Signature;
 use pleach_graph::reference::{Judge, Verdict};
 use pleach_graph::{DType, GraphError, Sizes, Tensor};
 use pleach_kernel::DeviceInfo;
+use pleach_platform::Instant;
 
 use super::Digest;
 

@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 use fastrand::Rng;
 use pleach_fusion::flow::Signature;
 use pleach_graph::{DType, Dag, Element, OpClass, Scalar, Sizes, Table, Tensor, with_element};
+use pleach_platform::in_parallel;
 
 use super::pages::Pages;
-use crate::threads::in_parallel;
 use crate::{Interrupt, PlanningError, UserKernel};
 
 /// The elements that one generator fills. The result does not depend on the number of threads.

@@ -1,8 +1,7 @@
-//! Memory for made-up inputs, which goes back to the system with them. The heap would keep it.
+//! Memory for made-up inputs, which goes back to the system with them.
 
 use std::sync::Arc;
 
-use memmap2::MmapMut;
 use pleach_graph::{Element, Storage, Tensor, TensorError};
 use pleach_kernel::DeviceError;
 
@@ -10,7 +9,7 @@ const CACHE_LINE: usize = 64;
 
 /// Zeros, to be filled in.
 pub(super) struct Pages {
-    mapping: MmapMut,
+    mapping: pleach_platform::Pages,
     start: usize,
 }
 
@@ -20,11 +19,8 @@ impl Pages {
         // As in a run, inputs do not start alike within a page, where they would compete for cache sets.
         let (start, bytes) =
             ((nth * 7 % 63 + 1) * CACHE_LINE, count.saturating_mul(size_of::<T>()));
-        let mapping = MmapMut::map_anon(bytes.saturating_add(start));
-        let mapping = mapping.map_err(|_| DeviceError::OutOfMemory { bytes: bytes as u64 })?;
-        // Only advice, which a run's buffers take too.
-        #[cfg(target_os = "linux")]
-        let _ = mapping.advise(memmap2::Advice::HugePage);
+        let mapping = pleach_platform::Pages::zeroed(bytes.saturating_add(start));
+        let mapping = mapping.ok_or(DeviceError::OutOfMemory { bytes: bytes as u64 })?;
         Ok(Self { mapping, start })
     }
 

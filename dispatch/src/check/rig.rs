@@ -6,6 +6,7 @@ use pleach_fusion::flow::Signature;
 use pleach_graph::{DType, Sizes, Tensor};
 use pleach_kernel::{Buffer, DeviceError, Launch, Sequence, Timing};
 use pleach_plan::{Device, Launchable, RunError, Weight, Weights};
+use pleach_platform::CLOCK_STEP;
 
 pub(crate) struct Rig<'a> {
     signature: Arc<Signature>,
@@ -90,7 +91,9 @@ impl<'a> Rig<'a> {
         if cold {
             self.device.runtime().flush_caches(&buffers);
         }
-        self.sequence.time(&buffers, launches)
+        let Timing { ns, clock } = self.sequence.time(&buffers, launches)?;
+        // What ends within one step of a coarse clock may have taken all of it.
+        Ok(Timing { ns: ns.max(CLOCK_STEP.as_nanos() as f64), clock })
     }
 
     fn buffers(&self, outputs: &[Buffer]) -> Vec<Buffer> {

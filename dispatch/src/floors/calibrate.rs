@@ -3,11 +3,10 @@
 //! Guesses are the same for all GPUs of a kind, and may be a hundred times too high. They are replaced
 //! once the tuner has had to choose between that GPU and another device.
 
-use std::time::Instant;
-
 use pleach_graph::{DType, Tensor};
 use pleach_kernel::{DeviceError, ProductTypes, Rates};
 use pleach_plan::Device;
+use pleach_platform::Instant;
 
 use super::probe::{FOOTPRINTS, Unit};
 use super::{Quieten, measured, recorded};

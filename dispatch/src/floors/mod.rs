@@ -7,13 +7,14 @@ mod calibrate;
 mod probe;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use pleach_fusion::flow::Signature;
 use pleach_graph::Sizes;
 use pleach_kernel::{Clock, Form, Inst, Kernel, ProductTypes, Timing, Ty};
 use pleach_plan::Device;
+use pleach_platform::Instant;
 
 pub(crate) use self::calibrate::calibrate;
 use self::probe::Unit;

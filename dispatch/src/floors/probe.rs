@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pleach_fusion::flow::Signature;
 use pleach_graph::{Backing, BinaryOp, DType, Dag, GraphError, Op, Origin, Scalar, Sizes, Tensor};
 use pleach_graph::{Graph, UnaryOp, Value};
 use pleach_kernel::{ProductTypes, Rates, binary_cost, unary_cost};
 use pleach_plan::Device;
+use pleach_platform::Instant;
 
 use super::Quieten;
 use crate::check::{Rig, poison};

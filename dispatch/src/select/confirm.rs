@@ -6,11 +6,12 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pleach_fusion::flow::Signature;
 use pleach_graph::Backing;
 use pleach_plan::{Budget, Data, Device, Executor, Run, RunError, Seen, Watcher};
+use pleach_platform::Instant;
 
 use crate::check::Values;
 use crate::{Candidates, Context, Decision, PlanningError, Selection, Standing, assemble};

@@ -1,14 +1,14 @@
 //! Tunes candidates within a plan's budget.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pleach_graph::Tensor;
+use pleach_platform::{Instant, in_parallel};
 use rustc_hash::FxHashMap;
 
 use super::Selector;
 use crate::context::{Identity, identity};
-use crate::threads::in_parallel;
 use crate::tune::{Trial, race};
 use crate::{CandidateRecord, Candidates, Outcome, PlanningError, Records, Stop, TuningRecord};
 

@@ -12,12 +12,13 @@ mod recall;
 mod search;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pleach_fusion::flow::{KernelCall, Region, Wired, bytes_of};
 use pleach_graph::{Sizes, Tensor};
 use pleach_kernel::DeviceError;
 use pleach_plan::{Data, Device};
+use pleach_platform::Instant;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::measure::Spent;

@@ -5,7 +5,7 @@
 //! whole plan, which [confirm](super::confirm) one of them.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use pleach_fusion::Fusion;
@@ -13,6 +13,7 @@ use pleach_fusion::flow::{Region, Wired};
 use pleach_graph::Tensor;
 use pleach_kernel::{Clock, Timing, Variation};
 use pleach_plan::{Data, Device};
+use pleach_platform::Instant;
 use rustc_hash::FxHashSet;
 
 use super::confirm::{Contender, Contest, confirm};

@@ -6,12 +6,13 @@
 mod recipe;
 mod sizes;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
 use pleach_fusion::Catalog;
 use pleach_graph::{Backing, KernelId};
+use pleach_platform::OnceLock;
 
 pub use self::recipe::{Body, Build, Recipe, UserKernel};
 

@@ -1,21 +1,21 @@
 //! Runs a kernel's candidates on test inputs.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pleach_graph::Tensor;
 use pleach_graph::reference::evaluate;
 use pleach_kernel::{Buffer, Clock, DeviceError, Timing};
 use pleach_plan::{Data, DeviceData, RunError, contain};
+use pleach_platform::{CLOCK_STEP, Instant, in_parallel};
 
 use super::Course;
 use crate::check::{GeneratedCheck, Rig, Uncheckable, Values, poison};
-use crate::threads::in_parallel;
 use crate::{Candidates, Context, Implementation, Outcome, PlanningError};
 
-/// Shorter launches are timed in batches that take about this long.
-const BATCH_NS: f64 = 300e3;
-const MAX_BATCH: usize = 256;
+/// Shorter launches are timed in batches that take about this long, or many steps of a coarse clock.
+const BATCH_NS: f64 = f64::max(300e3, 30.0 * CLOCK_STEP.as_nanos() as f64);
+const MAX_BATCH: usize = (BATCH_NS / 300e3) as usize * 256;
 
 /// An idle GPU runs several times slower, and raises its clock only after this much solid work.
 const SPIN_UP: Duration = Duration::from_millis(300);
@@ -78,7 +78,8 @@ impl<'a> Trial<'a> {
                 context,
                 candidates,
                 constants: constants.clone(),
-                cold,
+                // A coarse clock cannot time one launch.
+                cold: cold && CLOCK_STEP.is_zero(),
                 inputs,
                 check,
                 outputs: Vec::new(),

@@ -8,7 +8,7 @@ mod workspace;
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use pleach_platform::Mutex;
 use pleach_telemetry::recording::PlanCounter;
 
 pub use self::budget::Budget;

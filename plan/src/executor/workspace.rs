@@ -1,11 +1,11 @@
 //! A workspace, and the interpreter of a plan's steps.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use pleach_graph::reference::evaluate;
 use pleach_graph::{GraphError, Origin, Sizes, Tensor};
 use pleach_kernel::{Buffer, Clock, DeviceError, Timing};
+use pleach_platform::Instant;
 use pleach_telemetry::recording::{Counter, PlanCounter};
 
 use super::budget::Share;

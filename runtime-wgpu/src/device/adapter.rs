@@ -1,5 +1,6 @@
 //! Finding the machine's adapters, and opening one.
 
+use pleach_platform::block_on;
 use wgpu::{Backend, DeviceType, DownlevelFlags, Features};
 
 use super::drivers;
@@ -173,7 +174,8 @@ pub(crate) fn open(
         descriptor.experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
     }
     let _alone = drivers::exclusive();
-    pollster::block_on(adapter.request_device(&descriptor)).map_err(|error| {
-        GpuError::DeviceRefused { adapter: adapter.get_info().name, cause: error.to_string() }
+    block_on(adapter.request_device(&descriptor)).map_err(|error| GpuError::DeviceRefused {
+        adapter: adapter.get_info().name,
+        cause: error.to_string(),
     })
 }

@@ -86,11 +86,14 @@ pub(super) fn info(device: &wgpu::Device, caps: &Capabilities) -> DeviceInfo {
     };
     let has_half_tiles = caps.matrix_units.is_some() && !caps.software;
     let Capabilities { max_threads, workgroup_bytes, storage_bindings, window_bytes, .. } = caps;
+    let (driver, name) = (adapter::driver(&info), info.name);
+    #[cfg(target_family = "wasm")]
+    let (name, driver) = super::browser::name_and_driver(device).unwrap_or((name, driver));
     DeviceInfo {
         kind: DeviceKind::Wgpu,
         backend: format!("{:?}", info.backend),
-        driver: adapter::driver(&info),
-        name: info.name,
+        driver,
+        name,
         software: caps.software,
         reduced_precision: caps.reduced_precision,
         configuration: format!(

@@ -3,11 +3,12 @@
 //! The Vulkan loader, EGL and NVIDIA's driver crash or hang if one thread makes or drops an instance
 //! or a device while another calls them, even about another device. OpenGL has one context, and wgpu
 //! panics in a thread that has waited a few seconds for it. The two locks here are the only state
-//! that all the runtimes of a process share.
+//! that all the runtimes of a process share. A browser needs neither.
 
 use std::ops::Deref;
 
-use parking_lot::{ReentrantMutex, RwLock};
+use parking_lot::ReentrantMutex;
+use pleach_platform::{IS_BROWSER, RwLock, block_on, can_wait};
 use wgpu::{Backend, Backends, InstanceFlags};
 
 use super::selector::Api;
@@ -30,6 +31,7 @@ impl Driver {
                 Api::Vulkan => Backends::VULKAN,
                 Api::Dx12 => Backends::DX12,
                 Api::Gl => Backends::GL,
+                Api::WebGpu => Backends::BROWSER_WEBGPU,
             },
             flags: if validation { InstanceFlags::debugging() } else { InstanceFlags::empty() },
             ..wgpu::InstanceDescriptor::new_without_display_handle()
@@ -40,7 +42,13 @@ impl Driver {
     }
 
     fn adapters(&self) -> Vec<wgpu::Adapter> {
-        let list = || pollster::block_on(self.instance.enumerate_adapters(Backends::all()));
+        if self.api == Api::WebGpu {
+            // A browser lists nothing, and gives one adapter for a wish.
+            let power_preference = wgpu::PowerPreference::HighPerformance;
+            let wish = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
+            return block_on(self.instance.request_adapter(&wish)).into_iter().collect();
+        }
+        let list = || block_on(self.instance.enumerate_adapters(Backends::all()));
         self.kept_adapters.clone().unwrap_or_else(list)
     }
 }
@@ -52,6 +60,10 @@ static OPENGL: ReentrantMutex<()> = ReentrantMutex::new(());
 
 /// The adapters of `api`, which is started if need be.
 pub(crate) fn adapters(api: Api, validation: bool) -> Vec<wgpu::Adapter> {
+    // A browser has only WebGPU, and nothing else has that. A page cannot wait for its adapter.
+    if (api == Api::WebGpu) != IS_BROWSER || !can_wait() {
+        return Vec::new();
+    }
     let (mut drivers, _context) = (DRIVERS.write(), OPENGL.lock());
     let is_wanted = |driver: &Driver| (driver.api, driver.validation) == (api, validation);
     let position = drivers.iter().position(is_wanted).unwrap_or_else(|| {
@@ -63,12 +75,12 @@ pub(crate) fn adapters(api: Api, validation: bool) -> Vec<wgpu::Adapter> {
 
 /// Held to make or drop a device.
 pub(crate) fn exclusive() -> impl Sized {
-    (DRIVERS.write(), OPENGL.lock())
+    (!IS_BROWSER).then(|| (DRIVERS.write(), OPENGL.lock()))
 }
 
 /// Held to use a device. A thread must not take it twice.
 pub(crate) fn shared(backend: Backend) -> impl Sized {
-    (DRIVERS.read(), context(backend))
+    (!IS_BROWSER).then(|| (DRIVERS.read(), context(backend)))
 }
 
 fn context(backend: Backend) -> impl Sized {

@@ -1,9 +1,10 @@
 //! Kernels that are ready to launch.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use pleach_graph::{Dim, Sizes};
 use pleach_kernel::{DeviceError, Kernel, Preparation};
+use pleach_platform::OnceLock;
 
 use super::gpu::{Gpu, Pipeline};
 use crate::codegen::joint::Member;

@@ -5,6 +5,8 @@
 //! must first pass the [`probe`].
 
 mod adapter;
+#[cfg(target_family = "wasm")]
+mod browser;
 mod compiled;
 mod describe;
 mod drivers;

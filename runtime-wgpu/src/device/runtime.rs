@@ -1,9 +1,7 @@
 //! The [`Runtime`] that drives a wgpu device.
 
-use std::panic::{catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use futures_channel::oneshot;
 use pleach_graph::{DType, Sizes, Tensor};
 use pleach_kernel::{
     Buffer, Compiled, DeviceError, DeviceInfo, Kernel, Launch, MemoryUse, Reading, Runtime,
@@ -34,14 +32,6 @@ impl WgpuRuntime {
         let adapter = adapter::choose(&settings)?;
         let (device, queue) = adapter::open(&adapter, &settings)?;
         Self::new(device, queue, Some(&adapter), options, &settings)
-    }
-
-    /// Like [`open`](Self::open), on a thread of its own, since a driver blocks while it starts.
-    pub async fn open_async(options: &GpuOptions) -> Result<Self, GpuError> {
-        let (options, (sender, receiver)) = (options.clone(), oneshot::channel());
-        std::thread::spawn(move || drop(sender.send(catch_unwind(|| Self::open(&options)))));
-        let opened = receiver.await.expect("the thread always sends");
-        opened.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     /// Runs on the application's device, with the features and limits that it has. The options that

@@ -14,6 +14,7 @@ pub enum Api {
     Vulkan,
     Dx12,
     Gl,
+    WebGpu,
 }
 
 /// What sort of device an adapter is. The earlier are preferred.
@@ -65,8 +66,9 @@ enum Device {
 }
 
 impl Api {
-    pub(crate) const ALL: [Self; 4] = [Self::Metal, Self::Vulkan, Self::Dx12, Self::Gl];
-    pub(crate) const SYNTAX: &str = "`vulkan`, `metal`, `dx12` or `gl`";
+    pub(crate) const ALL: [Self; 5] =
+        [Self::WebGpu, Self::Metal, Self::Vulkan, Self::Dx12, Self::Gl];
+    pub(crate) const SYNTAX: &str = "`vulkan`, `metal`, `dx12`, `gl` or `webgpu`";
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|api| api.to_string().eq_ignore_ascii_case(text))

@@ -2,11 +2,11 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::time::Instant;
 
 use indexmap::IndexSet;
 use pleach_graph::Sizes;
 use pleach_kernel::{Buffer, Clock, DeviceError, Launch, Sequence, Timing};
+use pleach_platform::Instant;
 use rustc_hash::FxHashSet;
 use wgpu::BufferUsages;
 
@@ -261,7 +261,7 @@ impl Sequence for GpuSequence {
         let submit = (self.gpu).submit_pass(&descriptor, |pass| {
             (0..repeats).for_each(|_| encode(pass, &self.dispatches))
         })?;
-        self.gpu.wait(Some(submit))?;
+        self.gpu.wait(submit)?;
         let wall = Timing { ns: start.elapsed().as_secs_f64() * 1e9, clock: Clock::Wall };
         let ns = match stopwatch {
             Some(stopwatch) => stopwatch.read(&self.gpu)?,

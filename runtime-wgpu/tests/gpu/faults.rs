@@ -20,8 +20,6 @@ fn listed_adapters_open_and_others_do_not() {
     listed.retain(|adapter| adapter.api.to_string().eq_ignore_ascii_case(&best.info().backend));
     let by_selector = |selector: &str| WgpuRuntime::open(&GpuOptions::default().adapter(selector));
     assert_eq!(by_selector(&listed[0].selector()).unwrap().info(), best.info());
-    let awaited = pollster::block_on(WgpuRuntime::open_async(&GpuOptions::default()));
-    assert_eq!(awaited.unwrap().info(), best.info());
     let message = by_selector("discrete:99").err().unwrap().to_string();
     assert!(message.contains("discrete:99") && message.contains(&listed[0].name), "{message}");
     let absent = if cfg!(windows) { Api::Metal } else { Api::Dx12 };

@@ -2,10 +2,10 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use pleach_platform::mpsc::{Receiver, RecvTimeoutError, Sender};
+use pleach_platform::{Instant, Mutex, SystemTime};
 
 use super::backlog::Backlog;
 use super::counter::{Runs, Taken};

@@ -29,18 +29,15 @@ mod counter;
 mod entry;
 mod flusher;
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::mpsc::{self, Sender};
-use std::thread::{self, JoinHandle};
-use std::time::SystemTime;
-use std::{fmt, mem, process};
+use std::{fmt, mem};
 
 use counter::{Cell, Runs};
 pub use entry::{Entry, LiveTime};
 use flusher::{CountedPlan, Flusher, PlanRecords, Request};
-use parking_lot::Mutex;
+use pleach_platform::mpsc::{self, Sender};
+use pleach_platform::{JoinHandle, Mutex, can_wait, process_id, spawn, unique_id};
 
 use crate::{Error, Feed, Mode};
 
@@ -67,19 +64,16 @@ struct Recording {
 
 impl Recording {
     fn start_thread(&self) -> Result<(Sender<Request>, JoinHandle<()>), Error> {
-        // `RandomState` is seeded by the operating system, so ids differ across a fleet.
-        let engine = RandomState::new().hash_one((SystemTime::now(), process::id()));
-        let (engine, interval) = (format!("{engine:016x}"), self.feed.interval);
+        let (engine, interval) = (format!("{:016x}", unique_id()), self.feed.interval);
         let flusher = Flusher::new(self.feed.open(&engine)?, engine, Arc::clone(&self.plans));
         let (requests, inbox) = mpsc::channel();
-        let thread = thread::Builder::new().name("pleach-telemetry".into());
-        let thread = thread.spawn(move || flusher.serve(&inbox, interval));
+        let thread = spawn("pleach-telemetry", move || flusher.serve(&inbox, interval));
         Ok((requests, thread.map_err(Error::Thread)?))
     }
 
     /// Makes the recording this process's own, if it was its parent's.
     fn after_any_fork(&self) -> &Self {
-        let is_inherited = || self.process.load(Ordering::Acquire) != process::id();
+        let is_inherited = || self.process.load(Ordering::Acquire) != process_id();
         if is_inherited()
             && let mut thread = self.thread.lock()
             && is_inherited()
@@ -87,7 +81,7 @@ impl Recording {
             mem::forget(thread.take());
             self.plans.lock().iter().for_each(|plan| drop(plan.runs.lock().take()));
             *thread = self.start_thread().inspect_err(|error| tracing::warn!("{error}")).ok();
-            self.process.store(process::id(), Ordering::Release);
+            self.process.store(process_id(), Ordering::Release);
         }
         self
     }
@@ -127,7 +121,7 @@ impl Recorder {
             return Ok(Self::default());
         }
         let (plans, thread) = Default::default();
-        let recording = Recording { feed, plans, process: process::id().into(), thread };
+        let recording = Recording { feed, plans, process: process_id().into(), thread };
         *recording.thread.lock() = Some(recording.start_thread()?);
         Ok(Self(Some(recording.into())))
     }
@@ -168,6 +162,9 @@ impl Recorder {
             .and_then(|(requests, _)| requests.send(reply).ok())
             .ok_or(Error::Stopped)?;
         drop(thread);
+        if !can_wait() {
+            return Err(Error::WouldBlock);
+        }
         outcome.recv().map_err(|_| Error::Stopped)?.map_err(Error::Sink)
     }
 }

@@ -9,7 +9,8 @@ use std::sync::mpsc::{SyncSender, TrySendError};
 
 pub(crate) use folder::{Folder, TRIMMED_MARKER};
 pub(crate) use lines::Lines;
-use parking_lot::Mutex;
+
+use pleach_platform::Mutex;
 
 use crate::Record;
 

@@ -2,7 +2,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use pleach_platform::Mutex;
 use pleach_telemetry::recording::{Entry, Recorder};
 use pleach_telemetry::{Error, Feed, Hardware, Implementation, Kind, Mode, Reason, Record, Sink};
 

@@ -4,9 +4,10 @@
 //! submitted at once, and later ones gather until there are as many as the device has been given.
 //! Everything else that goes to the queue submits the backlog first, which keeps the order.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pleach_kernel::DeviceError;
+use pleach_platform::Instant;
 
 use super::Gpu;
 use crate::device::drivers::Handle;
@@ -55,6 +56,7 @@ impl Gpu {
         commands: &mut Vec<Command>,
         has_accepted: bool,
     ) -> Result<(), DeviceError> {
+        self.keep_pace()?;
         let (backlog, now) = (&mut *self.backlog.lock(), Instant::now());
         if backlog.latest.replace(now).is_none_or(|latest| now - latest > BURST_GAP) {
             backlog.submitted = 0;

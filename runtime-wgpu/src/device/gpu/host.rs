@@ -4,9 +4,8 @@
 
 use std::sync::{Arc, Weak};
 
-use memmap2::MmapMut;
-use parking_lot::Mutex;
 use pleach_graph::Storage;
+use pleach_platform::{Mutex, Pages};
 
 /// The most that is kept, in buffers and in bytes.
 const MAX_IDLE: usize = 16;
@@ -14,10 +13,10 @@ const MAX_IDLE_BYTES: u64 = 512 << 20;
 
 /// The longest unused first.
 #[derive(Default)]
-pub(super) struct HostPool(Mutex<Vec<MmapMut>>);
+pub(super) struct HostPool(Mutex<Vec<Pages>>);
 
 pub(super) struct HostBuffer {
-    memory: Option<MmapMut>,
+    memory: Option<Pages>,
     pool: Weak<HostPool>,
 }
 
@@ -27,13 +26,7 @@ impl HostPool {
         let mut idle = self.0.lock();
         let kept = idle.iter().rposition(|own| own.len() == bytes).map(|at| idle.remove(at));
         drop(idle);
-        let memory = kept.or_else(|| {
-            let fresh = MmapMut::map_anon(bytes).ok()?;
-            // Only a hint, which makes the first touches far fewer.
-            #[cfg(target_os = "linux")]
-            let _ = fresh.advise(memmap2::Advice::HugePage);
-            Some(fresh)
-        })?;
+        let memory = kept.or_else(|| Pages::zeroed(bytes))?;
         Some(HostBuffer { memory: Some(memory), pool: Arc::downgrade(self) })
     }
 
@@ -46,7 +39,7 @@ impl HostPool {
     }
 }
 
-fn total(buffers: &[MmapMut]) -> u64 {
+fn total(buffers: &[Pages]) -> u64 {
     buffers.iter().map(|own| own.len() as u64).sum()
 }
 

@@ -1,6 +1,7 @@
 //! An open device, and calls to it that return errors where wgpu would panic.
 
 mod backlog;
+mod errors;
 mod host;
 mod pipelines;
 mod pool;
@@ -13,17 +14,16 @@ mod transfer;
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
 use pleach_kernel::{DeviceError, panic_message};
-use wgpu::{
-    Backend, CommandEncoder, DeviceType, ErrorFilter, PollError, PollType, SubmissionIndex,
-};
+use pleach_platform::{IS_BROWSER, Mutex, OnceLock, RwLock, can_wait, mpsc};
+use wgpu::{Backend, CommandEncoder, DeviceType, PollError, PollType, SubmissionIndex};
 
 use self::backlog::Backlog;
 pub(super) use self::backlog::Command;
+use self::errors::Unanswered;
 use self::host::HostPool;
 pub(super) use self::pipelines::Pipeline;
 use self::pipelines::Pipelines;
@@ -44,6 +44,9 @@ const MAX_SUBMITS_IN_FLIGHT: usize = 256;
 /// A wait goes in slices, since on OpenGL it keeps every other thread out, and ends after 2 seconds.
 const WAIT_SLICE: Duration = Duration::from_millis(100);
 
+/// A submit to wait for. `None` stands for all so far, and is all that a browser offers.
+pub(super) type Submit = Option<SubmissionIndex>;
+
 /// What the runtime, its kernels and its sequences share.
 pub(crate) struct Gpu {
     pub device: Handle<wgpu::Device>,
@@ -62,7 +65,8 @@ pub(crate) struct Gpu {
     pub submit_batch: usize,
     /// Why the device was lost, once it is.
     lost: Arc<OnceLock<String>>,
-    recent_submits: Mutex<VecDeque<SubmissionIndex>>,
+    unanswered: Arc<Unanswered>,
+    recent_submits: Mutex<VecDeque<Submit>>,
     backlog: Mutex<Backlog>,
     receipts: OnceLock<Mutex<Receipts>>,
     /// See [`await_submit`](Self::await_submit).
@@ -99,6 +103,7 @@ impl Gpu {
             host: Arc::default(),
             submitting: RwLock::default(),
             lost: Arc::default(),
+            unanswered: Arc::default(),
             recent_submits: Mutex::default(),
             backlog: Mutex::default(),
             receipts: OnceLock::new(),
@@ -113,26 +118,10 @@ impl Gpu {
         } else {
             gpu.share_queue();
         }
-        if !matches!(backend, Backend::Vulkan | Backend::Dx12) {
+        if !matches!(backend, Backend::Vulkan | Backend::Dx12 | Backend::BrowserWebGpu) {
             gpu.keep_receipts()?;
         }
         Ok(gpu)
-    }
-
-    /// Runs `calls`, and gives the first error that the device reported for them.
-    pub fn checked<T>(&self, calls: impl FnOnce() -> T) -> Result<T, DeviceError> {
-        let _in_use = drivers::shared(self.backend);
-        let internal = self.device.push_error_scope(ErrorFilter::Internal);
-        let validation = self.device.push_error_scope(ErrorFilter::Validation);
-        let memory = self.device.push_error_scope(ErrorFilter::OutOfMemory);
-        let result = calls();
-        let errors = [memory, validation, internal].map(|scope| pollster::block_on(scope.pop()));
-        self.check_not_lost()?;
-        match errors.into_iter().flatten().next() {
-            None => Ok(result),
-            Some(wgpu::Error::OutOfMemory { .. }) => Err(DeviceError::OutOfMemory { bytes: 0 }),
-            Some(error) => Err(DeviceError::Validation(error.to_string().trim().to_owned())),
-        }
     }
 
     /// The object that `create` makes on the device.
@@ -140,7 +129,7 @@ impl Gpu {
         &self,
         create: impl FnOnce(&wgpu::Device) -> T,
     ) -> Result<Handle<T>, DeviceError> {
-        self.checked(|| Handle::new(create(&self.device), self.backend))
+        self.confirmed(|| Handle::new(create(&self.device), self.backend))
     }
 
     /// Writes `bytes` at `offset` in `buffer`, after the runs issued so far.
@@ -164,12 +153,13 @@ impl Gpu {
     fn submit_copies(
         &self,
         encode: impl FnOnce(&mut CommandEncoder, Option<&Receipts>),
-    ) -> Result<SubmissionIndex, DeviceError> {
+    ) -> Result<Submit, DeviceError> {
         self.after_backlog(|| ())?;
-        self.submit(true, |encoder, receipts| match receipts {
+        let submit = self.submit(true, |encoder, receipts| match receipts {
             Some(own) => own.sign_copies(encoder, |encoder| encode(encoder, receipts)),
             None => encode(encoder, None),
-        })
+        })?;
+        self.keep_pace().map(|()| submit)
     }
 
     /// Submits the dispatches that `encode` records, ahead of the backlog.
@@ -177,7 +167,7 @@ impl Gpu {
         &self,
         descriptor: &wgpu::ComputePassDescriptor<'_>,
         encode: impl FnOnce(&mut wgpu::ComputePass<'_>),
-    ) -> Result<SubmissionIndex, DeviceError> {
+    ) -> Result<Submit, DeviceError> {
         self.submit(false, |encoder, receipts| {
             let mut pass = encoder.begin_compute_pass(descriptor);
             encode(&mut pass);
@@ -189,7 +179,7 @@ impl Gpu {
         &self,
         has_copies: bool,
         encode: impl FnOnce(&mut CommandEncoder, Option<&Receipts>),
-    ) -> Result<SubmissionIndex, DeviceError> {
+    ) -> Result<Submit, DeviceError> {
         let receipts = self.receipts.get().map(Mutex::lock);
         let submitting = self.submitting.read();
         let index = self.checked(|| {
@@ -198,27 +188,40 @@ impl Gpu {
             let commands = Some(encoder.finish());
             #[cfg(test)]
             let commands = commands.filter(|_| !tests::fails_now());
-            let mut recent = self.recent_submits.lock();
-            self.queue.submit(commands).inspect(|index| recent.push_back(index.clone()))
+            let (mut recent, index) = (self.recent_submits.lock(), self.queue.submit(commands));
+            recent.push_back(index.clone());
+            index
         })?;
         drop(submitting);
         tracing::trace!(has_copies, "submit");
         // wgpu reports every failure but this one.
-        let index = index.ok_or_else(|| self.lose("it no longer takes commands".to_owned()))?;
-        receipts.into_iter().for_each(|mut receipts| receipts.submitted(has_copies));
-
-        let mut recent = self.recent_submits.lock();
-        if recent.len() > MAX_SUBMITS_IN_FLIGHT {
-            let halfway = recent.drain(..MAX_SUBMITS_IN_FLIGHT / 2).next_back();
-            drop(recent);
-            self.wait(halfway)?;
+        if index.is_none() && !IS_BROWSER {
+            return Err(self.lose("it no longer takes commands".to_owned()));
         }
+        receipts.into_iter().for_each(|mut receipts| receipts.submitted(has_copies));
         Ok(index)
     }
 
-    /// Waits for one submit, or for all of this runtime's so far.
-    pub fn wait(&self, submit: Option<SubmissionIndex>) -> Result<(), DeviceError> {
-        let submission_index = submit.or_else(|| self.recent_submits.lock().back().cloned());
+    /// Waits if the device is far behind. The caller holds no lock that a page may need meanwhile.
+    fn keep_pace(&self) -> Result<(), DeviceError> {
+        let mut recent = self.recent_submits.lock();
+        if recent.len() <= MAX_SUBMITS_IN_FLIGHT {
+            return Ok(());
+        }
+        let done = recent.len() - MAX_SUBMITS_IN_FLIGHT / 2;
+        let halfway = recent.drain(..done).next_back().flatten();
+        drop(recent);
+        if can_wait() { self.wait(halfway) } else { Ok(()) }
+    }
+
+    /// Waits for `submit` to be done.
+    pub fn wait(&self, submit: Submit) -> Result<(), DeviceError> {
+        if IS_BROWSER {
+            let (sender, receiver) = mpsc::channel();
+            self.queue.on_submitted_work_done(move || _ = sender.send(()));
+            return self.called_back(&receiver);
+        }
+        let submission_index = submit.or_else(|| self.recent_submits.lock().back()?.clone());
         let wait = PollType::Wait { submission_index, timeout: Some(WAIT_SLICE) };
         loop {
             match self.poll(wait.clone())? {
@@ -227,6 +230,15 @@ impl Gpu {
                 Err(error) => return Err(DeviceError::Validation(error.to_string())),
             }
         }
+    }
+
+    /// Waits for what one of wgpu's callbacks sends, and for the errors of all calls before it.
+    fn called_back<T>(&self, receiver: &mpsc::Receiver<T>) -> Result<T, DeviceError> {
+        DeviceError::unless_caller_can_wait()?;
+        let sent = receiver.recv();
+        self.unanswered.wait();
+        self.check_not_lost()?;
+        sent.map_err(|_| DeviceError::Validation("a wait was abandoned".to_owned()))
     }
 
     fn poll(&self, poll: PollType) -> Result<Result<wgpu::PollStatus, PollError>, DeviceError> {

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
 use pleach_kernel::{DeviceError, panic_message, replace_file};
+use pleach_platform::{IS_BROWSER, Mutex, block_on};
 use rustc_hash::FxHashMap;
 use wgpu::Backend;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
@@ -106,9 +106,10 @@ impl Gpu {
             tracing::warn!("a shader was not saved in {}: {error}", folder.display());
         }
 
+        DeviceError::unless_caller_can_wait()?;
         let built = catch_unwind(AssertUnwindSafe(|| {
             let module = self.module(shader)?;
-            self.checked(|| self.build(shader, &module, &kinds))
+            self.confirmed(|| self.build(shader, &module, &kinds))
         }));
         let pipeline = match built {
             Ok(Ok(pipeline)) => Arc::new(pipeline),
@@ -137,11 +138,15 @@ impl Gpu {
         let entries: &Vec<_> = &entries.into_iter().map(entry).collect();
         let descriptor =
             wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries };
-        self.create(|device| device.create_bind_group(&descriptor))
+        self.checked(|| Handle::new(self.device.create_bind_group(&descriptor), self.backend))
     }
 
     fn module(&self, shader: &LinkedShader) -> Result<wgpu::ShaderModule, DeviceError> {
-        let text = Cow::from(&shader.source);
+        let mut text = Cow::from(&shader.source);
+        // What naga takes for granted, a browser's compiler must be told. Lines keep their numbers.
+        if IS_BROWSER && self.device.features().contains(wgpu::Features::SUBGROUP) {
+            text.to_mut().insert_str(0, "enable subgroups; diagnostic(off, subgroup_uniformity); ");
+        }
         #[cfg(test)]
         let text = self.pipelines.miscompile.map_or(text, |driver| driver(&shader.source).into());
         let descriptor =
@@ -150,21 +155,19 @@ impl Gpu {
             int_div_checks: true,
             ..wgpu::ShaderRuntimeChecks::all(!shader.is_generated)
         };
-        let mut messages = Vec::new();
-        let module = self.checked(|| {
+        let mut info = None;
+        let module = self.confirmed(|| {
             // SAFETY: only generated code goes unchecked. Its loops are counted, and its accesses stay
             // within their operands: threads past the end are clamped, and indices that come from data
             // are checked. Sequences refuse a buffer that is smaller than its operand.
             let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
-            messages = pollster::block_on(module.get_compilation_info()).messages;
+            info = Some(module.get_compilation_info());
             module
         });
-        match (module, messages.into_iter().next()) {
-            (Err(DeviceError::Validation(_)), Some(first)) => {
-                Err(DeviceError::Compile(first.message))
-            }
-            (module, _) => module,
-        }
+        let Err(DeviceError::Validation(cause)) = module else { return module };
+        let mut messages = info.into_iter().flat_map(|info| block_on(info).messages);
+        let first = messages.find(|own| own.message_type == wgpu::CompilationMessageType::Error);
+        Err(DeviceError::Compile(first.map_or(cause, |first| first.message)))
     }
 
     fn build(

@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::Mutex;
 use pleach_kernel::{Buffer, DeviceError, MemoryUse};
+use pleach_platform::Mutex;
 use wgpu::{Backend, BufferUsages, MapMode};
 
 use super::Gpu;

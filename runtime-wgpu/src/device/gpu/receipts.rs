@@ -1,6 +1,6 @@
 //! Proof, written by the device, that it did what it was given.
 //!
-//! Vulkan and DirectX 12 report every failure. Metal signals a command buffer that failed like any
+//! Vulkan, DirectX 12 and browsers report every failure. Metal signals a command buffer that failed like any
 //! other, and OpenGL reports nothing, so a result could be whatever its buffer held before. There the
 //! device keeps a *count*, and the host works out what it should be:
 //!
@@ -12,10 +12,8 @@
 //! Each of those may be a command buffer of its own, and whichever is lost leaves the count behind
 //! for good. It comes back with every download and wait, and a wrong one loses the device.
 
-use std::hash::{BuildHasher, RandomState};
-
-use parking_lot::Mutex;
 use pleach_kernel::DeviceError;
+use pleach_platform::{Mutex, unique_id};
 use wgpu::{BufferUsages, CommandEncoder};
 
 use super::Gpu;
@@ -122,13 +120,13 @@ impl Gpu {
     pub fn finish(&self) -> Result<(), DeviceError> {
         match self.receipts.get().map(|receipts| receipts.lock().counters[0].0.clone()) {
             Some(any_buffer) => self.download(&any_buffer, 0, &mut [0]),
-            None => self.wait(Some(self.submit_copies(|_, _| ())?)),
+            None => self.wait(self.submit_copies(|_, _| ())?),
         }
     }
 
     /// Whether there is memory behind `buffer`, going by whether its end keeps a random number.
     pub fn is_backed(&self, buffer: &wgpu::Buffer) -> Result<bool, DeviceError> {
-        let (stamp, mut found) = (RandomState::new().hash_one(()).to_le_bytes(), [0; 8]);
+        let (stamp, mut found) = (unique_id().to_le_bytes(), [0; 8]);
         let offset = buffer.size() - 8;
         self.write(buffer, offset, &stamp)?;
         self.download(buffer, offset, &mut found)?;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::Mutex;
 use pleach_kernel::DeviceError;
+use pleach_platform::Mutex;
 
 use super::Gpu;
 

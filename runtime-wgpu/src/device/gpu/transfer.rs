@@ -4,17 +4,16 @@
 //! the link does. They pass through staging buffers that are kept, because a fresh one costs more than
 //! the copy. Where the device shares the host's memory, its own buffers are mapped instead.
 
-use std::sync::{Arc, mpsc};
-use std::thread;
+use std::sync::Arc;
 
-use parking_lot::Mutex;
 use pleach_graph::Storage;
 use pleach_kernel::DeviceError;
-use wgpu::{BufferUsages, MapMode, PollType, SubmissionIndex};
+use pleach_platform::{IS_BROWSER, Mutex, cores, in_parallel, mpsc};
+use wgpu::{BufferUsages, MapMode, PollType};
 
-use super::Gpu;
 use super::pool::{GpuBuffer, size_class};
 use super::receipts::RECEIPT_BYTES;
+use super::{Gpu, Submit};
 use crate::device::drivers::Handle;
 
 const PIECE_BYTES: usize = 4 << 20;
@@ -34,13 +33,13 @@ const MAX_KEPT: usize = PIECES_AHEAD + 2 * THREADS[1];
 /// A piece of a download that has been submitted.
 pub(crate) struct Piece {
     staging: Handle<wgpu::Buffer>,
-    submit: SubmissionIndex,
+    submit: Submit,
     /// The [count](super::receipts) that should follow the bytes.
     receipt: Option<u32>,
 }
 
 /// An unmapped staging buffer, and the last submit that used it.
-type Kept = (Handle<wgpu::Buffer>, Option<SubmissionIndex>);
+type Kept = (Handle<wgpu::Buffer>, Submit);
 
 /// Idle staging buffers, the longest unused first.
 #[derive(Default)]
@@ -61,12 +60,12 @@ impl Staging {
         idle.iter().position(suits).map(|position| idle.remove(position))
     }
 
-    fn keep(&self, buffer: Handle<wgpu::Buffer>, submit: SubmissionIndex) {
+    fn keep(&self, buffer: Handle<wgpu::Buffer>, submit: Submit) {
         let mut idle = self.0.lock();
         if idle.len() == MAX_KEPT {
             idle.remove(0);
         }
-        idle.push((buffer, Some(submit)));
+        idle.push((buffer, submit));
     }
 }
 
@@ -86,25 +85,10 @@ fn share_out<T>(
 ) -> Result<(), DeviceError> {
     let threads = match pieces.len() {
         count @ ..=2 => count,
-        count => thread::available_parallelism()
-            .map_or(1, usize::from)
-            .clamp(THREADS[0], THREADS[1])
-            .min(count),
+        _ => cores().clamp(THREADS[0], THREADS[1]),
     };
-    let pieces = Mutex::new((0..).step_by(PIECE_BYTES).zip(pieces));
-    let run =
-        || std::iter::from_fn(|| pieces.lock().next()).try_for_each(|(at, own)| work(at, own));
-    thread::scope(|scope| {
-        // The share of a thread that cannot be started is left to the others.
-        let helpers = Vec::from_iter(
-            (1..threads).flat_map(|_| thread::Builder::new().spawn_scoped(scope, run)),
-        );
-        let join = |helper: thread::ScopedJoinHandle<'_, _>| {
-            helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
-        let own = run();
-        helpers.into_iter().map(join).fold(own, Result::and)
-    })
+    let work = |(number, piece): (usize, T)| work((number * PIECE_BYTES) as u64, piece);
+    in_parallel(threads, pieces.enumerate(), work).into_iter().collect()
 }
 
 impl Gpu {
@@ -118,6 +102,10 @@ impl Gpu {
         match words.len() {
             0 => {}
             1..=SMALL_BYTES => self.write(&buffer.raw, 0, words)?,
+            // A browser has staging of its own, and mapping ours would copy each byte twice more.
+            _ if IS_BROWSER => share_out(words.chunks(PIECE_BYTES), |offset, piece| {
+                self.write(&buffer.raw, offset, piece)
+            })?,
             _ if is_direct => self.upload_directly(words, &buffer.raw)?,
             _ => self.upload_in_pieces(words, &buffer.raw)?,
         }
@@ -225,7 +213,7 @@ impl Gpu {
         let Piece { staging, submit, receipt } = piece;
         let words = bytes.len().next_multiple_of(4);
         let size = words as u64 + receipt.map_or(0, |_| RECEIPT_BYTES);
-        self.mapped(&staging, MapMode::Read, size, Some(submit.clone()), || {
+        self.mapped(&staging, MapMode::Read, size, submit.clone(), || {
             let view = staging.get_mapped_range(..size).map_err(refused)?;
             bytes.copy_from_slice(&view[..bytes.len()]);
             receipt.map_or(Ok(()), |expected| self.check_receipt(expected, &view[words..]))
@@ -273,8 +261,12 @@ impl Gpu {
         mode: MapMode,
     ) -> Result<Kept, DeviceError> {
         let (size, usage) = staging_for(bytes, mode);
-        let fresh =
-            || Ok((self.create_buffer(size, usage)?, self.recent_submits.lock().front().cloned()));
+        let fresh = || {
+            Ok((
+                self.create_buffer(size, usage)?,
+                self.recent_submits.lock().front().cloned().flatten(),
+            ))
+        };
         kept.map_or_else(fresh, Ok)
     }
 
@@ -285,14 +277,16 @@ impl Gpu {
         buffer: &wgpu::Buffer,
         mode: MapMode,
         size: u64,
-        submit: Option<SubmissionIndex>,
+        submit: Submit,
         visit: impl FnOnce() -> Result<(), DeviceError>,
     ) -> Result<(), DeviceError> {
         let (sender, receiver) = mpsc::channel();
-        self.checked(|| buffer.map_async(mode, ..size, move |result| drop(sender.send(result))))?;
-        self.wait(submit)?;
-        // Another thread's wait may be about to run the callback.
-        receiver.recv().map_err(refused)?.map_err(refused)?;
+        self.checked(|| buffer.map_async(mode, ..size, move |result| _ = sender.send(result)))?;
+        // Only a native device must be polled. Another thread's poll may be about to run the callback.
+        if !IS_BROWSER {
+            self.wait(submit)?;
+        }
+        self.called_back(&receiver)?.map_err(refused)?;
         let visited = visit();
         self.checked(|| buffer.unmap()).and(visited)
     }

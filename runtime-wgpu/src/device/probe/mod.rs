@@ -10,11 +10,11 @@ mod subgroups;
 #[cfg(test)]
 mod tests;
 
-use std::panic::resume_unwind;
 use std::sync::Arc;
 
 use pleach_graph::{Sizes, Tensor};
 use pleach_kernel::{Buffer, DeviceError, Launch, Sequence};
+use pleach_platform::in_parallel;
 
 pub(super) use self::record::Record;
 use super::executable::Executable;
@@ -63,18 +63,13 @@ pub(super) fn trusted(
 
 /// Side by side, since nearly all of a trial's time goes to the driver's compiler.
 fn run_trials(gpu: &Arc<Gpu>) -> Result<Vec<Finding>, DeviceError> {
-    std::thread::scope(|scope| {
-        let mut findings = Vec::new();
-        for (thread, suspects) in TRIALS.map(|(run, own)| (scope.spawn(move || run(gpu)), own)) {
-            match thread.join().unwrap_or_else(|panic| resume_unwind(panic)) {
-                Err(error @ DeviceError::Compile(_)) => {
-                    findings.push(Finding { suspects, evidence: error.to_string() });
-                }
-                found => findings.extend(found?),
-            }
+    let outcomes = in_parallel(TRIALS.len(), TRIALS.iter(), |(run, suspects)| match run(gpu) {
+        Err(error @ DeviceError::Compile(_)) => {
+            Ok(vec![Finding { suspects, evidence: error.to_string() }])
         }
-        Ok(findings)
-    })
+        found => found,
+    });
+    Ok(outcomes.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
 }
 
 /// Runs `executable` once, and gives the bytes of its outputs, which have these `sizes`.

@@ -4,8 +4,7 @@
 //!
 //! The first model is compiled beside 1,000 patterns that do not match it. The second, whose
 //! dimensions must be numbers, is run with a detailed feed. `benches/suite/compare.py` exports
-//! suitable ones:
-//! `minilm` and `lstm_steps`.
+//! suitable ones: `minilm` and `lstm_steps`.
 
 use std::error::Error;
 use std::time::{Duration, Instant};

@@ -1,14 +1,12 @@
 //! How alike sentences are: an imported ONNX model, extended with the builder.
 
 mod hub;
+mod sentences;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use pleach::{DType, Graph, Tensor};
-use tokenizers::{Encoding, PaddingParams};
-
-const REPOSITORY: &str = "Xenova/all-MiniLM-L6-v2";
+use pleach::{DType, Graph};
 
 /// Prints the cosine similarity of each pair of sentences.
 #[derive(Parser)]
@@ -25,22 +23,12 @@ fn main() -> ExitCode {
 }
 
 fn embed(Arguments { sentences, options }: Arguments) -> hub::Result<()> {
-    let graph = pleach::onnx::import(options.file(REPOSITORY, "onnx/model.onnx")?)?;
+    let graph = pleach::onnx::import(options.file(sentences::REPOSITORY, "onnx/model.onnx")?)?;
     add_similarities(&graph).ok_or("the model is not a sentence encoder")?;
     let program = options.engine()?.compile(&graph)?;
 
-    let mut tokenizer = options.tokenizer(REPOSITORY)?;
-    tokenizer.with_padding(Some(PaddingParams::default()));
-    let batch = tokenizer.encode_batch(sentences.clone(), true)?;
-    let stacked = |row: fn(&Encoding) -> &[u32]| {
-        let elements = batch.iter().flat_map(row).map(|&element| i64::from(element));
-        Tensor::new(&[batch.len(), batch[0].len()], elements.collect())
-    };
-    let outputs = program.run([
-        ("input_ids", stacked(Encoding::get_ids)?),
-        ("attention_mask", stacked(Encoding::get_attention_mask)?),
-        ("token_type_ids", stacked(Encoding::get_type_ids)?),
-    ])?;
+    let inputs = sentences::inputs(&options, sentences.iter().map(String::as_str).collect())?;
+    let outputs = program.run(inputs)?;
 
     let similarities = outputs["similarities"].as_slice::<f32>()?;
     for (i, row) in similarities.chunks(sentences.len()).enumerate() {

@@ -2,15 +2,14 @@
 
 mod adam;
 mod hub;
+mod sentences;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 use pleach::{DType, Graph, Tensor, shape};
-use tokenizers::{Encoding, PaddingParams, Tokenizer};
 
-const REPOSITORY: &str = "Xenova/all-MiniLM-L6-v2";
 const STEPS: usize = 30;
 
 /// Praise and complaint take turns.
@@ -50,10 +49,9 @@ fn main() -> ExitCode {
 }
 
 fn finetune(Arguments { save, options }: Arguments) -> hub::Result<()> {
-    let classifier = pleach::onnx::import(options.file(REPOSITORY, "onnx/model.onnx")?)?;
+    let classifier = pleach::onnx::import(options.file(sentences::REPOSITORY, "onnx/model.onnx")?)?;
     add_head(&classifier).ok_or("the model is not a sentence encoder")?;
-    let (engine, mut tokenizer) = (options.engine()?, options.tokenizer(REPOSITORY)?);
-    tokenizer.with_padding(Some(PaddingParams::default()));
+    let engine = options.engine()?;
 
     let g = classifier.clone();
     let praise = g.remove_output("praise").ok_or("the classifier has no output")?;
@@ -63,7 +61,7 @@ fn finetune(Arguments { save, options }: Arguments) -> hub::Result<()> {
     let weights = adam::minimise(&g, loss, 1e-4);
     let names: Vec<String> = weights.iter().map(|(name, _)| name.clone()).collect();
     let mut session = engine.compile(&g)?.session(weights)?;
-    let batch = encoded(&tokenizer, &TAUGHT)?;
+    let batch = sentences::inputs(&options, TAUGHT.into())?;
     for step in 1..=STEPS {
         println!("step {step}: loss {:.4}", session.run(batch.clone())?["loss"].get(0).to_f64());
     }
@@ -71,7 +69,7 @@ fn finetune(Arguments { save, options }: Arguments) -> hub::Result<()> {
     for name in &names {
         classifier.set_constant(name, session.state(name)?.to_host()?);
     }
-    let outputs = engine.compile(&classifier)?.run(encoded(&tokenizer, &UNSEEN)?)?;
+    let outputs = engine.compile(&classifier)?.run(sentences::inputs(&options, UNSEEN.into())?)?;
     for (i, (&praise, sentence)) in
         outputs["praise"].as_slice::<f32>()?.iter().zip(UNSEEN).enumerate()
     {
@@ -92,17 +90,4 @@ fn add_head(graph: &Graph) -> Option<()> {
     let head = graph.named_constant("head", Tensor::zeros(DType::F32, &[width]));
     graph.output("praise", pooled.matmul(head).reshape(shape![-1]));
     Some(())
-}
-
-fn encoded(tokenizer: &Tokenizer, sentences: &[&str]) -> hub::Result<[(&'static str, Tensor); 3]> {
-    let batch = tokenizer.encode_batch(sentences.to_vec(), true)?;
-    let stacked = |row: fn(&Encoding) -> &[u32]| {
-        let elements = batch.iter().flat_map(row).map(|&element| i64::from(element));
-        Tensor::new(&[batch.len(), batch[0].len()], elements.collect())
-    };
-    Ok([
-        ("input_ids", stacked(Encoding::get_ids)?),
-        ("attention_mask", stacked(Encoding::get_attention_mask)?),
-        ("token_type_ids", stacked(Encoding::get_type_ids)?),
-    ])
 }

@@ -8,7 +8,7 @@ use pleach_plan::{BadIndex, RunError};
 
 /// A graph could not be compiled or run. The errors of graphs, tensors, patterns and adoptions convert
 /// to it, so that `?` works on them all.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The graph is malformed, or does not fit the sizes of its inputs.
@@ -163,6 +163,8 @@ pub enum Error {
     #[error("a generated kernel is faulty: {0}")]
     FaultyKernel(String),
 }
+
+pleach_graph::debug_as_display!(Error);
 
 fn missing(name: &str, ty: &Type, others: &[(String, Type)]) -> String {
     let (first, others) = ([(name, ty)].into_iter(), others.iter().map(|(name, ty)| (&**name, ty)));

@@ -81,11 +81,8 @@ impl Candidates {
     /// only made at the sizes `then`, or that a search found there, is added.
     pub(crate) fn find_or_add(&mut self, name: &str, then: &Sizes) -> Option<usize> {
         if self.position(name).is_none() && self.is_generated() {
-            let offered = self.offered_at(then);
-            let varied = offered.iter().flat_map(|own| self.variations(own, then));
-            let mut all = offered.iter().cloned().chain(varied.map(|own| own.schedule));
-            let found = all.find(|schedule| schedule.name == name);
-            drop(all);
+            let found =
+                Schedule::find(name, &self.offered_at(then), |own| self.variations(own, then));
             self.schedules.extend(found);
         }
         self.position(name)

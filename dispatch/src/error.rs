@@ -40,7 +40,7 @@ impl PlanningError {
 }
 
 /// A kernel was not adopted.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, PartialEq, thiserror::Error)]
 #[error("the kernel {kernel:?} is refused: {fault}")]
 #[non_exhaustive]
 pub struct AdoptError {
@@ -49,6 +49,8 @@ pub struct AdoptError {
     /// Why.
     pub fault: KernelFault,
 }
+
+pleach_graph::debug_as_display!(AdoptError);
 
 /// What is wrong with a kernel.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

@@ -32,8 +32,7 @@ fn cut_after(body: &Dag, place: NodeId) -> Result<Dag, GraphError> {
     let head = Subgraph::extract(body, &[place], |_| false)?;
     // Even a lone primitive is wrapped, so that it does not join the rest again.
     let kernels = contract(&head.body, partition(&head.body, Policy::BOLD)?.regions, |region| {
-        let fused = Fused { backing: Backing::Generated, body: region.body.clone() };
-        Ok(Replacement::Node(Op::Fused(Arc::new(fused))))
+        Ok(Replacement::generated(region))
     })?;
     let mut moved = body.table(None);
     let cut = body.rebuild(|new, id, args| {
@@ -43,5 +42,5 @@ fn cut_after(body: &Dag, place: NodeId) -> Result<Dag, GraphError> {
         }
         Ok(*moved[id].insert(new.push_like(&body[id], args)?))
     })?;
-    fuse_the_rest(&cut.rebuild(|live, id, args| live.push_like(&cut[id], args))?)
+    fuse_the_rest(&cut.pruned()?)
 }

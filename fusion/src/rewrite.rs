@@ -126,8 +126,7 @@ fn fuse(region: &Subgraph) -> Result<Replacement, GraphError> {
     Ok(if is_one_primitive(&region.body) {
         Replacement::Primitives
     } else {
-        let fused = Fused { backing: Backing::Generated, body: region.body.clone() };
-        Replacement::Node(Op::Fused(Arc::new(fused)))
+        Replacement::generated(region)
     })
 }
 

@@ -1,8 +1,9 @@
 //! Subgraphs: parts of a graph, copied out as graphs of their own.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use pleach_graph::{Dag, GraphError, NodeId, Op, Origin, Table};
+use pleach_graph::{Backing, Dag, Fused, GraphError, NodeId, Op, Origin, Table};
 use rustc_hash::FxHashMap;
 
 /// Part of a graph. Constants that it reads are copied into its body, which costs nothing.
@@ -39,9 +40,8 @@ impl Subgraph {
             let copy = if let Some(&copy) = moved.get(&id) {
                 copy
             } else if is_input {
-                let name = format!("in{}", inputs.len()).into();
                 inputs.push(id);
-                body.push(Op::Input { name, ty: node.ty.clone() }, &[], Origin::Unknown)?
+                body.push_numbered_input(node.ty.clone())?
             } else if let Some(&missing) = node.args.iter().find(|arg| !moved.contains_key(arg)) {
                 stack.push(missing);
                 continue;
@@ -51,9 +51,7 @@ impl Subgraph {
             moved.insert(id, copy);
             stack.pop();
         }
-        for (position, id) in outputs.iter().enumerate() {
-            body.add_output(&format!("out{position}"), moved[id], &Origin::Unknown)?;
-        }
+        outputs.iter().try_for_each(|id| body.add_numbered_output(moved[id]))?;
         Ok(Self { body, inputs, outputs: outputs.to_vec() })
     }
 
@@ -80,6 +78,14 @@ pub(crate) enum Replacement {
     Primitives,
     /// One Branch or Fused node.
     Node(Op),
+}
+
+impl Replacement {
+    /// One generated kernel for all of `region`.
+    pub(crate) fn generated(region: &Subgraph) -> Self {
+        let fused = Fused { backing: Backing::Generated, body: region.body.clone() };
+        Self::Node(Op::Fused(Arc::new(fused)))
+    }
 }
 
 /// `dag` with each of `regions`, which are in an order in which they can run, replaced as `replace`

@@ -2,8 +2,21 @@
 
 use crate::{DType, Origin};
 
+/// Has a public error's `Debug` give its message, since that is what `main` and `unwrap` print.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! debug_as_display {
+    ($error:ty) => {
+        impl std::fmt::Debug for $error {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Display::fmt(self, f)
+            }
+        }
+    };
+}
+
 /// A tensor could not be made or read as asked.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum TensorError {
     /// The number of elements is not that of the shape.
@@ -31,8 +44,10 @@ pub enum TensorError {
     NotBool,
 }
 
+debug_as_display!(TensorError);
+
 /// A graph is malformed, or does not fit the sizes that it was given.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum GraphError {
     /// An op does not accept its operands.
@@ -62,6 +77,8 @@ pub enum GraphError {
         sizes: String,
     },
 }
+
+debug_as_display!(GraphError);
 
 impl GraphError {
     /// An error in the op called `op`.

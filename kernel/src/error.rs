@@ -5,7 +5,7 @@ use std::any::Any;
 use pleach_graph::GraphError;
 
 /// A device could not do what was asked.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum DeviceError {
     /// It lacks a feature, or the work is past one of its limits.
@@ -49,6 +49,8 @@ impl DeviceError {
         if pleach_platform::can_wait() { Ok(()) } else { Err(Self::WouldBlock) }
     }
 }
+
+pleach_graph::debug_as_display!(DeviceError);
 
 /// A launch at sizes that do not fit its kernel is a command that no device takes.
 impl From<GraphError> for DeviceError {

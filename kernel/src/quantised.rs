@@ -52,7 +52,26 @@ impl Quantised {
     }
 }
 
+/// The arithmetic around a factor's codes, as it stands in the body.
+struct Layers {
+    /// What is left beneath it, which may be of any type and range.
+    codes: Value,
+    zero: Option<Value>,
+    /// The outermost first.
+    scales: Vec<Value>,
+    /// What is added or subtracted last.
+    offset: Option<(BinaryOp, Value)>,
+    conditions: Vec<Value>,
+}
+
 impl Kernel {
+    /// The codes of the factor `value` and their range, if it is quantised.
+    pub fn codes_of(&self, value: Value) -> Option<(Value, Range)> {
+        let ranges = ranges(self);
+        let codes = self.layers(value, &ranges).codes;
+        Some((codes, ranges[codes.index()])).filter(|(_, range)| is_narrow(range))
+    }
+
     /// The parts of the factor `value`, if it is quantised. Some may be added to the body.
     pub fn quantised(&mut self, value: Value) -> Option<Quantised> {
         Some(self.parts(value, &ranges(self))).filter(|parts| is_narrow(&parts.range))
@@ -86,11 +105,11 @@ impl Kernel {
         })
     }
 
-    /// `value` without its pads, scales and zero point. What is left may be of any type and range.
-    fn parts(&mut self, value: Value, ranges: &[Range]) -> Quantised {
-        let dependence = self.dependence();
-        let body = &mut self.body;
-        let (mut scale, mut offset, mut zero, mut conditions) = (None, None, None, Vec::new());
+    /// Takes the pads, scales and zero point off `value`.
+    fn layers(&self, value: Value, ranges: &[Range]) -> Layers {
+        let (body, dependence) = (&self.body, self.dependence());
+        let (mut scales, mut offset, mut zero, mut conditions) =
+            (Vec::new(), None, None, Vec::new());
         let covers = |a: Value, b: Value| covers(&dependence, a, b);
         let mut rest = value;
         loop {
@@ -107,14 +126,13 @@ impl Kernel {
                 }
                 Inst::Binary(BinaryOp::Mul, a, b) if is_float && zero.is_none() => {
                     let (steps, own) = if covers(a, b) { (a, b) } else { (b, a) };
-                    scale = Some(scale.map_or(own, |outer| body.binary(BinaryOp::Mul, own, outer)));
+                    scales.push(own);
                     steps
                 }
                 Inst::Binary(op @ (BinaryOp::Add | BinaryOp::Sub), a, b)
                     if is_float && is_outermost && is_scaled(body, ranges, a) =>
                 {
-                    let negate = |body: &mut Body| body.unary(UnaryOp::Neg, b);
-                    offset = Some(if op == BinaryOp::Add { b } else { negate(body) });
+                    offset = Some((op, b));
                     a
                 }
                 Inst::Binary(BinaryOp::Sub, a, b) if zero.is_none() && covers(a, b) => {
@@ -125,6 +143,16 @@ impl Kernel {
                 _ => break,
             };
         }
+        Layers { codes: rest, zero, scales, offset, conditions }
+    }
+
+    /// The [layers](Self::layers) of `value`, with one scale, an offset that is added, and a zero point.
+    fn parts(&mut self, value: Value, ranges: &[Range]) -> Quantised {
+        let Layers { codes, zero, scales, offset, conditions } = self.layers(value, ranges);
+        let body = &mut self.body;
+        let offset = offset
+            .map(|(op, own)| if op == BinaryOp::Add { own } else { body.unary(UnaryOp::Neg, own) });
+        let scale = scales.into_iter().reduce(|outer, own| body.binary(BinaryOp::Mul, own, outer));
         let (zero, zero_range) = match zero.map(|zero| (zero, &body[zero])) {
             None => (body.constant(Ty::I32, Scalar::Int(0)), Some((0, 0))),
             Some((zero, _)) if body.ty(zero) == Ty::I32 => (zero, Some(ranges[zero.index()])),
@@ -136,8 +164,8 @@ impl Kernel {
                 None => (zero, None),
             },
         };
-        let range = ranges[rest.index()];
-        Quantised { codes: rest, range, zero, zero_range, scale, offset, conditions, level: None }
+        let range = ranges[codes.index()];
+        Quantised { codes, range, zero, zero_range, scale, offset, conditions, level: None }
     }
 }
 

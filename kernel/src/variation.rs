@@ -11,6 +11,18 @@ pub struct Variation {
     pub numbers: Vec<u32>,
 }
 
+impl Schedule {
+    /// The one called `name` among those that are `offered`, or else among their variations.
+    pub fn find(
+        name: &str,
+        offered: &[Self],
+        vary: impl Fn(&Self) -> Vec<Variation>,
+    ) -> Option<Self> {
+        let varied = offered.iter().flat_map(vary).map(|own| own.schedule);
+        offered.iter().cloned().chain(varied).find(|own| own.name == name)
+    }
+}
+
 impl Variation {
     /// How many doublings and halvings lead to `other`, if that is of the same group.
     pub fn distance(&self, other: &Self) -> Option<f64> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use pleach_graph::GraphError;
 
 /// A model or a tensor could not be imported.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum ImportError {
     /// A file could not be opened.
@@ -56,6 +56,8 @@ pub enum ImportError {
     #[error(transparent)]
     Graph(#[from] GraphError),
 }
+
+pleach_graph::debug_as_display!(ImportError);
 
 impl ImportError {
     pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {

@@ -17,7 +17,7 @@ mod gpus;
 const DEFAULT_CACHE_BYTES: u64 = 64 << 20;
 
 /// An engine could not be started.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum BuildError {
     /// The CPU's threads could not be started.
@@ -37,6 +37,8 @@ pub enum BuildError {
     #[error(transparent)]
     Telemetry(#[from] telemetry::Error),
 }
+
+pleach_graph::debug_as_display!(BuildError);
 
 /// The settings of an [`Engine`].
 ///

@@ -18,7 +18,7 @@ const VERSION: u32 = 1;
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// A manifest did not give an adopted kernel.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum ManifestError {
     /// A file or folder could not be read.
@@ -49,6 +49,8 @@ pub enum ManifestError {
         cause: AdoptError,
     },
 }
+
+pleach_graph::debug_as_display!(ManifestError);
 
 /// The one key that every format has.
 #[derive(Deserialize)]

@@ -2,7 +2,7 @@ use std::io;
 use std::path::PathBuf;
 
 /// Why a feed could not be opened, written or read.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A feed's folder or one of its files could not be used.
@@ -35,6 +35,13 @@ pub enum Error {
     /// In a browser, the page itself asked for a flush. It goes ahead, but cannot be waited for.
     #[error("a page cannot wait for a flush: make this call inside `pleach::unblock`")]
     WouldBlock,
+}
+
+/// The message, since this is what `main` and `unwrap` print.
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
 }
 
 impl Error {

@@ -1,5 +1,7 @@
 //! Kernels whose body is another graph.
 
+use std::ops::Neg;
+
 use pleach::{Value, shape};
 
 use crate::*;
@@ -85,6 +87,22 @@ fn a_rewrite_keeps_its_own_constants_and_several_outputs() {
         assert_eq!(floats(&outputs["size"]), each(|x| 2.0 * x.abs()));
         assert_eq!(floats(&outputs["twice"]), each(|x| 4.0 * x));
     }
+}
+
+#[test]
+fn a_replacement_passes_a_hole_on_by_a_product_with_one() {
+    let bare = Pattern::new(|[x]| x).unwrap_err();
+    assert_says(&format!("{bare:?}"), &["computes nothing", "`x * 1`"]);
+    let written = Pattern::new(|[x]| x.neg().neg()).unwrap();
+    let engine = engine();
+    engine
+        .adopt(Kernel::rewrite("k", written, Pattern::new(|[x]| x * 1).unwrap()).pinned())
+        .unwrap();
+    let g = Graph::new();
+    g.output("y", g.input("x", DType::F32, [4, 3]).neg().neg());
+    let (program, x) = (engine.compile(&g).unwrap(), values(&[4, 3], 0));
+    assert_eq!(program.run([("x", &x)]).unwrap()["y"], x);
+    assert_eq!(serving(&program), ["k"]);
 }
 
 #[test]

@@ -70,9 +70,8 @@ impl Needs {
         let counts = kernel.operations(sizes).unwrap_or_default();
         // Tiles take a quantised factor's codes, so the arithmetic that makes floats is not needed.
         let factors = kernel.product_types().map(|_| kernel.form.values()).unwrap_or_default();
-        let codes = Vec::from_iter(
-            factors.iter().copied().filter(|&own| kernel.clone().quantised(own).is_some()),
-        );
+        let codes =
+            Vec::from_iter(factors.iter().copied().filter(|&own| kernel.codes_of(own).is_some()));
         let spared = kernel.body.needed_by(codes.iter().copied(), |_| false);
         for ((value, inst), count) in kernel.body.iter().zip(counts) {
             if count == 0.0 || spared.contains(&value) {

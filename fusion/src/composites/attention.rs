@@ -71,9 +71,7 @@ pub(crate) struct Attentions<'g> {
 
 impl<'g> Attentions<'g> {
     pub(crate) fn new(dag: &'g Dag) -> Self {
-        let mut is_result = dag.table(false);
-        dag.results().for_each(|id| is_result[id] = true);
-        Self { subject: Subject::seeing_through(dag, keeps_rows), is_result }
+        Self { subject: Subject::seeing_through(dag, keeps_rows), is_result: dag.result_table() }
     }
 
     /// The attention whose second product is `second`, if there is one.

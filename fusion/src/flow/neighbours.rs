@@ -43,7 +43,7 @@ impl Regions {
                     }
                     None => {
                         constant.push(signature.constant()[position]);
-                        let id = add_input(&mut body, ty)?;
+                        let id = body.push_numbered_input(ty.clone())?;
                         values.extend(source.zip(Some(id)));
                         id
                     }
@@ -53,9 +53,7 @@ impl Regions {
             results = inline(&mut body, signature.body(), &operands)?;
             values.extend(region.outputs.clone().map(Source::Made).zip(results.iter().copied()));
         }
-        for (position, &result) in results.iter().enumerate() {
-            body.add_output(&format!("out{position}"), result, &Origin::Unknown)?;
-        }
+        results.into_iter().try_for_each(|result| body.add_numbered_output(result))?;
         Ok(Signature::new(body, constant, Backing::Generated))
     }
 }
@@ -75,9 +73,4 @@ impl Source {
             Wire::Constant(_) => None,
         }
     }
-}
-
-fn add_input(body: &mut Dag, ty: &Type) -> Result<NodeId, GraphError> {
-    let name = format!("in{}", body.inputs().len()).into();
-    body.push(Op::Input { name, ty: ty.clone() }, &[], Origin::Unknown)
 }

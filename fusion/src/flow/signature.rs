@@ -75,12 +75,12 @@ impl Signature {
 
     /// The types of its inputs.
     pub fn input_types(&self) -> impl ExactSizeIterator<Item = &Type> {
-        self.body().inputs().values().map(|&id| &self.body()[id].ty)
+        self.body().input_types()
     }
 
     /// The types of its outputs.
     pub fn output_types(&self) -> impl ExactSizeIterator<Item = &Type> {
-        self.body().outputs().values().map(|&id| &self.body()[id].ty)
+        self.body().output_types()
     }
 
     /// The types of its inputs, and then of its outputs.
@@ -196,9 +196,8 @@ impl Signatures {
     /// That of a copy of a value of type `ty`.
     pub fn copy(&self, ty: &Type) -> Result<Arc<Signature>, GraphError> {
         let mut body = Dag::default();
-        let ty = Type::new(ty.dtype, [ty.shape.elements()]);
-        let input = body.push(Op::Input { name: "in0".into(), ty }, &[], Origin::Unknown)?;
-        body.add_output("out0", input, &Origin::Unknown)?;
+        let input = body.push_numbered_input(Type::new(ty.dtype, [ty.shape.elements()]))?;
+        body.add_numbered_output(input)?;
         Ok(self.intern(&body, vec![false], Backing::Generated)?.0)
     }
 
@@ -222,9 +221,8 @@ fn make_holes(body: &Dag) -> Result<(Dag, Vec<Tensor>), GraphError> {
     });
     let (holes, fillings): (Vec<NodeId>, Vec<Tensor>) = constants.unzip();
     let (mut holed, mut moved) = (Dag::default(), body.table(None));
-    for (position, &id) in body.inputs().values().chain(&holes).enumerate() {
-        let input = Op::Input { name: format!("in{position}").into(), ty: body[id].ty.clone() };
-        moved[id] = Some(holed.push(input, &[], Origin::Unknown)?);
+    for &id in body.inputs().values().chain(&holes) {
+        moved[id] = Some(holed.push_numbered_input(body[id].ty.clone())?);
     }
     for (id, node) in body.nodes() {
         if moved[id].is_none() {

@@ -100,7 +100,7 @@ fn substitute(body: &Dag, candidates: &[&Candidate<'_>]) -> Option<Dag> {
         }
     }
     new.copy_results(body, |id| moved[&id]).ok()?;
-    new.rebuild(|live, id, args| live.push_like(&new[id], args)).ok()
+    new.pruned().ok()
 }
 
 /// Adds the Fused node of `candidate`, after the copies that make its operands whole.

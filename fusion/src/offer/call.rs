@@ -39,10 +39,9 @@ impl Call {
         }
 
         let (mut body, mut moved) = (Dag::default(), FxHashMap::default());
-        for (position, (&id, shape)) in operands.iter().enumerate() {
+        for (&id, shape) in &operands {
             let ty = Type::new(dag[id].ty.dtype, shape.clone());
-            let input = Op::Input { name: format!("in{position}").into(), ty };
-            moved.insert(id, body.push(input, &[], Origin::Unknown).ok()?);
+            moved.insert(id, body.push_numbered_input(ty).ok()?);
         }
         for id in cone(dag, &found.outputs, |id| operands.contains_key(&id)) {
             if !operands.contains_key(&id) {
@@ -50,9 +49,9 @@ impl Call {
                 moved.insert(id, body.push_like(&dag[id], &args).ok()?);
             }
         }
-        for (position, output) in found.outputs.iter().enumerate() {
+        for output in &found.outputs {
             (body[moved[output]].ty == dag[*output].ty).then_some(())?;
-            body.add_output(&format!("out{position}"), moved[output], &Origin::Unknown).ok()?;
+            body.add_numbered_output(moved[output]).ok()?;
         }
         let arguments =
             Binding { sizes: found.sizes.clone(), axis: found.axis, holes }.to_arguments();

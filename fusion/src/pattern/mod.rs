@@ -52,7 +52,7 @@ pub struct Pattern {
 }
 
 /// A graph cannot serve as a pattern.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PatternError {
     /// An op does not accept its operands.
@@ -65,7 +65,9 @@ pub enum PatternError {
     #[error("the pattern never uses its hole {0:?}")]
     UnusedHole(String),
     /// This output is a hole, a constant or another output.
-    #[error("the pattern's output {0:?} computes nothing of its own")]
+    #[error(
+        "the pattern's output {0:?} computes nothing of its own; to pass a hole on, write `x * 1`"
+    )]
     IdleOutput(String),
     /// No value has an axis of exactly this size.
     #[error("no axis of the pattern has the size {0:?}, so no site could give it a value")]
@@ -77,6 +79,8 @@ pub enum PatternError {
     #[error("the pattern has {0} nodes, and the limit is {MAX_PATTERN_NODES}")]
     TooLarge(usize),
 }
+
+pleach_graph::debug_as_display!(PatternError);
 
 impl Pattern {
     /// The pattern that `build` makes of holes which all have one dtype and the shape

@@ -29,8 +29,7 @@ struct Readers {
 }
 
 pub(super) fn join_projections(dag: Dag) -> Result<Dag, GraphError> {
-    let mut readers = Readers { users: dag.users(), is_result: dag.table(false) };
-    dag.results().for_each(|id| readers.is_result[id] = true);
+    let readers = Readers { users: dag.users(), is_result: dag.result_table() };
     let mut siblings = IndexMap::<_, Vec<_>>::new();
     for own in dag.nodes().filter_map(|(id, _)| Projection::of(&dag, id, &readers)) {
         siblings.entry(dag[own.product].args[0]).or_default().push(own);
@@ -57,7 +56,7 @@ pub(super) fn join_projections(dag: Dag) -> Result<Dag, GraphError> {
         }
         slices[id].map_or_else(|| new.push_like(node, args), Ok)
     })?;
-    joined.rebuild(|new, id, args| new.push_like(&joined[id], args))
+    joined.pruned()
 }
 
 /// Adds `all` of `x` side by side. Adding -0 and multiplying by 1 change nothing.

@@ -101,7 +101,7 @@ impl<'g> Block<'g> {
         let centred = |codes: Value<'g>, zero: i32| codes.cast(DType::I8) - zero;
         let scaled = |codes: Value<'g>, scales| codes.dequantize(scales, None);
         // The weights of a format that has a scale and a minimum for each part of a block.
-        let raised = |codes, at, [scales, minima]: [Value<'g>; 2]| {
+        let less_minima = |codes, at, [scales, minima]: [Value<'g>; 2]| {
             let minima = (self.half(at + 2) * float(minima)).over_blocks_of(codes);
             scaled(codes, self.half(at) * float(scales)) - minima
         };
@@ -118,17 +118,17 @@ impl<'g> Block<'g> {
             Q8_1 => scaled(self.bytes(4, 32).cast(DType::I8), self.half(0)),
             Q2_K => {
                 let both = self.bytes(0, 16);
-                raised(self.fields(16, 64, 2, 32), 80, [both & 15, both >> 4])
+                less_minima(self.fields(16, 64, 2, 32), 80, [both & 15, both >> 4])
             }
             Q3_K => {
                 let codes = self.fields(32, 64, 2, 32) | self.fields(0, 32, 1, 32) << 2;
                 let scales = self.fields(96, 8, 4, 8) | self.fields(104, 4, 2, 4) << 4;
                 scaled(centred(codes, 4), self.half(108) * float(centred(scales, 32)))
             }
-            Q4_K => raised(self.fields(16, 128, 4, 32), 0, self.six_bit_pairs(4)),
+            Q4_K => less_minima(self.fields(16, 128, 4, 32), 0, self.six_bit_pairs(4)),
             Q5_K => {
                 let codes = self.fields(48, 128, 4, 32) | self.fields(16, 32, 1, 32) << 4;
-                raised(codes, 0, self.six_bit_pairs(4))
+                less_minima(codes, 0, self.six_bit_pairs(4))
             }
             Q6_K => {
                 let codes = self.fields(0, 128, 4, 64) | self.fields(128, 64, 2, 32) << 4;

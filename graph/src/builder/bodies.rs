@@ -129,18 +129,14 @@ impl Graph {
         let (around, mut body, mut moved) =
             (self.dag.borrow(), Dag::default(), FxHashMap::default());
         let mut copy = || -> Result<(), GraphError> {
-            for (position, &id) in trace.parameters.iter().chain(captured).enumerate() {
-                let input =
-                    Op::Input { name: format!("in{position}").into(), ty: around[id].ty.clone() };
-                moved.insert(id, body.push(input, &[], Origin::Unknown)?);
+            for &id in trace.parameters.iter().chain(captured) {
+                moved.insert(id, body.push_numbered_input(around[id].ty.clone())?);
             }
             for (id, node) in &trace.nodes[trace.parameters.len()..] {
                 let args: Vec<_> = node.args.iter().map(|arg| moved[arg]).collect();
                 moved.insert(*id, body.push_like(node, &args)?);
             }
-            trace.results.iter().enumerate().try_for_each(|(position, id)| {
-                body.add_output(&format!("out{position}"), moved[id], &Origin::Unknown)
-            })
+            trace.results.iter().try_for_each(|id| body.add_numbered_output(moved[id]))
         };
         self.keep_error(copy());
         body

@@ -167,8 +167,8 @@ impl Graph {
         (C::from_list(last), R::from_list(stacked))
     }
 
-    /// `initial`, after as many of `step` as leave `holds` true of it, and one more: none, if it does
-    /// not hold at the start. The types must stay the same.
+    /// `initial`, after `step` has been repeated for as long as `holds` is true of it, which may be
+    /// never. The types must stay the same.
     ///
     /// ```
     /// # use pleach_graph::{DType, Graph};
@@ -255,7 +255,7 @@ impl Graph {
         captured: IndexSet<NodeId>,
         count: usize,
     ) -> Vec<Value<'g>> {
-        operands.extend(captured.into_iter().map(|id| Value { graph: self, id }));
+        operands.extend(captured.into_iter().map(|id| self.value(id)));
         let mut results = Vec::with_capacity(count);
         for position in 0..count {
             results.push(match position {

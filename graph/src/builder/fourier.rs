@@ -64,10 +64,7 @@ impl Value<'_> {
     /// Whether each frequency along `axis` has another as its mirror image, in a spectrum of `length`.
     #[track_caller]
     fn has_mirror_image(self, axis: isize, length: &Dim) -> Self {
-        let mut frequencies = self.graph.iota(self.dim(axis));
-        for _ in self.axis("fft", axis) + 1..self.rank() {
-            frequencies = frequencies.unsqueeze(-1);
-        }
+        let frequencies = self.positions("fft", axis);
         let (last_low, first_high) = ((length - 1).floor_div(2), length.floor_div(2) + 1);
         let is_low = frequencies.greater(0) & frequencies.less_equal(self.graph.size(last_low));
         is_low | frequencies.greater_equal(self.graph.size(first_high))

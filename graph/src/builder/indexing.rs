@@ -99,6 +99,16 @@ impl Value<'_> {
         self.reshape([self.shape().elements()])
     }
 
+    /// The position of each element along `axis`, in a shape that broadcasts with it.
+    #[track_caller]
+    pub(super) fn positions(self, op: &str, axis: isize) -> Self {
+        let mut positions = self.graph.iota(self.dim(axis));
+        for _ in self.axis(op, axis) + 1..self.rank() {
+            positions = positions.unsqueeze(-1);
+        }
+        positions
+    }
+
     /// [`transpose`](Self::transpose), which adds no node if the axes are one.
     #[track_caller]
     pub(super) fn swapped(self, a: isize, b: isize) -> Self {

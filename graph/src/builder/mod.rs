@@ -18,10 +18,12 @@ mod indexing;
 mod layers;
 mod narrow;
 mod phases;
+mod pooling;
 mod quantization;
 mod random;
 mod reduce;
 mod selection;
+mod sliding;
 mod sorting;
 mod views;
 mod walk;
@@ -35,11 +37,11 @@ use std::sync::Arc;
 pub use block_formats::BlockFormat;
 pub use call::Results;
 pub use control::{Looping, Values};
-pub use convolution::Sliding;
 pub use elementwise::Operand;
 pub use narrow::{FloatFields, Narrow};
 pub use random::Random;
 pub use selection::Unique;
+pub use sliding::Sliding;
 pub use walk::{Layer, Operation};
 
 use crate::{
@@ -285,10 +287,8 @@ impl Graph {
         op: &str,
         build: impl FnOnce() -> Result<Value<'g>, String>,
     ) -> Value<'g> {
-        let outer = self.described.replace(Some(self.origin()));
-        let value = build().unwrap_or_else(|problem| self.fail(op, problem));
-        self.described.replace(outer);
-        value
+        let _origin = self.write_at(self.origin());
+        build().unwrap_or_else(|problem| self.fail(op, problem))
     }
 
     #[track_caller]

@@ -3,6 +3,9 @@
 use super::Value;
 use crate::DType;
 
+const F32_FRACTION_BITS: u32 = f32::MANTISSA_DIGITS - 1;
+const F32_BIAS: i32 = f32::MAX_EXP - 1;
+
 named_enum! {
     /// A kind of number of up to 8 bits that has no [`DType`]. The floats are those of the Open
     /// Compute Project and of ONNX.
@@ -100,7 +103,7 @@ impl Value<'_> {
         match narrow {
             Narrow::F8E8M0 => {
                 // The least is subnormal, and so has a bit of its own.
-                let bits = (codes.cast(DType::I32) << 23).maximum(1 << 22);
+                let bits = (codes.cast(DType::I32) << F32_FRACTION_BITS).maximum(1 << 22);
                 codes.equal(0xFF).select(f64::NAN, bits.bitcast(DType::F32))
             }
             Narrow::I4 | Narrow::I2 => {
@@ -131,6 +134,74 @@ impl Value<'_> {
         let shifts = self.graph.iota(8 / bits).cast(DType::U8).unsqueeze(1) * bits;
         let fields = (bytes >> shifts) & ((1_u32 << bits) - 1);
         fields.reshape(shape.with_axis(last, [&shape[last] * (8 / bits)]))
+    }
+
+    /// The inverse of [`unpack`](Self::unpack), for a value of the [dtype](Narrow::dtype) of `narrow`
+    /// whose last axis fills whole bytes.
+    ///
+    /// An integer keeps its low bits. A float is rounded to the nearest, with ties to even, and one that
+    /// is too large becomes the greatest. Infinities and NaN stay, where `narrow` has them; `F4E2M1` has 0
+    /// for NaN. `F8E8M0` takes the power of two at or below a float's size.
+    ///
+    /// ```
+    /// # use pleach_graph::{DType, Graph, Narrow, shape};
+    /// let g = Graph::new();
+    /// let weights = g.input("weights", DType::F32, [10, 64]);
+    /// let codes = weights.quantize(weights.abs().max(1) / 7, None, DType::I8);
+    /// assert_eq!(codes.pack(Narrow::I4).shape(), shape![10, 32]);
+    /// ```
+    #[track_caller]
+    pub fn pack(self, narrow: Narrow) -> Self {
+        self.graph.attempt("pack", || {
+            let (ty, bits, dtype) = (self.ty(), narrow.bits(), narrow.dtype());
+            let each = 8 / bits;
+            let bytes = ty.shape.last().and_then(|size| size.exact_div(&each.into()));
+            let Some(bytes) = bytes.filter(|_| ty.dtype == dtype) else {
+                return Err(format!("{ty} is not rows of {dtype} that fill bytes with {narrow}"));
+            };
+            let codes = self.codes(narrow).cast(DType::U8);
+            if each == 1 {
+                return Ok(codes);
+            }
+            // A constant, so that a weight is packed once, when the graph is compiled.
+            let places = self.graph.constant(Vec::from_iter((0..each).map(|n| 1_u8 << (n * bits))));
+            let by_byte = ty.shape.with_axis(self.rank() - 1, [bytes, each.into()]);
+            Ok((codes.reshape(by_byte) * places).sum(-1).squeeze(-1))
+        })
+    }
+
+    /// The bits with which `narrow` stores each element, as an integer.
+    fn codes(self, narrow: Narrow) -> Self {
+        let Some(fields) = narrow.float_fields() else {
+            return match narrow {
+                Narrow::F8E8M0 => (self.bitcast(DType::I32) >> F32_FRACTION_BITS) & 0xFF,
+                _ => self & ((1_i32 << narrow.bits()) - 1),
+            };
+        };
+        let (magnitude, sign) = (self.magnitude_code(fields), 1_i32 << (narrow.bits() - 1));
+        let signed = |code: Self| code | ((self.bitcast(DType::I32) >> 31) & sign);
+        let (number, nan) = match narrow {
+            Narrow::F8E4M3 => (signed(magnitude), 0x7F),
+            Narrow::F8E5M2 => {
+                (signed(self.abs().equal(f64::INFINITY).select(0x7C, magnitude)), 0x7F)
+            }
+            Narrow::F4E2M1 => (signed(magnitude), 0),
+            _ => (magnitude.equal(0).select(0, signed(magnitude)), 0x80),
+        };
+        self.is_nan().select(nan, number)
+    }
+
+    /// The `i32` code of the finite number that is nearest to the size of this `f32`.
+    fn magnitude_code(
+        self,
+        FloatFields { fraction_bits, bias, greatest, .. }: FloatFields,
+    ) -> Self {
+        let (size, least) = (self.abs().minimum(greatest), 1 - bias);
+        let exponent = ((size.bitcast(DType::I32) >> F32_FRACTION_BITS) - F32_BIAS).maximum(least);
+        let scale = (F32_BIAS + fraction_bits as i32 - exponent) << F32_FRACTION_BITS;
+        let significand = (size * scale.bitcast(DType::F32)).round().cast(DType::I32);
+        // The leading 1 of a normal number, and any carry from rounding, add to the exponent's field.
+        ((exponent - least) << fraction_bits) + significand
     }
 
     /// `entries[self]` as `dtype`, for `u8` codes of 4 bits. Unlike a gather, it reads no table.

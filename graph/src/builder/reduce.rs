@@ -146,10 +146,7 @@ impl Value<'_> {
 
     #[track_caller]
     fn first_position(self, wanted: Self, axis: isize) -> Self {
-        let mut positions = self.graph.iota(self.dim(axis));
-        for _ in self.axis("reduce", axis) + 1..self.rank() {
-            positions = positions.unsqueeze(-1);
-        }
+        let positions = self.positions("reduce", axis);
         let equal = self.equal(wanted);
         let found = if self.dtype().is_float() { equal | self.is_nan() } else { equal };
         found.select(positions, self.graph.size(self.dim(axis))).min(axis)

@@ -107,7 +107,7 @@ impl<'g> Value<'g> {
     #[track_caller]
     pub fn nonzero(self) -> Self {
         let (graph, shape) = (self.graph, self.shape());
-        let found = self.cast(DType::Bool).reshape([shape.elements()]).repeated_positions();
+        let found = self.cast(DType::Bool).flattened().repeated_positions();
         let (mut rest, mut columns) = (found.unsqueeze(1), Vec::new());
         for size in shape.iter().skip(1).rev() {
             let size = graph.size(size).cast(DType::I32);

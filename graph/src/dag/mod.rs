@@ -202,6 +202,17 @@ impl Dag {
         Ok(())
     }
 
+    /// Adds the next input of a body or a region, which are called `in0, in1, ...`.
+    pub fn push_numbered_input(&mut self, ty: Type) -> Result<NodeId, GraphError> {
+        let name = format!("in{}", self.inputs.len()).into();
+        self.push(Op::Input { name, ty }, &[], Origin::Unknown)
+    }
+
+    /// Makes `value` the next of their outputs, `out0, out1, ...`.
+    pub fn add_numbered_output(&mut self, value: NodeId) -> Result<(), GraphError> {
+        self.add_output(&format!("out{}", self.outputs.len()), value, &Origin::Unknown)
+    }
+
     /// Makes the output called `name` an ordinary value again, and gives it.
     pub fn remove_output(&mut self, name: &str) -> Option<NodeId> {
         self.outputs.shift_remove(name)
@@ -280,6 +291,13 @@ impl Dag {
         self.outputs.values().copied().chain(self.updates.iter().map(|update| update.next))
     }
 
+    /// Which nodes are [results](Self::results).
+    pub fn result_table(&self) -> Table<bool> {
+        let mut is_result = self.table(false);
+        self.results().for_each(|id| is_result[id] = true);
+        is_result
+    }
+
     /// Which nodes the results depend on.
     pub fn live(&self) -> Table<bool> {
         self.needed_for(self.results().collect())
@@ -356,6 +374,11 @@ impl Dag {
     ) -> Result<Self, GraphError> {
         let live = self.live();
         self.rebuild_where(|id| live[id] || matches!(self[id].op, Op::Input { .. }), translate)
+    }
+
+    /// The graph without dead code.
+    pub fn pruned(&self) -> Result<Self, GraphError> {
+        self.rebuild(|new, id, args| new.push_like(&self[id], args))
     }
 
     /// Like [`rebuild`](Self::rebuild), with the nodes that `keeps` accepts. They must read no others.

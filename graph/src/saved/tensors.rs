@@ -36,13 +36,15 @@ const HASH_KEY: &str = "pleach.weights";
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// A file could not be saved or loaded.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{}: {problem}", path.display())]
 pub struct FileError {
     path: PathBuf,
     problem: String,
     io_kind: Option<io::ErrorKind>,
 }
+
+crate::debug_as_display!(FileError);
 
 impl FileError {
     /// The file.

@@ -34,12 +34,14 @@ use crate::{Dag, Dim, Gate, Graph};
 const VERSION: i64 = 1;
 
 /// Text could not be read.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {problem}")]
 pub struct ParseError {
     line: usize,
     problem: String,
 }
+
+crate::debug_as_display!(ParseError);
 
 impl ParseError {
     /// The line of the fault, counted from 1.

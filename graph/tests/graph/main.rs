@@ -5,6 +5,7 @@ mod dims;
 mod editing;
 mod gradients;
 mod judge;
+mod narrow;
 mod reference;
 mod saving;
 mod text;

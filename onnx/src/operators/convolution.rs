@@ -4,7 +4,7 @@ use pleach_graph::{DType, Dim, ReduceOp, Scalar, Shape, Sliding, Value};
 
 use super::Expansion::{Many, One};
 use super::reduction::order;
-use super::{Output, Outputs, Table, number, positions};
+use super::{Output, Outputs, Table, moved, number, positions};
 use crate::Node;
 
 pub const OPERATORS: Table = &[
@@ -235,8 +235,7 @@ pub fn channels_moved<'g>(x: Value<'g>, layer: impl FnOnce(Value<'g>) -> Output<
     if last < 2 {
         return layer(x);
     }
-    let y = layer(x.permute(&Vec::from_iter([0, last].into_iter().chain(1..last))))?;
-    Ok(y.permute(&Vec::from_iter([0].into_iter().chain(2..=last).chain([1]))))
+    Ok(moved(layer(moved(x, last, 1))?, 1, last))
 }
 
 fn max_pool<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
@@ -267,5 +266,5 @@ fn max_pool<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     for axis in [0, 1].into_iter().chain((2..shape.len()).rev()) {
         by_column = by_column * graph.size(&shape[axis]) + positions(x, axis);
     }
-    Ok(vec![greatest, by_column.reshape([shape.elements()]).gather(0, first)])
+    Ok(vec![greatest, by_column.flattened().gather(0, first)])
 }

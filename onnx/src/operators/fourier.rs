@@ -4,7 +4,7 @@ use pleach_graph::{BinaryOp, Dim, Op, OpClass, UnaryOp, Value};
 
 use super::Expansion::One;
 use super::chosen_axes::{only_axis, with_axes};
-use super::{Output, Table, scalar};
+use super::{Output, Table, as_size, scalar};
 use crate::Node;
 
 pub const OPERATORS: Table = &[("DFT", One(transform)), ("STFT", One(short_time))];
@@ -98,8 +98,7 @@ fn is_transformed(value: Value) -> bool {
 }
 
 fn optional_size(node: &Node, position: usize) -> Result<Option<Dim>, String> {
-    let size = |value| Ok(node.known_dims(scalar(value))?.swap_remove(0));
-    node.optional_input(position).map(size).transpose()
+    node.optional_input(position).map(|value| as_size(node, value)).transpose()
 }
 
 fn spectrum(x: Value, axis: isize, is_one_sided: bool) -> Output {

@@ -22,13 +22,18 @@ fn spread<'g>(shared: Value<'g>, other: Value<'g>) -> Output<'g> {
     Ok(repeated(shared, 1, &share(&other.dim(1), &shared.dim(1))?))
 }
 
-/// The products of queries and keys, in f32 at least, times the node's `scale` or the usual one.
+/// The node's `scale`, or else the usual one for the features of `query`.
+pub fn scale<'g>(node: &Node, query: Value<'g>) -> Value<'g> {
+    match node.float("scale").filter(|&scale| scale != 0.0) {
+        Some(scale) => query.scalar_like(scale),
+        None => 1.0 / query.graph().size(query.dim(-1)).cast(query.dtype()).sqrt(),
+    }
+}
+
+/// The products of queries and keys, in f32 at least, times the [`scale`].
 pub fn scores<'g>(node: &Node<'_, 'g>, query: Value<'g>, keys: Value<'g>) -> Output<'g> {
     let (wide, keys) = (query.widened(), spread(keys, query)?.transpose(2, 3));
-    let scale = match node.float("scale").filter(|&scale| scale != 0.0) {
-        Some(scale) => wide.scalar_like(scale),
-        None => 1.0 / node.graph().size(query.dim(3)).cast(wide.dtype()).sqrt(),
-    };
+    let scale = scale(node, wide);
     if wide.dtype() == query.dtype() {
         return Ok(matmul(node, query, keys) * scale);
     }

@@ -3,7 +3,7 @@
 use pleach_graph::{DType, Dim, Op, ReduceOp, Value};
 
 use super::Expansion::One;
-use super::{Output, Table, along, positions, scalar};
+use super::{Output, Table, along, as_size, moved, positions, scalar};
 use crate::Node;
 
 pub const OPERATORS: Table = &[
@@ -167,15 +167,14 @@ fn write_sequences<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 
 fn one_hot<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let (graph, values) = (node.graph(), node.input(2)?.reshape([2]));
-    let depth = node.known_dims(scalar(node.input(1)?).cast(DType::I64))?.swap_remove(0);
+    let depth = as_size(node, node.input(1)?.cast(DType::I64))?;
     let mut indices = node.input(0)?.cast(DType::I64);
     let rank = indices.rank() + 1;
     let axis = super::axis(node.int("axis").unwrap_or(-1), rank)?;
     if node.opset >= 11 {
         indices = indices.less(0).select(indices + graph.size(&depth), indices);
     }
-    let order = Vec::from_iter((0..axis).chain([rank - 1]).chain(axis..rank - 1));
-    let is_hot = indices.one_hot(depth, DType::Bool).permute(&order);
+    let is_hot = moved(indices.one_hot(depth, DType::Bool), rank - 1, axis);
     Ok(is_hot.select(scalar(values.slice(0, 1, 1)), scalar(values.slice(0, 0, 1))))
 }
 

@@ -2,7 +2,7 @@
 
 use pleach_graph::{DType, Dim, Value};
 
-use super::{Output, Outputs};
+use super::{Output, Outputs, moved};
 
 /// The most taps of one sample, each of which is a gather: a cubic in four dimensions.
 const MAX_TAPS: usize = 256;
@@ -78,9 +78,9 @@ pub fn weighted_taps<'g>(
         taps = taps.iter().flat_map(|a| near.iter().map(move |b| joined(a, b))).collect();
         require!(taps.len() <= MAX_TAPS, "a sample would read more than {MAX_TAPS} pixels");
     }
-    let order = Vec::from_iter([0].into_iter().chain(2..shape.len()).chain([1]));
+
     let count = shape.with_axis(1, [Dim::ONE]).elements();
-    let pixels = images.permute(&order).reshape([&count, &shape[1]]);
+    let pixels = moved(images, 1, shape.len() - 1).reshape([&count, &shape[1]]);
     let term = |tap: Tap<'g>| {
         let term = pixels.gather(0, tap.index) * tap.weight.unsqueeze(-1);
         let is_masked = matches!(beyond, Beyond::Zeros);

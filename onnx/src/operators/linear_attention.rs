@@ -40,10 +40,7 @@ impl<'g> Tokens<'g> {
             |x: Value<'g>, count: &Dim| Ok::<_, String>(repeated(x, 2, &share(count, &x.dim(2))?));
         let query =
             regrouped(spread(self.query, &readers)?, 2, &[heads.clone(), share(&readers, &heads)?]);
-        let scale = match node.float("scale").filter(|&scale| scale != 0.0) {
-            Some(scale) => query.scalar_like(scale),
-            None => 1.0 / graph.size(&depth).cast(query.dtype()).sqrt(),
-        };
+        let scale = super::heads::scale(node, query);
         let given = [query, spread(self.key, &heads)?, self.value]
             .into_iter()
             .chain(self.decay)

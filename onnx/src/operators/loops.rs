@@ -8,7 +8,7 @@ use pleach_graph::{DType, Dim, Looping, Shape, Value};
 use super::Expansion::Many;
 use super::ragged::{Pile, piled};
 use super::random::may_draw;
-use super::{Outputs, Table, axis, scalar};
+use super::{Outputs, Table, axis, moved, scalar};
 use crate::Node;
 use crate::known::{Join, Sequence, comes_after};
 
@@ -240,16 +240,15 @@ fn scan<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
         let mut sequences = initial.split_off(carried);
         for (at, x) in sequences.iter_mut().enumerate() {
             let along = axis(setting("scan_input_axes", at), x.rank())?;
-            let order = [along].into_iter().chain((0..x.rank()).filter(|&own| own != along));
+
             let name = if is_batched { "directions" } else { "scan_input_directions" };
-            *x = turned(x.permute(&Vec::from_iter(order)), name, at);
+            *x = turned(moved(*x, along, 0), name, at);
         }
         let step = |now: Values<'g>, rows| node.call_graph("body", &[now, rows].concat());
         let mut results = scanned(node, initial, sequences, step)?;
         for (at, y) in results[carried..].iter_mut().enumerate() {
             let along = axis(setting("scan_output_axes", at), y.rank())?;
-            let order = Vec::from_iter((1..=along).chain([0]).chain(along + 1..y.rank()));
-            *y = turned(*y, "scan_output_directions", at).permute(&order);
+            *y = moved(turned(*y, "scan_output_directions", at), 0, along);
         }
         Ok(results)
     };

@@ -6,7 +6,7 @@
 
 mod activations;
 mod attention;
-mod block_weights;
+mod audio;
 mod casts;
 mod chosen_axes;
 mod conditional;
@@ -30,7 +30,6 @@ mod packing;
 mod patches;
 mod products;
 mod quantization;
-mod quantized;
 mod ragged;
 mod random;
 mod ranking;
@@ -46,7 +45,6 @@ mod slicing;
 mod streaming;
 mod suppression;
 mod warping;
-mod windows;
 
 use pleach_graph::{DType, Dim, Shape, Value};
 
@@ -95,7 +93,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
     let tables = [
         activations::OPERATORS,
         attention::OPERATORS,
-        block_weights::OPERATORS,
+        audio::OPERATORS,
         casts::OPERATORS,
         conditional::OPERATORS,
         convolution::OPERATORS,
@@ -110,9 +108,11 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
         loops::OPERATORS,
         losses::OPERATORS,
         microsoft::attention::OPERATORS,
+        microsoft::block_weights::OPERATORS,
         microsoft::fused::OPERATORS,
         microsoft::grouped_query::OPERATORS,
         microsoft::normalization::OPERATORS,
+        microsoft::quantized::OPERATORS,
         ml::ensembles::OPERATORS,
         ml::features::OPERATORS,
         ml::linear::OPERATORS,
@@ -121,7 +121,6 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
         patches::OPERATORS,
         products::OPERATORS,
         quantization::OPERATORS,
-        quantized::OPERATORS,
         random::OPERATORS,
         ranking::OPERATORS,
         recurrent::OPERATORS,
@@ -136,7 +135,6 @@ pub fn all() -> impl Iterator<Item = (&'static str, Expansion)> {
         streaming::OPERATORS,
         suppression::OPERATORS,
         warping::OPERATORS,
-        windows::OPERATORS,
     ];
     tables.into_iter().flatten().copied()
 }
@@ -184,6 +182,18 @@ fn along(x: Value, axis: usize, rank: usize) -> Value {
 /// The position of each element of `x` along `axis`, shaped to broadcast against `x`.
 fn positions(x: Value, axis: usize) -> Value {
     along(x.graph().iota(x.dim(axis as isize)), axis, x.rank())
+}
+
+/// `x` with the axis `from` at `to`, and the others in their order.
+fn moved(x: Value, from: usize, to: usize) -> Value {
+    let mut order = Vec::from_iter((0..x.rank()).filter(|&axis| axis != from));
+    order.insert(to.min(order.len()), from);
+    x.permute(&order)
+}
+
+/// The size that the one element of `x` is.
+fn as_size<'g>(node: &Node<'_, 'g>, x: Value<'g>) -> Result<Dim, String> {
+    Ok(node.known_dims(scalar(x))?.swap_remove(0))
 }
 
 /// `x` with `axis` replaced by `dims`, which may be any number of axes.

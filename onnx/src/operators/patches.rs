@@ -64,6 +64,6 @@ fn unpool<'g>(node: &Node<'_, 'g>) -> Output<'g> {
         *size = (&*size - 1) * strides[i] + window[i] - pads[i] - pads[rank + i];
     }
     let shape = Shape::from(node.list("output_shape", 2)?.unwrap_or(shape));
-    let [places, values] = [places, x].map(|x| x.reshape([x.shape().elements()]));
+    let [places, values] = [places, x].map(|x| x.flattened());
     Ok(x.scalar_like(0).broadcast([shape.elements()]).scatter(places, values, None).reshape(shape))
 }

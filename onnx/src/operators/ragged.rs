@@ -5,7 +5,7 @@
 
 use pleach_graph::{DType, Dim, Graph, Value};
 
-use super::{Output, axis};
+use super::{Output, axis, moved};
 use crate::Node;
 use crate::known::{Join, Sequence};
 
@@ -18,7 +18,7 @@ impl Join {
     }
 
     pub fn empty_pile(self, graph: &Graph) -> Pile<'_> {
-        let zeros = |dtype, count: usize| graph.scalar(dtype, 0).broadcast([count]);
+        let zeros = |dtype, count: usize| graph.zeros(dtype, [count]);
         [zeros(self.dtype, 0), graph.scalar(DType::I64, 0), zeros(DType::I64, self.joined_rank())]
     }
 
@@ -26,8 +26,7 @@ impl Join {
     pub fn turned(self, element: Value) -> Output {
         let along = axis(self.axis, self.joined_rank())?;
         let element = if self.is_new { element.unsqueeze(along as isize) } else { element };
-        let others = (0..self.joined_rank()).filter(|&own| own != along);
-        Ok(element.permute(&Vec::from_iter([along].into_iter().chain(others))))
+        Ok(moved(element, along, 0))
     }
 
     /// The sequence `first` and the elements in `pile`, joined. `sizes` are those of the [turned](Self::turned)
@@ -50,8 +49,7 @@ impl Join {
         let earlier = node.known.list(first)?.into_iter().map(|own| self.turned(own));
         let parts = earlier.chain([Ok(added)]).collect::<Result<Vec<_>, _>>()?;
         let along = axis(self.axis, self.joined_rank())?;
-        let order = Vec::from_iter((1..=along).chain([0]).chain(along + 1..self.joined_rank()));
-        let joined = super::slicing::concatenated(node, &parts, 0).permute(&order);
+        let joined = moved(super::slicing::concatenated(node, &parts, 0), 0, along);
         Ok(node.known.handle(Sequence::Joined(self, joined)))
     }
 }

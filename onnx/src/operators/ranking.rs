@@ -3,7 +3,7 @@
 use pleach_graph::{DType, ReduceOp, Value};
 
 use super::Expansion::Many;
-use super::{Outputs, Table};
+use super::{Outputs, Table, as_size};
 use crate::Node;
 
 pub const OPERATORS: Table = &[("TopK", Many(top))];
@@ -13,7 +13,7 @@ fn top<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     let axis = node.axis(x, -1)? as isize;
     let count = match node.int("k") {
         Some(count) => count.into(),
-        None => node.known_dims(super::scalar(node.input(1)?))?.swap_remove(0),
+        None => as_size(node, node.input(1)?)?,
     };
     let keys = if node.int("largest") == Some(0) { x } else { greatest_first(x) };
     let places = keys.least_positions(axis, count);

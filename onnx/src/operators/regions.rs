@@ -26,7 +26,7 @@ fn counting(count: impl Into<Dim>, axis: usize, like: Value) -> Value {
 
 /// The greatest of `counts`, as the size of an axis.
 fn most(counts: Value) -> Dim {
-    counts.cast(DType::I64).reshape([counts.shape().elements()]).max(0).maximum(0).to_dim()
+    counts.cast(DType::I64).flattened().max(0).maximum(0).to_dim()
 }
 
 /// The `samples` of each bin that are `present`, combined by `op`, as `[regions, channels, bins...]`.

@@ -3,7 +3,7 @@
 use pleach_graph::{DType, Value};
 
 use super::Expansion::{Many, One};
-use super::{Output, Outputs, Table};
+use super::{Output, Outputs, Table, moved};
 use crate::Node;
 
 pub const OPERATORS: Table =
@@ -29,14 +29,13 @@ fn compress<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 
 /// `x` and the node's axis, or else all of `x` along one.
 fn along_or_flat<'g>(node: &Node<'_, 'g>, x: Value<'g>) -> Result<(Value<'g>, isize), String> {
-    let x = if node.int("axis").is_some() { x } else { x.reshape([x.shape().elements()]) };
+    let x = if node.int("axis").is_some() { x } else { x.flattened() };
     Ok((x, node.axis(x, 0)? as isize))
 }
 
 fn unique<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     let (x, axis) = along_or_flat(node, node.input(0)?)?;
-    let others = (0..x.rank()).filter(|&other| other != axis as usize);
-    let found = x.permute(&Vec::from_iter([axis as usize].into_iter().chain(others))).unique();
+    let found = moved(x, axis as usize, 0).unique();
     let (mut firsts, mut inverse, mut counts) = (found.firsts, found.inverse, found.counts);
     if node.int("sorted") == Some(0) {
         let order = firsts.argsort(0);

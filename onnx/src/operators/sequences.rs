@@ -3,7 +3,7 @@
 use pleach_graph::{DType, Dim, Value};
 
 use super::Expansion::{Many, One};
-use super::{Output, Outputs, Table, axis, number, regrouped, scalar};
+use super::{Output, Outputs, Table, axis, moved, number, regrouped, scalar};
 use crate::Node;
 use crate::known::{Join, MAX_LISTED, Sequence};
 
@@ -111,14 +111,13 @@ fn concat<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     }
     let all = node.known.stacked(sequence)?;
     let along = axis(along, all.rank() - usize::from(!is_new))?;
-    let order = Vec::from_iter((1..=along).chain([0]).chain(along + 1..all.rank()));
-    let moved = all.permute(&order);
+    let all = moved(all, 0, along);
     if is_new {
-        return Ok(moved);
+        return Ok(all);
     }
-    let shape = moved.shape();
+    let shape = all.shape();
     let joined = [&shape[along] * &shape[along + 1]];
-    Ok(moved.reshape([&shape[..along], &joined, &shape[along + 2..]].concat()))
+    Ok(all.reshape([&shape[..along], &joined, &shape[along + 2..]].concat()))
 }
 
 fn split<'g>(node: &Node<'_, 'g>) -> Output<'g> {
@@ -132,8 +131,8 @@ fn split<'g>(node: &Node<'_, 'g>) -> Output<'g> {
         if let Some(count) = size.exact_div(&each) {
             let keeps_axis = given.is_some() || node.int("keepdims") != Some(0);
             let cut = regrouped(x, along, &[count, each][..1 + usize::from(keeps_axis)]);
-            let order = [along].into_iter().chain((0..cut.rank()).filter(|&own| own != along));
-            return Ok(node.known.handle(Sequence::Stacked(cut.permute(&Vec::from_iter(order)))));
+
+            return Ok(node.known.handle(Sequence::Stacked(moved(cut, along, 0))));
         }
         let (size, each) = (number(&size)?, number(&each)?);
         require!(size / each < MAX_LISTED, "the sequence has over {MAX_LISTED} elements");

@@ -126,7 +126,7 @@ fn reshape<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     if is_open && old.elements() != dims.iter().product() {
         let count = dims.iter().product();
         node.sizes().assume_equal(&old.elements(), &count);
-        return Ok(x.reshape([old.elements()]).slice(0, 0, count).reshape(dims));
+        return Ok(x.flattened().slice(0, 0, count).reshape(dims));
     }
     if old.elements() != dims.iter().product() {
         old.iter().zip(&dims).take(1).for_each(|(old, new)| node.sizes().equate(new, old));

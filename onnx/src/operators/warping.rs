@@ -5,7 +5,7 @@ use pleach_graph::{Dim, Shape};
 use super::Expansion::One;
 use super::convolution::list;
 use super::interpolation::{Beyond, Filter, sample};
-use super::{Output, Table, along, floating, positions, regrouped, share};
+use super::{Output, Table, along, floating, moved, positions, regrouped, share};
 use crate::Node;
 
 pub const OPERATORS: Table = &[
@@ -75,8 +75,7 @@ fn grid_sample<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let at = Vec::from_iter((2..rank).map(coordinate));
     let images = if matches!(filter, Filter::Nearest) { x } else { floating(x) };
     let samples = sample(images, positions(at[0], 0), &at, filter, beyond)?;
-    let order = Vec::from_iter([0, rank - 1].into_iter().chain(1..rank - 1));
-    Ok(samples.cast(x.dtype()).permute(&order))
+    Ok(moved(samples.cast(x.dtype()), rank - 1, 1))
 }
 
 fn deformable_conv<'g>(node: &Node<'_, 'g>) -> Output<'g> {

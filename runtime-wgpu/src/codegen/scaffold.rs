@@ -121,9 +121,7 @@ impl ScaffoldShader {
 fn schedule(request: &ScaffoldRequest<'_>, caps: &Capabilities) -> Result<Schedule, DeviceError> {
     let ScaffoldRequest { kernel, sizes, winner, .. } = *request;
     let mut offered = super::schedules(kernel, sizes, caps)?;
-    let varied = offered.iter().flat_map(|own| super::variations(kernel, sizes, own, caps));
-    let all = offered.iter().cloned().chain(varied.map(|own| own.schedule));
-    let found = Vec::from_iter(all.filter(|own| own.name == winner).take(1)).pop();
+    let found = Schedule::find(winner, &offered, |own| super::variations(kernel, sizes, own, caps));
     Ok(found.unwrap_or_else(|| offered.swap_remove(0)))
 }
 

@@ -3,7 +3,7 @@
 use super::selector::Api;
 
 /// Why a GPU did not start.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum GpuError {
     /// A setting is malformed, or contradicts another.
@@ -39,6 +39,8 @@ pub enum GpuError {
         cause: String,
     },
 }
+
+pleach_graph::debug_as_display!(GpuError);
 
 fn no_adapter(selector: Option<&str>, available: &[String]) -> String {
     match (selector, available) {

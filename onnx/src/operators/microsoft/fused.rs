@@ -7,7 +7,7 @@ use crate::operators::Expansion::{Many, One, Wide};
 use crate::operators::activations::{activated, softplus, swish};
 use crate::operators::convolution::{channels_moved, conv};
 use crate::operators::products::{gemm, matmul};
-use crate::operators::{Output, Outputs, Table, share};
+use crate::operators::{Output, Outputs, Table, moved, share};
 
 pub const OPERATORS: Table = &[
     (
@@ -111,7 +111,7 @@ fn fused_matmul<'g>(node: &Node<'_, 'g>) -> Output<'g> {
         let mut x = node.input(position)?;
         // The rows come before the batch's axes.
         if node.flag(batch_flag) && x.rank() > 2 {
-            x = x.permute(&Vec::from_iter((1..x.rank() - 1).chain([0, x.rank() - 1])));
+            x = moved(x, 0, x.rank() - 2);
         }
         Ok::<_, String>(if node.flag(flag) && x.rank() > 1 { x.transpose(-2, -1) } else { x })
     };

@@ -12,7 +12,7 @@ use crate::operators::Expansion::Many;
 use crate::operators::heads::{capped, joined, scores, split, weighted};
 use crate::operators::rotary::rotated;
 use crate::operators::slicing::{concatenated, equate_across};
-use crate::operators::{Outputs, Table, along, positions, scalar, share};
+use crate::operators::{Outputs, Table, along, as_size, positions, scalar, share};
 
 pub const OPERATORS: Table = &[("com.microsoft.GroupQueryAttention", Many(attention))];
 
@@ -37,7 +37,7 @@ struct Cache<'g> {
 fn attention<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     require!(node.optional_input(12).is_none(), "a quantized cache is not supported");
     let (graph, [mut query, mut keys, values]) = (node.graph(), projections(node)?);
-    let longest = node.known_dims(scalar(node.input(6)?))?.swap_remove(0);
+    let longest = as_size(node, node.input(6)?)?;
     node.sizes().equate(&query.dim(0), &node.input(5)?.dim(0));
     // The gather fails the run if a sequence is said to be longer than the longest.
     let after = graph.iota(&longest).gather(0, along(node.input(5)?, 0, 2)) + 1;

@@ -66,7 +66,7 @@ pub fn embedded<'g>(
     let y = normalized * read(5, None)?.widened() + read(6, None)?.widened();
     let lengths = match node.optional_input(7) {
         Some(mask) => mask.equal(1).cast(DType::I32).sum(1).squeeze(1),
-        None => graph.scalar(DType::I32, 0).broadcast([batch]),
+        None => graph.zeros(DType::I32, [batch]),
     };
     Ok(vec![y.cast(words.dtype()), lengths, sum.cast(words.dtype())])
 }

@@ -23,7 +23,7 @@ pub const OPERATORS: Table = &[
 fn extract<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let (x, columns) = (node.input(0)?, node.input(1)?);
     let x = if x.rank() == 1 { x.unsqueeze(0) } else { x };
-    Ok(x.gather(-1, columns.reshape([columns.shape().elements()])))
+    Ok(x.gather(-1, columns.flattened()))
 }
 
 fn binarize<'g>(node: &Node<'_, 'g>) -> Output<'g> {

@@ -123,7 +123,7 @@ impl Forest {
             &Vec::from_iter(splits.iter().map(|split| split.threshold)),
         );
         let rows = (positions(samples, 0) * graph.size(samples.dim(1))).cast(DType::I32);
-        let elements = samples.reshape([samples.shape().elements()]);
+        let elements = samples.flattened();
         let step = |at: Value<'g>| {
             let x = elements.gather(0, rows + features.gather(0, at));
             let threshold = thresholds.gather(0, at);

@@ -167,7 +167,7 @@ fn factors_of(kernel: &Kernel, codes: Value, input: usize) -> Option<Vec<(Value,
 
 /// The dtype of one byte that holds every integer that `value` can be.
 fn as_byte(kernel: &Kernel, value: Value) -> Option<DType> {
-    let (least, greatest) = kernel.clone().quantised(value).filter(|own| own.codes == value)?.range;
+    let (_, (least, greatest)) = kernel.codes_of(value).filter(|&(codes, _)| codes == value)?;
     let holds = |dtype: &DType| {
         dtype.integer_range().is_some_and(|own| own.0 <= least && greatest <= own.1)
     };

@@ -2,16 +2,16 @@
 
 use pleach_graph::{DType, Dim, Value};
 
-use super::Expansion::{Many, One};
-use super::activations::activated;
-use super::convolution::averaged;
-use super::integer_products::{channels_first, factor, product};
-use super::microsoft::attention::self_attention;
-use super::microsoft::normalization::embedded;
-use super::quantization::zero_point;
-use super::reduction::mean;
-use super::{Output, Outputs, Table, regrouped, scalar};
+use super::attention::self_attention;
+use super::normalization::embedded;
 use crate::Node;
+use crate::operators::Expansion::{Many, One};
+use crate::operators::activations::activated;
+use crate::operators::convolution::averaged;
+use crate::operators::integer_products::{channels_first, factor, product};
+use crate::operators::quantization::zero_point;
+use crate::operators::reduction::mean;
+use crate::operators::{Output, Outputs, Table, regrouped, scalar};
 
 pub const OPERATORS: Table = &[
     ("com.microsoft.QLinearAdd", One(|node| binary(node, |a, b| a + b))),
@@ -59,8 +59,8 @@ fn softmax<'g>(node: &Node<'_, 'g>) -> Output<'g> {
             return Ok(x.softmax(axis as isize));
         }
         let shape = x.shape();
-        let rows = [&shape[..axis], &shape[axis..]].map(|dims| dims.iter().product());
-        Ok(regrouped(x.reshape([shape.elements()]), 0, &rows).softmax(1).reshape(shape))
+        let rows = [&shape[..axis], &shape[axis..]].map(|dims| dims.iter().product::<Dim>());
+        Ok(x.reshape(rows).softmax(1).reshape(shape))
     })
 }
 

@@ -2,11 +2,11 @@
 
 use pleach_graph::{DType, Dim, Value};
 
-use super::Expansion::One;
-use super::products::matmul;
-use super::quantization::over_blocks;
-use super::{Output, Table, axis, number, share};
 use crate::Node;
+use crate::operators::Expansion::One;
+use crate::operators::products::matmul;
+use crate::operators::quantization::over_blocks;
+use crate::operators::{Output, Table, axis, number, share};
 
 pub const OPERATORS: Table = &[
     ("com.microsoft.MatMulNBits", One(matmul_n_bits)),
@@ -104,7 +104,7 @@ fn matmul_bnb4<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     };
     // Here a byte's high bits come first.
     let pairs = bytes.reshape([bytes.shape().elements(), Dim::ONE]).unpack_bits(4, 1).flip(1);
-    let codes = pairs.reshape([pairs.shape().elements()]).slice(0, 0, shape[0] * shape[1]);
+    let codes = pairs.flattened().slice(0, 0, shape[0] * shape[1]);
     let scales = over_blocks(scales, codes, 0, positive(node, "block_size", None)?);
     let weights = (codes.look_up(&levels, x.dtype()) * scales).reshape(shape);
     Ok(matmul(

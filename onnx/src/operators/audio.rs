@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use pleach_graph::{DType, Value};
 
 use super::Expansion::One;
-use super::{Output, Table, scalar};
+use super::{Output, Table, as_size, scalar};
 use crate::Node;
 
 pub const OPERATORS: Table = &[
@@ -24,7 +24,7 @@ fn output_dtype(node: &Node) -> Result<DType, String> {
 
 /// `0, 1, ...`, as many as the input at `position` says.
 fn counting<'g>(node: &Node<'_, 'g>, position: usize) -> Output<'g> {
-    Ok(node.graph().iota(node.known_dims(scalar(node.input(position)?))?.swap_remove(0)))
+    Ok(node.graph().iota(as_size(node, node.input(position)?)?))
 }
 
 fn hamming<'g>(node: &Node<'_, 'g>) -> Output<'g> {

@@ -68,14 +68,14 @@ pub use pleach_dispatch::{
     Tuning, TuningMode,
 };
 pub use pleach_fusion::{Fusion, Pattern, PatternError};
-#[doc(hidden)]
-pub use pleach_graph::read_text;
 pub use pleach_graph::{
     BlockFormat, Condition, DType, DeviceKind, Dim, Element, FileError, Gate, Graph, GraphError,
     KernelId, Layer, Narrow, Opaque, Operand, Operation, Origin, ParseError, Random, ReduceOp,
     Results, Scalar, Shape, Sliding, Storage, Tensor, TensorError, Type, Unique, Value, Values,
     bf16, f16, load_tensors, save_tensors, shape,
 };
+#[doc(hidden)]
+pub use pleach_graph::{read_text, rename_over};
 pub use pleach_kernel::{Clock, DeviceError, MemoryUse, Timing};
 pub use pleach_runtime_cpu::CpuCall;
 #[cfg(feature = "wgpu")]

@@ -37,5 +37,15 @@ pub fn file_name(output: &str) -> String {
         '\0'..='\x7f' => c.is_ascii_alphanumeric() || "._-".contains(c),
         _ => !c.is_control() && !c.is_whitespace(),
     };
-    output.replace(|c| !stays(c), "_") + ".npy"
+    let name = output.replace(|c| !stays(c), "_") + ".npy";
+    if cfg!(windows) && names_a_device(&name) { format!("_{name}") } else { name }
+}
+
+/// Whether Windows takes `file` for a device, as it does in any folder and with any extension.
+fn names_a_device(file: &str) -> bool {
+    let stem = file.split('.').next().unwrap_or_default().to_ascii_uppercase();
+    match stem.strip_suffix(|c: char| c.is_ascii_digit() || "¹²³".contains(c)) {
+        Some(port) => matches!(port, "COM" | "LPT"),
+        None => matches!(&*stem, "AUX" | "CON" | "NUL" | "PRN"),
+    }
 }

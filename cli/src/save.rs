@@ -28,7 +28,11 @@ impl Staged {
         // What could not be written to is found out now, before anything is replaced.
         let (place, permissions) = match File::options().write(true).open(path) {
             Ok(device) if !device.metadata()?.is_file() => return write(&device),
-            Ok(old) => (path.canonicalize()?, Some(old.metadata()?.permissions())),
+            Ok(old) => {
+                #[cfg(windows)]
+                ensure_replaceable(path)?;
+                (path.canonicalize()?, Some(old.metadata()?.permissions()))
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => (path.to_owned(), None),
             Err(error) => return Err(error.into()),
         };
@@ -51,9 +55,17 @@ impl Staged {
     /// Puts each file in its place.
     pub fn commit(self) -> Result<()> {
         self.moves.iter().try_for_each(|(staged, place)| {
-            fs::rename(staged, place).with_context(|| place.display().to_string())
+            pleach::rename_over(staged, place).with_context(|| place.display().to_string())
         })
     }
+}
+
+/// A program that has a file open may let others write to it, and yet not replace it.
+#[cfg(windows)]
+fn ensure_replaceable(path: &Path) -> io::Result<()> {
+    use std::os::windows::fs::OpenOptionsExt;
+    const DELETE: u32 = 0x1_0000;
+    File::options().access_mode(DELETE).open(path).map(drop)
 }
 
 /// Whether `error` is that of [`Staged::add`] for a path that it already has.

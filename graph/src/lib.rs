@@ -49,7 +49,7 @@ pub use gate::{Condition, DeviceKind, Gate, GateOperand};
 pub use half::{bf16, f16};
 pub use opaque::Opaque;
 pub use origin::Origin;
-pub use saved::{FileError, TensorFile, load_tensors, save_tensors};
+pub use saved::{FileError, TensorFile, load_tensors, rename_over, save_tensors};
 pub use shape::{MAX_ELEMENTS, MAX_RANK, Shape, Type};
 pub use sizes::Sizes;
 pub use tensor::{Storage, Tensor};

@@ -286,6 +286,17 @@ mod tests {
     }
 
     #[test]
+    fn a_guarded_region_touches_a_page_that_faults() {
+        let access = |address: *const u8| region::query(address).unwrap().protection();
+        for (turn, offset) in [(0, 100), (2, -1)] {
+            let guarded = Region::guarded(100, turn).unwrap();
+            let start = guarded.start.as_ptr();
+            assert_eq!(access(start), region::Protection::READ_WRITE);
+            assert_eq!(access(start.wrapping_offset(offset)), region::Protection::NONE);
+        }
+    }
+
+    #[test]
     fn an_impossible_size_is_an_error() {
         for bytes in [1 << 60, usize::MAX] {
             let refusal = Pool::new(false, false).allocate(bytes).err();

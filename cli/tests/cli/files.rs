@@ -82,6 +82,83 @@ fn a_step_that_cannot_be_saved_whole_changes_no_file() {
     assert!(!desk.path("y.npy").exists());
 }
 
+#[cfg(windows)]
+#[test]
+fn a_state_that_another_program_has_open_stops_the_whole_step() {
+    use std::os::windows::fs::OpenOptionsExt;
+    let desk = desk_with_states();
+    // As NumPy does, it lets others read and write the file, but not replace it.
+    let _reader = fs::File::options().read(true).share_mode(3).open(desk.path("b.next.npy"));
+    desk.assert_fails(&format!("{STEP} --output-dir ."), 1, "b.next.npy");
+    assert_eq!(fs::read(desk.path("a.next.npy")).unwrap(), counting());
+    assert!(!desk.path("y.npy").exists());
+}
+
+#[test]
+fn results_with_the_names_of_devices_are_files() {
+    let desk = desk();
+    let outputs =
+        ["NUL", "con", "Com1", "lpt²", "console"].map(|it| format!("output \"{it}\" = aux\n"));
+    let step = format!("input aux: f32[2, 3]\n{}update aux = add(aux, 10.0)", outputs.concat());
+    desk.write("double.pleach", step);
+    desk.output("run double.pleach --device cpu --input aux=x.npy --output-dir out");
+    let mark = if cfg!(windows) { "_" } else { "" };
+    for name in ["NUL", "con", "Com1", "lpt²", "aux.next"] {
+        assert!(desk.path(format!("out/{mark}{name}.npy")).is_file(), "{name}");
+    }
+    assert!(desk.path("out/console.npy").is_file());
+    let resumed = desk.output("run double.pleach --device cpu --resume out");
+    assert!(resumed.starts_with("NUL: f32[2, 3] {10.0, 11.0,"), "{resumed}");
+}
+
+#[test]
+fn a_report_may_be_thrown_away() {
+    let nowhere = if cfg!(windows) { "NUL" } else { "/dev/null" };
+    let desk = desk();
+    desk.output(&format!("bench double.pleach --device cpu --tune off --trace {nowhere}"));
+    assert_eq!(desk.output(RUN), RESULT);
+}
+
+#[test]
+fn no_file_is_lost_to_a_name_that_differs_only_in_case() {
+    let desk = desk();
+    let ignores_case = desk.path("X.NPY").exists();
+    for (outputs, refusal) in [
+        ("output y = x\noutput Y = neg(x)", "would both be written to Y.npy"),
+        ("output X = neg(x)", "X.npy is an input"),
+    ] {
+        desk.write("double.pleach", format!("input x: f32[2, 3]\n{outputs}"));
+        if ignores_case {
+            desk.assert_fails(&format!("{RUN} --output-dir ."), 1, refusal);
+        } else {
+            desk.output(&format!("{RUN} --output-dir ."));
+            assert_ne!(
+                fs::read(desk.path("y.npy")).unwrap(),
+                fs::read(desk.path("Y.npy")).unwrap()
+            );
+        }
+        assert_eq!(fs::read(desk.path("x.npy")).unwrap(), counting());
+    }
+}
+
+#[test]
+fn paths_may_be_absolute_long_and_in_any_script() {
+    let desk = desk();
+    let folder = desk.path(["größe und 模型"; 24].join(std::path::MAIN_SEPARATOR_STR));
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join("a=b.npy"), counting()).unwrap();
+    let mut run = std::process::Command::new(env!("CARGO_BIN_EXE_pleach"));
+    run.arg("run").arg(desk.path("double.pleach")).args(["--device", "cpu", "--tune", "blocking"]);
+    run.arg(format!("--input=x={}", folder.join("a=b.npy").display()));
+    let options = ["output-dir", "cache-dir", "telemetry"];
+    let run = run.args(options.map(|it| format!("--{it}={}", folder.join(it).display())));
+    let output = run.output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    for written in options {
+        assert!(fs::read_dir(folder.join(written)).unwrap().count() > 0, "{written}");
+    }
+}
+
 #[cfg(unix)]
 #[test]
 fn a_full_disk_spares_the_old_state() {

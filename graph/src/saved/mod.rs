@@ -5,12 +5,14 @@
 //! place, and then the weights take theirs. Loading looks for the pending file first, so a save that
 //! stops anywhere leaves the old graph or the new.
 
+mod rename;
 mod tensors;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+pub use self::rename::rename_over;
 pub use self::tensors::{FileError, TensorFile, load_tensors, save_tensors};
 use self::tensors::{folder_of, put_in_place};
 use crate::text::{parse_saved, weights_named_by};
@@ -41,7 +43,7 @@ impl Graph {
             return Err(FileError::at(path)(error));
         }
         let weights = weights_path(path, None);
-        std::fs::rename(&pending, &weights).map_err(FileError::at(&weights))
+        rename_over(&pending, &weights).map_err(FileError::at(&weights))
     }
 
     /// Reads a graph that was [saved](Self::save), or any other in the text form. It does not depend

@@ -12,6 +12,7 @@ use safetensors::{Dtype, SafeTensors, View};
 use tempfile::TempPath;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::rename::rename_over;
 use crate::{DType, Storage, Tensor};
 
 const DTYPES: &[(DType, Dtype)] = &[
@@ -160,7 +161,9 @@ impl TensorFile {
             if self.tensors.contains_key(RESERVED) {
                 return Err(format!("no tensor can be called {RESERVED:?}").into());
             }
-            let written = tempfile::NamedTempFile::new_in(folder_of(path))?.into_temp_path();
+            // On Windows, safetensors takes a long path only in its canonical form.
+            let folder = folder_of(path).canonicalize().unwrap_or_else(|_| folder_of(path));
+            let written = tempfile::NamedTempFile::new_in(folder)?.into_temp_path();
             let views = self.tensors.iter().map(|(name, tensor)| (name, Saved(tensor)));
             safetensors::serialize_to_file(views, Some(self.metadata), &written)?;
             Ok(put_in_place(written, path)?)
@@ -181,7 +184,7 @@ pub(super) fn put_in_place(written: TempPath, path: &Path) -> io::Result<()> {
         fs::metadata(path).or_else(|_| plain.as_file().metadata())?.permissions(),
     )?;
     file.sync_all()?;
-    Ok(written.persist(path)?)
+    rename_over(&written, path)
 }
 
 struct Part {

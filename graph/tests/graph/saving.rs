@@ -1,7 +1,8 @@
 //! Graphs and tensors in files, and what a failure leaves behind.
 
-use std::fs;
 use std::path::Path;
+use std::time::Duration;
+use std::{fs, thread};
 
 use pleach_graph::{DType, Graph, Scalar, Tensor, load_tensors, save_tensors};
 
@@ -62,6 +63,55 @@ fn a_save_that_stops_leaves_the_old_graph_or_the_new() {
     broken.set_constant("missing", 0);
     assert!(broken.save(&path).unwrap_err().problem().contains("no input or constant"));
     assert_eq!(loaded(&path), model(2.0).to_string());
+}
+
+/// Opens a file as most programs do, so that on Windows it cannot be replaced.
+fn hold(path: &Path) -> fs::File {
+    let mut options = fs::File::options();
+    #[cfg(windows)]
+    std::os::windows::fs::OpenOptionsExt::share_mode(&mut options, 3);
+    options.read(true).open(path).unwrap()
+}
+
+#[test]
+fn a_save_outlasts_a_reader_of_the_old_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("m");
+    model(1.0).save(&path).unwrap();
+    for (name, weight) in [("m", 2.0), ("m.safetensors", 3.0)] {
+        let reader = hold(&folder.path().join(name));
+        thread::spawn(move || {
+            thread::sleep(Duration::from_millis(100));
+            drop(reader);
+        });
+        model(weight).save(&path).unwrap();
+        assert_eq!(loaded(&path), model(weight).to_string());
+    }
+}
+
+#[cfg(windows)]
+#[test]
+fn a_file_that_stays_open_is_named_and_a_graph_still_loads() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("m");
+    model(1.0).save(&path).unwrap();
+    for (name, survivor) in [("m", 1.0), ("m.safetensors", 2.0)] {
+        let _reader = hold(&folder.path().join(name));
+        assert_eq!(model(2.0).save(&path).unwrap_err().path(), folder.path().join(name));
+        assert_eq!(loaded(&path), model(survivor).to_string());
+    }
+    assert!(files_in(folder.path()).iter().all(|name| name.starts_with('m')));
+}
+
+#[test]
+fn a_path_may_be_long_and_in_any_script() {
+    let root = tempfile::tempdir().unwrap();
+    let folder = root.path().join(["größe und 模型"; 24].join("/"));
+    fs::create_dir_all(&folder).unwrap();
+    for path in [folder.join("my model"), folder.canonicalize().unwrap().join("मॉडल")] {
+        model(1.0).save(&path).unwrap();
+        assert_eq!(loaded(&path), model(1.0).to_string());
+    }
 }
 
 #[test]

@@ -136,6 +136,24 @@ fn weights_are_read_at_every_alignment() {
 }
 
 #[test]
+fn external_data_is_found_however_its_path_is_spelt() {
+    let root = tempfile::tempdir().unwrap();
+    let folder = root.path().join("my 模型");
+    fs::create_dir_all(folder.join("größe 1")).unwrap();
+    fs::write(folder.join("größe 1/w"), weight_bytes()).unwrap();
+    let native = format!("größe 1{}w", std::path::MAIN_SEPARATOR);
+    for location in ["größe 1/w", "./größe 1/w", &native] {
+        fs::write(folder.join("m.onnx"), external(location, 0)).unwrap();
+        // On Windows a canonical path starts with `\\?\`, and then `/` and `.` are plain characters.
+        for folder in [folder.clone(), folder.join("größe 1/.."), folder.canonicalize().unwrap()]
+        {
+            let graph = import(folder.join("m.onnx")).unwrap();
+            assert_eq!(run(&graph, &[]), Ok(vec![floats(&WEIGHTS)]));
+        }
+    }
+}
+
+#[test]
 fn external_data_stays_within_the_models_folder() {
     let root = tempfile::tempdir().unwrap();
     let (folder, outside) = (root.path().join("model"), root.path().join("outside"));
@@ -151,6 +169,10 @@ fn external_data_stays_within_the_models_folder() {
     {
         std::os::unix::fs::symlink(&outside, folder.join("link")).unwrap();
         assert_says(problem("link"), "outside the model's folder");
+    }
+    #[cfg(windows)]
+    for location in [r"..\outside", r"\outside", "C:outside", r"\\?\C:\outside"] {
+        assert_says(problem(location), "outside the model's folder");
     }
     fs::write(folder.join("short"), [0; 8]).unwrap();
     assert_says(problem("short"), "cut off");

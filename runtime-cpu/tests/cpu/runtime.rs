@@ -161,6 +161,41 @@ fn a_forked_process_works_on_threads_of_its_own() {
     }
 }
 
+/// Windows has a function preserve registers that generated code, which follows System V, does not.
+#[cfg(all(windows, target_arch = "x86_64"))]
+#[test]
+#[allow(unsafe_code)]
+fn a_run_preserves_its_callers_vector_registers() {
+    extern "win64" fn call(work: &mut &mut dyn FnMut()) {
+        work();
+    }
+    // Each is wanted again after all the others, so there are not registers enough.
+    let case = Case::new(&[], |g| {
+        let x = g.input("x", DType::F32, shape![1000]);
+        let terms = Vec::from_iter((1..40).map(|n| (x + n as f32).abs()));
+        let sum = terms.iter().fold(x, |sum, &term| sum + term);
+        vec![terms.iter().fold(sum, |most, &term| most.maximum(term - sum))]
+    });
+    let (runtime, lowered) = (with_threads(1), lower(&case.dag).unwrap());
+    let schedule = runtime.schedules(&lowered.kernel, &case.sizes).unwrap().remove(0);
+    assert!(schedule.name.starts_with("jit/"), "{schedule:?}");
+    let mut work: &mut dyn FnMut() = &mut || drop(case.run(&runtime, &lowered, &schedule));
+    let before: [f64; 10] = std::array::from_fn(|n| n as f64 + 0.5);
+    let mut after = before;
+    // SAFETY: it calls a function with its argument and its 32 bytes of stack, and declares all that
+    // the function may change.
+    unsafe {
+        std::arch::asm!(
+            "sub rsp, 32", "call {}", "add rsp, 32", sym call, in("rcx") &mut work,
+            inout("xmm6") after[0], inout("xmm7") after[1], inout("xmm8") after[2],
+            inout("xmm9") after[3], inout("xmm10") after[4], inout("xmm11") after[5],
+            inout("xmm12") after[6], inout("xmm13") after[7], inout("xmm14") after[8],
+            inout("xmm15") after[9], clobber_abi("win64"),
+        );
+    }
+    assert_eq!(after, before);
+}
+
 #[test]
 fn memory_that_a_tensor_shares_cannot_be_written() {
     let (runtime, x) = (runtime(true), Tensor::from_fn(&[10], |at| at as f32));

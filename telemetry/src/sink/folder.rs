@@ -53,32 +53,41 @@ impl Folder {
         Ok(Segment { lines: Lines::new(file), path, _lease })
     }
 
-    /// Returns whether the folder now fits its bound.
+    /// Returns whether the folder now fits its bound. A segment that cannot be deleted, as on Windows
+    /// while a viewer has it open, is passed over; that is an error only if the folder stays too large.
     fn trim(&self) -> io::Result<bool> {
         let mut segments = Vec::new();
         for entry in fs::read_dir(&self.path)? {
             let entry = entry?;
-            // Another engine may delete a file between the listing and this look at it.
+            // On Windows, the listing has an old length for a file that is being written. Another
+            // engine may delete a file before this look at it.
             if entry.file_name().to_str().is_some_and(is_segment_name)
-                && let Ok(metadata) = entry.metadata()
+                && let Ok(metadata) = fs::metadata(entry.path())
             {
                 segments.push((metadata.modified()?, entry.path(), metadata.len()));
             }
         }
         segments.sort();
         let mut total: u64 = segments.iter().map(|(_, _, length)| length).sum();
+        let mut refusal = None;
         for (_, segment, length) in segments {
             if total <= self.max_bytes {
                 break;
             }
-            if !Lease::is_held(&segment) {
-                remove_if_present(&segment)?;
-                remove_if_present(&Lease::path(&segment))?;
-                total -= length;
-                File::create(self.path.join(TRIMMED_MARKER))?;
+            if Lease::is_held(&segment) {
+                continue;
             }
+            if let Err(error) = remove_if_present(&segment) {
+                refusal = Some(error);
+                continue;
+            }
+            // It is empty, and another engine may be deleting it too.
+            fs::remove_file(Lease::path(&segment)).ok();
+            total -= length;
+            File::create(self.path.join(TRIMMED_MARKER))?;
         }
-        Ok(total <= self.max_bytes)
+        let fits = total <= self.max_bytes;
+        refusal.filter(|_| !fits).map_or(Ok(fits), Err)
     }
 }
 

@@ -141,6 +141,25 @@ fn a_follower_sees_every_record_once_across_rotation_and_trimming() {
 }
 
 #[test]
+fn the_bound_holds_while_another_program_has_the_oldest_segment_open() {
+    let folder = tempfile::tempdir().unwrap();
+    write_records(&start(folder.path(), 32 << 10), "old", 1);
+    let oldest = fs::read_dir(&folder).unwrap().next().unwrap().unwrap().path();
+    let mut options = fs::File::options();
+    // As most programs do, it lets others read and write the file, but not delete it.
+    #[cfg(windows)]
+    std::os::windows::fs::OpenOptionsExt::share_mode(&mut options, 3);
+    let viewer = options.read(true).open(&oldest).unwrap();
+    let recorder = start(folder.path(), 32 << 10);
+    write_records(&recorder, "new", 300);
+    assert!(bytes_in(folder.path()) <= 32 << 10);
+    drop(viewer);
+    write_records(&recorder, "new", 10);
+    assert!(!oldest.exists());
+}
+
+/// Windows may refuse to delete a folder with open files.
+#[test]
 #[cfg(unix)]
 fn writing_goes_on_after_the_folder_is_deleted() {
     let folder = tempfile::tempdir().unwrap();

@@ -1,8 +1,6 @@
 //! Further arms for a search: each stores one more of a region's costly values.
 
-use std::sync::Arc;
-
-use pleach_graph::{Arm, Backing, Dag, Fused, Gate, GraphError, NodeId, Op, OpClass};
+use pleach_graph::{Arm, Dag, Gate, GraphError, NodeId, Op, OpClass};
 use pleach_kernel::unary_cost;
 
 use crate::rewrite::fuse_the_rest;

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use pleach_graph::{
-    Arm, Backing, Branch, Condition, Dag, Fused, Gate, GraphError, Op, OpClass, Origin,
-};
+use pleach_graph::{Arm, Branch, Condition, Dag, Gate, GraphError, Op, OpClass, Origin};
 
 use crate::offer::arms::{self, MAX_ADOPTED_ARMS};
 use crate::offer::merge::{Merged, around_matches};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use pleach_graph::{Backing, Dag, Fused, GraphError, NodeId, Op, Origin, Table};
+use pleach_graph::{Backing, Dag, Fused, GraphError, NodeId, Op, Table};
 use rustc_hash::FxHashMap;
 
 /// Part of a graph. Constants that it reads are copied into its body, which costs nothing.

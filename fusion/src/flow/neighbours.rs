@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pleach_graph::{Backing, Dag, GraphError, NodeId, Op, Origin, Type};
+use pleach_graph::{Backing, Dag, GraphError, NodeId, Op, Origin};
 use rustc_hash::FxHashMap;
 
 use super::{Regions, Signature, Wire};

@@ -6,7 +6,7 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
-use pleach_graph::{Backing, Dag, Dim, GraphError, NodeId, Op, Origin, Sizes, Tensor, Type};
+use pleach_graph::{Backing, Dag, Dim, GraphError, NodeId, Op, Sizes, Tensor, Type};
 use pleach_kernel::{DeviceError, Kernel, Work};
 use rustc_hash::FxHashMap;
 

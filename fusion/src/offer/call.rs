@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use pleach_graph::{Backing, Dag, Dim, Fused, NodeId, Op, Origin, Shape, Type};
+use pleach_graph::{Backing, Dag, Dim, Fused, NodeId, Op, Shape, Type};
 use rustc_hash::FxHashMap;
 
 use super::Offer;

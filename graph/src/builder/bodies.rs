@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Graph, Value};
-use crate::{Dag, Dim, GraphError, Node, NodeId, Op, Origin, Type};
+use crate::{Dag, Dim, GraphError, Node, NodeId, Op, Type};
 
 pub(super) const ESCAPED: &str = "a value that was made in a branch or a loop is used outside it";
 

@@ -4,7 +4,7 @@ use pleach_graph::{BinaryOp, Dim, Op, OpClass, UnaryOp, Value};
 
 use super::Expansion::One;
 use super::chosen_axes::{only_axis, with_axes};
-use super::{Output, Table, as_size, scalar};
+use super::{Output, Table, as_size};
 use crate::Node;
 
 pub const OPERATORS: Table = &[("DFT", One(transform)), ("STFT", One(short_time))];

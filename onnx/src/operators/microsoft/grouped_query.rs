@@ -12,7 +12,7 @@ use crate::operators::Expansion::Many;
 use crate::operators::heads::{capped, joined, scores, split, weighted};
 use crate::operators::rotary::rotated;
 use crate::operators::slicing::{concatenated, equate_across};
-use crate::operators::{Outputs, Table, along, as_size, positions, scalar, share};
+use crate::operators::{Outputs, Table, along, as_size, positions, share};
 
 pub const OPERATORS: Table = &[("com.microsoft.GroupQueryAttention", Many(attention))];
 

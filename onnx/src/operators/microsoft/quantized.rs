@@ -11,7 +11,7 @@ use crate::operators::convolution::averaged;
 use crate::operators::integer_products::{channels_first, factor, product};
 use crate::operators::quantization::zero_point;
 use crate::operators::reduction::mean;
-use crate::operators::{Output, Outputs, Table, regrouped, scalar};
+use crate::operators::{Output, Outputs, Table, scalar};
 
 pub const OPERATORS: Table = &[
     ("com.microsoft.QLinearAdd", One(|node| binary(node, |a, b| a + b))),

@@ -1,0 +1,83 @@
+//! Runs and steps, from the page and from tasks.
+
+use pleach::{
+    BuildError, DType, DeviceError, Error, Graph, NO_INPUTS, Session, Tensor, telemetry, unblock,
+};
+use wasm_bindgen::prelude::*;
+
+use crate::{Outcome, assert_layer_output, builder, layer, layer_input};
+
+#[wasm_bindgen]
+pub async fn test_runs_that_overlap_are_all_right(on_gpu: bool) -> Outcome {
+    let program = builder(on_gpu).build_async().await?.compile(&layer())?;
+    for pending in Vec::from_iter((0..8).map(|_| program.submit(layer_input()))) {
+        assert_layer_output(&pending.await?["y"]);
+    }
+    Ok(())
+}
+
+#[wasm_bindgen]
+pub async fn test_the_page_is_told_what_it_cannot_wait_for(on_gpu: bool) -> Outcome {
+    assert_eq!(matches!(builder(on_gpu).build(), Err(BuildError::WouldBlock)), on_gpu);
+    let feed = pleach::Feed::writer(std::io::sink());
+    let engine = builder(on_gpu).telemetry(feed).build_async().await?;
+    assert!(matches!(engine.flush_telemetry(), Err(telemetry::Error::WouldBlock)));
+    let program = engine.compile(&layer())?;
+    match program.run(layer_input()) {
+        Ok(outputs) if !on_gpu => assert_layer_output(&outputs["y"]),
+        outcome => assert_eq!(outcome.err(), Some(DeviceError::WouldBlock.into())),
+    }
+    assert_layer_output(&program.submit(layer_input()).await?["y"]);
+    Ok(())
+}
+
+#[wasm_bindgen]
+pub async fn test_a_bad_index_fails_its_run_alone(on_gpu: bool) -> Outcome {
+    let g = Graph::new();
+    g.output("y", g.constant(vec![5.0_f32, 6.0, 7.0]).gather(0, g.input("at", DType::I32, [1])));
+    let program = builder(on_gpu).build_async().await?.compile(&g)?;
+    let [bad, good] = [3, 2].map(|at: i32| program.submit([("at", Tensor::from(vec![at]))]));
+    assert!(matches!(bad.await, Err(Error::IndexOutOfRange { .. })));
+    assert_eq!(good.await?["y"].as_slice::<f32>()?, [7.0]);
+    Ok(())
+}
+
+/// A session that counts its steps in every element of `total`.
+async fn counter(on_gpu: bool) -> Result<Session, JsError> {
+    let g = Graph::new();
+    let total = g.state("total", DType::F32, [1 << 16]);
+    g.update(total, total + 1);
+    g.output("count", (total + 1).min(0));
+    let program = builder(on_gpu).build_async().await?.compile(&g)?;
+    Ok(unblock(move || program.session(NO_INPUTS)).await?)
+}
+
+#[wasm_bindgen]
+pub async fn test_a_session_comes_back_from_steps_that_were_dropped(on_gpu: bool) -> Outcome {
+    let mut session = counter(on_gpu).await?;
+    session.submit_steps(100).await?;
+    let endless = session.submit_steps(usize::MAX);
+    // The steps begin while the page waits for something else.
+    counter(on_gpu).await?.submit_steps(2000).await?;
+    drop(endless);
+    let outputs = session.submit(NO_INPUTS).await?;
+    assert!(session.steps() > 101, "{}", session.steps());
+    assert_eq!(outputs["count"].as_slice::<f32>()?, [session.steps() as f32]);
+    Ok(())
+}
+
+#[wasm_bindgen]
+pub async fn test_a_frame_records_a_run_without_waiting(on_gpu: bool) -> Outcome {
+    let engine = builder(true).build_async().await?;
+    let (gpu, program) = (engine.gpu()?, builder(on_gpu).build_async().await?.compile(&layer())?);
+    let own = engine.compile(&layer())?;
+    let warming = own.clone();
+    unblock(move || warming.warm_up()).await?;
+    let mut encoder = gpu.device().create_command_encoder(&Default::default());
+    assert!(gpu.record(&program, &mut encoder, layer_input(), &[]).is_err());
+    let y = gpu.record(&own, &mut encoder, layer_input(), &[])?["y"].clone();
+    gpu.queue().submit([encoder.finish()]);
+    assert_eq!(y.to_host().err(), Some(DeviceError::WouldBlock.into()));
+    assert_layer_output(&unblock(move || y.to_host()).await?);
+    Ok(())
+}

@@ -61,7 +61,9 @@ async function embed(encoder, sentences) {
   rows.forEach((row, at) => tokens.set(row.map(BigInt), at * length));
   const all = await encoder.embed(tokens, rows.length);
   const width = all.length / rows.length;
-  return rows.map((_, at) => all.subarray(at * width, (at + 1) * width));
+  const vectors = rows.map((_, at) => all.subarray(at * width, (at + 1) * width));
+  dispatchEvent(new CustomEvent("embedded", { detail: { tokens, vectors } }));
+  return vectors;
 }
 
 function show(sentences, vectors) {
@@ -89,7 +91,6 @@ async function compare() {
   const vectors = await embed(encoder, sentences);
   show(sentences, vectors);
   report(`Done in ${(performance.now() - began).toFixed(0)} ms, with ${encoder.devices().join(" and ")}.`);
-  dispatchEvent(new CustomEvent("embedded", { detail: vectors }));
 }
 
 form.onsubmit = async (event) => {

@@ -5,6 +5,7 @@ Needs npm, and Rust's target for browsers: `rustup target add wasm32-unknown-unk
 """
 
 import argparse
+import mimetypes
 import os
 import shutil
 import subprocess
@@ -43,18 +44,14 @@ def build() -> None:
 
 
 class Handler(SimpleHTTPRequestHandler):
-    # On Windows, Python would take these from the registry, where they are often wrong.
-    extensions_map = {
-        ".js": "text/javascript",
-        ".mjs": "text/javascript",
-        ".wasm": "application/wasm",
-    }
-
     def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
         """Only errors are of interest."""
 
 
 def server(port: int) -> ThreadingHTTPServer:
+    # On Windows, Python would take these from the registry, where they are often wrong.
+    for suffix in [".js", ".mjs"]:
+        mimetypes.add_type("text/javascript", suffix)
     return ThreadingHTTPServer(("127.0.0.1", port), partial(Handler, directory=SITE))
 
 

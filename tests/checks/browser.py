@@ -2,94 +2,33 @@
 """Pleach in Chromium, on the CPU and on WebGPU: the example's page, and `tests/browser`."""
 
 import argparse
-import shutil
-import sys
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from huggingface_hub import snapshot_download
-from playwright.sync_api import Browser, Page, expect, sync_playwright
-from tokenizers import Tokenizer
+from playwright.sync_api import Browser, Page, expect
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "examples" / "browser"))
-import serve
+from chromium import PATIENCE_MS, chromium, longest_stall, opened, serve
 
 MAX_DIFFERENCE = 1e-4
-PATIENCE_MS = 600_000
-MODEL_FILES = ["onnx/model.onnx", "tokenizer.json", "tokenizer_config.json"]
-SENTENCES = ["The cat sleeps on the sofa.", "Größe, 模型 & <img src=x>", "Rates rose again in March."]
-
-# A timer that should go off all the time shows for how long the page's thread was not its own.
-STALL_METER = """
-let last = performance.now();
-globalThis.longestStall = 0;
-setInterval(() => {
-  longestStall = Math.max(longestStall, performance.now() - last);
-  last = performance.now();
-});
-"""
+SENTENCES = [
+    "The cat sleeps on the sofa.",
+    "Größe, 模型 & <img src=x>",
+    "Rates rose again in March.",
+]
+FIRST_TOKENS = [101, 1996, 4937, 25126, 2006, 1996, 10682, 1012, 102]
 
 
-@contextmanager
-def chromium() -> Iterator[tuple[Browser, str]]:
-    """The browser, and the address of the site, whose folder `model` holds MiniLM."""
-    model = snapshot_download("Xenova/all-MiniLM-L6-v2", allow_patterns=MODEL_FILES)
-    shutil.copytree(model, serve.SITE / "model", dirs_exist_ok=True)
-    (serve.SITE / "blank.html").write_text('<link rel="icon" href="data:,">')
-    program = shutil.which("chromium") or sys.exit("chromium is not on PATH")
-    with serve.server(0) as site, sync_playwright() as playwright:
-        threading.Thread(target=site.serve_forever, daemon=True).start()
-        browser = playwright.chromium.launch(
-            executable_path=program, args=["--enable-unsafe-webgpu"]
-        )
-        yield browser, f"http://127.0.0.1:{site.server_port}"
-        site.shutdown()
-
-
-@contextmanager
-def opened(browser: Browser, address: str) -> Iterator[Page]:
-    """A page in which any warning is a failure. After a panic, nothing would ever answer."""
-    faults: list[str] = []
-
-    def abandon(fault: str) -> None:
-        faults.append(fault)
-        page.close()
-
-    page = browser.new_page(viewport={"width": 900, "height": 640})
-    page.set_default_timeout(PATIENCE_MS)
-    page.add_init_script(STALL_METER)
-    page.on("pageerror", lambda error: abandon(error.stack or error.message))
-    page.on("console", lambda own: faults.append(own.text) if own.type != "log" else None)
-    page.goto(address)
-    try:
-        yield page
-    finally:
-        page.close()
-        if faults:
-            sys.exit("\n".join(faults)[:8000])
-
-
-def longest_stall(page: Page) -> float:
-    return float(page.evaluate("new Promise(done => setTimeout(() => done(longestStall), 20))"))
-
-
-def expected_vectors() -> np.ndarray:
-    tokenizer = Tokenizer.from_file(str(serve.SITE / "model" / "tokenizer.json"))
-    tokenizer.enable_padding()
-    ids = np.array([row.ids for row in tokenizer.encode_batch(SENTENCES)], np.int64)
+def expected_vectors(ids: np.ndarray) -> np.ndarray:
     inputs = {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids}
-    tokens = onnxruntime.InferenceSession(serve.SITE / "model" / MODEL_FILES[0]).run(None, inputs)
+    tokens = onnxruntime.InferenceSession(serve.SITE / "model/onnx/model.onnx").run(None, inputs)
     return np.mean(tokens[0], axis=1, where=ids[..., None] != 0)
 
 
 def use_page(page: Page, device: str, shots: Path | None) -> None:
-    page.evaluate("addEventListener('embedded', event => globalThis.vectors = event.detail)")
+    page.evaluate("addEventListener('embedded', event => globalThis.embedded = event.detail)")
     page.get_by_label("One sentence").fill("\n".join(SENTENCES))
     page.get_by_label("Run on").select_option(device)
     page.get_by_role("button").click()
@@ -101,8 +40,10 @@ def use_page(page: Page, device: str, shots: Path | None) -> None:
     expect(page.locator("tbody th").nth(1)).to_contain_text(SENTENCES[1])
     if shots:
         page.screenshot(path=shots / f"{device}-done.png")
-    vectors = np.array(page.evaluate("vectors.map(vector => [...vector])"))
-    difference = abs(vectors - expected_vectors()).max()
+    ids = np.array(page.evaluate("[...embedded.tokens].map(Number)")).reshape(len(SENTENCES), -1)
+    assert list(ids[0, :9]) == FIRST_TOKENS, ids
+    vectors = np.array(page.evaluate("embedded.vectors.map(vector => [...vector])"))
+    difference = abs(vectors - expected_vectors(ids)).max()
     print(f"the page on {device}: off by {difference:.1e}, stalled {longest_stall(page):.0f} ms")
     assert difference <= MAX_DIFFERENCE
 

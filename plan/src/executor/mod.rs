@@ -8,7 +8,7 @@ mod workspace;
 
 use std::sync::Arc;
 
-use pleach_platform::Mutex;
+use parking_lot::Mutex;
 use pleach_telemetry::recording::PlanCounter;
 
 pub use self::budget::Budget;
@@ -29,6 +29,7 @@ pub struct Executor {
     pool: Arc<WorkspacePool>,
 }
 
+/// Nothing waits for a place. The holder of one of the platform's locks would never let a page go on.
 struct WorkspacePool([Mutex<Option<Box<Workspace>>>; KEPT_WORKSPACES]);
 
 impl Pool for WorkspacePool {

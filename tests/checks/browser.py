@@ -18,6 +18,7 @@ SENTENCES = [
     "Größe, 模型 & <img src=x>",
     "Rates rose again in March.",
 ]
+PREAMBLE = "enable subgroups; diagnostic(off, subgroup_uniformity); "
 FIRST_TOKENS = [101, 1996, 4937, 25126, 2006, 1996, 10682, 1012, 102]
 
 
@@ -62,6 +63,26 @@ def call(browser: Browser, site: str, function: str, *arguments: Any) -> Any:
         return result
 
 
+def compile_shaders(page: Page, folder: Path) -> None:
+    """Chromium's compiler, Tint, is stricter than naga. It lacks the features that are enabled by name."""
+    script = """async (sources) => {
+      const adapter = await navigator.gpu.requestAdapter();
+      const device = await adapter.requestDevice({ requiredFeatures: ["subgroups"] });
+      device.pushErrorScope("validation");
+      const faults = [];
+      for (const [name, code] of Object.entries(sources)) {
+        const { messages } = await device.createShaderModule({ code }).getCompilationInfo();
+        faults.push(...messages.map((own) => `${name}:${own.lineNum}: ${own.message}`).slice(0, 1));
+      }
+      return faults;
+    }"""
+    texts = {path.name: path.read_text() for path in folder.glob("*.wgsl")}
+    sources = {name: PREAMBLE + text for name, text in texts.items() if "enable " not in text}
+    faults = page.evaluate(script, sources)
+    print(*faults, f"Tint takes {len(sources) - len(faults)} of {len(sources)} shaders", sep="\n")
+    assert sources and not faults
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "wgpu"], action="append")
@@ -69,6 +90,7 @@ def main() -> None:
     parser.add_argument("--graphs", type=int, default=40, help="how many random graphs")
     parser.add_argument("--first", type=int, default=0, help="the number of the first")
     parser.add_argument("--screenshots", type=Path, help="a folder to save pictures in")
+    parser.add_argument("--shaders", type=Path, help="also compile what PLEACH_GPU_SHADERS saved")
     args = parser.parse_args()
     parts = args.only or ["page", "tests", "graphs"]
     serve.build()
@@ -77,6 +99,8 @@ def main() -> None:
     with chromium() as (browser, site):
         with opened(browser, f"{site}/blank.html") as page:
             names = page.evaluate("import('./tests.js').then(Object.keys)")
+            if args.shaders:
+                compile_shaders(page, args.shaders)
         tests = [name for name in names if name.startswith("test_")]
         assert tests, "the module exports no test"
         for device in args.device or ["cpu", "wgpu"]:

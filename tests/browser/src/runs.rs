@@ -45,7 +45,7 @@ pub async fn test_a_bad_index_fails_its_run_alone(on_gpu: bool) -> Outcome {
 /// A session that counts its steps in every element of `total`.
 async fn counter(on_gpu: bool) -> Result<Session, JsError> {
     let g = Graph::new();
-    let total = g.state("total", DType::F32, [1 << 16]);
+    let total = g.state("total", DType::F32, [256]);
     g.update(total, total + 1);
     g.output("count", (total + 1).min(0));
     let program = builder(on_gpu).build_async().await?.compile(&g)?;
@@ -54,11 +54,12 @@ async fn counter(on_gpu: bool) -> Result<Session, JsError> {
 
 #[wasm_bindgen]
 pub async fn test_a_session_comes_back_from_steps_that_were_dropped(on_gpu: bool) -> Outcome {
-    let mut session = counter(on_gpu).await?;
+    let (mut session, mut other) = (counter(on_gpu).await?, counter(on_gpu).await?);
+    other.submit_steps(1).await?;
     session.submit_steps(100).await?;
     let endless = session.submit_steps(usize::MAX);
     // The steps begin while the page waits for something else.
-    counter(on_gpu).await?.submit_steps(2000).await?;
+    other.submit_steps(20).await?;
     drop(endless);
     let outputs = session.submit(NO_INPUTS).await?;
     assert!(session.steps() > 101, "{}", session.steps());

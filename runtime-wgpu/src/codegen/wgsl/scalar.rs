@@ -8,7 +8,10 @@ use super::Shader;
 
 /// Compilers simplify arithmetic on a 0 or an infinity that they can see as if NaN did not exist.
 pub(crate) fn float(x: f32) -> String {
-    if x.is_normal() {
+    if x.abs() == f32::MAX {
+        // Its shortest digits lie beyond it, which a browser's compiler refuses.
+        format!("{:e}f", f64::from(x))
+    } else if x.is_normal() {
         format!("{x:e}f")
     } else {
         format!("bitcast<f32>({:#x}u ^ zero)", x.to_bits())

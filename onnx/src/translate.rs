@@ -122,6 +122,7 @@ impl<'m, 'g> Translation<'m, 'g> {
         omitted: &[&str],
     ) -> Result<(), ImportError> {
         for proto in order::sorted(nodes)? {
+            pleach_platform::pause();
             let place = proto.describe();
             self.graph.describe_origin(Some(&place));
             let call = |name: &str, inputs: &[Value<'g>]| {

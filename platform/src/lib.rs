@@ -9,12 +9,14 @@ mod browser;
 #[cfg(not(target_family = "wasm"))]
 mod native;
 mod parallel;
+mod stopwatch;
 
 #[cfg(target_family = "wasm")]
 pub use browser::*;
 #[cfg(not(target_family = "wasm"))]
 pub use native::*;
 pub use parallel::in_parallel;
+pub use stopwatch::Stopwatch;
 pub use web_time::{Instant, SystemTime};
 
 /// Whether this is a build for browsers.

@@ -30,6 +30,11 @@ pub fn can_wait() -> bool {
 #[inline]
 pub fn pause() {}
 
+#[inline]
+pub(crate) fn time_paused() -> Duration {
+    Duration::ZERO
+}
+
 /// A number that differs in a forked child, and is not 0.
 #[inline]
 pub fn process_id() -> u32 {

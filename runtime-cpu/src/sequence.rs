@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use pleach_graph::Sizes;
 use pleach_kernel::{Buffer, Clock, DeviceError, Launch, Sequence, Timing, panic_message};
-use pleach_platform::{Instant, pause};
+use pleach_platform::{Stopwatch, pause};
 
 use crate::buffer::{BlockBuffer, Writing};
 use crate::extremes::Extremes;
@@ -103,44 +103,6 @@ impl CpuSequence {
         kernel.launcher.prepare(&self.machine, sizes)
     }
 
-    fn launch_all(
-        &mut self,
-        buffers: &[Buffer],
-        before_each: impl Fn(),
-    ) -> Result<(), DeviceError> {
-        self.bind(buffers)?;
-        let written = self.uses.iter().filter(|used| used.is_written);
-        let _permit =
-            Writing::new(written.filter_map(|used| BlockBuffer::of(&buffers[used.buffer])))?;
-        let no_sizes = || DeviceError::Validation("the sizes have not been set".into());
-        let scratch = self.scratch.as_ref().ok_or_else(no_sizes)?;
-        // The mode changes once for each stretch of generated kernels.
-        let mut flushing = None;
-        for (launch, stage) in self.stages.iter().enumerate() {
-            before_each();
-            match stage.kernel.launcher.is_adopted() {
-                true => flushing = None,
-                false => _ = flushing.get_or_insert_with(|| FloatMode::Flushing.enter()),
-            }
-            let call = Call {
-                operands: &self.pointers[stage.operands.clone()],
-                inputs: stage.kernel.inputs.len(),
-                shared: scratch.shared.as_mut_ptr(),
-                workers: &scratch.workers,
-                team: &self.machine.team,
-            };
-            let prepared = stage.prepared.as_ref().ok_or_else(no_sizes)?;
-            stage.finds.iter().for_each(|extremes| extremes.forget());
-            // SAFETY: `bind` checked the operands against the sizes, for which `resize` made the
-            // scratch. No output of a launch is one of its inputs, but in a kernel that allows it.
-            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| unsafe { prepared.run(&call) })) {
-                let message = format!("it panicked: {}", panic_message(&*panic));
-                return Err(DeviceError::Launch { launch, message });
-            }
-        }
-        Ok(())
-    }
-
     fn bind(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
         for used in &mut self.uses {
             let refuse =
@@ -224,14 +186,43 @@ impl Sequence for CpuSequence {
     }
 
     fn run(&mut self, buffers: &[Buffer]) -> Result<(), DeviceError> {
-        self.launch_all(buffers, pause)
+        self.bind(buffers)?;
+        let written = self.uses.iter().filter(|used| used.is_written);
+        let _permit =
+            Writing::new(written.filter_map(|used| BlockBuffer::of(&buffers[used.buffer])))?;
+        let no_sizes = || DeviceError::Validation("the sizes have not been set".into());
+        let scratch = self.scratch.as_ref().ok_or_else(no_sizes)?;
+        // The mode changes once for each stretch of generated kernels.
+        let mut flushing = None;
+        for (launch, stage) in self.stages.iter().enumerate() {
+            pause();
+            match stage.kernel.launcher.is_adopted() {
+                true => flushing = None,
+                false => _ = flushing.get_or_insert_with(|| FloatMode::Flushing.enter()),
+            }
+            let call = Call {
+                operands: &self.pointers[stage.operands.clone()],
+                inputs: stage.kernel.inputs.len(),
+                shared: scratch.shared.as_mut_ptr(),
+                workers: &scratch.workers,
+                team: &self.machine.team,
+            };
+            let prepared = stage.prepared.as_ref().ok_or_else(no_sizes)?;
+            stage.finds.iter().for_each(|extremes| extremes.forget());
+            // SAFETY: `bind` checked the operands against the sizes, for which `resize` made the
+            // scratch. No output of a launch is one of its inputs, but in a kernel that allows it.
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| unsafe { prepared.run(&call) })) {
+                let message = format!("it panicked: {}", panic_message(&*panic));
+                return Err(DeviceError::Launch { launch, message });
+            }
+        }
+        Ok(())
     }
 
     fn time(&mut self, buffers: &[Buffer], repeats: usize) -> Result<Timing, DeviceError> {
-        pause();
-        let start = Instant::now();
-        (0..repeats).try_for_each(|_| self.launch_all(buffers, || ()))?;
-        Ok(Timing { ns: start.elapsed().as_nanos() as f64, clock: Clock::Wall })
+        let stopwatch = Stopwatch::start();
+        (0..repeats).try_for_each(|_| self.run(buffers))?;
+        Ok(Timing { ns: stopwatch.elapsed().as_nanos() as f64, clock: Clock::Wall })
     }
 
     fn launches(&self) -> usize {

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use pleach_kernel::DeviceError;
-use pleach_platform::{IS_BROWSER, Instant, Mutex, process_id};
+use pleach_platform::{IS_BROWSER, Instant, Mutex, pause, process_id};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::float_mode::FloatMode;
@@ -88,7 +88,7 @@ impl Team {
         let mut lead = (tasks > 1 && !IS_BROWSER).then(|| self.helpers.try_lock()).flatten();
         match lead.as_deref_mut().and_then(Helpers::of_this_process) {
             Some(helpers) => helpers.lead(tasks, mode, body),
-            None => (0..tasks).for_each(|task| body(task, 0)),
+            None => (0..tasks).inspect(|_| pause()).for_each(|task| body(task, 0)),
         }
     }
 }

@@ -12,7 +12,7 @@ use pleach_dispatch::{Candidates, Identity, identity};
 use pleach_graph::Sizes;
 use pleach_kernel::Timing;
 use pleach_plan::Seen;
-use pleach_platform::Instant;
+use pleach_platform::Stopwatch;
 use rustc_hash::FxHashMap;
 
 use super::BlockShare;
@@ -76,7 +76,7 @@ pub(super) struct Median {
 pub(crate) struct Sampling<'a> {
     samples: &'a Samples,
     turn: u64,
-    start: Instant,
+    start: Stopwatch,
     launches_ns: Cell<f64>,
     submits_ns: Cell<f64>,
 }
@@ -111,7 +111,7 @@ impl Samples {
         }
         let (turn, (launches_ns, submits_ns)) =
             (self.turns.fetch_add(1, Relaxed), Default::default());
-        Some(Sampling { samples: self, turn, start: Instant::now(), launches_ns, submits_ns })
+        Some(Sampling { samples: self, turn, start: Stopwatch::start(), launches_ns, submits_ns })
     }
 
     /// How many runs there are before the next that is to be timed.

@@ -11,7 +11,7 @@ use std::time::Duration;
 use pleach_fusion::flow::Signature;
 use pleach_graph::Backing;
 use pleach_plan::{Budget, Data, Device, Executor, Run, RunError, Seen, Watcher};
-use pleach_platform::Instant;
+use pleach_platform::{Instant, Stopwatch};
 
 use crate::check::Values;
 use crate::{Candidates, Context, Decision, PlanningError, Selection, Standing, assemble};
@@ -96,9 +96,9 @@ struct Track<'a> {
 }
 
 /// Adds up the time of each region.
-struct Stopwatch(RefCell<Vec<f64>>);
+struct LaunchTimes(RefCell<Vec<f64>>);
 
-impl Watcher for Stopwatch {
+impl Watcher for LaunchTimes {
     fn is_timed(&self) -> bool {
         true
     }
@@ -122,9 +122,9 @@ impl Track<'_> {
         let line_ups = Vec::from_iter((0..counts.iter().copied().max().unwrap_or(0)).map(line_up));
         let mut times = Vec::from_iter(counts.iter().map(|&count| vec![Vec::new(); count]));
         self.in_turns(&line_ups, |nth, plan| {
-            let stopwatch = Stopwatch(vec![0.0; self.taken.len()].into());
-            self.run(plan, Some(&stopwatch), 1)?;
-            let by_region = stopwatch.0.into_inner();
+            let launch_times = LaunchTimes(vec![0.0; self.taken.len()].into());
+            self.run(plan, Some(&launch_times), 1)?;
+            let by_region = launch_times.0.into_inner();
             for ((contest, times), &pick) in
                 self.contests.iter().zip(&mut times).zip(&line_ups[nth])
             {
@@ -191,7 +191,7 @@ impl Track<'_> {
         watcher: Option<&dyn Watcher>,
         runs: u32,
     ) -> Result<Duration, RunError> {
-        let start = Instant::now();
+        let start = Stopwatch::start();
         for _ in 0..runs {
             let mut run = Run { watcher, ignores_faults: true, ..Run::new(self.context.sizes) };
             plan.with_workspace(|own| own.run(&mut run, &self.inputs, &mut |_| Ok(())))?;

@@ -14,6 +14,7 @@ use std::time::Duration;
 pub use locks::{Mutex, MutexGuard, OnceLock, RwLock, RwLockReadGuard, RwLockWriteGuard};
 pub use pages::Pages;
 pub use signal::Signal;
+pub(crate) use task::time_paused;
 pub use task::{JoinHandle, block_on, can_wait, pause, sleep, spawn};
 
 /// The step of [`Instant`](crate::Instant) and of a GPU's timestamps, which browsers coarsen on purpose.

@@ -3,7 +3,8 @@
 // wasm-bindgen marks its support for suspending as experimental by deprecating it.
 #![expect(deprecated)]
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use futures_channel::oneshot;
 use js_sys::futures::jspi_block_on_promise;
 use js_sys::{Function, Promise};
 use wasm_bindgen::prelude::*;
-use web_sys::MessageChannel;
+use web_sys::{MessageChannel, MessagePort};
 
 use crate::Instant;
 
@@ -25,7 +26,22 @@ thread_local! {
     static IS_IN_TASK: Cell<bool> = const { Cell::new(false) };
     /// How many locks the code that is running holds.
     pub(super) static LOCKS_HELD: Cell<usize> = const { Cell::new(0) };
+    /// For how long the code that is running has paused in all.
+    static TIME_PAUSED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
     static LAST_PAUSE: Cell<Instant> = Cell::new(Instant::now());
+    /// What resumes each task that has paused.
+    static PAUSED: RefCell<VecDeque<Function>> = RefCell::default();
+    /// Each message resumes one of them. A timer would be slowed to 4 ms, or to a second in a hidden tab.
+    static ECHO: MessagePort = {
+        let channel = MessageChannel::new().expect("pages and workers have channels");
+        let resume_one = Closure::<dyn Fn()>::new(|| {
+            if let Some(resume) = PAUSED.with_borrow_mut(VecDeque::pop_front) {
+                _ = resume.call0(&JsValue::NULL);
+            }
+        });
+        channel.port1().set_onmessage(Some(resume_one.into_js_value().unchecked_ref()));
+        channel.port2()
+    };
 }
 
 /// Only JavaScript can make a stack that suspends, so a task goes there and back as an object.
@@ -88,15 +104,16 @@ pub fn pause() {
     if !can_wait() || LOCKS_HELD.get() > 0 || LAST_PAUSE.get().elapsed() < TURN {
         return;
     }
-    // A timer would be slowed to 4 ms, or to a second in a hidden tab.
-    let Ok(channel) = MessageChannel::new() else { return };
-    let (delivered, resume) = promise();
-    channel.port1().set_onmessage(Some(&resume));
-    if channel.port2().post_message(&JsValue::NULL).is_ok() {
-        suspend(&delivered);
-    }
-    channel.port1().close();
+    let (start, (delivered, resume)) = (Instant::now(), promise());
+    PAUSED.with_borrow_mut(|paused| paused.push_back(resume));
+    ECHO.with(|echo| echo.post_message(&JsValue::NULL)).expect("null can be sent");
+    suspend(&delivered);
+    TIME_PAUSED.set(time_paused() + start.elapsed());
     LAST_PAUSE.set(Instant::now());
+}
+
+pub(crate) fn time_paused() -> Duration {
+    TIME_PAUSED.get()
 }
 
 /// Suspends the task for at least `time`.
@@ -145,9 +162,10 @@ fn promise() -> (Promise, Function) {
 
 fn suspend(until: &Promise) {
     assert!(can_wait(), "a page cannot wait: make this call inside `pleach::unblock`");
-    let locks = LOCKS_HELD.replace(0);
+    let (locks, paused) = (LOCKS_HELD.replace(0), TIME_PAUSED.take());
     IS_IN_TASK.set(false);
     _ = jspi_block_on_promise(until);
     IS_IN_TASK.set(true);
     LOCKS_HELD.set(locks);
+    TIME_PAUSED.set(paused);
 }

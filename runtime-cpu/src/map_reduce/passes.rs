@@ -20,6 +20,8 @@ use crate::watch::Watch;
 
 /// About how long a task is, unless that would make too many.
 const TASK_NS: f64 = 3000.0;
+/// The same in a browser, where the page can go on only between tasks.
+const PAGE_TASK_NS: f64 = 500_000.0;
 /// Enough tasks that a thread which starts late or runs slowly does not hold up the rest.
 const TASKS_PER_THREAD: usize = 16;
 
@@ -108,6 +110,7 @@ impl Launcher for Passes {
             }
             let ns = pass.ns_per_position * parallel as f64 * inner as f64;
             let tasks = match machine.threads {
+                _ if pleach_platform::IS_BROWSER => 1 + (ns / PAGE_TASK_NS) as usize,
                 threads if threads == 1 || !pass.shared.unwrap_or(ns >= INLINE_NS) => 1,
                 threads => ((ns / TASK_NS) as usize).clamp(2, threads * TASKS_PER_THREAD),
             };

@@ -15,8 +15,8 @@ use crate::machine::Machine;
 use crate::render::{Rendered, Renderer, unrolling, with_locals};
 use crate::watch::Watch;
 
-/// The evaluator's lanes. Tiles are seldom wider.
-const PORTABLE_LANES: usize = 64;
+/// From this many columns on, tiles are wide enough for the evaluator to fill longer vectors.
+const LONG_ROW: i64 = 1024;
 
 /// Part of a kernel's body, built to run over tiles.
 pub(crate) struct TileMap {
@@ -77,7 +77,9 @@ impl TileMap {
             .map(|axes| Vec::from_iter(axes.iter().map(|axis| kernel.axes[axis.0].size.clone())));
         let [row, column] = roles.map(|role| kernel.flat_index_over(&[role]));
         let lane: Option<Axis> = axes[2].last().copied();
-        let renderer = if machine.jit { Renderer::Jit } else { Renderer::Portable(PORTABLE_LANES) };
+        let is_long = lane.and_then(|lane| kernel.axes[lane.0].size.known()) >= Some(LONG_ROW);
+        let portable = Renderer::Portable(if is_long { 128 } else { 64 });
+        let renderer = if machine.jit { Renderer::Jit } else { portable };
         let outer = axes.concat();
         let nest = LoopNest {
             ranged: outer.len() - if has_whole_rows { axes[2].len() } else { 0 },

@@ -16,6 +16,9 @@ use crate::reference::layout::{Around, Factors, Strided, number, picked, placed}
 use crate::reference::{random, whole};
 use crate::{BinaryOp, DType, GraphError, Op, OpClass, ReduceOp, Rounding, Scalar, Tensor};
 
+/// A page may go on after this many elements. Asking after each would take as long as computing it.
+const PAUSE_PERIOD: usize = 64;
+
 /// The work of a matmul's term that is read straight from memory.
 const STORED_TERM_WORK: u64 = 4;
 
@@ -92,6 +95,7 @@ impl Memo {
         id: PrimitiveId,
         position: usize,
     ) -> Result<Option<Estimate>, GraphError> {
+        pleach_platform::pause();
         self.known.resize_with(primitives.len(), FxHashMap::default);
         if self.remembered > self.comfortable.max(2 * self.kept) {
             self.forget(primitives, |class| {
@@ -112,6 +116,9 @@ impl Memo {
                 Ok(estimate) => {
                     attempt.memo.wanted.pop();
                     attempt.remember(id, position, estimate);
+                    if attempt.memo.remembered.is_multiple_of(PAUSE_PERIOD) {
+                        pleach_platform::pause();
+                    }
                 }
                 Err(Halt::Waiting) => {}
                 Err(Halt::OutOfBudget) => return Ok(None),

@@ -233,6 +233,7 @@ impl Stream {
         unsafe {
             weighted.start.write_bytes(0, rows.len() * weighted.stride);
             for (nth, whole) in blocks.map(|block| self.blocks.get(block)).enumerate() {
+                pleach_platform::pause();
                 let keys = (depth > 0)
                     .then(|| self.keys.right(call, worker, &window(whole.clone(), 0..depth)));
                 let values = self.values.right(call, worker, &window(0..columns, whole.clone()));

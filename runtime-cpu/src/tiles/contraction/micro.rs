@@ -5,7 +5,7 @@ use fearless_simd::{Level, dispatch};
 #[cfg(target_arch = "x86_64")]
 use super::avx512::Avx512;
 use super::lanes::Lanes;
-use super::registers::capacity;
+use super::registers::{PLAIN_HEIGHT, capacity};
 use super::vector::Float;
 use crate::machine::Machine;
 
@@ -32,7 +32,11 @@ impl Micro {
         fn lanes_of<T, S: Lanes<T>>(_: S) -> usize {
             S::LEN
         }
-        Self { level, width: 2 * dispatch!(level, simd => lanes_of::<T, _>(simd)), height: 6 }
+        Self {
+            level,
+            width: 2 * dispatch!(level, simd => lanes_of::<T, _>(simd)),
+            height: PLAIN_HEIGHT,
+        }
     }
 
     /// The vectors of `f32`s to use in place of the level's, if the panels are made for them.

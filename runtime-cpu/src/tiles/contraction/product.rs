@@ -136,6 +136,7 @@ impl<K: TileKernel> Product<K> {
                 }
             }
             accumulates = true;
+            pleach_platform::pause();
         }
         if !accumulates {
             for row in 0..patch.rows.len() {

@@ -1,5 +1,7 @@
 //! The register tile: a few rows times a few panels, summed without leaving the vector registers.
 
+use pleach_platform::IS_BROWSER;
+
 use super::lanes::Lanes;
 use super::parts::Parts;
 use super::vector::{Float, per_line, prefetch, prefetch_to_write, settled};
@@ -7,6 +9,10 @@ use crate::tiles::layout::{Grid, Lines, PanelBlock, Panels, Sums, Touched};
 
 /// How many depths one turn of the inner loop takes.
 const UNROLL: usize = 4;
+
+/// A browser's compiler has fewer than 16 registers to give, and in an unrolled loop it loads so far
+/// ahead that it spills the sums.
+pub(super) const PLAIN_HEIGHT: usize = if IS_BROWSER { 4 } else { 6 };
 
 /// The part of a block that one register tile computes.
 struct Tile<'a, T> {
@@ -66,7 +72,7 @@ impl<T> Ahead<T> {
 #[inline]
 pub(super) const fn capacity<T: Float>(lanes: usize) -> usize {
     let has_32_registers = lanes == per_line::<T>() || cfg!(target_arch = "aarch64");
-    if has_32_registers && T::HAS_TALL_TILES { 12 } else { 6 }
+    if has_32_registers && T::HAS_TALL_TILES { 12 } else { PLAIN_HEIGHT }
 }
 
 /// Multiplies `left` by `right`, in tiles of at most `height` rows, or as many as fit for a panel that
@@ -210,7 +216,7 @@ impl<T: Float> Tile<'_, T> {
         mut ahead: Ahead<T>,
     ) -> [[S::Vector; VECTORS]; ROWS] {
         let mut totals = [[simd.splat(T::default()); VECTORS]; ROWS];
-        let unrolled = if step == 1 { run - run % UNROLL } else { 0 };
+        let unrolled = if step == 1 && !IS_BROWSER { run - run % UNROLL } else { 0 };
         let mut table = self.first_row;
         while table < starts.len() {
             // SAFETY: every access is to an element of these lines or panels.

@@ -142,7 +142,7 @@ impl Prepared for Product {
                         rows: rows.clone(),
                         columns: columns.get(part),
                     });
-                    self.compute(call, worker, patches);
+                    self.compute(call, worker, patches.inspect(|_| pleach_platform::pause()));
                 }
             });
         }

@@ -204,7 +204,23 @@ pub(super) fn candidates(kernel: &Kernel, sizes: &Sizes, caps: &Capabilities) ->
         }
     }
     schedules.truncate(if caps.software { 1 } else { most });
-    schedules
+    let unshared =
+        unshared(problem).filter(|own| has_dear_barriers(caps) && own.fits(kernel, caps));
+    unshared.into_iter().chain(schedules).collect()
+}
+
+/// A software adapter stops each subgroup in turn at a barrier, and saves its registers.
+fn has_dear_barriers(caps: &Capabilities) -> bool {
+    caps.software && caps.subgroup_size.is_none_or(|lanes| lanes <= 4)
+}
+
+/// A schedule with no barrier in its loop: each thread reads its own operands, over the whole depth.
+fn unshared(Problem { rows, columns, depth, .. }: Problem) -> Option<Contraction> {
+    const MAX_DEPTH: f64 = 8192.0;
+    let across = ((columns.min(64.0) / 4.0) as u32).next_power_of_two().max(4);
+    let method = Method::Thin(Thin { rows: 16, across, slices: 1 });
+    let suits = rows.min(columns) > MAX_THIN_ROWS && depth <= MAX_DEPTH;
+    suits.then_some(Contraction { method, parts: 1 })
 }
 
 fn powers_of_two(most: u32) -> impl Iterator<Item = u32> + Clone {

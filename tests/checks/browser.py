@@ -28,6 +28,13 @@ def expected_vectors(ids: np.ndarray) -> np.ndarray:
     return np.mean(tokens[0], axis=1, where=ids[..., None] != 0)
 
 
+def take_webgpu_away(page: Page) -> None:
+    page.evaluate("delete Navigator.prototype.gpu")
+    page.get_by_label("Run on").select_option("wgpu")
+    page.get_by_role("button").click()
+    expect(page.get_by_role("status")).to_contain_text("adapter", timeout=PATIENCE_MS)
+
+
 def use_page(page: Page, device: str, shots: Path | None) -> None:
     page.evaluate("addEventListener('embedded', event => globalThis.embedded = event.detail)")
     page.get_by_label("One sentence").fill("\n".join(SENTENCES))
@@ -61,6 +68,19 @@ def call(browser: Browser, site: str, function: str, *arguments: Any) -> Any:
         seconds, stall = time.monotonic() - start, longest_stall(page)
         print(f"{function}{arguments}: {seconds:.1f} s, stalled {stall:.0f} ms", flush=True)
         return result
+
+
+def call_in_worker(browser: Browser, site: str, function: str, on_gpu: bool) -> None:
+    source = f"""import start, {{ {function} }} from "{site}/tests.js";
+      await start();
+      postMessage(await {function}({int(on_gpu)}));"""
+    script = """(source) => new Promise((onmessage, onerror) => {
+      const file = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
+      Object.assign(new Worker(file, { type: "module" }), { onmessage, onerror });
+    })"""
+    with opened(browser, f"{site}/blank.html") as page:
+        page.evaluate(script, source)
+    print(f"{function}({on_gpu},) in a worker")
 
 
 def compile_shaders(page: Page, folder: Path) -> None:
@@ -107,9 +127,13 @@ def main() -> None:
             on_gpu = device == "wgpu"
             for name in tests if "tests" in parts else []:
                 call(browser, site, name, on_gpu)
+            if "tests" in parts:
+                call_in_worker(browser, site, "test_runs_that_overlap_are_all_right", on_gpu)
             if "page" in parts:
                 with opened(browser, f"{site}/?model=model") as page:
-                    use_page(page, device, args.screenshots)
+                    if not on_gpu:
+                        take_webgpu_away(page)
+                    use_page(page, "wgpu" if on_gpu else "auto", args.screenshots)
             if "graphs" in parts:
                 ran = call(browser, site, "random_graphs", on_gpu, args.first, args.graphs)
                 print(f"{ran} random graphs passed on {device}; {args.graphs - ran} needed f64")

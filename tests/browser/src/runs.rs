@@ -1,7 +1,12 @@
 //! Runs and steps, from the page and from tasks.
 
+use std::pin::Pin;
+use std::task::{Context, Waker};
+
+use js_sys::{Function, Promise};
 use pleach::{
-    BuildError, DType, DeviceError, Error, Graph, NO_INPUTS, Session, Tensor, telemetry, unblock,
+    BuildError, DType, DeviceError, Error, Feed, Graph, NO_INPUTS, Session, Tensor, TuningMode,
+    telemetry, unblock,
 };
 use wasm_bindgen::prelude::*;
 
@@ -19,7 +24,7 @@ pub async fn test_runs_that_overlap_are_all_right(on_gpu: bool) -> Outcome {
 #[wasm_bindgen]
 pub async fn test_the_page_is_told_what_it_cannot_wait_for(on_gpu: bool) -> Outcome {
     assert_eq!(matches!(builder(on_gpu).build(), Err(BuildError::WouldBlock)), on_gpu);
-    let feed = pleach::Feed::writer(std::io::sink());
+    let feed = Feed::writer(std::io::sink());
     let engine = builder(on_gpu).telemetry(feed).build_async().await?;
     assert!(matches!(engine.flush_telemetry(), Err(telemetry::Error::WouldBlock)));
     let program = engine.compile(&layer())?;
@@ -80,5 +85,41 @@ pub async fn test_a_frame_records_a_run_without_waiting(on_gpu: bool) -> Outcome
     gpu.queue().submit([encoder.finish()]);
     assert_eq!(y.to_host().err(), Some(DeviceError::WouldBlock.into()));
     assert_layer_output(&unblock(move || y.to_host()).await?);
+    Ok(())
+}
+
+#[wasm_bindgen]
+extern "C" {
+    #[wasm_bindgen(js_name = setTimeout)]
+    fn set_timeout(callback: &Function);
+}
+
+#[wasm_bindgen]
+pub async fn test_timers_go_off_during_one_long_kernel(on_gpu: bool) -> Outcome {
+    let side = if on_gpu { 512 } else { 1536 };
+    let g = Graph::new();
+    let x = g.input("x", DType::F32, [side, side]);
+    g.output("y", x.matmul(x));
+    let program = builder(on_gpu).tuning(TuningMode::Off).build_async().await?.compile(&g)?;
+    let inputs = [("x", Tensor::from_fn(&[side, side], |_| 1.0_f32))];
+    program.submit(inputs.clone()).await?;
+
+    let (mut run, mut timers) = (program.submit(inputs), 0);
+    while Pin::new(&mut run).poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+        Promise::new(&mut |resume, _| set_timeout(&resume)).await.unwrap();
+        timers += 1;
+    }
+    assert!(timers > 3, "{timers}");
+    Ok(())
+}
+
+#[wasm_bindgen]
+pub async fn test_files_are_errors(on_gpu: bool) -> Outcome {
+    assert!(layer().save("graph").is_err() && Graph::load("graph").is_err());
+    assert!(pleach::onnx::import("model.onnx").is_err());
+    assert!(builder(on_gpu).telemetry(Feed::directory("feed")).build_async().await.is_err());
+    // A cache that cannot be written costs only a warning.
+    let engine = builder(on_gpu).cache_dir("cache").build_async().await?;
+    assert_layer_output(&engine.compile(&layer())?.submit(layer_input()).await?["y"]);
     Ok(())
 }

@@ -28,7 +28,7 @@ async function download(name) {
     transform(chunk, output) {
       received += chunk.length;
       const share = received / response.headers.get("Content-Length");
-      report(`Fetching ${name}: ${(received / 1e6).toFixed(0)} MB`, share);
+      report(`Fetching ${name}: ${(received / 1e6).toFixed(1)} MB`, share);
       output.enqueue(chunk);
     },
   });

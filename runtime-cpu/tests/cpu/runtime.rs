@@ -3,7 +3,6 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::Arc;
-use std::time::Duration;
 
 use pleach_fusion::lower;
 use pleach_graph::{DType, Sizes, Tensor, Value, shape};
@@ -138,7 +137,7 @@ fn a_forked_process_works_on_threads_of_its_own() {
         safe fn _exit(status: i32) -> !;
         safe fn waitpid(process: i32, status: &mut i32, options: i32) -> i32;
     }
-    for pause in [0, 50].map(Duration::from_millis) {
+    for pause in [0, 50].map(std::time::Duration::from_millis) {
         let (runtime, x) = (with_threads(3), Tensor::from_fn(&[1 << 20], |at| at as f32));
         let buffers = [runtime.upload(&x).unwrap(), runtime.allocate(4 << 20).unwrap()];
         let mut sequence = runtime.sequence(&[copy(&runtime, &x, 0, 1)]).unwrap();

@@ -125,6 +125,7 @@ def main() -> None:
         assert tests, "the module exports no test"
         for device in args.device or ["cpu", "wgpu"]:
             on_gpu = device == "wgpu"
+            print(call(browser, site, "describe", on_gpu))
             for name in tests if "tests" in parts else []:
                 call(browser, site, name, on_gpu)
             if "tests" in parts:

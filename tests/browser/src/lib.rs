@@ -8,7 +8,7 @@ mod random;
 mod runs;
 mod tuning;
 
-use pleach::{DType, Engine, EngineBuilder, Graph, Placement, Tensor};
+use pleach::{DType, DeviceKind, Engine, EngineBuilder, Graph, Placement, Tensor};
 use wasm_bindgen::prelude::*;
 
 type Outcome = Result<(), JsError>;
@@ -20,6 +20,15 @@ fn show_panics() {
 
 fn builder(on_gpu: bool) -> EngineBuilder {
     Engine::builder().strict(true).placement(if on_gpu { Placement::Wgpu } else { Placement::Cpu })
+}
+
+/// The device, its driver, and what was found of them.
+#[wasm_bindgen]
+pub async fn describe(on_gpu: bool) -> Result<String, JsError> {
+    let kind = if on_gpu { DeviceKind::Wgpu } else { DeviceKind::Cpu };
+    let device = builder(on_gpu).build_async().await?.device(kind)?;
+    let info = device.info();
+    Ok(format!("{}, {}: {}", info.name, info.driver, info.configuration))
 }
 
 /// The softmax of each row of `x xᵀ`.

@@ -74,7 +74,7 @@ pub async fn test_a_session_comes_back_from_steps_that_were_dropped(on_gpu: bool
 
 #[wasm_bindgen]
 pub async fn test_a_frame_records_a_run_without_waiting(on_gpu: bool) -> Outcome {
-    let engine = builder(true).build_async().await?;
+    let engine = builder(true).tuning(TuningMode::Off).build_async().await?;
     let (gpu, program) = (engine.gpu()?, builder(on_gpu).build_async().await?.compile(&layer())?);
     let own = engine.compile(&layer())?;
     let warming = own.clone();

@@ -27,7 +27,7 @@ impl Staged {
     fn stage(&mut self, path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
         // What could not be written to is found out now, before anything is replaced.
         let (place, permissions) = match File::options().write(true).open(path) {
-            Ok(device) if !device.metadata()?.is_file() => return write(&device),
+            Ok(device) if is_device(&device) => return write(&device),
             Ok(old) => {
                 #[cfg(windows)]
                 ensure_replaceable(path)?;
@@ -58,6 +58,11 @@ impl Staged {
             pleach::rename_over(staged, place).with_context(|| place.display().to_string())
         })
     }
+}
+
+/// Windows has no metadata for a device such as `NUL`.
+fn is_device(file: &File) -> bool {
+    file.metadata().map_or(cfg!(windows), |metadata| !metadata.is_file())
 }
 
 /// A program that has a file open may let others write to it, and yet not replace it.

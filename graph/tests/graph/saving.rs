@@ -108,7 +108,8 @@ fn a_path_may_be_long_and_in_any_script() {
     let root = tempfile::tempdir().unwrap();
     let folder = root.path().join(["größe und 模型"; 24].join("/"));
     fs::create_dir_all(&folder).unwrap();
-    for path in [folder.join("my model"), folder.canonicalize().unwrap().join("मॉडल")] {
+    for path in [folder.join("my model"), root.path().canonicalize().unwrap().join("मॉडल")]
+    {
         model(1.0).save(&path).unwrap();
         assert_eq!(loaded(&path), model(1.0).to_string());
     }

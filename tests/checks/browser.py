@@ -107,7 +107,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cpu", "wgpu"], action="append")
     parser.add_argument("--only", choices=["page", "tests", "graphs"], action="append")
-    parser.add_argument("--graphs", type=int, default=40, help="how many random graphs")
+    parser.add_argument("--graphs", type=int, help="how many random graphs on each device")
     parser.add_argument("--first", type=int, default=0, help="the number of the first")
     parser.add_argument("--screenshots", type=Path, help="a folder to save pictures in")
     parser.add_argument("--shaders", type=Path, help="also compile what PLEACH_GPU_SHADERS saved")
@@ -136,9 +136,10 @@ def main() -> None:
                         take_webgpu_away(page)
                     use_page(page, "wgpu" if on_gpu else "auto", args.screenshots)
             if "graphs" in parts:
-                ran = call(browser, site, "random_graphs", on_gpu, args.first, args.graphs)
-                print(f"{ran} random graphs passed on {device}; {args.graphs - ran} needed f64")
-                assert ran >= args.graphs // 2
+                count = args.graphs or (24 if on_gpu else 1000)
+                ran = call(browser, site, "random_graphs", on_gpu, args.first, count)
+                print(f"{ran} random graphs passed on {device}; {count - ran} needed f64")
+                assert ran >= count // 2
 
 
 if __name__ == "__main__":

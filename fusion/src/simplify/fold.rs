@@ -80,7 +80,7 @@ fn exactly(dag: &Dag, root: NodeId) -> Option<Tensor> {
         pending.extend(node.args.iter().filter(|_| !chain.contains(&id)));
         chain.insert(id);
     }
-    let elements = dag[root].ty.shape.elements().known()? as usize;
+    let elements = usize::try_from(dag[root].ty.shape.elements().known()?).ok()?;
     let is_source = |&id: &NodeId| matches!(&dag[id].op, Op::Constant(own) if own.dtype().is_float() && own.len() == elements);
     chain.iter().any(is_source).then_some(())?;
     let mut values = BTreeMap::<_, Tensor>::new();
@@ -98,8 +98,8 @@ fn folded(graph: &Rewriter, node: &Node) -> Option<Tensor> {
         _ => None,
     };
     let operands: Vec<Tensor> = node.args.iter().map(constant).collect::<Option<_>>()?;
-    let elements = node.ty.shape.elements().known()? as usize;
-    let bytes = elements * node.ty.dtype.size();
+    let elements = usize::try_from(node.ty.shape.elements().known()?).ok()?;
+    let bytes = elements.checked_mul(node.ty.dtype.size())?;
     let held: usize = operands.iter().map(|tensor| tensor.bytes().len()).sum();
     let keeps_original = node.args.iter().any(|arg| graph.shared_weights.contains(arg));
     let pays = match &node.op {

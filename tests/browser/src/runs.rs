@@ -5,8 +5,8 @@ use std::task::{Context, Waker};
 
 use js_sys::{Function, Promise};
 use pleach::{
-    BuildError, DType, DeviceError, Error, Feed, Graph, NO_INPUTS, Session, Tensor, TuningMode,
-    telemetry, unblock,
+    BuildError, DType, DeviceError, Error, Feed, Graph, NO_INPUTS, ReduceOp, Session, Tensor,
+    TuningMode, Value, telemetry, unblock,
 };
 use wasm_bindgen::prelude::*;
 
@@ -121,5 +121,28 @@ pub async fn test_files_are_errors(on_gpu: bool) -> Outcome {
     // A cache that cannot be written costs only a warning.
     let engine = builder(on_gpu).cache_dir("cache").build_async().await?;
     assert_layer_output(&engine.compile(&layer())?.submit(layer_input()).await?["y"]);
+    Ok(())
+}
+
+/// In 32 bits, each of these sizes would wrap to one that fits.
+#[wasm_bindgen]
+pub async fn test_values_past_the_address_space_are_refused(on_gpu: bool) -> Outcome {
+    let engine = builder(on_gpu).build_async().await?;
+    for side in [1 << 15, 1 << 16] {
+        let values: [fn(Value<'_>) -> Value<'_>; 5] = [
+            |x| x + x.transpose(0, 1),
+            |x| x.matmul(x.transpose(0, 1)),
+            |x| (x * x.transpose(0, 1)).sort(1).sum_all(),
+            |x| (x * x.transpose(0, 1)).scan(ReduceOp::Sum, 0).scan(ReduceOp::Sum, 1).sum_all(),
+            |x| x.cast(DType::I64) - x.cast(DType::I64).transpose(0, 1),
+        ];
+        for (value, is_constant) in values.into_iter().flat_map(|own| [(own, false), (own, true)]) {
+            let (g, x) = (Graph::new(), Tensor::from_fn(&[side, 1], |at| at as f32));
+            let input = g.input("x", DType::F32, [side, 1]);
+            g.output("y", value(if is_constant { g.constant(x.clone()) } else { input }));
+            let engine = engine.clone();
+            assert!(unblock(move || engine.compile(&g)?.run([("x", x)])).await.is_err());
+        }
+    }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! A soak: concurrent runs and steps at ever new sizes, amid adoptions, failing allocations, a full
+//! A soak: concurrent runs, loops and training steps at ever new sizes, amid adoptions, failing allocations, a full
 //! disk and lost devices. It fails on a wrong result, an unexpected error, a hang or growing memory.
 //!
 //! Usage: `cargo bench --bench soak -- [SECONDS]`
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use pleach::{
     DType, DeviceError, DeviceKind, Engine, Error, Feed, Gate, Graph, Kernel, Pattern, Placement,
-    Program, ProgramOptions, Tensor, Tuning, TuningMode, shape,
+    Program, ProgramOptions, Tensor, Tuning, TuningMode, Value, shape,
 };
 
 const WORKERS: u64 = 4;
@@ -75,17 +75,59 @@ impl io::Write for FullDisk {
     }
 }
 
-/// Whole numbers all the way, so that every plan gives the same bits.
-fn graph() -> Graph {
-    let g = Graph::new();
-    let (a, b) = (g.state("a", DType::F32, shape!["n"]), g.input("b", DType::F32, shape!["n"]));
-    g.update(a, (a.maximum(b) * b).flip(0).minimum(9) - b.max(0));
-    g
+/// How a state `a` follows from itself and an input `b`. It is whole numbers all the way, so that every
+/// plan gives the same bits.
+#[derive(Clone, Copy, Debug)]
+enum Rule {
+    Straight,
+    /// The straight one, twice for each unit in the greatest of `b`.
+    Looping,
+    /// A step of gradient descent.
+    Training,
 }
 
-fn next_plainly(a: &[f32], b: &[f32]) -> Vec<f32> {
-    let most = b.iter().copied().fold(f32::MIN, f32::max);
-    a.iter().zip(b).rev().map(|(a, b)| (a.max(*b) * b).min(9.0) - most).collect()
+const RULES: [Rule; 3] = [Rule::Straight, Rule::Looping, Rule::Training];
+
+impl Rule {
+    fn graph(self) -> Graph {
+        let g = Graph::new();
+        let (a, b) = (g.state("a", DType::F32, shape!["n"]), g.input("b", DType::F32, shape!["n"]));
+        let straight = |a| (Value::maximum(a, b) * b).flip(0).minimum(9) - b.max(0);
+        let next = match self {
+            Self::Straight => straight(a),
+            Self::Looping => {
+                let step = |[a, left]: [_; 2]| [g.repeat(2, a, |_, a| straight(a)), left - 1];
+                g.while_loop([a, b.max(0)], |[_, left]| left.greater(0), step)[0]
+            }
+            Self::Training => {
+                let error = a * b - b.flip(0);
+                (a - g.gradients((error * error).sum_all(), &[a])[0]).clamp(-9, 9)
+            }
+        };
+        g.update(a, next);
+        g
+    }
+
+    fn next_plainly(self, a: &[f32], b: &[f32]) -> Vec<f32> {
+        let (most, pairs) = (b.iter().copied().fold(f32::MIN, f32::max), a.iter().zip(b));
+        match self {
+            Self::Straight => pairs.rev().map(|(a, b)| (a.max(*b) * b).min(9.0) - most).collect(),
+            Self::Looping => {
+                (0..2 * most as i32).fold(a.to_vec(), |a, _| Self::Straight.next_plainly(&a, b))
+            }
+            Self::Training => {
+                let step = |((a, b), goal): ((&f32, &f32), &f32)| a - 2.0 * (a * b - goal) * b;
+                pairs.zip(b.iter().rev()).map(|own| step(own).clamp(-9.0, 9.0)).collect()
+            }
+        }
+    }
+}
+
+/// A program for each of the rules.
+type Programs = [Program; RULES.len()];
+
+fn programs(engine: &Engine, options: ProgramOptions) -> Programs {
+    RULES.map(|rule| engine.compile_with(&rule.graph(), options.clone()).expect("a valid graph"))
 }
 
 fn kernel() -> Kernel {
@@ -100,7 +142,8 @@ fn kernel() -> Kernel {
 }
 
 /// One request, made in one of three ways.
-fn request(program: &Program, random: &mut fastrand::Rng) -> Result<(), Error> {
+fn request(programs: &Programs, random: &mut fastrand::Rng) -> Result<(), Error> {
+    let (rule, program) = random.choice(RULES.iter().zip(programs)).expect("there are rules");
     let (length, way) = (random.usize(1..=MAX_LENGTH) >> random.u32(..8) | 1, random.u8(..3));
     let [mut a, b] = [(); 2].map(|()| Vec::from_iter((0..length).map(|_| random.i8(-4..5).into())));
     let inputs = [("a", Tensor::from(a.clone())), ("b", Tensor::from(b.clone()))];
@@ -121,8 +164,11 @@ fn request(program: &Program, random: &mut fastrand::Rng) -> Result<(), Error> {
             (7, session.state("a")?.to_host()?)
         }
     };
-    (0..steps).for_each(|_| a = next_plainly(&a, &b));
-    assert!(got.as_slice::<f32>()? == a, "a wrong result at length {length}, in way {way}");
+    (0..steps).for_each(|_| a = rule.next_plainly(&a, &b));
+    assert!(
+        got.as_slice::<f32>()? == a,
+        "a wrong {rule:?} result at length {length}, in way {way}"
+    );
     Ok(())
 }
 
@@ -134,11 +180,10 @@ fn engine(placement: Placement) -> Option<Engine> {
 }
 
 /// Loads `cpu` and a new GPU, and loses the GPU halfway.
-fn era(engine: &Engine, cpu: &Program, seed: u64) {
+fn era(engine: &Engine, cpu: &Programs, seed: u64) {
     let gpu = self::engine(Placement::Wgpu);
     let untuned = ProgramOptions::new().tuning(TuningMode::Off);
-    let on_gpu =
-        gpu.as_ref().map(|gpu| gpu.compile_with(&graph(), untuned).expect("a valid graph"));
+    let on_gpu = gpu.as_ref().map(|gpu| programs(gpu, untuned));
     let (start, is_lost) = (Instant::now(), AtomicBool::new(false));
     let work = |worker: u64| {
         let mut random = fastrand::Rng::with_seed(seed * WORKERS + worker);
@@ -193,11 +238,11 @@ fn main() {
         std::process::exit(1);
     });
     let engine = engine(Placement::Cpu).expect("a CPU");
-    let program = engine.compile(&graph()).expect("a valid graph");
+    let on_cpu = programs(&engine, ProgramOptions::new());
     let (start, mut heap) = (Instant::now(), Vec::new());
     while heap.len() < 3 || start.elapsed().as_secs() < seconds {
-        era(&engine, &program, heap.len() as u64);
-        program.wait_for_tuning();
+        era(&engine, &on_cpu, heap.len() as u64);
+        on_cpu.iter().for_each(Program::wait_for_tuning);
         engine.device(DeviceKind::Cpu).expect("a CPU").trim();
         heap.push(HEAP_BYTES.load(Relaxed));
     }

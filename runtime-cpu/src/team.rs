@@ -88,7 +88,10 @@ impl Team {
         let mut lead = (tasks > 1 && !IS_BROWSER).then(|| self.helpers.try_lock()).flatten();
         match lead.as_deref_mut().and_then(Helpers::of_this_process) {
             Some(helpers) => helpers.lead(tasks, mode, body),
-            None => (0..tasks).inspect(|_| pause()).for_each(|task| body(task, 0)),
+            None => (0..tasks).for_each(|task| {
+                pause();
+                body(task, 0);
+            }),
         }
     }
 }

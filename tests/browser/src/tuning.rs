@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use pleach::telemetry::{Filter, Kind, Ranking};
-use pleach::{CacheStorage, Feed, TuningMode, unblock};
+use pleach::telemetry::Kind;
+use pleach::{CacheStorage, Feed, Tuning, TuningMode, unblock};
 use wasm_bindgen::prelude::*;
 
 use crate::{Outcome, assert_layer_output, builder, layer, layer_input};
@@ -38,7 +39,8 @@ pub async fn test_what_was_tuned_is_found_in_the_storage(on_gpu: bool) -> Outcom
 
 #[wasm_bindgen]
 pub async fn test_runs_go_on_while_tuning_is_in_the_background(on_gpu: bool) -> Outcome {
-    let engine = builder(on_gpu).tuning(TuningMode::Background).build_async().await?;
+    let tuning = Tuning::new(TuningMode::Background).budget(Duration::from_secs(3600));
+    let engine = builder(on_gpu).tuning(tuning).build_async().await?;
     let program = engine.compile(&layer())?;
     for _ in 0..20 {
         assert_layer_output(&program.submit(layer_input()).await?["y"]);
@@ -56,22 +58,20 @@ pub async fn test_runs_go_on_while_tuning_is_in_the_background(on_gpu: bool) -> 
 }
 
 #[wasm_bindgen]
-pub async fn test_the_feed_counts_runs_and_ranks_demand(on_gpu: bool) -> Outcome {
+pub async fn test_the_feed_counts_runs_and_times_them(on_gpu: bool) -> Outcome {
     let (feed, records) = Feed::channel(64);
-    let engine = builder(on_gpu).telemetry(feed).build_async().await?;
+    let engine = builder(on_gpu).tuning(TuningMode::Off).telemetry(feed).build_async().await?;
     let program = engine.compile(&layer())?;
     for _ in 0..7 {
         program.submit(layer_input()).await?;
     }
     unblock(move || engine.flush_telemetry()).await?;
-    let (mut ranking, mut counts) = (Ranking::new(Filter::new()), HashMap::new());
-    for record in records.try_iter() {
-        ranking.add(&record);
-        if record.kind == Kind::Dispatch {
-            *counts.entry(record.structure_key).or_insert(0) += record.count;
-        }
+    let mut counts = HashMap::new();
+    for record in records.try_iter().filter(|record| record.kind == Kind::Dispatch) {
+        let details = record.details.unwrap();
+        assert!(details.measured_ns.is_some() && details.floor_ns.is_some(), "{details:?}");
+        *counts.entry(record.structure_key).or_insert(0) += record.count;
     }
     assert!(!counts.is_empty() && counts.values().all(|&count| count == 7), "{counts:?}");
-    assert!(!ranking.rows().is_empty());
     Ok(())
 }

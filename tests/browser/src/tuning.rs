@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use pleach::telemetry::Kind;
-use pleach::{CacheStorage, Feed, Tuning, TuningMode, unblock};
+use pleach::{CacheStorage, DType, Feed, Graph, Tensor, Tuning, TuningMode, unblock};
 use wasm_bindgen::prelude::*;
 
 use crate::{Outcome, assert_layer_output, builder, layer, layer_input};
@@ -61,9 +61,13 @@ pub async fn test_runs_go_on_while_tuning_is_in_the_background(on_gpu: bool) -> 
 pub async fn test_the_feed_counts_runs_and_times_them(on_gpu: bool) -> Outcome {
     let (feed, records) = Feed::channel(64);
     let engine = builder(on_gpu).tuning(TuningMode::Off).telemetry(feed).build_async().await?;
-    let program = engine.compile(&layer())?;
+    // A run must outlast a step of the clock.
+    let g = Graph::new();
+    let x = g.input("x", DType::F32, [384, 384]);
+    g.output("y", x.matmul(x).softmax(-1));
+    let program = engine.compile(&g)?;
     for _ in 0..7 {
-        program.submit(layer_input()).await?;
+        program.submit([("x", Tensor::zeros(DType::F32, &[384, 384]))]).await?;
     }
     unblock(move || engine.flush_telemetry()).await?;
     let mut counts = HashMap::new();

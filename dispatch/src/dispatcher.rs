@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use pleach_plan::Device;
-use pleach_platform::{Instant, Mutex};
+use pleach_platform::{Instant, Mutex, cores};
 
 use crate::devices::Devices;
 use crate::{Cache, DeviceSource, Entry, ForkSafeLock, Table};
@@ -53,12 +53,11 @@ pub struct Statistics {
 impl Dispatcher {
     /// A dispatcher over `sources`, which compiles on at most `threads` threads.
     pub fn new(sources: Vec<DeviceSource>, cache: Cache, threads: Option<NonZero<usize>>) -> Self {
-        let threads = threads.or_else(|| std::thread::available_parallelism().ok());
         Self {
             spun_up: Mutex::new(vec![None; sources.len()]),
             devices: Devices(sources),
             table: ArcSwap::default(),
-            threads: threads.map_or(1, NonZero::get),
+            threads: threads.map_or_else(cores, NonZero::get),
             cache,
             counters: Counters::default(),
             next_kernel_id: AtomicU64::new(0),

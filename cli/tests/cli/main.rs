@@ -39,7 +39,7 @@ impl Desk {
     #[track_caller]
     fn output(&self, words: &str) -> String {
         let Output { status, stdout, stderr } = self.command(words).output().unwrap();
-        assert!(status.success(), "{words}: {}", String::from_utf8_lossy(&stderr));
+        assert!(status.success(), "{words}: {status}: {}", String::from_utf8_lossy(&stderr));
         String::from_utf8(stdout).unwrap()
     }
 

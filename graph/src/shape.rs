@@ -51,13 +51,11 @@ impl Shape {
         Some(result)
     }
 
-    /// The shape with `axis` replaced by `dims`, of which there may be none or several.
-    ///
-    /// # Panics
-    /// If there is no such axis.
+    /// The shape with `axis` replaced by `dims`, of which there may be none or several. If there is
+    /// no such axis, as in the scalar that a failed builder call gives, they come last.
     pub fn with_axis(&self, axis: usize, dims: impl IntoIterator<Item = impl Into<Dim>>) -> Self {
-        let middle = dims.into_iter().map(Into::into);
-        self[..axis].iter().cloned().chain(middle).chain(self[axis + 1..].iter().cloned()).collect()
+        let (before, after) = (self.iter().take(axis), self.iter().skip(axis).skip(1));
+        before.cloned().chain(dims.into_iter().map(Into::into)).chain(after.cloned()).collect()
     }
 }
 

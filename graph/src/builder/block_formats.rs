@@ -173,7 +173,7 @@ impl<'g> Block<'g> {
         [(at, nibbles & 15), (at + 4, nibbles >> 4)].map(|(at, nibbles)| {
             let own = self.bytes(at, 4).unsqueeze(-2);
             let all = is_first.select(own & 63, nibbles | (own >> 6) << 4);
-            all.reshape(shape.with_axis(shape.len() - 1, [8]))
+            all.reshape(shape.with_axis(shape.len().saturating_sub(1), [8]))
         })
     }
 }

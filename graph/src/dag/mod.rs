@@ -1,14 +1,5 @@
 //! The graph as plain data: an arena of typed nodes, each after its operands.
 
-/// Returns the formatted problem unless the condition holds.
-macro_rules! require {
-    ($condition:expr, $($problem:tt)*) => {
-        if !$condition {
-            return Err(format!($($problem)*));
-        }
-    };
-}
-
 mod branch;
 mod constants;
 mod control;

@@ -28,10 +28,13 @@ impl Dag {
             if let Some(name) = op.used_names().iter().find(|name| !bound.contains(*name)) {
                 return Err(GraphError::UnboundDimension(name.to_string()));
             }
-            if let Some(name) = op.given_names().find(|name| bound.contains(*name)) {
-                return fault(format!("the dimension {name:?} has a value already"));
+            // A conditional repeats a name for the axes that have one size.
+            let taken = if let Op::If(_) = op { bound.len() } else { usize::MAX };
+            for name in op.given_names() {
+                if matches!(bound.insert_full(name.clone()), (place, false) if place < taken) {
+                    return fault(format!("the dimension {name:?} has a value already"));
+                }
             }
-            bound.extend(op.given_names().cloned());
             for body in op.nested() {
                 if !body.updates().is_empty() {
                     return fault("a body has no state".into());
@@ -48,11 +51,9 @@ impl Dag {
         self.nodes().try_for_each(|(_, node)| {
             let args: Vec<_> = node.args.iter().map(|&arg| &self[arg].ty).collect();
             infer::check_sizes(&node.op, &args, &node.ty, sizes).map_err(|problem| {
-                let values: Vec<_> =
-                    sizes.iter().map(|(name, n)| format!("{name} = {n}")).collect();
                 let problem = self.in_users_words(node, sizes, problem);
                 let op = if let Op::Iota(_) = node.op { "a size" } else { node.op.name() };
-                GraphError::op(op, &node.origin, format!("{problem}, with {}", values.join(", ")))
+                GraphError::op(op, &node.origin, format!("{problem}, with {sizes}"))
             })
         })
     }

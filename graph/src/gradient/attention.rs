@@ -10,7 +10,7 @@ use super::layers::Softmax;
 use super::primitives::matmul;
 use super::recompute::tied;
 use super::step::{Shares, Step, alias, replay, sum_to, zeros_like};
-use crate::{Dim, Op, OpClass, Shape, UnaryOp, Value};
+use crate::{Dim, Op, OpClass, UnaryOp, Value};
 
 /// The most values between the two products that are searched, or computed by blocks.
 const MAX_NODES: usize = 64;
@@ -157,10 +157,11 @@ fn has_rows(op: &Op, position: usize, operand: Value) -> bool {
 
 /// `[blocks, batch..., rows, columns]` as `[batch..., blocks * rows, columns]`.
 fn joined(stack: Value) -> Value {
-    let (shape, rows) = (stack.shape(), stack.rank() - 2);
-    let order = Vec::from_iter((1..rows).chain([0, rows, rows + 1]));
-    let merged = [&shape[0] * &shape[rows], shape[rows + 1].clone()];
-    stack.permute(&order).reshape(Shape::from([&shape[1..rows], &merged].concat()))
+    let shape = stack.shape();
+    // A loop that could not be built gives a scalar.
+    let [blocks, batch @ .., rows, columns] = &*shape else { return stack };
+    let order = Vec::from_iter((1..=batch.len()).chain([0, batch.len() + 1, batch.len() + 2]));
+    stack.permute(&order).reshape([batch, &[blocks * rows, columns.clone()]].concat())
 }
 
 /// `w`, if `weights` is `select(is_nan(w), 0, w)`.

@@ -18,7 +18,7 @@ struct Slide {
 /// A product of `[batch, windows, taps * channels]` and weights, as the builder writes a convolution.
 pub(super) fn convolution<'g>(step: &Step<'_, 'g>) -> Option<Shares<'g>> {
     let factors @ [rows, weights] = step.operands(step.y, &Op::MatMul)?;
-    let taps = step.operands(rows, &Op::Reshape(rows.shape())).map(|[taps]| taps)?;
+    let [taps] = step.operands(rows, &Op::Reshape(rows.shape()))?;
     let (x, slides) = slides(step, taps)?;
     let (n, shape) = (slides.len(), taps.shape());
     let depth = shape[n + 1..].iter().product();
@@ -65,7 +65,7 @@ fn transposed<'g>(dy: Value<'g>, filter: Value<'g>, slides: &[Slide], shape: &Sh
     let sliding = Sliding::new().dilation(slides.iter().map(|slide| slide.dilation));
     // With no strides it is a plain one, which computes nothing for the padding.
     let padding = |(axis, slide): (usize, &Slide)| {
-        let before = Dim::from((slide.size - 1) * slide.dilation) - &slide.before;
+        let before = Dim::from(slide.size - 1) * slide.dilation - &slide.before;
         let after = &shape[axis + 1] + &slide.before - dy.dim(axis as isize + 2);
         (slide.stride == 1).then_some((before.known()?, after.known()?))
     };

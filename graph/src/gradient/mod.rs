@@ -152,7 +152,8 @@ fn sweep<'g>(
         }
     };
     seeds.iter().for_each(|&seed| give(&mut pending, seed));
-    while let Some((id, cotangents)) = pending.pop_last() {
+    // After a rule has failed, cotangents no longer have the types of their values.
+    while let Some((id, cotangents)) = pending.pop_last().filter(|_| graph.check().is_ok()) {
         let y = graph.value(id);
         found.extend(cotangents.get(&0).filter(|_| activity.is_target(y)).map(|&dy| (id, dy)));
         if !activity.passes_on(y) {

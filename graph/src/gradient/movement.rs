@@ -1,7 +1,7 @@
 //! The rules of ops that move elements: each cotangent goes back to where its element came from.
 
 use super::step::zeros_like;
-use crate::{DType, Dim, ReduceOp, Value};
+use crate::{DType, Dim, ReduceOp, Shape, Value};
 
 /// Up to this many windows that overlap are added one by one, which needs no division of indices.
 const MAX_UNROLLED_OVERLAP: usize = 8;
@@ -45,10 +45,10 @@ pub(super) fn overlap_add(
     let (at, parts) = (axis as isize, size.div_ceil(width));
     let windows = placed(windows, at + 1, Dim::ZERO, (parts * width).into());
     let windows = windows.reshape(windows.shape().with_axis(axis + 1, [parts, width]));
-    let rows = windows.dim(at) + (parts - 1) * gap;
+    let rows = windows.dim(at) + Dim::from(parts - 1) * gap;
     let sum = if parts <= MAX_UNROLLED_OVERLAP {
         let shifted =
-            |n: usize| placed(windows.slice(at + 1, n, 1), at, (n * gap).into(), rows.clone());
+            |n: usize| placed(windows.slice(at + 1, n, 1), at, Dim::from(n) * gap, rows.clone());
         (1..parts).fold(shifted(0), |sum, part| sum + shifted(part))
     } else {
         // Lines that are written `gap` longer than they are read each start `gap` later.
@@ -93,6 +93,7 @@ fn spread(x: Value, axis: usize, stride: usize) -> Value {
 
 /// With `axis` and the next as one.
 fn merged(x: Value, axis: usize) -> Value {
-    let shape = x.shape();
-    x.reshape([&shape[..axis], &[&shape[axis] * &shape[axis + 1]], &shape[axis + 2..]].concat())
+    let (shape, both) = (x.shape(), x.dim(axis as isize) * x.dim(axis as isize + 1));
+    let (before, after) = (shape.iter().take(axis), shape.iter().skip(axis + 2));
+    x.reshape(Shape::from_iter(before.chain([&both]).chain(after)))
 }

@@ -59,9 +59,9 @@ pub(super) fn scan<'g>(step: &Step<'_, 'g>, op: ReduceOp, x: Value<'g>, axis: is
             later * before(x, axis)
         }
         Max | Min => {
-            let flat = |x: Value<'g>| x.reshape([x.shape().elements()]);
             let leaders = loses(op, x, y).select(0, positions(x, x.shape())).scan(Max, axis);
-            flat(zeros_like(x)).scatter(flat(leaders), flat(dy), Some(Sum)).reshape(x.shape())
+            let zeros = zeros_like(x).flattened();
+            zeros.scatter(leaders.flattened(), dy.flattened(), Some(Sum)).reshape(x.shape())
         }
     }
 }

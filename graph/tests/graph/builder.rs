@@ -57,6 +57,7 @@ fn each_misuse_names_its_cause_and_this_file() {
         (|g, _| g.input("deep", DType::F32, [1; MAX_RANK + 1]), "more than 16 axes"),
         (|g, _| g.input("vast", DType::F32, [i64::MAX, i64::MAX, 0]), "too large"),
         (|_, x| x.pad(0, i64::MAX, i64::MAX, 0), "too large"),
+        (|_, x| x.sum_all().quantize_blocks(1).0, "[] has no axis -1"),
     ];
     for &(misuse, cause) in misuses {
         let error = error_of(misuse);
@@ -84,6 +85,12 @@ fn a_graph_needs_results_and_a_value_for_each_name() {
     assert_eq!(g.finish(), Err(GraphError::NoOutputs));
     g.output("y", x);
     assert_eq!(g.finish(), Err(GraphError::UnboundDimension("n".into())));
+}
+
+#[test]
+fn one_op_cannot_give_a_name_two_values() {
+    let dag: Dag = "output y = bind(i64[2] {2, 3}, names=[a, a])".parse().unwrap();
+    assert!(dag.verify().unwrap_err().to_string().contains("\"a\" has a value already"));
 }
 
 #[test]

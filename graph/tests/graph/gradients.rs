@@ -179,6 +179,22 @@ fn what_has_no_gradient_is_an_error_that_names_it() {
 }
 
 #[test]
+fn a_gradient_that_passes_a_limit_is_an_error() {
+    let ones = "1, ".repeat(14);
+    let attention = "matmul(softmax(matmul(x, transpose(x)), axis=-1), x)";
+    for (shape, y, limit) in [
+        (format!("{ones}4"), "window(x, axis=-1, size=2)", "16 axes"),
+        (format!("{ones}1, 4"), "slice(x, axis=-1, start=0, length=2, step=2)", "16 axes"),
+        (format!("{ones}600, 2"), attention, "16 axes"),
+        ("n".into(), "slice(x, axis=0, start=0, length=n, step=9000000000000000000)", "2^48"),
+    ] {
+        let text = format!("input x: f32[{shape}] output dx = gradient(sum({y}), x)");
+        let error = text.parse::<Graph>().unwrap_err().to_string();
+        assert!(error.contains(limit), "{y}: {error}");
+    }
+}
+
+#[test]
 fn text_shares_one_sweep_among_the_gradients_of_a_loss() {
     let text = "input a: f32[] input b: f32[] loss = exp(mul(a, b))
         output da = gradient(loss, a) output db = gradient(loss, b)";

@@ -40,6 +40,12 @@ fn refuses(judge: &mut Judge, got: f32) -> bool {
 }
 
 #[test]
+fn a_gradient_of_the_users_own_leaves_the_value_as_it_is() {
+    let mut judge = judge(&scalars([1.25]), |[x]| x.round().with_gradient(|dy| [(x, dy)]));
+    assert!(!refuses(&mut judge, 1.0) && refuses(&mut judge, 1.25));
+}
+
+#[test]
 fn a_tiny_addend_may_break_the_tie_of_a_fused_product() {
     let mut judge = judge(&scalars([3.0, 1e30, -0.5]), |[a, b, c]| a * b + c);
     let fused = 3.0_f32.mul_add(1e30, -0.5);

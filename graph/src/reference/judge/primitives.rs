@@ -64,7 +64,7 @@ impl Primitive {
         let below = operands.iter().map(|operand| operand.expression_ops);
         let expression_ops = match access {
             Access::Zipped(_) => below.fold(1, u64::saturating_add),
-            Access::Picked(_) => below.sum(),
+            Access::Picked(_) => operands[0].expression_ops,
             _ => 0,
         };
         let is_dequantised = match access {
@@ -148,7 +148,9 @@ fn access(op: &Op, operands: &[&Primitive], shape: &[usize]) -> Access {
                 |x: &&Primitive| (*x.shape != *shape).then(|| Strided::broadcast(&x.shape, shape));
             Access::Zipped(operands.iter().map(walk).collect())
         }
-        (_, [x]) => Strided::dense(&x.shape).view(op, shape).map_or(Access::Direct, Access::Picked),
+        (_, [x]) | (Op::WithGradient, [x, ..]) => {
+            Strided::dense(&x.shape).view(op, shape).map_or(Access::Direct, Access::Picked)
+        }
         _ => Access::Direct,
     }
 }

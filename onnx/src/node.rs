@@ -148,6 +148,13 @@ impl<'a, 'g> Node<'a, 'g> {
         self.int(name).ok_or_else(|| format!("it has no attribute {name:?}"))
     }
 
+    /// A text attribute that must be one of `choices`, and is the first if it is absent.
+    pub(crate) fn choice(&self, name: &str, choices: &[&'a str]) -> Result<&'a str, String> {
+        let chosen = self.string(name).unwrap_or(choices[0]);
+        require!(choices.contains(&chosen), "its {name} {chosen:?} is none of {choices:?}");
+        Ok(chosen)
+    }
+
     /// An attribute that names an element type. ONNX writes 0 for none.
     pub(crate) fn dtype(&self, name: &str) -> Result<Option<DType>, String> {
         self.int(name).filter(|&code| code != 0).map(crate::tensor::dtype).transpose()

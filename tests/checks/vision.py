@@ -155,6 +155,11 @@ def retired() -> Call:
     )
 
 
+def early_normalization() -> Call:
+    flags = {"across_channels": between(0, 1), "normalize_variance": between(0, 1)}
+    return Call("MeanVarianceNormalization", 7, [3 * normal(2, 3, 4, 5) + 1], flags)
+
+
 def audio_tables() -> Call:
     if choice([True, False]):
         window = choice(["HannWindow", "HammingWindow", "BlackmanWindow"])
@@ -181,6 +186,7 @@ if __name__ == "__main__":
     main(
         seeded([grid_sampling, antialiased_resizing], 24)
         + seeded([regions, suppression, rearranging, retired, training, audio_tables], 12)
-        + seeded([affine_grid, elimination, deformable_convolution, folding], 6),
+        + seeded([affine_grid, elimination, deformable_convolution, folding], 6)
+        + seeded([early_normalization], 8),
         __doc__,
     )

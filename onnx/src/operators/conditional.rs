@@ -39,12 +39,16 @@ fn conditional<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
                 None => made.borrow_mut().push((at, output.shape())),
             }
         }
-        let (mut tensors, position) = (Vec::new(), outcomes.borrow().len());
+        let mut tensors = Vec::new();
         let forms = outputs.and_then(|outputs| {
             let forms = outputs.into_iter().enumerate();
             forms.map(|(at, output)| taken_apart(node, at, output, &mut tensors)).collect()
         });
-        outcomes.borrow_mut().insert(position, forms);
+        outcomes.borrow_mut().push(forms);
+        // The builder would report only that the branch which failed gives too few values.
+        if let [Err(problem), _] | [_, Err(problem)] = &outcomes.borrow()[..] {
+            let _ = node.graph().fail("if", String::clone(problem));
+        }
         tensors
     };
     let tensors = node.graph().if_else(condition, || branch(BRANCHES[0]), || branch(BRANCHES[1]));

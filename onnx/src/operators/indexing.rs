@@ -153,14 +153,14 @@ fn write_sequences<'g>(node: &Node<'_, 'g>) -> Output<'g> {
         axis > 0 && update.rank() == cache.rank(),
         "it has no axis of positions to write along"
     );
-    let (room, is_circular) = (cache.dim(axis as isize), node.string("mode") == Some("circular"));
+    let is_circular = node.choice("mode", &["linear", "circular"])? == "circular";
     let starts = node.optional_input(2).unwrap_or_else(|| graph.size(0));
     if starts.shape().elements() == Dim::ONE && !is_circular {
         return Ok(cache.update_slice(axis as isize, update, scalar(starts)));
     }
     let mut places = along(starts, 0, update.rank()) + positions(update, axis);
     if is_circular {
-        places = places % graph.size(&room);
+        places = places % graph.size(cache.dim(axis as isize));
     }
     Ok(cache.scatter_along(axis as isize, places.broadcast(update.shape()), update, None))
 }

@@ -123,7 +123,7 @@ fn gated_delta_net<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
         let gate = node.optional_input(position).map(batched).transpose()?;
         Ok::<_, String>(gate.map(|gate| if gate.rank() == 3 { gate.unsqueeze(3) } else { gate }))
     };
-    let is_squashed = node.string("beta_activation") == Some("sigmoid");
+    let is_squashed = node.choice("beta_activation", &["none", "sigmoid"])? == "sigmoid";
     let tokens = Tokens {
         query: unit(query),
         key: unit(key),

@@ -126,13 +126,18 @@ fn root_mean_square<'g>(node: &Node<'_, 'g>) -> Outputs<'g> {
     Ok([y].into_iter().chain(inverse).collect())
 }
 
+/// Before opset 9 it has two flags in place of its axes.
 fn mean_variance<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let x = node.input(0)?.widened();
-    let mut axes = node.axes(1, x.rank())?.unwrap_or(vec![0, 2, 3]);
+    let usual = if node.flag("across_channels") { vec![0, 1, 2, 3] } else { vec![0, 2, 3] };
+    let mut axes = node.axes(1, x.rank())?.unwrap_or(usual);
     if axes.is_empty() {
         axes.extend(0..x.rank());
     }
     let centred = x - mean(x, &axes);
+    if node.int("normalize_variance") == Some(0) {
+        return Ok(centred.cast(node.input(0)?.dtype()));
+    }
     let deviation = mean(centred * centred, &axes).sqrt();
     Ok((centred / (deviation + node.float("epsilon").unwrap_or(1e-9))).cast(node.input(0)?.dtype()))
 }

@@ -59,7 +59,10 @@ fn insert<'g>(node: &Node<'_, 'g>) -> Output<'g> {
         (Some(Sequence::Appended(place, list)), None) => {
             Sequence::Appended(place, [list, vec![new]].concat())
         }
-        (Some(Sequence::Stacked(all)), None) => {
+        // A stack of a known length becomes a list, to take an element of another shape.
+        (Some(Sequence::Stacked(all)), None)
+            if all.dim(0).known().is_none() || all.shape().get(1..) == Some(&new.shape()[..]) =>
+        {
             Sequence::Stacked(node.graph().concat(&[all, new.unsqueeze(0)], 0))
         }
         _ => {

@@ -266,8 +266,7 @@ fn tile<'g>(node: &Node<'_, 'g>) -> Output<'g> {
 /// The image's four sizes, the block's size, and whether a block's places are outside the channels.
 fn blocks(node: &Node) -> Result<([Dim; 4], Dim, bool), String> {
     let sizes = super::dims(node.input(0)?)?;
-    let mode = node.string("mode").unwrap_or("DCR");
-    require!(["DCR", "CRD"].contains(&mode), "the mode {mode:?} is neither DCR nor CRD");
+    let mode = node.choice("mode", &["DCR", "CRD"])?;
     Ok((sizes, node.required_int("blocksize")?.into(), mode == "DCR"))
 }
 

@@ -8,6 +8,7 @@ use crate::proto::{self, AttributeKind};
 
 pub const FLOAT: i32 = 1;
 pub const INT64: i32 = 7;
+pub const BOOL: i32 = 9;
 
 /// A model of opset 18.
 #[derive(Default)]

@@ -76,6 +76,36 @@ fn a_branch_is_chosen_by_a_condition_on_shapes() {
 }
 
 #[test]
+fn a_branch_that_fails_says_why() {
+    for bodies in [["r = Neg ghost", "r = Abs x"], ["r = Abs x", "r = Neg ghost"]] {
+        let mut model = of_x("y = If c").input("c", crate::model::BOOL, "");
+        for (name, body) in ["then_branch", "else_branch"].into_iter().zip(bodies) {
+            let graph = Some(Box::new(Model::default().nodes(body).outputs("r").graph));
+            let attribute = proto::Attribute { name: name.into(), graph, ..Default::default() };
+            model.graph.nodes[0].attributes.push(attribute);
+        }
+        assert_says(model.problem(), r#""ghost" is undefined"#);
+    }
+}
+
+#[test]
+fn a_sequence_of_even_parts_takes_one_of_another_shape() {
+    let nodes = "s = SplitToSequence x; t = SequenceInsert s x; y = ConcatFromSequence t @axis=0";
+    let joined = floats(&[1.0, 2.0, 1.0, 2.0]);
+    assert_eq!(run(&of_x(nodes).import(), &[floats(&[1.0, 2.0])]), Ok(vec![joined]));
+}
+
+#[test]
+fn a_text_attribute_that_is_misspelled_is_refused() {
+    let model = Model::default().input("x", FLOAT, "1 2 2");
+    let mut model = model.nodes("y = TensorScatter x x").outputs("y");
+    let (string, kind) = (b"round".into(), proto::AttributeKind::String as i32);
+    let attribute = proto::Attribute { name: "mode".into(), string, kind, ..Default::default() };
+    model.graph.nodes[0].attributes.push(attribute);
+    assert_says(model.problem(), r#"its mode "round" is none of ["linear", "circular"]"#);
+}
+
+#[test]
 fn users_add_operators_and_build_on_the_result() {
     let importer = Importer::new().operator("local", "Power", |node| {
         Ok(vec![node.input(0)?.pow(node.int("of").ok_or("no power")?)])

@@ -69,20 +69,19 @@ fn matmul_n_bits<'g>(node: &Node<'_, 'g>) -> Output<'g> {
         let length = share(&flat.shape().elements(), &columns.into())?;
         Ok::<_, String>(flat.reshape([columns.into(), length]))
     };
-    let codes = fields(rows(bytes)?, bits, blocks * size);
+    let mut codes = fields(rows(bytes)?, bits, blocks * size);
     let mut scales = node.input(2)?.reshape([columns, blocks]);
     let mut zeros = match node.optional_input(3) {
         Some(packed) if packed.dtype() == DType::U8 => fields(rows(packed)?, bits, blocks),
         Some(floats) => floats.reshape([columns, blocks]),
         None => middle(node, bits),
     };
-    let (mut x, mut codes) = (x, codes);
     if let Some(block_of_each) = node.optional_input(4) {
         let picked = |x: Value<'g>| x.broadcast([columns, blocks]).gather(1, block_of_each);
         (scales, zeros) = (picked(scales), picked(zeros));
         codes = codes.slice(1, 0, block_of_each.dim(0));
     }
-    x = x.pad_or_crop(-1, Dim::ZERO, codes.dim(1) - depth, x.scalar_like(0));
+    let mut x = x.pad_or_crop(-1, Dim::ZERO, codes.dim(1) - depth, x.scalar_like(0));
     if node.int("accuracy_level") == Some(EIGHT_BIT_ACTIVATIONS) && node.optional_input(4).is_none()
     {
         let (codes, steps) = x.quantize_blocks(size as usize);

@@ -4,7 +4,6 @@ use pleach_graph::{DType, Dim, Shape, Value};
 
 use crate::Node;
 use crate::operators::Expansion::{Many, One};
-use crate::operators::activations::activated;
 use crate::operators::{Output, Outputs, Table, dims, regrouped, share};
 
 pub const OPERATORS: Table = &[
@@ -93,7 +92,9 @@ fn gated<'g>(node: &Node<'_, 'g>) -> Output<'g> {
     let (x, gain) = (node.input(0)?, node.input(1)?.widened());
     let rows = Shape::from([share(&x.shape().elements(), &gain.dim(0))?, gain.dim(0)]);
     let normalized = x.widened().reshape(rows).rms_norm(-1, node.float("epsilon").unwrap_or(1e-5));
-    let activation = if node.string("activation") == Some("sigmoid") { "Sigmoid" } else { "Swish" };
-    let gate = activated(activation, node.input(2)?.widened(), [None; 2])?;
+    let gate = match node.choice("activation", &["silu", "swish", "sigmoid"])? {
+        "sigmoid" => node.input(2)?.widened().sigmoid(),
+        _ => node.input(2)?.widened().silu(),
+    };
     Ok(((normalized * gain).reshape(x.shape()) * gate).cast(x.dtype()))
 }

@@ -17,6 +17,7 @@ mod minimise;
 mod panel;
 mod primitives;
 mod quantised;
+mod trial;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -31,6 +32,7 @@ use data::Fill;
 pub use minimise::minimised;
 pub use panel::{Failure, Outcome, Panel};
 pub use pleach_graph::reference::Report;
+pub use trial::{lacks_f64, try_graph};
 
 /// The named dimensions that a graph may use.
 const NAMES: [&str; 2] = ["n", "m"];

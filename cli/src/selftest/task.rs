@@ -1,17 +1,13 @@
 //! The tasks of a self-test, and how each is done.
 
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 
-use pleach::{Engine, Graph, ProgramOptions};
-use pleach_random::{Case, Outcome, Panel, Recipe, Report, minimised};
+use pleach::Engine;
+use pleach_random::{lacks_f64, try_graph};
 use serde::{Deserialize, Serialize};
 
 use crate::check;
-
-/// One graph in so many may have control flow.
-const CONTROL_PERIOD: u64 = 8;
 
 #[derive(Serialize, Deserialize)]
 pub enum Task {
@@ -40,7 +36,10 @@ impl Task {
                 Ok(()) => Ok(Verdict::Passed { matched: 0, ill_conditioned: 0 }),
                 Err(fault) => Err(format!("{fault:#}")),
             },
-            &Self::Graph(number) => hunt(engine, number),
+            &Self::Graph(number) => try_graph(engine, number).map(|report| Verdict::Passed {
+                matched: report.matched,
+                ill_conditioned: report.ill_conditioned,
+            }),
         };
         outcome.unwrap_or_else(|fault| {
             if lacks_f64(&fault) { Verdict::Skipped } else { Verdict::Failed(fault) }
@@ -57,49 +56,4 @@ impl fmt::Display for Task {
             Self::Graph(number) => write!(f, "graph {number}"),
         }
     }
-}
-
-fn lacks_f64(fault: &str) -> bool {
-    fault.contains("opened without f64")
-}
-
-/// Runs a random graph as the cost model would, and by some other arm and schedule. One that fails is
-/// cut down.
-fn hunt(engine: &Engine, number: u64) -> Result<Verdict, String> {
-    let nesting = if number % CONTROL_PERIOD == CONTROL_PERIOD - 1 { 2 } else { 0 };
-    let case = Recipe::numbered(number).nested(nesting).case();
-    let mut random = fastrand::Rng::with_seed(number);
-    let [arm, schedule] = [(); 2].map(|()| usize::from(random.u8(..)));
-    let choices = [ProgramOptions::new(), ProgramOptions::new().forced(arm, schedule)];
-    let attempt =
-        |case: &Case| match catch_unwind(AssertUnwindSafe(|| judge(engine, case, &choices))) {
-            Ok(outcome) => outcome.map_err(|fault| fault.to_string()),
-            Err(_) => Err("it panicked".to_owned()),
-        };
-    match attempt(&case) {
-        Ok(report) => {
-            Ok(Verdict::Passed { matched: report.matched, ill_conditioned: report.ill_conditioned })
-        }
-        Err(fault) if lacks_f64(&fault) => Err(fault),
-        Err(fault) => {
-            let own_fault = |case: &Case| attempt(case).err().filter(|fault| !lacks_f64(fault));
-            let case = minimised(case, |smaller| own_fault(smaller).is_some());
-            Err(format!("{}\n{case}", own_fault(&case).unwrap_or(fault)))
-        }
-    }
-}
-
-fn judge(engine: &Engine, case: &Case, choices: &[ProgramOptions]) -> Outcome {
-    let graph = Graph::from(case.dag.clone());
-    let programs = choices.iter().map(|options| engine.compile_with(&graph, options.clone()));
-    let (programs, mut report) = (programs.collect::<Result<Vec<_>, _>>()?, Report::default());
-    for run in &case.runs {
-        let mut panel = Panel::new(&case.dag, run);
-        for program in &programs {
-            let outputs = program.run(case.dag.inputs().keys().zip(&run.inputs))?;
-            let results = outputs.iter().chain(outputs.next_state());
-            report += panel.check(results.map(|(_, tensor)| tensor.clone()).collect())?;
-        }
-    }
-    Ok(report)
 }

@@ -75,6 +75,7 @@ struct Seat {
 impl Team {
     /// The caller and `threads - 1` threads of `pool`, or else of a new one.
     pub(crate) fn new(threads: usize, pool: Option<Arc<ThreadPool>>) -> Result<Self, DeviceError> {
+        // The constant keeps the pool's code out of a page's download.
         let has_helpers = threads > 1 && !IS_BROWSER;
         let helpers = has_helpers.then(|| Helpers::new(threads, pool)).transpose()?;
         Ok(Self { helpers: helpers.into() })

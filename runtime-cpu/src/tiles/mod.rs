@@ -4,6 +4,8 @@
 
 pub(crate) mod attention;
 pub(crate) mod contraction;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod features;
 mod layout;
 mod map;
 pub(crate) mod narrow;

@@ -4,6 +4,7 @@
 use std::arch::x86_64::*;
 
 use super::lanes::{Lanes, SoftmaxLanes};
+use crate::tiles::features::{enable, in_registers};
 
 /// Proof that the processor has AVX-512F.
 #[derive(Clone, Copy)]
@@ -16,36 +17,16 @@ impl Avx512 {
     }
 }
 
-/// Methods whose bodies are intrinsics that touch no memory.
-macro_rules! in_registers {
-    ($(fn $name:ident($($argument:ident: $ty:ty),*) -> $result:ty $body:block)*) => {$(
-        #[inline(always)]
-        fn $name(self, $($argument: $ty),*) -> $result {
-            // SAFETY: `self` proves the feature.
-            unsafe { $body }
-        }
-    )*};
-}
-
 impl Lanes<f32> for Avx512 {
     type Vector = __m512;
     const LEN: usize = 16;
 
-    #[inline(always)]
-    fn enable<R>(self, body: impl FnOnce() -> R) -> R {
-        #[inline]
-        #[target_feature(enable = "avx512f")]
-        fn with_avx512<R>(body: impl FnOnce() -> R) -> R {
-            body()
-        }
-        // SAFETY: `self` proves the feature.
-        unsafe { with_avx512(body) }
-    }
+    enable!("avx512f");
 
     in_registers! {
-        fn splat(value: f32) -> __m512 { _mm512_set1_ps(value) }
-        fn add(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
-        fn mul_add(a: __m512, b: __m512, c: __m512) -> __m512 { _mm512_fmadd_ps(a, b, c) }
+        fn splat(value: f32) { _mm512_set1_ps(value) }
+        fn add(a, b) { _mm512_add_ps(a, b) }
+        fn mul_add(a, b, c) { _mm512_fmadd_ps(a, b, c) }
     }
 
     #[inline(always)]
@@ -63,11 +44,11 @@ impl Lanes<f32> for Avx512 {
 
 impl SoftmaxLanes for Avx512 {
     in_registers! {
-        fn mul(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
-        fn max(a: __m512, b: __m512) -> __m512 { _mm512_max_ps(a, b) }
-        fn first(vector: __m512) -> f32 { _mm512_cvtss_f32(vector) }
-        fn greatest(vector: __m512) -> f32 { _mm512_reduce_max_ps(vector) }
-        fn total(vector: __m512) -> f32 { _mm512_reduce_add_ps(vector) }
+        fn mul(a, b) { _mm512_mul_ps(a, b) }
+        fn max(a, b) { _mm512_max_ps(a, b) }
+        fn first(vector) -> f32 { _mm512_cvtss_f32(vector) }
+        fn greatest(vector) -> f32 { _mm512_reduce_max_ps(vector) }
+        fn total(vector) -> f32 { _mm512_reduce_add_ps(vector) }
         fn low_bits_as_exponent(vector: __m512) -> __m512 {
             _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(vector)))
         }

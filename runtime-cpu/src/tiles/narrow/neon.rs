@@ -11,17 +11,6 @@ use super::registers::{Cursor, Loop};
 use super::words::{Words, cast};
 use crate::tiles::contraction::vector::settled;
 
-/// Methods whose bodies are intrinsics that touch no memory.
-macro_rules! in_registers {
-    ($(fn $name:ident($($argument:ident: $ty:ty),*) $body:block)*) => {$(
-        #[inline(always)]
-        fn $name(self, $($argument: $ty),*) -> Vector {
-            // SAFETY: `self` proves the features.
-            unsafe { $body }
-        }
-    )*};
-}
-
 /// `sums` after an instruction that adds products of the bytes of `a` and a `part` of `b` to it.
 macro_rules! add_products {
     ($mnemonic:literal, $part:literal, $sums:expr, $a:expr, $b:expr) => {{
@@ -49,28 +38,19 @@ macro_rules! words {
             const VECTORS: usize = 4;
             $($items)*
 
-            #[inline(always)]
-            fn enable<R>(self, body: impl FnOnce() -> R) -> R {
-                #[inline]
-                $(#[target_feature(enable = $feature)])*
-                fn with_features<R>(body: impl FnOnce() -> R) -> R {
-                    body()
-                }
-                // SAFETY: `self` proves the features.
-                unsafe { with_features(body) }
-            }
+            enable!($($feature),*);
 
             in_registers! {
                 fn splat(word: u32) { vdupq_n_s32(word as i32) }
-                fn and(a: Vector, b: Vector) { vandq_s32(a, b) }
-                fn xor(a: Vector, b: Vector) { veorq_s32(a, b) }
-                fn shift_right(a: Vector, bits: u32) { cast(vshlq_u32(cast(a), vdupq_n_s32(-(bits as i32)))) }
-                fn add(a: Vector, b: Vector) { vaddq_s32(a, b) }
-                fn to_floats(a: Vector) { cast(vcvtq_f32_s32(a)) }
-                fn add_floats(a: Vector, b: Vector) { cast(vaddq_f32(cast(a), cast(b))) }
-                fn mul_floats(a: Vector, b: Vector) { cast(vmulq_f32(cast(a), cast(b))) }
-                fn mul_add(a: Vector, b: Vector, c: Vector) { cast(vfmaq_f32(cast(c), cast(a), cast(b))) }
-                fn look_up_bytes(table: &[u8; 16], codes: Vector) { cast(vqtbl1q_u8(cast(*table), cast(codes))) }
+                fn and(a, b) { vandq_s32(a, b) }
+                fn xor(a, b) { veorq_s32(a, b) }
+                fn shift_right(a, bits: u32) { cast(vshlq_u32(cast(a), vdupq_n_s32(-(bits as i32)))) }
+                fn add(a, b) { vaddq_s32(a, b) }
+                fn to_floats(a) { cast(vcvtq_f32_s32(a)) }
+                fn add_floats(a, b) { cast(vaddq_f32(cast(a), cast(b))) }
+                fn mul_floats(a, b) { cast(vmulq_f32(cast(a), cast(b))) }
+                fn mul_add(a, b, c) { cast(vfmaq_f32(cast(c), cast(a), cast(b))) }
+                fn look_up_bytes(table: &[u8; 16], codes) { cast(vqtbl1q_u8(cast(*table), cast(codes))) }
             }
 
             #[inline(always)]
@@ -127,7 +107,7 @@ words! {
     Dotprod, ["dotprod"],
     const ROWS: usize = 5;
     in_registers! {
-        fn dot(sums: Vector, a: Vector, b: Vector) { add_products!("sdot", "16b", sums, a, b) }
+        fn dot(sums, a, b) { add_products!("sdot", "16b", sums, a, b) }
     }
 }
 
@@ -135,7 +115,7 @@ words! {
     I8mm, ["dotprod", "i8mm"],
     const ROWS: usize = 6;
     in_registers! {
-        fn dot(sums: Vector, a: Vector, b: Vector) { add_products!("sdot", "16b", sums, a, b) }
+        fn dot(sums, a, b) { add_products!("sdot", "16b", sums, a, b) }
     }
 }
 

@@ -8,17 +8,7 @@ use std::mem::transmute;
 use pleach_graph::f16;
 
 use super::words::{Words, cast};
-
-/// Methods whose bodies are intrinsics that touch no memory.
-macro_rules! in_registers {
-    ($(fn $name:ident($($argument:ident),*) $body:block)*) => {$(
-        #[inline(always)]
-        fn $name(self, $($argument: Self::Vector),*) -> Self::Vector {
-            // SAFETY: `self` proves the features.
-            unsafe { $body }
-        }
-    )*};
-}
+use crate::tiles::features::{enable, in_registers};
 
 /// What all the vectors of one width share. The intrinsics come in the order of the methods.
 macro_rules! width {
@@ -29,12 +19,6 @@ macro_rules! width {
     ) => {
         type Vector = $vector;
         const LEN: usize = size_of::<$vector>() / 4;
-
-        #[inline(always)]
-        fn splat(self, word: u32) -> $vector {
-            // SAFETY: `self` proves the features.
-            unsafe { $splat(word as i32) }
-        }
 
         #[inline(always)]
         fn shift_right(self, a: $vector, bits: u32) -> $vector {
@@ -50,6 +34,7 @@ macro_rules! width {
         }
 
         in_registers! {
+            fn splat(word: u32) { $splat(word as i32) }
             fn and(a, b) { $and(a, b) }
             fn xor(a, b) { $xor(a, b) }
             fn add(a, b) { $add(a, b) }
@@ -174,16 +159,7 @@ macro_rules! words {
         }
 
         impl Words for $name {
-            #[inline(always)]
-            fn enable<R>(self, body: impl FnOnce() -> R) -> R {
-                #[inline]
-                $(#[target_feature(enable = $feature)])*
-                fn with_features<R>(body: impl FnOnce() -> R) -> R {
-                    body()
-                }
-                // SAFETY: `self` proves the features.
-                unsafe { with_features(body) }
-            }
+            enable!($($feature),*);
 
             $($items)*
         }

@@ -9,64 +9,49 @@ import json
 import math
 import statistics
 from pathlib import Path
-from typing import Any
 
 from matplotlib.figure import Figure
 
-from compare import WORK, is_right
+from compare import WORK, by_workload
+from rounds import Workload, spread, summarise_groups
 
 PEERS = {"ort": "ONNX Runtime", "eager": "PyTorch", "inductor": "Inductor", "xla": "XLA"}
 AHEAD, BEHIND = "#2f8a4c", "#c2562c"
 
-Times = dict[str, dict[str, float]]
+Workloads = dict[str, Workload]
 
 
-def right_times(results: dict[str, dict[str, Any]]) -> Times:
-    """By workload and engine, leaving out the results that were wrong."""
-    times: Times = {}
-    for engine, rows in results.items():
-        for name, row in rows.items():
-            if is_right(name, row):
-                times.setdefault(name, {})[engine] = row["median_ms"]
-    return {name: times[name] for name in WORK if name in times}
-
-
-def ratio(times: dict[str, float]) -> float:
-    """The best peer's time over Pleach's."""
-    return min(ms for engine, ms in times.items() if engine in PEERS) / times["pleach"]
-
-
-def print_tables(times: Times) -> None:
-    peers = [peer for peer in PEERS if any(peer in row for row in times.values())]
+def print_tables(workloads: Workloads) -> None:
+    peers = [peer for peer in PEERS if any(own.median_ms(peer) for own in workloads.values())]
     print("| ms a run |", *(f"{PEERS[peer]} |" for peer in peers), "Pleach | best peer / Pleach |")
     print("| --- |" + " --: |" * (len(peers) + 2))
-    groups: dict[str, list[float]] = {}
-    for name, row in times.items():
-        cells = (
-            f"{row[engine]:.3g} |" if engine in row else "- |" for engine in [*peers, "pleach"]
-        )
-        print(f"| {name} |", *cells, f"{ratio(row):.2f} |")
-        groups.setdefault(WORK[name].group, []).append(ratio(row))
+    for name, workload in workloads.items():
+        times = map(workload.median_ms, [*peers, "pleach"])
+        cells = (f"{ms:.3g} |" if ms else "- |" for ms in times)
+        print(f"| {name} |", *cells, f"{spread(workload.ratios())} |")
     print("\n| group | geometric mean | worst |\n| --- | --: | --: |")
-    for group, ratios in groups.items():
-        print(f"| {group} | {statistics.geometric_mean(ratios):.2f} | {min(ratios):.2f} |")
+    for group, (mean, worst) in summarise_groups(workloads).items():
+        print(f"| {group} | {mean} | {worst:.2f} |")
 
 
-def draw(machines: dict[str, Times], path: Path) -> None:
-    names = [name for name in WORK if any(name in times for times in machines.values())]
+def draw(machines: dict[str, Workloads], path: Path) -> None:
+    """A bar for each median, with a line across the range of the rounds."""
+    names = [name for name in WORK if any(name in workloads for workloads in machines.values())]
     figure = Figure(
         figsize=(2 + 3.4 * len(machines), 1.2 + 0.24 * len(names)), layout="constrained"
     )
     panels = figure.subplots(1, len(machines), sharey=True, squeeze=False)[0]
-    powers = [math.log2(ratio(row)) for times in machines.values() for row in times.values()]
+    everything = [own for workloads in machines.values() for own in workloads.values()]
+    powers = [math.log2(ratio) for own in everything for ratio in own.ratios()]
     ticks = range(math.floor(min(0, *powers)), math.ceil(max(0, *powers)) + 1)
-    for panel, (title, times) in zip(panels, machines.items(), strict=True):
-        ratios = {names.index(name): ratio(row) for name, row in times.items()}
-        colours = [AHEAD if value >= 1 else BEHIND for value in ratios.values()]
-        bars = panel.barh(
-            list(ratios), [math.log2(value) for value in ratios.values()], color=colours
-        )
-        panel.bar_label(bars, [f"{value:.2f}" for value in ratios.values()], padding=3, fontsize=8)
+    for panel, (title, workloads) in zip(panels, machines.items(), strict=True):
+        for name, workload in workloads.items():
+            place, ratios = names.index(name), workload.ratios()
+            median = statistics.median(ratios)
+            least, most = math.log2(min(ratios)), math.log2(max(ratios))
+            panel.barh(place, math.log2(median), color=AHEAD if median >= 1 else BEHIND)
+            panel.hlines(place, least, most, color="black", linewidth=0.8)
+            panel.text(max(most, 0) + 0.1, place, f"{median:.2f}", va="center", fontsize=8)
         panel.axvline(0, color="black", linewidth=0.8)
         panel.set_xticks(ticks, [f"{2.0**power:g}×" for power in ticks], fontsize=8)
         panel.set(title=title, xlim=(ticks[0] - 1, ticks[-1] + 1), ylim=(len(names) - 0.4, -0.6))
@@ -84,10 +69,10 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="draw the ratios in this file")
     args = parser.parse_args()
     pairs = (machine.rsplit("=", 1) for machine in args.machines)
-    machines = {title: right_times(json.loads(Path(file).read_text())) for title, file in pairs}
-    for title, times in machines.items():
+    machines = {title: by_workload(json.loads(Path(file).read_text())) for title, file in pairs}
+    for title, workloads in machines.items():
         print(f"\n## {title}\n")
-        print_tables(times)
+        print_tables(workloads)
     if args.chart:
         draw(machines, args.chart)
 

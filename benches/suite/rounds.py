@@ -1,0 +1,50 @@
+"""Medians and ranges over the rounds of `compare.py`."""
+
+import statistics
+from dataclasses import dataclass
+
+
+@dataclass
+class Workload:
+    """For each round, the milliseconds of the engines whose results were right."""
+
+    group: str
+    rounds: list[dict[str, float]]
+
+    def median_ms(self, engine: str) -> float | None:
+        times = [own[engine] for own in self.rounds if engine in own]
+        return statistics.median(times) if times else None
+
+    def ratios(self) -> list[float]:
+        """The best peer's time over Pleach's: 0 where Pleach had no result, and none without peers."""
+        rivals = [[ms for name, ms in own.items() if name != "pleach"] for own in self.rounds]
+        if not all(rivals):
+            return []
+        return [
+            min(times) / own["pleach"] if "pleach" in own else 0.0
+            for times, own in zip(rivals, self.rounds, strict=True)
+        ]
+
+
+def spread(ratios: list[float]) -> str:
+    extremes = f" ({min(ratios):.2f} to {max(ratios):.2f})" * (len(ratios) > 1)
+    return f"{statistics.median(ratios):.2f}{extremes}"
+
+
+def summarise_groups(workloads: dict[str, Workload]) -> dict[str, tuple[str, float]]:
+    """For each group, the spread of the rounds' geometric means, and the worst median of a workload."""
+    groups: dict[str, list[list[float]]] = {}
+    for workload in workloads.values():
+        if ratios := workload.ratios():
+            groups.setdefault(workload.group, []).append(ratios)
+    return {
+        group: (
+            spread([geometric_mean(one_round) for one_round in zip(*members, strict=True)]),
+            min(map(statistics.median, members)),
+        )
+        for group, members in groups.items()
+    }
+
+
+def geometric_mean(ratios: tuple[float, ...]) -> float:
+    return statistics.geometric_mean(ratios) if min(ratios) > 0 else 0.0

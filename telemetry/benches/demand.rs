@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use pleach_telemetry::recording::{Entry, Recorder};
+use pleach_telemetry::recording::{Entry, LiveTime, Recorder};
 use pleach_telemetry::{Feed, Hardware, Implementation, Ranking, Reader, Reason};
 
 const KEYS: u64 = 1000;
@@ -25,13 +25,12 @@ fn write(folder: &Path, records: u64) -> Result<(), Box<dyn Error>> {
             .label("encoder")
             .pattern(PATTERN)
             .constant_operands([1])
-            .measured(Duration::from_nanos(50_000 + key))
-            .floor(Duration::from_micros(20))
     });
+    let time = |key| Some(LiveTime { ns: 50_000 + key, floor_ns: 20_000, runs: 0, share: 0.0 });
     let plan = recorder.register(
         entries.collect(),
         |_, sizes| vec![vec![sizes[0], 3072], vec![3072]],
-        Vec::new,
+        move || (0..KEYS).map(time).collect(),
     );
     for flush in 0..records / KEYS {
         plan.counter(&[1 + flush % 100]).add(3);

@@ -18,7 +18,7 @@ pub(super) struct Template {
     pub is_provisional: bool,
 }
 
-/// What an entry has taken in live runs. It replaces the time that the entry was made with.
+/// What an entry has lately taken: in live runs, or else for the tuner.
 #[derive(Clone, Copy, Debug)]
 pub struct LiveTime {
     /// The median time of one execution.
@@ -99,18 +99,6 @@ impl Entry {
     /// The positions of the inputs that are constants.
     pub fn constant_operands(mut self, positions: impl IntoIterator<Item = usize>) -> Self {
         self.details.constant_operands = positions.into_iter().collect();
-        self
-    }
-
-    /// The median time of one execution, if it was measured. Never an estimate.
-    pub fn measured(mut self, time: impl Into<Option<Duration>>) -> Self {
-        self.details.measured_ns = time.into().map(nanos);
-        self
-    }
-
-    /// The least time that the device allows for one execution, if that is known.
-    pub fn floor(mut self, time: impl Into<Option<Duration>>) -> Self {
-        self.details.floor_ns = time.into().map(nanos);
         self
     }
 

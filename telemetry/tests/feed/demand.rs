@@ -4,18 +4,18 @@ use pleach_telemetry::recording::{Entry, Recorder};
 use pleach_telemetry::{Demand, Feed, Filter, Hardware, Ranking, Reader, Reason};
 use serde_json::{Value, json};
 
-use crate::{dispatch, fixture, kernel, miss, read, register};
+use crate::{Timed, dispatch, fixture, kernel, miss, read, register_timed};
 
-fn timed(entry: Entry, measured_us: u64, floor_us: u64) -> Entry {
-    entry.measured(Duration::from_micros(measured_us)).floor(Duration::from_micros(floor_us))
+fn timed(entry: Entry, measured_us: u64, floor_us: u64) -> Timed {
+    crate::timed(entry, 1000 * measured_us, 1000 * floor_us)
 }
 
 /// Two engines each run the entries 10 times, over several flushes.
-fn rank(entries: &[Entry]) -> Ranking {
+fn rank(entries: &[Timed]) -> Ranking {
     let folder = tempfile::tempdir().unwrap();
     for _engine in 0..2 {
         let recorder = Recorder::start(Feed::directory(folder.path())).unwrap();
-        let plan = register(&recorder, entries.to_vec());
+        let plan = register_timed(&recorder, entries.to_vec());
         for (size, runs) in [(8, 1), (16, 2), (16, 7)] {
             plan.counter(&[size]).add(runs);
             recorder.flush().unwrap();
@@ -36,24 +36,34 @@ fn summary(rows: &[Demand]) -> Vec<(&str, u64, Option<f64>)> {
 fn rows_are_ordered_by_time_to_be_won_and_no_time_is_invented() {
     let entries = [
         timed(dispatch("no miss"), 9000, 1),
-        miss("no floor").measured(Duration::from_secs(1)),
+        (miss("rare"), None),
         timed(miss("under its floor"), 5, 6),
         timed(miss("slow"), 1000, 900),
-        miss("frequent"),
+        (miss("frequent").label("untimed"), None),
     ];
-    let repeated = [vec![miss("unmeasured"); 1000], vec![timed(miss("frequent"), 30, 10); 10]];
+    let repeated =
+        [vec![(miss("unmeasured"), None); 1000], vec![timed(miss("frequent"), 30, 10); 10]];
     let rows = rank(&[entries.to_vec(), repeated.concat()].concat()).rows();
     let expected = [
         ("frequent", 220, Some(4.0)),
         ("slow", 20, Some(2.0)),
         ("under its floor", 20, Some(0.0)),
         ("unmeasured", 20_000, None),
-        ("no floor", 20, None),
+        ("rare", 20, None),
     ];
     assert_eq!(summary(&rows), expected);
     let headline = "4.000 ms to win: 200 executions of 30.0µs, floor 10.0µs, and 20 unmeasured\n";
     assert!(rows[0].to_string().starts_with(headline));
     assert!(rows[3].to_string().starts_with("unmeasured, 20000 executions\n"));
+}
+
+#[test]
+fn a_time_without_a_floor_counts_as_unmeasured() {
+    let mut record = read([fixture("pleach/misses-0.jsonl")]).0.remove(1);
+    record.details.as_mut().unwrap().floor_ns = None;
+    let mut ranking = Ranking::default();
+    ranking.add(&record);
+    assert_eq!(summary(&ranking.rows()), [("v1:contract:cd34", 6, None)]);
 }
 
 #[test]
@@ -72,11 +82,7 @@ fn timings_are_not_pooled_across_different_or_unknown_hardware() {
 
 #[test]
 fn json_has_what_a_scaffold_needs() {
-    let entry = timed(miss("v1:map"), 3, 1)
-        .ops("exp")
-        .pattern("y = exp x")
-        .constant_operands([0])
-        .label("l");
+    let entry = miss("v1:map").ops("exp").pattern("y = exp x").constant_operands([0]).label("l");
     let expected = json!([{
         "structure_key": "v1:map", "count": 20, "lost_ms": 0.04,
         "measured_count": 20, "measured_ns": 3000, "floor_ns": 1000,
@@ -91,7 +97,10 @@ fn json_has_what_a_scaffold_needs() {
         "hardware": {"hardware_sku": "AMD EPYC", "driver_version": "n/a"},
         "engine": null, "labels": ["l"],
     }]);
-    assert_eq!(serde_json::from_str::<Value>(&rank(&[entry]).to_json()).unwrap(), expected);
+    assert_eq!(
+        serde_json::from_str::<Value>(&rank(&[timed(entry, 3, 1)]).to_json()).unwrap(),
+        expected
+    );
     assert_eq!(serde_json::from_str::<Value>(&Ranking::default().to_json()).unwrap(), json!([]));
 }
 
@@ -119,7 +128,7 @@ fn filters_choose_by_time_label_and_device() {
 fn text_from_a_feed_cannot_act_on_a_terminal_or_name_a_path() {
     let text = "../\u{1b}[2J\u{9b}\r\u{202e}größe\n1";
     let entry = Entry::miss(text, kernel(text), Hardware::new(text, text), Reason::CheckFailed);
-    let ranking = rank(&[entry.label(text).explanation(text).pattern(text)]);
+    let ranking = rank(&[(entry.label(text).explanation(text).pattern(text), None)]);
     let row = &ranking.rows()[0];
     for shown in [row.to_string(), ranking.to_json()] {
         assert!(!shown.contains(['\u{1b}', '\u{9b}', '\r', '\u{202e}']), "{shown:?}");

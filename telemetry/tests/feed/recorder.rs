@@ -6,7 +6,7 @@ use pleach_platform::Mutex;
 use pleach_telemetry::recording::{Entry, Recorder};
 use pleach_telemetry::{Error, Feed, Hardware, Implementation, Kind, Mode, Reason, Record, Sink};
 
-use crate::{dispatch, executions, fixture, kernel, miss, read, register};
+use crate::{dispatch, executions, fixture, kernel, miss, read, register, register_timed, timed};
 
 const NEVER: Duration = Duration::MAX;
 
@@ -20,23 +20,23 @@ fn on_channel(capacity: usize) -> (Recorder, mpsc::Receiver<Record>) {
 fn lines_match_the_fixture() {
     let matmul = |name| Implementation::new("Vulkan", "MatMul", ["F16"; 3], name, 77);
     let h100 = || Hardware::new("NVIDIA H100 80GB HBM3", "NVIDIA 580.65.06");
-    let mut entries = vec![
-        dispatch("v1:map:ab12").label("模型"),
-        Entry::dispatch("v1:contract:cd34", matmul("tile 128x128"), h100())
-            .candidate(matmul("tile 128x128"), Some(Duration::from_nanos(900)))
-            .candidate(matmul("generic"), None)
-            .measured(Duration::from_nanos(900)),
-        miss("v1:map:ab12").pattern("x = input\ny = exp x\n"),
+    let tiled = Entry::dispatch("v1:contract:cd34", matmul("tile 128x128"), h100())
+        .candidate(matmul("tile 128x128"), Some(Duration::from_nanos(900)))
+        .candidate(matmul("generic"), None);
+    let refused =
         Entry::miss("v1:contract:cd34", matmul("tile 128x128"), h100(), Reason::GateRefused)
             .explanation("größe: the inner size is not a multiple of 8")
             .label("encoder")
-            .constant_operands([1])
-            .measured(Duration::from_nanos(900))
-            .floor(Duration::from_nanos(400)),
+            .constant_operands([1]);
+    let entries = [
+        (dispatch("v1:map:ab12").label("模型"), None),
+        timed(tiled, 900, 400),
+        (miss("v1:map:ab12").pattern("x = input\ny = exp x\n"), None),
+        timed(refused.clone(), 900, 400),
+        timed(refused, 900, 400),
     ];
-    entries.push(entries[3].clone());
     let (recorder, records) = on_channel(8);
-    register(&recorder, entries).counter(&[4, 7]).add(3);
+    register_timed(&recorder, entries).counter(&[4, 7]).add(3);
     drop(recorder);
 
     let lines = records.iter().map(|mut record| {

@@ -106,7 +106,10 @@ impl Devices {
                 .args(cache.iter().flat_map(|folder| ["--cache-dir".as_ref(), folder.as_os_str()]));
             match survey::output_within(bench.arg("--").args(&self.model), self.deadline) {
                 Ok(output) => {
-                    row.model_ms = serde_json::from_str::<Value>(&output)?["median_ms"].as_f64()
+                    // Drivers print things too.
+                    let median =
+                        |line| serde_json::from_str::<Value>(line).ok()?["median_ms"].as_f64();
+                    row.model_ms = output.lines().find_map(median);
                 }
                 Err(problem) => row.device.problem = Some(problem),
             }

@@ -13,7 +13,9 @@ use pleach_plan::{Launchable, Weights};
 use pleach_platform::OnceLock;
 
 use crate::check::{AdoptedCheck, Auditor, InputMaker, Refused};
-use crate::{AdoptError, Dispatcher, Entry, Interrupt, KernelFault, Recipe, UserKernel};
+use crate::{
+    AdoptError, Dispatcher, Entry, Interrupt, KernelFault, PlanningError, Recipe, UserKernel,
+};
 
 /// At how many sizes a kernel is tried on the values that break kernels.
 const STRESSED_SIZES: usize = 3;
@@ -101,11 +103,11 @@ impl Dispatcher {
     /// Checks every variant of `kernel` against its own pattern.
     fn try_out(self: &Arc<Self>, kernel: &UserKernel) -> Result<(), AdoptError> {
         let refuse = |name: &str, fault| AdoptError { kernel: name.into(), fault };
-        let device = (self.devices.first_of(kernel.home()))
-            .map_err(|error| refuse(kernel.name(), KernelFault::NoDevice(error.to_string())))?;
+        let no_device =
+            |error: PlanningError| refuse(kernel.name(), KernelFault::NoDevice(error.to_string()));
+        let device = self.devices.first_of(kernel.home()).map_err(no_device)?;
         if !device.is_cpu() {
-            DeviceError::unless_caller_can_wait()
-                .map_err(|error| refuse(kernel.name(), KernelFault::NoDevice(error.to_string())))?;
+            DeviceError::unless_caller_can_wait().map_err(|error| no_device(error.into()))?;
         }
         let signature = kernel.own_signature();
         let sizes = kernel.sizes_for_adoption(&signature);

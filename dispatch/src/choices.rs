@@ -89,6 +89,11 @@ impl Selection {
         let device = &self.choices.regions[region].device;
         self.decisions[region].iter().find(|own| own.device == *device).expect("one was taken")
     }
+
+    /// The kernels that run, in the order of their regions.
+    pub fn kernels(&self) -> impl Iterator<Item = &Arc<Candidates>> {
+        (0..self.decisions.len()).flat_map(|region| self.taken(region).kernels())
+    }
 }
 
 fn choose(context: &Context<'_>, kernel: &Candidates) -> Result<Arc<KernelChoice>, DeviceError> {

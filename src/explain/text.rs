@@ -70,10 +70,10 @@ impl<'a> Alike<'a> {
         let mut groups = IndexMap::<_, Vec<_>>::new();
         for (position, region) in regions.iter().enumerate() {
             let choice = region.choice.as_ref().map(|choice| (choice.arm, &choice.device_name));
-            // What became of an adopted kernel at each of its sites is never folded away.
+            // What became of an adopted kernel in each of its regions is never folded away.
             let is_contested = region.arms.iter().any(|arm| !arm.adopted.is_empty());
-            let site = is_contested.then_some(&region.pattern);
-            groups.entry((&region.ops, choice, site)).or_default().push((position, region));
+            let pattern = is_contested.then_some(&region.pattern);
+            groups.entry((&region.ops, choice, pattern)).or_default().push((position, region));
         }
         groups.into_values().map(Self).collect()
     }
@@ -181,11 +181,10 @@ fn write_candidates(f: &mut Formatter<'_>, kernel: &KernelReport) -> fmt::Result
     };
     for candidate in &record.candidates {
         let time = candidate.time.map_or(String::new(), |time| Time(time.ns).to_string());
-        let name = if candidate.name.is_empty() { &kernel.name } else { &candidate.name };
         writeln!(
             f,
             "        {:<36} {time:>9}  {}",
-            Escaped(name).to_string(),
+            Escaped(&candidate.name).to_string(),
             Escaped(&candidate.outcome.to_string())
         )?;
     }

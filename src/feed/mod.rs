@@ -56,8 +56,7 @@ pub(crate) fn register(
         .into_iter()
         .for_each(|pair| entries.add_neighbours(regions, selection, pair));
     let Entries { entries, operands, timed, .. } = entries;
-    let kernels = (0..selection.decisions.len()).flat_map(|own| selection.taken(own).kernels());
-    let samples = Arc::new(Samples::new(launched(kernels), share.clone()));
+    let samples = Arc::new(Samples::new(launched(selection.kernels()), share.clone()));
     let names: Vec<Arc<str>> = sizes.iter().map(|(name, _)| name.clone()).collect();
     let shapes = move |entry: usize, values: &[u64]| {
         let sizes: Sizes =

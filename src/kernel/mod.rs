@@ -62,8 +62,8 @@ impl Kernel {
         closure: impl Fn(&CpuCall<'_>) + Send + Sync + 'static,
     ) -> Self {
         let closure: Arc<Closure> = Arc::new(closure);
-        let build: Arc<Build> = Arc::new(move |runtime, site| {
-            Ok(downcast::<CpuRuntime>(runtime)?.compile_user(Arc::clone(&closure), site))
+        let build: Arc<Build> = Arc::new(move |runtime, region| {
+            Ok(downcast::<CpuRuntime>(runtime)?.compile_user(Arc::clone(&closure), region))
         });
         Self::new(name, pattern, Body::Code(DeviceKind::Cpu, build))
     }

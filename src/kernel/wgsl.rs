@@ -14,8 +14,8 @@ impl Kernel {
     /// A kernel that runs the passes of `shader` on a GPU.
     pub fn wgsl(name: &str, pattern: Pattern, shader: Wgsl) -> Self {
         let revision = xxh3_64(shader.identity().as_bytes());
-        let build: Arc<Build> = Arc::new(move |runtime, site| {
-            downcast::<WgpuRuntime>(runtime)?.compile_user(&shader, site)
+        let build: Arc<Build> = Arc::new(move |runtime, region| {
+            downcast::<WgpuRuntime>(runtime)?.compile_user(&shader, region)
         });
         let mut kernel = Self::new(name, pattern, Body::Code(DeviceKind::Wgpu, build));
         kernel.0.revision = Some(revision);

@@ -75,9 +75,9 @@ impl Bucket {
         PlanFeed { counter, samples }: PlanFeed,
         budget: &Arc<Budget>,
     ) -> Result<Self, GraphError> {
-        let kernels = (0..selection.decisions.len()).flat_map(|own| selection.taken(own).kernels());
         let mut seen = FxHashSet::default();
-        let adopted = kernels.filter_map(|own| own.entry()).filter(|own| seen.insert(own.id));
+        let adopted =
+            selection.kernels().filter_map(|own| own.entry()).filter(|own| seen.insert(own.id));
         let executor = |plan: Arc<Plan>| Executor::new(plan, counter.clone(), budget);
         let plain = Arc::new(plans.plain);
         Ok(Self {

@@ -77,7 +77,7 @@ impl Probe {
         let there = self.device.upload(&matrix)?;
         let upload = least_seconds(1, || Ok(self.device.upload(&matrix)?.wait()?))?;
         let download = least_seconds(1, || Ok(there.to_host().map(drop)?))?;
-        let stream = self.time(&there, Fusion::On, |x| x + 1.0, |position| trit(position) + 1)?;
+        let stream = self.time(&there, |x| x + 1.0, |position| trit(position) + 1)?;
         let small = self
             .device
             .upload(&trits(DType::F32, &[if is_gpu { UNMERGED_ELEMENTS } else { 1 }]))?;
@@ -117,7 +117,7 @@ impl Probe {
             let (row, column) = (position / side, position % side);
             (0..side).map(|k| trit(row * side + k) * trit(k * side + column)).sum()
         };
-        self.time(&left, Fusion::On, |x| x.matmul(x.graph().constant(matrix)), expected)
+        self.time(&left, |x| x.matmul(x.graph().constant(matrix)), expected)
     }
 
     fn compile(
@@ -134,11 +134,10 @@ impl Probe {
     fn time(
         &self,
         x: &DeviceTensor,
-        fusion: Fusion,
         build: impl FnOnce(Value<'_>) -> Value<'_>,
         expected: impl Fn(usize) -> i64,
     ) -> Outcome<f64> {
-        let program = self.compile(x, fusion, build)?;
+        let program = self.compile(x, Fusion::On, build)?;
         let y = &program.run([("x", x)])?["y"];
         for position in (0..y.len()).rev().step_by(y.len() / 16 + 1) {
             let (got, expected) =

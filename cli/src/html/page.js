@@ -119,7 +119,7 @@ function candidates(kernel) {
     return [heading, make("p", "faint", `${kernel.name}, by the cost model (${words(kernel.record?.stop ?? "untuned")})`)];
   }
   const rows = kernel.record.candidates.map(({ name, outcome, time: timing, samples }) =>
-    make("tr", outcome === "won" ? "chosen" : "", cell(name || kernel.name), number(time(timing?.ns)),
+    make("tr", outcome === "won" ? "chosen" : "", cell(name), number(time(timing?.ns)),
       cell(timing ? `${samples}, by ${timing.clock}` : ""), cell(words(outcome) + cause(outcome))));
   return [heading, table(["Schedule", ">Time", "Samples", "Outcome"], rows)];
 }

@@ -190,6 +190,20 @@ impl Kernel {
         body.chain(stores).for_each(|index| index.visit(visit));
     }
 
+    /// For each index that is divided, the positions that it runs through. Those are of a reshaped
+    /// value that need not be in memory, but they too must be within [`MAX_INDEX`].
+    pub fn divided_positions(&self) -> Vec<Dim> {
+        let mut positions = Vec::new();
+        self.visit_indices(&mut |index| {
+            for (term, _) in index.terms() {
+                if let Term::Div(inner, _) | Term::Mod(inner, _) = term {
+                    positions.push(inner.range(&self.axes).1 + 1);
+                }
+            }
+        });
+        positions
+    }
+
     /// Every dimension in the axes, body and stores that is not a number: the launch's arguments.
     pub fn arguments(&self) -> IndexSet<Dim> {
         let mut dims: IndexSet<Dim> = self.axes.iter().map(|axis| axis.size.clone()).collect();

@@ -28,7 +28,7 @@ pub struct Plan {
     /// The inputs that it writes in place.
     pub(crate) overwritten: Vec<usize>,
     pub(crate) rules: Arc<SizeRules>,
-    /// The types of the values in memory whose sizes can change.
+    /// The types that its kernels index, and whose sizes can change.
     pub(crate) varying: IndexSet<Type>,
     pub(crate) expected_ns: f64,
 }

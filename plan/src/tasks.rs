@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use pleach_fusion::flow::{Regions, Signature, Wire, Wiring};
-use pleach_graph::{Backing, GraphError, Sizes, Tensor, Type};
+use pleach_graph::{Backing, DType, GraphError, Sizes, Tensor, Type};
 use pleach_kernel::Compiled;
 
 use crate::{Data, Device, RunError};
@@ -35,6 +35,16 @@ pub struct Launchable {
 impl Launchable {
     pub(crate) fn is_host_call(&self) -> bool {
         self.compiled.is_none() && !self.signature.is_idle()
+    }
+
+    /// The types of the values whose positions it counts in 32 bits.
+    pub(crate) fn indexed_types(&self) -> impl Iterator<Item = Type> {
+        let is_generated =
+            self.compiled.is_some() && *self.signature.backing() == Backing::Generated;
+        let generated = is_generated.then(|| self.signature.generated().ok()).flatten();
+        let divided = generated.into_iter().flat_map(|own| own.kernel.divided_positions());
+        let views = divided.map(|positions| Type::new(DType::I32, [positions]));
+        self.signature.operand_types().cloned().chain(views)
     }
 
     /// Whether it can fail a run although its device works.

@@ -41,6 +41,18 @@ fn a_bad_input_is_named() {
 }
 
 #[test]
+fn a_view_whose_positions_would_wrap_is_refused() {
+    let g = Graph::new();
+    let n = g.input("x", DType::F32, shape!["n"]).dim(0);
+    let flat = g.iota(&n).broadcast([&n, &n]).reshape([&n * &n]);
+    g.output("y", flat.slice(0, &n * &n - 4, 4));
+    let program = engine().compile(&g).unwrap();
+    // The two are in one bucket, so only the first is checked against the reference.
+    assert_eq!(program.run([("x", wave(&[40_000]))]).unwrap()["y"].get(3).to_f64(), 39_999.0);
+    assert!(matches!(program.run([("x", wave(&[60_000]))]), Err(Error::TooLarge(_))));
+}
+
+#[test]
 fn outputs_may_be_inputs_constants_reshapes_or_each_other() {
     let g = Graph::new();
     let x = g.input("x", DType::F32, [2, 3]);

@@ -48,8 +48,8 @@ pub fn lay_out(
 ) -> Result<Plan, RunError> {
     let mut seen = FxHashSet::default();
     let kernels = tasks.list.iter().filter(|task| seen.insert(Arc::as_ptr(&task.kernel)));
-    let types = kernels.flat_map(|task| task.kernel.signature.operand_types());
-    let mut varying: IndexSet<Type> = types.cloned().collect();
+    let mut varying: IndexSet<Type> =
+        kernels.flat_map(|task| task.kernel.indexed_types()).collect();
     varying.iter().try_for_each(|ty| check_indexable(ty, sizes))?;
     varying.retain(|ty| ty.shape.iter().any(|dim| dim.known().is_none()));
 

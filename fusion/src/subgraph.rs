@@ -42,8 +42,8 @@ impl Subgraph {
             } else if is_input {
                 inputs.push(id);
                 body.push_numbered_input(node.ty.clone())?
-            } else if let Some(&missing) = node.args.iter().find(|arg| !moved.contains_key(arg)) {
-                stack.push(missing);
+            } else if !node.args.iter().all(|arg| moved.contains_key(arg)) {
+                stack.extend(node.args.iter().rev());
                 continue;
             } else {
                 body.push_like(node, &node.args.iter().map(|arg| moved[arg]).collect::<Vec<_>>())?

@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 
 use pleach_graph::{DType, Dag, Dim, NodeId, Op, OpClass, Table};
 use pleach_kernel::{RANDOM_COST, binary_cost, unary_cost};
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::codes::Codes;
 use super::{MAX_REGION_NODES, Policy, is_in_memory, nominal};
@@ -407,6 +407,14 @@ fn cut_large_trees(
     // For each node: the inlined nodes beneath it, and the buffers that those read.
     let mut trees: Table<Vec<NodeId>> = dag.table(Vec::new());
     for (id, node) in dag.nodes() {
+        // No cut makes a long concatenation fit, and cutting its parts one by one takes quadratic time.
+        if node.args.len() >= MAX_REGION_NODES
+            && FxHashSet::from_iter(&node.args).len() >= MAX_REGION_NODES
+        {
+            for &arg in &node.args {
+                stored[arg] |= dag[arg].op.class() != OpClass::Source && !streamed[arg];
+            }
+        }
         loop {
             let is_leaf = |id: NodeId| stored[id] || dag[id].op.class() == OpClass::Source;
             let mut tree = node.args.to_vec();

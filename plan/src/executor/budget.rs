@@ -48,7 +48,10 @@ impl Budget {
 
     pub(super) fn add_pool(&self, pool: Weak<dyn Pool>) {
         let mut pools = self.pools.lock();
-        pools.retain(|pool| pool.strong_count() > 0);
+        // Only before the list grows, since a graph may have thousands of blocks.
+        if pools.len() == pools.capacity() {
+            pools.retain(|pool| pool.strong_count() > 0);
+        }
         pools.push_back(pool);
     }
 

@@ -14,12 +14,17 @@ impl Cutter {
             homes[id.index()] = homes[node.args[0].index()];
         }
         // A block gives what later ones read, so those come first.
-        let mut blocks = Vec::with_capacity(repeated.len());
+        let (mut blocks, mut given, mut seen) = (Vec::new(), vec![Vec::new(); repeated.len()], 0);
         for (block, &is_repeated) in repeated.iter().enumerate().rev() {
-            let is_own = |id: &NodeId| homes[id.index()] == Home::Block(block);
-            let given: Vec<NodeId> = registers.iter().copied().filter(is_own).collect();
-            let outside = |id: NodeId| homes[id.index()] != Home::Everywhere && !is_own(&id);
-            let Subgraph { body, inputs, outputs } = Subgraph::extract(&flat, &given, outside)?;
+            for &id in &registers[std::mem::replace(&mut seen, registers.len())..] {
+                if let Home::Block(home) = homes[id.index()] {
+                    given[home].push(id);
+                }
+            }
+            let outside =
+                |id: NodeId| ![Home::Everywhere, Home::Block(block)].contains(&homes[id.index()]);
+            let Subgraph { body, inputs, outputs } =
+                Subgraph::extract(&flat, &given[block], outside)?;
             let [inputs, results] = [inputs, outputs]
                 .map(|ids| ids.into_iter().map(|id| registers.insert_full(id).0).collect());
             blocks.push(Block { dag: body, inputs, results, is_repeated, writes_state: false });

@@ -96,6 +96,7 @@ impl Cutter {
             let position = if let Op::Output(position) = node.op { position } else { 0 };
             node.args.iter().for_each(|&arg| read[arg].push(position));
         }
+        let names: IndexSet<_> = dag.nodes().flat_map(|(_, node)| node.op.used_names()).collect();
         let mut made = dag.table(Vec::new());
         dag.inputs().values().zip(inputs).for_each(|(&id, &input)| made[id].push(input));
         for (id, node) in dag.nodes() {
@@ -116,9 +117,8 @@ impl Cutter {
                 (Op::WithGradient, _) => vec![args[0]],
                 (Op::If(own), _) => self.conditional(own, within(dag, wanted), &args)?,
                 (Op::Loop(own), _) => {
-                    let is_read =
-                        |name| dag.nodes().any(|(_, own)| own.op.used_names().contains(name));
-                    let tells_count = matches!(&own.trips, Trips::While(name) if is_read(name));
+                    let tells_count =
+                        matches!(&own.trips, Trips::While(name) if names.contains(name));
                     self.repetition(
                         own,
                         within(&own.body, wanted),

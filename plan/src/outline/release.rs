@@ -14,45 +14,35 @@ pub(super) fn release(steps: &mut Vec<Control>, blocks: &[Block], results: &[usi
 /// `live` is read after the steps.
 fn add_releases(steps: &mut Vec<Control>, blocks: &[Block], mut live: Registers) {
     for mut step in std::mem::take(steps).into_iter().rev() {
-        let [read, written] = uses(std::slice::from_ref(&step), blocks);
-        let outer = match step {
-            Control::If { .. } | Control::Repeat { .. } | Control::While { .. } => {
-                needed_from_outside(&step, blocks)
+        let [read, written] = uses(&step, blocks);
+        let (kept, dead): (Registers, Registers) =
+            read.union(&written).copied().partition(|own| live.contains(own));
+        // The registers that must be filled when it begins.
+        let needed = match &mut step {
+            Control::If { branches, .. } => {
+                branches.iter_mut().for_each(|own| add_releases(own, blocks, kept.clone()));
+                &read - &written
+            }
+            Control::Repeat { body, .. } | Control::While { body, .. } => {
+                let needed =
+                    read.difference(&written).copied().chain(Control::carried(body)).collect();
+                add_releases(body, blocks, &kept | &needed);
+                needed
             }
             _ => read,
         };
-        let dead = outer.iter().chain(&written).filter(|own| !live.contains(own));
-        let dead: Registers = dead.copied().collect();
-        match &mut step {
-            Control::If { branches, .. } => {
-                branches.iter_mut().for_each(|own| add_releases(own, blocks, live.clone()));
-            }
-            Control::Repeat { body, .. } | Control::While { body, .. } => {
-                add_releases(body, blocks, &live | &outer);
-            }
-            _ => {}
-        }
-        live = &(&live - &written) | &outer;
+        written.iter().for_each(|own| _ = live.remove(own));
+        live.extend(needed);
         steps.extend((!dead.is_empty()).then(|| Control::Release(dead.into_iter().collect())));
         steps.push(step);
     }
     steps.reverse();
 }
 
-/// The registers that a conditional or a loop needs to be filled when it begins.
-fn needed_from_outside(step: &Control, blocks: &[Block]) -> Registers {
-    let [read, written] = uses(std::slice::from_ref(step), blocks);
-    let mut needed = &read - &written;
-    if let Control::Repeat { body, .. } | Control::While { body, .. } = step {
-        needed.extend(Control::carried(body));
-    }
-    needed
-}
-
-/// The registers that `steps` and those within them read, and those that they write.
-fn uses(steps: &[Control], blocks: &[Block]) -> [Registers; 2] {
+/// The registers that `step` and those within it read, and those that they write.
+fn uses(step: &Control, blocks: &[Block]) -> [Registers; 2] {
     let [mut read, mut written]: [Registers; 2] = Default::default();
-    for step in Control::all(steps) {
+    for step in Control::all(std::slice::from_ref(step)) {
         match step {
             Control::Run(block) => {
                 read.extend(&blocks[*block].inputs);

@@ -31,8 +31,8 @@ pub struct Quantised {
     pub offset: Option<Value>,
     /// What the pads around it test.
     pub conditions: Vec<Value>,
-    /// If it is [tabulated](Kernel::tabulated), what is scaled in place of the codes: an `I32` or an
-    /// `F32` that is a function of them alone. Then `zero` is 0, and there are no conditions.
+    /// If it is [tabulated](Kernel::tabulated), what is scaled in place of the codes: a value of any
+    /// type that is a function of them alone. Then `zero` is 0, and there are no conditions.
     pub level: Option<Value>,
 }
 

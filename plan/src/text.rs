@@ -51,8 +51,8 @@ impl Display for Launches {
             }
             writeln!(f, "{outputs} = launch [{}] {inputs}", call.ops())?;
         }
-        let in_place = self.exports.iter().filter(|own| name(&own.binding) != port(&own.port));
-        { in_place }.try_for_each(|own| writeln!(f, "{} = {}", port(&own.port), name(&own.binding)))
+        let mut in_place = self.exports.iter().filter(|own| name(&own.binding) != port(&own.port));
+        in_place.try_for_each(|own| writeln!(f, "{} = {}", port(&own.port), name(&own.binding)))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Structure keys, which join the cache, telemetry and demand.
 //!
-//! `v1/row/3fa9c1d2e4b5/f32:1024x4096%16,f32:4096%16c>f32` gives the version, the op family, a hash
+//! `v1/reduce/3fa9c1d2e4b5/f32:1024x4096%16,f32:4096%16c>f32` gives the version, the op family, a hash
 //! of the region's form, the inputs and the dtypes of the outputs. An input has its dtype, each
 //! size rounded up to a power of two, the greatest power of two up to 16 that is sure to divide
 //! its last size, and `c` if it is a constant. `*3` after an input or output stands for three alike.

@@ -42,6 +42,8 @@ fn lines_match_the_fixture() {
     let lines = records.iter().map(|mut record| {
         let details = record.details.as_mut().unwrap();
         (details.engine, details.time_ms) = ("0123456789abcdef".into(), 1_800_000_000_000);
+        // The release that wrote the fixture gave only a miss its floor.
+        details.floor_ns.take_if(|_| record.kind == Kind::Dispatch);
         serde_json::to_value(&record).unwrap()
     });
     let expected = ["dispatches-0.jsonl", "misses-0.jsonl"]

@@ -90,7 +90,7 @@ impl<'g> Attentions<'g> {
         let scores = holes[0];
         let mut inside = cone(dag, &[result], |id| holes.contains(&id));
         inside.retain(|id| !holes.contains(id) && !self.subject.is_scalar[*id]);
-        let is_sound = self.is_softmax_of_rows(scores, &inside)
+        let is_sound = self.is_softmax_of_rows(scores, &inside, dag[weights].ty.dtype)
             && inside.iter().all(|&id| id == result || self.is_private(id, &inside));
         if !is_sound || dag[scores].ty.dtype != DType::F32 {
             return None;
@@ -105,8 +105,8 @@ impl<'g> Attentions<'g> {
     }
 
     /// Whether the `nodes` that a spelling matched work along each row of `scores`, and round or
-    /// scale nothing that the kernel would not.
-    fn is_softmax_of_rows(&self, scores: NodeId, nodes: &[NodeId]) -> bool {
+    /// scale nothing that the kernel would not. It may round the weights to their `dtype`.
+    fn is_softmax_of_rows(&self, scores: NodeId, nodes: &[NodeId], dtype: DType) -> bool {
         let dag = self.subject.dag;
         let count = |id| rows(dag, id).iter().product::<Dim>();
         let width = |id: NodeId| dag[id].ty.shape.last();
@@ -120,8 +120,10 @@ impl<'g> Attentions<'g> {
             let node = &dag[*id];
             let fits = match &node.op {
                 Op::Reduce { axes, .. } => axes[..] == [node.ty.shape.len() - 1],
-                Op::Cast(_) => {
-                    Some(id) > last_power && (width(*id) != Some(&Dim::ONE) || has_one_key)
+                Op::Cast(to) => {
+                    [DType::F32, dtype].contains(to)
+                        && Some(id) > last_power
+                        && (width(*id) != Some(&Dim::ONE) || has_one_key)
                 }
                 _ => true,
             };

@@ -88,6 +88,7 @@ fn what_only_resembles_a_softmax_is_computed_as_written() {
         let powers = (x - x.max(1).cast(DType::F16).cast(DType::F32)).exp();
         powers / powers.sum(1)
     }));
+    assert!(!is_attention(|x, _| x.softmax(1).cast(DType::BF16).cast(DType::F32)));
     assert!(!attends(|x, _, values| powers(x).matmul(values) / powers(x).sum(0)));
     assert!(!attends(|x, _, values| {
         let product = powers(x).matmul(values);

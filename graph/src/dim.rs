@@ -150,7 +150,11 @@ impl Dim {
         }
         let leading = divisor.terms().into_iter().next()?;
         let (mut quotient, mut rest) = (Self::ZERO, self.clone());
-        while let Some(Term { mut atoms, coefficient }) = rest.terms().into_iter().next() {
+        // A short dividend can have a quotient, and a rest, of millions of terms.
+        for _ in 0..=MAX_DIM_SYMBOLS {
+            let Some(Term { mut atoms, coefficient }) = rest.terms().into_iter().next() else {
+                return Some(quotient);
+            };
             for atom in &leading.atoms {
                 atoms.remove(atoms.iter().position(|other| other == atom)?);
             }
@@ -162,7 +166,7 @@ impl Dim {
             rest = rest - &step * divisor;
             quotient = quotient + step;
         }
-        Some(quotient)
+        None
     }
 
     /// The quotient, rounded down. Division by zero gives 0.
@@ -265,6 +269,11 @@ impl Dim {
             Atom::Quotient(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => a.symbols() + b.symbols(),
         };
         terms.iter().map(|term| 1 + term.atoms.iter().map(atom).sum::<usize>()).sum()
+    }
+
+    /// How many terms are added in it.
+    pub(crate) fn term_count(&self) -> usize {
+        if let Repr::Sum(terms) = &self.0 { terms.len() } else { 1 }
     }
 
     /// The two by size if that can be told, and otherwise in canonical order.

@@ -13,6 +13,9 @@ pub const MAX_RANK: usize = 16;
 /// The most elements that a value may have. Far beyond any memory, and far from overflowing.
 pub const MAX_ELEMENTS: i64 = 1 << 48;
 
+/// The most terms in the product of a shape's sizes. Each axis such as `n + 1` doubles them.
+const MAX_PRODUCT_TERMS: usize = 4096;
+
 /// The sizes of a value's axes, outermost first. See [`shape!`](crate::shape).
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Shape(SmallVec<[Dim; 4]>);
@@ -29,6 +32,16 @@ impl Shape {
     /// The number of elements.
     pub fn elements(&self) -> Dim {
         self.iter().product()
+    }
+
+    /// Checks that [`elements`](Self::elements) can be worked out.
+    pub(crate) fn check_product(&self) -> Result<(), String> {
+        let terms = self.iter().map(Dim::term_count).fold(1, usize::saturating_mul);
+        require!(
+            terms <= MAX_PRODUCT_TERMS,
+            "the sizes of {self} multiply out past the limit of {MAX_PRODUCT_TERMS} terms"
+        );
+        Ok(())
     }
 
     /// The sizes as numbers, if `sizes` gives every name and none comes out negative.

@@ -53,6 +53,19 @@ fn a_view_whose_positions_would_wrap_is_refused() {
 }
 
 #[test]
+fn a_concatenation_whose_positions_would_wrap_is_refused() {
+    let g = Graph::new();
+    let x = g.input("x", DType::F32, shape!["n"]);
+    let square = x.dim(0) * x.dim(0);
+    let whole = g.concat(&[g.constant(3.0_f32).broadcast([&square]), x], 0);
+    g.output("y", whole.slice(0, &square - 2, 4));
+    let program = engine().compile(&g).unwrap();
+    assert_eq!(program.run([("x", wave(&[40_000]))]).unwrap()["y"].get(1).to_f64(), 3.0);
+    let refusal = program.run([("x", wave(&[65_536]))]).unwrap_err().to_string();
+    assert!(refusal.contains("too large"), "{refusal}");
+}
+
+#[test]
 fn outputs_may_be_inputs_constants_reshapes_or_each_other() {
     let g = Graph::new();
     let x = g.input("x", DType::F32, [2, 3]);

@@ -36,7 +36,7 @@ impl Graph {
 #[track_caller]
 pub(super) fn spelled_out(mut op: Op, x: Value) -> Op {
     match &mut op {
-        Op::Reshape(shape) => {
+        Op::Reshape(shape) if shape.check_product().is_ok() => {
             let Some(axis) = shape.iter().position(|size| size.known() == Some(-1)) else {
                 return op;
             };

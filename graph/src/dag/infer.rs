@@ -13,6 +13,7 @@ pub(crate) fn result_type(dag: &Dag, op: &Op, args: &[NodeId]) -> Result<Type, S
         _ => by_rule(op, &operands)?,
     };
     require!(ty.shape.len() <= MAX_RANK, "{} has more than {MAX_RANK} axes", ty.shape);
+    ty.shape.check_product()?;
     check_sizes(op, &operands, &ty, &Sizes::default())?;
     Ok(ty)
 }
@@ -26,6 +27,15 @@ pub(crate) fn check_sizes(op: &Op, args: &[&Type], ty: &Type, sizes: &Sizes) -> 
         elements = elements.saturating_mul(size.max(1));
     }
     require!(elements <= MAX_ELEMENTS, "the shape {} is too large: over 2^48 elements", ty.shape);
+    // Kernels compare positions along these axes in 32 bits, also those of a value that is never stored.
+    let compared = match op {
+        Op::Pad { axis, .. } | Op::Concat { axis } => value(&ty.shape[*axis]),
+        Op::Gather { axis } => value(&args[0].shape[*axis]),
+        _ => None,
+    };
+    if let Some(size) = compared {
+        require!(i32::try_from(size).is_ok(), "an axis of {size} is too large: over 2^31 - 1");
+    }
     match op {
         Op::Reshape(shape) => {
             if let (Some(from), Some(to)) =
@@ -215,6 +225,7 @@ fn by_rule(op: &Op, operands: &[&Type]) -> Result<Type, String> {
 fn view_shape(op: &Op, x: &Type, rest: &[&Type]) -> Result<Shape, String> {
     Ok(match (op, rest) {
         (Op::Reshape(shape), []) => {
+            shape.check_product()?;
             // Whether a quotient leaves a rest shows when its names have values.
             let counts = [shape.elements(), x.shape.elements()];
             require!(

@@ -35,7 +35,7 @@ impl Dag {
                     return fault(format!("the dimension {name:?} has a value already"));
                 }
             }
-            for body in op.nested() {
+            for body in op.nested().iter().chain(op.body()) {
                 if !body.updates().is_empty() {
                     return fault("a body has no state".into());
                 }

@@ -89,6 +89,27 @@ fn limits_are_refused_by_name() {
     assert!(error(&format!("\n#{}", " ".repeat(2 << 20))).starts_with("line 2: the line is long"));
     let factors: Vec<_> = (0..40).map(|i| format!("(a{i} + b{i})")).collect();
     assert!(error(&format!("input x: f32[{}]", factors.join("*"))).contains("256 symbols"));
+    let sums = Vec::from_iter((0..15).map(|i| format!("a{i} + b{i} + c{i} + d{i}"))).join(", ");
+    assert!(error(&format!("input x: f32[{sums}]")).contains("4096 terms"));
+    let reshape = format!("input x: f32[n]\ny = reshape(x, shape=[-1, {sums}])");
+    assert!(error(&reshape).contains("4096 terms"));
+}
+
+#[test]
+fn a_division_that_would_not_end_stays_a_quotient() {
+    let quotient = format!("div({}, a + b + c + d + e + f)", ["a"; 40].join(" * "));
+    let dag: Dag = format!("input x: f32[{quotient}]").parse().unwrap();
+    assert!(dag.to_string().contains(&quotient));
+}
+
+#[test]
+fn the_body_of_a_region_is_held_to_the_rules_of_any_body() {
+    let fault = |lines: &str| {
+        let text = format!("input x: f32[2]\noutput y = fused(x) {{\ninput a: f32[2]\n{lines}\n}}");
+        text.parse::<Dag>().unwrap().verify().unwrap_err().to_string()
+    };
+    assert!(fault("output b = add(a, cast(size(of=k), to=f32))").contains("\"k\""));
+    assert!(fault("output b = neg(a)\nupdate a = b").contains("no state"));
 }
 
 #[test]

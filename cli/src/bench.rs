@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use pleach::telemetry::Counted;
 use pleach::{Device, DeviceKind, Engine, Program};
 
 use crate::model::{Inputs, ModelOptions, Placed};
@@ -71,10 +72,11 @@ impl Bench {
             });
             console::print(figures)?;
         } else {
+            let (launches, tuned) = (Counted(kernels, "launch"), Counted(tuned, "candidate"));
             let mebibytes = peak_bytes as f64 / f64::from(1 << 20);
             console::print(format!(
-                "{median_ms:.4} ms a run, in {kernels} launches and {mebibytes:.1} MiB\n\
-                 first result after {first_result_ms:.0} ms; {tuned} candidates measured"
+                "{median_ms:.4} ms a run, in {launches} and {mebibytes:.1} MiB\n\
+                 first result after {first_result_ms:.0} ms; {tuned} measured"
             ))?;
         }
         if self.profile || self.trace.is_some() {

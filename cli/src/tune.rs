@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Error, Result, ensure};
 use clap::Args;
-use pleach::telemetry::{Demand, Escaped, Filter};
+use pleach::telemetry::{Counted, Demand, Escaped, Filter};
 use pleach::{Engine, Placement, ProgramOptions, Tuning};
 
 use crate::model::{ModelOptions, named_file, named_size};
@@ -49,7 +49,7 @@ impl Tune {
             self.tune_demand(&engine)?;
         }
         let (measured, seconds) = (engine.statistics().measured, start.elapsed().as_secs_f64());
-        console::print(format!("measured {measured} candidates in {seconds:.1} s"))
+        console::print(format!("measured {} in {seconds:.1} s", Counted(measured, "candidate")))
     }
 
     fn tune_demand(&self, engine: &Engine) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use indexmap::IndexMap;
-use pleach_telemetry::Escaped;
+use pleach_telemetry::{Counted, Escaped};
 
 use super::{
     ArmReport, Explanation, KernelReport, MemoryRecord, RegionReport, StandingReport, Stop,
@@ -53,10 +53,11 @@ impl Display for Explanation {
 
 impl Explanation {
     fn write_summary(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{} regions, {} of them Branches", self.regions.len(), self.branches().count())?;
+        let (regions, branches) = (self.regions.len(), self.branches().count());
+        write!(f, "{}, {}", Counted(regions, "region"), Counted(branches, "Branch"))?;
         let Some(plan) = &self.plan else { return write!(f, "; no plan yet") };
         let mebibytes = plan.peak_bytes as f64 / f64::from(1 << 20);
-        write!(f, "; {} launches and {mebibytes:.1} MiB a run", plan.launches)?;
+        write!(f, "; {} and {mebibytes:.1} MiB a run", Counted(plan.launches, "launch"))?;
         plan.sizes.iter().try_for_each(|(name, size)| write!(f, ", {} = {size}", Escaped(name)))
     }
 }
@@ -144,9 +145,8 @@ impl Display for RegionReport {
 }
 
 fn describe(position: usize, arm: &ArmReport) -> String {
-    let plural = if arm.kernel_count == 1 { "" } else { "s" };
     let kind = if position == 0 { "primitive" } else { "kernel" };
-    let mut text = format!("{} {kind}{plural}", arm.kernel_count);
+    let mut text = Counted(arm.kernel_count, kind).to_string();
     if !arm.adopted.is_empty() {
         let names: indexmap::IndexSet<&str> = arm.adopted.iter().map(String::as_str).collect();
         text += &format!(" with {}", Vec::from_iter(names).join(", "));

@@ -18,6 +18,7 @@
 //! # Ok::<(), pleach_telemetry::Error>(())
 //! ```
 
+mod counted;
 mod demand;
 mod error;
 mod escape;
@@ -29,6 +30,8 @@ mod record;
 pub mod recording;
 mod sink;
 
+#[doc(hidden)]
+pub use counted::Counted;
 pub use demand::{Demand, Filter, Ranking};
 pub use error::Error;
 pub use escape::Escaped;

@@ -59,6 +59,7 @@ fn explain_shows_the_arms_in_each_form() {
     let explain =
         |form: &str| desk.output(&format!("explain double.pleach --device cpu --tune off {form}"));
     assert!(explain("--dim rows=9").contains("* arm 1: 1 kernel, on cpu: not measured"));
+    assert!(explain("--dim rows=9").starts_with("1 region, 1 Branch; 1 launch and "));
     assert!(explain("--fusion off").contains("* arm 0: 2 primitives"));
     assert!(explain("--dot").contains("r0 [label=\"0: mul, add"));
     assert!(explain("--graph").contains("branch"));

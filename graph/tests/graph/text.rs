@@ -109,7 +109,7 @@ fn the_body_of_a_region_is_held_to_the_rules_of_any_body() {
         text.parse::<Dag>().unwrap().verify().unwrap_err().to_string()
     };
     assert!(fault("output b = add(a, cast(size(of=k), to=f32))").contains("\"k\""));
-    assert!(fault("output b = neg(a)\nupdate a = b").contains("no state"));
+    assert!(fault("output b = neg(a)\nupdate a = abs(a)").contains("no state"));
 }
 
 #[test]

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::{Escaped, Hardware, Implementation, Reason, ShapeCount};
+use crate::{Counted, Escaped, Hardware, Implementation, Reason, ShapeCount};
 
 /// One row of a [`Ranking`](super::Ranking): a kernel worth writing.
 ///
@@ -64,10 +64,10 @@ impl Demand {
     fn write_times(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Some(lost), Some(time), Some(floor)) = (self.lost_ms, self.measured_ns, self.floor_ns)
         else {
-            return write!(out, "unmeasured, {} executions", self.count);
+            return write!(out, "unmeasured, {}", Counted(self.count, "execution"));
         };
         let (time, floor) = (Duration::from_nanos(time), Duration::from_nanos(floor));
-        write!(out, "{lost:.3} ms to win: {} executions", self.measured_count)?;
+        write!(out, "{lost:.3} ms to win: {}", Counted(self.measured_count, "execution"))?;
         write!(out, " of {time:.1?}, floor {floor:.1?}")?;
         match self.count.saturating_sub(self.measured_count) {
             0 => Ok(()),
@@ -91,7 +91,7 @@ impl fmt::Display for Demand {
         });
         let shapes = self.shapes.iter().map(|ShapeCount { operands, count }| {
             let operands: Vec<_> = operands.iter().map(|shape| format!("{shape:?}")).collect();
-            format!("{} in {count} executions", operands.join(" "))
+            format!("{} in {}", operands.join(" "), Counted(*count, "execution"))
         });
         let constants = self.constant_operands.iter().map(|position| format!("input {position}"));
         let pattern = self.pattern.as_deref().unwrap_or_default();

@@ -1,6 +1,7 @@
 //! Rows of floats times a panel of codes. The codes become floats on their way from memory: in
 //! registers for a single row, and for more in a copy that the tiles of `f32`s multiply.
 
+use super::PER_WORD;
 use super::factors::Encoding;
 use super::slice::{Blocks, Slice};
 use super::words::Words;
@@ -8,9 +9,6 @@ use crate::tiles::contraction::kernels::TileKernel;
 use crate::tiles::contraction::micro::Micro;
 use crate::tiles::contraction::vector::settled;
 use crate::tiles::layout::{Grid, Lines, PanelBlock, Panels, Right, Sums};
-
-/// The codes in a word of bytes.
-const PER_WORD: usize = 4;
 
 /// The most rows that are given to the tiles of `f32`s at once.
 const BAND: usize = 96;

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use pleach_graph::Sizes;
 
+use super::PER_WORD;
 use super::cut::Cut;
 use super::depthwise::Taps;
 use super::dequantise::Weights;
-use super::factors::{DEPTH_UNIT, Encoding, Method};
+use super::factors::{Encoding, Method};
 use super::levels::Levels;
 use super::planes::BoundPlane;
 use super::slice::{Ahead, Blocks, Floats, Slice};
@@ -80,7 +81,7 @@ pub(super) fn slices(method: Method, depth: usize, most: usize, block: usize) ->
     let per_word = match method {
         Method::F16 => 1,
         Method::Bf16 => 2,
-        _ => DEPTH_UNIT / 2,
+        _ => PER_WORD,
     };
     Parts::of_at_most(depth.div_ceil(per_word).next_multiple_of(2), most, block)
 }

@@ -181,9 +181,9 @@ impl<S: Words> Loop<S> for Dots {
                     columns[vector] = unsafe { cursor.column::<S, RIGHT>(simd, half, vector) };
                 }
                 for row in 0..ROWS {
-                    // SAFETY: as above.
-                    let word = simd
-                        .splat(unsafe { *cursor.left.at(row, 0).start.cast::<u32>().add(half) });
+                    let words = cursor.left.at(row, 0).start.cast::<u32>();
+                    // SAFETY: as above. A row that is read in place may start at any byte.
+                    let word = simd.splat(unsafe { words.add(half).read_unaligned() });
                     for vector in 0..VECTORS {
                         let total = &mut totals[row][vector];
                         *total = match RIGHT {

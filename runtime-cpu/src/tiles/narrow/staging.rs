@@ -173,9 +173,15 @@ impl Staging {
 }
 
 impl Layout {
-    /// Whether it is codes that are copied and no more. Those past the depth then meet only zeros.
+    /// Whether it is codes that are copied and no more.
     fn is_plain(self) -> bool {
         self.method == Method::Integers && self.bias == 0 && !self.is_summed
+    }
+
+    /// Whether the bytes past a row's depth must stand for zeros. Plain ones meet the zeros that pad
+    /// a panel, but a matrix unit reads further than a slice is [unpacked](super::unpack).
+    fn fills_up(self) -> bool {
+        !self.is_plain() || self.unit.is_matrix()
     }
 
     fn count_blocks(self, depth: usize) -> usize {
@@ -241,7 +247,7 @@ impl Stager {
                 let (lines, to) =
                     (first..rows.end.min(first + CHUNK_ROWS), to.skip(first - rows.start));
                 let window = Window { batch, lines: lines.clone(), depths: 0..self.depth };
-                if self.depth * method.staged_size() < self.row_bytes() && !self.layout.is_plain() {
+                if self.depth * method.staged_size() < self.row_bytes() && self.layout.fills_up() {
                     let last = to.values.at(0, self.row_bytes() - LINE);
                     (0..lines.len()).for_each(|row| last.row(row, LINE).fill(bias));
                 }

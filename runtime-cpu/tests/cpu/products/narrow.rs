@@ -123,6 +123,22 @@ fn bytes_are_read_in_place_with_any_known_zero_point() {
 }
 
 #[test]
+fn rows_that_are_read_in_place_may_start_at_any_byte() {
+    check("integers", 29, |g| {
+        let x = g.input("x", I8, shape!["rows", 67]).slice(1, 1, 64);
+        x.cast(I32).matmul(constant(g, U8, &[64, 32]).cast(I32))
+    });
+}
+
+#[test]
+fn unsigned_nibbles_meet_nothing_past_the_depth() {
+    check("integers", 29, |g| {
+        let weights = constant(g, U8, &[40, 16]).unpack(Narrow::U4);
+        g.input("x", I8, shape!["rows", 40]).cast(I32).matmul(weights.cast(I32))
+    });
+}
+
+#[test]
 fn the_greatest_codes_do_not_saturate() {
     for (left, right) in [(255, -128), (255, 127), (-128, -128), (-128, 255)] {
         let filled = |value: i64, shape: &[usize]| {

@@ -34,6 +34,13 @@ pub(crate) fn for_each_box(
     }
 }
 
+/// Where the `nth` of `count` nearly equal parts of `0..length` starts. In a browser, a `usize` would
+/// not hold the product.
+#[inline]
+pub(crate) fn part_start(length: usize, nth: usize, count: usize) -> usize {
+    (length as u64 * nth as u64 / count as u64) as usize
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

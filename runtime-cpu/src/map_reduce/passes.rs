@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::choice::{INLINE_NS, cost_per_position};
 use super::plan::LoopPlan;
-use crate::boxes::for_each_box;
+use crate::boxes::{for_each_box, part_start};
 use crate::extremes::Extremes;
 use crate::launch::{Call, Launcher, Needs, Prepared};
 use crate::loop_nest::{Blocks, LOCALS};
@@ -180,7 +180,7 @@ impl Prepared for SizedPasses {
                 Slot::Scratch(position) => call.shared.wrapping_add(self.scratch[position]),
             };
             let operands: SmallVec<[_; 64]> = slots.iter().map(address).collect();
-            // SAFETY: the scratch are within the shared memory, at the sizes that passes expect.
+            // SAFETY: the scratch arrays are within the shared memory, at the sizes that passes expect.
             unsafe { sized.run(&Call { operands: &operands, ..*call }) };
         }
     }
@@ -194,7 +194,7 @@ impl SizedPass {
             let start = |task: usize| match task {
                 0 => 0,
                 _ if task == self.tasks => self.cells,
-                _ => task * (self.cells / self.turn) / self.tasks * self.turn,
+                _ => part_start(self.cells / self.turn, task, self.tasks) * self.turn,
             };
             let cells = start(task)..start(task + 1);
             with_locals(worker.scratch, self.grid.len(), |locals| {

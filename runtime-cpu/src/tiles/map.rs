@@ -109,8 +109,8 @@ impl TileMap {
     }
 }
 
-/// The part of `kernel` that the map runs, over its own simplest axes and with its math expanded, and what became of the values
-/// that it is given and yields. They ride through the rewrite as stores.
+/// The part of `kernel` that the map runs, over its own simplest axes and with its math expanded, and
+/// what became of the values that it is given and yields. They ride through the rewrite as stores.
 fn expanded(kernel: &Kernel, [given, yields]: [Option<Value>; 2]) -> (Kernel, [Option<Value>; 2]) {
     let mut kernel = Kernel { form: Form::MapReduce, ..kernel.clone() };
     if yields.is_some() {

@@ -185,7 +185,9 @@ impl Launcher for Attention {
         };
         let (rows, block, pieces) = (cut.largest(), blocks.largest(), batches * cut.count);
         let (band, panels) = (rows.min(BAND), Wanted::panels_for(rows));
-        let work = pieces.saturating_mul((rows + PACKING_COST) * keys * (depth + columns));
+        let work = [rows + PACKING_COST, keys, depth + columns]
+            .into_iter()
+            .fold(pieces, usize::saturating_mul);
         let (mut scratch, mut shared) = (Scratch::default(), Scratch::default());
         let padded = columns.next_multiple_of(micro.width);
         let splits = (splits.count > 1).then(|| Splits {

@@ -3,6 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use crate::boxes::part_start;
 use crate::launch::{Call, Worker};
 use crate::tiles::layout::{Grid, Patch};
 use crate::tiles::map::BoundTileMap;
@@ -61,7 +62,7 @@ pub(super) fn pieces(whole: Range<usize>, length: usize) -> impl Iterator<Item =
 
 /// The `nth` of `count` nearly equal parts of `0..length`.
 pub(super) fn share(length: usize, nth: usize, count: usize) -> Range<usize> {
-    length * nth / count..length * (nth + 1) / count
+    part_start(length, nth, count)..part_start(length, nth + 1, count)
 }
 
 /// How many tasks should share `lines` of this `length`.

@@ -47,9 +47,6 @@ impl Joined {
         }
         spared.retain(|_, spared| *spared >= LEAST_SPARED);
         let (mut joined, mut built) = (Self::default(), FxHashMap::default());
-        if spared.is_empty() {
-            return Self { launches: launches.to_vec(), ..joined };
-        }
         for (set, (form, buffers)) in sets.iter().zip(&forms) {
             let build = || joiner.build(set, buffers, &mut joined.limits);
             match spared.contains_key(form).then(|| built.entry(form).or_insert_with(build)) {
@@ -60,6 +57,10 @@ impl Joined {
                 }
                 _ => joined.launches.extend(set.members().map(|at| launches[at].clone())),
             }
+        }
+        // A sequence looks for aliased buffers only if it has fewer launches than it was given.
+        if joined.launches.len() == launches.len() {
+            joined.launches = launches.to_vec();
         }
         joined
     }

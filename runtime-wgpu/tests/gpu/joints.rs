@@ -47,10 +47,24 @@ fn wired(kernel: &Launch, [x, y, output]: [usize; 3]) -> Launch {
 /// Holds one sequence of `launches` to the same launches apart, at each number of `rows` in turn.
 /// Gives its dispatches at each.
 fn check(runtime: &dyn Runtime, launches: &[Launch], rows: &[usize]) -> Vec<usize> {
+    check_aliased(runtime, launches, rows, [0, 0])
+}
+
+/// The same, with the buffer at `original` under the position `alias` too.
+fn check_aliased(
+    runtime: &dyn Runtime,
+    launches: &[Launch],
+    rows: &[usize],
+    [original, alias]: [usize; 2],
+) -> Vec<usize> {
     let buffers = || {
         let wave =
             |seed| Tensor::from_fn(&[WIDTH, WIDTH], |at| ((at * at + seed) as f32).sin() / 4.0);
-        Vec::<Buffer>::from_iter((0..=BUFFERS).map(|seed| runtime.upload(&wave(seed)).unwrap()))
+        let mut buffers = Vec::<Buffer>::from_iter(
+            (0..=BUFFERS).map(|seed| runtime.upload(&wave(seed)).unwrap()),
+        );
+        buffers[alias] = buffers[original].clone();
+        buffers
     };
     let mut whole = runtime.sequence(launches).unwrap();
     let check = |&rows: &usize| {
@@ -113,5 +127,18 @@ fn a_prologue_runs_where_what_reads_it_is_empty() {
         });
         let launches = [wired(&norm, [0, 0, 1]), wired(&norm, [1, 1, 2]), wired(&shift, [3, 2, 4])];
         assert_eq!(check(runtime, &launches, &[1, 0]), [1, 1]);
+    }
+}
+
+/// On a software adapter with WebGPU's limits, these products together need too much workgroup memory.
+#[test]
+fn launches_that_cannot_be_joined_keep_their_order() {
+    for runtime in Both::runtimes() {
+        let product = launch_at(&*runtime, &sizes(MOST_ROWS), &[0, BUFFERS], 0, |g| {
+            let rows = g.input("x", DType::F32, shape!["rows", WIDTH]);
+            rows.matmul(g.input("w", DType::F32, [WIDTH, WIDTH])).tanh()
+        });
+        let launches = [[0, 0, 1], [1, 0, 2], [5, 0, 3], [6, 0, 4]].map(|own| wired(&product, own));
+        check_aliased(&*runtime, &launches, &[MOST_ROWS], [1, 3]);
     }
 }

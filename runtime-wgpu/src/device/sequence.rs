@@ -227,6 +227,7 @@ impl Sequence for GpuSequence {
         let issued = self.gpu.issue(&mut self.held_back, self.is_accepted);
         self.is_accepted = issued.is_ok();
         if issued.is_err() {
+            self.held_back.clear();
             self.dispatches.iter_mut().for_each(SizedDispatch::unbind);
         }
         issued

@@ -62,7 +62,7 @@ impl Gpu {
             backlog.submitted = 0;
         }
         if !has_accepted || backlog.commands.len() + commands.len() > self.submit_batch {
-            self.submit_backlog(backlog).inspect_err(|_| commands.clear())?;
+            self.submit_backlog(backlog)?;
         }
         backlog.commands.append(commands);
         backlog.runs += 1;

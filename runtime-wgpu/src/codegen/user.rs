@@ -58,9 +58,9 @@ impl Wgsl {
         format!("{:?}", (&self.source, &self.passes, &self.scratch))
     }
 
-    /// Its passes as they are launched at `site`, or what is wrong with them.
-    pub(crate) fn link(&self, site: &UserRegion) -> Result<LinkedProgram, String> {
-        let parsed = Parsed::new(self, site)?;
+    /// Its passes as they are launched at `region`, or what is wrong with them.
+    pub(crate) fn link(&self, region: &UserRegion) -> Result<LinkedProgram, String> {
+        let parsed = Parsed::new(self, region)?;
         let shaders = self.passes.iter().map(|(entry, grid)| {
             parsed.pass(entry, grid).map_err(|problem| format!("pass {entry:?}: {problem}"))
         });
@@ -68,7 +68,7 @@ impl Wgsl {
         Ok(LinkedProgram {
             shaders: shaders.collect::<Result<_, _>>()?,
             scratch: parsed.scratch,
-            preparations: site.inputs.iter().enumerate().filter_map(prepared).collect(),
+            preparations: region.inputs.iter().enumerate().filter_map(prepared).collect(),
         })
     }
 }
@@ -76,7 +76,7 @@ impl Wgsl {
 /// A valid shader, with one setting of its tunable constants.
 struct Parsed<'a> {
     shader: &'a Wgsl,
-    site: &'a UserRegion,
+    region: &'a UserRegion,
     text: String,
     module: Module,
     info: ModuleInfo,
@@ -84,13 +84,13 @@ struct Parsed<'a> {
 }
 
 impl<'a> Parsed<'a> {
-    fn new(shader: &'a Wgsl, site: &'a UserRegion) -> Result<Self, String> {
+    fn new(shader: &'a Wgsl, region: &'a UserRegion) -> Result<Self, String> {
         if shader.passes.is_empty() {
             return Err("the shader has no passes".into());
         }
         // The constants go last, so that errors give the user's own line numbers.
         let mut text = shader.source.clone();
-        for (name, value) in &site.tunables {
+        for (name, value) in &region.tunables {
             if !name.chars().all(|c| c.is_alphanumeric() || c == '_') {
                 return Err(format!("the tunable constant {name:?} has no name in WGSL"));
             }
@@ -102,9 +102,9 @@ impl<'a> Parsed<'a> {
             .validate(&module)
             .map_err(|error| error.emit_to_string_with_path(&text, &shader.file))?;
         let scratch = shader.scratch.iter().map(|(name, bytes)| {
-            size(bytes, site).map_err(|problem| format!("scratch buffer {name:?}: {problem}"))
+            size(bytes, region).map_err(|problem| format!("scratch buffer {name:?}: {problem}"))
         });
-        Ok(Self { shader, site, text, module, info, scratch: scratch.collect::<Result<_, _>>()? })
+        Ok(Self { shader, region, text, module, info, scratch: scratch.collect::<Result<_, _>>()? })
     }
 
     fn pass(&self, entry: &str, grid: &[String]) -> Result<LinkedShader, String> {
@@ -119,7 +119,7 @@ impl<'a> Parsed<'a> {
         let mut groups = [Dim::ONE; 3];
         for (axis, invocations) in grid.iter().enumerate() {
             let threads = entries[position].workgroup_size[axis].max(1);
-            groups[axis] = div_ceil(&size(invocations, self.site)?, threads);
+            groups[axis] = div_ceil(&size(invocations, self.region)?, threads);
         }
         let (mut bindings, mut arguments) = (Vec::new(), None);
         let uses = self.info.get_entry_point(position);
@@ -162,8 +162,8 @@ impl<'a> Parsed<'a> {
         let scratch = self.shader.scratch.iter().zip(&self.scratch).enumerate();
         let scratch =
             scratch.map(|(i, ((name, _), size))| (&**name, Slot::Scratch(i), Some(size.clone())));
-        let buffers: Vec<_> = ports(&self.site.inputs, Slot::Input)
-            .chain(ports(&self.site.outputs, Slot::Output))
+        let buffers: Vec<_> = ports(&self.region.inputs, Slot::Input)
+            .chain(ports(&self.region.outputs, Slot::Output))
             .chain(scratch)
             .collect();
         let find = |name: &str| buffers.iter().find(|(own, ..)| *own == name);
@@ -194,7 +194,7 @@ impl<'a> Parsed<'a> {
                     kind: ScalarKind::Uint | ScalarKind::Sint,
                     width: 4,
                 }) => {
-                    words[member.offset as usize / 4] = value(name, self.site)?;
+                    words[member.offset as usize / 4] = value(name, self.region)?;
                 }
                 _ => return Err(format!("its member `{name}` must be a `u32` or an `i32`")),
             }
@@ -203,17 +203,17 @@ impl<'a> Parsed<'a> {
     }
 }
 
-/// The expression `text`, in terms of the site's names.
-fn size(text: &str, site: &UserRegion) -> Result<Dim, String> {
+/// The expression `text`, in terms of the region's names.
+fn size(text: &str, region: &UserRegion) -> Result<Dim, String> {
     let dim = text.parse::<Dim>().map_err(|error| format!("{text:?}: {}", error.problem()))?;
-    dim.names().iter().try_for_each(|name| value(name, site).map(drop))?;
-    Ok(dim.substitute(&|name| site.value(name)))
+    dim.names().iter().try_for_each(|name| value(name, region).map(drop))?;
+    Ok(dim.substitute(&|name| region.value(name)))
 }
 
-fn value(name: &str, site: &UserRegion) -> Result<Dim, String> {
-    site.value(name).ok_or_else(|| {
-        let sizes = site.sizes.iter().map(|(name, _)| name);
-        let names: Vec<_> = sizes.chain(site.tunables.iter().map(|(name, _)| name)).collect();
+fn value(name: &str, region: &UserRegion) -> Result<Dim, String> {
+    region.value(name).ok_or_else(|| {
+        let sizes = region.sizes.iter().map(|(name, _)| name);
+        let names: Vec<_> = sizes.chain(region.tunables.iter().map(|(name, _)| name)).collect();
         format!("there is no size {name:?}; the sizes are {names:?}")
     })
 }

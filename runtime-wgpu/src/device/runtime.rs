@@ -80,13 +80,13 @@ impl WgpuRuntime {
         Ok(Self { gpu: Arc::new(gpu), info })
     }
 
-    /// `shader` as a kernel for `site`.
+    /// `shader` as a kernel for `region`.
     pub fn compile_user(
         &self,
         shader: &Wgsl,
-        site: &UserRegion,
+        region: &UserRegion,
     ) -> Result<Arc<dyn Compiled>, DeviceError> {
-        let linked = shader.link(site).map_err(DeviceError::Compile)?;
+        let linked = shader.link(region).map_err(DeviceError::Compile)?;
         Ok(Arc::new(Executable::new(&self.gpu, linked)?))
     }
 

@@ -125,7 +125,7 @@ pub(crate) fn number(adapters: &mut [AdapterInfo]) {
 
 impl Selector {
     pub const SYNTAX: &str = "a kind such as `discrete` or `discrete:1`, or part of a name, and then \
-                              perhaps `@vulkan`, `@metal`, `@dx12` or `@gl`";
+                              perhaps `@vulkan`, `@metal`, `@dx12`, `@gl` or `@webgpu`";
 
     pub fn parse(text: &str) -> Option<Self> {
         if let Some(api) = Api::parse(text) {

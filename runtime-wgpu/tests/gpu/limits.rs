@@ -90,9 +90,9 @@ fn a_users_kernel_is_refused_a_tensor_that_its_binding_would_cut_off() {
         strides: vec![Dim::ONE],
         preparation: None,
     };
-    let site = UserRegion { sizes: vec![], tunables: vec![], inputs: vec![], outputs: vec![y] };
+    let region = UserRegion { sizes: vec![], tunables: vec![], inputs: vec![], outputs: vec![y] };
     let Some(runtime) = &*CRAMPED else { return };
-    let compiled = runtime.compile_user(&shader.pass("main", ["1"]), &site).unwrap();
+    let compiled = runtime.compile_user(&shader.pass("main", ["1"]), &region).unwrap();
     let launch = Launch { compiled, inputs: vec![], outputs: vec![0] };
     let mut sequence = runtime.sequence(&[launch]).unwrap();
     let mut resize = |length| sequence.resize(&[("n", length)].into_iter().collect());

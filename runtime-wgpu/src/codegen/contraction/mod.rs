@@ -1,9 +1,9 @@
 //! Schedules for matrix products, and for the convolutions that are lowered to them.
 //!
-//! [`tiled`] suits any product, and [`thin`] one of a few rows or columns, or any on some software adapters. On matrix units
-//! ([`cooperative`]) `f16` operands are taken as they are, and wider ones are scaled, or
-//! [split](super::tiles) in two. A split takes three products, which is quicker than one in `f32` only
-//! on NVIDIA's GPUs.
+//! [`tiled`] suits any product, and [`thin`] one of a few rows or columns, or any on some software
+//! adapters. On matrix units ([`cooperative`]) `f16` operands are taken as they are, and wider ones are
+//! scaled, or [split](super::tiles) in two. A split takes three products, which is quicker than one in
+//! `f32` only on NVIDIA's GPUs.
 //!
 //! `partsN` in a name means that N workgroups share each sum, and a second launch adds their parts in
 //! a fixed order.

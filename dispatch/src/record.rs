@@ -94,6 +94,11 @@ impl TuningRecord {
         self.candidates.iter().find(|candidate| candidate.outcome == Outcome::Won)
     }
 
+    /// Whether it is worth storing. That every candidate failed may be the moment's doing.
+    pub(crate) fn is_telling(&self) -> bool {
+        self.winner().is_some() || self.candidates.is_empty()
+    }
+
     /// Makes the candidate called `name` the winner. If it is not on record, it gets the old one's time.
     pub(crate) fn crown(&mut self, name: &str) {
         let Some(old) = self.candidates.iter_mut().find(|own| own.outcome == Outcome::Won) else {

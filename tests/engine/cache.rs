@@ -84,6 +84,7 @@ fn a_damaged_or_foreign_record_costs_one_retuning() {
         good.replace("fake cpu", "other"),
         good.replace("\"version\":1", "\"version\":2"),
         good.replace("quick", "gone"),
+        good.replace("\"won\"", "\"lost\""),
     ];
     for bad in
         [String::new(), good[..good.len() / 2].into(), "[1, 2]".into()].into_iter().chain(foreign)

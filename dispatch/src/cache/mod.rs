@@ -161,6 +161,9 @@ impl Records {
             Ok(serde_json::from_str(&pleach_graph::decode_text(&bytes)?)?)
         };
         match self.storage.read(&name).transpose()?.and_then(parse) {
+            Ok(file) if !file.record.is_telling() => {
+                tracing::warn!("{name} in {place} has lost its winner; tuning again")
+            }
             Ok(file) if file.heading == *heading => return Some(file.record),
             Ok(_) => tracing::warn!("{name} in {place} is another kernel's record; tuning again"),
             Err(error) => tracing::warn!("{name} in {place} is unreadable ({error}); tuning again"),

@@ -86,9 +86,7 @@ impl Selector<'_> {
     ) -> Arc<Candidates> {
         let (Candidates { signature, device, .. }, key) = (kernel, self.key(kernel));
         let has_revision = kernel.entry().is_some_and(|entry| entry.kernel.revision().is_some());
-        // That every candidate failed may be the moment's doing.
-        let is_telling = record.winner().is_some() || record.candidates.is_empty();
-        let record = if lasts && is_telling && (kernel.is_generated() || has_revision) {
+        let record = if lasts && record.is_telling() && (kernel.is_generated() || has_revision) {
             self.context.dispatcher().cache.store(device.info(), &key, record)
         } else {
             Arc::new(record)

@@ -10,6 +10,7 @@ use pleach_graph::f16;
 use super::registers::{Cursor, Loop};
 use super::words::{Words, cast};
 use crate::tiles::contraction::vector::settled;
+use crate::tiles::features::{enable, in_registers};
 
 /// `sums` after an instruction that adds products of the bytes of `a` and a `part` of `b` to it.
 macro_rules! add_products {

@@ -46,7 +46,8 @@ pub fn exp(x: Expr<'_>) -> Expr<'_> {
     }
     // In `F64` the product rounds up to the overflowing `n` just before the result overflows.
     let n = n.min(bias);
-    scaled_exp(n, reduce_closely(x, n))
+    // The last product may be all that overflows, so no later sum may be fused with it.
+    scaled_exp(n, reduce_closely(x, n)).behind_barrier()
 }
 
 /// The runtime's own `exp` if it has one.

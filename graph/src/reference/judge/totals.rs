@@ -121,6 +121,8 @@ pub(super) struct Sum {
     /// The sums of the terms' finite ends.
     low: f64,
     high: f64,
+    /// What rounding has taken from `low` and `high`, which only a sum of `f64`s can notice.
+    lost: [f64; 2],
     /// The greatest and least finite sums of any of the terms.
     gains: f64,
     losses: f64,
@@ -145,6 +147,7 @@ impl Sum {
             value: 0.0,
             low: 0.0,
             high: 0.0,
+            lost: [0.0; 2],
             gains: 0.0,
             losses: 0.0,
             nonzero_terms: 0.0,
@@ -181,6 +184,10 @@ impl Sum {
 
     #[inline]
     fn add_finite(&mut self, low: f64, high: f64) {
+        if self.dtype == DType::F64 {
+            self.lost[0] += rounding_of_sum(self.low, low);
+            self.lost[1] += rounding_of_sum(self.high, high);
+        }
         self.low += low;
         self.high += high;
         self.gains += high.max(0.0);
@@ -223,8 +230,8 @@ impl Sum {
             (true, _) => (f64::INFINITY, f64::INFINITY),
             (_, true) => (f64::NEG_INFINITY, f64::NEG_INFINITY),
             _ => (
-                if may_fall { f64::NEG_INFINITY } else { self.low - error },
-                if may_rise { f64::INFINITY } else { self.high + error },
+                if may_fall { f64::NEG_INFINITY } else { self.low + self.lost[0].min(0.0) - error },
+                if may_rise { f64::INFINITY } else { self.high + self.lost[1].max(0.0) + error },
             ),
         };
         // Terms of one sign cannot add up to the other.
@@ -236,6 +243,12 @@ impl Sum {
         // A sum of one term is that term, which may be a product that a later addition fuses with.
         if self.nonzero_terms <= 1.0 { rounded.or(range) } else { rounded }
     }
+}
+
+/// The exact sum less the rounded one.
+fn rounding_of_sum(a: f64, b: f64) -> f64 {
+    let (larger, smaller) = if a.abs() < b.abs() { (b, a) } else { (a, b) };
+    (larger - (a + b)) + smaller
 }
 
 /// A product of floats.

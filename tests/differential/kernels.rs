@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use pleach_fusion::{Fusion, Lowered, Subgraph, lower, rewrite};
 use pleach_graph::reference::Report;
-use pleach_graph::{DType, Dag, Dim, Graph, NodeId, Op, OpClass, Origin, Sizes, Table, Tensor};
+use pleach_graph::{
+    DType, Dag, Dim, Graph, NodeId, Op, OpClass, Origin, Sizes, Table, Tensor, shape,
+};
 use pleach_kernel::{Buffer, Compiled, DeviceError, Launch, Runtime, Sequence};
 use pleach_random::{Case, Failure, Outcome, Panel, Run};
 
@@ -42,15 +44,59 @@ fn every_schedule_is_right_within_webgpu_limits() {
     hunt(20, |case| check_kernels(&runtime, case));
 }
 
+/// Holds each kernel of `graph` to the judge on the CPU, which must be able to tell every element.
+fn check_exactly(graph: Graph, sizes: &[(&str, i64)], inputs: Vec<Tensor>) {
+    let runs = vec![Run { sizes: Sizes::from_iter(sizes.iter().copied()), inputs }];
+    let case = Case { dag: graph.finish().unwrap(), runs };
+    assert_eq!(check_kernels(&devices::guarded_cpu(true), &case).unwrap().ill_conditioned, 0);
+}
+
 /// Random graphs seldom have a row long enough to be split, whose passes each compute it anew.
 #[test]
 fn every_pass_over_a_long_row_sees_the_same_bits() {
     let graph = Graph::new();
     graph.output("y", (graph.input("x", DType::F32, [1, 70_001]) * 1e10).softmax(-1));
-    let inputs = vec![Tensor::from_fn(&[1, 70_001], |i| (i as f32).sin() * (i as f32).sqrt())];
-    let runs = vec![Run { sizes: Sizes::default(), inputs }];
-    let case = Case { dag: graph.finish().unwrap(), runs };
-    assert_eq!(check_kernels(&devices::guarded_cpu(true), &case).unwrap().ill_conditioned, 0);
+    let row = Tensor::from_fn(&[1, 70_001], |i| (i as f32).sin() * (i as f32).sqrt());
+    check_exactly(graph, &[], vec![row]);
+}
+
+#[test]
+fn a_long_sum_of_equal_doubles_may_be_nearer_than_the_reference() {
+    let graph = Graph::new();
+    graph.output("y", graph.input("x", DType::F64, [70_001]).sum(0));
+    check_exactly(graph, &[], vec![Tensor::from_fn(&[70_001], |_| 17.311_967_361_851_938_f64)]);
+}
+
+#[test]
+fn an_exponential_overflows_before_it_is_added_to() {
+    let graph = Graph::new();
+    let [x, y] = ["x", "y"].map(|name| graph.input(name, DType::F64, [2]));
+    graph.output("difference", y - x.exp());
+    let inputs = [vec![f64::INFINITY, 1000.0], vec![f64::INFINITY, f64::MAX]];
+    check_exactly(graph, &[], inputs.map(Tensor::from).into());
+}
+
+#[test]
+fn attention_that_divides_last_is_nan_without_keys() {
+    let graph = Graph::new();
+    let queries = graph.input("queries", DType::F32, [2, 4]);
+    let scores = queries.matmul(graph.input("keys", DType::F32, shape![4, "n"]));
+    let powers = (scores - scores.max(1)).exp();
+    let values = graph.input("values", DType::F32, shape!["n", 3]);
+    graph.output("y", powers.matmul(values) / powers.sum(1));
+    let inputs = [[2, 4], [4, 0], [0, 3]].map(|shape| Tensor::from_fn(&shape, |_| 1.0_f32));
+    check_exactly(graph, &[("n", 0)], inputs.into());
+}
+
+#[test]
+fn hidden_rows_of_attention_are_nan_beside_one_whose_sums_overflow() {
+    let graph = Graph::new();
+    let [queries, keys, mask, values] = [("q", 512), ("k", 4), ("mask", 512), ("v", 4)]
+        .map(|(name, rows)| graph.input(name, DType::F32, [rows, 4]));
+    graph.output("y", (queries.matmul(keys) + mask).softmax(1).matmul(values));
+    let filled = |rows, value: f32| Tensor::from_fn(&[rows, 4], |_| value);
+    let mask = Tensor::from_fn(&[512, 4], |i| if i < 4 { 0.0 } else { f32::NEG_INFINITY });
+    check_exactly(graph, &[], vec![filled(512, 0.0), filled(4, 0.0), mask, filled(4, 1e38)]);
 }
 
 fn check_kernels(runtime: &dyn Runtime, case: &Case) -> Outcome {

@@ -8,9 +8,10 @@ mod element;
 mod scalar;
 mod unsigned;
 
-use pleach_graph::{DType, Dag, Dim, NodeId, Op, OpClass, Rounding, Table};
+use pleach_graph::{DType, Dag, Dim, NodeId, Op, OpClass, Rounding, Scalar, Table};
 use pleach_kernel::{
-    Axis, Body, Extent, Form, Index, Inst, Kernel, Operand, ProductTypes, Role, Store, Ty, Value,
+    Axis, Body, Bound, Extent, Form, Index, Inst, Kernel, Operand, ProductTypes, Role, Store, Ty,
+    Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -187,7 +188,15 @@ impl<'a> Lowering<'a> {
             }
         }
         self.bind(first, Level::Scores, Inst::Product(Ty::F32));
-        self.bind(attention.result, Level::Full, Inst::Attended);
+        let (mut result, keys) = (Inst::Attended, self.depth(last));
+        // With no keys the kernel gives 0, but a division after the product gives 0 / 0.
+        if attention.result != last && keys.known().is_none_or(|count| count == 0) {
+            let has_keys = Inst::Holds(Bound { index: Index::ZERO, limit: keys.clone() });
+            let [has_keys, attended] = [has_keys, result].map(|inst| self.body.push(inst));
+            let nan = self.body.constant(Ty::F32, Scalar::Float(f64::NAN));
+            result = Inst::Select(has_keys, attended, nan);
+        }
+        self.bind(attention.result, Level::Full, result);
         let score = self.element(attention.scores, Place::flat(Level::Scores))?;
         let score = scalar::narrow(&mut self.body, DType::F32, Rounding::Repeatable, score);
         let dtypes = [first, last].map(|id| dag[id].ty.dtype);

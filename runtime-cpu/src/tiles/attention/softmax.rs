@@ -78,6 +78,11 @@ impl Seen {
         !self.total.is_nan() && !are_finite
     }
 
+    /// Whether every score was `-inf`.
+    pub fn is_weightless(&self) -> bool {
+        self.total == 0.0
+    }
+
     /// Divides by the sum of the weights. If every score was `-inf` that is 0, which gives NaN.
     #[inline]
     pub fn normalise(&self, micro: Micro, safe: bool, weighted: &mut [f32]) {

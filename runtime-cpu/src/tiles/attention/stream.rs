@@ -169,11 +169,18 @@ impl Stream {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             // Undivided, the weights add up to more than 1, so huge values can overflow.
-            let (sums, seen) = (|row| weighted.row(row, columns), queries.seen.iter().enumerate());
-            if seen.clone().any(|(row, seen)| seen.may_have_overflowed(self.micro, sums(row))) {
+            let (sums, mut seen) =
+                (|row| weighted.row(row, columns), queries.seen.iter().enumerate());
+            let divides_first =
+                seen.any(|(row, seen)| seen.may_have_overflowed(self.micro, sums(row)));
+            if divides_first {
                 self.sum_values(call, worker, &mut queries, 0..self.blocks.count, Division::First);
-            } else if self.blocks.count > 0 {
-                seen.for_each(|(row, seen)| seen.normalise(self.micro, self.safe, sums(row)));
+            }
+            for (row, seen) in queries.seen.iter().enumerate().filter(|_| self.blocks.count > 0) {
+                // A row's blocks may all have been skipped, and its division with them.
+                if !divides_first || seen.is_weightless() {
+                    seen.normalise(self.micro, self.safe, sums(row));
+                }
             }
             let Queries { batch, rows, .. } = queries;
             self.epilogue.run(call, worker, Patch { batch, rows, columns: 0..columns }, weighted);

@@ -61,7 +61,7 @@ def multi_head_attention() -> Call:
     ]
     past = [normal(batch, heads, earlier, 4) for _ in range(2 if earlier else 0)]
     inputs = [query, normal(*shape), normal(*shape), bias, *masks, *past]
-    causal = between(0, 1) if kind == "self" else 0
+    causal = between(0, 1)
     return fused(
         "MultiHeadAttention", inputs, 3 if earlier else 1, num_heads=heads, unidirectional=causal
     )

@@ -199,7 +199,7 @@ def recurrence() -> Call:
     if operator == "GRU":
         attributes["linear_before_reset"] = between(0, 1)
     weights = [normal(ways, 5 * gates, 2), normal(ways, 5 * gates, 5), normal(ways, 10 * gates)]
-    lengths = choice([None, np.array(several(3, 1, 4), np.int32)])
+    lengths = choice([None, np.array(several(3, 0, 4), np.int32)])
     inputs = [normal(4, 3, 2), *weights, lengths, normal(ways, 3, 5)]
     return Call(operator, 14, inputs, attributes, outputs)
 

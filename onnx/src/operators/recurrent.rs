@@ -107,6 +107,8 @@ fn layer<'g>(node: &Node<'_, 'g>, kind: Kind) -> Outputs<'g> {
             let or = |new: Value<'g>, old| is_live.map_or(new, |is_live| is_live.select(new, old));
             ([or(next[0], state[0]), or(next[1], state[1])], or(next[0], zeros))
         });
+        // A sequence of no steps ends in zeros, as in ONNX Runtime.
+        let last = last.map(|last| lengths.map_or(last, |own| own.greater(0).select(last, zeros)));
         for (all, one) in results.iter_mut().zip([turned(outputs), last[0], last[1]]) {
             all.push(one.unsqueeze(-3));
         }

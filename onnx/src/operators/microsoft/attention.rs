@@ -107,9 +107,13 @@ fn masked<'g>(
         terms.push(unmasked(node, mask, scores, first)?.select(zero, penalty));
     }
     if node.flag("unidirectional") {
-        // A lone query sees every key, wherever it is.
-        let query = graph.iota(scores.dim(2)).unsqueeze(1) + graph.size(first);
-        let sees = graph.iota(scores.dim(3)).less_equal(query) | graph.size(scores.dim(2)).equal(1);
+        let (queries, keys) = (scores.dim(2), scores.dim(3));
+        let (query, end) = (graph.iota(&queries).unsqueeze(1) + graph.size(first), first + queries);
+        let mut sees = graph.iota(&keys).less_equal(query);
+        if keys != end {
+            // The last query sees every key, wherever it is.
+            sees = sees | query.equal(graph.size(end - 1));
+        }
         terms.push(sees.select(zero, f64::NEG_INFINITY));
     }
     terms.iter().for_each(|term| node.sizes().align(&[scores.shape(), term.shape()]));

@@ -73,9 +73,9 @@ pub fn tanh(x: Expr<'_>) -> Expr<'_> {
 /// A series near 0, where `1 - 2 / (exp 2x + 1)` would cancel.
 fn tanh_from_exp(x: Expr<'_>) -> Expr<'_> {
     let size = x.abs();
-    let large = (1.0 / (any_exp(size + size) + 1.0)).mul_add(-2.0, 1.0);
-    let is_small = x.magnitude_bits().lt(x.format().bits(0.75));
-    large.flipped_by(x.bits()).unless(is_small, x.odd_series(TANH_SMALL))
+    let large = (1.0 / (any_exp(size * 2.0) + 1.0)).mul_add(-2.0, 1.0);
+    // Either way gives NaN for NaN.
+    large.unless(size.lt(0.75), size.odd_series(TANH_SMALL)).flipped_by(x.bits())
 }
 
 /// With `x = n ln 2 / 2 + r` and `s = 2^n`, the addition formula joins `(s - 1) / (s + 1)` to
@@ -97,10 +97,11 @@ pub fn erf(x: Expr<'_>) -> Expr<'_> {
 
 /// A series near 0; elsewhere the logarithm of `1 - erf` is close to a parabola.
 fn erf_from_exp(x: Expr<'_>) -> Expr<'_> {
-    let small = x * (x * x).polynomial(x.pick(ERF_SMALL));
-    let beyond_one = (x.abs() - 1.0).min(5.0);
+    let size = x.abs();
+    let small = size * (size * size).polynomial(x.pick(ERF_SMALL));
+    let beyond_one = (size - 1.0).min(5.0);
     let large = 1.0 - any_exp(beyond_one.polynomial(x.pick(ERF_LARGE)));
-    large.flipped_by(x.bits()).unless(x.magnitude_bits().lt(x.format().bits(1.0)), small)
+    large.unless(size.lt(1.0), small).flipped_by(x.bits())
 }
 
 /// `2v / (1 + v²)` of a rational `v = a / 2b`. It is flat at `v = 1`, which damps the errors of `v`

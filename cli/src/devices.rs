@@ -10,7 +10,7 @@ use clap::Args;
 use pleach::survey::{self, Capability, Survey};
 use pleach::telemetry::Escaped;
 use pleach::{Engine, Placement};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::console;
 use crate::model::{ModelOptions, named_file, named_size};
@@ -106,10 +106,8 @@ impl Devices {
                 .args(cache.iter().flat_map(|folder| ["--cache-dir".as_ref(), folder.as_os_str()]));
             match survey::output_within(bench.arg("--").args(&self.model), self.deadline) {
                 Ok(output) => {
-                    // Drivers print things too.
-                    let median =
-                        |line| serde_json::from_str::<Value>(line).ok()?["median_ms"].as_f64();
-                    row.model_ms = output.lines().find_map(median);
+                    let figures = survey::answer_in::<Map<String, Value>>(&output);
+                    row.model_ms = figures.and_then(|own| own.get("median_ms")?.as_f64());
                 }
                 Err(problem) => row.device.problem = Some(problem),
             }

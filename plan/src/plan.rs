@@ -239,9 +239,11 @@ impl Plan {
         self.expected_ns
     }
 
-    /// How many runs in a row make up one submit's worth of time.
+    /// How many runs in a row make up one submit's worth of time; at least one.
     pub fn runs_per_submit(&self) -> usize {
-        (SUBMIT_NS / self.expected_ns) as usize
+        /// Estimates for the shortest runs leave out most of their time.
+        const MAX_RUNS: usize = 256;
+        ((SUBMIT_NS / self.expected_ns) as usize).clamp(1, MAX_RUNS)
     }
 
     /// The memory that one run works in, without inputs and weights.

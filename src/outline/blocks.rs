@@ -13,10 +13,6 @@ use super::{Halt, Walk};
 use crate::Cancellation;
 use crate::planner::{Bucket, Planner};
 
-/// The most trips between two looks at the cancellation. Estimates for the shortest leave out most of
-/// their time.
-const MAX_BATCH: usize = 256;
-
 /// Trips of one block that have one plan, and are one submit on a GPU.
 struct Batch<'a> {
     block: usize,
@@ -56,7 +52,7 @@ impl Walk<'_, '_> {
     ) -> Result<usize, Halt> {
         self.course.cancellation.map_or(Ok(()), Cancellation::check)?;
         let (planner, bucket) = (&self.course.planners[block], self.bucket(block)?);
-        let most = most.min(bucket.plan().runs_per_submit().clamp(1, MAX_BATCH));
+        let most = most.min(bucket.plan().runs_per_submit());
         self.prepare_to_renew(block, &bucket)?;
         let batch = Batch { block, bucket: &bucket, between, going, defers: false };
         let outcome = planner.serve(&bucket, most, || self.run_batch(batch, most));

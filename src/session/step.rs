@@ -13,9 +13,6 @@ use crate::outline::Course;
 use crate::planner::{Bucket, Planner, Request};
 use crate::{Cancellation, Error};
 
-/// The most steps in a batch. Estimates for the shortest steps leave out most of their time.
-const MAX_BATCH: usize = 256;
-
 /// The most that several steps together put in the journal.
 const MAX_JOURNAL_BYTES: usize = 16 << 20;
 
@@ -55,7 +52,7 @@ impl Session {
     ) -> Result<(), Error> {
         let mut request = self.request.take().map_or_else(|| self.complete(), Ok)?;
         let (program, end) = (self.program.clone(), self.steps.saturating_add(count as u64));
-        let (planner, _permit, mut max_batch) = (program.planner(), program.admit()?, MAX_BATCH);
+        let (planner, _permit, mut max_batch) = (program.planner(), program.admit()?, usize::MAX);
         while self.steps < end {
             cancellation.map_or(Ok(()), Cancellation::check)?;
             if let Some(course) = program.course(cancellation) {
@@ -63,7 +60,7 @@ impl Session {
                 continue;
             }
             let bucket = planner.bucket(&request, &[], cancellation)?;
-            let most = bucket.plan().runs_per_submit().clamp(1, max_batch);
+            let most = bucket.plan().runs_per_submit().min(max_batch);
             let most = (end - self.steps).min(most as u64) as usize;
             match planner.serve(&bucket, most, || self.run_batch(planner, &bucket, &request, most))
             {

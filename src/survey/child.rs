@@ -5,6 +5,8 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
+
 use super::probe::{Probed, probe};
 
 /// Tells a child which device to probe.
@@ -31,9 +33,8 @@ impl Isolation {
         }
         let mut command = (self.command)().map_err(|error| error.to_string())?;
         let output = output_within(command.env(VARIABLE, selector), self.deadline)?;
-        // Drivers print things too.
-        let answer = output.lines().rev().find_map(|line| serde_json::from_str(line).ok());
-        answer.ok_or("the probe gave no answer; its `main` must start with `answer_probe`")?
+        answer_in(&output)
+            .ok_or("the probe gave no answer; its `main` must start with `answer_probe`")?
     }
 }
 
@@ -67,6 +68,12 @@ pub fn output_within(command: &mut Command, deadline: Duration) -> Result<String
             Err(format!("the process ended with {status}{last}"))
         }
     }
+}
+
+/// The last line of a child's `output` that is the JSON of a `T`. Drivers print things too.
+#[doc(hidden)]
+pub fn answer_in<T: DeserializeOwned>(output: &str) -> Option<T> {
+    output.lines().rev().find_map(|line| serde_json::from_str(line).ok())
 }
 
 fn read_aside(pipe: Option<impl Read + Send + 'static>) -> mpsc::Receiver<String> {

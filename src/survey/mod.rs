@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-pub use child::{answer_probe, output_within};
+pub use child::{answer_in, answer_probe, output_within};
 
 use crate::capabilities::{CPU, Matrix};
 pub use crate::capabilities::{Capability, Figures};

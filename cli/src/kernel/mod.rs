@@ -78,9 +78,7 @@ impl Kernels {
         let mut child = Command::new(std::env::current_exe()?);
         child.args(std::env::args_os().skip(1)).env(VARIABLE, manifest);
         let answer = survey::output_within(&mut child, self.deadline).and_then(|output| {
-            // Drivers print things too.
-            let report = output.lines().rev().find_map(|line| serde_json::from_str(line).ok());
-            report.ok_or_else(|| "its trial gave no answer".into())
+            survey::answer_in(&output).ok_or_else(|| "its trial gave no answer".into())
         });
         Ok(answer.unwrap_or_else(|why| Report::new(manifest).failed(Verdict::Failed, why)))
     }

@@ -51,6 +51,8 @@ impl Budget {
         // Only before the list grows, since a graph may have thousands of blocks.
         if pools.len() == pools.capacity() {
             pools.retain(|pool| pool.strong_count() > 0);
+            let alive = pools.len();
+            pools.reserve(alive);
         }
         pools.push_back(pool);
     }

@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use super::error::GpuError;
 use super::selector::{Api, Selector};
 
-/// Long enough that a submit's own cost is small, and short enough that the device starts while the
-/// host is still recording.
-const DEFAULT_SUBMIT_BATCH: usize = 128;
+/// Long enough for a decoder's token, and short enough not to trip a desktop's watchdog.
+const DEFAULT_SUBMIT_BATCH: usize = 256;
 
 /// How to open a GPU. A setting that is left alone comes from its environment variable, if it has one.
 #[derive(Clone, Debug, Default)]
@@ -59,7 +58,7 @@ impl GpuOptions {
         Self { validation: Some(on), ..self }
     }
 
-    /// The most launches in one submit; 128 by default. `PLEACH_GPU_SUBMIT_BATCH`.
+    /// The most launches in one submit; 256 by default. `PLEACH_GPU_SUBMIT_BATCH`.
     pub fn submit_batch(self, launches: usize) -> Self {
         Self { submit_batch: Some(launches), ..self }
     }

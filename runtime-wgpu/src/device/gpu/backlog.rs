@@ -3,7 +3,11 @@
 //! A GPU idles for some 25 microseconds between two submits. So in a burst of runs the first is
 //! submitted at once, and later ones gather until there are as many as the device has been given.
 //! Everything else that goes to the queue submits the backlog first, which keeps the order.
+//!
+//! A GPU that has nothing to do would also idle while a long run is recorded. It gets a short submit to
+//! start on, and then longer and longer ones.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use pleach_kernel::DeviceError;
@@ -17,6 +21,9 @@ const MAX_RUNS: usize = 16;
 
 /// Runs that come further apart than this are no burst.
 const BURST_GAP: Duration = Duration::from_micros(500);
+
+/// The dispatches in the first submit to an idle device.
+const HEAD_START: usize = 16;
 
 /// One dispatch, with all that it needs.
 pub(crate) struct Command {
@@ -91,17 +98,48 @@ impl Gpu {
     }
 
     fn submit_backlog(&self, backlog: &mut Backlog) -> Result<(), DeviceError> {
-        let submitted = backlog.commands.chunks(self.submit_batch).try_for_each(|batch| {
-            let submit = self.submit_pass(&Default::default(), |pass| {
-                batch.iter().for_each(|command| command.encode(pass));
+        let is_idle = self.is_drained.load(Ordering::Relaxed);
+        let submitted =
+            batches(&backlog.commands, self.submit_batch, is_idle).try_for_each(|batch| {
+                let submit = self.submit_pass(&Default::default(), |pass| {
+                    batch.iter().for_each(|command| command.encode(pass));
+                });
+                submit.map(drop)
             });
-            submit.map(drop)
-        });
         backlog.commands.clear();
         backlog.submitted += std::mem::take(&mut backlog.runs);
         if std::mem::take(&mut backlog.is_promised) {
             return submitted.map_err(|error| self.lose(format!("earlier runs failed: {error}")));
         }
         submitted
+    }
+}
+
+/// `commands` in submits of at `most` so many. No short one is left for the end of a head start.
+fn batches<T>(mut commands: &[T], most: usize, is_idle: bool) -> impl Iterator<Item = &[T]> {
+    let mut wanted = if is_idle { HEAD_START } else { most };
+    std::iter::from_fn(move || {
+        let count = if commands.len() / 2 < wanted { commands.len() } else { wanted };
+        wanted = wanted.saturating_mul(2);
+        commands.split_off(..count.min(most)).filter(|batch| !batch.is_empty())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::batches;
+
+    #[test]
+    fn only_an_idle_device_gets_a_head_start() {
+        let lengths = |count, most, is_idle| {
+            Vec::from_iter(batches(&vec![(); count], most, is_idle).map(<[()]>::len))
+        };
+        assert_eq!(lengths(140, 256, false), [140]);
+        assert_eq!(lengths(140, 256, true), [16, 32, 92]);
+        assert_eq!(lengths(31, 256, true), [31]);
+        assert_eq!(lengths(140, 50, true), [16, 32, 50, 42]);
+        assert_eq!(lengths(7, 3, true), [3, 3, 1]);
+        assert_eq!(lengths(600, 256, false), [256, 256, 88]);
+        assert_eq!(lengths(0, 256, true), [0; 0]);
     }
 }

@@ -15,6 +15,7 @@ mod transfer;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use pleach_kernel::{DeviceError, panic_message};
@@ -68,6 +69,8 @@ pub(crate) struct Gpu {
     unanswered: Arc<Unanswered>,
     recent_submits: Mutex<VecDeque<Submit>>,
     backlog: Mutex<Backlog>,
+    /// Whether a wait found the queue empty, and no dispatch has been submitted since.
+    is_drained: AtomicBool,
     receipts: OnceLock<Mutex<Receipts>>,
     /// See [`await_submit`](Self::await_submit).
     mapped_for_good: OnceLock<Handle<wgpu::Buffer>>,
@@ -106,6 +109,7 @@ impl Gpu {
             unanswered: Arc::default(),
             recent_submits: Mutex::default(),
             backlog: Mutex::default(),
+            is_drained: AtomicBool::new(true),
             receipts: OnceLock::new(),
             mapped_for_good: OnceLock::new(),
         };
@@ -168,6 +172,7 @@ impl Gpu {
         descriptor: &wgpu::ComputePassDescriptor<'_>,
         encode: impl FnOnce(&mut wgpu::ComputePass<'_>),
     ) -> Result<Submit, DeviceError> {
+        self.is_drained.store(false, Ordering::Relaxed);
         self.submit(false, |encoder, receipts| {
             let mut pass = encoder.begin_compute_pass(descriptor);
             encode(&mut pass);
@@ -225,7 +230,10 @@ impl Gpu {
         let wait = PollType::Wait { submission_index, timeout: Some(WAIT_SLICE) };
         loop {
             match self.poll(wait.clone())? {
-                Ok(_) => return Ok(()),
+                Ok(status) => {
+                    self.is_drained.store(status.is_queue_empty(), Ordering::Relaxed);
+                    return Ok(());
+                }
                 Err(PollError::Timeout) => {}
                 Err(error) => return Err(DeviceError::Validation(error.to_string())),
             }

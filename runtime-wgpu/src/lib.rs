@@ -7,7 +7,7 @@
 
 #![allow(
     unsafe_code,
-    reason = "wgpu's unchecked shaders, pipeline caches and experimental features"
+    reason = "wgpu's unchecked shaders, pipeline caches, experimental features and raw handles"
 )]
 
 mod codegen;

@@ -10,6 +10,8 @@ use super::flaw::Flaw;
 /// The features and limits that were enabled on a device.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Capabilities {
+    /// The units that run workgroups side by side.
+    pub compute_units: u32,
     /// The most threads in a workgroup, as a power of two.
     pub max_threads: u32,
     pub workgroup_bytes: u32,
@@ -69,6 +71,16 @@ impl Capabilities {
     /// The threads in an ordinary workgroup.
     pub fn threads(&self) -> u32 {
         self.max_threads.min(256)
+    }
+
+    /// About the workgroups that leave no unit idle. It is a power of two, as most counts of tiles are.
+    pub fn busy_groups(&self) -> u32 {
+        1 << self.compute_units.ilog2()
+    }
+
+    /// About the threads that keep the device's memory busy.
+    pub fn busy_threads(&self) -> u64 {
+        u64::from(self.busy_groups()) * 1024
     }
 
     /// The bindings that it takes to show `bytes`. Until its names have sizes, that is one.

@@ -168,6 +168,7 @@ fn with_directives_first(source: &str) -> String {
 /// What every WebGPU device can do, but with `f64` and buffers of any size.
 fn capabilities() -> Capabilities {
     Capabilities {
+        compute_units: 128,
         max_threads: 256,
         workgroup_bytes: 16 << 10,
         storage_bindings: 8,

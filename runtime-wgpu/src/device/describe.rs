@@ -4,11 +4,11 @@ use pleach_graph::DeviceKind;
 use pleach_kernel::{DeviceInfo, Rates};
 use wgpu::{Backend, CooperativeMatrixProperties, CooperativeScalarType, DeviceType, Features};
 
-use super::adapter;
 use super::selector::AdapterKind;
+use super::{adapter, compute_units};
 use crate::codegen::{Capabilities, MatrixUnits, REVISION};
 
-const NVIDIA: u32 = 0x10de;
+pub(super) const NVIDIA: u32 = 0x10de;
 
 /// The threads in a subgroup on Apple's own GPUs.
 const APPLE_LANES: u32 = 32;
@@ -33,6 +33,7 @@ pub(super) fn capabilities(
     let slots = slots.min(limits.max_bindings_per_bind_group).saturating_sub(2);
     let alignment = u64::from(limits.min_storage_buffer_offset_alignment).max(16);
     Capabilities {
+        compute_units: compute_units::count(device),
         max_threads: 1 << threads.clamp(1, 1024).ilog2(),
         workgroup_bytes: limits.max_compute_workgroup_storage_size,
         storage_bindings: limits.max_storage_buffers_per_shader_stage.min(slots) as usize,

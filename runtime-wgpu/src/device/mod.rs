@@ -8,6 +8,7 @@ mod adapter;
 #[cfg(target_family = "wasm")]
 mod browser;
 mod compiled;
+mod compute_units;
 mod describe;
 mod drivers;
 mod error;

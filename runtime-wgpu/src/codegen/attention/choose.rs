@@ -8,7 +8,7 @@ use super::decode::Decode;
 use super::softmax::rows_side_by_side;
 use super::tiled::Tiled;
 use super::{Attention, Operands, head_size};
-use crate::codegen::tiles::{Format, MAX_PARTS, UNITS, extent};
+use crate::codegen::tiles::{Format, MAX_PARTS, extent};
 use crate::codegen::{Capabilities, MatrixUnits};
 
 /// With more rows than this to a batch, sharing keys among them pays.
@@ -24,12 +24,13 @@ pub(super) fn candidates(kernel: &Kernel, sizes: &Sizes, caps: &Capabilities) ->
     let first_that_fits = |schedules: Vec<Attention>| {
         schedules.into_iter().find(|schedule| schedule.fits(kernel, caps))
     };
+    let busy = f64::from(caps.busy_groups());
     let fills =
-        |tile_rows: f64| batches * (rows / tile_rows).ceil() >= UNITS && rows > tile_rows / 2.0;
+        |tile_rows: f64| batches * (rows / tile_rows).ceil() >= busy && rows > tile_rows / 2.0;
 
     let block = if keys <= KEYS_PER_PART { keys as u32 } else { 256 };
     let threads = block.next_power_of_two().clamp(64, caps.max_threads);
-    let parts = (4.0 * UNITS / (batches * rows)).min(keys / KEYS_PER_PART) as u32;
+    let parts = (4.0 * busy / (batches * rows)).min(keys / KEYS_PER_PART) as u32;
     let decode = |parts| first_that_fits(vec![Attention::Decode(Decode { threads, parts })]);
     let decode = decode(parts.clamp(1, MAX_PARTS).next_power_of_two());
     let (large, small) =

@@ -1,4 +1,5 @@
-//! Which schedules are worth a pipeline, by a rough model of a large GPU. The tuner has the last word.
+//! Which schedules are worth a pipeline, by a rough model: the times of one of a GPU's units, and the
+//! number of those that the device has. The tuner has the last word.
 
 use std::mem::discriminant;
 
@@ -9,7 +10,7 @@ use super::cooperative::Cooperative;
 use super::thin::Thin;
 use super::tiled::Tiled;
 use super::{Contraction, Method, transposed, types};
-use crate::codegen::tiles::{Format, MAX_PARTS, Tile, UNITS, extent};
+use crate::codegen::tiles::{Format, MAX_PARTS, Tile, extent};
 use crate::codegen::{Capabilities, MatrixUnits};
 
 /// Each schedule costs a pipeline, which takes far longer to build than to time.
@@ -18,7 +19,7 @@ const MAX_CANDIDATES: usize = 3;
 /// So many of them may be of one family, in case the model is wrong about that.
 const MAX_ALIKE: usize = 2;
 
-/// Which tile of `f16`s is best depends on the number of a GPU's units, which wgpu does not tell.
+/// Many tiles of `f16`s are close, and the model was fitted to one GPU.
 const MAX_HALF_CANDIDATES: usize = 4;
 
 /// A schedule that is expected to be this much slower than the best is not offered.
@@ -31,8 +32,8 @@ const PASS: f64 = 3000.0;
 /// A shorter sum takes about as long as the launch that would join its parts.
 const MIN_SPLIT_DEPTH: f64 = 512.0;
 
-/// Bytes a nanosecond.
-const BANDWIDTH: f64 = 2500.0;
+/// Bytes a nanosecond, for each unit.
+const BANDWIDTH: f64 = 19.0;
 
 /// The most rows of a thin product, and the most that one workgroup takes.
 const MAX_THIN_ROWS: f64 = 8.0;
@@ -93,20 +94,21 @@ const SPLIT: [Entry<2>; 3] = [
 const TILED_EXTRA: f64 = 32.0;
 const COOPERATIVE_EXTRA: f64 = 144.0;
 
-/// The size of a product.
+/// The size of a product, and the units that share it.
 #[derive(Clone, Copy)]
 struct Problem {
     batches: f64,
     rows: f64,
     columns: f64,
     depth: f64,
+    units: f64,
 }
 
 impl Problem {
-    fn of(kernel: &Kernel, sizes: &Sizes) -> Self {
+    fn of(kernel: &Kernel, sizes: &Sizes, caps: &Capabilities) -> Self {
         let [batches, rows, columns, depth] = [Role::Batch, Role::Row, Role::Column, Role::Depth]
             .map(|role| extent(kernel, role, sizes));
-        Self { batches, rows, columns, depth }
+        Self { batches, rows, columns, depth, units: caps.compute_units.into() }
     }
 
     fn tiles(&self, tile: Tile) -> f64 {
@@ -121,12 +123,12 @@ impl Problem {
 
     fn time_to_join(&self, parts: u32) -> f64 {
         let bytes = 8.0 * f64::from(parts) * self.batches * self.rows * self.columns;
-        if parts == 1 { 0.0 } else { PASS + bytes / BANDWIDTH }
+        if parts == 1 { 0.0 } else { PASS + bytes / (self.units * BANDWIDTH) }
     }
 
     /// The time in tiles that a unit goes through at `rate`, and that each cost `extra` terms more.
     fn time(&self, tile: Tile, rate: f64, extra: f64, parts: u32) -> f64 {
-        let waves = (self.tiles(tile) * f64::from(parts) / UNITS).ceil();
+        let waves = (self.tiles(tile) * f64::from(parts) / self.units).ceil();
         let step = f64::from(tile.rows * tile.columns * tile.depth) / rate;
         let steps = self.steps(tile, parts) + extra / f64::from(tile.depth);
         steps * (waves * step).max(step + LATENCY / 4.0) + self.time_to_join(parts)
@@ -139,7 +141,6 @@ impl Problem {
         /// Nanoseconds: for an element of a panel, a multiply-add and a result; and the waits of a
         /// step, and of a tile.
         const COSTS: [f64; 5] = [0.048, 6.7e-5, 0.175, 180.0, 540.0];
-        const EXACT_UNITS: f64 = 132.0;
 
         let [element, multiply_add, result, step_wait, tile_wait] = COSTS;
         let [rows, columns, depth] = [tile.rows, tile.columns, tile.depth].map(f64::from);
@@ -148,7 +149,7 @@ impl Problem {
         let (work, waits) = (steps * step + rows * columns * result, steps * step_wait + tile_wait);
         let wave =
             |tiles: f64| (tiles * work).max((tiles + 1.0) / 2.0 * work + waits) * tiles.min(1.0);
-        let tiles = (self.tiles(tile) * f64::from(parts) / EXACT_UNITS).ceil();
+        let tiles = (self.tiles(tile) * f64::from(parts) / self.units).ceil();
         (tiles / resident).floor() * wave(resident)
             + wave(tiles % resident)
             + self.time_to_join(parts)
@@ -157,7 +158,8 @@ impl Problem {
 
 /// Whether a tile would be mostly padding.
 pub(super) fn is_too_small_for_tiles(kernel: &Kernel, sizes: &Sizes) -> bool {
-    let Problem { rows, columns, depth, .. } = Problem::of(kernel, sizes);
+    let [rows, columns, depth] =
+        [Role::Row, Role::Column, Role::Depth].map(|role| extent(kernel, role, sizes));
     let is_thin = |side| side <= MAX_THIN_ROWS;
     let is_small = |side| side <= MAX_SMALL_SIDE;
     depth <= 4.0
@@ -167,14 +169,14 @@ pub(super) fn is_too_small_for_tiles(kernel: &Kernel, sizes: &Sizes) -> bool {
 
 /// The most promising first.
 pub(super) fn candidates(kernel: &Kernel, sizes: &Sizes, caps: &Capabilities) -> Vec<Contraction> {
-    let problem = Problem::of(kernel, sizes);
+    let problem = Problem::of(kernel, sizes, caps);
     let mut timed = if problem.rows.min(problem.columns) > MAX_THIN_ROWS {
         in_tiles(kernel, problem, caps)
     } else if problem.rows <= problem.columns {
-        thin(kernel, problem, Method::Thin)
+        thin(kernel, problem, caps, Method::Thin)
     } else {
         let kernel = transposed(kernel);
-        thin(&kernel, Problem::of(&kernel, sizes), Method::Narrow)
+        thin(&kernel, Problem::of(&kernel, sizes, caps), caps, Method::Narrow)
     };
     timed.retain(|(schedule, _)| schedule.parts == 1 || problem.depth >= MIN_SPLIT_DEPTH);
     timed.retain(|(schedule, _)| schedule.fits(kernel, caps));
@@ -274,11 +276,17 @@ fn resident(own: Cooperative, kernel: &Kernel, caps: &Capabilities, units: Matri
         .into()
 }
 
-fn thin(kernel: &Kernel, problem: Problem, method: fn(Thin) -> Method) -> Vec<(Contraction, f64)> {
-    /// The threads that it takes to keep memory busy, and that the device holds at once.
-    const BUSY_THREADS: f64 = UNITS * 512.0;
-    const RESIDENT_THREADS: f64 = UNITS * 1024.0;
+fn thin(
+    kernel: &Kernel,
+    problem: Problem,
+    caps: &Capabilities,
+    method: fn(Thin) -> Method,
+) -> Vec<(Contraction, f64)> {
+    /// The threads that it takes to keep a unit's loads going, and that it holds at once.
+    const BUSY_THREADS: f64 = 512.0;
+    const RESIDENT_THREADS: f64 = 1024.0;
 
+    let (units, bandwidth) = (f64::from(caps.busy_groups()), problem.units * BANDWIDTH);
     let layout = Thin::layout(kernel);
     let rows = (problem.rows as u32).next_power_of_two().min(THIN_TILE_ROWS);
     let mut timed = Vec::new();
@@ -294,10 +302,10 @@ fn thin(kernel: &Kernel, problem: Problem, method: fn(Thin) -> Method) -> Vec<(C
                     (problem.tiles(tile) * f64::from(parts), problem.steps(tile, parts));
                 let all = groups * f64::from(threads);
                 let bytes = all * steps * 64.0;
-                let share = (groups / UNITS).min(all / BUSY_THREADS).min(1.0);
-                let waits = (steps + 1.0) * (all / RESIDENT_THREADS).ceil() * LATENCY;
+                let share = (groups.min(all / BUSY_THREADS) / units).min(1.0);
+                let waits = (steps + 1.0) * (all / RESIDENT_THREADS / units).ceil() * LATENCY;
                 let time =
-                    (bytes / (BANDWIDTH * efficiency * share.sqrt())).max(waits) + 0.05 * waits;
+                    (bytes / (bandwidth * efficiency * share.sqrt())).max(waits) + 0.05 * waits;
                 timed.push((
                     Contraction { method: method(thin), parts },
                     time + problem.time_to_join(parts),
@@ -306,4 +314,28 @@ fn thin(kernel: &Kernel, problem: Problem, method: fn(Thin) -> Method) -> Vec<(C
         }
     }
     timed
+}
+
+#[cfg(test)]
+mod tests {
+    use pleach_graph::{DType, Graph};
+
+    use super::*;
+
+    #[test]
+    fn a_sum_is_split_only_for_a_device_that_its_tiles_leave_idle() {
+        let graph = Graph::new();
+        let [x, y] = [("x", [256, 4096]), ("y", [4096, 512])];
+        let [x, y] = [x, y].map(|(name, shape)| graph.input(name, DType::F32, shape));
+        graph.output("product", x.matmul(y));
+        let kernel = pleach_fusion::lower(&graph.finish().unwrap()).unwrap().kernel;
+        let parts = |compute_units| {
+            let (max_threads, workgroup_bytes) = (256, 48 << 10);
+            let caps =
+                Capabilities { compute_units, max_threads, workgroup_bytes, ..Default::default() };
+            candidates(&kernel, &Sizes::default(), &caps)[0].parts
+        };
+        assert_eq!(parts(8), 1);
+        assert!(parts(132) > 1);
+    }
 }

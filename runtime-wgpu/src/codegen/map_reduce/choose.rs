@@ -8,9 +8,6 @@ use super::{Map, MapReduce, Reduce, Scan, Slide, Window, fit_lanes, scan, scatte
 use crate::codegen::Capabilities;
 use crate::codegen::wgsl::Prepared;
 
-/// About the threads that keep a large GPU's memory busy.
-const BUSY_THREADS: u64 = 1 << 17;
-
 /// Below this many positions a launch's own cost hides any difference between schedules.
 const SMALL_POSITIONS: u64 = 1 << 16;
 
@@ -156,7 +153,9 @@ impl<'a> Chooser<'a> {
         let lanes = self.lanes(Role::Parallel);
         let tiles = self.count(Role::Parallel) / u64::from(lanes);
         let depth = |wanted: u32| {
-            wanted.min((self.max_points / lanes).max(1)).min(floor_power(tiles * 4 / BUSY_THREADS))
+            wanted
+                .min((self.max_points / lanes).max(1))
+                .min(floor_power(tiles * 4 / self.caps.busy_threads()))
         };
         let flat = Map { lanes, repeats: depth((4 / lanes).max(1)), ..Map::PLAIN };
         let rows = |rows| Map { lanes, rows: depth(rows), ..Map::PLAIN };
@@ -230,7 +229,7 @@ impl<'a> Chooser<'a> {
 
         // About 16 elements a thread, or as few as 3 if that gives a team 128 bytes at a time, and
         // fewer still while the device would be idle.
-        let filling = ceil_power(2 * BUSY_THREADS / teams);
+        let filling = ceil_power(2 * self.caps.busy_threads() / teams);
         let wanted = ceil_power(length / 16).max((32 / lanes.min(8)).min(floor_power(length / 3)));
         let mut along = if is_shared { filling } else { wanted.max(filling) };
         along = along.min(ceil_power(steps)).min(threads);
@@ -269,7 +268,7 @@ impl<'a> Chooser<'a> {
     fn windows(&self) -> Vec<MapReduce> {
         let Some(slide) = Slide::of(self.kernel) else { return Vec::new() };
         let lanes = self.lanes(Role::Parallel).min(4);
-        let spare = self.count(Role::Parallel) * 4 / (u64::from(lanes) * BUSY_THREADS);
+        let spare = self.count(Role::Parallel) * 4 / (u64::from(lanes) * self.caps.busy_threads());
         let most = (self.max_points / (lanes * slide.taps)).min(floor_power(spare));
         // The places are shared out evenly.
         let window = |most: u32| {
@@ -300,7 +299,7 @@ impl<'a> Chooser<'a> {
             Reduce { along, columns: true, spread, lanes, unroll, ..Reduce::plain(across) }
         };
         // The widest workgroup that still fills the device, but at least two memory sectors.
-        let across = floor_power(teams * u64::from(threads) / BUSY_THREADS)
+        let across = floor_power(teams * u64::from(threads) / self.caps.busy_threads())
             .clamp((16 / (spread * lanes)).max(1), threads);
         let schedules = vec![schedule(across), schedule((4 * across).min(threads))];
         // Teams that are not neighbours in memory gain nothing from sharing a workgroup.
@@ -321,7 +320,8 @@ impl<'a> Chooser<'a> {
     ) -> Vec<MapReduce> {
         let threads = teams.next_multiple_of(whole.across.into()) * u64::from(whole.along);
         let trips = steps / u64::from(whole.along * whole.unroll);
-        let chunks = floor_power(2 * BUSY_THREADS / threads).min(floor_power(trips)).min(1024);
+        let chunks =
+            floor_power(2 * self.caps.busy_threads() / threads).min(floor_power(trips)).min(1024);
         let own_trips = steps / u64::from(schedules[0].along * schedules[0].unroll);
         let schedules = schedules.into_iter().map(MapReduce::Reduce);
         let splits = [chunks, chunks / 2].map(|chunks| MapReduce::Split(whole, chunks));
@@ -357,7 +357,7 @@ impl<'a> Chooser<'a> {
 
     fn serial(&self) -> Vec<MapReduce> {
         let (rows, length) = (self.count(Role::Parallel), self.count(Role::Serial));
-        let spare = floor_power(BUSY_THREADS / rows);
+        let spare = floor_power(self.caps.busy_threads() / rows);
         if scan::running(self.kernel).is_none() {
             return self.scatters(spare);
         }

@@ -30,9 +30,6 @@ pub(super) use self::units::{Seat, Spill, open_once, subgroup_if, synchronize};
 /// The most workgroups that share a sum. The map that follows adds their parts without a loop.
 pub(super) const MAX_PARTS: u32 = 64;
 
-/// The units of a large GPU that run workgroups side by side.
-pub(super) const UNITS: f64 = 128.0;
-
 /// The positions over `role`, to choose a tile by. A name without a size counts as a middling one.
 pub(super) fn extent(kernel: &Kernel, role: Role, sizes: &Sizes) -> f64 {
     let extent = kernel.extent(role).evaluate_with(&mut |name| sizes.get(name).or(Some(128)));

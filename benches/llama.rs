@@ -51,10 +51,10 @@ fn main() -> Result<()> {
 }
 
 /// Tokens a second: for a prompt, generated in one run, and with the host reading each before the next.
-/// Each is the median of the rounds after a first one.
-fn rates(engine: &Engine, model: &Model) -> Result<[f64; 3]> {
+/// Each is given for the rounds after a first one.
+fn rates(engine: &Engine, model: &Model) -> Result<[Vec<f64>; 3]> {
     let mut generator = Generator::new(engine, model, PROMPT, None)?;
-    let mut rate = |length: usize, runs: usize, count: usize| -> Result<f64> {
+    let mut rate = |length: usize, runs: usize, count: usize| -> Result<Vec<f64>> {
         let prompt =
             Vec::from_iter((0..length as u32).map(|at| model.config.eos_token_id.abs_diff(at)));
         let mut seconds = Vec::new();
@@ -64,8 +64,7 @@ fn rates(engine: &Engine, model: &Model) -> Result<[f64; 3]> {
             (0..runs).try_for_each(|_| generator.extend(count).map(drop))?;
             seconds.push(start.elapsed().as_secs_f64());
         }
-        seconds[1..].sort_by(f64::total_cmp);
-        Ok((length - 1 + runs * count) as f64 / seconds[1 + ROUNDS / 2])
+        Ok(Vec::from_iter(seconds[1..].iter().map(|own| (length - 1 + runs * count) as f64 / own)))
     };
     Ok([rate(PROMPT, 1, 1)?, rate(1, 1, GENERATED)?, rate(1, GENERATED, 1)?])
 }

@@ -24,6 +24,8 @@ import onnx.parser
 import onnxruntime
 from numpy.typing import ArrayLike
 
+from rounds import spread, summary
+
 RANDOM = np.random.default_rng(0)
 
 
@@ -356,15 +358,18 @@ def main() -> None:
     parser.add_argument("--pleach", required=True, help="path of the pleach binary")
     parser.add_argument("--only", default="", help="a regular expression on case names")
     parser.add_argument("--wide", action="store_true", help="time the wider set of cases")
+    parser.add_argument("--rounds", type=int, default=1, help="the turns that each engine takes")
     args = parser.parse_args()
     all_cases, ratios = wider_cases() if args.wide else cases(), []
     for case in (case for case in all_cases if re.search(args.only, case.name)):
         with tempfile.TemporaryDirectory() as folder:
-            value, note = ratio(case, args.pleach, Path(folder))
-        print(f"{case.name:24}{value:7.3f}  {' '.join(note.split())[:110]}", flush=True)
-        ratios.append(value)
-    mean = statistics.geometric_mean(ratios) if min(ratios) > 0 else 0.0
-    print(f"operators: geomean {mean:.2f}, worst {min(ratios):.2f}")
+            own, notes = zip(
+                *(ratio(case, args.pleach, Path(folder)) for _ in range(args.rounds)), strict=True
+            )
+        print(f"{case.name:24}{spread(own)}  {' '.join(notes[0].split())[:110]}", flush=True)
+        ratios.append(own)
+    mean, worst = summary(ratios)
+    print(f"operators: geomean {mean}, worst {worst:.2f}")
 
 
 if __name__ == "__main__":

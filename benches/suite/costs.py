@@ -13,7 +13,6 @@ import argparse
 import dataclasses
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -23,9 +22,10 @@ from typing import Any
 import numpy as np
 
 from models import MODELS
+from rounds import spread
 from workloads import SUITE
 
-REPEATS = 7
+REPEATS = 5
 
 ORT_ONCE = """
 import json, os, re, sys, time, numpy, onnxruntime
@@ -89,12 +89,13 @@ def start(binary: str, scale: str, folder: Path) -> None:
     case = Case(binary, folder / "minilm").save(MODELS["minilm"], "cpu")
     # The driver has a cache of its own, which would hide a cold start.
     os.environ["__GL_SHADER_DISK_CACHE"] = "0"
-    cold = case.ask("bench", device, cache)
-    pairs = [(case.ask("bench", device, cache), case.ort()[0]) for _ in range(REPEATS)]
-    warm = statistics.median(report["first_result_ms"] for report, _ in pairs)
-    print(f"empty cache: {cold['first_result_ms']:.0f} ms, {cold['tuned']} candidates measured")
-    print(f"warm cache: {warm:.0f} ms, {sum(report['tuned'] for report, _ in pairs)} measured")
-    print(f"ONNX Runtime on the CPU: {statistics.median(ms for _, ms in pairs):.0f} ms")
+    times: dict[str, list[float]] = {"empty cache": [], "warm cache": [], "ONNX Runtime": []}
+    for repeat in range(REPEATS):
+        for state in ("empty cache", "warm cache"):
+            times[state].append(case.ask("bench", device, cache / str(repeat))["first_result_ms"])
+        times["ONNX Runtime"].append(case.ort()[0])
+    for label, own in times.items():
+        print(f"{label}: {spread(own, '.0f')} ms")
 
 
 def memory(binary: str, scale: str, folder: Path) -> None:

@@ -23,6 +23,8 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Format
 
+from rounds import spread
+
 CORES = len(os.sched_getaffinity(0))
 WIDTH, INNER, LAYERS, HEADS, GROUPS, WORDS = 2048, 8192, 16, 32, 8, 128256
 PROMPT, PROMPTS = 512, 12
@@ -91,15 +93,16 @@ def speed(args: argparse.Namespace, folder: Path) -> None:
         write_model(model := folder / "model.gguf", layers)
         report, _, memory = run(args.pleach, args.device, model)
         own = json.loads(report)
-        rows: dict[str, tuple[float, ...]] = {"pleach": (own["prompt"], own["generation"], memory)}
+        rows: dict[str, tuple[Any, ...]] = {"pleach": (own["prompt"], own["generation"], memory)}
         options = ["-t", CORES, "-r", 3, "-ngl", 0 if args.device == "cpu" else LAYERS + 1]
         report, _, memory = run(args.tools / "llama-bench", "-m", model, *options, "-o", "json")
-        rates = (np.median(test["samples_ts"]) for test in json.loads(report))
+        rates = (test["samples_ts"] for test in json.loads(report))
         rows["llama.cpp"] = (*rates, memory)
         for engine, (prompt, generation, memory) in rows.items():
-            figures = f"prompt {prompt:.1f}/s, generation {generation:.1f}/s, {memory:.0f} MB"
-            print(f"{layers.name} {engine:10}{figures}", flush=True)
-        print(f"{layers.name} pleach, read after each token: {own['singly']:.1f}/s", flush=True)
+            figures = f"prompt {spread(prompt, '.1f')}/s, generation {spread(generation, '.1f')}/s"
+            print(f"{layers.name} {engine:10}{figures}, {memory:.0f} MB", flush=True)
+        singly = spread(own["singly"], ".1f")
+        print(f"{layers.name} pleach, read after each token: {singly}/s", flush=True)
 
 
 def perplexity(args: argparse.Namespace, folder: Path) -> None:

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from compare import WORK, by_workload
+from compare import by_workload
+from contestants import WORK
 from rounds import Workload, spread, summarise_groups
 
 PEERS = {"ort": "ONNX Runtime", "eager": "PyTorch", "inductor": "Inductor", "xla": "XLA"}

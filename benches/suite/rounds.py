@@ -1,6 +1,7 @@
-"""Medians and ranges over the rounds of `compare.py`."""
+"""Medians and ranges over the rounds of a benchmark."""
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -26,24 +27,23 @@ class Workload:
         ]
 
 
-def spread(ratios: list[float]) -> str:
-    extremes = f" ({min(ratios):.2f} to {max(ratios):.2f})" * (len(ratios) > 1)
-    return f"{statistics.median(ratios):.2f}{extremes}"
+def spread(figures: Sequence[float], style: str = ".2f") -> str:
+    extremes = f" ({min(figures):{style}} to {max(figures):{style}})" * (len(figures) > 1)
+    return f"{statistics.median(figures):{style}}{extremes}"
+
+
+def summary(ratios: Sequence[Sequence[float]]) -> tuple[str, float]:
+    """Of each workload's ratios: the spread of the rounds' geometric means, and the worst median."""
+    means = [geometric_mean(one_round) for one_round in zip(*ratios, strict=True)]
+    return spread(means), min(map(statistics.median, ratios))
 
 
 def summarise_groups(workloads: dict[str, Workload]) -> dict[str, tuple[str, float]]:
-    """For each group, the spread of the rounds' geometric means, and the worst median of a workload."""
     groups: dict[str, list[list[float]]] = {}
     for workload in workloads.values():
         if ratios := workload.ratios():
             groups.setdefault(workload.group, []).append(ratios)
-    return {
-        group: (
-            spread([geometric_mean(one_round) for one_round in zip(*members, strict=True)]),
-            min(map(statistics.median, members)),
-        )
-        for group, members in groups.items()
-    }
+    return {group: summary(members) for group, members in groups.items()}
 
 
 def geometric_mean(ratios: tuple[float, ...]) -> float:

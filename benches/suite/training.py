@@ -5,7 +5,7 @@
     training.py cpu --trainer target/release/examples/train_onnx
 
 Every step takes its batch from the host and reads its loss back; the figure is the median of the
-later half. The first step includes compiling. Memory is the growth of the peak resident size on
+later half, with its range. The first step includes compiling. Memory is the growth of the peak resident size on
 the CPU from when the batches are loaded, and the allocator's figure on a GPU. Each engine runs in a process
 of its own. One whose first losses differ from PyTorch's counts as no result.
 """
@@ -29,6 +29,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import trainees
+from rounds import spread
 from trainees import BATCHES, TRAINEES, Trainee
 
 RATE = 1e-3
@@ -191,8 +192,8 @@ def report(name: str, rows: dict[str, dict[str, Any]]) -> float:
     for engine, row in rows.items():
         times, label = row["times_ms"], f"{name:12}{engine:10}"
         if np.allclose(row["losses"][:COMPARED_LOSSES], expected, TOLERANCE):
-            medians[engine] = statistics.median(times[len(times) // 2 :])
-            print(f"{label}{medians[engine]:10.2f}{times[0]:10.0f}{row['bytes'] / 2**20:10.0f}")
+            medians[engine] = statistics.median(later := times[len(times) // 2 :])
+            print(f"{label}{spread(later):>28}{times[0]:10.0f}{row['bytes'] / 2**20:10.0f}")
         else:
             print(f"{label}wrong: {row['losses'][:COMPARED_LOSSES]}, not {expected}")
     own = medians.pop("pleach", float("inf"))
@@ -215,7 +216,7 @@ def main() -> None:
     if args.engine:
         return work_as(args.engine, args.only, args)
 
-    print(f"{'':22}{'ms a step':>10}{'the first':>10}{'MiB':>10}")
+    print(f"{'':22}{'ms a step':>28}{'the first':>10}{'MiB':>10}")
     ratios = [report(name, measure(name, args)) for name in args.only.split(",")]
     mean = statistics.geometric_mean(ratios) if min(ratios) > 0 else 0.0
     print(f"training: geomean {mean:.2f}, worst {min(ratios):.2f}")

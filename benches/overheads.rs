@@ -3,8 +3,8 @@
 //!     cargo bench --bench overheads -- LARGE.onnx SMALL.onnx
 //!
 //! The first model is compiled beside 1,000 patterns that do not match it. The second, whose
-//! dimensions must be numbers, is run with a detailed feed. `benches/suite/compare.py` exports
-//! suitable ones: `minilm` and `lstm_steps`.
+//! dimensions must be numbers, is run with a detailed feed. `benches/suite/compare.py --keep`
+//! leaves suitable ones: `minilm` and `lstm_steps`.
 
 use std::error::Error;
 use std::time::{Duration, Instant};

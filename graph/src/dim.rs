@@ -271,6 +271,16 @@ impl Dim {
         terms.iter().map(|term| 1 + term.atoms.iter().map(atom).sum::<usize>()).sum()
     }
 
+    /// The greatest magnitude among its terms' numbers.
+    pub(crate) fn greatest_coefficient(&self) -> u64 {
+        match &self.0 {
+            Repr::Known(value) => value.unsigned_abs(),
+            Repr::Sum(terms) => {
+                terms.iter().map(|term| term.coefficient.unsigned_abs()).fold(0, u64::max)
+            }
+        }
+    }
+
     /// How many terms are added in it.
     pub(crate) fn term_count(&self) -> usize {
         if let Repr::Sum(terms) = &self.0 { terms.len() } else { 1 }

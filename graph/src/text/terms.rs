@@ -12,7 +12,8 @@ pub(super) fn dim(tokens: &mut Tokens<'_>) -> Parsed<Dim> {
     while let Token::Mark(sign @ ('+' | '-')) = tokens.peek() {
         tokens.advance()?;
         let term = product(tokens)?;
-        sum = within_limit(tokens, if sign == '+' { sum + term } else { sum - term })?;
+        let result = if sign == '+' { &sum + &term } else { &sum - &term };
+        sum = within_limits(tokens, result, [&sum, &term])?;
     }
     Ok(sum)
 }
@@ -20,15 +21,22 @@ pub(super) fn dim(tokens: &mut Tokens<'_>) -> Parsed<Dim> {
 fn product(tokens: &mut Tokens<'_>) -> Parsed<Dim> {
     let mut product = Dim::ONE;
     loop {
-        product = product * factor(tokens)?;
-        product = within_limit(tokens, product)?;
+        let factor = factor(tokens)?;
+        product = within_limits(tokens, &product * &factor, [&product, &factor])?;
         if !tokens.accept(Token::Mark('*'))? {
             return Ok(product);
         }
     }
 }
 
-fn within_limit(tokens: &Tokens<'_>, dim: Dim) -> Parsed<Dim> {
+/// `dim` is the sum or product of `operands`. The greatest number may be written, but not reached by saturating.
+fn within_limits(tokens: &Tokens<'_>, dim: Dim, operands: [&Dim; 2]) -> Parsed<Dim> {
+    let greatest = dim.greatest_coefficient();
+    if greatest >= i64::MAX as u64
+        && operands.iter().all(|own| own.greatest_coefficient() < greatest)
+    {
+        return Err(tokens.error("a dimension's arithmetic passes the limit of 64 bits"));
+    }
     if dim.symbols() > MAX_DIM_SYMBOLS {
         let problem = format!("a dimension expands past the limit of {MAX_DIM_SYMBOLS} symbols");
         return Err(tokens.error(problem));

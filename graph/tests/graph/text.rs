@@ -89,6 +89,10 @@ fn limits_are_refused_by_name() {
     assert!(error(&format!("\n#{}", " ".repeat(2 << 20))).starts_with("line 2: the line is long"));
     let factors: Vec<_> = (0..40).map(|i| format!("(a{i} + b{i})")).collect();
     assert!(error(&format!("input x: f32[{}]", factors.join("*"))).contains("256 symbols"));
+    for size in ["4294967296 * 4294967296 - 9223372036854775800", "n - 9223372036854775807 - 1"] {
+        assert!(error(&format!("input x: f32[{size}]")).contains("limit of 64 bits"), "{size}");
+    }
+    "input x: f32[min(n, 9223372036854775807)]".parse::<Dag>().unwrap();
     let sums = Vec::from_iter((0..15).map(|i| format!("a{i} + b{i} + c{i} + d{i}"))).join(", ");
     assert!(error(&format!("input x: f32[{sums}]")).contains("4096 terms"));
     let reshape = format!("input x: f32[n]\ny = reshape(x, shape=[-1, {sums}])");

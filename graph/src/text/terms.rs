@@ -35,7 +35,7 @@ fn within_limits(tokens: &Tokens<'_>, dim: Dim, operands: [&Dim; 2]) -> Parsed<D
     if greatest >= i64::MAX as u64
         && operands.iter().all(|own| own.greatest_coefficient() < greatest)
     {
-        return Err(tokens.error("a dimension's arithmetic passes the limit of 64 bits"));
+        return Err(tokens.error("a dimension is too large: over the limit of 64 bits"));
     }
     if dim.symbols() > MAX_DIM_SYMBOLS {
         let problem = format!("a dimension expands past the limit of {MAX_DIM_SYMBOLS} symbols");

@@ -116,18 +116,15 @@ def peer_timer(engine: str, work: Any, scale: str, case: Path) -> Callable[[], F
 
 
 def own_timer(binary: str, scale: str, case: Path) -> Callable[[], Figures]:
-    """Its first turn tunes, and has its results checked. Later ones run the same winners."""
+    """Its first turn tunes, so only the results of later ones come from the winners."""
     command = [binary, "bench", str(case / "model.onnx"), "--json"]
     command += ["--device", "wgpu" if scale == "gpu" else "cpu", "--cache-dir", str(case / "cache")]
     command += [f"--input={path.stem}={path}" for path in (case / "in").iterdir()]
-    checked: Figures = {}
+    command += ["--output-dir", str(case / "out")]
 
     def timer() -> Figures:
-        saving = [] if checked else ["--output-dir", str(case / "out")]
-        report = json.loads(subprocess.check_output(command + saving))
-        if not checked:
-            outputs = [np.load(path, "r") for path in sorted((case / "out").glob("out*.npy"))]
-            checked["error"] = worst_error(outputs, case)
-        return report | checked
+        report = json.loads(subprocess.check_output(command))
+        outputs = [np.load(path) for path in sorted((case / "out").glob("out*.npy"))]
+        return report | {"error": worst_error(outputs, case)}
 
     return timer

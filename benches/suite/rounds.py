@@ -46,5 +46,5 @@ def summarise_groups(workloads: dict[str, Workload]) -> dict[str, tuple[str, flo
     return {group: summary(members) for group, members in groups.items()}
 
 
-def geometric_mean(ratios: tuple[float, ...]) -> float:
+def geometric_mean(ratios: Sequence[float]) -> float:
     return statistics.geometric_mean(ratios) if min(ratios) > 0 else 0.0

@@ -29,7 +29,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import trainees
-from rounds import spread
+from rounds import geometric_mean, spread
 from trainees import BATCHES, TRAINEES, Trainee
 
 RATE = 1e-3
@@ -218,7 +218,7 @@ def main() -> None:
 
     print(f"{'':22}{'ms a step':>28}{'the first':>10}{'MiB':>10}")
     ratios = [report(name, measure(name, args)) for name in args.only.split(",")]
-    mean = statistics.geometric_mean(ratios) if min(ratios) > 0 else 0.0
+    mean = geometric_mean(ratios)
     print(f"training: geomean {mean:.2f}, worst {min(ratios):.2f}")
 
 

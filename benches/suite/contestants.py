@@ -3,10 +3,8 @@
 import json
 import multiprocessing
 import os
-import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from pathlib import Path
@@ -18,6 +16,7 @@ import numpy as np
 import peers
 import variations  # noqa: F401 (it adds to the suite)
 from models import MODELS
+from rounds import time_turn
 from workloads import SUITE
 
 Figures = dict[str, Any]
@@ -96,23 +95,10 @@ def worst_error(outputs: list[np.ndarray], case: Path) -> float:
 
 
 def peer_timer(engine: str, work: Any, scale: str, case: Path) -> Callable[[], Figures]:
-    issue, wait, fetch = peers.PEERS[engine](work, scale, case)()
+    issue, wait, fetch = peers.PEERS[engine](work, scale, case)
     wait(outputs := issue())
     error = worst_error(fetch(outputs), case)
-
-    def burst(runs: int) -> float:
-        start = time.perf_counter()
-        for _ in range(runs):
-            last = issue()
-        wait(last)
-        return (time.perf_counter() - start) / runs
-
-    def timer() -> Figures:
-        burst(3)
-        runs = max(1, min(200, round(0.03 / burst(3))))
-        return {"median_ms": statistics.median(burst(runs) for _ in range(9)) * 1e3, "error": error}
-
-    return timer
+    return lambda: {"median_ms": time_turn(issue, wait), "error": error}
 
 
 def own_timer(binary: str, scale: str, case: Path) -> Callable[[], Figures]:

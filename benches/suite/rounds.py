@@ -1,8 +1,27 @@
-"""Medians and ranges over the rounds of a benchmark."""
+"""A peer's turn in a benchmark, and medians and ranges over the rounds."""
 
 import statistics
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+BURSTS, BURST_SECONDS = 9, 0.03
+
+
+def time_turn(issue: Callable[[], Any], wait: Callable[[Any], Any]) -> float:
+    """The milliseconds of a run: the median over bursts that each end in one wait."""
+
+    def burst(runs: int) -> float:
+        start = time.perf_counter()
+        for _ in range(runs):
+            last = issue()
+        wait(last)
+        return (time.perf_counter() - start) / runs
+
+    burst(3)
+    runs = max(1, min(200, round(BURST_SECONDS / burst(3))))
+    return statistics.median(burst(runs) for _ in range(BURSTS)) * 1e3
 
 
 @dataclass

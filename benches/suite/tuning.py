@@ -19,6 +19,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rounds import summary
+
 TOP_ROWS = 3
 
 
@@ -41,8 +43,8 @@ class Subject:
         return float(figures["median_ms"])
 
 
-def gains(subject: Subject, args: argparse.Namespace) -> list[float]:
-    """Prints the three times, and gives the search's gain over each of the other two."""
+def gains(subject: Subject, args: argparse.Namespace) -> list[list[float]]:
+    """Prints the three times, and gives the search's gain over each of the other two, by round."""
     start = time.monotonic()
     subject.call("explain", "raced", "--tune", "blocking", "--tune-budget", "1000")
     subprocess.run(
@@ -51,15 +53,14 @@ def gains(subject: Subject, args: argparse.Namespace) -> list[float]:
     subject.call("tune", "searched", "--tune-budget", args.budget)
     seconds = time.monotonic() - start
     caches = ["untuned", "raced", "searched"]
-    turns = [[subject.run_ms(cache) for cache in caches] for _ in range(args.turns)]
-    untuned, raced, searched = map(min, zip(*turns, strict=True))
+    rounds = [[subject.run_ms(cache) for cache in caches] for _ in range(args.rounds)]
+    untuned, raced, searched = map(statistics.median, zip(*rounds, strict=True))
     print(
         f"{subject.model.parent.name:16} untuned {untuned:7.3f}  raced {raced:7.3f}  "
-        f"searched {searched:7.3f} ms, in {seconds:3.0f} s  "
-        f"{untuned / searched:.3f} {raced / searched:.3f}",
+        f"searched {searched:7.3f} ms, in {seconds:3.0f} s",
         flush=True,
     )
-    return [untuned / searched, raced / searched]
+    return [[times[rival] / times[-1] for times in rounds] for rival in range(2)]
 
 
 def dispatches(feed: Path) -> Iterator[dict[str, Any]]:
@@ -98,7 +99,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--pleach", required=True, help="path of the pleach binary")
     parser.add_argument("--budget", default="1000", help="seconds for each search")
-    parser.add_argument("--turns", type=int, default=3, help="the best of so many times counts")
+    parser.add_argument("--rounds", type=int, default=3, help="the times that each plan is timed")
     args = parser.parse_args()
 
     ratios = []
@@ -112,7 +113,8 @@ def main() -> None:
             subject.call("explain", "tuned", "--tune", "blocking")
             truth(subject, "tuned")
     for rival, own in zip(["untuned", "raced"], zip(*ratios, strict=True), strict=False):
-        print(f"over {rival}: mean {statistics.geometric_mean(own):.3f}, worst {min(own):.3f}")
+        mean, worst = summary(own)
+        print(f"over {rival}: geomean {mean}, worst {worst:.2f}")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ from mpmath import mpf
 GRID_POINTS = 500
 MAX_EXCHANGES = 40
 ERF_SATURATION = 4.0
+# Near 0 this puts erf's `A` and `B` just below powers of two, where rounding them costs least.
+ERF_SCALE = 1.75
 mp.mp.prec = 200
 
 Function = Callable[[mpf], mpf]
@@ -73,7 +75,7 @@ def from_one(
 
 
 def odd(name: str, function: Function, reach: mpf, degrees: tuple[int, int]) -> Fit:
-    formula = f"{function.__name__} x = x + x³ P(x²) for |x| ≤ {mp.nstr(reach, 3)}"
+    formula = f"{name.partition('_')[0].lower()} x = x + x³ P(x²) for |x| ≤ {mp.nstr(reach, 3)}"
     return from_one(
         name, formula, (0, reach**2), degrees, lambda z: function(mp.sqrt(z)) / mp.sqrt(z)
     )
@@ -148,7 +150,7 @@ def erf_ratio(above: int, below: int) -> tuple[list[mpf], list[mpf], mpf]:
         solution, error = minimax(rows, targets)
         a, b = solution[: above + 1], [mpf(1), *solution[above + 1 :]]
         divisors = [horner(b, z) for z, _, _ in points]
-    return a, b, error
+    return [ERF_SCALE * c for c in a], [ERF_SCALE * c for c in b], error
 
 
 def horner(coefficients: Sequence[mpf], x: mpf) -> mpf:

@@ -21,7 +21,7 @@ use crate::team::Team;
 use crate::{isa, link, schedule};
 
 /// See [`DeviceInfo::revision`].
-const REVISION: u32 = 11;
+const REVISION: u32 = 12;
 /// For a processor that does not tell the size of its last cache.
 const USUAL_CACHE_BYTES: usize = 16 << 20;
 /// More threads than any machine has are a mistake, and would take minutes to start.

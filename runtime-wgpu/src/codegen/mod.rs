@@ -35,7 +35,7 @@ pub use self::scaffold::{ScaffoldRequest, ScaffoldShader};
 pub use self::user::Wgsl;
 
 /// See [`DeviceInfo::revision`](pleach_kernel::DeviceInfo::revision).
-pub(crate) const REVISION: u32 = 10;
+pub(crate) const REVISION: u32 = 11;
 
 /// The products that there are tiles for. They take narrower floats too, as do matrix units.
 const TILES: &[ProductTypes] = &[ProductTypes::F32];

@@ -16,16 +16,20 @@ const FUNCTIONS: [(UnaryOp, Exact); 9] = [
     (UnaryOp::Erf, libm::erf),
 ];
 
+/// Where its roundings can add up, with fused multiply-add and without.
+const HARD_FOR_ERF: [f64; 2] = [0.11081075, 0.027700372];
+
 fn expanded(op: UnaryOp, ty: Ty, machine: Machine) -> impl Fn(f64) -> f64 {
     let kernel = machine.expand(&kernel(ty, |body, x, _| body.unary(op, x)));
     move |x| float_result(machine, &kernel, rounded(ty, x), 0.0)
 }
 
-/// Landmarks, the edges of `exp`'s range, numbers of any size, and many of ordinary size.
+/// Landmarks, hard cases, the edges of `exp`'s range, numbers of any size, and many of ordinary size.
 fn arguments(ty: Ty, count: usize) -> Vec<f64> {
     let [least, greatest, gap] = limits(ty);
     let mut random = fastrand::Rng::with_seed(1);
     let mut arguments = landmarks(ty);
+    arguments.extend(HARD_FOR_ERF);
     for edge in [least.ln(), greatest.ln()] {
         arguments.extend((-8..8).map(|step| edge * (1.0 + f64::from(step) * gap / 2.0)));
     }

@@ -2,7 +2,7 @@
 //!
 //! A [`Dispatcher`] holds what an engine's programs share: devices, the binding table and the tuning
 //! cache. A [`Compiler`] holds what one program's plans share, and a [`Context`] is the making of one
-//! plan. There [`select`], [`force`] or [`PinnedFile::replay`] gives [`Choices`], and [`assemble`]
+//! plan. There [`select()`], [`force`] or [`PinnedFile::replay`] gives [`Choices`], and [`assemble()`]
 //! turns those into a plan. Nothing runs here but trials, and devices are known only as
 //! [`Runtime`](pleach_kernel::Runtime)s.
 //!

@@ -1,7 +1,7 @@
 //! Graph simplification, pattern matching and region search for Pleach.
 //!
-//! [`rewrite`] turns a graph of primitives into one whose Branch nodes offer fused alternatives,
-//! and [`lower`] turns the body of one Fused node into a kernel.
+//! [`rewrite()`] turns a graph of primitives into one whose Branch nodes offer fused alternatives,
+//! and [`lower()`] turns the body of one Fused node into a kernel.
 //!
 //! This crate is not a stable interface; use `pleach`.
 

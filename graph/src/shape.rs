@@ -16,7 +16,7 @@ pub const MAX_ELEMENTS: i64 = 1 << 48;
 /// The most terms in the product of a shape's sizes. Each axis such as `n + 1` doubles them.
 const MAX_PRODUCT_TERMS: usize = 4096;
 
-/// The sizes of a value's axes, outermost first. See [`shape!`](crate::shape).
+/// The sizes of a value's axes, outermost first. See [`shape!`](crate::shape!).
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Shape(SmallVec<[Dim; 4]>);
 

@@ -1,4 +1,4 @@
-//! Casts, also to the [narrow](crate::narrow) element types.
+//! Casts, also to the [narrow] element types.
 
 use pleach_graph::{DType, FloatFields, Narrow, Op, Value};
 

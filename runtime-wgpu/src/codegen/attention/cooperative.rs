@@ -1,7 +1,7 @@
 //! Attention on matrix units.
 //!
 //! The workgroup stages a block of keys and values as `f16`s, and each [`Subgroup`] takes it in for its
-//! own rows. Blocks that are [masked](super::masked) for all its rows are left out.
+//! own rows. Blocks that are [masked] for all its rows are left out.
 
 use pleach_kernel::{Kernel, Role, Slot};
 

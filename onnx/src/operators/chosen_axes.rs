@@ -55,6 +55,8 @@ pub fn with_axes<'g>(
     graph.describe_origin(Some(&format!("{place}, whose axes repeat or do not suit its input")));
     let x = x.unsqueeze(0).gather(0, scalar(1 - is_among.reduce(ReduceOp::Max, &[0])));
     graph.describe_origin(Some(&place));
+    // After an error `x` is a stand-in, which lacks the axes.
+    graph.check().map_err(|error| error.to_string())?;
     branches(node, x, chosen, &sets, &expand).inspect(|&y| node.known.note_stretchy(y, x))
 }
 

@@ -176,3 +176,11 @@ fn a_run_chooses_axes_and_refuses_those_that_do_not_suit() {
     assert_says(sum([1, 1]).unwrap_err(), "whose axes repeat or do not suit");
     assert_says(squeeze([0, 1]).unwrap_err(), "whose axes repeat or do not suit");
 }
+
+#[test]
+fn axes_that_a_run_chooses_must_be_integers() {
+    for nodes in ["y = Unsqueeze x axes", "y = Squeeze x axes", "y = ReduceSum x axes"] {
+        let model = Model::default().input("x", FLOAT, "1 2 1").input("axes", FLOAT, "1");
+        assert_says(model.nodes(nodes).outputs("y").problem(), "are f32[1], not integers");
+    }
+}

@@ -11,10 +11,8 @@ import argparse
 import json
 import os
 import re
-import statistics
 import subprocess
 import tempfile
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,7 +22,7 @@ import onnx.parser
 import onnxruntime
 from numpy.typing import ArrayLike
 
-from rounds import spread, summary
+from rounds import spread, summary, time_turn
 
 RANDOM = np.random.default_rng(0)
 
@@ -320,6 +318,12 @@ def wider_cases() -> list[Case]:
     ]
 
 
+def time_onnx_runtime(path: Path, options: onnxruntime.SessionOptions, case: Case) -> float:
+    """The session ends here, so that its threads do not spin while Pleach is timed."""
+    session = onnxruntime.InferenceSession(path, options)
+    return time_turn(lambda: session.run(None, case.inputs), lambda _: None)
+
+
 def ratio(case: Case, pleach: str, folder: Path) -> tuple[float, str]:
     onnx.save(case.model(), path := folder / "model.onnx")
     options = onnxruntime.SessionOptions()
@@ -327,13 +331,7 @@ def ratio(case: Case, pleach: str, folder: Path) -> tuple[float, str]:
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     (want,) = onnxruntime.InferenceSession(path, options).run(None, case.inputs)
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
-    session, times = onnxruntime.InferenceSession(path, options), []
-    for _ in range(15):
-        start = time.perf_counter()
-        session.run(None, case.inputs)
-        times.append((time.perf_counter() - start) * 1e3)
-    del session
-    peer = statistics.median(times)
+    peer = time_onnx_runtime(path, options, case)
 
     command = [pleach, "bench", str(path), "--json", "--device", "cpu"]
     command += ["--cache-dir", str(folder / "cache"), "--output-dir", str(folder)]
